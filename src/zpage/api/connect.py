@@ -1,0 +1,19 @@
+"""The sync entry point."""
+
+import redis
+
+from zpage.api.database import Database
+from zpage.wire.link import Link
+from zpage.wire.sync_driver import SyncDriver
+from zpage.wire.target import resolve
+
+
+def connect(target: object = None) -> Database:
+    """Connects to a Redis URL, with the settings of a redis-py client, or to the embedded server in a folder.
+
+    With no target it reads ``ZPAGE_URL``, and raises if that is unset.
+    """
+    link = Link(resolve(target, redis))
+    driver = SyncDriver(link.target)
+    driver.run(link.greet())
+    return Database(link, driver)

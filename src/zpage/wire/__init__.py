@@ -1,0 +1,1 @@
+"""Reaching the server: effects, scripts, routing and the two drivers. Knows nothing of collections."""

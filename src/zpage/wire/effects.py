@@ -1,0 +1,82 @@
+"""What an operation may ask of a driver.
+
+An operation is a generator. It yields these effects, receives each one's outcome, and returns its result.
+It never touches a connection or a clock that blocks, so the sync and async drivers can both run it.
+"""
+
+from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+import hiredis
+
+T = TypeVar("T")
+
+Command: TypeAlias = tuple[bytes | str | int, ...]
+
+
+def pack(commands: Sequence[Command]) -> bytes:
+    return b"".join(map(hiredis.pack_command, commands))  # type: ignore[arg-type]
+
+
+class Node(NamedTuple):
+    """One database of one server. What is left as None comes from the connection settings."""
+
+    address: tuple[str, int] | None = None
+    db: int | None = None
+
+
+HOME = Node()
+
+
+class Lost(NamedTuple):
+    """Stands in for a reply that never came."""
+
+    cause: Exception
+    sent: bool
+
+
+@dataclass(slots=True)
+class Exchange:
+    """Send each node its commands, and only then read the replies, so that the nodes work side by side.
+
+    The outcome is one list of replies per batch. An error reply is returned as its exception.
+    ``meanwhile`` runs while the servers are busy, and must not raise.
+    """
+
+    batches: Sequence[tuple[Node, Sequence[Command]]]
+    writes: bool = False
+    meanwhile: Callable[[], None] | None = None
+
+
+@dataclass(slots=True)
+class Sleep:
+    seconds: float
+
+
+@dataclass(slots=True)
+class Blocking:
+    """Call a function that may block, away from the event loop if there is one."""
+
+    function: Callable[[], object]
+
+
+@dataclass(slots=True)
+class Take:
+    """Append up to ``count`` items of the caller's iterator, sync or async, to ``into``."""
+
+    source: Iterator[Any] | AsyncIterator[Any]
+    count: int
+    into: list[Any]
+
+
+@dataclass(slots=True)
+class Emit(Generic[T]):
+    """Hand items to the caller of a streaming operation."""
+
+    items: Sequence[T]
+
+
+Effect: TypeAlias = Exchange | Sleep | Blocking | Take
+Op: TypeAlias = Generator[Effect, Any, T]
+Stream: TypeAlias = Generator[Effect | Emit[T], Any, None]

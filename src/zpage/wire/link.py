@@ -1,0 +1,228 @@
+"""Gets each command to the node that owns its key, and its reply back, through restarts and failovers.
+
+This is the only place that retries. A command whose reply is lost is sent again, so a write must either
+be harmless to repeat or carry a receipt (see ``lua/index/receipts.lua``).
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from redis import exceptions
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
+from zpage.errors import Error, OutcomeUnknown, Unsupported
+from zpage.wire.effects import HOME, Blocking, Command, Exchange, Lost, Node, Op, Sleep
+from zpage.wire.refusals import explain
+from zpage.wire.scripts import Script
+from zpage.wire.target import Target
+
+#: How long to keep trying: for a lone server to come back, and for a failover, a reload or a slot's move.
+RESTART_SECONDS = 1.0
+FAILOVER_SECONDS = 30.0
+
+_PASSING = (
+    exceptions.AskError,  # MovedError too
+    exceptions.BusyLoadingError,
+    exceptions.ClusterDownError,
+    exceptions.MasterDownError,
+    exceptions.TryAgainError,
+)
+
+
+@dataclass(slots=True)
+class Call:
+    """A command and where it goes: to the owner of ``key``, else to ``node``.
+
+    On a lone server ``node`` always counts, so it can choose a database.
+    """
+
+    command: Command
+    key: bytes | None = None
+    node: Node = HOME
+    writes: bool = False
+    script: Script | None = None
+
+
+def evaluate(
+    script: Script,
+    keys: Sequence[bytes],
+    args: Sequence[bytes | str | int],
+    *,
+    node: Node = HOME,
+    writes: bool = False,
+) -> Call:
+    command = (b"EVALSHA", script.sha, len(keys), *keys, *args)
+    return Call(command, keys[0] if keys else None, node, writes, script)
+
+
+class Link:
+    """What is known of one server or cluster, and the operations that talk to it."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        #: The greeting's INFO fields; empty until ``greet`` has run.
+        self.info: dict[str, str] = {}
+        #: On a cluster, the primary of each hash slot.
+        self._owners: list[Node] = []
+        self._members: list[Node] = [HOME]
+
+    @property
+    def is_cluster(self) -> bool:
+        return bool(self._owners)
+
+    def greet(self) -> Op[None]:
+        """Learns, once, what the server is."""
+        if self.info:
+            return
+        [hello] = yield from self._deliver([Call((b"HELLO",))], None, (exceptions.ResponseError,))
+        facts = {} if isinstance(hello, Exception) else as_mapping(hello)
+        version = facts.get(b"version", b"older than 6.2").decode()
+        if not version[0].isdigit() or int(version.partition(".")[0]) < 7:
+            raise Unsupported(f"{self.target.label} is Redis {version}. Upgrade it to Redis 7+ or Valkey.")
+        if facts[b"mode"] == b"sentinel":
+            raise Unsupported(f"{self.target.label} is a Sentinel. Use redis+sentinel://HOST:PORT/SERVICE.")
+        if facts[b"mode"] == b"cluster":
+            self._owners = [HOME] * REDIS_CLUSTER_HASH_SLOTS
+            yield from self._map_slots()
+        self.info = {name: facts[name.encode()].decode() for name in ("server", "version", "mode", "role")}
+
+    def primaries(self) -> Op[list[Node]]:
+        """The nodes that hold keys now."""
+        yield from self.greet()
+        if not self._owners:
+            return [HOME]
+        yield from self._map_slots()
+        return list(dict.fromkeys(self._owners))
+
+    def call(self, call: Call) -> Op[Any]:
+        """The command's reply, in bytes, as RESP2 or RESP3 gives it."""
+        if not self.info:
+            yield from self.greet()
+        [[reply]] = replies = yield Exchange([(self._route(call), (call.command,))], call.writes)
+        if isinstance(reply, (Exception, Lost)):
+            [reply] = yield from self._recover([call], replies[0], ())
+        return reply
+
+    def call_all(
+        self,
+        calls: Sequence[Call],
+        meanwhile: Callable[[], None] | None = None,
+        tolerate: tuple[type[Exception], ...] = (),
+    ) -> Op[list[Any]]:
+        """Pipelines the calls, to all nodes at once. Error replies of a tolerated type are returned."""
+        if not self.info:
+            yield from self.greet()
+        return (yield from self._deliver(calls, meanwhile, tolerate))
+
+    def _route(self, call: Call) -> Node:
+        return self._owners[key_slot(call.key)] if self._owners and call.key is not None else call.node
+
+    def _deliver(
+        self,
+        calls: Sequence[Call],
+        meanwhile: Callable[[], None] | None,
+        tolerate: tuple[type[Exception], ...],
+    ) -> Op[list[Any]]:
+        replies = yield from self._send(calls, meanwhile)
+        return (yield from self._recover(calls, replies, tolerate))
+
+    def _send(self, calls: Sequence[Call], meanwhile: Callable[[], None] | None = None) -> Op[list[Any]]:
+        nodes = [self._route(call) for call in calls]
+        batches: dict[Node, list[Command]] = {}
+        for node, call in zip(nodes, calls, strict=True):
+            batches.setdefault(node, []).append(call.command)
+        answers = yield Exchange(list(batches.items()), any(call.writes for call in calls), meanwhile)
+        by_node = dict(zip(batches, map(iter, answers), strict=True))
+        return [next(by_node[node]) for node in nodes]
+
+    def _recover(
+        self, calls: Sequence[Call], replies: list[Any], tolerate: tuple[type[Exception], ...]
+    ) -> Op[list[Any]]:
+        """Sends the calls that met a passing fault again, until each has a reply or patience runs out."""
+        started, pause, in_doubt = time.monotonic(), 0.0, False
+        while failed := [at for at, reply in enumerate(replies) if _needs_recovery(reply, tolerate)]:
+            in_doubt |= any(calls[at].writes and _may_have_run(replies[at]) for at in failed)
+            waited = time.monotonic() - started
+            for at in failed:
+                cause = replies[at].cause if isinstance(replies[at], Lost) else replies[at]
+                if waited >= self._patience(cause, in_doubt):
+                    raise self._give_up(cause, in_doubt)
+            yield Sleep(pause)
+            pause = min(0.2, pause * 2 + 0.002)
+            yield from self._remedy([(calls[at], replies[at]) for at in failed])
+            for at, reply in zip(failed, (yield from self._send([calls[at] for at in failed])), strict=True):
+                replies[at] = reply
+        return replies
+
+    def _patience(self, cause: Exception, in_doubt: bool) -> float:
+        if isinstance(cause, (exceptions.NoScriptError, *_PASSING)):
+            return FAILOVER_SECONDS
+        if isinstance(cause, exceptions.AuthenticationError):
+            return 0
+        fails_over = self.is_cluster or (self.target.fails_over and bool(self.info))
+        if isinstance(cause, exceptions.ResponseError):
+            demoted = isinstance(cause, exceptions.ReadOnlyError) or "readonly replica" in str(cause)
+            return FAILOVER_SECONDS if demoted and fails_over else 0
+        if fails_over or self.target.revive:
+            return FAILOVER_SECONDS
+        return 5 * RESTART_SECONDS if in_doubt else RESTART_SECONDS
+
+    def _give_up(self, cause: Exception, in_doubt: bool) -> Error:
+        error = explain(cause, self.target.label)
+        if in_doubt:
+            error = OutcomeUnknown(
+                f"A write was sent, and its reply was lost: it took effect once or not at all. {error}"
+            )
+            error.__cause__ = cause
+        return error
+
+    def _remedy(self, failures: Sequence[tuple[Call, Any]]) -> Op[None]:
+        missing = {
+            (self._route(call), call.script)
+            for call, reply in failures
+            if call.script and isinstance(reply, exceptions.NoScriptError)
+        }
+        if missing:
+            loads = [Call((b"SCRIPT", b"LOAD", script.source), node=node) for node, script in missing]
+            for reply in (yield from self._send(loads)):
+                if isinstance(reply, exceptions.ResponseError) and not isinstance(reply, _PASSING):
+                    raise explain(reply, self.target.label)
+        elif self._owners:
+            yield from self._map_slots()
+        elif self.target.revive:
+            yield Blocking(self.target.revive)
+
+    def _map_slots(self) -> Op[None]:
+        """Asks the first member that answers who owns each slot."""
+        for member in list(self._members):
+            [[ranges]] = yield Exchange([(member, [(b"CLUSTER", b"SLOTS")])])
+            if isinstance(ranges, exceptions.NoPermissionError):
+                raise explain(ranges, self.target.label)
+            if isinstance(ranges, list):
+                break
+        else:
+            return
+        members = []
+        for first, last, *holders in ranges:
+            nodes = [Node(self.target.locate(host, port)) for host, port, *_ in holders]
+            self._owners[first : last + 1] = [nodes[0]] * (last + 1 - first)
+            members += nodes
+        # The member that answered goes last, so that one with a stale view is not asked for ever.
+        self._members = list(dict.fromkeys([member, HOME, *members]))[::-1]
+
+
+def as_mapping(reply: list[Any] | dict[Any, Any]) -> dict[Any, Any]:
+    """A map reply, which RESP2 flattens into a list."""
+    return reply if isinstance(reply, dict) else dict(zip(reply[::2], reply[1::2], strict=True))
+
+
+def _needs_recovery(reply: object, tolerate: tuple[type[Exception], ...]) -> bool:
+    if isinstance(reply, Exception):
+        return not isinstance(reply, tolerate) or isinstance(reply, (exceptions.NoScriptError, *_PASSING))
+    return isinstance(reply, Lost)
+
+
+def _may_have_run(reply: object) -> bool:
+    return isinstance(reply, Lost) and reply.sent and not isinstance(reply.cause, _PASSING)

@@ -1,0 +1,122 @@
+"""Runs operations on blocking connections. Safe to share between threads and across a fork."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any, TypeVar
+
+from redis.exceptions import RedisError, ResponseError
+
+from zpage.errors import InvalidQuery
+from zpage.wire.effects import Blocking, Command, Effect, Emit, Exchange, Lost, Node, Op, Sleep, Stream, pack
+from zpage.wire.target import Target
+
+T = TypeVar("T")
+
+
+class SyncDriver:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._pid = os.getpid()
+        # A plain stack: redis-py's pool spends longer lending a connection than Redis spends on a lookup.
+        self._idle: defaultdict[Node, list[Any]] = defaultdict(list)
+
+    def run(self, op: Op[T]) -> T:
+        try:
+            effect = next(op)
+            while True:
+                try:
+                    outcome = self._perform(effect)
+                except Exception as error:
+                    effect = op.throw(error)
+                else:
+                    effect = op.send(outcome)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        finally:
+            op.close()
+
+    def stream(self, op: Stream[T]) -> Iterator[T]:
+        with suppress(StopIteration):
+            effect = next(op)
+            while True:
+                if isinstance(effect, Emit):
+                    yield from effect.items
+                    effect = next(op)
+                else:
+                    effect = op.send(self._perform(effect))
+
+    def close(self) -> None:
+        for connections in list(self._idle.values()):
+            while connections:
+                connections.pop().disconnect()
+
+    def _perform(self, effect: Effect) -> Any:
+        if isinstance(effect, Exchange):
+            return self._exchange(effect)
+        if isinstance(effect, Sleep):
+            return time.sleep(effect.seconds)
+        if isinstance(effect, Blocking):
+            return effect.function()
+        if not isinstance(effect.source, Iterator):
+            raise InvalidQuery("An async iterable needs zpage.asyncio.connect.")
+        return effect.into.extend(islice(effect.source, effect.count))
+
+    def _exchange(self, exchange: Exchange) -> list[list[Any]]:
+        if self._pid != os.getpid():
+            self._pid, self._idle = os.getpid(), defaultdict(list)
+        sent = [
+            (node, len(commands), self._send(node, commands, exchange.writes))
+            for node, commands in exchange.batches
+        ]
+        if exchange.meanwhile:
+            exchange.meanwhile()
+        return [self._receive(*batch) for batch in sent]
+
+    def _send(self, node: Node, commands: Sequence[Command], writes: bool) -> Any:
+        """The connection that will carry the replies, or why there is none."""
+        connected = False
+        try:
+            connection = self._borrow(node, writes)
+            connected = True
+            connection.send_packed_command([pack(commands)], False)
+        except (RedisError, OSError) as error:
+            return Lost(error, sent=connected)
+        return connection
+
+    def _borrow(self, node: Node, writes: bool) -> Any:
+        idle = self._idle[node]
+        while True:
+            try:
+                connection = idle.pop()
+            except IndexError:
+                break
+            try:
+                # A write sent down a dead connection would be in doubt for no reason.
+                if not (writes and connection.can_read()):
+                    return connection
+            except (RedisError, OSError):
+                pass
+            connection.disconnect()
+        connection = self._target.open(node)
+        connection.connect()
+        return connection
+
+    def _receive(self, node: Node, count: int, connection: Any) -> list[Any]:
+        if isinstance(connection, Lost):
+            return [connection] * count
+        replies: list[Any] = []
+        while len(replies) < count:
+            try:
+                replies.append(connection.read_response(disable_decoding=True))
+            except ResponseError as error:
+                replies.append(error)
+            except (RedisError, OSError) as error:
+                connection.disconnect()
+                self._idle[node] = []  # whatever cut this one has cut the others
+                return replies + [Lost(error, sent=True)] * (count - len(replies))
+        self._idle[node].append(connection)
+        return replies

@@ -1,0 +1,143 @@
+"""Reads what was given to ``connect`` (a URL, a redis-py client or a folder) as connection settings."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from zpage.errors import InvalidQuery
+from zpage.wire.effects import Node
+
+_TIMEOUTS = {"socket_connect_timeout": 5, "socket_timeout": 30}
+
+
+@dataclass(frozen=True)
+class Target:
+    """How to open connections. ``label`` names the server in messages, and never holds a password."""
+
+    label: str
+    connection_class: Callable[..., Any]
+    settings: dict[str, Any]
+    fails_over: bool = False
+    #: Starts the embedded server if it is not running.
+    revive: Callable[[], None] | None = None
+    remap: Callable[[tuple[str, int]], tuple[str, int]] | None = None
+
+    def open(self, node: Node) -> Any:
+        """A new redis-py connection to ``node``, not yet connected."""
+        settings = dict(self.settings)
+        if node.address:
+            settings["host"], settings["port"] = node.address
+        if node.db is not None:
+            settings["db"] = node.db
+        return self.connection_class(**settings)
+
+    def locate(self, host: bytes | None, port: int) -> tuple[str, int]:
+        """Where to reach a cluster node. One that gives no host is on the host that we know."""
+        address = (host.decode() if host else self.settings["host"], port)
+        return self.remap(address) if self.remap else address
+
+
+def resolve(target: object, library: ModuleType) -> Target:
+    """``library`` is ``redis`` or ``redis.asyncio``, whose classes have the same names."""
+    if target is None:
+        target = os.environ.get("ZPAGE_URL", "")
+    if isinstance(target, str):
+        target = target.strip()
+        if not target:
+            raise InvalidQuery("No server given. Pass a Redis URL or a folder to connect, or set ZPAGE_URL.")
+        if "://" in target:
+            return _from_url(target, library)
+        if re.fullmatch(r"([^/]*@)?[\w.\[\]:-]+:\d+(/\d*)?|rediss?:.*", target):
+            raise InvalidQuery("The target looks like a server, not a folder. Write it as redis://HOST:PORT.")
+    if isinstance(target, str | os.PathLike):
+        return _from_folder(Path(target), library)
+    if isinstance(target, library.RedisCluster):
+        return _from_cluster(target)
+    if isinstance(target, library.Redis):
+        return _from_pool(target.connection_pool, library)
+    raise InvalidQuery(
+        f"Cannot connect to a {type(target).__module__}.{type(target).__name__}. "
+        f"Pass a Redis URL, a folder or a {library.__name__}.Redis client."
+    )
+
+
+def _from_url(url: str, library: ModuleType) -> Target:
+    try:
+        if url.startswith(("redis+sentinel://", "rediss+sentinel://")):
+            pool = _sentinel_pool(url, library)
+        else:
+            pool = library.ConnectionPool.from_url(re.sub("^valkey", "redis", url), **_TIMEOUTS)
+            path = urlsplit(url).path
+            if not url.startswith("unix:") and not re.fullmatch(r"/?\d*/?", path):
+                raise ValueError  # redis-py would quietly use database 0
+        target = _from_pool(pool, library)
+        target.open(Node())
+    except (TypeError, ValueError):
+        # The cause is dropped because it may quote the password.
+        raise InvalidQuery(
+            "Cannot read the server's URL. Write redis://[USER:PASSWORD@]HOST[:PORT][/DB] "
+            "(rediss:// for TLS), unix://PATH or redis+sentinel://HOST:PORT[,HOST:PORT]/SERVICE[/DB], "
+            "and percent-encode any /, ?, # or @ in the password."
+        ) from None
+    return target
+
+
+def _sentinel_pool(url: str, library: ModuleType) -> Any:
+    parts = urlsplit(url)
+    members = [urlsplit("//" + member) for member in parts.netloc.rpartition("@")[2].split(",")]
+    service, _, db = parts.path.strip("/").partition("/")
+    if not service:
+        raise ValueError
+    options = dict(parse_qsl(parts.query))
+    shared = {"ssl": True} if parts.scheme.startswith("rediss") else {}
+    login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
+    sentinels = library.Sentinel(
+        [(member.hostname, member.port or 26379) for member in members],
+        sentinel_kwargs={"socket_timeout": 1, "retry": None, **login, **shared, **options},
+    )
+    return library.SentinelConnectionPool(
+        unquote(service),
+        sentinels,
+        db=int(db or 0),
+        username=unquote(parts.username or "") or None,
+        password=unquote(parts.password or "") or None,
+        **_TIMEOUTS | shared | options,
+    )
+
+
+def _from_pool(pool: Any, library: ModuleType) -> Target:
+    settings = pool.connection_kwargs
+    if isinstance(pool, library.SentinelConnectionPool):
+        label = f"the Sentinel service {pool.service_name}"
+        return Target(label, pool.connection_class, _without_retries(settings), fails_over=True)
+    label = settings.get("path") or f"{settings.get('host', 'localhost')}:{settings.get('port', 6379)}"
+    return Target(label, pool.connection_class, _without_retries(settings))
+
+
+def _from_cluster(client: Any) -> Target:
+    manager = client.nodes_manager
+    node = next(iter(manager.nodes_cache.values() or manager.startup_nodes.values()))
+    # A sync client keeps a pool for each node, and an async one keeps the settings on the node.
+    holder = client.get_redis_connection(node).connection_pool if hasattr(node, "redis_connection") else node
+    settings = _without_retries(holder.connection_kwargs) | {"redis_connect_func": None}
+    return Target(node.name, holder.connection_class, settings, remap=manager.address_remap)
+
+
+def _from_folder(folder: Path, library: ModuleType) -> Target:
+    from zpage.wire.embedded import EmbeddedServer  # needs fcntl, which Windows lacks
+
+    server = EmbeddedServer(folder)
+    settings = {"path": str(server.socket), "socket_timeout": 120}
+    label = f"the embedded server in {server.folder}"
+    return Target(label, library.UnixDomainSocketConnection, settings, revive=server.start)
+
+
+def _without_retries(settings: dict[str, Any]) -> dict[str, Any]:
+    """Retrying is the link's job, and the pool's own handlers must not act on our connections."""
+    ours = ("retry", "maint_notifications", "oss_cluster_maint", "health_check")
+    return {name: value for name, value in settings.items() if not name.startswith(ours)}

@@ -1,0 +1,100 @@
+"""Fixtures. Every test talks to real servers that the suite starts and stops."""
+
+import asyncio
+import inspect
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import zpage
+from tests.servers import Cluster, Server, programs
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=500)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+@pytest.fixture(scope="session", params=programs(), ids=lambda program: Path(program).name)
+def program(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shared_server(program):
+    with Server(program) as server:
+        yield server
+
+
+@pytest.fixture
+def server(shared_server):
+    """An empty server: ``url``, ``port``, and ``client`` for a look behind the scenes."""
+    shared_server.client.flushall()
+    return shared_server
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    with Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """An empty cluster of three primaries with replicas. Tests that break nodes start their own."""
+    for primary in shared_cluster.primaries():
+        primary.client.flushall()
+    return shared_cluster
+
+
+@pytest.fixture
+def db(server):
+    with zpage.connect(server.url) as database:
+        yield database
+
+
+@pytest.fixture(params=["sync", "async"])
+def either_db(request, server):
+    """A database behind each driver in turn, for one test body written in the sync style."""
+    with asyncio.Runner() as runner:
+        if request.param == "sync":
+            database = zpage.connect(server.url)
+        else:
+            database = Awaiting(zpage.asyncio.connect(server.url), runner)
+        yield database
+        database.close()
+
+
+class Awaiting:
+    """Stands in for an object of the async API, and awaits whatever its methods return."""
+
+    def __init__(self, target, runner):
+        self._target, self._runner = target, runner
+
+    def __getattr__(self, name):
+        member = getattr(self._target, name)
+        if inspect.ismethod(member):
+            return lambda *args, **kwargs: self._settle(member(*args, **kwargs))
+        return self._settle(member)
+
+    def __iter__(self):
+        return self._settle(aiter(self._target))
+
+    def _settle(self, result):
+        if inspect.iscoroutine(result):
+            result = self._runner.run(result)
+        if inspect.isasyncgen(result):
+            return iter(self._runner.run(_drain(result)))
+        return Awaiting(result, self._runner) if hasattr(result, "_driver") else result
+
+
+async def _drain(items):
+    return [item async for item in items]
