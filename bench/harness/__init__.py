@@ -1,0 +1,23 @@
+"""What every suite shares: servers, timing, the check of answers, the data and the report."""
+
+from bench.harness.bench import Bench
+from bench.harness.programs import Missing, find_program, require
+from bench.harness.timing import Disagreement, Timing, agree, geomean, once, race, timed
+from bench.harness.watch import longest_command_ms, pinging, used_memory
+
+__all__ = [
+    "Bench",
+    "Disagreement",
+    "Missing",
+    "Timing",
+    "agree",
+    "find_program",
+    "geomean",
+    "longest_command_ms",
+    "once",
+    "pinging",
+    "race",
+    "require",
+    "timed",
+    "used_memory",
+]
