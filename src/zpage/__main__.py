@@ -1,0 +1,3 @@
+from zpage.cli import main
+
+main()

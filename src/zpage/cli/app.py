@@ -1,0 +1,92 @@
+"""Finds the subcommand, runs it, and turns each failure into one message and an exit status."""
+
+import os
+import sys
+from collections.abc import Iterable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated
+
+import typer
+
+from zpage.cli.output import note
+from zpage.errors import Error
+
+#: Each command's module, which defines it as the function ``command``.
+COMMANDS = {
+    "demo": "demo",
+    "import": "import_",
+    "query": "query",
+    "export": "export",
+    "collections": "collections",
+    "index": "index",
+    "check": "check",
+    "sync": "sync",
+    "copy": "copy",
+    "drop": "drop",
+    "keys": "keys",
+    "ttl": "ttl",
+    "page": "page",
+    "serve": "serve",
+    "oncedb": "oncedb",
+    "stop": "stop",
+}
+
+
+def build(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    # Typer's own tracebacks can print local variables, and a URL's password with them.
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    app.callback()(_root)
+    for name in names:
+        module = f"zpage.cli.{COMMANDS[name]}"
+        if find_spec(module):
+            app.command(name)(import_module(module).command)
+    return app
+
+
+def run(arguments: list[str]) -> None:
+    # Data is UTF-8 whatever the locale, and a CSV's line ends must pass through as they are.
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")  # type: ignore[union-attr]
+    try:
+        try:
+            # Importing only the named command keeps the start-up short.
+            named = [name for name in arguments[:1] if name in COMMANDS]
+            build(named or COMMANDS)(arguments, prog_name="zpage")
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        _discard_output()
+        sys.exit(1)
+    except (Error, OSError) as error:
+        _discard_output()
+        note(f"Error: {error}")
+        sys.exit(1)
+
+
+def _discard_output() -> None:
+    """Python flushes once more on its way out, and would complain of a closed pipe or a full disk again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("zpage", version("zpage"))
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Any filter, any sort, any page, with the exact total, on stock Redis and Valkey."""

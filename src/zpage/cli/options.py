@@ -1,0 +1,56 @@
+"""The options that commands share, and the connection that ``--url`` names."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+import zpage
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    CSV = "csv"
+
+
+UrlOption = Annotated[
+    str | None,
+    typer.Option(
+        "--url",
+        envvar="ZPAGE_URL",
+        metavar="URL",
+        show_default=False,
+        help="A Redis URL, or a folder for the embedded server. Default: a folder in your user data.",
+    ),
+]
+FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
+PageOption = Annotated[int, typer.Option("--page", metavar="N", help="Which page, counting from 1.")]
+SizeOption = Annotated[int, typer.Option("--size", metavar="N", help="Rows on a page.")]
+YesOption = Annotated[bool, typer.Option("--yes", help="Go ahead without asking.")]
+
+
+def target(url: str | None) -> str:
+    """What to connect to. Unlike the library, the command line falls back to a folder of the user's."""
+    if url is not None:
+        return url
+
+    from platformdirs import user_data_dir
+
+    return user_data_dir("zpage", appauthor=False)
+
+
+def connect(url: str | None) -> zpage.Database:
+    return zpage.connect(target(url))
+
+
+def split_pairs(words: Iterable[str] | None, shape: str = "field__lookup=value") -> list[tuple[str, str]]:
+    """``name=value`` arguments as pairs, such as ``zpage.parse_lookups`` takes."""
+    pairs = []
+    for word in words or ():
+        name, equals, value = word.partition("=")
+        if not (name and equals):
+            raise zpage.InvalidQuery(f"Cannot read {word!r}. Write it as {shape}.")
+        pairs.append((name, value))
+    return pairs

@@ -1,0 +1,131 @@
+"""Prints data on stdout, and remarks on stderr. Stored text can never steer the terminal."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, islice
+from numbers import Number
+from typing import Any
+
+from zpage.cli.options import Format
+from zpage.present import Paged, as_text, jsonable, page_object
+
+Row = Mapping[str, Any]
+
+# Control characters, and the marks that reorder or break a line.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_ROWS_TO_MEASURE = 1000
+_WIDEST_TERMINAL_CELL = 48
+
+
+def printable(text: str, keep: str = "") -> str:
+    return _UNPRINTABLE.sub(lambda found: found[0] if found[0] in keep else json.dumps(found[0])[1:-1], text)
+
+
+def note(message: str) -> None:
+    """A remark for the person, not for the pipe."""
+    sys.stdout.flush()
+    print(printable(message, keep="\n"), file=sys.stderr, flush=True)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def print_json(value: Any) -> None:
+    print(_json(value, indent=2))
+
+
+def print_rows(rows: Iterable[Row], format: Format, columns: Sequence[str] | None = None) -> None:
+    """Streams the rows. Without ``columns``, those of the first thousand rows are shown."""
+    if format is Format.JSON:
+        return _print_json_list(rows)
+    rows = iter(rows)
+    head = list(islice(rows, _ROWS_TO_MEASURE))
+    columns = columns or list(dict.fromkeys(chain.from_iterable(head)))
+    if not columns:
+        return None
+    return (_print_csv if format is Format.CSV else _print_table)(head, rows, columns)
+
+
+def print_page(
+    page: Paged, format: Format, rows: Iterable[Row] | None = None, columns: Sequence[str] | None = None
+) -> None:
+    """Prints the page object, or the rows and their place among the pages. ``rows`` replaces the items."""
+    if format is Format.JSON:
+        return print_json(page_object(page, rows))
+    print_rows(page.items if rows is None else rows, format, columns)
+    place = f"Page {page.number:,} of {page.pages:,}, {counted(page.total, 'row')} in all"
+    return (print if format is Format.TABLE else note)(place)
+
+
+def _json(value: Any, indent: int | None = None) -> str:
+    return printable(json.dumps(jsonable(value), ensure_ascii=False, indent=indent), keep="\n")
+
+
+def _print_json_list(rows: Iterable[Row]) -> None:
+    opening = "["
+    for row in rows:
+        print(f"{opening}\n  {_json(row)}", end="")
+        opening = ","
+    print("[]" if opening == "[" else "\n]")
+
+
+def _print_csv(head: list[Row], rest: Iterable[Row], columns: Sequence[str]) -> None:
+    from zpage.files.writing import csv_lines
+
+    print_lines(csv_lines(chain(head, rest), columns))
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    """Writes a file's text: exactly to a pipe, and with control characters spelled out to a terminal."""
+    if sys.stdout.isatty():
+        lines = (printable(line.replace("\r\n", "\n"), keep="\n\t") for line in lines)
+    sys.stdout.writelines(lines)
+
+
+def _print_table(head: list[Row], rest: Iterable[Row], columns: Sequence[str]) -> None:
+    # Rich's own tables take longer to import than a query takes to answer, and do not stream.
+    from shutil import get_terminal_size
+
+    from rich.cells import cell_len, set_cell_size
+
+    def cells(row: Row) -> list[str]:
+        return [printable(as_text(row.get(column))) for column in columns]
+
+    def fit(cell: str, width: int, right: bool) -> str:
+        gap = width - cell_len(cell)
+        if gap < 0 and on_terminal and not right:
+            return set_cell_size(cell, width - 1) + "…"
+        return " " * gap + cell if right else cell + " " * gap
+
+    on_terminal = sys.stdout.isatty()
+    lines = [[printable(column) for column in columns], *map(cells, head)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    numeric = [any(_is_number(row.get(column)) for row in head) for column in columns]
+    if on_terminal:
+        widths = _narrowed(widths, get_terminal_size().columns)
+    for number, line in enumerate(chain(lines, map(cells, rest))):
+        text = "  ".join(map(fit, line, widths, numeric)).rstrip(" ")
+        print(f"\x1b[1m{text}\x1b[0m" if on_terminal and number == 0 else text)
+    if hidden := columns[len(widths) :]:
+        note(f"No room for {', '.join(hidden)}. --format json or csv shows everything.")
+
+
+def _narrowed(widths: list[int], room: int) -> list[int]:
+    """The widths of as many columns as fit. Long text is cut only when something has to give."""
+    if sum(widths) + 2 * (len(widths) - 1) <= room:
+        return widths
+    kept: list[int] = []
+    for width in widths:
+        width = min(width, _WIDEST_TERMINAL_CELL)
+        if kept and width > room:
+            break
+        kept.append(width)
+        room -= width + 2
+    return kept
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Number) and not isinstance(value, bool)

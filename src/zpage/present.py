@@ -1,0 +1,82 @@
+"""How results look outside Python: the page object, and values as JSON or as text.
+
+The command line, exports and the HTTP service all present through here, so they agree.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
+
+from pydantic_core import to_json, to_jsonable_python
+
+_LARGEST_JAVASCRIPT_INTEGER = 2**53 - 1
+
+
+class Paged(Protocol):
+    """A page of a collection or of a raw key."""
+
+    @property
+    def items(self) -> Iterable[Any]: ...
+    @property
+    def total(self) -> int: ...
+    @property
+    def number(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def pages(self) -> int: ...
+    @property
+    def has_next(self) -> bool: ...
+    @property
+    def has_previous(self) -> bool: ...
+
+
+def page_object(
+    page: Paged, content: Iterable[Any] | None = None, *, quote_big_integers: bool = False
+) -> dict[str, Any]:
+    """The page as front ends expect it, ready for JSON. ``content`` stands in for the page's items."""
+    rows = [jsonable(item, quote_big_integers) for item in (page.items if content is None else content)]
+    shown = {
+        "total": page.total,
+        "content": rows,
+        "pageIndex": page.number - 1,
+        "pageSize": page.size,
+        "totalPage": page.pages,
+        "hasNext": page.has_next,
+        "hasPrevious": page.has_previous,
+        "curPageSize": len(rows),
+    }
+    if hasattr(page, "next_cursor"):
+        shown["nextCursor"] = page.next_cursor
+    return shown
+
+
+def jsonable(value: Any, quote_big_integers: bool = False) -> Any:
+    """A record or value in JSON's types alone.
+
+    Times become ISO 8601, Decimals and infinities strings, and bytes URL-safe base64.
+    ``quote_big_integers`` also makes a string of each integer that JavaScript would round.
+    """
+    kind = type(value)
+    if kind is str or kind is bool or value is None:
+        return value
+    if kind is int:
+        return str(value) if quote_big_integers and abs(value) > _LARGEST_JAVASCRIPT_INTEGER else value
+    if kind is float:
+        return value if math.isfinite(value) else to_json(value, inf_nan_mode="constants").decode()
+    if kind is dict or isinstance(value, Mapping):
+        return {
+            name if type(name) is str else as_text(name): jsonable(item, quote_big_integers)
+            for name, item in value.items()
+        }
+    if kind is list:
+        return [jsonable(item, quote_big_integers) for item in value]
+    return jsonable(to_jsonable_python(value, bytes_mode="base64"), quote_big_integers)
+
+
+def as_text(value: Any) -> str:
+    """A value as one cell of a table: nothing for None, text as it is, and otherwise as in JSON."""
+    value = jsonable(value)
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else to_json(value).decode()
