@@ -1,0 +1,77 @@
+-- Tests stored values against conditions. Text is compared as literal bytes, and numbers by value.
+--
+-- A condition is {field, lookup, operand}. A missing value is false, as redis.call gives it, and passes
+-- only `isnull`. zpage/keyspace/criteria.py holds the same rules for users who may not run scripts.
+
+local numbers = require("keyspace.numbers")
+
+local match = {}
+
+local function comparison(holds)
+    return function(operand)
+        local compare = numbers.comparer(operand)
+        return function(value)
+            local order = compare(value)
+            return order ~= nil and holds(order)
+        end
+    end
+end
+
+-- Each takes the operand and returns the test. The caller has checked that a comparison's is a number.
+match.lookups = {
+    eq = function(operand)
+        return function(value) return value == operand end
+    end,
+    ["in"] = function(operands)
+        local wanted = {}
+        for _, operand in ipairs(operands) do
+            wanted[operand] = true
+        end
+        return function(value) return wanted[value] == true end
+    end,
+    contains = function(operand)
+        return function(value) return value and string.find(value, operand, 1, true) ~= nil end
+    end,
+    startswith = function(operand)
+        return function(value) return value and string.sub(value, 1, #operand) == operand end
+    end,
+    isnull = function(missing)
+        return function(value) return (value == false) == missing end
+    end,
+    gt = comparison(function(order) return order > 0 end),
+    gte = comparison(function(order) return order >= 0 end),
+    lt = comparison(function(order) return order < 0 end),
+    lte = comparison(function(order) return order <= 0 end),
+}
+
+-- A function of a key and its type, "string" or "hash". It returns the value behind each condition, or nil
+-- unless all of them hold; then how many bytes it read. For a string, every condition tests its one value.
+function match.reader(conditions)
+    local fields, tests = {}, {}
+    for at, condition in ipairs(conditions) do
+        fields[at], tests[at] = condition[1], match.lookups[condition[2]](condition[3])
+    end
+
+    local function read(key, kind)
+        if kind == "hash" then
+            return redis.call("HMGET", key, unpack(fields))
+        end
+        local value, values = redis.call("GET", key), {}
+        for at = 1, #tests do
+            values[at] = value
+        end
+        return values
+    end
+
+    return function(key, kind)
+        local values, bytes, holds = read(key, kind), 0, true
+        for at = 1, #tests do
+            local value = values[at]
+            bytes = bytes + (value and #value or 0)
+            holds = holds and tests[at](value)
+        end
+        return holds and values or nil, bytes
+    end
+end
+
+return match
