@@ -1,0 +1,168 @@
+"""Tools for any keyspace. They need no collection, and work on keys that zpage did not write."""
+
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from typing import TypedDict, Unpack
+
+from zpage.errors import InvalidQuery
+from zpage.keyspace.audit import Audit, run_audit
+from zpage.keyspace.changes import CHANGE_STEP_KEYS, ChangeBatch, Changer, Changes, read_ttl_ms
+from zpage.keyspace.criteria import Where, read_criteria
+from zpage.keyspace.listing import Key, KeyBatch, Lister
+from zpage.keyspace.names import to_bytes
+from zpage.keyspace.paging import Bound, KeyPage, read_page, read_range
+from zpage.keyspace.walk import STEP_KEYS, Walk
+from zpage.wire.effects import Emit, Op, Stream
+from zpage.wire.link import Link
+from zpage.wire.methods import D, Driven, operation, streaming
+
+#: ``scan`` returns what it has after looking at this many keys.
+MOST_KEYS_PER_SCAN = 100_000
+
+
+class Filters(TypedDict, total=False):
+    """The keywords that every scan takes, beside its glob ``pattern``."""
+
+    #: A literal start of the name, in place of a pattern.
+    prefix: str | bytes | None
+    #: As TYPE names it: string, hash, list, set, zset or stream.
+    type: str | None
+    #: Only the keys that never expire.
+    no_ttl: bool
+    #: Lookups that must all hold, such as ``{"age__gte": 18}``. A string's value is the field ``value``.
+    where: Where | None
+    all_databases: bool
+    #: Seconds to wait between steps, for a busy server.
+    pause: float
+
+
+class Keyspace(Driven[D]):
+    """Reached as ``db.keyspace``.
+
+    A scan runs in short steps, over every primary. It reports each key that exists throughout exactly once,
+    and raises rather than end early.
+    """
+
+    def __init__(self, link: Link, driver: D) -> None:
+        self._link = link
+        self._driver = driver
+
+    @streaming
+    def keys(self, pattern: str | bytes | None = None, **filters: Unpack[Filters]) -> Stream[Key]:
+        """Streams the matching keys, in no order. Needs only the right to read."""
+        lister = Lister(self._walk(pattern, filters))
+        while not lister.walk.done:
+            yield Emit((yield from lister.step()))
+
+    @streaming
+    def batches(
+        self, pattern: str | bytes | None = None, *, cursor: str | None = None, **filters: Unpack[Filters]
+    ) -> Stream[KeyBatch]:
+        """Like ``keys``, a step at a time. Each batch has the cursor from which to resume after it."""
+        lister = Lister(self._walk(pattern, filters, cursor))
+        while not lister.walk.done:
+            yield Emit([(yield from lister.batch(size=0, most_scanned=0))])
+
+    @operation
+    def scan(
+        self,
+        pattern: str | bytes | None = None,
+        *,
+        cursor: str | None = None,
+        size: int = 100,
+        **filters: Unpack[Filters],
+    ) -> Op[KeyBatch]:
+        """About ``size`` matches, for bounded work. The scan has ended only when the cursor is None."""
+        if not isinstance(size, int) or size < 1:
+            raise InvalidQuery(f"A batch cannot hold {size!r} keys. Give a size of 1 or more.")
+        count = min(max(size, 10), STEP_KEYS)
+        lister = Lister(self._walk(pattern, filters, cursor, count))
+        return (yield from lister.batch(size, min(MOST_KEYS_PER_SCAN, 1000 * count)))
+
+    @operation
+    def audit(
+        self,
+        pattern: str | bytes | None = None,
+        *,
+        allow: Iterable[str | bytes] = (),
+        progress: Callable[[int, int], None] | None = None,
+        **filters: Unpack[Filters],
+    ) -> Op[Audit]:
+        """Groups the matches into families, each with its count, memory and TTLs.
+
+        A key that never expires is a leak, unless it is zpage's own or matches a glob in ``allow``.
+        """
+        globs = [allow] if isinstance(allow, str | bytes) else allow
+        return (yield from run_audit(self._link, self._walk(pattern, filters), globs, progress))
+
+    @operation
+    def delete(
+        self, pattern: str | bytes | None = None, *, dry_run: bool = False, **filters: Unpack[Filters]
+    ) -> Op[Changes]:
+        """Unlinks the matches, checking each again at that moment. Collections are left alone."""
+        return (yield from self._changer(pattern, filters, None, dry_run).run())
+
+    @operation
+    def expire(
+        self,
+        pattern: str | bytes | None = None,
+        *,
+        ttl: float | timedelta,
+        dry_run: bool = False,
+        **filters: Unpack[Filters],
+    ) -> Op[Changes]:
+        """Gives the matches ``ttl`` seconds to live. Otherwise like ``delete``."""
+        return (yield from self._changer(pattern, filters, read_ttl_ms(ttl), dry_run).run())
+
+    @streaming
+    def changes(
+        self,
+        pattern: str | bytes | None = None,
+        *,
+        delete: bool = False,
+        expire: float | timedelta | None = None,
+        dry_run: bool = False,
+        **filters: Unpack[Filters],
+    ) -> Stream[ChangeBatch]:
+        """``delete`` or ``expire`` a step at a time, naming the keys. It goes only as far as it is read."""
+        if delete == (expire is not None):
+            raise InvalidQuery("Ask either to delete the keys or to expire them.")
+        changer = self._changer(pattern, filters, None if expire is None else read_ttl_ms(expire), dry_run)
+        while not changer.walk.done:
+            yield Emit([(yield from changer.step())])
+
+    @operation
+    def page(
+        self,
+        key: str | bytes,
+        number: int = 1,
+        size: int = 20,
+        *,
+        prefix: str | bytes | None = None,
+        min: Bound = None,
+        max: Bound = None,
+        desc: bool = False,
+        join: str | bytes | None = None,
+    ) -> Op[KeyPage]:
+        """A page of a sorted set, list, set, hash or stream, with the total. Nothing is written.
+
+        On a sorted set every page costs the same, and ``prefix`` or ``min`` and ``max`` narrow it.
+        ``join`` names each member's record, as in ``"demo:data:{member}"``.
+        """
+        narrowed = read_range(prefix, min, max)
+        template = None if join is None else to_bytes(join)
+        return (yield from read_page(self._link, to_bytes(key), number, size, narrowed, desc, template))
+
+    def _changer(
+        self, pattern: str | bytes | None, filters: Filters, ttl_ms: int | None, dry_run: bool
+    ) -> Changer:
+        return Changer(self._link, self._walk(pattern, filters, count=CHANGE_STEP_KEYS), ttl_ms, dry_run)
+
+    def _walk(
+        self, pattern: str | bytes | None, filters: Filters, cursor: str | None = None, count: int = STEP_KEYS
+    ) -> Walk:
+        all_databases, pause = filters.pop("all_databases", False), filters.pop("pause", 0)
+        criteria = read_criteria(pattern, **filters)  # type: ignore[misc]
+        return Walk(
+            self._link, criteria, all_databases=all_databases, cursor=cursor, count=count, pause=pause
+        )

@@ -1,0 +1,100 @@
+"""Deletes the keys that a scan finds, or gives them a lifetime."""
+
+from dataclasses import replace
+from datetime import timedelta
+from typing import NamedTuple
+
+from redis.exceptions import ResponseError
+
+from zpage.errors import InvalidQuery
+from zpage.keyspace.criteria import Columns, Criteria
+from zpage.keyspace.listing import Key, Lister
+from zpage.keyspace.owners import find_owners
+from zpage.keyspace.steps import checked
+from zpage.keyspace.walk import Walk
+from zpage.wire.effects import Node, Op
+from zpage.wire.link import Call, Link, evaluate
+from zpage.wire.scripts import Script
+
+CHANGE = Script("keyspace.change")
+
+#: A change costs the server several times what a look does.
+CHANGE_STEP_KEYS = 250
+LONGEST_TTL = timedelta(days=365_000)
+
+
+class Changes(NamedTuple):
+    #: Keys that are now deleted or expiring; in a dry run, those that would be.
+    changed: int = 0
+    #: Matches left alone because they belong to zpage or to one of its collections.
+    protected: int = 0
+    #: Matches left alone because they no longer matched when their turn came.
+    skipped: int = 0
+
+
+class ChangeBatch(NamedTuple):
+    #: The keys that this step changed, as they were before.
+    items: list[Key]
+    so_far: Changes
+
+
+def read_ttl_ms(ttl: float | timedelta) -> int:
+    seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
+    if type(seconds) not in (int, float) or not 0.001 <= seconds <= LONGEST_TTL.total_seconds():
+        raise InvalidQuery(
+            f"{ttl!r} is not a lifetime. Give from a millisecond to 1,000 years, or delete the keys instead."
+        )
+    return round(seconds * 1000)
+
+
+class Changer:
+    """Changes what one walk finds, and keeps count. With no ``ttl_ms`` it deletes."""
+
+    def __init__(self, link: Link, walk: Walk, ttl_ms: int | None, dry_run: bool) -> None:
+        if walk.criteria == Criteria():
+            raise InvalidQuery("That would change every key. If you mean it, give the pattern '*'.")
+        self._link, self.walk, self._lister = link, walk, Lister(walk)
+        self._ttl_ms, self._dry_run = ttl_ms, dry_run
+        self._counts = Changes()
+
+    def run(self) -> Op[Changes]:
+        while not self.walk.done:
+            yield from self.step()
+        return self._counts
+
+    def step(self) -> Op[ChangeBatch]:
+        matches = yield from self._lister.step()
+        if not matches:
+            return ChangeBatch([], self._counts)
+        node = self.walk.place.node
+        # Asked after the scan, so that a collection declared meanwhile is known before its keys are touched.
+        owners = yield from find_owners(self._link, node)
+        free = [key for key in matches if not owners.of(key.name, key.type == "hash")]
+        changed = free if self._dry_run or not free else (yield from self._change(node, free))
+        self._counts = Changes(
+            self._counts.changed + len(changed),
+            self._counts.protected + len(matches) - len(free),
+            self._counts.skipped + len(free) - len(changed),
+        )
+        return ChangeBatch(changed, self._counts)
+
+    def _change(self, node: Node, keys: list[Key]) -> Op[list[Key]]:
+        action = yield from self._action(node)
+        changed: set[bytes] = set()
+        # The type is checked again too, for a key that has become a hash may now be a collection's record.
+        for kind in dict.fromkeys(key.type for key in keys):
+            criteria = replace(self.walk.criteria, type=kind).packed(Columns())
+            names = [key.name for key in keys if key.type == kind]
+            while names:
+                call = evaluate(CHANGE, (), (criteria, action, *names), node=node, writes=True)
+                [reply] = yield from self._link.call_all([call], None, (ResponseError,))
+                done, names = checked(self._link, reply)
+                changed.update(done)
+        return [key for key in keys if key.name in changed]
+
+    def _action(self, node: Node) -> Op[bytes | int]:
+        if self._ttl_ms is None:
+            return b"delete"
+        # A deadline, unlike a lifetime, is the same when it is set twice.
+        seconds, microseconds = yield from self._link.call(Call((b"TIME",), node=node))
+        return int(seconds) * 1000 + int(microseconds) // 1000 + self._ttl_ms

@@ -1,0 +1,50 @@
+r"""Key names are bytes. This is their printed form, which is safe on a terminal and can be read back.
+
+Printable text stands for itself, a backslash is doubled, and every other byte is written ``\xNN``.
+"""
+
+import re
+
+_ESCAPE = re.compile(rb"\\x([0-9a-fA-F]{2})|\\\\")
+_GLOB_SYNTAX = re.compile(rb"[\\*?\[\]]")
+
+
+def to_bytes(text: str | bytes) -> bytes:
+    return text if isinstance(text, bytes) else text.encode("utf-8", "surrogateescape")
+
+
+def escape(name: bytes) -> str:
+    """The printed form of a key's name."""
+    text = name.decode("utf-8", "surrogateescape").replace("\\", "\\\\")
+    if text.isprintable():
+        return text
+    return "".join(
+        character if character.isprintable() else "".join(f"\\x{byte:02x}" for byte in to_bytes(character))
+        for character in text
+    )
+
+
+def unescape(text: str) -> bytes:
+    """The name that ``escape`` printed as ``text``."""
+    return _ESCAPE.sub(lambda found: _byte(found) if found[1] else b"\\", to_bytes(text))
+
+
+def unescape_pattern(text: str) -> bytes:
+    r"""A glob in which ``\xNN`` stands for that byte. The glob's own escapes are left for the server."""
+    return _ESCAPE.sub(lambda found: literal_glob(_byte(found)) if found[1] else found[0], to_bytes(text))
+
+
+def literal_glob(name: bytes) -> bytes:
+    return _GLOB_SYNTAX.sub(rb"\\\g<0>", name)
+
+
+def value_text(value: bytes) -> str:
+    """A stored value for people to read: text as it is, and anything else escaped like a name."""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return escape(value)
+
+
+def _byte(found: re.Match[bytes]) -> bytes:
+    return bytes([int(found[1], 16)])
