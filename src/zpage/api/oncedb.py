@@ -1,0 +1,201 @@
+"""OnceDB's commands from Python, with no front server."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple, TypeAlias
+
+from zpage.errors import InvalidValue
+from zpage.keyspace.names import to_bytes
+from zpage.oncedb import ops
+from zpage.oncedb.commands import parse
+from zpage.oncedb.request import Request
+from zpage.wire.effects import Op
+from zpage.wire.link import Link, as_mapping
+from zpage.wire.methods import D, Driven, operation
+
+Word: TypeAlias = str | bytes | int | float | Decimal
+#: Each key's values by field name. A field that the hash lacks is None.
+Rows: TypeAlias = dict[str, dict[str, str | None]]
+
+
+class Found(NamedTuple):
+    #: How many records match, or None if a scan was needed.
+    total: int | None
+    rows: Rows
+
+
+class Member(NamedTuple):
+    id: str
+    score: float
+    values: dict[str, str | None]
+
+
+class OnceDB(Driven[D]):
+    """Each method takes its command's words, and gives the reply's rows a shape.
+
+    Text comes back as ``str``, with any bytes that are not UTF-8 as surrogate escapes.
+    A write whose reply is lost raises ``OutcomeUnknown``, and is never sent twice.
+    """
+
+    def __init__(self, link: Link, driver: D) -> None:
+        self._link = link
+        self._driver = driver
+
+    @operation
+    def execute(self, command: str, *words: Word) -> Op[Any]:
+        """Any of the commands by name. The reply is flat and in bytes, as a Redis client would get it."""
+        return (yield from ops.run(self._link, _parse(command, *words)))
+
+    @operation
+    def search(self, pattern: Word, operator: str, operand: Word) -> Op[dict[str, str]]:
+        """The strings whose key matches the glob and whose value passes. It scans every key."""
+        return as_mapping((yield from self._read(_parse("search", pattern, operator, operand))))
+
+    @operation
+    def hsearch(self, pattern: Word, *conditions: Word) -> Op[Rows]:
+        """The hashes whose key matches the glob and that pass each ``field, operator, operand``."""
+        request = _parse("hsearch", pattern, *conditions)
+        return _rows((yield from self._read(request)), _fields(request))
+
+    @operation
+    def hselect(self, count: int, *fields_then_keys: Word) -> Op[Rows]:
+        """``count`` fields of each hash."""
+        request = _parse("hselect", count, *fields_then_keys)
+        return _rows((yield from self._read(request)), _decode(request.query["fields"]))
+
+    @operation
+    def hmgetall(self, *keys: Word) -> Op[Rows]:
+        """Every field of each hash."""
+        items = iter((yield from self._read(_parse("hmgetall", *keys))))
+        rows: Rows = {}
+        for key in items:
+            rows[key] = dict(iter(zip(items, items, strict=True).__next__, (None, None)))
+        return rows
+
+    @operation
+    def zhsearch(self, key: Word, start: int, stop: int, prefix: Word, *conditions: Word) -> Op[Rows]:
+        """``hsearch`` over a sorted set's members, in its order. The window counts matches."""
+        return (yield from self._find(_parse("zhsearch", key, start, stop, prefix, *conditions))).rows
+
+    @operation
+    def zrangehmget(self, key: Word, start: int, stop: int, prefix: Word, *fields: Word) -> Op[list[Member]]:
+        """The members that ZRANGE picks, with fields of their hashes."""
+        return (yield from self._members("zrangehmget", key, start, stop, prefix, *fields))
+
+    @operation
+    def zrevrangehmget(
+        self, key: Word, start: int, stop: int, prefix: Word, *fields: Word
+    ) -> Op[list[Member]]:
+        """The members that ZREVRANGE picks, with fields of their hashes."""
+        return (yield from self._members("zrevrangehmget", key, start, stop, prefix, *fields))
+
+    @operation
+    def zrangehmgetbyscore(
+        self, key: Word, min: Word, max: Word, prefix: Word, *fields: Word
+    ) -> Op[list[Member]]:
+        """The members that ZRANGEBYSCORE picks, with fields of their hashes."""
+        return (yield from self._members("zrangehmgetbyscore", key, min, max, prefix, *fields))
+
+    @operation
+    def zrevrangehmgetbyscore(
+        self, key: Word, max: Word, min: Word, prefix: Word, *fields: Word
+    ) -> Op[list[Member]]:
+        """The members that ZREVRANGEBYSCORE picks, with fields of their hashes."""
+        return (yield from self._members("zrevrangehmgetbyscore", key, max, min, prefix, *fields))
+
+    @operation
+    def find(self, schema: Word, start: Word, stop: Word, *conditions: Word) -> Op[Found]:
+        """The records in all the indexes named. Bounds such as ``"0@20", "-1@30"`` add a score range."""
+        return (yield from self._find(_parse("find", schema, start, stop, *conditions)))
+
+    @operation
+    def insert(self, schema: Word, *fields: Word) -> Op[None]:
+        """Stores a new record from ``field, operator, value`` triples. A taken id raises ``Conflict``."""
+        yield from ops.run(self._link, _parse("insert", schema, *fields))
+
+    @operation
+    def update(self, schema: Word, *fields: Word) -> Op[None]:
+        """Changes the fields named. A missing record raises ``NotFound``."""
+        yield from ops.run(self._link, _parse("update", schema, *fields))
+
+    @operation
+    def upsert(self, schema: Word, *fields: Word) -> Op[None]:
+        """Inserts or updates."""
+        yield from ops.run(self._link, _parse("upsert", schema, *fields))
+
+    @operation
+    def remove(self, schema: Word, *words: Word) -> Op[None]:
+        """Deletes the record ``"@", id``, and takes it out of each ``field, operator`` index."""
+        yield from ops.run(self._link, _parse("remove", schema, *words))
+
+    @operation
+    def xinsert(self, key: Word, number: int) -> Op[int | None]:
+        """Adds to an ascending list. Returns the position, or None if the number was already there."""
+        return (yield from self._position("xinsert", key, number))
+
+    @operation
+    def xinsertdesc(self, key: Word, number: int) -> Op[int | None]:
+        """``xinsert`` for a descending list."""
+        return (yield from self._position("xinsertdesc", key, number))
+
+    @operation
+    def xsearch(self, key: Word, number: int) -> Op[int | None]:
+        """The number's position in a sorted list, or None."""
+        return (yield from self._position("xsearch", key, number))
+
+    @operation
+    def xrange(self, key: Word, low: int, high: int) -> Op[list[int]]:
+        """The items of a sorted list from ``low`` to ``high``, in the list's order."""
+        items = yield from ops.run(self._link, _parse("xrange", key, low, high))
+        if items and isinstance(items[0], list):
+            raise InvalidValue(f"{key!r} is a stream, not a list. Read it with a Redis client.")
+        return list(map(int, items))
+
+    def _read(self, request: Request) -> Op[list[Any]]:
+        return _decode((yield from ops.run(self._link, request)))
+
+    def _find(self, request: Request) -> Op[Found]:
+        total, *items = yield from self._read(request)
+        return Found(None if total < 0 else total, _rows(items, _fields(request)))
+
+    def _members(self, command: str, *words: Word) -> Op[list[Member]]:
+        request = _parse(command, *words)
+        items, fields, width = (yield from self._read(request)), _fields(request), request.query["width"]
+        return [
+            Member(
+                items[at], float(items[at + 1]), dict(zip(fields, items[at + 2 : at + width], strict=False))
+            )
+            for at in range(0, len(items), width)
+        ]
+
+    def _position(self, command: str, *words: Word) -> Op[int | None]:
+        position = yield from ops.run(self._link, _parse(command, *words))
+        return None if position is None or int(position) < 0 else int(position)
+
+
+def _parse(*words: Word) -> Request:
+    for word in words:
+        if not isinstance(word, Word) or isinstance(word, bool):
+            raise InvalidValue(f"Cannot tell how to write {word!r}. Pass text, bytes or a number.")
+    try:
+        encoded = [to_bytes(word if isinstance(word, str | bytes) else str(word)) for word in words]
+    except UnicodeEncodeError as error:
+        raise InvalidValue(f"Cannot write {error.object[:40]!r} as UTF-8. Pass it as bytes.") from None
+    return parse(encoded)
+
+
+def _decode(items: Sequence[Any]) -> list[Any]:
+    return [item.decode("utf-8", "surrogateescape") if type(item) is bytes else item for item in items]
+
+
+def _fields(request: Request) -> list[str]:
+    return _decode([column.field for column in request.query["columns"]])
+
+
+def _rows(items: list[Any], fields: list[str]) -> Rows:
+    # A field that is named again has a blank slot, so its first one counts.
+    slots = {field: fields.index(field) + 1 for field in fields}.items()
+    return {
+        items[at]: {field: items[at + slot] for field, slot in slots}
+        for at in range(0, len(items), len(fields) + 1)
+    }

@@ -1,0 +1,13 @@
+-- The first whole number from `low` to `high` for which `reached` is true, or high + 1.
+-- Once `reached` is true it must stay so.
+return function(low, high, reached)
+    while low <= high do
+        local middle = math.floor((low + high) / 2)
+        if reached(middle) then
+            high = middle - 1
+        else
+            low = middle + 1
+        end
+    end
+    return low
+end

@@ -1,0 +1,16 @@
+-- Names the group indexes that a stored value belongs to.
+
+-- `index` is `*schema.field`. The operator "?" files the whole value, and "*" each keyword between commas.
+return function(index, operator, value)
+    if not value then
+        return {}
+    end
+    if operator == "?" then
+        return { index .. ":" .. value }
+    end
+    local keys = {}
+    for keyword in string.gmatch(value, "[^,]+") do
+        keys[#keys + 1] = index .. ":" .. keyword
+    end
+    return keys
+end

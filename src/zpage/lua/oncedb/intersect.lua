@@ -1,0 +1,90 @@
+-- Finds the members of an index (see ranks.lua) that are also in some other sorted sets, in the index's order.
+--
+-- There are two ways. Walking the index and probing the others can stop as soon as a page is full, whereas
+-- ZINTER sorts every match but visits only the smallest set.
+
+local bisect = require("oncedb.bisect")
+local ranks = require("oncedb.ranks")
+
+local intersect = {}
+
+local WALK_BATCH = 200
+
+-- A walk that fails to fill its page adds about a tenth to the ZINTER that follows.
+local WALK_SHARE = 1 / 16
+
+-- Those of `members` that are in all of `others`.
+function intersect.keep(members, others)
+    for _, other in ipairs(others) do
+        if #members == 0 then
+            break
+        end
+        local scores, kept = redis.call("ZMSCORE", other, unpack(members)), {}
+        for at = 1, #members do
+            if scores[at] then
+                kept[#kept + 1] = members[at]
+            end
+        end
+        members = kept
+    end
+    return members
+end
+
+function intersect.smallest(index, others)
+    local size = redis.call("ZCARD", index.key)
+    for _, other in ipairs(others) do
+        size = math.min(size, redis.call("ZCARD", other))
+    end
+    return size
+end
+
+local function walk(index, others, first, last, enough)
+    local found = {}
+    while first <= last and #found < enough do
+        local members = ranks.members(index, first, math.min(first + WALK_BATCH - 1, last))
+        for _, member in ipairs(intersect.keep(members, others)) do
+            found[#found + 1] = member
+        end
+        first = first + WALK_BATCH
+    end
+    return found
+end
+
+local function zinter(index, others)
+    local command = { "ZINTER", #others + 1, index.key, unpack(others) }
+    command[#command + 1] = "WEIGHTS"
+    command[#command + 1] = "1"
+    for _ = 1, #others do
+        command[#command + 1] = "0"
+    end
+    return redis.call(unpack(command))
+end
+
+-- The matches between two ranks: a list that holds at least the leading `enough` of them, how many of its
+-- items come before the first match, and how many matches there are.
+function intersect.matches(index, others, first, last, enough)
+    local smallest = intersect.smallest(index, others)
+    if last - first < smallest / 2 then
+        local found = walk(index, others, first, last, math.huge)
+        return found, 0, #found
+    end
+    local bounded = last - first + 1 < redis.call("ZCARD", index.key)
+    local reach = math.floor(smallest * WALK_SHARE)
+    if not bounded and enough <= reach then
+        local found = walk(index, others, 0, reach, enough)
+        if #found >= enough then
+            return found, 0, redis.call("ZINTERCARD", #others + 1, index.key, unpack(others))
+        end
+    end
+    local found = zinter(index, others)
+    if not bounded then
+        return found, 0, #found
+    end
+    local function count_below(rank)
+        return bisect(1, #found, function(at) return ranks.of(index, found[at]) >= rank end) - 1
+    end
+    local before = count_below(first)
+    return found, before, count_below(last + 1) - before
+end
+
+return intersect

@@ -1,0 +1,45 @@
+-- Reads a sorted set by rank, which costs the same at any depth. Ranks count from 0 in the order of reading.
+--
+-- An index is {key, min, max, reverse}: the bounds are written as ZCOUNT takes them.
+
+local bisect = require("oncedb.bisect")
+
+local ranks = {}
+
+-- The first and last rank whose score lies from `min` to `max`.
+function ranks.between(index, min, max)
+    local key = index.key
+    local onward = redis.call("ZCOUNT", key, index.reverse and "-inf" or min, index.reverse and max or "+inf")
+    local first = redis.call("ZCARD", key) - onward
+    return first, first + redis.call("ZCOUNT", key, min, max) - 1
+end
+
+function ranks.members(index, first, last, ...)
+    return redis.call(index.reverse and "ZREVRANGE" or "ZRANGE", index.key, first, last, ...)
+end
+
+function ranks.of(index, member)
+    return redis.call(index.reverse and "ZREVRANK" or "ZRANK", index.key, member)
+end
+
+-- Byte order, as among equal scores. Lua's own `<` follows the server's locale.
+local function precedes(a, b)
+    local at = 1
+    while at <= #a and string.byte(a, at) == string.byte(b, at) do
+        at = at + 1
+    end
+    return (string.byte(a, at) or -1) < (string.byte(b, at) or -1)
+end
+
+-- The rank that follows the place where `member` stood, even if it has since moved or gone.
+function ranks.after(index, member, score)
+    if redis.call("ZSCORE", index.key, member) == score then
+        return ranks.of(index, member) + 1
+    end
+    local first, last = ranks.between(index, score, score)
+    return bisect(first, last, function(rank)
+        return precedes(member, ranks.members(index, rank, rank)[1]) ~= index.reverse
+    end)
+end
+
+return ranks

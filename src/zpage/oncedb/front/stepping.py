@@ -1,0 +1,136 @@
+"""Runs a long read on a client's own connection, while that client's other replies flow past unparsed.
+
+A step's reply starts and ends with a random ticket, which is how it is found. A step that fails gets a plain
+error instead. That is the right answer for the client too, so it flows past like any other, but the front
+must still learn that the step is over. So when an error goes by, it sends a probe: two commands that can only
+fail, and that quote the ticket. If they are answered before the ticket is, the step has failed.
+"""
+
+import re
+import secrets
+from typing import Any
+
+from zpage.oncedb.front.framing import parse_whole
+from zpage.oncedb.front.translation import evaluation
+from zpage.oncedb.request import Gathering, Request
+from zpage.wire.effects import pack
+
+#: The whole reply is held, because its length must go first.
+MOST_REPLY_BYTES = 256 * 1024 * 1024
+
+_TOO_LARGE = b"-ERR The reply would pass %d MB. Narrow the search, or ask for fewer fields.\r\n"
+_PROBE_REPLY_BYTES = 512
+#: A last line that is unfinished, or the lines that may turn out to open a step's reply.
+_UNDECIDED = re.compile(rb"(\*6\r\n(\$32\r\n)?)?[^\n]{0,64}\Z")
+
+
+class _Step:
+    """Picks one step's reply out of the server's bytes."""
+
+    def __init__(self) -> None:
+        self.ticket = secrets.token_hex(16).encode()
+        self.is_over = False
+        #: The step's reply. It stays empty if the step fails.
+        self.envelope = b""
+        #: What has not been relayed. Once the step is over, that is what followed its reply.
+        self.unread = bytearray()
+        self._mark = b"$32\r\n%b\r\n" % self.ticket
+        self._searched = 0
+        self._probe_reply: re.Pattern[bytes] | None = None
+
+    def feed(self, data: bytes) -> bytes:
+        """Returns the bytes that come before the step's reply."""
+        self.unread += data
+        before = b"" if self.envelope or self._searched else self._seek_start()
+        if self._searched and not self.envelope:
+            end = self.unread.find(self._mark, self._searched)
+            if end < 0:
+                self._searched = max(self._searched, len(self.unread) - len(self._mark))
+                return before
+            self.envelope = self._cut(end + len(self._mark))
+        if not self._probe_reply:
+            self.is_over = bool(self.envelope)
+        elif probed := self._probe_reply.search(self.unread):
+            del self.unread[probed.start() : probed.end()]
+            self.is_over = True
+        return before
+
+    def probe_after(self, relayed: bytes) -> bytes:
+        """The probe, if it is now needed."""
+        if self.is_over or self._probe_reply or self._searched:
+            return b""
+        if not (relayed.startswith((b"-", b"+QUEUED")) or b"\n-" in relayed or b"\n+QUEUED" in relayed):
+            return b""
+        # Valkey tells an unknown command only NOAUTH until the login, and a subscriber may not send HELLO.
+        self._probe_reply = re.compile(
+            rb"-ERR[^\r]*'%b'[^\r]*\r\n[^\r]*\r\n|-NOAUTH[^\r]*\r\n-ERR[^\r]*'%b'\r\n"
+            % (self.ticket, self.ticket)
+        )
+        return pack([(self.ticket,), (b"HELLO", b"2", self.ticket)])
+
+    def _seek_start(self) -> bytes:
+        start = self.unread.find(b"*6\r\n" + self._mark)
+        if start >= 0:
+            self._searched = len(self._mark)
+            return self._cut(start)
+        if self._probe_reply:
+            quoted = self.unread.find(b"'%b'" % self.ticket)
+            return self._cut(max(0, (len(self.unread) if quoted < 0 else quoted) - _PROBE_REPLY_BYTES))
+        undecided = _UNDECIDED.search(self.unread, max(0, len(self.unread) - 80))
+        assert undecided
+        return self._cut(undecided.start())
+
+    def _cut(self, end: int) -> bytes:
+        piece = bytes(self.unread[:end])
+        del self.unread[:end]
+        return piece
+
+
+class SteppedRead:
+    """Send ``start()`` to the server, then ``feed`` this all that comes back until it ``is_over``."""
+
+    def __init__(self, request: Request) -> None:
+        self.is_over = False
+        self._script, self._query = request.script, request.packed()
+        self._gathering = Gathering(request)
+        self._step = _Step()
+        self._count, self._items = 0, bytearray()
+
+    def start(self) -> bytes:
+        return evaluation(self._script, self._query, self._step.ticket, self._gathering.cursor or b"")
+
+    def feed(self, data: bytes) -> tuple[bytes, bytes]:
+        """What to send to the client, and what to send to the server."""
+        step = self._step
+        before = step.feed(data)
+        if not step.is_over:
+            return before, step.probe_after(before)
+        reply = self._add(step.envelope) if step.envelope else b""
+        if reply is not None:
+            self.is_over = True
+            return b"".join([before, reply, step.unread]), b""
+        self._step = _Step()
+        return before + step.unread, self.start()
+
+    def _add(self, envelope: bytes) -> bytes | None:
+        """The client's reply, once there is one."""
+        items = self._gathering.take(parse_whole(envelope))
+        nil = b"_\r\n" if envelope.startswith(b"_", envelope.index(self._step.ticket) + 34) else b"$-1\r\n"
+        self._count += len(items)
+        self._items += _encode(items, nil)
+        if len(self._items) > MOST_REPLY_BYTES:
+            return _TOO_LARGE % (MOST_REPLY_BYTES >> 20)
+        return b"*%d\r\n" % self._count + self._items if self._gathering.cursor is None else None
+
+
+def _encode(items: list[Any], nil: bytes) -> bytes:
+    return b"".join(
+        [
+            b"$%d\r\n%b\r\n" % (len(item), item)
+            if type(item) is bytes
+            else nil
+            if item is None
+            else b":%d\r\n" % item
+            for item in items
+        ]
+    )

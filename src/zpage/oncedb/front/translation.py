@@ -1,0 +1,76 @@
+"""Decides what the server is sent for each command that the front looks at."""
+
+import re
+from functools import cache
+
+from zpage.errors import Error
+from zpage.oncedb.commands import COMMANDS, claims, parse
+from zpage.oncedb.front.framing import Command
+from zpage.oncedb.request import Request
+from zpage.wire.effects import pack
+from zpage.wire.scripts import Script
+
+WATCHED = frozenset([*COMMANDS, b"multi", b"exec", b"discard", b"reset", b"client"])
+
+_REFUSE = Script("oncedb.refuse")
+
+
+class Translator:
+    """One client's commands, in order.
+
+    A long read can run in steps only if each is answered at once: not in a transaction, and not with replies
+    off. The server's verdict on MULTI or CLIENT REPLY is never seen here, so both are taken to succeed.
+    That errs towards one whole script, which is right in every state.
+    """
+
+    def __init__(self) -> None:
+        self._queuing = self._silent = self._skipping = False
+
+    def translate(self, piece: bytes | Command) -> bytes | Request:
+        """The bytes to send, or a request to run in steps."""
+        skipped, self._skipping = self._skipping, False
+        if not isinstance(piece, Command):
+            return piece
+        if not claims(piece.words):
+            self._follow([word.lower() for word in piece.words[:4]])
+            return piece.raw
+        try:
+            request = parse(piece.words)
+        except Error as error:
+            return self.refusal(str(error))
+        if request.stepwise and not (self._queuing or self._silent or skipped):
+            return request
+        return evaluation(request.script, request.packed(), writes=request.writes)
+
+    def refusal(self, message: str) -> bytes:
+        """A command that the server answers with this error."""
+        if self._queuing:
+            # Only an error at the time of queuing makes EXEC discard the whole transaction.
+            return pack([(message,)])
+        return evaluation(_REFUSE, message.encode())
+
+    def _follow(self, words: list[bytes]) -> None:
+        match words:
+            case [b"multi"]:
+                self._queuing = True
+            case [b"exec", *_] | [b"discard"]:
+                self._queuing = False
+            case [b"reset"]:
+                self._queuing = self._silent = False
+            case [b"client", b"reply", b"on"] if not self._queuing:
+                self._silent = False
+            case [b"client", b"reply", b"skip"] if not self._queuing:
+                self._skipping = True
+            case [b"client", b"reply", b"off" | b"skip"]:
+                self._silent = True
+
+
+def evaluation(script: Script, *args: bytes, writes: bool = False) -> bytes:
+    """The source goes with every call: NOSCRIPT in mid-pipeline or in EXEC could not be mended in order."""
+    return pack([(b"EVAL" if writes else b"EVAL_RO", _compact(script), b"0", *args)])
+
+
+@cache
+def _compact(script: Script) -> bytes:
+    """The server hashes the source on each call, so comments and indentation would cost time."""
+    return re.sub(r"(?m)^ *(--.*\n)?\n*", "", script.source).encode()

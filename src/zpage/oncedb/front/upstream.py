@@ -1,0 +1,118 @@
+"""Opens the front's connections to the real server, and decides who may be given one.
+
+They never log in: a client sends its own AUTH. But reaching a server can be a right in itself, so:
+
+- a client on another machine is let in only while the server demands a login;
+- if the way in is a Unix socket or a client certificate, only the front's own user is let in.
+"""
+
+import asyncio
+import ipaddress
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from redis.exceptions import RedisError
+
+from zpage.errors import AccessDenied, InvalidQuery, Unsupported
+from zpage.oncedb.front import peers
+from zpage.oncedb.front.connection import Connection
+from zpage.wire.effects import HOME
+from zpage.wire.refusals import explain
+from zpage.wire.target import Target
+
+_CONNECT_SECONDS = 5.0
+
+
+class Upstream:
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        #: A redis-py connection that is never opened. It holds the settings in one form for every target.
+        self._settings = target.open(HOME)
+        self._path: str | None = getattr(self._settings, "path", None)
+        self._tls = getattr(self._settings, "ssl_context", None)
+        self.is_private = bool(self._path or (self._tls and self._tls.certfile))
+
+    async def check(self, host: str | None) -> None:
+        """Raises unless the front can serve at the address ``host``, or at a Unix socket if that is None."""
+        label, is_remote = self._target.label, host is not None and not _is_loopback(host)
+        if self.is_private and is_remote:
+            raise Unsupported(
+                f"The front reaches {label} with a right of your own (a Unix socket or a client "
+                "certificate), and does not lend it to other machines. Listen on loopback."
+            )
+        if self.is_private and host is not None and not peers.can_tell_users():
+            raise Unsupported(
+                f"Only you may reach {label} through the front, and this system cannot tell who is behind a "
+                "TCP connection. Listen on a Unix socket, with --socket PATH."
+            )
+        (await self._connect(is_remote)).transport.close()
+
+    async def connect_for(self, client: asyncio.BaseTransport) -> Connection:
+        if client.get_extra_info("socket").family not in (socket.AF_INET, socket.AF_INET6):
+            return await self._connect(is_remote=False)  # only our own user can open the front's socket
+        peer, ours = client.get_extra_info("peername"), client.get_extra_info("sockname")
+        if not peer or (
+            self.is_private and await asyncio.to_thread(peers.user_of, peer, ours) != os.geteuid()
+        ):
+            raise AccessDenied("This front serves only the user who started it. Start one of your own.")
+        return await self._connect(is_remote=not _is_loopback(peer[0]))
+
+    async def _connect(self, is_remote: bool) -> Connection:
+        label, db = self._target.label, int(self._settings.db)
+        async with self._opening() as connection:
+            if is_remote and not (await connection.ask((b"PING",))).startswith(b"-NOAUTH"):
+                raise AccessDenied(
+                    "The server asks for no login, so the front does not open it to other machines. "
+                    "Give the server a password, or listen on loopback."
+                )
+            if db and (reply := await connection.ask((b"SELECT", db))) != b"+OK\r\n":
+                raise InvalidQuery(
+                    f"Clients cannot start in database {db} of {label} ({reply[1:].decode().strip()}). "
+                    "Take the number out of the URL, and let each client choose it after logging in."
+                )
+        return connection
+
+    @asynccontextmanager
+    async def _opening(self) -> AsyncIterator[Connection]:
+        """A new connection, which is closed if the block fails or takes too long."""
+        connection = None
+        try:
+            connection = await self._dial_or_revive()
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                yield connection
+            connection = None
+        except TimeoutError:
+            raise explain(TimeoutError("it does not answer"), self._target.label) from None
+        except (OSError, RedisError) as error:
+            raise explain(error, self._target.label) from error
+        finally:
+            if connection:
+                connection.transport.abort()
+
+    async def _dial_or_revive(self) -> Connection:
+        try:
+            return await self._dial()
+        except OSError:
+            if not self._target.revive:
+                raise
+        await asyncio.to_thread(self._target.revive)
+        return await self._dial()
+
+    async def _dial(self) -> Connection:
+        loop, settings = asyncio.get_running_loop(), self._settings
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            if self._path:
+                return (await loop.create_unix_connection(Connection, self._path))[1]
+            if self._target.fails_over:
+                host, port = await settings.connection_pool.get_master_address()
+            else:
+                host, port = settings.host, settings.port
+            return (await loop.create_connection(Connection, host, port, ssl=self._tls and self._tls.get()))[
+                1
+            ]
+
+
+def _is_loopback(address: str) -> bool:
+    return ipaddress.ip_address(address).is_loopback
