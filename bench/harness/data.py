@@ -3,6 +3,7 @@
 Every field is drawn independently of the others and of the id, so no index gets a helpful order by luck.
 """
 
+import gc
 import random
 from typing import Annotated
 
@@ -19,6 +20,8 @@ RARE_SHARE = 121e-6
 PRICES = 100_000
 EPOCH = 1_600_000_000
 SPAN = 100_000_000
+TAGS = ["status", "category", "brand"]
+NUMBERS = ["price", "created"]
 
 
 class Product(BaseModel):
@@ -45,3 +48,18 @@ def products(rows):
             "price": draw.randrange(PRICES),
             "created": created[index],
         }
+
+
+def held(items):
+    """A list that the garbage collector will not walk: that would be charged to whoever is being timed."""
+    gc.disable()
+    try:
+        return list(items)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def from_hash(fields):
+    """A product as a dict, from the reply to HGETALL."""
+    return dict(Product.model_validate({name.decode(): value for name, value in fields.items()}))

@@ -7,6 +7,7 @@ import time
 from typing import Any, NamedTuple
 
 SLOW_MS = 250  # past this, noise is small beside the time itself and repeats only make the run long
+PATIENCE = 1  # scales how long calls are repeated for; the tests of the benchmark set it to 0
 
 
 class Disagreement(AssertionError):
@@ -45,7 +46,7 @@ def race(calls, seconds=0.15):
 
 def _take_turns(calls, seconds):
     times, results = {name: [] for name in calls}, {}
-    deadline = time.perf_counter() + seconds
+    deadline = time.perf_counter() + seconds * PATIENCE
     rounds = 0
     gc.disable()  # as timeit does: a collection of the suite's own data is no contender's cost
     try:

@@ -1,0 +1,246 @@
+"""Corners: data and queries that zpage was not tuned to.
+
+A log of events with skewed tags, fields that follow the time, huge groups of ties and missing values. SQLite
+is the oracle. It runs in this process with an ordinary index for each field and sort, and its time is there
+for scale. Times are medians in ms, seen from Python. The pages are timed again after heavy churn.
+"""
+
+import random
+from itertools import accumulate
+from typing import Annotated, NamedTuple
+
+from pydantic import BaseModel, create_model
+
+import zpage
+from bench.harness import agree, geomean, longest_command_ms, once, used_memory
+from bench.harness.contest import answer_of, fastest
+from bench.harness.data import SEED, held
+from bench.harness.shapes import SIZE, page_numbers
+from bench.harness.subject import declare, load
+from bench.peers.sql import Sqlite
+from zpage import Q
+
+SIZES = (1_000_000,)
+TOPICS = [f"topic{rank}" for rank in range(1, 10_001)]
+WIDE_COLUMNS = 100
+WIDE_ROWS = 20_000
+
+
+class Event(BaseModel):
+    id: int
+    at: Annotated[int, zpage.Sort]  # rises with the id, three events to a tick
+    month: Annotated[int, zpage.Tag]  # follows the time
+    topic: Annotated[str, zpage.Tag]  # Zipf's law: the first has a tenth of the rows, most have a few
+    host: Annotated[int, zpage.Tag]  # 300 values, each too common for a short list and too rare to be dense
+    user: Annotated[int, zpage.Tag]  # about ten rows each
+    level: Annotated[int, zpage.Sort]  # nine rows in ten are tied at 0
+    score: Annotated[float | None, zpage.Sort]  # missing from three rows in ten
+
+
+def events(ids, rows):
+    draw = random.Random(SEED + ids.start)
+    zipf = list(accumulate(1 / rank for rank in range(1, len(TOPICS) + 1)))
+    for id in ids:
+        yield {
+            "id": id,
+            "at": id // 3,
+            "month": id * 12 // rows % 12,
+            "topic": draw.choices(TOPICS, cum_weights=zipf)[0],
+            "host": draw.randrange(300),
+            "user": draw.randrange(rows // 10),
+            "level": 0 if draw.random() < 0.9 else draw.randint(1, 4),
+            "score": None if draw.random() < 0.3 else draw.gauss(0, 1),
+        }
+
+
+class Corner(NamedTuple):
+    name: str
+    condition: Q
+    where: str
+    sort: str
+    size: int = SIZE
+
+    def query(self, collection):
+        return collection.where(self.condition).order_by(*self.sort.split())
+
+    def order(self):
+        """The sort in SQL: missing values last, and ties by id in the direction of the last field."""
+        fields = [(name.lstrip("-"), "DESC" if name[0] == "-" else "ASC") for name in self.sort.split()]
+        fields.append(("id", fields[-1][1]))
+        return ", ".join(f"{name} {way}" + " NULLS LAST" * (name == "score") for name, way in fields)
+
+
+def corners(rows):
+    def among(name, field, values):
+        return Corner(name, Q(**{f"{field}__in": values}), f"{field} IN {tuple(values)}", "-at")
+
+    return [
+        Corner("skewed tag, the commonest", Q(topic="topic1"), "topic = 'topic1'", "-at"),
+        Corner("skewed tag, the 30th", Q(topic="topic30"), "topic = 'topic30'", "-score"),
+        Corner("skewed tag, not the commonest", ~Q(topic="topic1"), "topic <> 'topic1'", "-at"),
+        Corner("tag of 0.3%", Q(host=7), "host = 7", "-score"),
+        Corner("tag of 0.3% and a range", Q(host=7, score__gt=0), "host = 7 AND score > 0", "-at"),
+        Corner("tag that follows the sort", Q(month=1), "month = 1", "-at"),
+        Corner("range that follows the sort", Q(id__lt=rows * 3 // 4), f"id < {rows * 3 // 4}", "-at"),
+        Corner("huge ties", Q(topic="topic2"), "topic = 'topic2'", "level"),
+        Corner("huge ties, then a second field", Q(), "true", "level -score"),
+        Corner("three sort fields", Q(month__in=[2, 3]), "month IN (2, 3)", "-level score -at"),
+        Corner("small ties, then a second field", Q(level=0), "level = 0", "-at score"),
+        Corner("missing values", Q(score__isnull=True), "score IS NULL", "-at"),
+        among("in, 100 tags of 0.3%", "host", range(100)),
+        among("in, 1,000 skewed tags", "topic", TOPICS[::10]),
+        among("in, 10,000 rare tags", "user", range(0, 30_000, 3)),
+        among("in, 10,000 ids", "id", range(rows // 2, rows // 2 + 70_000, 7)),
+        Corner("pages of 1,000, dense", Q(level=0), "level = 0", "-score", 1000),
+        Corner("pages of 1,000, sparse", Q(topic="topic5"), "topic = 'topic5'", "-score", 1000),
+    ]
+
+
+class Trial:
+    """zpage beside SQLite, and the table that their times go to."""
+
+    def __init__(self, bench, model, name):
+        self.bench, self.model = bench, model
+        self.server = bench.server()
+        self.collection = declare(bench, self.server, model, name)
+        self.sqlite = Sqlite(bench)
+        self.lines = []
+
+    def begin(self, title, rows, indexes):
+        self.bench.say(title)
+        self.table = self.bench.table(title, "Query", "Matches", "Page", "zpage", "SQLite", "Longest script")
+        self.sqlite.load(rows)
+        for keys in indexes:
+            self.sqlite.index(*keys.split())
+        self.sqlite.analyze()
+        longest_command_ms(self.server)
+
+    def compare(self, cells, ours, theirs, answer=lambda result: result):
+        """SQLite runs once: it is in memory, and here only to show the scale."""
+        ms, expected = once(theirs)
+        line = *cells, fastest(cells, expected, {"zpage": ours}, answer), ms, longest_command_ms(self.server)
+        self.table.add(*line)
+        self.lines.append(line)
+
+    def rows(self, corner, offset):
+        ways = self.sqlite.page_ways(corner.where, corner.order(), offset, corner.size)
+        return self.sqlite.answer(ways["count, then page"]())
+
+    def total(self, corner):
+        return self.sqlite.select(f"SELECT count(*) FROM t WHERE {corner.where}")[0][0]
+
+    def pages(self, corner, depths=("first", "middle", "last")):
+        total = self.total(corner)
+        for depth in depths:
+            number = page_numbers(total, corner.size)[depth]
+            self.compare(
+                (corner.name, total, depth),
+                lambda number=number: corner.query(self.collection).page(number, size=corner.size),
+                lambda number=number: self.rows(corner, (number - 1) * corner.size),
+                answer_of,
+            )
+
+
+INDEXES = ["at", "score", "level score", "month at", "topic at", "host", "user"]
+
+
+def run(bench):
+    rows = held(events(range(1, bench.rows + 1), bench.rows))
+    trial = Trial(bench, Event, "event")
+    empty = used_memory(trial.server)
+    bench.measure("Bulk load", len(rows) / load(trial.collection, rows, Event), "rows a second")
+    bench.measure("Longest script of the load", longest_command_ms(trial.server), "ms", at_most=25)
+    fresh = used_memory(trial.server) - empty
+    bench.measure("Memory a row", fresh / len(rows), "B")
+
+    trial.begin("Pages and other reads", rows, INDEXES)
+    for corner in corners(bench.rows):
+        trial.pages(corner)
+    before = {line[0]: line[3] for line in trial.lines if line[2] == "middle"}
+    other_reads(trial)
+
+    bench.say("churn")
+    rows = churn(trial.collection, rows)
+    bench.measure("Longest script of the churn", longest_command_ms(trial.server), "ms", at_most=25)
+    bench.measure("Memory after churn against before", (used_memory(trial.server) - empty) / fresh)
+    trial.begin("After churn", rows, INDEXES)
+    for corner in corners(bench.rows):
+        trial.pages(corner, ["middle"])
+    slowdown = geomean(line[3] / before[line[0]] for line in trial.table.rows)
+    bench.measure("Time of a page after churn against before (geometric mean)", slowdown)
+
+    lines = trial.lines + wide_records(bench)
+    pages = [line for line in lines if line[2] in page_numbers(0)]
+    bench.measure("Pages, against SQLite (geometric mean)", geomean(line[4] / line[3] for line in pages))
+    slowest, longest = max(pages, key=lambda line: line[3]), max(lines, key=lambda line: line[5])
+    bench.measure(f"Slowest page ({slowest[0]})", slowest[3], "ms")
+    bench.measure(f"Longest script of the reads ({longest[0]})", longest[5], "ms", at_most=25)
+
+
+def other_reads(trial):
+    corner = Corner("skewed tag, by score", Q(topic="topic1"), "topic = 'topic1'", "-score")
+    query, select, total = corner.query(trial.collection), trial.sqlite.select, trial.total(corner)
+    matches = f"FROM t WHERE {corner.where}"
+
+    number = page_numbers(total)["middle"]
+    page = query.page(number, size=SIZE)
+    trial.compare(
+        ("cursor from the middle", total, "next"),
+        lambda: query.after(page.next_cursor, size=SIZE),
+        lambda: trial.rows(corner, number * SIZE),
+        answer_of,
+    )
+    id = page.items[0].id
+    ranks = f"SELECT id, row_number() OVER (ORDER BY {corner.order()}) AS rank {matches}"
+    rank = f"SELECT rank FROM ({ranks}) WHERE id = {id}"
+    trial.compare(("rank", total, None), lambda: query.rank(id), lambda: select(rank)[0][0])
+    trial.compare(
+        ("iteration", total, "all"),
+        lambda: list(query),
+        lambda: select(f"SELECT * {matches} ORDER BY {corner.order()}"),
+        lambda records: [tuple(dict(record).values()) for record in records],
+    )
+    for function, field in ("sum", "at"), ("sum", "level"), ("max", "score"):
+        trial.compare(
+            (f"{function} of {field}", total, None),
+            lambda function=function, field=field: getattr(query, function)(field),
+            lambda function=function, field=field: select(f"SELECT {function}({field}) {matches}")[0][0],
+        )
+    for field in "host", "user":
+        trial.compare(
+            (f"facets of {field}", total, None),
+            lambda field=field: query.facets(field),
+            lambda field=field: dict(select(f"SELECT {field}, count(*) {matches} GROUP BY {field}")),
+        )
+
+
+def churn(collection, rows):
+    """Deletes the oldest 30% and a scattered fifth of the rest, rewrites a quarter, and refills."""
+    count = len(rows)
+    oldest = count * 3 // 10
+    kept = {row["id"]: row for row in rows if row["id"] > oldest and row["host"] < 240}
+    deleted = collection.where(Q(id__lte=oldest) | Q(host__gte=240)).delete()
+    agree("rows deleted", {"the oracle": count - len(kept), "zpage": deleted})
+    rewritten = [row for row in events(range(2, count + 1, 4), count) if row["id"] in kept]
+    added = list(events(range(count + 1, count + 1 + deleted), count))
+    collection.put_many(map(Event.model_validate, rewritten))
+    collection.add_many(map(Event.model_validate, added))
+    return held((kept | {row["id"]: row for row in rewritten + added}).values())
+
+
+def wide_records(bench):
+    columns = [f"column{number}" for number in range(WIDE_COLUMNS)]
+    model = create_model("Wide", __base__=Event, **dict.fromkeys(columns, str))
+    count = min(bench.rows, WIDE_ROWS)
+    rows = held(
+        row | {name: f"{name} of {row['id']}" for name in columns}
+        for row in events(range(1, count + 1), count)
+    )
+    trial = Trial(bench, model, "wide")
+    rate = count / load(trial.collection, rows, model)
+    bench.measure(f"Bulk load of records with {WIDE_COLUMNS} more fields", rate, "rows a second")
+    bench.measure("Longest script of that load", longest_command_ms(trial.server), "ms", at_most=25)
+    trial.begin(f"{count:,} records with {WIDE_COLUMNS} more fields", rows, INDEXES)
+    trial.pages(Corner("wide records", Q(level=0), "level = 0", "-score"), ["middle"])
+    trial.pages(Corner("wide records, pages of 1,000", Q(level=0), "level = 0", "-score", 1000), ["middle"])
+    return trial.lines

@@ -1,0 +1,148 @@
+"""A page of 20 with its total.
+
+Seven query shapes, sorted newest first, at their first, middle and last page. Times are medians in ms, seen
+from Python. zpage returns validated models; the peers return raw rows, each in the best of its ways.
+PostgreSQL and SQLite are tailored to these very queries, with composite indexes and rewritten SQL.
+"""
+
+import asyncio
+from typing import Annotated
+
+from pydantic import BaseModel
+
+import zpage
+from bench.harness import agree, geomean, longest_command_ms, once, timed, used_memory
+from bench.harness.contest import answer_of, fastest, leads, time_pages, time_peer
+from bench.harness.data import Product, held, products
+from bench.harness.shapes import SHAPES, cases
+from bench.harness.subject import declare, load
+from bench.peers.recipes import Recipes
+from bench.peers.redisearch import RediSearch
+from bench.peers.sql import Postgres, Sqlite
+from bench.peers.sql_catalogue import SqlCatalogue
+
+SIZES = (1_000_000,)
+SERVERS = ["RediSearch", "PostgreSQL"]
+PEERS = [*SERVERS, "SQLite"]
+COLUMNS = ["zpage", "zpage async", *PEERS, "recipes"]
+TAILORED = {"two tags", "tag and range", "or, not, two ranges", "three tags"}
+AWAITS_PER_TIMING = 10  # so that entering the event loop is not charged to one page
+
+
+class Narrow(BaseModel):
+    """What the memory target is stated for: an id, two Sort and two Tag fields."""
+
+    id: int | None = None
+    status: Annotated[str, zpage.Tag]
+    category: Annotated[str, zpage.Tag]
+    price: Annotated[int, zpage.Sort]
+    created: Annotated[int, zpage.Sort]
+
+
+def run(bench):
+    rows = held(products(bench.rows))
+    pages = cases(rows)
+    server = bench.server()
+    collection = declare(bench, server)
+    peers = measure_loads(bench, server, collection, rows)
+
+    untailored = {case: {} for case in pages if case.shape.name in TAILORED}
+    for kind in Postgres, Sqlite:
+        with bench.peer(kind.name):
+            peer = peers[kind.name] = SqlCatalogue(kind(bench), rows)
+            for case, times in untailored.items():
+                times[peer.name] = time_peer(peer, case)
+            peer.tailor()
+
+    bench.say("pages")
+    runner = bench.enter_context(asyncio.Runner())
+    database = zpage.asyncio.connect(server.url)
+    bench.callback(lambda: runner.run(database.close()))
+    awaited = runner.run(database.collection(collection.name, Product))
+    times = {
+        case: time_pages(case, {"zpage": collection})
+        | {"zpage async": time_async(runner, awaited, case)}
+        | {name: time_peer(peer, case) for name, peer in peers.items()}
+        for case in pages
+    }
+    report_pages(bench, times)
+    report_untailored(bench, times, untailored)
+    bench.measure("Longest script of the queries", longest_command_ms(server), "ms", at_most=25)
+    report_by_score(bench, peers["recipes"], pages[2])
+
+
+def measure_loads(bench, server, collection, rows):
+    """Loads zpage and the peers that live in Redis, and returns those peers by name."""
+    table = bench.table("Bulk load", "Store", "Rows a second", "Bytes a row")
+
+    def record(name, server, empty, seconds):
+        longest, size = longest_command_ms(server), (used_memory(server) - empty) / len(rows)
+        table.add(name, len(rows) / seconds, size)
+        return longest, size
+
+    bench.say("zpage")
+    with bench.server() as other:
+        empty = used_memory(other)
+        seconds = load(declare(bench, other, Narrow), rows, Narrow)
+        _, narrow_size = record("zpage, without the third Tag field", other, empty, seconds)
+    empty = used_memory(server)
+    seconds = {"zpage": load(collection, rows)}
+    longest, _ = record("zpage", server, empty, seconds["zpage"])
+
+    peers = {}
+    for kind in RediSearch, Recipes:
+        with bench.peer(kind.name):
+            peer = peers[kind.name] = kind(bench)
+            empty = used_memory(peer.server)
+            seconds[peer.name] = once(lambda peer=peer: peer.load(rows)).ms / 1000
+            record(peer.name, peer.server, empty, seconds[peer.name])
+
+    ratio = seconds["RediSearch"] / seconds["zpage"] if "RediSearch" in peers else None
+    bench.measure("Bulk load, against RediSearch through redis-py", ratio, at_least=0.7)
+    bench.measure("Memory a row, with an id, two Sort and two Tag fields", narrow_size, "B", at_most=550)
+    bench.measure("Longest script of the load", longest, "ms", at_most=25)
+    return peers
+
+
+def time_async(runner, collection, case):
+    async def pages():
+        return [await case.page(collection) for _ in range(AWAITS_PER_TIMING)]
+
+    ms, results = timed(lambda: runner.run(pages()))
+    agree(case, {"the oracle": case.answer, "zpage async": answer_of(results[-1])})
+    return ms / AWAITS_PER_TIMING
+
+
+def report_pages(bench, times):
+    table = bench.table("Pages", "Query", "Matches", "Page", *COLUMNS, "Lead on best peer")
+    for (case, ms), lead in zip(times.items(), leads(times.values(), PEERS), strict=True):
+        table.add(*case.cells(), *map(ms.get, COLUMNS), lead)
+
+    every = times.values()
+    bench.measure(
+        "Against the best peer of each query (geometric mean)", geomean(leads(every, PEERS)), at_least=20
+    )
+    worst = min(leads(every, SERVERS), default=None)
+    bench.measure("Worst query, against the best peer that is a server", worst, at_least=1)
+    for name in [*PEERS, "recipes"]:
+        bench.measure(f"Against {name} (geometric mean)", geomean(leads(every, [name])))
+    ours = {(case.shape, case.depth): ms["zpage"] for case, ms in times.items()}
+    gap = max(ours[shape, "last"] - ours[shape, "first"] for shape in SHAPES)
+    bench.measure("Last page less first page, worst query", gap, "ms", at_most=2)
+    bench.measure("Time of async against sync (geometric mean)", geomean(leads(every, ["zpage async"])))
+
+
+def report_untailored(bench, times, untailored):
+    """A database is tailored to the queries foreseen. For any other, this is what its users get."""
+    names = ["zpage", "PostgreSQL", "SQLite"]
+    table = bench.table("The pages that tailoring changes, before it", "Query", "Matches", "Page", *names)
+    merged = {case: ms | untailored.get(case, {}) for case, ms in times.items()}
+    for case in untailored:
+        table.add(*case.cells(), *map(merged[case].get, names))
+    lead = geomean(leads(merged.values(), PEERS))
+    bench.measure("Against the best peer before tailoring (geometric mean)", lead)
+
+
+def report_by_score(bench, recipes, case):
+    ms = fastest(case, case.answer, {"by score": lambda: recipes.by_score(case.offset)}, recipes.answer)
+    bench.measure(f"ZRANGEBYSCORE with LIMIT: {case}", ms, "ms")

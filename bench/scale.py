@@ -1,0 +1,45 @@
+"""Ten times the rows.
+
+The same pages at two sizes, in medians of ms. The rate of the load includes making the records. The full size
+needs about 8 GB of memory.
+"""
+
+from bench.harness import geomean, longest_command_ms, once, used_memory
+from bench.harness.contest import time_pages
+from bench.harness.data import Product, held, products
+from bench.harness.shapes import cases
+from bench.harness.subject import declare
+
+SIZES = (10_000_000,)
+
+
+def run(bench):
+    loads = bench.table(
+        "Loads", "Rows", "Rows a second", "Bytes a row", "Longest script of the load, ms", "Of the pages, ms"
+    )
+    small, large = (measure(bench, loads, rows) for rows in [bench.rows // 10, bench.rows])
+    table = bench.table(
+        "Pages", "Query", "Matches", "Page", f"{bench.rows // 10:,} rows", f"{bench.rows:,} rows", "Ratio"
+    )
+    filtered = []
+    for before, (case, after) in zip(small.values(), large.items(), strict=True):
+        table.add(*case.cells(), before, after, after / before)
+        if case.total < bench.rows:
+            filtered.append(after / before)
+    bench.measure(
+        "Time of a filtered page at ten times the rows (geometric mean)", geomean(filtered), at_most=8
+    )
+    bench.measure("The same, worst page", max(filtered))
+
+
+def measure(bench, loads, count):
+    bench.say(f"{count:,} rows")
+    pages = cases(held(products(count)))
+    with bench.server() as server:
+        collection = declare(bench, server)
+        empty = used_memory(server)
+        ms, _ = once(lambda: collection.add_many(map(Product.model_validate, products(count))))
+        longest, size = longest_command_ms(server), (used_memory(server) - empty) / count
+        times = {case: time_pages(case, {"zpage": collection})["zpage"] for case in pages}
+        loads.add(count, count / ms * 1000, size, longest, longest_command_ms(server))
+    return times
