@@ -11,6 +11,8 @@ import typer
 from zpage.cli.options import UrlOption, target
 from zpage.cli.output import note
 
+_OPEN_FILES = 10_240
+
 
 def command(
     url: UrlOption = None,
@@ -35,7 +37,18 @@ def command(
     """
     from zpage.oncedb.front import listen
 
+    _allow_many_clients()
     asyncio.run(_serve(listen(target(url), host=host, port=port, path=socket)))
+
+
+def _allow_many_clients() -> None:
+    """Each client takes two files, and the usual soft limit is 1,024."""
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 async def _serve(front: AbstractAsyncContextManager[str]) -> None:

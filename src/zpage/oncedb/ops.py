@@ -71,11 +71,10 @@ def _at_most_once(call: Op[Any]) -> Op[Any]:
 
 
 def _gather(link: Link, request: Request) -> Op[list[Any]]:
-    query = request.packed()
     for _ in range(_MOST_SCAN_ATTEMPTS):
         gathering, reply, losses = Gathering(request), [], None
-        while gathering.cursor is not None:
-            envelope = yield from link.call(evaluate(request.script, (), (query, b"", gathering.cursor)))
+        while not gathering.is_complete:
+            envelope = yield from link.call(evaluate(request.script, (), gathering.arguments()))
             if request.script is SEARCH and losses not in (None, link.losses):
                 break  # the server may have restarted, and a SCAN cursor means nothing to a new process
             reply += gathering.take(envelope)

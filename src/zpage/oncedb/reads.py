@@ -98,7 +98,9 @@ def find(words: Sequence[bytes]) -> Request:
     key, *others = dict.fromkeys(named or [schema.ids])
     index = Index(key, read_bound(low if has_min else b"-inf"), read_bound(high if has_max else b"inf"))
     columns = _columns(clauses)
-    return _through(index, schema.prefix, columns, read_integer(start), read_integer(stop), others)
+    request = _through(index, schema.prefix, columns, read_integer(start), read_integer(stop), others)
+    request.query["everyone"] = schema.ids
+    return request
 
 
 def xsearch(words: Sequence[bytes]) -> Request:

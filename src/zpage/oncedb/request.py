@@ -25,18 +25,27 @@ class Gathering:
     """Follows a stepwise read from one step to the next."""
 
     def __init__(self, request: Request) -> None:
-        #: What the next step starts from, or None after the last.
-        self.cursor: bytes | None = b""
-        self._width: int = request.query["width"]
+        self.is_complete = False
+        self._query, self._width = request.packed(), request.query["width"]
+        self._progress: list[bytes] = []
+        self._batches: list[bytes] = []
         self._seen: set[bytes] = set()
 
+    def arguments(self, ticket: bytes = b"") -> list[bytes]:
+        """For the next step."""
+        return [self._query, ticket, *self._progress]
+
     def take(self, envelope: list[Any]) -> list[Any]:
-        """What a step adds to the reply. SCAN may repeat a key, and a member may move past the cursor."""
-        _, _, self.cursor, head, rows, _ = envelope
+        """What a step adds to the reply. SCAN may repeat a key, and a member may move on ahead of a walk."""
+        _, _, state, batches, head, rows, _ = envelope
+        self.is_complete = state is None
+        self._batches += batches
+        self._progress = [state, self._batches.pop()] if self._batches else [state]
+
         width, seen = self._width, self._seen
         names = rows[::width]
         if not seen.isdisjoint(names):
             rows = [item for at, item in enumerate(rows) if names[at // width] not in seen]
-        if self.cursor is not None:
+        if not self.is_complete:
             seen.update(names)
         return [*head, *rows]

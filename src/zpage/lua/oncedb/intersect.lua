@@ -10,8 +10,8 @@ local intersect = {}
 
 local WALK_BATCH = 200
 
--- A walk that fails to fill its page adds about a tenth to the ZINTER that follows.
-local WALK_SHARE = 1 / 16
+-- Walking over a member takes about this many times as long as ZINTER's visit to one.
+local WALK_COST = 3
 
 -- Those of `members` that are in all of `others`.
 function intersect.keep(members, others)
@@ -38,14 +38,14 @@ function intersect.smallest(index, others)
     return size
 end
 
-local function walk(index, others, first, last, enough)
+local function walk(index, others, first, last, enough, batch)
     local found = {}
     while first <= last and #found < enough do
-        local members = ranks.members(index, first, math.min(first + WALK_BATCH - 1, last))
+        local members = ranks.members(index, first, math.min(first + batch - 1, last))
         for _, member in ipairs(intersect.keep(members, others)) do
             found[#found + 1] = member
         end
-        first = first + WALK_BATCH
+        first = first + batch
     end
     return found
 end
@@ -60,19 +60,31 @@ local function zinter(index, others)
     return redis.call(unpack(command))
 end
 
--- The matches between two ranks: a list that holds at least the leading `enough` of them, how many of its
--- items come before the first match, and how many matches there are.
-function intersect.matches(index, others, first, last, enough)
+-- The share of the index that matches, if the sets are independent and drawn from `everyone`.
+local function expected_share(others, everyone)
+    local share, population = 1, redis.call("ZCARD", everyone)
+    for _, other in ipairs(others) do
+        share = share * math.min(1, redis.call("ZCARD", other) / math.max(1, population))
+    end
+    return share
+end
+
+-- The matches of find.lua's query between two ranks: a list that holds at least the leading `enough` of them,
+-- how many of its items come before the first match, and how many matches there are.
+function intersect.matches(query, first, last, enough)
+    local index, others = query.index, query.others
     local smallest = intersect.smallest(index, others)
-    if last - first < smallest / 2 then
-        local found = walk(index, others, first, last, math.huge)
+    if last - first < smallest / WALK_COST then
+        local found = walk(index, others, first, last, math.huge, WALK_BATCH)
         return found, 0, #found
     end
     local bounded = last - first + 1 < redis.call("ZCARD", index.key)
-    local reach = math.floor(smallest * WALK_SHARE)
+    local reach = math.floor(smallest / WALK_COST / 2)
     if not bounded and enough <= reach then
-        local found = walk(index, others, 0, reach, enough)
-        if #found >= enough then
+        local expected = enough / expected_share(others, query.everyone)
+        local batch = math.min(WALK_BATCH, math.ceil(expected / 4) + 10)
+        local found = expected < reach / 2 and walk(index, others, 0, reach, enough, batch)
+        if found and #found >= enough then
             return found, 0, redis.call("ZINTERCARD", #others + 1, index.key, unpack(others))
         end
     end

@@ -13,7 +13,8 @@ local KEYS_PER_STEP = "1000"
 
 return steps.run(function(query, state)
     local criteria = { pattern = query.pattern, type = query.type, strings = true, conditions = query.columns }
-    local cursor, keys = unpack(state or { "0", {} })
+    -- A pattern with no wildcard names one key, and needs no scan.
+    local cursor, keys = unpack(state or { "0", string.find(query.pattern, "[*?[\\]") and {} or { query.pattern } })
     local scanned = #keys == 0
     if scanned then
         cursor, keys = sieve.scan(criteria, cursor, KEYS_PER_STEP)
@@ -25,5 +26,5 @@ return steps.run(function(query, state)
         rows[#rows + 1] = key
         columns.append(rows, query.columns, found.values[at])
     end
-    return (cursor ~= "0" or #unchecked > 0) and { cursor, unchecked } or nil, rows
+    return { rows = rows, state = (cursor ~= "0" or #unchecked > 0) and { cursor, unchecked } }
 end)

@@ -58,16 +58,20 @@ def _short_word(digits: str = "") -> str:
     return f"(?:{'|'.join(branches)})"
 
 
+_SHORT_WORD = re.compile(rf"\${_short_word()}".encode(), re.DOTALL)
+
+
 @cache
 def _plain_run(watched: frozenset[bytes]) -> re.Pattern[bytes]:
-    """A pattern for any number of small commands that are not watched, each followed by another command.
+    """A pattern for a run of small commands that are not watched. It keeps a pipeline out of Python's loop.
 
-    This keeps a pipeline out of Python's loop. Words need no counting here, because the next command's ``*``
-    can only stand where a word does not, and the server still refuses a wrong count.
+    Only the last command's words need counting, and group 1 is its count. Any other ends where a ``*`` stands
+    in place of a word, and the server still refuses a count that is wrong.
     """
     by_length = groupby(sorted(map(bytes.decode, watched), key=len), len)
-    names = "|".join(rf"{length}\r\n(?i:{'|'.join(group)})" for length, group in by_length)
-    return re.compile(rf"(?:\*\d+\r\n(?!\$(?:{names}))(?:\${_short_word()})+(?=\*))*".encode(), re.DOTALL)
+    names = "|".join(rf"{length}\r\n(?i:{'|'.join(group)})" for length, group in by_length).encode()
+    command = rb"\*(\d{1,9})\r\n(?!\$(?:%b))(?:%b)+(?![^*])" % (names, _SHORT_WORD.pattern)
+    return re.compile(b"(?:%b)+" % command, re.DOTALL)
 
 
 class Framer:
@@ -89,8 +93,12 @@ class Framer:
             return None
         if not self.backlog.startswith(b"*"):
             return self._take_line()
-        run = self._run.match(self.backlog, 0, _MOST_RUN_BYTES)
-        return self._cut(run.end()) if run and run.end() else self._begin()
+        if run := self._run.match(self.backlog, 0, _MOST_RUN_BYTES):
+            if len(_SHORT_WORD.findall(self.backlog, run.end(1), run.end())) == int(run[1]):
+                return self._cut(run.end())
+            if last_start := run.start(1) - 1:
+                return self._cut(last_start)
+        return self._begin()
 
     def _begin(self) -> bytes | Command | None:
         count = self._header(_COUNT, 0, _BAD_COUNT)

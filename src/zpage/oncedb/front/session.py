@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import cast
 
 from zpage.errors import AccessDenied, Error
@@ -29,7 +30,7 @@ class Session(asyncio.Protocol):
         self._server: asyncio.Transport | None = None
         #: The read in progress. The client's later commands wait behind it.
         self._read: SteppedRead | None = None
-        self._server_is_full = self._client_has_ended = self._deaf = False
+        self._server_is_full = self._client_has_ended = self._deaf = self._has_hung_up = False
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -144,14 +145,18 @@ class Session(asyncio.Protocol):
         return batch
 
     def _wind_down(self) -> None:
-        if self._read:
+        """Passes on the end of the client's commands, once all of them have been sent."""
+        server = self._server
+        if self._has_hung_up:
+            self._close()
+        elif self._read:
             # The step may be queued behind a BLPOP, which must not pop for a client that has gone.
-            self._later("linger", _LINGER_SECONDS, self._client.close)
-        elif self._server and not self._server_is_full and not self._server.is_closing():
-            if self._server.can_write_eof():
-                self._server.write_eof()
-            else:
-                self._later("linger", _LINGER_SECONDS, self._client.close)
+            self._later("linger", _LINGER_SECONDS, self._close)
+        elif server:
+            self._cancel("linger")
+            if not (self._server_is_full or server.is_closing()):
+                with suppress(OSError):
+                    (server.write_eof if server.can_write_eof() else server.close)()  # TLS cannot half close
 
     def _stop_listening(self) -> None:
         self._deaf = True
@@ -160,13 +165,19 @@ class Session(asyncio.Protocol):
 
     def _hang_up(self) -> None:
         """Closing on unread commands would reset the connection, and could lose the last reply."""
-        if self._client.is_closing():
+        self._has_hung_up, self._read = True, None
+        if self._client_has_ended or self._client.is_closing():
+            self._close()
             return
         self._stop_listening()
-        self._read = None
-        self._client.write_eof()
-        self._later("linger", _LINGER_SECONDS, self._client.close)
-        self._watch_stall(None)
+        with suppress(OSError):
+            self._client.write_eof()
+        self._later("linger", _LINGER_SECONDS, self._close)
+
+    def _close(self) -> None:
+        if not self._client.is_closing():
+            self._watch_stall(None)
+            self._client.close()
 
     def _watch_stall(self, waiting_before: int | None) -> None:
         waiting = self._client.get_write_buffer_size()
@@ -176,6 +187,9 @@ class Session(asyncio.Protocol):
             self._later("stall", STALL_SECONDS, lambda: self._watch_stall(waiting))
 
     def _later(self, name: str, seconds: float, action: Callable[[], None]) -> None:
-        if name in self._timers:
-            self._timers[name].cancel()
+        self._cancel(name)
         self._timers[name] = asyncio.get_running_loop().call_later(seconds, action)
+
+    def _cancel(self, name: str) -> None:
+        if timer := self._timers.pop(name, None):
+            timer.cancel()

@@ -21,7 +21,7 @@ MOST_REPLY_BYTES = 256 * 1024 * 1024
 _TOO_LARGE = b"-ERR The reply would pass %d MB. Narrow the search, or ask for fewer fields.\r\n"
 _PROBE_REPLY_BYTES = 512
 #: A last line that is unfinished, or the lines that may turn out to open a step's reply.
-_UNDECIDED = re.compile(rb"(\*6\r\n(\$32\r\n)?)?[^\n]{0,64}\Z")
+_UNDECIDED = re.compile(rb"(\*7\r\n(\$32\r\n)?)?[^\n]{0,64}\Z")
 
 
 class _Step:
@@ -69,7 +69,7 @@ class _Step:
         return pack([(self.ticket,), (b"HELLO", b"2", self.ticket)])
 
     def _seek_start(self) -> bytes:
-        start = self.unread.find(b"*6\r\n" + self._mark)
+        start = self.unread.find(b"*7\r\n" + self._mark)
         if start >= 0:
             self._searched = len(self._mark)
             return self._cut(start)
@@ -91,13 +91,13 @@ class SteppedRead:
 
     def __init__(self, request: Request) -> None:
         self.is_over = False
-        self._script, self._query = request.script, request.packed()
+        self._script = request.script
         self._gathering = Gathering(request)
         self._step = _Step()
         self._count, self._items = 0, bytearray()
 
     def start(self) -> bytes:
-        return evaluation(self._script, self._query, self._step.ticket, self._gathering.cursor or b"")
+        return evaluation(self._script, *self._gathering.arguments(self._step.ticket))
 
     def feed(self, data: bytes) -> tuple[bytes, bytes]:
         """What to send to the client, and what to send to the server."""
@@ -120,7 +120,7 @@ class SteppedRead:
         self._items += _encode(items, nil)
         if len(self._items) > MOST_REPLY_BYTES:
             return _TOO_LARGE % (MOST_REPLY_BYTES >> 20)
-        return b"*%d\r\n" % self._count + self._items if self._gathering.cursor is None else None
+        return b"*%d\r\n" % self._count + self._items if self._gathering.is_complete else None
 
 
 def _encode(items: list[Any], nil: bytes) -> bytes:
