@@ -1,9 +1,9 @@
 """OnceDB's commands
 
-The catalogue is stored in OnceDB's layout, with group indexes on status, category and brand and a sort index on
-price. ``zpage oncedb`` runs as a process of its own. Every contender but the collection uses redis-py, and those
-that work by hand go straight to the server and pipeline their commands. The answers are compared. Last, the same
-hashes are adopted as a collection, and the same pages are asked of that.
+The catalogue is stored in OnceDB's layout, with group indexes on status, category and brand and a sort index
+on price. ``zpage oncedb`` runs as a process of its own. Every contender but the collection uses redis-py, and
+those that work by hand go straight to the server and pipeline their commands. The answers are compared. Last,
+the same hashes are adopted as a collection, and the same pages are asked of that.
 """
 
 import csv

@@ -93,7 +93,7 @@ def rows(reply, width):
 
 
 def snapshot(client):
-    return {key: client.dump(key) for key in client.keys()}
+    return {key: client.dump(key) for key in client.keys("*")}
 
 
 def fill(client, count):

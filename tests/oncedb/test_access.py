@@ -202,9 +202,12 @@ def test_the_front_outlasts_its_server(program):
 def test_the_front_finds_a_primary_through_sentinel(server, program, tmp_path):
     settings = tmp_path / "sentinel.conf"
     settings.write_text(f"sentinel monitor main 127.0.0.1 {server.port} 1\n")
-    with Server(program, settings, "--sentinel") as sentinel:
-        with running_front(f"redis+sentinel://127.0.0.1:{sentinel.port}/main") as url, Wire(url) as wire:
-            wire("insert t id @ 1")
+    with (
+        Server(program, settings, "--sentinel") as sentinel,
+        running_front(f"redis+sentinel://127.0.0.1:{sentinel.port}/main") as url,
+        Wire(url) as wire,
+    ):
+        wire("insert t id @ 1")
     assert server.client.exists("t:1")
 
 

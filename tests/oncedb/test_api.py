@@ -118,7 +118,7 @@ def test_a_write_whose_reply_is_lost_is_not_sent_again(db, server, write):
     with losing_a_reply(server, 1) as (url, scripts), zpage.connect(url) as flaky:
         with pytest.raises(zpage.OutcomeUnknown):
             flaky.oncedb.execute(*write.split())
-    assert len(scripts) == 1
+        assert len(scripts) == 1
     assert server.client.dbsize() != before
 
 

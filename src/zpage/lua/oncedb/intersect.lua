@@ -81,9 +81,11 @@ function intersect.matches(query, first, last, enough)
     local bounded = last - first + 1 < redis.call("ZCARD", index.key)
     local reach = math.floor(smallest / WALK_COST / 2)
     if not bounded and enough <= reach then
-        local expected = enough / expected_share(others, query.everyone)
-        local batch = math.min(WALK_BATCH, math.ceil(expected / 4) + 10)
-        local found = expected < reach / 2 and walk(index, others, 0, reach, enough, batch)
+        -- ZINTERCARD visits the same members as ZINTER, so a walk saves only the sorting of the matches.
+        local share = expected_share(others, query.everyone)
+        local stretch, saving = enough / share, (last + 1) * share
+        local batch = math.min(WALK_BATCH, math.ceil(stretch / 4) + 10)
+        local found = stretch < math.min(reach, saving) / 2 and walk(index, others, 0, reach, enough, batch)
         if found and #found >= enough then
             return found, 0, redis.call("ZINTERCARD", #others + 1, index.key, unpack(others))
         end
