@@ -14,13 +14,9 @@ import redis
 def programs():
     """The programs to test on: those in ZPAGE_TEST_SERVERS (separated like PATH), else those on PATH."""
     named = os.environ.get("ZPAGE_TEST_SERVERS", "").split(os.pathsep)
-    found = [name for name in named if name] or list(
-        filter(None, map(shutil.which, ["redis-server", "valkey-server"]))
-    )
+    found = [name for name in named if name] or list(filter(None, map(shutil.which, ["redis-server", "valkey-server"])))
     if not found:
-        raise RuntimeError(
-            "No redis-server or valkey-server on PATH. Run ./scripts/test, which installs them."
-        )
+        raise RuntimeError("No redis-server or valkey-server on PATH. Run ./scripts/test, which installs them.")
     return found
 
 

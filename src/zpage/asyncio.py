@@ -1,17 +1,21 @@
 """The same API with ``await``."""
 
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import redis.asyncio
 
-from zpage.api import database
+from zpage.api import collection, database, query
 from zpage.wire.async_driver import AsyncDriver
 from zpage.wire.link import Link
 from zpage.wire.target import resolve
 
-__all__ = ["Database", "connect"]
+__all__ = ["Collection", "Database", "Query", "connect"]
+
+T = TypeVar("T")
 
 Database: TypeAlias = database.Database[AsyncDriver]
+Collection: TypeAlias = collection.Collection[T, AsyncDriver]
+Query: TypeAlias = query.Query[T, AsyncDriver]
 
 
 def connect(target: object = None) -> Database:

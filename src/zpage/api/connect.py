@@ -1,5 +1,7 @@
 """The sync entry point."""
 
+import os
+
 import redis
 
 from zpage.api.database import Database
@@ -17,3 +19,10 @@ def connect(target: object = None) -> Database:
     driver = SyncDriver(link.target)
     driver.run(link.greet())
     return Database(link, driver)
+
+
+def stop(folder: str | os.PathLike[str]) -> bool:
+    """Ends a folder's embedded server, and says whether one was running. Its data stays."""
+    from zpage.wire.embedded import EmbeddedServer  # needs fcntl, which Windows lacks
+
+    return EmbeddedServer(folder).stop()

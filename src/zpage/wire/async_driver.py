@@ -12,6 +12,7 @@ from redis.exceptions import RedisError, ResponseError
 from zpage.wire.effects import (
     Blocking,
     Command,
+    Delegate,
     Effect,
     Emit,
     Exchange,
@@ -83,6 +84,8 @@ class AsyncDriver:
             return await asyncio.sleep(effect.seconds)
         if isinstance(effect, Blocking):
             return await asyncio.to_thread(effect.function)
+        if isinstance(effect, Delegate):
+            return await effect.driver.run(effect.op)
         return await _take(effect)
 
     async def _exchange(self, exchange: Exchange) -> list[list[Any]]:
@@ -108,7 +111,7 @@ class AsyncDriver:
         return connection
 
     async def _borrow(self, node: Node, writes: bool) -> Any:
-        idle = self._idle[node]
+        idle = node.line.idle if node.line else self._idle[node]
         while idle:
             connection = idle.pop()
             # A write sent down a dead connection would be in doubt for no reason.
@@ -133,7 +136,7 @@ class AsyncDriver:
                 for cut in [connection, *self._idle.pop(node, ())]:
                     await cut.disconnect(nowait=True)
                 return replies + [Lost(error, sent=True)] * (count - len(replies))
-        self._idle[node].append(connection)
+        (node.line.idle if node.line else self._idle[node]).append(connection)
         return replies
 
 

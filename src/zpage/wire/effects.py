@@ -15,8 +15,19 @@ T = TypeVar("T")
 Command: TypeAlias = tuple[bytes | str | int, ...]
 
 
+#: Sends nothing, and reads the next message that a subscribed connection has been sent.
+LISTEN: Command = ()
+
+
 def pack(commands: Sequence[Command]) -> bytes:
-    return b"".join(map(hiredis.pack_command, commands))  # type: ignore[arg-type]
+    return b"".join(map(hiredis.pack_command, filter(None, commands)))  # type: ignore[arg-type]
+
+
+class Line:
+    """Holds a RESP2 connection that one operation has to itself, and that closes when it lets go."""
+
+    def __init__(self) -> None:
+        self.idle: list[Any] = []
 
 
 class Node(NamedTuple):
@@ -24,6 +35,7 @@ class Node(NamedTuple):
 
     address: tuple[str, int] | None = None
     db: int | None = None
+    line: Line | None = None
 
 
 HOME = Node()
@@ -71,12 +83,20 @@ class Take:
 
 
 @dataclass(slots=True)
+class Delegate:
+    """Run an operation on another database's driver, which must be of the same kind."""
+
+    driver: Any
+    op: "Op[Any]"
+
+
+@dataclass(slots=True)
 class Emit(Generic[T]):
     """Hand items to the caller of a streaming operation."""
 
     items: Sequence[T]
 
 
-Effect: TypeAlias = Exchange | Sleep | Blocking | Take
+Effect: TypeAlias = Exchange | Sleep | Blocking | Take | Delegate
 Op: TypeAlias = Generator[Effect, Any, T]
 Stream: TypeAlias = Generator[Effect | Emit[T], Any, None]

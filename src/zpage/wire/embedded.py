@@ -128,6 +128,4 @@ class EmbeddedServer:
         folder.mkdir(mode=0o700, exist_ok=True)
         status = folder.lstat()
         if status.st_uid != os.getuid() or status.st_mode & 0o077:
-            raise Unavailable(
-                f"{folder} is open to other users. Remove it, or keep the data at a shorter path."
-            )
+            raise Unavailable(f"{folder} is open to other users. Remove it, or keep the data at a shorter path.")

@@ -64,6 +64,8 @@ class Link:
         self.target = target
         #: The greeting's INFO fields; empty until ``greet`` has run.
         self.info: dict[str, str] = {}
+        #: How often a connection has been lost. A SCAN cursor does not outlive its server.
+        self.losses = 0
         #: On a cluster, the primary of each hash slot.
         self._owners: list[Node] = []
         self._members: list[Node] = [HOME]
@@ -100,7 +102,7 @@ class Link:
         """The command's reply, in bytes, as RESP2 or RESP3 gives it."""
         if not self.info:
             yield from self.greet()
-        [[reply]] = replies = yield Exchange([(self._route(call), (call.command,))], call.writes)
+        [[reply]] = replies = yield Exchange([(self.route(call), (call.command,))], call.writes)
         if isinstance(reply, (Exception, Lost)):
             [reply] = yield from self._recover([call], replies[0], ())
         return reply
@@ -116,7 +118,7 @@ class Link:
             yield from self.greet()
         return (yield from self._deliver(calls, meanwhile, tolerate))
 
-    def _route(self, call: Call) -> Node:
+    def route(self, call: Call) -> Node:
         return self._owners[key_slot(call.key)] if self._owners and call.key is not None else call.node
 
     def _deliver(
@@ -129,7 +131,7 @@ class Link:
         return (yield from self._recover(calls, replies, tolerate))
 
     def _send(self, calls: Sequence[Call], meanwhile: Callable[[], None] | None = None) -> Op[list[Any]]:
-        nodes = [self._route(call) for call in calls]
+        nodes = [self.route(call) for call in calls]
         batches: dict[Node, list[Command]] = {}
         for node, call in zip(nodes, calls, strict=True):
             batches.setdefault(node, []).append(call.command)
@@ -144,6 +146,7 @@ class Link:
         started, pause, in_doubt = time.monotonic(), 0.0, False
         while failed := [at for at, reply in enumerate(replies) if _needs_recovery(reply, tolerate)]:
             in_doubt |= any(calls[at].writes and _may_have_run(replies[at]) for at in failed)
+            self.losses += any(isinstance(replies[at], Lost) for at in failed)
             waited = time.monotonic() - started
             for at in failed:
                 cause = replies[at].cause if isinstance(replies[at], Lost) else replies[at]
@@ -180,7 +183,7 @@ class Link:
 
     def _remedy(self, failures: Sequence[tuple[Call, Any]]) -> Op[None]:
         missing = {
-            (self._route(call), call.script)
+            (self.route(call), call.script)
             for call, reply in failures
             if call.script and isinstance(reply, exceptions.NoScriptError)
         }

@@ -11,7 +11,20 @@ from typing import Any, TypeVar
 from redis.exceptions import RedisError, ResponseError
 
 from zpage.errors import InvalidQuery
-from zpage.wire.effects import Blocking, Command, Effect, Emit, Exchange, Lost, Node, Op, Sleep, Stream, pack
+from zpage.wire.effects import (
+    Blocking,
+    Command,
+    Delegate,
+    Effect,
+    Emit,
+    Exchange,
+    Lost,
+    Node,
+    Op,
+    Sleep,
+    Stream,
+    pack,
+)
 from zpage.wire.target import Target
 
 T = TypeVar("T")
@@ -61,6 +74,8 @@ class SyncDriver:
             return time.sleep(effect.seconds)
         if isinstance(effect, Blocking):
             return effect.function()
+        if isinstance(effect, Delegate):
+            return effect.driver.run(effect.op)
         if not isinstance(effect.source, Iterator):
             raise InvalidQuery("An async iterable needs zpage.asyncio.connect.")
         return effect.into.extend(islice(effect.source, effect.count))
@@ -69,8 +84,7 @@ class SyncDriver:
         if self._pid != os.getpid():
             self._pid, self._idle = os.getpid(), defaultdict(list)
         sent = [
-            (node, len(commands), self._send(node, commands, exchange.writes))
-            for node, commands in exchange.batches
+            (node, len(commands), self._send(node, commands, exchange.writes)) for node, commands in exchange.batches
         ]
         if exchange.meanwhile:
             exchange.meanwhile()
@@ -88,7 +102,7 @@ class SyncDriver:
         return connection
 
     def _borrow(self, node: Node, writes: bool) -> Any:
-        idle = self._idle[node]
+        idle = node.line.idle if node.line else self._idle[node]
         while True:
             try:
                 connection = idle.pop()
@@ -118,5 +132,5 @@ class SyncDriver:
                 connection.disconnect()
                 self._idle[node] = []  # whatever cut this one has cut the others
                 return replies + [Lost(error, sent=True)] * (count - len(replies))
-        self._idle[node].append(connection)
+        (node.line.idle if node.line else self._idle[node]).append(connection)
         return replies

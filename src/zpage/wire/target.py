@@ -34,6 +34,8 @@ class Target:
             settings["host"], settings["port"] = node.address
         if node.db is not None:
             settings["db"] = node.db
+        if node.line:
+            settings["protocol"] = 2
         return self.connection_class(**settings)
 
     def locate(self, host: bytes | None, port: int) -> tuple[str, int]:

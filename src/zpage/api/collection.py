@@ -1,0 +1,147 @@
+"""The records of one kind, with their indexes."""
+
+from collections.abc import AsyncIterable, Iterable
+from datetime import timedelta
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from zpage.api.query import Query
+from zpage.errors import InvalidQuery
+from zpage.model.conditions import Q
+from zpage.model.description import Description, describe
+from zpage.model.fields import brief
+from zpage.ops import changes, checking, copying, following, queries, reads
+from zpage.ops.checking import Report
+from zpage.ops.guards import ttl_ms
+from zpage.ops.handle import Handle
+from zpage.ops.mend import Progress
+from zpage.ops.queries import Spec
+from zpage.ops.storing import Storing
+from zpage.wire.effects import Op, Stream
+from zpage.wire.methods import D, Driven, operation, streaming
+
+T = TypeVar("T")
+
+Ttl: TypeAlias = float | timedelta | None
+
+
+class Collection(Driven[D], Generic[T, D]):
+    """Each write changes a record and all its indexes atomically, and takes effect once.
+
+    ``only_if`` is checked at the moment of the write, on any field, and raises ``Conflict`` when it is false.
+    A ``ttl`` is in seconds or a timedelta. Writes that give none leave a record's lifetime as it is.
+    """
+
+    def __init__(
+        self, handle: Handle, driver: D, scope: Q | None = None, order_by: tuple[str, ...] | None = None
+    ) -> None:
+        self._handle, self._driver, self._scope, self._order_by = handle, driver, scope, order_by
+        self.name = handle.name
+
+    def __repr__(self) -> str:
+        return f"<zpage.Collection {self.name}>"
+
+    def where(self, /, *conditions: Q, **lookups: Any) -> Query[T, D]:
+        """The records that meet all the conditions; with none, every record."""
+        return Query(self._handle, self._driver, Spec(Q(*conditions, **lookups), self._scope, self._order_by))
+
+    def within(self, /, *conditions: Q, **lookups: Any) -> "Collection[T, D]":
+        """The same collection, confined to a filter such as one tenant's.
+
+        Other records are as good as missing, and a write that would leave the filter raises ``Forbidden``.
+        """
+        scope = Q(*([] if self._scope is None else [self._scope]), *conditions, **lookups)
+        return Collection(self._handle, self._driver, scope, self._order_by)
+
+    @operation
+    def add(self, record: T, ttl: Ttl = None) -> Op[T]:
+        """Stores a new record and returns it with its id. A taken id or unique value raises ``Conflict``."""
+        return Storing(self._handle, "add", self._scope).one(record, ttl_ms(ttl))
+
+    @operation
+    def put(self, record: T, ttl: Ttl = None, *, only_if: Q | None = None) -> Op[T]:
+        """Adds the record, or replaces the one with its id."""
+        return Storing(self._handle, "put", self._scope, only_if).one(record, ttl_ms(ttl))
+
+    @operation
+    def add_many(
+        self, records: Iterable[T] | AsyncIterable[T], ttl: Ttl = None, *, skip_conflicts: bool = False
+    ) -> Op[int]:
+        """Streams the records in, and returns how many it stored.
+
+        It stops at the first that fails. The error's ``position`` and ``stored`` say how far it got.
+        """
+        storing = Storing(self._handle, "add", self._scope, skips_conflicts=skip_conflicts)
+        return storing.many(records, ttl_ms(ttl))
+
+    @operation
+    def put_many(self, records: Iterable[T] | AsyncIterable[T], ttl: Ttl = None) -> Op[int]:
+        """Like ``add_many``, but replaces the records whose ids are taken."""
+        return Storing(self._handle, "put", self._scope).many(records, ttl_ms(ttl))
+
+    @operation
+    def get(self, id: object) -> Op[T | None]:
+        return (yield from self._get_many([id]))[0]  # type: ignore[no-any-return]
+
+    @operation
+    def get_many(self, ids: Iterable[object]) -> Op[list[T | None]]:
+        """One result for each id, in order."""
+        if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+            raise InvalidQuery(f"get_many takes a list of ids, not {brief(ids)}.")
+        return self._get_many(list(ids))
+
+    def _get_many(self, ids: list[object]) -> Op[list[Any]]:
+        if self._scope is None:
+            return reads.get_many(self._handle.view, ids)
+        return queries.get_within(self._handle, self._scope, ids)
+
+    @operation
+    def update(self, id: object, /, *, only_if: Q | None = None, **changes_by_field: Any) -> Op[T]:
+        """Changes only these fields, and returns the record. A missing one raises ``NotFound``."""
+        return changes.update(self._handle, self._scope, id, changes_by_field, only_if)
+
+    @operation
+    def increment(self, id: object, field: str, by: Any = 1, *, only_if: Q | None = None) -> Op[Any]:
+        """Adds to a number, counting None as 0, and returns the new value."""
+        return changes.increment(self._handle, self._scope, id, field, by, only_if)
+
+    @operation
+    def delete(self, id: object, *, only_if: Q | None = None) -> Op[bool]:
+        """Returns whether the record existed."""
+        return changes.delete(self._handle, self._scope, id, only_if)
+
+    @operation
+    def expire(self, id: object, ttl: Ttl) -> Op[None]:
+        """Sets a record's lifetime from now. None makes it permanent."""
+        return changes.expire(self._handle, self._scope, id, ttl)
+
+    def validate(self, record: T) -> None:
+        """Raises what ``add`` would for a value that does not fit, without asking the server."""
+        self._handle.view.codec.validate(record)
+
+    @operation
+    def describe(self) -> Op[Description]:
+        """The schema as it is stored now."""
+        yield from self._handle.refresh()
+        return describe(self._handle.view.schema)
+
+    @operation
+    def check(self, repair: bool = False, progress: Progress | None = None) -> Op[Report]:
+        """Compares every record with every index, in steps. A repair never changes a record."""
+        return checking.check(self._handle, repair, progress)
+
+    @operation
+    def sync(self, progress: Progress | None = None) -> Op[Report]:
+        """Catches up with what other programs have written or deleted under the prefix."""
+        return checking.sync(self._handle, progress)
+
+    @streaming
+    def follow(self) -> Stream[Report]:
+        """Syncs, then keeps up for as long as it is iterated, with a report each time it has mended something."""
+        return following.follow(self._handle)
+
+    @operation
+    def copy_to(self, target: "Collection[Any, Any]", progress: Progress | None = None) -> Op[int]:
+        """Puts every record, with its id and lifetime, into a collection that has the same fields."""
+        if type(target._driver) is not type(self._driver):
+            raise InvalidQuery("Both collections must be sync, or both async.")
+        return copying.copy(self._handle, self._scope, target._handle, target._scope, target._driver, progress)

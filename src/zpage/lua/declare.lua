@@ -1,0 +1,32 @@
+#!lua flags=allow-oom
+-- Replaces a collection's schema in the catalog, if nobody else has since it was read.
+--
+-- KEYS[1]  the catalog: a hash from collection name to its schema in JSON
+-- ARGV     the name; the schema that was read, or ""; the new schema, or "" to remove it
+--
+-- Replies {"ok"}, {"stale"}, or {"overlap", other collection, its prefix}.
+
+local catalog = KEYS[1]
+local name, expected, wanted = ARGV[1], ARGV[2], ARGV[3]
+
+local current = redis.call("HGET", catalog, name) or ""
+if current == wanted then
+  return { "ok" }
+elseif current ~= expected then
+  return { "stale" }
+elseif wanted == "" then
+  redis.call("HDEL", catalog, name)
+  return { "ok" }
+end
+
+if current == "" then
+  local prefix, all = cjson.decode(wanted).prefix, redis.call("HGETALL", catalog)
+  for i = 1, #all, 2 do
+    local other = cjson.decode(all[i + 1]).prefix
+    if string.sub(prefix, 1, #other) == string.sub(other, 1, #prefix) then
+      return { "overlap", all[i], other }
+    end
+  end
+end
+redis.call("HSET", catalog, name, wanted)
+return { "ok" }

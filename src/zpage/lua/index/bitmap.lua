@@ -1,0 +1,148 @@
+-- Bitmaps with one bit for each slot. They are all kept `state.width` bytes long, because BITOP falls
+-- back to a byte at a time when its inputs differ in length.
+
+local partition = require("index.partition")
+local script = require("index.script")
+
+local floor = math.floor
+
+local bitmap = {}
+
+local MOST_INPUTS = 16 -- BITOP's fast path takes no more
+local DENSE_GAP, DENSE_BYTES = 128, 256
+
+-- The estimated cost of reading one bitmap once.
+function bitmap.pass_us()
+  return 1 + partition.state.width / 20000
+end
+
+-- BITOP into `target`, or into a new scratch key.
+function bitmap.combine(operator, inputs, target)
+  target = target or partition.scratch()
+  redis.call("BITOP", operator, target, unpack(inputs, 1, math.min(#inputs, MOST_INPUTS)))
+  for first = MOST_INPUTS + 1, #inputs, MOST_INPUTS - 1 do
+    redis.call("BITOP", operator, target, target, unpack(inputs, first, math.min(#inputs, first + MOST_INPUTS - 2)))
+  end
+  script.spend((#inputs + 1) * bitmap.pass_us())
+  return target
+end
+
+function bitmap.count(key)
+  script.spend(4 * bitmap.pass_us())
+  return redis.call("BITCOUNT", key)
+end
+
+-- Creates the key, or pads it with zeros.
+function bitmap.widen(key)
+  redis.call("BITFIELD", key, "INCRBY", "u1", partition.state.width * 8 - 1, "0")
+  return key
+end
+
+function bitmap.blank()
+  return bitmap.widen(partition.scratch())
+end
+
+function bitmap.copy(key)
+  local target = partition.scratch()
+  redis.call("COPY", key, target)
+  script.spend(2 * bitmap.pass_us())
+  return target
+end
+
+-- Sets each slot's bit to `value` ("0" or "1"), and returns what the bits were.
+function bitmap.write(key, slots, value)
+  local arguments = {}
+  for i = 1, #slots do
+    local at = 4 * i
+    arguments[at - 3] = "SET"
+    arguments[at - 2] = "u1"
+    arguments[at - 1] = slots[i]
+    arguments[at] = value
+  end
+  script.spend(0.6 * #slots)
+  return script.call("BITFIELD", key, arguments)
+end
+
+local read_arguments = {}
+
+-- Each slot's bit, as 0 or 1.
+function bitmap.read(key, slots)
+  for at = #read_arguments + 1, 3 * #slots, 3 do
+    read_arguments[at] = "GET"
+    read_arguments[at + 1] = "u1"
+    read_arguments[at + 2] = ""
+  end
+  for i = 1, #slots do
+    read_arguments[3 * i] = slots[i]
+  end
+  script.spend(0.5 * #slots)
+  return script.call("BITFIELD_RO", key, read_arguments, 3 * #slots)
+end
+
+-- Adds `amounts[n]` to the 32-bit word number n, from 0, and returns the words' numbers and new values.
+-- When the old bits are known, that sets and clears up to 32 slots in one operation.
+function bitmap.add_to_words(key, amounts)
+  local arguments, words = {}, {}
+  for word, amount in pairs(amounts) do
+    if amount ~= 0 then
+      local at = 4 * #words
+      words[#words + 1] = word
+      arguments[at + 1] = "INCRBY"
+      arguments[at + 2] = "u32"
+      arguments[at + 3] = word * 32
+      arguments[at + 4] = amount
+    end
+  end
+  return words, script.call("BITFIELD", key, arguments)
+end
+
+-- The word that holds a slot, and the value of its bit there.
+function bitmap.locate(slot)
+  return floor(slot / 32), 2 ^ (31 - slot % 32)
+end
+
+local function append_bits(slots, bytes, first_slot, from)
+  local count = #slots
+  for at = 1, #bytes do
+    local bits, slot = bytes[at], first_slot + 8 * at - 8
+    while bits > 0 do
+      if bits >= 128 then
+        bits = bits - 128
+        if slot >= from then
+          count = count + 1
+          slots[count] = slot
+        end
+      end
+      bits, slot = bits * 2, slot + 1
+    end
+  end
+end
+
+-- The set slots from `from` on, until there are at least `wanted`. Also returns where to go on, or nil.
+function bitmap.slots(key, from, wanted)
+  local slots, previous = {}, -DENSE_GAP
+  while #slots < wanted do
+    local slot = redis.call("BITPOS", key, "1", from, "-1", "BIT")
+    if slot < from then
+      from = nil
+      break
+    elseif slot - previous < DENSE_GAP then
+      local first = floor(slot / 8)
+      local stretch = redis.call("GETRANGE", key, first, first + DENSE_BYTES - 1)
+      append_bits(slots, { string.byte(stretch, 1, -1) }, first * 8, slot)
+      from = (first + #stretch) * 8
+      previous = from
+    else
+      slots[#slots + 1] = slot
+      from, previous = slot + 1, slot
+    end
+    if from >= partition.state.slots then
+      from = nil
+      break
+    end
+  end
+  script.spend(#slots)
+  return slots, from
+end
+
+return bitmap

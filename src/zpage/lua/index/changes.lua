@@ -1,0 +1,149 @@
+-- Moves rows into, within and out of all the indexes. Changes are staged, then flushed together, so a batch
+-- costs a few commands for each index. A row may change only once between flushes.
+
+local bitmap = require("index.bitmap")
+local entries = require("index.entries")
+local order = require("index.order")
+local order_changes = require("index.order_changes")
+local partition = require("index.partition")
+local posting_changes = require("index.posting_changes")
+local postings = require("index.postings")
+local script = require("index.script")
+local text_changes = require("index.text_changes")
+
+local ID, kinds = entries.ID, partition.kinds
+
+local changes = {}
+
+local LIVE = partition.key("live")
+
+local live_words, freed, lowest_freed = {}, 0, math.huge
+local is_staged = false
+
+-- Makes sure that no index has lost a key. A batch must know before it writes its first record.
+function changes.expect_all()
+  for position, kind in ipairs(kinds) do
+    if kind == "order" then
+      order.slices(order.open(position))
+    elseif kind then
+      postings.open(position)
+    end
+  end
+end
+
+local function widen()
+  changes.expect_all()
+  local state = partition.state
+  state.width = state.width + 64 * math.ceil((state.width + 1) / 1024)
+  bitmap.widen(LIVE)
+  for position, kind in ipairs(kinds) do
+    if kind == "order" then
+      order_changes.widen(position)
+    end
+  end
+end
+
+-- The lowest free slot, which keeps the bitmaps dense.
+local function take_slot()
+  local state = partition.state
+  if state.holes > 0 then
+    local slot = redis.call("BITPOS", LIVE, "0", state.first_hole, "-1", "BIT")
+    state.holes, state.first_hole = state.holes - 1, slot + 1
+    return slot
+  end
+  if state.slots == state.width * 8 then
+    widen()
+  end
+  state.slots = state.slots + 1
+  return state.slots - 1
+end
+
+local function count_row(slot, sign)
+  local word, amount = bitmap.locate(slot)
+  live_words[word] = (live_words[word] or 0) + sign * amount
+  partition.state.rows = partition.state.rows + sign
+end
+
+local function change_terms(position, slot, before, after)
+  local staged = posting_changes.stage(position)
+  local leaving = {}
+  if before ~= nil then
+    for _, term in ipairs(postings.terms(before)) do
+      leaving[term] = true
+    end
+  end
+  if after ~= nil then
+    for _, term in ipairs(postings.terms(after)) do
+      if not leaving[term] then
+        posting_changes.note(staged.added, term, slot)
+      end
+      leaving[term] = nil
+    end
+  end
+  for term in pairs(leaving) do
+    posting_changes.note(staged.removed, term, slot)
+  end
+end
+
+-- Gives the row at `slot` (nil for a new row) the entry `new` (nil to remove the row).
+-- `is_newest` promises that its id is above every id that has ever been stored.
+function changes.replace(slot, new, is_newest)
+  if not is_staged and partition.state.rows > 0 then
+    partition.expect({ LIVE, entries.key })
+  end
+  is_staged = true
+  local old = slot and entries.get(slot)
+  slot = slot or take_slot()
+  local id, suffix = (new or old)[ID], order.suffix(slot)
+  for position = ID, #kinds do
+    local kind, before, after = kinds[position], old and old[position], new and new[position]
+    if kind and before ~= after then
+      before = old and entries.part(old, slot, position)
+      if before == after then -- luacheck: ignore 542
+        -- a long part that has not changed
+      elseif kind == "order" then
+        if before then
+          order_changes.remove(position, order.stem(position, before, id) .. suffix, slot)
+        end
+        if after then
+          order_changes.add(position, order.stem(position, after, id) .. suffix, slot, is_newest and position == ID)
+        end
+      elseif kind == "text" then
+        text_changes.stage(position, slot, old, new)
+      else
+        change_terms(position, slot, before, after)
+      end
+    end
+  end
+  if not old then
+    count_row(slot, 1)
+  elseif not new then
+    count_row(slot, -1)
+    freed, lowest_freed = freed + 1, math.min(lowest_freed, slot)
+  end
+  entries.put(slot, old, new)
+  script.spend(10)
+end
+
+-- `even_if_idle` works off the text backlog although nothing is staged.
+function changes.flush(even_if_idle)
+  if not (is_staged or even_if_idle) then
+    return
+  end
+  local state = partition.state
+  entries.flush()
+  bitmap.add_to_words(LIVE, live_words)
+  order_changes.flush()
+  text_changes.flush()
+  posting_changes.flush()
+  state.first_hole = state.holes > 0 and math.min(state.first_hole, lowest_freed) or math.min(state.slots, lowest_freed)
+  state.holes, state.writes = state.holes + freed, (state.writes + 1) % 1e12
+  if state.rows == 0 and not state.backlog then
+    redis.call("DEL", LIVE)
+    state.slots, state.holes, state.width = 0, 0, 0
+  end
+  partition.save()
+  live_words, freed, lowest_freed, is_staged = {}, 0, math.huge, false
+end
+
+return changes

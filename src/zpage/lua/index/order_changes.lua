@@ -1,0 +1,206 @@
+-- Writing an ordered index (see order.lua), and keeping its leaves near one size.
+--
+-- Leaves are numbered without gaps, so a split or a merge renumbers every later leaf. That is one binary
+-- addition, carried through the slices for all rows at once.
+
+local bitmap = require("index.bitmap")
+local keys = require("index.keys")
+local order = require("index.order")
+local partition = require("index.partition")
+local script = require("index.script")
+
+local floor = math.floor
+
+local order_changes = {}
+
+-- By position: the members that come and go, and what that adds to the bitmaps' words and the leaves' sizes.
+local staged = {}
+
+-- A split costs more as the bitmaps grow, so leaves grow with them and the cost per insert stays level.
+local function capacity()
+  return math.max(partition.leaf_size, partition.state.slots / 4096)
+end
+
+-- Long members count for more, which keeps the bytes in a leaf bounded too.
+local function weight(member)
+  return #member < 512 and 1 or 1 + floor(#member / 512)
+end
+
+local function stage(position, member, slot, sign, is_last)
+  local changes = staged[position]
+  if not changes then
+    local index = order.open(position)
+    changes = { index = index, added = {}, removed = {}, sizes = {}, present = {}, slices = {} }
+    for bit = 1, #order.slices(index) do
+      changes.slices[bit] = {}
+    end
+    staged[position] = changes
+  end
+  local leaf = is_last and changes.index.leaves - 1 or order.leaf(changes.index, member)
+  local word, amount = bitmap.locate(slot)
+  amount = amount * sign
+  changes.sizes[leaf] = (changes.sizes[leaf] or 0) + sign * weight(member)
+  changes.present[word] = (changes.present[word] or 0) + amount
+  local slices, bit = changes.slices, 1
+  while leaf > 0 do
+    if leaf % 2 == 1 then
+      local words = slices[bit]
+      words[word] = (words[word] or 0) + amount
+      leaf = leaf - 1
+    end
+    leaf, bit = leaf / 2, bit + 1
+  end
+  return changes
+end
+
+-- `is_last` promises that the member sorts after every other that has ever been stored.
+function order_changes.add(position, member, slot, is_last)
+  local added = stage(position, member, slot, 1, is_last).added
+  local size = #added
+  added[size + 1], added[size + 2] = "0", member
+end
+
+function order_changes.remove(position, member, slot)
+  local removed = stage(position, member, slot, -1).removed
+  removed[#removed + 1] = member
+end
+
+-- Adds 1 to (`step` is 1) or takes 1 from (-1) the leaf number of every row in the scratch bitmap `carry`.
+local function renumber(index, carry, step)
+  local slices, spare = order.slices(index), partition.scratch()
+  index.leaves = index.leaves + step
+  local depth = order.bit_length(index.leaves - 1)
+  if depth > #slices then
+    slices[depth] = bitmap.widen(index.base .. (depth - 1))
+  end
+  for _, slice in ipairs(slices) do
+    if redis.call("BITPOS", carry, "1") < 0 then
+      break
+    end
+    bitmap.combine("XOR", { slice, carry }, slice)
+    bitmap.combine("AND", { slice, carry }, spare)
+    if step == 1 then
+      bitmap.combine("XOR", { carry, spare }, carry) -- a bit that became 0 carries
+    else
+      carry, spare = spare, carry -- a bit that became 1 borrows
+    end
+  end
+  if depth < #slices then
+    redis.call("DEL", table.remove(slices))
+  end
+end
+
+local function size_of(index, leaf)
+  return redis.call("BITFIELD_RO", index.base .. "sizes", "GET", "u32", leaf * 32)[1]
+end
+
+-- Replaces the sizes of `count` leaves by the given ones.
+local function splice_sizes(index, leaf, count, ...)
+  local key = index.base .. "sizes"
+  local all = redis.call("GET", key)
+  local sizes = struct.pack(">" .. string.rep("I4", select("#", ...)), ...)
+  redis.call("SET", key, string.sub(all, 1, 4 * leaf) .. sizes .. string.sub(all, 4 * (leaf + count) + 1))
+end
+
+local function split(index, leaf, size)
+  if size <= capacity() or (size <= 2 * capacity() and not script.has_time()) then
+    return
+  end
+  local start, stop = order.start(index, leaf), order.start(index, leaf + 1)
+  if stop - start < 2 then
+    return
+  end
+  local moved = order.members(index, floor((start + stop) / 2) - 1, stop)
+  local before = table.remove(moved, 1)
+  local fence = string.sub(moved[1], 1, keys.shared_length(before, moved[1]) + 1)
+  local moved_size = 0
+  for i = 1, #moved do
+    moved_size = moved_size + weight(moved[i])
+  end
+  local later = order.from_leaf(index, leaf + 1)
+  bitmap.write(later, order.to_slots(moved), "1")
+  renumber(index, later, 1)
+  redis.call("ZADD", index.fences, "0", fence)
+  splice_sizes(index, leaf, 1, size - moved_size, moved_size)
+  script.spend(50 + moved_size)
+  split(index, leaf + 1, moved_size)
+  split(index, leaf, size - moved_size)
+end
+
+-- Joins a leaf that has run low to its neighbour, if they fit in one.
+local function merge(index, leaf)
+  if index.leaves < 2 or leaf >= index.leaves or not script.has_time() then
+    return
+  end
+  local upper = math.max(leaf, 1)
+  local lower_size, upper_size = size_of(index, upper - 1), size_of(index, upper)
+  if lower_size == 0 or upper_size == 0 or lower_size + upper_size <= 0.75 * capacity() then
+    renumber(index, order.from_leaf(index, upper), -1)
+    redis.call("ZREMRANGEBYRANK", index.fences, upper - 1, upper - 1)
+    splice_sizes(index, upper - 1, 2, lower_size + upper_size)
+    script.spend(50)
+  end
+end
+
+local function rebalance(index, size_changes)
+  local touched, sizes = bitmap.add_to_words(index.base .. "sizes", size_changes)
+  local full, low, uneven = capacity(), capacity() / 4, {}
+  for i, leaf in ipairs(touched) do
+    if sizes[i] > full or (sizes[i] <= low and size_changes[leaf] < 0) then
+      uneven[#uneven + 1] = leaf
+    end
+  end
+  table.sort(uneven)
+  for i = #uneven, 1, -1 do -- from the top, so that the lower numbers stay valid
+    local size = size_of(index, uneven[i])
+    if size > full then
+      split(index, uneven[i], size)
+    else
+      merge(index, uneven[i])
+    end
+  end
+end
+
+local function apply(changes)
+  local index = changes.index
+  if index.count == 0 then
+    bitmap.widen(index.present)
+  end
+  script.call("ZREM", index.members, changes.removed)
+  script.call("ZADD", index.members, changes.added)
+  index.count = index.count + #changes.added / 2 - #changes.removed
+  if index.count == 0 then
+    redis.call("DEL", index.present, index.fences, index.base .. "sizes", unpack(index.slices))
+    index.leaves, index.slices = 1, {}
+  else
+    bitmap.add_to_words(index.present, changes.present)
+    for bit, words in ipairs(changes.slices) do
+      if next(words) then
+        bitmap.add_to_words(index.slices[bit], words)
+      end
+    end
+    rebalance(index, changes.sizes)
+  end
+  partition.state["members:" .. index.position] = index.count > 0 and index.count or nil
+  partition.state["leaves:" .. index.position] = index.leaves > 1 and index.leaves or nil
+end
+
+function order_changes.flush()
+  for _, changes in pairs(staged) do
+    apply(changes)
+  end
+  staged = {}
+end
+
+-- Pads an index's bitmaps to the partition's width.
+function order_changes.widen(position)
+  local index = order.open(position)
+  if index.count > 0 then
+    for _, slice in ipairs(order.slices(index)) do
+      bitmap.widen(slice)
+    end
+    bitmap.widen(index.present)
+  end
+end
+
+return order_changes

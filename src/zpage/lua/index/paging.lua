@@ -1,0 +1,115 @@
+-- Orders a set by several fields. `sorts` is a list of {position, descending} that ends with the id.
+--
+-- The first field's index finds the window. Only the ties at its two edges can reach beyond it, and each is
+-- a smaller set that the next field orders in the same way. Rows with no value are one more tie, at the end.
+
+local entries = require("index.entries")
+local keys = require("index.keys")
+local order = require("index.order")
+local rows = require("index.rows")
+local script = require("index.script")
+local seek = require("index.seek")
+local sorting = require("index.sorting")
+
+local paging = {}
+
+-- Whether an index's own order, by value and then id, is all that is left to sort by.
+local function settles_ties(sorts, level)
+  return level == #sorts or (level + 1 == #sorts and sorts[level][2] == sorts[level + 1][2])
+end
+
+local function with_value(set, index)
+  return order.clip(set, index, "", false)
+end
+
+local function equal_to(set, index, key)
+  return order.clip(set, index, key, key .. keys.PAST)
+end
+
+local function count_before(set, index, descending, key)
+  return rows.count(descending and order.clip(set, index, key .. keys.PAST, false) or order.clip(set, index, "", key))
+end
+
+local take
+
+-- Puts `slots`, which are a window of `set` by this level's field alone, in their final order.
+local function break_ties(slots, set, sorts, level, skip, found)
+  local position, descending = unpack(sorts[level])
+  local index, loaded = order.open(position), entries.load(slots)
+  local function key_at(i)
+    return entries.part(loaded[slots[i]], slots[i], position)
+  end
+  local first_key, last_key, head, tail = key_at(1), key_at(#slots), 1, 1
+  local first_tie = equal_to(set, index, first_key)
+  if first_key == last_key then
+    local passed = skip > 0 and skip - count_before(set, index, descending, first_key) or 0
+    return take(first_tie, sorts, level + 1, passed, #slots, found)
+  end
+  while key_at(head + 1) == first_key do
+    head = head + 1
+  end
+  while key_at(#slots - tail) == last_key do
+    tail = tail + 1
+  end
+  take(first_tie, sorts, level + 1, rows.count(first_tie) - head, head, found)
+  sorting.window({ unpack(slots, head + 1, #slots - tail) }, sorts, level, 0, #slots, found)
+  take(equal_to(set, index, last_key), sorts, level + 1, 0, tail, found)
+end
+
+function take(set, sorts, level, skip, wanted, found)
+  wanted = math.min(wanted, rows.count(set) - skip)
+  if wanted <= 0 then
+    return
+  end
+  local position, descending = unpack(sorts[level])
+  local is_span = set.is_everything or (set.index and set.index.position == position)
+  if not (is_span and settles_ties(sorts, level)) and rows.is_listed(set) and set.count <= rows.few() + wanted then
+    script.note("sorted a short list")
+    return sorting.window(rows.slots(set), sorts, level, skip, wanted, found)
+  end
+  local index = order.open(position)
+  local valued = with_value(set, index)
+  local valued_wanted = math.max(0, math.min(wanted, rows.count(valued) - skip))
+  if valued_wanted > 0 then
+    local slots = seek.slots(valued, index, descending, skip, valued_wanted, set.spans and set.spans[index])
+    if settles_ties(sorts, level) then
+      script.extend(found, slots)
+    else
+      break_ties(slots, valued, sorts, level, skip, found)
+    end
+  end
+  if valued_wanted < wanted then
+    take(rows.subtract(set, valued), sorts, level + 1, math.max(0, skip - valued.count), wanted - valued_wanted, found)
+  end
+end
+
+-- The slots of up to `wanted` rows, after the first `skip`.
+function paging.slots(set, sorts, skip, wanted)
+  local found = {}
+  take(set, sorts, 1, skip, wanted, found)
+  return found
+end
+
+-- How many of the set's rows sort no later than `anchor`: a sort key, or false, for each of `sorts`.
+function paging.count_through(set, sorts, anchor)
+  local count = 0
+  for level, sort in ipairs(sorts) do
+    if rows.count(set) == 0 then
+      break
+    end
+    local index, descending, key = order.open(sort[1]), sort[2], anchor[level]
+    if not key then
+      local valued = with_value(set, index)
+      count, set = count + rows.count(valued), rows.subtract(set, valued)
+    elseif settles_ties(sorts, level) then
+      local stem = order.stem(sort[1], key, anchor[#sorts])
+      local passed = descending and order.clip(set, index, stem, false) or order.clip(set, index, "", stem .. keys.PAST)
+      return count + rows.count(passed)
+    else
+      count, set = count + count_before(set, index, descending, key), equal_to(set, index, key)
+    end
+  end
+  return count
+end
+
+return paging

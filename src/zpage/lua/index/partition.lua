@@ -1,0 +1,82 @@
+-- The partition that a script works on. Every script over a collection takes:
+--
+--   KEYS[1]  the partition's state: JSON with the schema's version and the counters below
+--   KEYS[2]  a key that never exists. While the slot migrates, a cluster refuses a script whose keys
+--            are not all in one place, so none can be cut off half way.
+--   ARGV[1]  the layout, in MessagePack (ops/layout.py): version, home, base, prefix, whole_ids,
+--            leaf_size, budget_us, kinds, digested, covers, keep_position, keep_count
+--   ARGV[2]  the request, in MessagePack; each script lists its fields
+--
+-- and can reply {"stale"} when the layout is not the installed one, or {"damaged", key}.
+--
+-- State: rows; slots (ever handed out); holes (of those, free now); first_hole (none is lower); width (of
+-- every bitmap, in bytes); last_id; writes; evicted; backlog; and, for the index at position P,
+-- members:P and leaves:P, or terms:P.
+
+local script = require("index.script")
+
+local partition = cmsgpack.unpack(ARGV[1])
+
+partition.request = cmsgpack.unpack(ARGV[2])
+script.budget_us = partition.budget_us
+
+local scratch_keys = {}
+
+function partition.key(name)
+  return partition.base .. name
+end
+
+-- A key that is deleted when the script ends.
+function partition.scratch()
+  local key = partition.home .. "scratch:" .. #scratch_keys
+  scratch_keys[#scratch_keys + 1] = key
+  return key
+end
+
+function partition.damaged(key)
+  script.fail("damaged", key)
+end
+
+-- Fails unless all the keys exist, so that a lost one is never read as empty.
+function partition.expect(keys)
+  if redis.call("EXISTS", unpack(keys)) < #keys then
+    for _, key in ipairs(keys) do
+      if redis.call("EXISTS", key) == 0 then
+        partition.damaged(key)
+      end
+    end
+  end
+end
+
+function partition.save()
+  redis.call("SET", KEYS[1], cjson.encode(partition.state))
+end
+
+local function open_then(main)
+  local stored = redis.call("GET", KEYS[1])
+  partition.state = stored and cjson.decode(stored)
+  if not stored or partition.state.version ~= partition.version then
+    script.fail("stale")
+  end
+  return main(partition.request)
+end
+
+-- Replies {"ok", result of main} or main's failure.
+function partition.run(main)
+  local finished, failure, result = pcall(script.attempt, open_then, main)
+  for first = 1, #scratch_keys, 1000 do
+    redis.call("DEL", unpack(scratch_keys, first, math.min(first + 999, #scratch_keys)))
+  end
+  if not finished then
+    error(failure, 0)
+  end
+  return failure or { "ok", result }
+end
+
+-- The same for a script that writes nothing but scratch keys, which stay out of the AOF and the replicas.
+function partition.read(main)
+  redis.set_repl(redis.REPL_NONE)
+  return partition.run(main)
+end
+
+return partition

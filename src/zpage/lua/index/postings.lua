@@ -1,0 +1,125 @@
+-- Reading postings: for each term (a tag, a unique value, a piece of text), the rows that have it.
+--
+--   heads      a hash from term to its count (4 bytes) and the last 1 to 63 of its slots (4 bytes each)
+--   chunks     a hash from "n:term" to 63 earlier slots, so that an append never rewrites a long list
+--   bits:term  a bitmap in place of the list, once the term is common. Its head is the count alone.
+
+local bitmap = require("index.bitmap")
+local partition = require("index.partition")
+local rows = require("index.rows")
+local script = require("index.script")
+
+local postings = { CHUNK = 63, NONE = "" } -- NONE is the term of a row that has no value
+
+local opened = {}
+
+function postings.open(position)
+  local index = opened[position]
+  if not index then
+    local base = partition.key(position .. ":")
+    index = { heads = base .. "heads", chunks = base .. "chunks", bits = base .. "bits:" }
+    index.counter = "terms:" .. position
+    if redis.call("HLEN", index.heads) ~= (partition.state[index.counter] or 0) then
+      partition.damaged(index.heads)
+    end
+    opened[position] = index
+  end
+  return index
+end
+
+-- The terms that an entry's part stands for.
+function postings.terms(part)
+  return type(part) == "table" and part or { part or postings.NONE }
+end
+
+function postings.count(head)
+  return head and struct.unpack("<I4", head) or 0
+end
+
+function postings.is_bitmap(head)
+  return head and #head == 4
+end
+
+function postings.chunk_count(count)
+  return math.max(0, math.ceil(count / postings.CHUNK) - 1)
+end
+
+function postings.chunk_field(number, term)
+  return string.format("%d:", number) .. term
+end
+
+-- A listed term's packed slots, chunk by chunk with the head's last. Nil if a chunk is lost.
+function postings.pieces(index, term, head)
+  local fields = {}
+  for number = 1, postings.chunk_count(postings.count(head)) do
+    fields[number] = postings.chunk_field(number, term)
+  end
+  local pieces = script.call("HMGET", index.chunks, fields)
+  for number = 1, #fields do
+    if not pieces[number] then
+      return nil
+    end
+  end
+  pieces[#fields + 1] = string.sub(head, 5)
+  script.spend(#pieces)
+  return pieces
+end
+
+-- Where a slot stands among packed ones, or nil.
+function postings.find_slot(piece, slot)
+  local wanted, at = struct.pack("<I4", slot), 0
+  repeat
+    at = string.find(piece, wanted, at + 1, true)
+  until not at or at % 4 == 1
+  return at
+end
+
+local function listed_slots(index, term, head)
+  local slots
+  for _, piece in ipairs(postings.pieces(index, term, head) or partition.damaged(index.chunks)) do
+    local some = { struct.unpack("<" .. string.rep("I", #piece / 4), piece) }
+    some[#some] = nil -- unpack adds the position where it stopped
+    slots = slots and script.extend(slots, some) or some
+  end
+  script.spend(0.1 * #slots)
+  return slots
+end
+
+-- A bitmap is padded when it is next written, so one that has not been lately is short.
+local function full_width(key)
+  local width = redis.call("STRLEN", key)
+  if width == 0 then
+    partition.damaged(key)
+  end
+  return width < partition.state.width and bitmap.widen(bitmap.copy(key)) or key
+end
+
+function postings.set(index, term, head)
+  if not head then
+    return rows.of({})
+  end
+  local set = { count = postings.count(head) }
+  if postings.is_bitmap(head) then
+    set.paint = function()
+      return full_width(index.bits .. term)
+    end
+  else
+    set.list = function()
+      return listed_slots(index, term, head)
+    end
+  end
+  return set
+end
+
+-- One set of rows for each term.
+function postings.sets(position, terms)
+  local index = postings.open(position)
+  local sets = script.call("HMGET", index.heads, terms)
+  for i = 1, #terms do
+    sets[i] = postings.set(index, terms[i], sets[i])
+  end
+  script.spend(2 * #terms)
+  return sets
+end
+
+return postings

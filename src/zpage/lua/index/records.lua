@@ -1,0 +1,207 @@
+-- Finding, guarding and saving one record: the steps that the writing scripts share.
+--
+-- Request fields, all optional but the first two:
+--   lane, number   see receipts.lua
+--   oldest         see lifetimes.lua
+--   scope          a filter; other records do not exist for this request
+--   only_if        a filter that the record must pass
+--   witness        {position = part} for fields of `only_if` that have no index
+--   expect         {names, values}: what the client read, and built this request on
+--
+-- Failures: {"missing"}, {"wrong_type", key, type}, {"unmet"}, {"outside"}, {"duplicate", position, owner's id},
+-- {"changed"} when `expect` no longer holds, and {"drifted", id...} when an entry must be mended first.
+
+local changes = require("index.changes")
+local entries = require("index.entries")
+local filter = require("index.filter")
+local hashes = require("index.hashes")
+local ids = require("index.ids")
+local partition = require("index.partition")
+local postings = require("index.postings")
+local receipts = require("index.receipts")
+local reclaim = require("index.reclaim")
+local rows = require("index.rows")
+local script = require("index.script")
+
+local request, kinds = partition.request, partition.kinds
+
+local records = {}
+
+local TURN_MS = 250
+local SPARE_RECLAIMS = 16
+
+-- The ids and unique values that staged changes involve. Meeting one again calls for a flush.
+local involved = {}
+
+local function settle()
+  changes.flush()
+  involved = {}
+end
+
+local function involve(name)
+  if involved[name] then
+    settle()
+  end
+  involved[name] = true
+end
+
+-- Returns {id, key, exists, slot, entry, is_newest}. A slot with no hash is one that somebody else deleted.
+function records.find(id)
+  involve(id)
+  local record = { id = id, key = hashes.key(id), is_newest = ids.is_newest(id), exists = false }
+  if not record.is_newest then
+    local slot = ids.slot(id)
+    if slot and reclaim.if_over(slot) then
+      slot = ids.slot(id)
+    end
+    record.slot, record.entry = slot, slot and entries.get(slot)
+  end
+  if redis.call("EXISTS", record.key) == 1 then
+    local kind = redis.call("TYPE", record.key).ok
+    record.exists = kind == "hash" or script.fail("wrong_type", record.key, kind)
+  end
+  return record
+end
+
+-- The record's indexed values as they are stored.
+local function stored_values(record)
+  record.values = record.values or (record.exists and hashes.read(record.key, partition.digested))
+  return record.values
+end
+
+function records.expect_true_entry(record)
+  if not (record.entry and #record.entry == #kinds and hashes.agree(record.entry, stored_values(record))) then
+    script.fail("drifted", record.id)
+  end
+end
+
+-- A client that loses the race gets the next turn, so a slow one is not starved by faster ones.
+local function expect_unchanged(record)
+  local turn = partition.home .. "turn:" .. record.id
+  local holder = redis.call("GET", turn)
+  if holder and holder ~= request.expect.client then
+    script.fail("changed", 0)
+  end
+  local values = hashes.read(record.key, request.expect.names)
+  for i, value in ipairs(request.expect.values) do
+    if values[i] ~= value then
+      redis.call("SET", turn, request.expect.client, "PX", TURN_MS)
+      script.fail("changed", 1)
+    end
+  end
+  if holder then
+    redis.call("DEL", turn)
+  end
+end
+
+-- Fails unless the record exists for this request and meets its conditions.
+function records.guard(record)
+  if not record.exists then
+    script.fail("missing")
+  end
+  if request.scope or request.only_if then
+    records.expect_true_entry(record)
+  end
+  if request.scope and not filter.test(request.scope, record.entry, record.slot) then
+    script.fail("missing")
+  end
+  if request.expect then
+    expect_unchanged(record)
+  end
+  if request.only_if then
+    local entry = setmetatable(request.witness or {}, { __index = record.entry })
+    if not filter.test(request.only_if, entry, record.slot) then
+      script.fail("unmet")
+    end
+  end
+end
+
+local function expect_free(record, position, term)
+  involve(position .. ":" .. term)
+  local holders = rows.slots(postings.sets(position, { term })[1])
+  for _, slot in ipairs(holders) do
+    if slot == record.slot then
+      return
+    end
+  end
+  local slot = holders[1]
+  if not slot then
+    return
+  end
+  local holder = entries.get(slot)
+  local id = holder[entries.ID]
+  if involved[id] or reclaim.if_over(slot) then
+    settle()
+    return expect_free(record, position, term)
+  elseif not hashes.agree(holder, hashes.read(hashes.key(id), partition.digested)) then
+    script.fail("drifted", id)
+  end
+  script.fail("duplicate", position, id)
+end
+
+-- Prepares to save rows of a batch, which has one column for each field it writes and each index it changes:
+-- {names, values = columns, positions, parts = columns}. A false value removes the field.
+-- Returns save(record, row, entry): `entry` is changed in place, and holds the parts that stay as they are.
+function records.saver(batch)
+  local names, values, positions, parts = batch.names, batch.values, batch.positions, batch.parts
+  local places = hashes.digest_places(names)
+  local digested, written = {}, {}
+
+  return function(record, row, entry)
+    entry[entries.ID] = record.id
+    for i = 1, #positions do
+      local position, part = positions[i], parts[i][row]
+      entry[position] = part
+      if part and kinds[position] == "unique" then
+        expect_free(record, position, part)
+      end
+    end
+    if request.scope and not filter.test(request.scope, entry, record.slot) then
+      script.fail("outside")
+    end
+    local stored = stored_values(record)
+    for i = 1, #places do
+      if places[i] then
+        digested[i] = values[places[i]][row]
+      else
+        digested[i] = stored and stored[i]
+      end
+    end
+    entry[entries.DIGEST] = hashes.digest(digested, #kinds)
+    changes.replace(record.slot, entry, record.is_newest)
+    involved[record.id] = true
+
+    local count, absent = 0, nil
+    for i = 1, #names do
+      local value = values[i][row]
+      if value then
+        written[count + 1], written[count + 2], count = names[i], value, count + 2
+      elseif record.exists then
+        absent = absent or {}
+        absent[#absent + 1] = names[i]
+      end
+    end
+    script.call("HSET", record.key, written, count)
+    if absent then
+      script.call("HDEL", record.key, absent)
+    end
+    if record.is_newest then
+      ids.record(record.id)
+    end
+  end
+end
+
+-- Runs a writing script. Its result is {whether tidy.lua must follow, what `main` returned}.
+-- `main` may also return how many rows it added: at least as many that are over are then reclaimed.
+function records.write(main)
+  return receipts.once(function()
+    return partition.run(function()
+      local result, added = main(request)
+      changes.flush()
+      local _, is_untidy = script.attempt(reclaim.some, (added or 0) + SPARE_RECLAIMS)
+      return { is_untidy or false, result }
+    end)
+  end)
+end
+
+return records

@@ -1,0 +1,140 @@
+-- Finds the n-th rows of a set in the order of one index, without visiting the rows before them.
+--
+-- It cuts the set in two at a fence. One BITCOUNT says which side holds the wanted rows, and it goes on
+-- with that side, until the rest can be sorted or read off the sorted set. The first cuts guess that the
+-- matches are spread evenly, which ends the search in two or three. Once a guess is poor, as when the
+-- filter is correlated with the sort, it halves the leaves instead: one cut for each slice at most.
+
+local bitmap = require("index.bitmap")
+local entries = require("index.entries")
+local order = require("index.order")
+local partition = require("index.partition")
+local rows = require("index.rows")
+local script = require("index.script")
+local sorting = require("index.sorting")
+
+local ceil, floor, max, min = math.ceil, math.floor, math.max, math.min
+
+local seek = {}
+
+-- A "stretch" is {key, count, from, to}: a bitmap of `count` rows, all between two ranks of the index.
+
+local function reversed(list)
+  for i = 1, floor(#list / 2) do
+    list[i], list[#list + 1 - i] = list[#list + 1 - i], list[i]
+  end
+  return list
+end
+
+-- Reads members from the nearer end of the stretch and tests their bits. Gives up (nil) after `most`.
+local function walk(index, stretch, skip, wanted, most)
+  local from, to = stretch.from, stretch.to
+  local backwards = skip > stretch.count - skip - wanted
+  skip = backwards and stretch.count - skip - wanted or skip
+  local found, per_match = {}, (to - from) / stretch.count
+  while #found < wanted do
+    if most <= 0 or from >= to then
+      return nil
+    end
+    local needed = skip + wanted - #found
+    local size = min(ceil((needed + needed ^ 0.5) * per_match) + 4, most, to - from)
+    local start = backwards and to - size or from
+    local slots = order.to_slots(order.members(index, start, start + size))
+    local bits = bitmap.read(stretch.key, slots)
+    for i = backwards and size or 1, backwards and 1 or size, backwards and -1 or 1 do
+      if bits[i] == 1 then
+        if skip > 0 then
+          skip = skip - 1
+        elseif #found < wanted then
+          found[#found + 1] = tonumber(slots[i])
+        end
+      end
+    end
+    from, to, most = backwards and from or from + size, backwards and start or to, most - size
+  end
+  return backwards and reversed(found) or found
+end
+
+-- The leaf in (low, high] that ends in the most zero bits. A cut there reads the fewest slices.
+local function roundest(low, high)
+  local unit = 2 ^ (order.bit_length(bit.bxor(low, high)) - 1)
+  return floor(high / unit) * unit
+end
+
+-- The leaf just beyond the wanted rows, seen from the nearer end, if the matches are spread evenly.
+local function guess(index, stretch, skip, wanted, first_leaf, last_leaf)
+  local after = stretch.count - skip - wanted
+  local reach = min(skip, after) + wanted
+  local per_match = (stretch.to - stretch.from) / stretch.count
+  local distance = ceil((reach + 1.5 * reach ^ 0.5 + 1) * per_match)
+  local rank = skip <= after and stretch.from + distance or stretch.to - distance
+  local leaf = order.leaf_at(index, max(stretch.from, min(rank, stretch.to - 1)))
+  local slack = floor(reach ^ 0.5 * per_match * index.leaves / index.count)
+  leaf = skip <= after and roundest(leaf, leaf + 1 + slack) or roundest(max(leaf - 1 - slack, -1) + 1, leaf + 1) - 1
+  return max(first_leaf + 1, min(leaf, last_leaf))
+end
+
+local function search(index, stretch, skip, wanted, trusts_guesses, found)
+  if stretch.count == stretch.to - stretch.from then
+    script.note("read by rank")
+    return script.extend(found, order.slots(index, stretch.from + skip, stretch.from + skip + wanted))
+  end
+  local cut_us = partition.leaf_size / 6 + 12 * (bitmap.pass_us() - 1)
+  if stretch.count <= wanted + cut_us / 2.5 then
+    script.note("sorted the last few")
+    local slots = bitmap.slots(stretch.key, 0, stretch.count)
+    return sorting.window(slots, { { index.position, false }, { entries.ID, false } }, 1, skip, wanted, found)
+  end
+
+  local distance = min(skip, stretch.count - skip - wanted)
+  local expected = (distance + wanted) * (stretch.to - stretch.from) / stretch.count
+  local affordable = 1.5 * cut_us + 4 * wanted
+  local slots = trusts_guesses and expected <= affordable and walk(index, stretch, skip, wanted, ceil(2 * affordable))
+  local first_leaf, last_leaf
+  if not slots then
+    trusts_guesses = trusts_guesses and expected > affordable
+    first_leaf, last_leaf = order.leaf_at(index, stretch.from), order.leaf_at(index, stretch.to - 1)
+    if first_leaf == last_leaf then
+      slots = walk(index, stretch, skip, wanted, math.huge) or script.fail("damaged", index.members)
+    end
+  end
+  if slots then
+    script.note("walked the order")
+    return script.extend(found, slots)
+  end
+
+  script.note(trusts_guesses and "cut at a guess" or "cut in half")
+  local leaf = trusts_guesses and guess(index, stretch, skip, wanted, first_leaf, last_leaf)
+    or roundest(first_leaf, last_leaf)
+  local upper = order.from_leaf(index, leaf, stretch.key, order.bit_length(bit.bxor(first_leaf, last_leaf)))
+  local upper_count, fence = bitmap.count(upper), order.start(index, leaf)
+  local lower_count = stretch.count - upper_count
+
+  local function descend(side, side_skip, side_wanted)
+    local side_distance = min(side_skip, side.count - side_skip - side_wanted)
+    local was_good = side.count <= stretch.count / 2 or side_distance <= distance / 2 - 1
+    search(index, side, side_skip, side_wanted, trusts_guesses and was_good, found)
+  end
+  local lower_wanted = max(0, min(wanted, lower_count - skip))
+  if lower_wanted > 0 then
+    local lower = bitmap.combine("XOR", { stretch.key, upper }, lower_wanted == wanted and upper or nil)
+    descend({ key = lower, count = lower_count, from = stretch.from, to = fence }, skip, lower_wanted)
+  end
+  if lower_wanted < wanted then
+    local side = { key = upper, count = upper_count, from = fence, to = stretch.to }
+    descend(side, max(0, skip - lower_count), wanted - lower_wanted)
+  end
+end
+
+-- The `wanted` slots after the first `skip`. Every row of the set has a value, and there are enough of them.
+-- `bounds`, if given, is a span that holds the whole set.
+function seek.slots(set, index, descending, skip, wanted, bounds)
+  local count, found = rows.count(set), {}
+  bounds = set.index == index and set or bounds or { from = 0, to = index.count }
+  local stretch = { count = count, from = bounds.from, to = bounds.to }
+  stretch.key = count < bounds.to - bounds.from and rows.key(set)
+  search(index, stretch, descending and count - skip - wanted or skip, wanted, true, found)
+  return descending and reversed(found) or found
+end
+
+return seek

@@ -1,0 +1,84 @@
+-- Reading a text index: postings of every run of one to three characters, and of every word.
+--
+-- A Text field has two parts in an entry. The one before the index's position is the sort key of the folded
+-- text. The one at it is a mark of the exact text (8 bytes), then the distinct words between spaces.
+
+local entries = require("index.entries")
+local partition = require("index.partition")
+local postings = require("index.postings")
+local rows = require("index.rows")
+
+local text = { MARK_BYTES = 8, WORD = "\255", unsettled_key = partition.key("unsettled") }
+
+local CHARACTER = "[\1-\127\194-\244][\128-\191\254\255]*"
+local MOST_GRAMS = 8
+
+-- Calls `visit` with each gram of at least `shortest` characters.
+function text.each_gram(folded, shortest, visit)
+  local last_one, last_two
+  for character in string.gmatch(folded, CHARACTER) do
+    local pair = last_one and last_one .. character
+    if last_two then
+      visit(last_two .. character)
+    end
+    if shortest == 1 then
+      visit(character)
+      if pair then
+        visit(pair)
+      end
+    end
+    last_one, last_two = character, pair
+  end
+end
+
+function text.each_word(words, visit)
+  for word in string.gmatch(words, "[^ ]+") do
+    visit(text.WORD .. word)
+  end
+end
+
+-- The folded text and the words of an entry, or nil if it has no text.
+function text.of(entry, slot, position)
+  local part = entries.part(entry, slot, position)
+  if part then
+    return entries.part(entry, slot, position - 1), string.sub(part, text.MARK_BYTES + 1)
+  end
+end
+
+-- The rows whose postings are still being written (see text_changes.lua), or nil.
+function text.unsettled()
+  if partition.state.backlog then
+    local slots = redis.call("SMEMBERS", text.unsettled_key)
+    for i = 1, #slots do
+      slots[i] = tonumber(slots[i])
+    end
+    return slots[1] and rows.of(slots) or partition.damaged(text.unsettled_key)
+  end
+end
+
+-- The rows that may hold the needle, and whether they all do. One of up to three characters is one posting.
+function text.candidates(position, needle)
+  local grams, seen, count = {}, {}, 0
+  text.each_gram(needle, 3, function(gram)
+    count = count + 1
+    grams[#grams + 1] = not seen[gram] and gram or nil
+    seen[gram] = true
+  end)
+  if count <= 1 then
+    return postings.sets(position, { needle })[1], true
+  end
+  local sets = postings.sets(position, grams)
+  table.sort(sets, function(left, right)
+    return left.count < right.count
+  end)
+  -- Reading a slot of a list costs about a twentieth of checking a row's text.
+  local useful = { sets[1] }
+  for i = 2, sets[1].count > 12 and math.min(#sets, MOST_GRAMS) or 0 do
+    if not rows.is_listed(sets[i]) or (#useful < 3 and sets[i].count < 8 * sets[1].count) then
+      useful[#useful + 1] = sets[i]
+    end
+  end
+  return rows.intersect(useful), false
+end
+
+return text

@@ -1,0 +1,72 @@
+#!lua flags=allow-oom
+-- Makes entries say what inspect.lua read from the hashes, and changes no hash. Harmless to repeat.
+--
+-- A row whose entry has changed since is left alone, because a zpage write has made it true. A hash that
+-- another program has changed again is indexed as it was read, and its digest goes on showing the drift.
+--
+-- Keys and arguments: see index/partition.lua.
+--   ids         the records' id keys, all different
+--   seen        the digest that each one's entry had, or false
+--   digests     the digest of each one's values, or false to take the row out
+--   gone        whether each had no hash
+--   positions, parts, blank   a part for every index (see store.lua)
+--   dry         whether only to compare
+--
+-- Result: {whether tidy.lua must follow, the id keys of the rows that differed}.
+
+local changes = require("index.changes")
+local entries = require("index.entries")
+local hashes = require("index.hashes")
+local ids = require("index.ids")
+local lifetimes = require("index.lifetimes")
+local partition = require("index.partition")
+
+local request = partition.request
+
+local function true_entry(row, key)
+  local deadline = hashes.deadline(key)
+  if not request.digests[row] or deadline == nil then
+    return nil
+  end
+  local entry = { unpack(request.blank) }
+  entry[entries.DIGEST], entry[entries.ID], entry[entries.EXPIRY] = request.digests[row], request.ids[row], deadline
+  for i, position in ipairs(request.positions) do
+    entry[position] = request.parts[i][row]
+  end
+  return entry
+end
+
+local function differs(old, slot, new)
+  if not old or not new or #old ~= #new or old[entries.DIGEST] ~= new[entries.DIGEST] then
+    return old or new
+  end
+  for position, kind in ipairs(partition.kinds) do
+    if kind and cmsgpack.pack(entries.part(old, slot, position)) ~= cmsgpack.pack(new[position]) then
+      return true
+    end
+  end
+  return false
+end
+
+return partition.run(function()
+  changes.expect_all()
+  local differed = {}
+  for row, id in ipairs(request.ids) do
+    local key, is_newest = hashes.key(id), ids.is_newest(id)
+    local slot = not is_newest and ids.slot(id) or nil
+    local old, new = slot and entries.get(slot), true_entry(row, key)
+    local is_back = request.gone[row] and hashes.read(key, partition.digested)
+    if (old and old[entries.DIGEST] or false) == request.seen[row] and not is_back and differs(old, slot, new) then
+      local has_run_out = not new and lifetimes.has_expired(old)
+      differed[#differed + 1] = not has_run_out and id or nil
+      if not request.dry then
+        changes.replace(slot, new, is_newest)
+        if is_newest then
+          ids.record(id)
+        end
+      end
+    end
+  end
+  changes.flush()
+  return { partition.state.backlog ~= nil, differed }
+end)

@@ -1,0 +1,99 @@
+#!lua
+-- Adds, replaces or updates a batch of records, in order, and stops at the first that is refused.
+--
+-- Keys, arguments and shared request fields: see index/partition.lua and index/records.lua.
+--   mode            "add", "put" or "update"
+--   ids             each row's id key, or false for the next automatic id
+--   names, values, positions, parts   the batch (see records.saver)
+--   blank           the entry of a new row before the batch's parts go in
+--   is_whole        whether the batch has a part for every index
+--   ttls_ms         optional: each row's lifetime, or false to leave it as it is
+--   skips_taken     optional: pass over rows whose id or unique value is taken
+--   shown           optional: fields of the last record to send back
+--
+-- Result: {rows passed, rows stored, the last row's id key, its failure or false}, then the `shown` values.
+-- A row's failures are those of index/records.lua, and {"taken"}.
+
+local changes = require("index.changes")
+local entries = require("index.entries")
+local hashes = require("index.hashes")
+local ids = require("index.ids")
+local keys = require("index.keys")
+local lifetimes = require("index.lifetimes")
+local partition = require("index.partition")
+local records = require("index.records")
+local script = require("index.script")
+
+local request = partition.request
+local save = records.saver(request)
+local last_id = false
+
+-- Keys that other programs put under the prefix are stepped over.
+local function next_id()
+  while true do
+    local id = keys.of_whole(ids.successor(partition.state.last_id, 1))
+    if redis.call("EXISTS", hashes.key(id)) == 0 then
+      return id
+    end
+    ids.record(id)
+    script.spend(2)
+    if not script.has_time() then
+      partition.save()
+      script.fail("changed", 1)
+    end
+  end
+end
+
+local function starting_entry(record)
+  if request.mode == "update" or request.only_if or (record.exists and request.mode == "put") then
+    records.guard(record)
+  end
+  if not record.exists then
+    return { unpack(request.blank) }
+  elseif request.mode == "add" then
+    script.fail("taken")
+  elseif not request.is_whole then
+    records.expect_true_entry(record)
+  end
+  local entry = { unpack(request.is_whole and request.blank or record.entry) }
+  entry[entries.EXPIRY] = hashes.deadline(record.key)
+  return entry
+end
+
+local function store_row(row)
+  last_id = request.ids[row] or next_id()
+  local record = records.find(last_id)
+  local entry = starting_entry(record)
+  local deadline_ms = request.ttls_ms and request.ttls_ms[row] and lifetimes.now_ms() + request.ttls_ms[row]
+  if deadline_ms then
+    entry[entries.EXPIRY] = keys.of_number(deadline_ms)
+  end
+  if request.mode ~= "update" then
+    request.values[1][row] = keys.id_text(last_id) -- the id is the first field
+  end
+  save(record, row, entry)
+  if deadline_ms then
+    redis.call("PEXPIREAT", record.key, deadline_ms)
+  end
+end
+
+local function store_rows()
+  if #request.ids > 1 then
+    changes.expect_all()
+  end
+  local stored = 0
+  for row = 1, #request.ids do
+    local failure = script.attempt(store_row, row)
+    if not failure then
+      stored = stored + 1
+    elseif not (request.skips_taken and (failure[1] == "taken" or failure[1] == "duplicate")) then
+      return { row - 1, stored, last_id, failure }, stored
+    end
+  end
+  return { #request.ids, stored, last_id, false }, stored
+end
+
+local reply = records.write(store_rows)
+-- Read after the receipt is written, so that no copy of the record is kept there.
+reply[#reply + 1] = request.shown and reply[1] == "ok" and hashes.read(hashes.key(request.ids[1]), request.shown) or nil
+return reply

@@ -1,0 +1,1 @@
+"""Schemas, values and filters, in pure Python. Knows nothing of connections."""

@@ -1,0 +1,164 @@
+"""Reads a Pydantic model, or a mapping of annotations, as fields and markers."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, is_dataclass, replace
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import pydantic
+from pydantic import BaseModel, PydanticUserError, TypeAdapter
+from pydantic.fields import FieldInfo
+
+from zpage.errors import Error, SchemaError
+from zpage.model import kinds, limits
+from zpage.model.fields import Field, FirstTime
+from zpage.model.indexes import ROLES, suits
+from zpage.model.kinds import Kind
+from zpage.model.markers import Marker
+
+#: Subclasses come before their bases.
+_BUILT_IN = {
+    bool: kinds.BOOL,
+    int: kinds.INT,
+    float: kinds.FLOAT,
+    Decimal: kinds.DECIMAL,
+    datetime: kinds.DATETIME,
+    date: kinds.DATE,
+    str: kinds.STR,
+    bytes: kinds.BYTES,
+}
+_STRING_FORMATS = {"date-time": kinds.DATETIME, "date": kinds.DATE, "binary": kinds.BYTES}
+
+
+@dataclass(frozen=True)
+class Declaration:
+    #: By name, the id first if there is one.
+    fields: dict[str, Field]
+    markers: dict[str, set[Marker]]
+    #: A model lists all that its program writes, while a mapping may name just a few fields.
+    is_whole: bool
+
+
+def declare(model: object) -> Declaration:
+    if isinstance(model, type) and issubclass(model, BaseModel):
+        model.model_rebuild(raise_errors=False)
+        infos, owner = model.model_fields, model.__name__
+        if "id" not in infos:
+            raise SchemaError(f"{owner} has no id. Add the field `id: int | None = None`, or `id: str`.")
+    elif isinstance(model, Mapping):
+        infos, owner = {name: _info(name, annotation) for name, annotation in model.items()}, "the mapping"
+    else:
+        raise SchemaError(f"A collection needs a Pydantic model class or a mapping of annotations, not {model!r}.")
+    if len(infos) > limits.FIELDS:
+        raise SchemaError(f"{owner} has {len(infos):,} fields, and the limit is {limits.FIELDS:,}.")
+
+    fields, markers = {}, {}
+    for name in sorted(infos, key=lambda name: name != "id"):
+        fields[name], markers[name] = _read_field(name, infos[name], f"{name} in {owner}")
+    return Declaration(fields, markers, is_whole=not isinstance(model, Mapping))
+
+
+def _info(name: object, annotation: Any) -> FieldInfo:
+    if not isinstance(name, str) or not name:
+        raise SchemaError(f"A field's name must be text and not empty, not {name!r}.")
+    return FieldInfo.from_annotation(annotation)
+
+
+def _read_field(name: str, info: FieldInfo, label: str) -> tuple[Field, set[Marker]]:
+    notes = list(info.metadata)
+    choices = list(_choices(info.annotation, notes))
+    nullable = NoneType in choices or Any in choices
+    choices = [choice for choice in choices if choice is not NoneType]
+    many = len(choices) == 1 and _is_list(choices[0])
+    if many:
+        choices = list(_choices(get_args(choices[0])[0], notes))
+    found = {_kind_of(choice) for choice in choices}
+    kind = found.pop() if len(found) == 1 else kinds.JSON
+    if many and kind in (kinds.JSON, kinds.BYTES):
+        kind, many = kinds.JSON, False
+    if kind is kinds.JSON and _holds_secret(info.annotation, set()):
+        raise SchemaError(f"{label} nests a secret, which JSON would store as stars. Give it a field of its own.")
+
+    zones: dict[Any, bool] = {pydantic.AwareDatetime: True, pydantic.NaiveDatetime: False}
+    aware = zones.get(choices[0]) if kind is kinds.DATETIME else None
+    field = Field(name, kind, many, nullable, aware=aware)
+    markers = {note for note in notes if isinstance(note, Marker)}
+    if name == "id":
+        if many or kind not in (kinds.INT, kinds.STR):
+            raise SchemaError(f"{label} is {field.type_name}. An id is an int, a str or a UUID.")
+        return replace(field, nullable=False), markers - {Marker.Sort, Marker.Unique}
+    for marker in markers:
+        # A duration or a time of day is stored as text that does not sort as its value does.
+        misleads = marker is Marker.Sort and (timedelta in choices or time in choices)
+        if misleads or not suits(ROLES[marker][0], field):
+            raise SchemaError(
+                f"{label} cannot be marked {marker!r}. Sort takes a number, bool, date, datetime or str; Unique "
+                "any one scalar; Tag a scalar or a list of one type of them; and Text a str."
+            )
+    return _with_default(field, info), markers
+
+
+def _choices(annotation: Any, notes: list[Any]) -> Iterator[Any]:
+    """The types that an annotation allows. What it carries in ``Annotated`` goes to ``notes``."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        notes += arguments[1:]
+        yield from _choices(arguments[0], notes)
+    elif origin in (Union, UnionType):
+        for argument in arguments:
+            yield from _choices(argument, notes)
+    elif origin is Literal:
+        yield from (type(kinds.plain(value)) for value in arguments)
+    elif isinstance(annotation, type) and issubclass(annotation, Enum):
+        yield from (type(member.value) for member in annotation)
+    elif origin is None and (inner := getattr(annotation, "__supertype__", getattr(annotation, "__value__", None))):
+        yield from _choices(inner, notes)  # a NewType or a type alias
+    else:
+        yield NoneType if annotation is None else annotation
+
+
+def _is_list(annotation: Any) -> bool:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is tuple:
+        return arguments[1:] == (...,)
+    return len(arguments) == 1 and getattr(origin, "__name__", "") in ("list", "set", "frozenset", "Sequence")
+
+
+def _kind_of(annotation: Any) -> Kind:
+    if not isinstance(annotation, type) or issubclass(annotation, BaseModel) or is_dataclass(annotation):
+        return kinds.JSON
+    for base, kind in _BUILT_IN.items():
+        if issubclass(annotation, base):
+            return kind
+    if annotation is pydantic.SecretBytes:
+        return kinds.BYTES
+    with suppress(PydanticUserError):
+        described = TypeAdapter(annotation).json_schema()
+        if described.get("type") == "string":
+            return _STRING_FORMATS.get(described.get("format", ""), kinds.STR)
+    return kinds.JSON
+
+
+def _holds_secret(annotation: Any, seen: set[type]) -> bool:
+    inner = list(get_args(annotation))
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation not in seen:
+        seen.add(annotation)
+        inner += [info.annotation for info in annotation.model_fields.values()]
+    return hasattr(annotation, "get_secret_value") or any(_holds_secret(each, seen) for each in inner)
+
+
+def _with_default(field: Field, info: FieldInfo) -> Field:
+    """Records the default, for the records that were stored before the model had the field."""
+    if field.nullable or info.is_required():
+        return field
+    try:
+        default = info.get_default(call_default_factory=True, validated_data={})
+        return replace(field, default=field.dump(field.coerce([default]))[0])
+    except FirstTime:
+        return replace(field, default=field.dump([default])[0])
+    except (Error, KeyError):  # it depends on other fields, or does not fit its own
+        return field

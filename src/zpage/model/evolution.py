@@ -1,0 +1,181 @@
+"""How a declaration makes a schema, or extends the stored one.
+
+A declaration only ever adds. During a rolling deploy two models of one collection are in use at once, and
+the older must not undo the newer.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
+from zpage.errors import InvalidQuery, SchemaError
+from zpage.model import kinds, limits
+from zpage.model.declaration import Declaration
+from zpage.model.fields import Field
+from zpage.model.indexes import EXPIRY, ID, ROLES, SORTED_BY, Index, Role
+from zpage.model.markers import Keep, Marker
+from zpage.model.schema import Schema
+from zpage.model.sorts import split_direction
+
+_PARTITIONS_PER_PRIMARY = 4
+
+
+@dataclass(frozen=True)
+class Options:
+    """What ``Database.collection`` takes besides the model. None leaves the stored choice as it is."""
+
+    prefix: str | None = None
+    order_by: Sequence[str] | None = None
+    keep: Keep | None = None
+    adopt: bool = False
+    partitions: int | None = None
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"[\w.-]{1,128}", name) or name == "zpage":
+        raise SchemaError(
+            f"{name!r} cannot name a collection. Use up to 128 letters, digits, '_', '.' or '-', and not 'zpage'."
+        )
+
+
+def create(name: str, declaration: Declaration, options: Options, primaries: int | None) -> Schema:
+    """A new schema. ``primaries`` is None on a lone server."""
+    prefix = f"{name}:" if options.prefix is None else options.prefix
+    if not isinstance(prefix, str) or "zpage:".startswith(prefix[:6]):
+        raise SchemaError(f"The prefix {prefix!r} would cover zpage's own keys. Choose one like '{name}:'.")
+    if primaries and re.search("[{}]", prefix):
+        raise SchemaError(f"On a cluster the prefix cannot hold braces, as {prefix!r} does: zpage adds the hash tag.")
+
+    has_unique = any(Marker.Unique in markers for markers in declaration.markers.values())
+    is_single = not primaries or has_unique or (options.keep and options.keep.count)
+    wanted = options.partitions
+    if wanted is None:
+        wanted = 1 if is_single else _PARTITIONS_PER_PRIMARY * (primaries or 1)
+    if type(wanted) is not int or not 1 <= wanted <= limits.PARTITIONS:
+        raise SchemaError(f"partitions must be from 1 to {limits.PARTITIONS:,}, not {wanted!r}.")
+    tagged = bool(primaries) or wanted > 1
+    if tagged and options.adopt:
+        raise SchemaError(
+            "Existing hashes cannot be adopted on a cluster or into several partitions: a record must carry its "
+            "partition's hash tag to share a node with its index. Adopt them on one server, then use `zpage copy`."
+        )
+
+    fields = {"id": declaration.fields.get("id", Field("id", kinds.INT))}
+    tags = _spread_tags(wanted) if tagged else ("p0",)
+    blank = Schema(name, prefix, fields, (Index(ID, "id", "sort"),), tags, tagged, adopted=options.adopt)
+    return extend(blank, declaration, options, has_rows=False)
+
+
+def extend(schema: Schema, declaration: Declaration, options: Options, has_rows: bool) -> Schema:
+    if options.prefix not in (None, schema.prefix):
+        raise SchemaError(f"{schema.name} keeps its records under {schema.prefix!r}, and a prefix cannot change.")
+    if options.partitions not in (None, len(schema.partitions)):
+        raise SchemaError(
+            f"{schema.name} has {len(schema.partitions)} partitions, fixed when it was made. "
+            "Copy it to a new collection to change that."
+        )
+    for field in declaration.fields.values():
+        schema = _with_field(schema, field, has_rows)
+        for marker, roles in ROLES.items():
+            if marker in declaration.markers[field.name] and not schema.find_index(field.name, roles):
+                schema = _with_indexes(schema, field.name, roles)
+    for stored in schema.fields.values():
+        is_required = not stored.nullable and stored.default is None
+        if declaration.is_whole and is_required and stored.name not in declaration.fields:
+            schema = schema.with_field(replace(stored, nullable=True))  # this model's records will lack it
+    if options.order_by is not None:
+        schema = replace(schema, order_by=tuple(options.order_by))
+    if options.keep is not None:
+        schema = replace(schema, keep=options.keep if options.keep.count or options.keep.age else None)
+    check_rules(schema)
+    return schema
+
+
+def without_indexes(schema: Schema, name: str) -> Schema:
+    schema.field(name)
+    if name == "id":
+        raise SchemaError("The id's index cannot be dropped. Drop the collection instead.")
+    schema = schema.with_state("dropping", lambda index: index.field == name and index.is_kept)
+    check_rules(schema)
+    return schema
+
+
+def check_rules(schema: Schema) -> None:
+    if len(schema.kept_indexes) > limits.INDEXES or len(schema.fields) > limits.FIELDS:
+        raise SchemaError(f"{schema.name} would pass {limits.INDEXES} indexes or {limits.FIELDS:,} fields.")
+    needs_one = any(index.role == "unique" for index in schema.kept_indexes) or (schema.keep and schema.keep.count)
+    if needs_one and len(schema.partitions) > 1:
+        raise SchemaError(
+            f"{schema.name} has several partitions, and Unique and Keep(count=...) need a single one to be "
+            "checked atomically. Declare a new collection with partitions=1."
+        )
+    ready = schema.with_state("ready", lambda index: index.is_kept)
+    try:
+        for spec in schema.order_by:
+            ready.index(split_direction(schema, spec)[0], SORTED_BY, "sort by default by")
+        if schema.keep:
+            field = schema.field(schema.keep.field)
+            ready.index(field, ("sort",), "keep the newest records by")
+            if schema.keep.age and field.kind not in (kinds.DATE, kinds.DATETIME, *kinds.NUMBERS):
+                raise SchemaError(f"Keep(age=...) needs a time or Unix seconds, and {field.name} is {field.type_name}.")
+    except InvalidQuery as error:
+        raise SchemaError(str(error)) from None
+
+
+def expect_same_type(schema: Schema, field: Field) -> None:
+    stored = schema.fields[field.name]
+    zones_differ = {stored.aware, field.aware} == {True, False}
+    if (stored.kind, stored.many) != (field.kind, field.many) or zones_differ:
+        was, now = (
+            f"{'aware ' if it.aware else 'naive '}{it.type_name}" if zones_differ else it.type_name
+            for it in (stored, field)
+        )
+        raise SchemaError(
+            f"{schema.name} stores {field.name} as {was}, and it is now declared as {now}. A type cannot change: "
+            "add a field with a new name, or copy the records to a new collection."
+        )
+
+
+def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
+    stored = schema.fields.get(field.name)
+    if stored is None:
+        if has_rows and not field.nullable and field.default is None:
+            raise SchemaError(
+                f"{schema.name} already has records without {field.name}. Give it a default, or let it be None."
+            )
+        return schema.with_field(field)
+    expect_same_type(schema, field)
+    if field.nullable and not stored.nullable:
+        schema = schema.with_field(replace(stored, nullable=True, default=None))
+        if stored.default is not None and has_rows:
+            schema = _reindexed(schema, field.name)  # records that lack the field are indexed as the default
+    elif not stored.nullable and stored.default is None:
+        schema = schema.with_field(replace(stored, default=field.default))
+    return schema
+
+
+def _reindexed(schema: Schema, name: str) -> Schema:
+    roles = [index.role for index in schema.kept_indexes if index.field == name]
+    schema = schema.with_state("dropping", lambda index: index.field == name and index.is_kept)
+    return _with_indexes(schema, name, roles)
+
+
+def _with_indexes(schema: Schema, name: str, roles: Sequence[Role]) -> Schema:
+    first = max(schema.indexes[-1].position, EXPIRY) + 1
+    added = (Index(position, name, role) for position, role in enumerate(roles, first))
+    return replace(schema, indexes=(*schema.indexes, *added))
+
+
+def _spread_tags(partitions: int) -> tuple[str, ...]:
+    """One hash tag from each equal share of the slots, so that evenly split nodes get equal loads."""
+    tags: dict[int, str] = {}
+    for number in count():
+        share, offset = divmod(key_slot(b"p%d" % number) * partitions / REDIS_CLUSTER_HASH_SLOTS, 1)
+        if 0.25 <= offset <= 0.75:
+            tags.setdefault(int(share), f"p{number}")
+        if len(tags) == partitions:
+            break
+    return tuple(tags[share] for share in range(partitions))

@@ -1,0 +1,1 @@
+"""The operations on collections: generators that yield effects, each written once for both drivers."""

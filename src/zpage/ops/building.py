@@ -1,0 +1,80 @@
+"""Builds and removes indexes while others read and write. Every step can be repeated, so a kill loses nothing.
+
+Writers keep an index true from the moment that it is declared. A build only has to reach the rows that no
+writer has touched since, and queries may use the index once it has.
+"""
+
+import re
+from dataclasses import replace
+
+from zpage.errors import Problem
+from zpage.model.indexes import ID
+from zpage.model.schema import Schema
+from zpage.ops import catalog
+from zpage.ops.handle import Handle
+from zpage.ops.mend import Mending, Progress, Sweep, mend_hashes, tidy
+from zpage.ops.scan import unlink_all
+from zpage.ops.verify import find_duplicates
+from zpage.wire.effects import Op
+
+
+def finish(handle: Handle, progress: Progress | None, is_empty: bool = False) -> Op[list[Problem]]:
+    """Completes whatever the schema has under way. Returns the records that do not fit."""
+    began = handle.view.schema
+    building = [index for index in began.indexes if index.state == "building"]
+    dropping = [index for index in began.indexes if index.state == "dropping"]
+    if not building and not dropping:
+        return []
+
+    mending, problems = Mending(progress=progress), []
+    if building and not is_empty:
+        if building[0].position == ID:
+            yield from mend_hashes(handle, mending)
+            yield from _remove_earlier_generations(handle, began)
+        else:
+            rows = yield from catalog.install(handle.link, began)
+            for number in range(len(began.partitions)):
+                sweep = Sweep(number, "behind", mending)
+                yield from handle.current(lambda view: sweep.run(view, rows))  # noqa: B023 (it runs at once)
+        problems = mending.problems + (yield from handle.current(lambda view: find_duplicates(view, building)))
+    for partition in handle.view.layout.partitions:
+        for index in dropping:
+            yield from unlink_all(handle.link, partition, b"%b%d:" % (partition.base, index.position))
+
+    def complete(schema: Schema) -> Schema:
+        if schema.generation != began.generation:
+            return schema
+        return schema.with_state("ready", building.__contains__).with_state("dropped", dropping.__contains__)
+
+    yield from handle.change_schema(complete)
+    return problems
+
+
+def rebuild(handle: Handle, progress: Progress | None) -> Op[list[Problem]]:
+    """Indexes the hashes afresh, under new keys."""
+    saved = None
+    while not saved:
+        old = yield from catalog.require(handle.link, handle.name)
+        version = max(old.version, (yield from catalog.installed_version(handle.link, old)))
+        new = replace(old.with_state("building", lambda index: index.is_kept), version=version)
+        saved = yield from catalog.save(handle.link, old, new, starts_afresh=True)
+    yield from catalog.install(handle.link, saved)
+    handle.adopt_schema(saved)
+    return (yield from finish(handle, progress))
+
+
+def trim(handle: Handle) -> Op[None]:
+    """Drops the records beyond the count that the collection keeps."""
+    view = handle.view
+    if view.schema.keep and view.schema.keep.count:
+        yield from tidy(view, view.layout.partitions[0], until_done=True)
+
+
+def _remove_earlier_generations(handle: Handle, schema: Schema) -> Op[None]:
+    for partition in handle.view.layout.partitions:
+
+        def is_current(key: bytes, start: int = len(partition.home)) -> bool:
+            generation = re.match(rb"\d+(?=:)", key[start:])
+            return not generation or int(generation[0]) >= schema.generation
+
+        yield from unlink_all(handle.link, partition, partition.home, spares=is_current)

@@ -1,0 +1,126 @@
+"""Changes to a record that exists: update, increment, expire and delete."""
+
+from decimal import MAX_PREC, Context
+from typing import Any
+
+from zpage.errors import InvalidValue
+from zpage.model import kinds
+from zpage.model.conditions import Q
+from zpage.model.fields import Field
+from zpage.ops import failures, lanes, reads
+from zpage.ops.guards import Guard, persist, ttl_ms
+from zpage.ops.handle import Handle, View
+from zpage.ops.mend import tidy
+from zpage.ops.storing import STORE
+from zpage.wire.effects import Op
+from zpage.wire.scripts import Script
+
+DELETE, _EXPIRE, _INCREMENT = Script("delete"), Script("expire"), Script("increment")
+
+
+def _write(view: View, script: Script, id_key: bytes, request: dict[str, Any]) -> Op[list[Any]]:
+    """The script's result, then whatever else it sent back."""
+    partition = view.layout.place(id_key)
+    [reply] = yield from lanes.write(view, script, [(partition, request)])
+    is_untidy, result = failures.result(reply)
+    if is_untidy:
+        yield from tidy(view, partition, until_done=True)
+    return [result, *reply[2:]]
+
+
+def _changeable(view: View, name: str) -> Field:
+    field = view.schema.field(name)
+    if name == "id":
+        raise InvalidValue("An id cannot change. Add the record under the new id, then delete the old one.")
+    return field
+
+
+def _store_changes(
+    view: View, id_key: bytes, changes: dict[str, Any], row: dict[str, Any] | None, guard: Guard
+) -> Op[dict[str, Any]]:
+    codec = view.codec
+    changes = codec.shape.validate_changes(changes, row)
+    fields = [view.schema.fields[name] for name in changes]
+    batch = codec.encode_columns([id_key], fields, [[value] for value in changes.values()])
+    codec.costs(batch)
+    request = batch.as_request() | guard.request
+    request |= {"mode": "update", "shown": [*(field.name for field in codec.read_fields), "id"]}
+    (_, _, _, failure), *texts = yield from _write(view, STORE, id_key, request)
+    if failure:
+        raise failures.Failure(failure)
+    if not texts:  # the change made it too old to keep
+        return dict.fromkeys(field.name for field in codec.shape.fields) | (row or {}) | changes
+    return reads.to_dicts(view, [id_key], codec.read_fields, texts)[0]
+
+
+def update(handle: Handle, scope: Q | None, id: object, changes: dict[str, Any], only_if: Q | None) -> Op[Any]:
+    guard = Guard(scope, only_if)
+
+    def attempt(view: View, id_key: bytes) -> Op[Any]:
+        for name in changes:
+            _changeable(view, name)
+        yield from guard.begin(view, id_key)
+        row = None
+        if view.codec.shape.needs_whole_record(list(changes)):
+            row = yield from guard.read(view, id_key, view.codec.read_fields)
+        return reads.to_records(view, [(yield from _store_changes(view, id_key, changes, row, guard))])[0]
+
+    return persist(handle, id, attempt)
+
+
+def increment(handle: Handle, scope: Q | None, id: object, name: str, by: object, only_if: Q | None) -> Op[Any]:
+    guard = Guard(scope, only_if)
+
+    def attempt(view: View, id_key: bytes) -> Op[Any]:
+        field = _changeable(view, name)
+        if field.many or field.kind not in kinds.NUMBERS:
+            raise InvalidValue(f"Cannot increment {name}: it is {field.type_name}, not a number.")
+        try:
+            step = field.kind.coerce(by)
+        except ValueError as error:
+            raise field.misfit(by, error) from None
+        yield from guard.begin(view, id_key)
+
+        limits = view.codec.shape.counter_range(name) if field.kind is kinds.INT else None
+        if limits and abs(step) < 10**15:
+            request = {"id": id_key, "name": name, "by": step, "absent": field.default or b"0"}
+            request |= {"lowest": limits[0], "highest": limits[1], "positions": view.codec.positions(name)}
+            try:
+                return int((yield from _write(view, _INCREMENT, id_key, request | guard.request))[0])
+            except failures.Failure as failure:
+                if failure.name != "inexact":
+                    raise
+
+        is_whole = view.codec.shape.needs_whole_record([name])
+        row = yield from guard.read(view, id_key, view.codec.read_fields if is_whole else [field])
+        old = row.get(name) or 0
+        total = Context(prec=MAX_PREC).add(old, step) if field.kind is kinds.DECIMAL else old + step
+        return (yield from _store_changes(view, id_key, {name: total}, row if is_whole else None, guard))[name]
+
+    return persist(handle, id, attempt)
+
+
+def expire(handle: Handle, scope: Q | None, id: object, ttl: object) -> Op[None]:
+    guard, lifetime = Guard(scope, None), ttl_ms(ttl) or False
+
+    def attempt(view: View, id_key: bytes) -> Op[None]:
+        yield from guard.begin(view, id_key)
+        yield from _write(view, _EXPIRE, id_key, {"id": id_key, "ttl_ms": lifetime} | guard.request)
+
+    return persist(handle, id, attempt)
+
+
+def delete(handle: Handle, scope: Q | None, id: object, only_if: Q | None) -> Op[bool]:
+    guard = Guard(scope, only_if)
+
+    def attempt(view: View, id_key: bytes) -> Op[bool]:
+        try:
+            yield from guard.begin(view, id_key)
+        except failures.Failure:
+            return False
+        [(deleted, unmet)] = yield from _write(view, DELETE, id_key, {"ids": [id_key]} | guard.request)
+        if unmet:
+            raise failures.Failure([b"unmet"])
+        return bool(deleted)
+
+    return persist(handle, id, attempt)

@@ -1,0 +1,35 @@
+"""Copies a collection's records, with their ids and lifetimes, into another, which may be on another server."""
+
+from zpage.model.conditions import Q
+from zpage.ops.handle import Handle
+from zpage.ops.mend import Progress
+from zpage.ops.queries import Reader, Spec, count
+from zpage.ops.storing import Chunk, Storing
+from zpage.wire.effects import Delegate, Op
+from zpage.wire.link import Call
+
+
+def copy(
+    source: Handle,
+    scope: Q | None,
+    target: Handle,
+    target_scope: Q | None,
+    target_driver: object,
+    progress: Progress | None,
+) -> Op[int]:
+    # By the stored schemas, so that fields which either model lacks come along too.
+    source, spec = Handle(source.link, source.view.schema), Spec(Q(), scope, order_by=("id",))
+    storing = Storing(Handle(target.link, target.view.schema), "put", target_scope)
+    reader, total = Reader(source, spec), (yield from count(source, spec))
+    while not reader.is_done:
+        records = yield from reader.next()
+        view = source.view
+        keys = [view.record_key(view.codec.id_key(record["id"])) for record in records]
+        ttls_ms = yield from view.link.call_all([Call((b"PTTL", key), key) for key in keys])
+        living = [row for row, ttl_ms in enumerate(ttls_ms) if ttl_ms > 0 or ttl_ms == -1]
+        if living:
+            lifetimes = [ttls_ms[row] > 0 and ttls_ms[row] for row in living]
+            yield Delegate(target_driver, storing.store(Chunk([records[row] for row in living], living, lifetimes)))
+        if progress:
+            progress(storing.stored, total)
+    return storing.stored

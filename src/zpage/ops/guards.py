@@ -1,0 +1,107 @@
+"""What a write to one record demands of it, and the retries that meeting those demands can take."""
+
+import math
+import os
+import random
+import time
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from zpage.errors import InvalidQuery, InvalidValue
+from zpage.model import limits
+from zpage.model.conditions import Q
+from zpage.model.fields import Field, brief
+from zpage.model.plan import Planner
+from zpage.ops import failures, reads
+from zpage.ops.handle import Handle, View
+from zpage.ops.mend import Mending, mend
+from zpage.wire.effects import Op, Sleep
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 30
+
+
+def ttl_ms(ttl: object) -> int | None:
+    if ttl is None:
+        return None
+    seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 < seconds <= limits.TTL_SECONDS:
+        raise InvalidValue(
+            f"A ttl is a timedelta or a number of seconds, above 0 and up to 1,000 years, not {brief(ttl)}."
+        )
+    return math.ceil(seconds * 1000)
+
+
+class Guard:
+    """Builds the request fields that lua/index/records.lua checks, anew for each attempt."""
+
+    def __init__(self, scope: Q | None, only_if: Q | None) -> None:
+        if not isinstance(only_if, Q | None):
+            raise InvalidQuery(f"only_if takes a zpage.Q(...), not {brief(only_if)}.")
+        self._scope, self._only_if = scope, only_if
+        self._client = b""
+        self.request: dict[str, Any] = {}
+
+    def begin(self, view: View, id_key: bytes | None) -> Op[None]:
+        self.request = {}
+        if self._scope is not None:
+            self.request["scope"] = Planner(view.schema).plan(self._scope)
+        if self._only_if is not None:
+            planner = Planner(view.schema, improvises=True)
+            self.request["only_if"] = planner.plan(self._only_if)
+            if planner.improvised and id_key:
+                names = dict.fromkeys(index.field for index in planner.improvised)
+                row = yield from self.read(view, id_key, [view.schema.fields[name] for name in names if name != "id"])
+                self.request["witness"] = {
+                    index.position: index.parts(view.schema.fields[index.field], [row[index.field]])[0]
+                    for index in planner.improvised
+                }
+
+    def read(self, view: View, id_key: bytes, fields: Sequence[Field]) -> Op[dict[str, Any]]:
+        """Reads fields of the record. The write then goes through only if they are still the same."""
+        [texts] = yield from reads.read_texts(view, [id_key], fields)
+        if texts is None:
+            raise failures.Failure([b"missing"])
+        self._client = self._client or os.urandom(12)
+        expect = self.request.setdefault("expect", {"client": self._client, "names": [], "values": []})
+        expect["names"] += [*(field.name for field in fields), "id"]
+        expect["values"] += [False if text is None else text for text in texts]
+        return reads.to_dicts(view, [id_key], fields, [texts])[0]
+
+
+class Retries:
+    """Deals with the failures after which the same write may succeed."""
+
+    def __init__(self) -> None:
+        self._deadline, self._pause = time.monotonic() + _PATIENCE_SECONDS, 0.001
+
+    def recover(self, view: View, failure: failures.Failure, id_key: bytes | None) -> Op[None]:
+        if failure.name == "stale":
+            raise failure
+        if failure.name not in ("drifted", "changed") or time.monotonic() > self._deadline:
+            raise failures.explain(failure, view.schema, id_key) from None
+        if failure.name == "drifted":
+            mending = Mending()
+            yield from mend(view, view.layout.place(failure.details[0]), failure.details, mending)
+            if id_key and (reason := mending.unfit.get(key := failures.printable(view.record_key(id_key)))):
+                raise InvalidValue(f"Cannot change {key} as it is. {reason} Replace it with put, or delete it.")
+        elif not failure.details[0]:  # it is another client's turn
+            yield Sleep(random.uniform(0, self._pause))
+            self._pause = min(2 * self._pause, 0.02)
+
+
+def persist(handle: Handle, id: object, attempt: Callable[[View, bytes], Op[T]]) -> Op[T]:
+    """Runs a write to one record until it is applied or refused."""
+
+    def retrying(view: View) -> Op[T]:
+        id_key, retries = view.codec.id_key(id), None
+        while True:
+            try:
+                return (yield from attempt(view, id_key))
+            except failures.Failure as failure:
+                retries = retries or Retries()
+                yield from retries.recover(view, failure, id_key)
+
+    return handle.current(retrying)

@@ -1,0 +1,106 @@
+"""An open collection: the schema as this process last saw it, kept current as operations run."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from functools import partial
+from typing import Any, TypeVar
+
+from zpage.errors import IndexDamaged, InvalidQuery, NotReady
+from zpage.model import kinds
+from zpage.model.batches import Codec
+from zpage.model.fields import Field, FirstTime
+from zpage.model.schema import Schema
+from zpage.model.shapes import DictShape
+from zpage.model.sorts import Order
+from zpage.ops import catalog, failures
+from zpage.ops.layout import Layout, Partition
+from zpage.wire.effects import Op
+from zpage.wire.link import Link
+from zpage.wire.scripts import Script
+
+T = TypeVar("T")
+
+
+class View:
+    """Everything that follows from one version of the schema."""
+
+    def __init__(self, link: Link, schema: Schema, shape: DictShape) -> None:
+        self.link, self.schema = link, schema
+        self.codec, self.layout = Codec(schema, shape), Layout(schema)
+        self._orders: dict[tuple[str, ...], Order] = {}
+
+    def order(self, specs: tuple[str, ...]) -> Order:
+        if specs not in self._orders:
+            if len(self._orders) > 1000:
+                self._orders.clear()
+            self._orders[specs] = Order.of(self.schema, specs)
+        return self._orders[specs]
+
+    def record_key(self, id_key: bytes) -> bytes:
+        return self.layout.place(id_key).prefix + self.codec.id_text(id_key)
+
+    def names_to_read(self, fields: Sequence[Field]) -> list[str]:
+        """The fields' names, then those of the other fields that a digest needs."""
+        return list(dict.fromkeys([*(field.name for field in fields), *self.layout.digested]))
+
+    def oldest(self) -> bytes | None:
+        """The sort key below which records are too old to keep, by this machine's clock."""
+        keep = self.schema.keep
+        if not (keep and keep.age and self.layout.is_keeping):
+            return None
+        assert not isinstance(keep.age, timedelta)
+        field, seconds = self.schema.fields[keep.field], time.time() - keep.age
+        if field.kind in kinds.NUMBERS:
+            return field.kind.key(field.kind.type(Decimal(seconds)))
+        moment = datetime.fromtimestamp(seconds, UTC if field.aware else None)
+        return field.kind.key(moment.date() if field.kind is kinds.DATE else moment)
+
+    def ask(self, partition: Partition, script: Script, request: dict[str, Any]) -> Op[Any]:
+        """The result of a script that is harmless to repeat."""
+        return failures.result((yield from self.link.call(partition.call(script, request))))
+
+
+class Handle:
+    def __init__(self, link: Link, schema: Schema, shape: DictShape | None = None) -> None:
+        self.link, self.name = link, schema.name
+        self.view = View(link, schema, shape or DictShape(schema))
+
+    def adopt_schema(self, schema: Schema) -> None:
+        self.view = View(self.link, schema, self.view.codec.shape.for_schema(schema))
+
+    def refresh(self) -> Op[None]:
+        schema = yield from catalog.require(self.link, self.name)
+        if schema.version != self.view.schema.version:
+            self.adopt_schema(schema)
+
+    def change_schema(self, transform: Callable[[Schema], Schema]) -> Op[None]:
+        self.adopt_schema((yield from catalog.change(self.link, self.name, transform)))
+
+    def current(self, attempt: Callable[[View], Op[T]]) -> Op[T]:
+        """Runs ``attempt``, and runs it again with the latest schema whenever it meets an older one."""
+        reinstalled = None
+        while True:
+            view = self.view
+            try:
+                return (yield from attempt(view))
+            except failures.Failure as failure:
+                if failure.name != "stale":
+                    raise failures.explain(failure, view.schema) from None
+                yield from self.refresh()
+                if self.view is view:
+                    if reinstalled is view:
+                        raise IndexDamaged(
+                            f"The index of {self.name} is newer than its schema in zpage:catalog. "
+                            f"Rebuild it with `zpage check {self.name} --repair`."
+                        ) from None
+                    # Whoever changed the schema may have died before telling the partitions.
+                    yield from catalog.install(self.link, view.schema)
+                    reinstalled = view
+            except FirstTime as first:
+                yield from self.change_schema(partial(Schema.with_zones, first=first))
+            except (InvalidQuery, NotReady):
+                yield from self.refresh()  # another process may have added the field or finished the index
+                if self.view is view:
+                    raise

@@ -1,0 +1,169 @@
+"""Brings entries into line with the hashes, whoever wrote those. It never changes a hash."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from zpage.errors import Error, InvalidValue, Problem
+from zpage.model.batches import Batch
+from zpage.ops import failures
+from zpage.ops.handle import Handle, View
+from zpage.ops.layout import Partition
+from zpage.ops.scan import Scan
+from zpage.wire.effects import Op
+from zpage.wire.scripts import Script
+
+_INSPECT, _MEND, _SWEEP, _TIDY = Script("inspect"), Script("mend"), Script("sweep"), Script("tidy")
+
+#: Called with how many records are done, and how many there are if that is known.
+Progress: TypeAlias = Callable[[int, int | None], object]
+
+_MOST_IDS = 500
+
+
+@dataclass
+class Mending:
+    """One run over some records: how to treat them, and what was found."""
+
+    #: Whether only to compare.
+    dry: bool = False
+    #: Whether to look at records whose digest says that nothing has changed, too.
+    thorough: bool = False
+    progress: Progress | None = None
+
+    records: int = 0
+    #: The keys whose entries differed. Only a dry run keeps them.
+    differing: dict[str, None] = field(default_factory=dict)
+    mended: int = 0
+    #: By key, why a hash cannot be indexed.
+    unfit: dict[str, str] = field(default_factory=dict)
+    #: By id key, the digest and the texts that were read, if the caller wants them.
+    snapshots: dict[bytes, tuple[int, dict[str, Any]]] | None = None
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [Problem(key, reason) for key, reason in self.unfit.items()]
+
+    def advance(self, records: int, total: int | None = None) -> None:
+        self.records += records
+        if self.progress:
+            self.progress(self.records, total)
+
+
+def mend(view: View, partition: Partition, ids: Sequence[bytes], mending: Mending) -> Op[None]:
+    names = view.names_to_read(list(view.schema.fields.values())[1:])
+    while ids:
+        request = {"ids": ids[:_MOST_IDS], "names": names, "all": mending.thorough}
+        done, rows = yield from view.ask(partition, _INSPECT, request)
+        ids = ids[done:]
+        if rows:
+            yield from _apply(view, partition, names, rows, mending)
+
+
+def _apply(view: View, partition: Partition, names: list[str], rows: list[list[Any]], mending: Mending) -> Op[None]:
+    present = [row for row in rows if row[-3] is not None]
+    try:
+        batch = _index_rows(view, present)
+    except InvalidValue:
+        present = [row for row in present if _fits(view, row, mending)]
+        batch = _index_rows(view, present)
+    if mending.snapshots is not None:
+        mending.snapshots |= {row[-1]: (row[-3], dict(zip(names, row, strict=False))) for row in present}
+
+    # Rows to take out go last, where the batch's columns have no parts for them.
+    indexed = set(batch.ids)
+    rows = present + [row for row in rows if row[-1] not in indexed]
+    whole = {
+        "ids": [row[-1] for row in rows],
+        "seen": [False if row[-2] is None else row[-2] for row in rows],
+        "digests": [row[-3] if row[-1] in indexed else False for row in rows],
+        "gone": [row[-3] is None for row in rows],
+    }
+    shared = {"positions": batch.positions, "blank": view.codec.blank_entry, "dry": mending.dry}
+    costs = view.codec.costs(batch) + [view.codec.removal_cost] * (len(rows) - len(present))
+    for start, stop in view.codec.pieces(costs):
+        piece = {name: column[start:stop] for name, column in whole.items()}
+        parts = [column[start:stop] for column in batch.parts]
+        is_untidy, differed = yield from view.ask(partition, _MEND, piece | shared | {"parts": parts})
+        if mending.dry:
+            mending.differing |= dict.fromkeys(failures.printable(view.record_key(id)) for id in differed)
+        else:
+            mending.mended += len(differed)
+            while is_untidy:
+                is_untidy, drifted = yield from view.ask(partition, _TIDY, {})
+                is_untidy = is_untidy and not drifted
+
+
+def _index_rows(view: View, rows: list[list[Any]]) -> Batch:
+    batch = Batch([row[-1] for row in rows], [], [], [], [])
+    id_field, *others = view.schema.fields.values()
+    view.codec.add_parts(batch, id_field, list(map(id_field.kind.unkey, batch.ids)))
+    for other, texts in zip(others, zip(*rows, strict=True), strict=False):
+        view.codec.add_parts(batch, other, other.coerce(other.load(texts)))
+    return batch
+
+
+def _fits(view: View, row: list[Any], mending: Mending) -> bool:
+    try:
+        _index_rows(view, [row])
+    except InvalidValue as error:
+        mending.unfit[failures.printable(view.record_key(row[-1]))] = str(error)
+        return False
+    return True
+
+
+def mend_keys(handle: Handle, number: int, keys: Sequence[bytes], mending: Mending) -> Op[None]:
+    """The same for keys under the prefix of the partition with this number."""
+
+    def attempt(view: View) -> Op[None]:
+        partition, ids = view.layout.partitions[number], []
+        for key in keys:
+            try:
+                id_key = view.codec.id_key_of_text(key[len(partition.prefix) :])
+                if view.layout.place(id_key) is not partition:
+                    raise InvalidValue("Its id belongs under another hash tag.")
+                ids.append(id_key)
+            except InvalidValue as error:
+                mending.unfit[failures.printable(key)] = str(error)
+        yield from mend(view, partition, ids, mending)
+
+    yield from handle.current(attempt)
+    mending.advance(len(keys))
+
+
+def mend_hashes(handle: Handle, mending: Mending) -> Op[None]:
+    """Goes through every hash under the prefix."""
+    for number, partition in enumerate(handle.view.layout.partitions):
+        scan = Scan(handle.link, partition, partition.prefix, hashes_only=True)
+        while not scan.is_done:
+            yield from mend_keys(handle, number, (yield from scan.step()), mending)
+
+
+class Sweep:
+    """Goes through the rows of one partition's index (see sweep.lua)."""
+
+    def __init__(self, number: int, look_for: Literal["behind", "evicted", "drifted"], mending: Mending) -> None:
+        self._number, self._look_for, self._mending = number, look_for, mending
+        self._from: int | None = 0
+
+    def run(self, view: View, total: int | None = None) -> Op[None]:
+        """After a failure, running it again goes on where it stopped."""
+        partition = view.layout.partitions[self._number]
+        while self._from is not None:
+            request = {"from": self._from, "look_for": self._look_for}
+            following, seen, _, ids = yield from view.ask(partition, _SWEEP, request)
+            yield from mend(view, partition, ids, self._mending)
+            self._from = following
+            if total is not None:
+                self._mending.advance(seen, total)
+
+
+def tidy(view: View, partition: Partition, until_done: bool, evicted: bytes | None = None) -> Op[None]:
+    """Housekeeping that follows an answer. Answers are right without it, so its failure is not the caller's."""
+    with suppress(Error, failures.Failure):
+        for _ in range(10**6 if until_done else 1):
+            is_untidy, drifted = yield from view.ask(partition, _TIDY, {"oldest": view.oldest(), "evicted": evicted})
+            yield from mend(view, partition, drifted, Mending())
+            if not is_untidy:
+                break

@@ -1,0 +1,91 @@
+"""Reads records by id, straight from their hashes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from zpage.errors import InvalidValue, ServerError
+from zpage.model.fields import Field
+from zpage.ops import failures
+from zpage.ops.handle import View
+from zpage.wire.effects import Op
+from zpage.wire.link import Call
+
+_MOST_IDS = 500
+
+
+def read_texts(view: View, id_keys: Sequence[bytes], fields: Sequence[Field]) -> Op[list[list[Any] | None]]:
+    """Each record's stored texts for these fields, or None if there is no record."""
+    names = [*[field.name for field in fields], "id"]
+    keys = list(map(view.record_key, id_keys))
+    calls = [Call((b"HMGET", key, *names), key) for key in keys]
+    try:
+        if len(calls) == 1:
+            rows = [(yield from view.link.call(calls[0]))]
+        else:
+            rows = yield from view.link.call_all(calls)
+    except ServerError as error:
+        yield from _blame_wrong_type(view, keys, error)
+        raise
+    for at, row in enumerate(rows):
+        # Only a hash that zpage did not write can lack every field, its id included.
+        if row[-1] is None and row.count(None) == len(row):
+            exists = view.schema.adopted and (yield from view.link.call(Call((b"EXISTS", keys[at]), keys[at])))
+            rows[at] = row if exists else None
+    return rows
+
+
+def _blame_wrong_type(view: View, keys: list[bytes], error: ServerError) -> Op[None]:
+    if "WRONGTYPE" in str(error):
+        types = yield from view.link.call_all([Call((b"TYPE", key), key) for key in keys])
+        for key, kind in zip(keys, types, strict=True):
+            if kind not in (b"hash", b"none"):
+                raise failures.explain(failures.Failure([b"wrong_type", key, kind]), view.schema)
+
+
+def to_dicts(view: View, ids: Sequence[bytes], fields: Sequence[Field], rows: Sequence[Any]) -> list[dict[str, Any]]:
+    try:
+        return view.codec.decode(ids, fields, rows)
+    except InvalidValue as error:
+        if len(ids) == 1:
+            raise _unreadable(view, ids[0], error) from None
+        return [to_dicts(view, [id], fields, [row])[0] for id, row in zip(ids, rows, strict=True)]
+
+
+def to_records(view: View, dicts: list[dict[str, Any]]) -> list[Any]:
+    try:
+        return view.codec.shape.build(dicts)
+    except InvalidValue as error:
+        if len(dicts) == 1:
+            raise _unreadable(view, view.codec.id_key(dicts[0]["id"]), error) from None
+        return [to_records(view, [row])[0] for row in dicts]
+
+
+def _unreadable(view: View, id_key: bytes, cause: InvalidValue) -> InvalidValue:
+    key = failures.printable(view.record_key(id_key))
+    return InvalidValue(f"Cannot read {key}. {cause} Replace that record with put, or delete it.")
+
+
+def get_many(view: View, ids: Sequence[object]) -> Op[list[Any]]:
+    id_keys, fields = list(map(view.codec.id_key, ids)), view.codec.read_fields
+    oldest = view.oldest()
+    if oldest and view.schema.keep and view.schema.keep.field != "id":
+        fields = [*fields, view.schema.fields[view.schema.keep.field]]
+    found: dict[bytes, Any] = {}
+    for start in range(0, len(id_keys), _MOST_IDS):
+        some = id_keys[start : start + _MOST_IDS]
+        rows = yield from read_texts(view, some, fields)
+        if oldest or None in rows:
+            kept = [at for at, row in enumerate(rows) if row and not _is_older(view, some[at], row, oldest)]
+            some, rows = [some[at] for at in kept], [rows[at] for at in kept]
+        if rows:
+            records = to_records(view, to_dicts(view, some, view.codec.read_fields, rows))
+            found.update(zip(some, records, strict=True))
+    return list(map(found.get, id_keys))
+
+
+def _is_older(view: View, id_key: bytes, row: list[Any], oldest: bytes | None) -> bool:
+    if not (oldest and view.schema.keep):
+        return False
+    field = view.schema.fields[view.schema.keep.field]
+    [key] = [id_key] if field.name == "id" else field.keys(field.load([row[-2]]))
+    return bool(key) and key < oldest

@@ -1,0 +1,69 @@
+"""Works out a filter that is too long for one script, in several short ones.
+
+The partial answers are bitmaps, held here as Python integers, so nothing waits on the server between steps.
+"""
+
+from zpage.model.plan import EVERYTHING, Plan
+from zpage.ops.failures import Failure
+from zpage.ops.handle import View
+from zpage.ops.layout import Partition
+from zpage.wire.effects import Op
+from zpage.wire.scripts import Script
+
+_RESOLVE = Script("resolve")
+
+_KEYS_PER_STEP = 1000
+
+
+def resolve(view: View, partition: Partition, plan: Plan) -> Op[Plan]:
+    """The same filter with its matches attached."""
+    return _known((yield from _matches(view, partition, plan, None)), plan)
+
+
+def _known(bits: int, plan: Plan) -> Plan:
+    return ("known", bits.to_bytes(-(-bits.bit_length() // 8), "little"), plan)
+
+
+def _matches(view: View, partition: Partition, plan: Plan, within: int | None) -> Op[int]:
+    """The plan's matches, among ``within`` if that is given."""
+    kind, *children = plan
+    if kind in ("terms", "among") and len(plan[2]) > _KEYS_PER_STEP:
+        kind, children = "or", _split(plan, _KEYS_PER_STEP)
+    else:
+        try:
+            # Only a check of the text gains from knowing the other conditions' rows.
+            narrows = within is not None and kind in ("contains", "same")
+            bits = yield from _ask(view, partition, ("and", _known(within or 0, EVERYTHING), plan) if narrows else plan)
+            return bits if within is None else bits & within
+        except Failure as failure:
+            if failure.name != "too_long":
+                raise
+        if kind in ("terms", "among"):
+            kind, children = "or", _split(plan, max(1, len(plan[2]) // 8))
+
+    if kind == "not":
+        everything = within if within is not None else (yield from _matches(view, partition, EVERYTHING, None))
+        return everything & ~(yield from _matches(view, partition, children[0], within))
+    bits = 0
+    for child in children:
+        found = yield from _matches(view, partition, child, within)
+        bits, within = (found, found) if kind == "and" else (bits | found, within)
+    return bits
+
+
+def _split(plan: Plan, size: int) -> list[Plan]:
+    kind, position, keys = plan
+    return [(kind, position, keys[start : start + size]) for start in range(0, len(keys), size)]
+
+
+def _ask(view: View, partition: Partition, plan: Plan) -> Op[int]:
+    bitmap, start = bytearray(), 0
+    while start is not None:
+        form, found, *rest = yield from view.ask(partition, _RESOLVE, {"filter": plan, "from": start})
+        if form == b"bits":
+            return int.from_bytes(found, "little")
+        bitmap += bytes(max(0, max(found, default=0) // 8 + 1 - len(bitmap)))
+        for slot in found:
+            bitmap[slot >> 3] |= 128 >> (slot & 7)
+        [start] = rest
+    return int.from_bytes(bitmap, "little")

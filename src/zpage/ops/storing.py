@@ -1,0 +1,246 @@
+"""Adds and replaces records, in batches. One record is a batch of one."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from zpage.errors import Error, InvalidQuery, InvalidValue, OutcomeUnknown
+from zpage.model import kinds
+from zpage.model.batches import Batch
+from zpage.model.conditions import Q
+from zpage.model.fields import brief
+from zpage.ops import failures, lanes, reads
+from zpage.ops.guards import Guard, Retries
+from zpage.ops.handle import Handle, View
+from zpage.ops.layout import Partition
+from zpage.ops.mend import tidy
+from zpage.wire.effects import Op, Take
+from zpage.wire.scripts import Script
+
+STORE, _RESERVE = Script("store"), Script("reserve")
+
+_RECORDS_PER_PARTITION = 1000
+
+
+@dataclass
+class Chunk:
+    """Records on their way in. They are encoded for one view, up to the first that cannot be."""
+
+    records: list[Any]
+    #: Each one's place in the whole input, from 1.
+    positions: Sequence[int]
+    ttls_ms: list[Any] | None = None
+
+    view: View | None = None
+    batch: Batch = field(init=False)
+    costs: list[float] = field(init=False)
+    refusal: Exception | None = None
+
+    def encode(self, view: View) -> None:
+        self.view, self.refusal, good = None, None, self.records
+        try:
+            self._encode(view, good)
+        except (InvalidValue, InvalidQuery):
+            for count, record in enumerate(self.records):
+                try:
+                    self._encode(view, [record])
+                except (InvalidValue, InvalidQuery) as error:
+                    self.refusal, good = error, self.records[:count]
+                    break
+            self._encode(view, good)
+        self.view = view
+
+    def _encode(self, view: View, records: list[Any]) -> None:
+        self.batch = view.codec.encode(records)
+        self.costs = view.codec.costs(self.batch)
+
+    def keep(self, rows: Sequence[int]) -> None:
+        """Forgets all but these rows and those that were not encoded."""
+        rows = [*rows, *range(len(self.batch.ids), len(self.records))]
+        self.records, self.positions = (
+            [self.records[row] for row in rows],
+            [self.positions[row] for row in rows],
+        )
+        self.ttls_ms, self.view = self.ttls_ms and [self.ttls_ms[row] for row in rows], None
+
+
+class Storing:
+    """One call of ``add``, ``put`` or their plurals."""
+
+    def __init__(
+        self,
+        handle: Handle,
+        mode: Literal["add", "put"],
+        scope: Q | None,
+        only_if: Q | None = None,
+        skips_conflicts: bool = False,
+    ) -> None:
+        self._handle, self._mode, self._skips_conflicts = handle, mode, skips_conflicts
+        self._guard, self._has_condition = Guard(scope, only_if), only_if is not None
+        self._last_id = b""
+        self._position = 0
+        self.stored = 0
+
+    def one(self, record: Any, ttl_ms: int | None) -> Op[Any]:
+        chunk = Chunk([record], [1], [ttl_ms] if ttl_ms else None)
+        yield from self.store(chunk)
+        assert chunk.view
+        view, codec = chunk.view, chunk.view.codec
+        if isinstance(record, BaseModel):
+            if record.id is not None:  # type: ignore[attr-defined]
+                return record
+            if codec.id_field.kind is kinds.INT:
+                return record.model_copy(update={"id": kinds.INT.unkey(self._last_id)})
+        texts = [None if text is False else text for [text] in chunk.batch.values[1:]]
+        return reads.to_records(view, codec.decode([self._last_id], codec.read_fields, [texts]))[0]
+
+    def many(self, records: Iterable[Any] | AsyncIterable[Any], ttl_ms: int | None) -> Op[int]:
+        feed = _Feed(self._handle, records, ttl_ms)
+        try:
+            while chunk := (yield from feed.next()):
+                yield from self.store(chunk, feed.read_ahead)
+        except Exception as error:
+            position = feed.count + 1 if error is feed.error else self._position
+            doubt = ", and perhaps the batch that was on its way" if isinstance(error, OutcomeUnknown) else ""
+            progress = f"Stopped at record {position:,}, with {self.stored:,} stored{doubt}."
+            if not isinstance(error, Error):
+                error.add_note(progress)
+            elif error.position is None:
+                error.args = (f"{error} {progress}",)
+                error.position, error.stored = position, self.stored
+            raise
+        return self.stored
+
+    def store(self, chunk: Chunk, meanwhile: Callable[[], None] | None = None) -> Op[None]:
+        return self._handle.current(lambda view: self._attempt(view, chunk, meanwhile))
+
+    def _attempt(self, view: View, chunk: Chunk, meanwhile: Callable[[], None] | None) -> Op[None]:
+        self._position = chunk.positions[0]
+        if chunk.view is not view:
+            chunk.encode(view)
+        queues = yield from _queue_by_partition(view, chunk.batch)
+        retries = Retries()
+        try:
+            while queues:
+                self._position = chunk.positions[min(rows[0] for rows in queues.values())]
+                failed = yield from self._send(view, chunk, queues, meanwhile)
+                for row, failure in sorted(failed.items()):
+                    self._position = chunk.positions[row]
+                    if failure.name == "missing":
+                        failure = failures.Failure([b"unmet" if self._has_condition else b"taken"])
+                    yield from retries.recover(view, failure, chunk.batch.ids[row] or None)
+            if chunk.refusal:
+                self._position = chunk.positions[len(chunk.batch.ids)]
+                raise chunk.refusal
+        except Exception:
+            chunk.keep(sorted(row for rows in queues.values() for row in rows))  # in case of another attempt
+            raise
+
+    def _send(
+        self,
+        view: View,
+        chunk: Chunk,
+        queues: dict[Partition, Sequence[int]],
+        meanwhile: Callable[[], None] | None,
+    ) -> Op[dict[int, failures.Failure]]:
+        """Sends each partition the next piece of its queue. Returns the failures by row."""
+        try:
+            yield from self._guard.begin(view, chunk.batch.ids[0])
+        except failures.Failure as missing:
+            return {0: missing}
+        shared = self._guard.request | {
+            "mode": self._mode,
+            "blank": view.codec.blank_entry,
+            "is_whole": view.codec.is_whole,
+            "skips_taken": self._skips_conflicts,
+        }
+        requests = []
+        for partition, rows in queues.items():
+            if len(rows) > 1:
+                rows = rows[: next(view.codec.pieces(map(chunk.costs.__getitem__, rows)))[1]]
+            ttls_ms = chunk.ttls_ms and [chunk.ttls_ms[row] for row in rows]
+            requests.append((partition, chunk.batch.pick(rows).as_request() | shared | {"ttls_ms": ttls_ms}))
+        replies = yield from lanes.write(view, STORE, requests, meanwhile)
+
+        failed, untidy = {}, []
+        for (partition, _), reply in zip(requests, replies, strict=True):
+            is_untidy, (passed, stored, last_id, failure) = reply[1] if reply[0] == b"ok" else (0, (0, 0, b"", reply))
+            self.stored, self._last_id = self.stored + stored, last_id
+            queues[partition] = queues[partition][passed:]
+            if failure:
+                failed[queues[partition][0]] = failures.Failure(failure)
+            elif not queues[partition]:
+                del queues[partition]
+            untidy += [partition] if is_untidy else []
+        for partition in untidy:
+            yield from tidy(view, partition, until_done=True)
+        return failed
+
+
+def _queue_by_partition(view: View, batch: Batch) -> Op[dict[Partition, Sequence[int]]]:
+    partitions = view.layout.partitions
+    if len(partitions) == 1 or not batch.ids:
+        return {partitions[0]: range(len(batch.ids))} if batch.ids else {}
+    if view.codec.id_field.kind is kinds.INT:
+        # The id decides the partition, so it has to be chosen before the write.
+        count = batch.ids.count(False)
+        request = {"above": max(filter(None, batch.ids), default=False), "count": count}
+        last = int((yield from view.ask(partitions[0], _RESERVE, request)))
+        reserved = map(kinds.INT.key, range(last - count + 1, last + 1))
+        batch.ids = [id or next(reserved) for id in batch.ids]
+    queues: dict[Partition, Any] = {}
+    for row, id_key in enumerate(batch.ids):
+        queues.setdefault(view.layout.place(id_key), []).append(row)
+    return queues
+
+
+class _Feed:
+    """Reads the caller's records one chunk ahead, so that Python encodes while the server indexes."""
+
+    def __init__(self, handle: Handle, records: Iterable[Any] | AsyncIterable[Any], ttl_ms: int | None) -> None:
+        if isinstance(records, Mapping | BaseModel | str) or not isinstance(records, Iterable | AsyncIterable):
+            raise InvalidValue(f"Expected an iterable of records, not {brief(records)}.")
+        self._source: Iterator[Any] | AsyncIterator[Any]
+        self._source = iter(records) if isinstance(records, Iterable) else aiter(records)
+        self._handle, self._ttl_ms = handle, ttl_ms
+        self._size = _RECORDS_PER_PARTITION * min(len(handle.view.layout.partitions), 4)
+        self._ahead: Chunk | None = None
+        self.count = 0
+        #: What the caller's iterable raised. It is raised in turn once the records before it are stored.
+        self.error: Exception | None = None
+
+    def next(self) -> Op[Chunk | None]:
+        if not self._ahead and not self.error:
+            records: list[Any] = []
+            try:
+                yield Take(self._source, self._size, records)
+            except Exception as error:
+                self.error = error
+            self._receive(records)
+        chunk, self._ahead = self._ahead, None
+        if not chunk and self.error:
+            raise self.error
+        return chunk
+
+    def read_ahead(self) -> None:
+        if self._ahead or self.error or not isinstance(self._source, Iterator):
+            return
+        records: list[Any] = []
+        try:
+            records.extend(islice(self._source, self._size))
+        except Exception as error:
+            self.error = error
+        if chunk := self._receive(records):
+            with suppress(Exception):  # it comes up again when the chunk's turn comes
+                chunk.encode(self._handle.view)
+
+    def _receive(self, records: list[Any]) -> Chunk | None:
+        if records:
+            positions = range(self.count + 1, self.count + 1 + len(records))
+            self._ahead = Chunk(records, positions, [self._ttl_ms] * len(records) if self._ttl_ms else None)
+            self.count += len(records)
+        return self._ahead
