@@ -1,7 +1,5 @@
 """Turns records into the columns that the writing scripts take, and stored texts back into records."""
 
-import os
-import time
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +8,7 @@ from itertools import accumulate, repeat
 from typing import Any
 
 from zpage.errors import InvalidValue
-from zpage.model import kinds, limits
+from zpage.model import limits
 from zpage.model.fields import Field, FirstTime
 from zpage.model.indexes import EXPIRY, ID, STRUCTURES
 from zpage.model.schema import Schema
@@ -104,8 +102,6 @@ class Codec:
 
     def encode(self, records: Sequence[Any]) -> Batch:
         ids, *columns = self.shape.columns(records)
-        if self.id_field.kind is kinds.STR:
-            ids = [_new_text_id() if id is None else id for id in ids]
         batch = self.encode_columns([False if id is None else self.id_key(id) for id in ids], self.read_fields, columns)
         # The script fills in the id's text, since it may be the one to choose it.
         batch.names.insert(0, "id")
@@ -195,8 +191,3 @@ class Codec:
         columns = map(Field.load, fields, zip(*rows, strict=False))
         typed = zip(map(self.id_field.kind.unkey, ids), *columns, strict=True)
         return list(map(dict, map(zip, repeat(names), typed)))
-
-
-def _new_text_id() -> str:
-    """32 hex digits, so it is also a valid UUID, that sort by the time they were made."""
-    return f"{time.time_ns():016x}{os.urandom(8).hex()}"

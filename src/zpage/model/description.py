@@ -1,5 +1,6 @@
 """A collection's schema as users see it."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -26,7 +27,7 @@ class FieldDescription:
     lookups: tuple[str, ...]
     sortable: bool
     #: Declares the same field, with its markers, in a mapping.
-    annotation: Any
+    annotation: Any = dataclasses.field(compare=False)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,8 @@
 """The two shapes that a record takes in a program: an instance of a Pydantic model, or a dict."""
 
+import secrets
+import time
+import uuid
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from operator import itemgetter
@@ -9,6 +12,7 @@ import annotated_types
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from zpage.errors import InvalidValue, SchemaError
+from zpage.model import kinds
 from zpage.model.declaration import Declaration
 from zpage.model.evolution import expect_same_type
 from zpage.model.fields import Field, brief
@@ -17,6 +21,12 @@ from zpage.model.schema import Schema
 
 #: The server adds in doubles, which are exact this far.
 _EXACT = 10**15 - 1
+
+
+def _new_text_id() -> str:
+    """A version 7 UUID, so that ids sort by the time they were made."""
+    ms, ns = divmod(time.time_ns(), 10**6)
+    return str(uuid.UUID(int=ms << 80 | 7 << 76 | ns * 4096 // 10**6 << 64 | 2 << 62 | secrets.randbits(62)))
 
 
 class DictShape:
@@ -37,11 +47,18 @@ class DictShape:
                 raise InvalidValue(f"{self._schema.name} takes dicts as records, not {brief(record)}.")
             if not record.keys() <= known:
                 self._schema.field(next(name for name in record if name not in known))
+        records = self._with_text_ids(records)
         columns: list[Sequence[Any]] = []
         for field in self.fields:
             name, default = field.name, None if field.default is None else field.load([None])[0]
             columns.append([record.get(name, default) for record in records])
         return columns
+
+    def _with_text_ids(self, rows: Sequence[Any]) -> Sequence[Any]:
+        """Whole-number ids are the server's to choose."""
+        if self._schema.fields["id"].kind is not kinds.STR:
+            return rows
+        return [{**row, "id": _new_text_id()} if row.get("id") is None else row for row in rows]
 
     def build(self, rows: list[dict[str, Any]]) -> list[Any]:
         return rows
@@ -82,6 +99,7 @@ class ModelShape(DictShape):
 
     def columns(self, records: Sequence[Any]) -> list[Sequence[Any]]:
         rows = [record.__dict__ if type(record) is self._model else self._as_row(record) for record in records]
+        rows = list(self._with_text_ids(rows))
         # Assignment is not validated by default, and what is stored must read back.
         self._validate(rows)
         if self._model.model_config.get("extra") == "allow":

@@ -14,6 +14,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -32,6 +33,9 @@ _SETTINGS = {
     "aof-use-rdb-preamble": "no",
     "save": "",
 }
+
+
+_open_privately = partial(os.open, mode=0o600)
 
 
 class EmbeddedServer:
@@ -79,7 +83,7 @@ class EmbeddedServer:
         settings = {**_SETTINGS, "unixsocket": str(self.socket)}
         server = [program, *(word for name, value in settings.items() for word in (f"--{name}", value))]
         watchdog = [sys.executable, "-I", str(Path(__file__).with_name("watchdog.py"))]
-        with (self.folder / "server.log").open("wb") as log:
+        with open(self.folder / "server.log", "wb", opener=_open_privately) as log:
             return subprocess.Popen(
                 [*watchdog, str(self.socket), str(IDLE_SECONDS), *server],
                 cwd=self.folder,
@@ -95,7 +99,7 @@ class EmbeddedServer:
         """The folder's lock, or None while a server holds it."""
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = (self.folder / "server.lock").open("a+b")
+            lock = open(self.folder / "server.lock", "a+b", opener=_open_privately)  # noqa: SIM115
         except OSError as error:
             raise Unavailable(
                 f"Cannot keep data in {self.folder}: {error.strerror}. Name a writable folder."

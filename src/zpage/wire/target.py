@@ -22,10 +22,15 @@ class Target:
     label: str
     connection_class: Callable[..., Any]
     settings: dict[str, Any]
-    fails_over: bool = False
+    #: Finds the current primary. Its connections hold it only weakly.
+    sentinel_pool: object = None
     #: Starts the embedded server if it is not running.
     revive: Callable[[], None] | None = None
     remap: Callable[[tuple[str, int]], tuple[str, int]] | None = None
+
+    @property
+    def fails_over(self) -> bool:
+        return self.sentinel_pool is not None
 
     def open(self, node: Node) -> Any:
         """A new redis-py connection to ``node``, not yet connected."""
@@ -116,7 +121,8 @@ def _from_pool(pool: Any, library: ModuleType) -> Target:
     settings = pool.connection_kwargs
     if isinstance(pool, library.SentinelConnectionPool):
         label = f"the Sentinel service {pool.service_name}"
-        return Target(label, pool.connection_class, _without_retries(settings), fails_over=True)
+        settings = _without_retries(settings)
+        return Target(label, pool.connection_class, settings, sentinel_pool=pool)
     label = settings.get("path") or f"{settings.get('host', 'localhost')}:{settings.get('port', 6379)}"
     return Target(label, pool.connection_class, _without_retries(settings))
 

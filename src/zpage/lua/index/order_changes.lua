@@ -122,23 +122,27 @@ local function split(index, leaf, size)
   renumber(index, later, 1)
   redis.call("ZADD", index.fences, "0", fence)
   splice_sizes(index, leaf, 1, size - moved_size, moved_size)
-  script.spend(50 + moved_size)
+  script.spend(20 + moved_size / 2)
   split(index, leaf + 1, moved_size)
   split(index, leaf, size - moved_size)
 end
 
--- Joins a leaf that has run low to its neighbour, if they fit in one.
+-- Joins a leaf that has run low to its smaller neighbour, for as long as they fit in one.
 local function merge(index, leaf)
-  if index.leaves < 2 or leaf >= index.leaves or not script.has_time() then
-    return
-  end
-  local upper = math.max(leaf, 1)
-  local lower_size, upper_size = size_of(index, upper - 1), size_of(index, upper)
-  if lower_size == 0 or upper_size == 0 or lower_size + upper_size <= 0.75 * capacity() then
-    renumber(index, order.from_leaf(index, upper), -1)
-    redis.call("ZREMRANGEBYRANK", index.fences, upper - 1, upper - 1)
-    splice_sizes(index, upper - 1, 2, lower_size + upper_size)
-    script.spend(50)
+  while index.leaves > 1 and leaf < index.leaves do
+    local size = size_of(index, leaf)
+    local below = leaf > 0 and size_of(index, leaf - 1) or math.huge
+    local above = leaf + 1 < index.leaves and size_of(index, leaf + 1) or math.huge
+    local joined = size + math.min(below, above)
+    local is_worthwhile = size == 0 or (size <= capacity() / 4 and joined <= 0.75 * capacity())
+    if not (is_worthwhile and script.has_time()) then
+      return
+    end
+    leaf = below <= above and leaf - 1 or leaf
+    renumber(index, order.from_leaf(index, leaf + 1), -1)
+    redis.call("ZREMRANGEBYRANK", index.fences, leaf, leaf)
+    splice_sizes(index, leaf, 2, joined)
+    script.spend(20)
   end
 end
 
@@ -151,6 +155,7 @@ local function rebalance(index, size_changes)
     end
   end
   table.sort(uneven)
+  script.reserve(0.25)
   for i = #uneven, 1, -1 do -- from the top, so that the lower numbers stay valid
     local size = size_of(index, uneven[i])
     if size > full then

@@ -172,6 +172,7 @@ local function apply(position, changes)
     terms[#terms + 1] = not added[term] and term or nil
   end
   local heads = script.call("HMGET", index.heads, terms)
+  script.reserve(0.25)
   local kept, emptied, longest = {}, {}, longest_list(position)
   for i, term in ipairs(terms) do
     local head = change(index, term, heads[i], removed[term] or NOTHING, added[term] or NOTHING, longest)

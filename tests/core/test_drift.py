@@ -1,0 +1,137 @@
+"""Other programs write to the hashes, or damage the index."""
+
+import threading
+
+import pytest
+
+import zpage
+from tests.core.models import Article, ids
+
+
+@pytest.fixture
+def articles(db, small_leaves):
+    articles = db.collection("article", Article)
+    articles.add_many(Article(slug=f"s{n}", title="ab", tags=["x", f"t{n}"], visits=n) for n in range(1, 201))
+    return articles
+
+
+def test_a_page_mends_what_it_meets(articles, server):
+    server.client.delete("article:1")
+    server.client.hset("article:2", "tags", '["y"]')
+    server.client.hset("article:3", "visits", 500)
+    server.client.hset("article:4", "visits", "junk")
+    server.client.hset("article:5", "body", b"\xff")
+    server.client.set("article:6", "another type")
+    page = articles.where(tags="x").order_by("visits").page(size=2)
+    assert (ids(page.items), page.total) == ([7, 8], 195)
+    assert (ids(articles.where(tags="y")), ids(articles.where(visits=500))) == ([2], [3])
+    assert [key for key, _ in sorted(articles.check().problems)] == ["article:4", "article:5"]
+
+
+def test_a_page_survives_a_mass_delete(articles, server):
+    server.client.delete(*(f"article:{n}" for n in range(1, 200)))
+    assert ids(articles.where().page(size=2).items) == [200]
+
+
+def test_a_page_survives_a_counter_that_never_rests(articles, server):
+    is_over = threading.Event()
+
+    def count():
+        while not is_over.is_set():
+            pipeline = server.client.pipeline(transaction=False)
+            for _ in range(20):
+                pipeline.hincrby("article:200", "visits", 1)
+            pipeline.execute()
+
+    counter = threading.Thread(target=count)
+    counter.start()
+    try:
+        assert {tuple(ids(articles.where().order_by("-visits").page(size=2).items)) for _ in range(50)} == {(200, 199)}
+    finally:
+        is_over.set()
+        counter.join()
+
+
+def test_writes_act_on_the_hash_as_it_is(articles, server):
+    server.client.hset("article:1", mapping={"visits": 1000, "slug": "moved"})
+    server.client.hset("article:2", "tags", '["spared"]')
+    server.client.hset("article:3", "visits", "junk")
+    server.client.hset("article:4", "slug", "also moved")
+    server.client.delete("article:5")
+    assert articles.increment(1, "visits") == 1001
+    assert articles.where(tags="t2").delete() == 0
+    with pytest.raises(zpage.InvalidValue, match=r"article:3.*junk"):
+        articles.update(3, title="x")
+    articles.put(Article(id=3, slug="s4"))
+    articles.add(Article(id=5))
+    assert articles.check().problems == []
+
+
+def test_check_reports_and_sync_mends(articles, server):
+    server.client.delete("article:1")
+    server.client.hset("article:2", "title", "新的")
+    server.client.hset("article:900", "visits", 3)
+    server.client.expire("article:3", 1000)
+    assert sorted(dict(articles.check().problems)) == ["article:1", "article:2", "article:3", "article:900"]
+    assert articles.sync() == zpage.Report(records=200, problems=[], mended=4)
+    assert articles.check().problems == []
+    assert (ids(articles.where(title__contains="新")), articles.add(Article()).id) == ([2], 901)
+
+
+def test_follow_keeps_up_and_outlives_its_connection(articles, server):
+    server.client.delete("article:1")
+    reports = articles.follow()
+    assert next(reports).mended == 1
+    server.client.hset("article:2", "tags", '["live"]')
+    assert (next(reports).mended, articles.where(tags="live").count()) == (1, 1)
+    server.client.client_kill_filter(_type="pubsub")
+    server.client.delete("article:3")
+    assert (next(reports).mended, articles.where().count()) == (1, 198)
+
+
+def test_no_lost_index_key_reads_as_empty(articles, server):
+    articles.add(Article(title="long " * 99, visits=1), ttl=1000)
+
+    def ask():
+        return [
+            ids(query.page(3, 5).items)
+            for query in (
+                articles.where(tags="x", visits__gt=37).order_by("-visits"),
+                articles.where().exclude(slug="s1").order_by("title"),
+                articles.where(title__contains="ab"),
+                articles.where(title__words="ab", id__gt=50).order_by("published"),
+            )
+        ]
+
+    expected = ask()
+    keys = [key for key in server.client.keys("zpage:article:*") if not key.endswith(b"receipts")]
+    assert len(keys) > 40
+    for key in keys:
+        saved = server.client.dump(key)
+        server.client.delete(key)
+        try:
+            assert ask() == expected, key
+        except zpage.IndexDamaged as error:
+            assert "--repair" in str(error)
+        assert articles.check().problems, key
+        server.client.restore(key, 0, saved)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda client, key: client.delete(key("state")),
+        lambda client, key: client.delete(key("entries")),
+        lambda client, key: client.zpopmin(key("2:members")),
+        lambda client, key: client.setbit(key("2:0"), 5, 1 - client.getbit(key("2:0"), 5)),
+        lambda client, key: client.setbit(key("bits:x\0"), 5, 0),
+    ],
+)
+def test_repair_rebuilds_a_damaged_index(articles, server, damage):
+    articles.expire(7, 1000)
+    keys = len(server.client.keys())
+    damage(server.client, lambda ending: next(key for key in server.client.scan_iter() if key.endswith(ending.encode())))
+    assert "damaged" in articles.check().problems[0].reason
+    assert articles.check(repair=True).problems == articles.check().problems == []
+    assert (articles.where(tags="x").count(), server.client.ttl("article:7") > 0) == (200, True)
+    assert len(server.client.keys()) < 1.2 * keys

@@ -1,0 +1,128 @@
+"""Expiry and retention."""
+
+import time
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+import pytest
+
+import zpage
+from tests.core.models import Article, contents, ids
+from tests.servers import Server, wait_until
+from zpage import Keep, Sort, Tag
+
+
+def outlive(server, key):
+    wait_until(lambda: not server.client.exists(key))
+
+
+def test_an_expired_record_is_nowhere(either_db, server):
+    articles = either_db.collection("article", Article)
+    articles.add(Article(slug="a", tags=["x"], visits=5), ttl=0.05)
+    articles.add_many([Article(tags=["x"]), Article(tags=["y"])], ttl=timedelta(hours=1))
+    assert 0 < server.client.pttl("article:2") <= 3_600_000
+    outlive(server, "article:1")
+    assert articles.where().facets("tags") == {"x": 1, "y": 1}
+    assert (articles.where().sum("visits"), articles.get(1)) == (0, None)
+    assert articles.check().problems == []
+    page = articles.where().page()
+    assert (ids(page.items), page.total) == ([2, 3], 2)
+
+
+def test_an_expired_records_id_and_unique_values_are_free(db, server):
+    articles = db.collection("article", Article)
+    articles.add_many((Article(slug=str(n)) for n in range(300)), ttl=0.2)
+    outlive(server, "article:300")
+    articles.add(Article(id=299, slug="299"))
+    with pytest.raises(zpage.NotFound):
+        articles.update(298, visits=1)
+    assert (ids(articles.where()), articles.check().problems) == ([299], [])
+
+
+def test_other_writes_keep_the_ttl(db, server):
+    articles = db.collection("article", Article)
+    articles.add(Article(), ttl=100)
+    articles.put(articles.get(1).model_copy(update={"title": "changed"}))
+    articles.update(1, visits=2)
+    articles.increment(1, "visits")
+    assert 90 < server.client.ttl("article:1") <= 100
+    articles.expire(1, None)
+    assert server.client.ttl("article:1") == -1
+    articles.expire(1, 0.01)
+    outlive(server, "article:1")
+    assert articles.where().count() == 0
+    with pytest.raises(zpage.NotFound):
+        articles.expire(1, 5)
+
+
+@pytest.mark.parametrize("use", [lambda it: it.where().page(), lambda it: it.put(Article(id=1))])
+def test_ordinary_use_reclaims_the_entries(db, server, use):
+    server.client.config_set("rdbcompression", "no")
+    articles = db.collection("article", Article)
+    articles.add(Article())
+    articles.add_many((Article(tags=[f"fleeting{n}"], slug=f"fleeting{n}") for n in range(50)), ttl=0.05)
+    assert b"fleeting" in b"".join(contents(server.client).values())
+    outlive(server, "article:51")
+    for _ in range(4):
+        use(articles)
+    assert b"fleeting" not in b"".join(key + value for key, value in contents(server.client).items())
+
+
+def test_many_expire_together(db, server, small_leaves):
+    things = db.collection("thing", {"n": Annotated[int, Sort]})
+    things.add_many({"n": n} for n in range(0, 3000, 100))
+    things.add_many(({"n": n} for n in range(3000)), ttl=0.5)
+    outlive(server, "thing:3030")
+    page = things.where(n__gte=100).order_by("-n").page(2, 3)
+    assert ([thing["n"] for thing in page.items], page.total) == ([2600, 2500, 2400], 29)
+
+
+def test_a_ttl_that_another_program_removed_loses_no_record(db, server):
+    articles = db.collection("article", Article)
+    articles.add_many([Article(), Article()], ttl=0.1)
+    server.client.persist("article:1")
+    outlive(server, "article:2")
+    articles.add(Article())
+    assert ids(articles.where()) == [1, 3]
+
+
+def test_records_that_are_evicted_early_leave_the_totals(program):
+    with Server(program, maxmemory_policy="volatile-random") as server, zpage.connect(server.url) as db:
+        articles = db.collection("article", Article)
+        articles.add_many((Article(tags=["x"], body="x" * 10_000) for _ in range(400)), ttl=3600)
+        server.client.config_set("maxmemory", server.client.info("memory")["used_memory"] - 2_000_000)
+        wait_until(lambda: server.client.info("stats")["evicted_keys"] > 100)
+        server.client.config_set("maxmemory", 0)
+        assert articles.where(tags="x").count() == len(server.client.keys("article:*")) < 300
+        assert articles.check().problems == []
+
+
+def test_a_feed_keeps_its_newest_and_stays_the_same_size(db, server, small_leaves):
+    fields = {"n": Annotated[int, Sort], "batch": Annotated[int, Tag]}
+    feed, sizes = db.collection("feed", fields, keep=Keep("n", count=100)), []
+    for batch in range(60):
+        feed.add_many({"n": 10_000 + 50 * batch + n, "batch": 100 + batch} for n in range(50))
+        sizes.append(sum(map(len, contents(server.client).values())))
+    assert [record["n"] for record in feed.where().order_by("n")] == list(range(12_900, 13_000))
+    assert max(sizes[40:]) < 1.15 * max(sizes[10:20])
+    feed.add({"n": 0, "batch": 0})
+    assert len(server.client.keys("feed:*")) == 100
+    assert db.collection("feed", fields, keep=Keep("n", count=7)).where().count() == 7
+    assert feed.check().problems == []
+
+
+@pytest.mark.parametrize("now", [lambda: datetime.now(UTC), datetime.now, time.time])
+def test_a_feed_keeps_records_younger_than_an_age(db, server, now):
+    feed = db.collection("feed", {"at": Annotated[type(now()), Sort]}, keep=Keep("at", age=timedelta(hours=1)))
+    second = 1 if now is time.time else timedelta(seconds=1)
+    feed.add_many({"at": now() - age * second} for age in (7200, 3599.5, 0))
+    assert (ids(feed.where()), server.client.exists("feed:1")) == ([2, 3], 0)
+    wait_until(lambda: feed.get(2) is None)
+    assert (ids(feed.where()), server.client.exists("feed:2")) == ([3], 0)
+
+
+def test_retention_needs_an_ordered_field(db):
+    with pytest.raises(zpage.SchemaError, match=r"zpage\.Sort"):
+        db.collection("article", Article, keep=Keep("body", count=1))
+    with pytest.raises(zpage.InvalidValue, match="keeps its records by it"):
+        db.collection("article", Article, keep=Keep("published", count=1)).add(Article())

@@ -1,0 +1,105 @@
+"""Prefix, substring and word search."""
+
+import random
+from typing import Annotated
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.core import oracle
+from tests.core.models import ids, lettered, letters
+from tests.core.world import PIECES
+from zpage import Text
+
+MIXED = ["用Redis做分页查询v2", "分类页面", "東京タワーの地図"]
+
+
+@pytest.mark.parametrize(
+    ("texts", "lookup", "needle", "expected"),
+    [
+        (["ada", "a", "bea"], "startswith", "A", "ab"),
+        (["blue notebook", "note card", "teb ebo"], "contains", "tebo", "a"),
+        *[(MIXED, lookup, needle, "a") for lookup in ("contains", "words") for needle in ("分页", "v2", "Redis做")],
+        (MIXED, "contains", "页", "ab"),
+        (MIXED, "words", "地図 タワー", "c"),
+        (MIXED, "contains", "ﾀﾜｰ", "c"),
+        (["Crème", "Creme", "Cre\u0300me"], "contains", "creme", "abc"),
+        (["IT desk", "HR desk"], "contains", "IT desk", "a"),
+        (["IT desk", "HR desk", None], "contains", "", "ab"),
+        (["Straße", "Łódź", "ＲＥＤＩＳ"], "words", "STRASSE", "a"),
+        (["Straße", "Łódź", "ＲＥＤＩＳ"], "startswith", "lodz", "b"),
+        (["Straße", "Łódź", "ＲＥＤＩＳ"], "contains", "redis", "c"),
+        (["がき", "かき"], "contains", "か", "b"),
+        (["मैं किताब", "कताब"], "words", "किताब", "a"),
+        (["мой", "мои"], "contains", "МОЙ", "a"),
+        (["the cat, sat", "concatenate the", "cat"], "words", "THE cat", "a"),
+        (["100%", "a*b", "[x]", "a\x00b", "😀", "plain"], "contains", "%", "a"),
+        (["100%", "a*b", "[x]", "a\x00b", "😀", "plain"], "words", "*", "b"),
+        (["100%", "a*b", "[x]", "a\x00b", "😀", "plain"], "startswith", "[", "c"),
+        (["100%", "a*b", "[x]", "a\x00b", "😀", "plain"], "contains", "\x00", "d"),
+        (["100%", "a*b", "[x]", "a\x00b", "😀", "plain"], "words", "😀", "e"),
+        (["\u0301", "é"], "contains", "\u0301", "a"),
+        (["Redis", "redis", "redis "], "eq", "redis", "b"),
+    ],
+)
+def test_cases(db, texts, lookup, needle, expected):
+    things = lettered(db, "name", Annotated[str | None, Text], *texts)
+    assert letters(things.where(**{f"name__{lookup}": needle})) == expected
+    assert [thing["name"] for thing in things.where()] == texts
+
+
+texts = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
+
+
+@given(versions=st.lists(st.tuples(st.integers(1, 6), st.none() | texts), max_size=25), needles=st.lists(texts))
+def test_agrees_with_python_through_updates_and_deletes(db, small_leaves, versions, needles):
+    db.drop("thing")
+    things, records = db.collection("thing", {"name": Annotated[str, Text]}), {}
+    for id, text in versions:
+        if text is None:
+            assert things.delete(id) == bool(records.pop(id, None))
+        else:
+            records[id] = things.put({"id": id, "name": text})
+    for needle in [*needles, *(record["name"][1:5] for record in records.values())]:
+        for name in ("name", "name__startswith", "name__contains", "name__words"):
+            expected = oracle.select(records.values(), (name, needle), ["name"], folded=["name"])
+            assert list(things.where(**{name: needle}).order_by("name")) == expected
+    assert things.check().problems == []
+
+
+def article(rng, size):
+    return "".join(rng.choice([chr(rng.randint(0x4E00, 0x5200)), f" word{rng.randint(0, 999)} "]) for _ in range(size))
+
+
+def test_long_bodies(either_db):
+    rng = random.Random(1)
+    things = either_db.collection("thing", {"body": Annotated[str, Text]})
+    bodies = {id: "the same opening " * 100 + article(rng, 8000) for id in (1, 2, 3)}
+    things.add_many({"id": id, "body": body} for id, body in bodies.items())
+    bodies[2] = things.update(2, body=article(rng, 8000))["body"]
+    things.delete(3)
+    for needle in [bodies[id][start : start + size] for id in (1, 2, 3) for start in (9000, 40_000) for size in (2, 9)]:
+        assert ids(things.where(body__contains=needle)) == [id for id in (1, 2) if needle in bodies[id]]
+    assert ids(things.where().order_by("body")) == sorted((1, 2), key=bodies.get)
+    assert things.check().problems == []
+
+
+def test_a_writer_that_dies_with_a_backlog_leaves_answers_exact(db, server, monkeypatch):
+    things = db.collection("thing", {"body": Annotated[str, Text]})
+    things.add({"id": 1, "body": "old " + article(random.Random(1), 5000)})
+    with monkeypatch.context() as patch:
+        patch.setattr("zpage.ops.storing.tidy", lambda *_, **__: iter(()))
+        things.put({"id": 1, "body": article(random.Random(2), 5000) + " finale"})
+    assert server.client.keys("*backlog")
+    assert [things.where(body__words=word).count() for word in ("old", "finale")] == [0, 1]
+    assert [things.where(body__contains=part).count() for part in ("ol", "fi", "finale")] == [0, 1, 1]
+    things.add({"body": "another"})
+    assert (server.client.keys("*backlog"), things.check().problems) == ([], [])
+
+
+def test_reading_writes_nothing(db, server):
+    things = lettered(db, "name", Annotated[str, Text], "ada", "bea")
+    before = {key: server.client.dump(key) for key in server.client.scan_iter()}
+    assert things.where(name__startswith="a").order_by("name").page().total == 1
+    assert {key: server.client.dump(key) for key in server.client.scan_iter()} == before
