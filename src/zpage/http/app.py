@@ -1,0 +1,71 @@
+"""The whole app: every collection, the raw keys, their description and the web page."""
+
+import mimetypes
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+
+from zpage.asyncio import Database
+from zpage.http import routing, shapes
+from zpage.http.gate import Access, Gate
+from zpage.http.keys import add_key_routes, plain_endpoint
+from zpage.http.openapi import specialise
+from zpage.http.parameters import Parameters
+from zpage.http.routing import Route
+from zpage.http.shelf import Shelf
+
+_STATIC = Path(__file__).with_name("static")
+
+
+def create_app(db: Database, access: Access | None = None, collections: Iterable[str] = ()) -> FastAPI:
+    """What ``zpage serve`` runs. Naming ``collections`` serves those alone, and no raw keys."""
+    routing.check_is_async(db)
+    access, only = access or Access(), frozenset(collections)
+    shelf = Shelf(db, only=only)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        yield
+        await db.close()
+
+    async def list_collections(given: Parameters) -> dict[str, Any]:
+        """The names of the collections."""
+        names = [name for name in await db.collections() if name in only or not only]
+        return {"collections": names, "keyspace": not only}
+
+    async def describe(given: Parameters) -> dict[str, Any]:
+        return specialise(app.openapi(), await shelf.everything(), needs_token=access.token is not None)
+
+    async def web_page(request: Request) -> Response:
+        return FileResponse(_STATIC / "index.html")
+
+    # With no openapi_url there is no /docs either, which would load its scripts from another site.
+    app = FastAPI(title="zpage", version=version("zpage"), openapi_url=None, lifespan=lifespan, redirect_slashes=False)
+    writes = [*routing.WRITES, routing.DELETE] if access.write else []
+    routing.add_collection_routes(app.router, "/api/{collection}", shelf, [*routing.READS, routing.EXPLAIN, *writes])
+    listing = Route("GET", "/api/collections", list_collections, Parameters, shapes.Collections)
+    routing.add_route(app.router, listing, plain_endpoint(listing), "collections")
+    if not only:
+        add_key_routes(app.router, db)
+    app.add_route("/openapi.json", plain_endpoint(Route("GET", "", describe, Parameters, None)))
+    app.add_route("/", web_page)
+    mimetypes.add_type("text/javascript", ".js")  # Windows' registry can say otherwise, and modules then fail
+    app.mount("/static", StaticFiles(directory=_STATIC))
+
+    app.add_middleware(Gate, access=access)
+    if access.origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=access.origins,
+            allow_methods=["*"],
+            allow_headers=["authorization"],
+            expose_headers=["server-timing"],
+        )
+    return app

@@ -1,0 +1,69 @@
+"""Reads a record from the body of a request."""
+
+import base64
+import json
+from decimal import Decimal
+from typing import Any
+
+from fastapi import HTTPException, Request
+from pydantic_core import from_json
+from starlette.requests import ClientDisconnect
+
+from zpage import InvalidQuery
+from zpage.http.exposure import Resource
+from zpage.model.fields import brief
+from zpage.model.limits import RECORD_BYTES
+
+MOST_BODY_BYTES = RECORD_BYTES
+
+
+async def read_record(resource: Resource, request: Request) -> dict[str, Any]:
+    """The values that were sent, all of visible fields."""
+    body = await _read_body(request)
+    try:
+        values = from_json(body, allow_inf_nan=False)
+    except ValueError as error:
+        raise InvalidQuery(f"The body is not JSON: {error}.") from None
+    if not isinstance(values, dict):
+        raise InvalidQuery(f"The body is {brief(values)}. Send one record, as a JSON object.")
+    kinds = {name: resource.field(name).kind for name in values}
+    if exact := [name for name, kind in kinds.items() if kind in ("decimal", "int") and _has_float(values[name])]:
+        as_written = json.loads(body, parse_float=_exactly)
+        values |= {name: as_written[name] for name in exact}
+    return values | {name: _decode_bytes(name, values[name]) for name, kind in kinds.items() if kind == "bytes"}
+
+
+async def _read_body(request: Request) -> bytes:
+    # A form on another site can post any other type without asking first.
+    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+        raise HTTPException(415, "Send the record with Content-Type: application/json.")
+    too_large = HTTPException(413, f"The body is over {MOST_BODY_BYTES:,} bytes, which no record may be.")
+    if int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MOST_BODY_BYTES:
+                raise too_large
+    except ClientDisconnect:
+        raise InvalidQuery("The body was cut short.") from None
+    return bytes(body)
+
+
+def _has_float(value: Any) -> bool:
+    return float in map(type, value if isinstance(value, list) else [value])
+
+
+def _exactly(number: str) -> Decimal:
+    try:
+        return Decimal(number)
+    except ArithmeticError:
+        raise InvalidQuery(f"The number {brief(number)} is out of range.") from None
+
+
+def _decode_bytes(name: str, text: Any) -> bytes | None:
+    try:
+        return None if text is None else base64.b64decode(text, b"-_", validate=True)
+    except (TypeError, ValueError):
+        raise HTTPException(422, f"{name} (bytes) cannot take {brief(text)}: write it in base64.") from None

@@ -1,0 +1,104 @@
+"""What a client may see of a collection, and do to it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from difflib import get_close_matches
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from zpage import Description, FieldDescription, InvalidQuery, NotFound, Q, SchemaError
+from zpage.asyncio import Collection
+from zpage.model.fields import brief
+from zpage.present import jsonable
+
+
+@dataclass(frozen=True)
+class Exposed:
+    """A collection for ``router``. Whatever is not named here does not exist for clients."""
+
+    name: str
+    #: Declares the collection on first use, and validates each write.
+    model: type[BaseModel] | None = None
+    _: KW_ONLY
+    #: What clients may read, filter, sort and count. The id is always among them.
+    fields: Sequence[str]
+    #: Which of those they may set. With none, records cannot be added or changed.
+    writable: Sequence[str] = ()
+    deletable: bool = False
+    #: A FastAPI dependency that returns the ``Q`` to which the request is confined.
+    within: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        for names in (self.fields, self.writable):
+            if isinstance(names, str) or not isinstance(names, Sequence):
+                raise SchemaError(f"fields and writable are lists of names, not {brief(names)}.")
+        if hidden := [name for name in self.writable if name not in ("id", *self.fields)]:
+            raise SchemaError(f"{hidden[0]} cannot be both writable and hidden. Add it to fields.")
+        if self.model and (unknown := [name for name in self.fields if name not in self.model.model_fields]):
+            raise SchemaError(f"{self.model.__name__} has no field {brief(unknown[0])} to expose.")
+        if not (self.within is None or callable(self.within)):
+            raise SchemaError("within is a function that returns a zpage.Q, such as lambda: zpage.Q(public=True).")
+
+
+@dataclass(frozen=True, slots=True)
+class Resource:
+    """An open collection as one client sees it. Every name that a client sends goes through here."""
+
+    collection: Collection[Any]
+    description: Description
+    #: None when all of it is on show, as under ``zpage serve``.
+    exposed: Exposed | None
+    #: The visible ones, by name.
+    fields: dict[str, FieldDescription]
+    hidden: frozenset[str]
+    scope: Q | None = None
+
+    @classmethod
+    def of(cls, collection: Collection[Any], description: Description, exposed: Exposed | None) -> Self:
+        stored = {field.name: field for field in description.fields}
+        names = ["id", *exposed.fields] if exposed else list(stored)
+        if missing := [name for name in names if name not in stored]:
+            raise SchemaError(f"{description.name} has no field {brief(missing[0])} to expose.")
+        fields = {name: stored[name] for name in names}
+        return cls(collection, description, exposed, fields, frozenset(stored.keys() - fields.keys()))
+
+    def within(self, scope: Q) -> Self:
+        return replace(self, collection=self.collection.within(scope), scope=scope)
+
+    @property
+    def order_by(self) -> list[str]:
+        """The collection's own order, less its hidden fields: a cursor holds the values that it sorts by."""
+        order = self.description.order_by
+        return [spec for spec in order if spec not in self.hidden and self._sorted_by(spec) in self.fields]
+
+    def may_write(self, name: str) -> bool:
+        return not self.exposed or name in self.exposed.writable
+
+    def field(self, name: str) -> FieldDescription:
+        """A hidden field is refused in the very words that an unknown one is."""
+        if name in self.fields:
+            return self.fields[name]
+        close = get_close_matches(name[:200], self.fields, 1)
+        hint = f"Did you mean {close[0]}?" if close else f"Its fields are {', '.join(self.fields)}."
+        raise InvalidQuery(f"{self.description.name} has no field {brief(name)}. {hint}")
+
+    def check_lookup(self, name: str) -> None:
+        field = name.rpartition("__")[0]
+        self.field(field if field in self.fields and name not in self.hidden else name)
+
+    def check_sort(self, spec: str) -> None:
+        name = self._sorted_by(spec)
+        self.field(spec if name in self.fields and spec in self.hidden else name)
+
+    def show(self, record: Any) -> Any:
+        """The record's visible fields, ready for JSON."""
+        values = record if isinstance(record, dict) else vars(record)
+        shown = {name: values.get(name) for name in self.fields} if self.exposed else values
+        return jsonable(shown, quote_big_integers=True)
+
+    def missing(self, id: str) -> NotFound:
+        return NotFound(f"There is no {self.description.name} {brief(id)}.")
+
+    def _sorted_by(self, spec: str) -> str:
+        return spec if spec in self.fields else spec.removeprefix("-")

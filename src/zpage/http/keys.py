@@ -1,0 +1,89 @@
+"""The routes for raw keys. They see the whole database, so only ``create_app`` has them."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+
+from zpage import Error, parse_lookups
+from zpage.api.keyspace import Filters
+from zpage.asyncio import Database
+from zpage.http import shapes
+from zpage.http.parameters import AuditParameters, KeyFilter, KeyPageParameters, KeysParameters, split_pair
+from zpage.http.replies import failure, reply
+from zpage.http.routing import Route, add_route
+from zpage.keyspace import unescape, unescape_pattern
+from zpage.present import page_object
+
+
+class _Answers:
+    def __init__(self, db: Database) -> None:
+        self._keyspace = db.keyspace
+        #: An audit reads every key, so reloading the page must not pile them onto the server.
+        self._auditing = asyncio.Lock()
+
+    async def keys(self, given: KeysParameters) -> dict[str, Any]:
+        """A batch of the matching keys. The scan has ended only when nextCursor is null."""
+        filters = _filters(given)
+        if given.where:
+            filters["where"] = parse_lookups(split_pair("where", text) for text in given.where)
+        batch = await self._keyspace.scan(_pattern(given), cursor=given.cursor or None, size=given.page_size, **filters)
+        content = [key.as_dict() for key in batch.items]
+        return {"content": content, "hasNext": batch.cursor is not None, "nextCursor": batch.cursor}
+
+    async def audit(self, given: AuditParameters) -> dict[str, Any]:
+        """The families of keys, with their memory and TTLs. Those that leak most come first."""
+        async with self._auditing:
+            allowed = map(unescape_pattern, given.allow)
+            return (await self._keyspace.audit(_pattern(given), allow=allowed, **_filters(given))).as_dict()
+
+    async def key_page(self, given: KeyPageParameters) -> dict[str, Any]:
+        """A page of one key's members, with the total."""
+        page = await self._keyspace.page(
+            unescape(given.key),
+            given.page_index + 1,
+            given.page_size,
+            prefix=_name(given.prefix),
+            min=given.min,
+            max=given.max,
+            desc=given.desc,
+            join=_name(given.join),
+        )
+        return page_object(page, [entry.as_dict() for entry in page.items], quote_big_integers=True)
+
+
+def add_key_routes(routes: APIRouter, db: Database) -> None:
+    answers = _Answers(db)
+    for route in (
+        Route("GET", "/api/keys", answers.keys, KeysParameters, shapes.KeyBatch),
+        Route("GET", "/api/ttl", answers.audit, AuditParameters, shapes.Audit),
+        Route("GET", "/api/page", answers.key_page, KeyPageParameters, shapes.KeyPage),
+    ):
+        add_route(routes, route, plain_endpoint(route), "keys")
+
+
+def plain_endpoint(route: Route) -> Callable[[Request], Awaitable[Response]]:
+    """For an answer that needs only its parameters."""
+
+    async def endpoint(request: Request) -> Response:
+        started = time.perf_counter()
+        try:
+            return reply(await route.answer(route.parameters.read(request.scope["query_string"])), 200, started)
+        except Error as error:
+            return failure(error)
+
+    return endpoint
+
+
+def _name(printed: str | None) -> bytes | None:
+    return None if printed is None else unescape(printed)
+
+
+def _pattern(given: KeyFilter) -> bytes | None:
+    return unescape_pattern(given.pattern) if given.pattern else None
+
+
+def _filters(given: KeyFilter) -> Filters:
+    return {"prefix": _name(given.prefix or None), "type": given.type or None, "no_ttl": given.no_ttl}

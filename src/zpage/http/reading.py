@@ -1,0 +1,139 @@
+"""Answers the routes that read a collection."""
+
+import csv
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import reduce
+from typing import Any
+
+from fastapi import Request
+
+from zpage import FieldDescription, InvalidQuery, Q, parse_lookups
+from zpage.asyncio import Query
+from zpage.http.exposure import Resource
+from zpage.http.parameters import FacetParameters, Filter, PageParameters, Parameters, split_pair
+from zpage.model.fields import brief
+from zpage.present import jsonable, page_object
+
+
+async def page(resource: Resource, given: PageParameters, request: Request) -> dict[str, Any]:
+    """A page of the matches, with their exact total."""
+    query = _arranged(resource, given)
+    if not given.cursor:
+        found = await query.page(given.page_index + 1, given.page_size)
+    elif given.page_index:
+        raise InvalidQuery("cursor takes the place of pageIndex. Give only one.")
+    else:
+        found = await query.after(given.cursor, given.page_size)
+    return page_object(found, quote_big_integers=True)
+
+
+async def explain(resource: Resource, given: PageParameters, request: Request) -> dict[str, Any]:
+    """Which indexes and short cuts serve a page, and the time of each step."""
+    if given.cursor:
+        raise InvalidQuery("A cursor cannot be explained. Give pageIndex.")
+    explanation = await _arranged(resource, given).explain(given.page_index + 1, given.page_size)
+    return {"steps": [step._asdict() for step in explanation.steps], "ms": explanation.ms}
+
+
+async def facets(resource: Resource, given: FacetParameters, request: Request) -> Any:
+    """How many matches have each value, and their sums, averages and extremes."""
+    query = _matches(resource, given)
+    summary: dict[str, Any] = {"total": await query.count(), "facets": {}}
+    with _blaming("facet"):
+        for name in dict.fromkeys(given.facet):
+            counts = await query.facets(resource.field(name).name, given.limit)
+            summary["facets"][name] = [{"value": value, "count": count} for value, count in counts.items()]
+    for measure in ("sum", "avg", "min", "max"):
+        with _blaming(measure):
+            for name in dict.fromkeys(getattr(given, measure)):
+                summary.setdefault(measure, {})[name] = await getattr(query, measure)(resource.field(name).name)
+    return jsonable(summary, quote_big_integers=True)
+
+
+async def get(resource: Resource, given: Parameters, request: Request) -> Any:
+    """One record."""
+    id = request.path_params["id"]
+    if (record := await resource.collection.get(id)) is None:
+        raise resource.missing(id)
+    return resource.show(record)
+
+
+async def schema(resource: Resource, given: Parameters, request: Request) -> dict[str, Any]:
+    """The fields, and what each can be asked."""
+    shown = ("name", "kind", "many", "nullable", "required", "aware", "markers", "lookups", "sortable")
+    return {
+        "name": resource.description.name,
+        "total": await resource.collection.where().count() if resource.description.is_ready else None,
+        "sort": resource.order_by,
+        "searchable": [field.name for field in _searchable(resource)],
+        "fields": [{name: getattr(field, name) for name in shown} for field in resource.fields.values()],
+    }
+
+
+def _matches(resource: Resource, given: Filter) -> Query[Any]:
+    conditions = [_condition(resource, given.lookups)] if given.lookups else []
+    for text in given.exclude:
+        pair = split_pair("exclude", text)
+        with _blaming("exclude"):
+            conditions.append(~_condition(resource, [pair]))
+    for word in dict.fromkeys(given.q.split()):
+        conditions.append(_mentions(resource, word))
+    return resource.collection.where(*conditions)
+
+
+def _arranged(resource: Resource, given: PageParameters) -> Query[Any]:
+    query = _matches(resource, given)
+    sort, only = _names(given.sort, "sort"), _names(given.only, "only")
+    with _blaming("sort"):
+        for spec in sort:
+            resource.check_sort(spec)
+    if only:
+        with _blaming("only"):
+            query = query.only(*(resource.field(name).name for name in only))
+    elif resource.exposed:
+        query = query.only(*resource.fields)
+    if resource.exposed:
+        sort = sort or resource.order_by or ["id"]
+    return query.order_by(*sort) if sort else query
+
+
+def _condition(resource: Resource, pairs: list[tuple[str, str]]) -> Q:
+    for name, _ in pairs:
+        resource.check_lookup(name)
+    return parse_lookups(pairs)
+
+
+def _searchable(resource: Resource) -> list[FieldDescription]:
+    return [field for field in resource.fields.values() if field.kind == "str" and field.lookups]
+
+
+def _mentions(resource: Resource, word: str) -> Q:
+    """A tag's equality minds case and a search box does not, so the usual spellings are all tried."""
+    spellings = [word, word.lower(), word.upper(), word.capitalize()]
+    places = [
+        (f"{field.name}__contains", word) if "contains" in field.lookups else (f"{field.name}__in", spellings)
+        for field in _searchable(resource)
+    ]
+    if not places:
+        raise InvalidQuery(f"q has nothing to search in {resource.description.name}. Mark a field with zpage.Text.")
+    for name, _ in places:
+        resource.check_lookup(name)
+    return reduce(operator.or_, (Q(**{name: value}) for name, value in places))
+
+
+def _names(rows: list[str], parameter: str) -> list[str]:
+    """Each is a row of CSV, so that a name with a comma can be quoted."""
+    try:
+        return [name for row in csv.reader(rows, skipinitialspace=True) for name in row]
+    except csv.Error:
+        raise InvalidQuery(f"{parameter} cannot take {brief(rows)}. Separate the fields with commas.") from None
+
+
+@contextmanager
+def _blaming(parameter: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidQuery as error:
+        raise InvalidQuery(f"{parameter}: {error}") from None

@@ -1,0 +1,46 @@
+"""Results and errors as HTTP responses."""
+
+import json
+import time
+from typing import Any
+
+from fastapi import Response
+from pydantic_core import PydanticSerializationError, to_json
+
+import zpage
+
+_STATUSES = {
+    zpage.InvalidQuery: 400,
+    zpage.Forbidden: 403,
+    zpage.NotFound: 404,
+    zpage.Conflict: 409,
+    zpage.InvalidValue: 422,
+    zpage.OutcomeUnknown: 504,
+    zpage.ServerFull: 507,
+}
+
+
+def reply(content: Any, status: int = 200, started: float | None = None) -> Response:
+    """``started`` is the ``perf_counter`` at which the work began."""
+    if status == 204:
+        return Response(status_code=status)
+    try:
+        body = to_json(content)
+    except PydanticSerializationError:  # half a surrogate pair, which another program's JSON can hold
+        body = json.dumps(content).encode()
+    response = Response(body, status, media_type="application/json")
+    if started:
+        response.raw_headers.append((b"server-timing", b"zpage;dur=%.3f" % ((time.perf_counter() - started) * 1000)))
+    return response
+
+
+def refuse(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
+    """In the shape of FastAPI's own errors."""
+    response = reply({"detail": message}, status)
+    response.headers.update(headers or {})
+    return response
+
+
+def failure(error: zpage.Error) -> Response:
+    status = _STATUSES.get(type(error), 503)
+    return refuse(status, str(error), {"retry-after": "1"} if status == 503 else None)

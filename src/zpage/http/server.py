@@ -1,0 +1,104 @@
+"""Runs the app under uvicorn, in one process or several."""
+
+import json
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+
+import uvicorn
+from fastapi import FastAPI
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+import zpage
+from zpage.http.app import create_app
+from zpage.http.gate import Access, is_loopback
+
+#: How the workers learn what to serve. Unlike arguments, a process's environment is hidden from other users.
+_SETTINGS = "ZPAGE_SERVE_SETTINGS"
+_MOST_HEAD_BYTES = 2**20
+_EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class _BoundedProtocol(HttpToolsProtocol):
+    """httptools would go on reading a request's headers for as long as they come."""
+
+    _head_bytes: int | None = 0
+
+    def data_received(self, data: bytes) -> None:
+        if self._head_bytes is not None:
+            if self._head_bytes > _MOST_HEAD_BYTES:
+                return self.send_400_response("The request's headers are too large.")
+            self._head_bytes += len(data)
+        return super().data_received(data)
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes = None
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
+
+
+def serve(
+    target: str,
+    host: str,
+    port: int,
+    access: Access,
+    collections: Sequence[str],
+    workers: int,
+    announce: Callable[[str], None],
+) -> None:
+    """Runs until a signal stops it. ``announce`` is given the page's URL once that can be opened."""
+    if access.token is None and not is_loopback(host):
+        raise zpage.InvalidQuery(
+            f"Other machines could reach {host or 'every address'}, so it needs a token. "
+            "Set ZPAGE_TOKEN or pass --token. `openssl rand -hex 16` makes one."
+        )
+    with zpage.connect(target) as db:
+        for name in collections:
+            db.collection(name)
+    port = _free_port(host, port)
+    os.environ[_SETTINGS] = json.dumps([target, asdict(access), list(collections)])
+    threading.Thread(target=_announce_when_up, args=(host, port, announce), daemon=True).start()
+    uvicorn.run(
+        f"{__name__}:{_app_of_worker.__name__}",
+        factory=True,
+        host=host,
+        port=port,
+        workers=workers,
+        http=_BoundedProtocol,
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=3,
+    )
+
+
+def _app_of_worker() -> FastAPI:
+    target, access, collections = json.loads(os.environ[_SETTINGS])
+    return create_app(zpage.asyncio.connect(target), Access(**access), collections)
+
+
+def _free_port(host: str, port: int) -> int:
+    try:
+        with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise zpage.InvalidQuery(f"Cannot listen on {host}:{port} ({cause}). Pass another --port or --host.") from None
+
+
+def _announce_when_up(host: str, port: int, announce: Callable[[str], None]) -> None:
+    host = _EVERY_ADDRESS.get(host, host)
+    while True:
+        try:
+            socket.create_connection((host, port), timeout=1).close()
+        except OSError:
+            time.sleep(0.02)
+        else:
+            return announce(f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/")

@@ -1,0 +1,135 @@
+"""The shapes of the responses, for the OpenAPI description. No request builds one of these."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+
+class _Shape(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, extra="forbid")
+
+
+class Refusal(_Shape):
+    detail: str = Field(description="The cause, and what to do about it.")
+
+
+class Record(BaseModel):
+    """Times are ISO 8601 and bytes base64. Decimals, infinities and integers past 2^53 are strings."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class _Paged(_Shape):
+    total: int
+    page_index: int
+    page_size: int
+    total_page: int
+    has_next: bool
+    has_previous: bool
+    cur_page_size: int
+
+
+class RecordPage(_Paged):
+    content: list[Record]
+    next_cursor: str
+
+
+class ValueCount(_Shape):
+    value: Any
+    count: int
+
+
+class Facets(_Shape):
+    total: int
+    facets: dict[str, list[ValueCount]]
+    sum: dict[str, Any] = {}
+    avg: dict[str, Any] = {}
+    min: dict[str, Any] = {}
+    max: dict[str, Any] = {}
+
+
+class QueryStep(_Shape):
+    name: str
+    how: str
+    rows: int
+    ms: float
+
+
+class QuerySteps(_Shape):
+    steps: list[QueryStep]
+    ms: float
+
+
+class FieldSchema(_Shape):
+    name: str
+    kind: Literal["str", "int", "float", "decimal", "bool", "date", "datetime", "bytes", "json"]
+    many: bool
+    nullable: bool
+    required: bool
+    aware: bool | None
+    markers: list[str]
+    lookups: list[str]
+    sortable: bool
+
+
+class CollectionSchema(_Shape):
+    name: str
+    total: int | None = Field(description="Null while an index is being built.")
+    sort: list[str]
+    searchable: list[str]
+    fields: list[FieldSchema]
+
+
+class Collections(_Shape):
+    collections: list[str]
+    keyspace: bool = Field(description="Whether the routes for raw keys are served.")
+
+
+class KeyEntry(_Shape):
+    member: str
+    score: float | str = 0
+    value: str = ""
+    fields: dict[str, str] = {}
+    record: Any = None
+
+
+class KeyPage(_Paged):
+    content: list[KeyEntry]
+
+
+class Key(_Shape):
+    key: str
+    type: str
+    ttl: int | None
+    db: int
+    values: dict[str, str | None] = {}
+
+
+class KeyBatch(_Shape):
+    content: list[Key]
+    has_next: bool
+    next_cursor: str | None
+
+
+class KeyFamily(_Shape):
+    family: str
+    db: int
+    owner: str | None
+    keys: int
+    bytes: int
+    permanent: int
+    permanent_share: float
+    leaks: int
+    leaked_bytes: int
+    example: str | None
+    ttls: dict[str, int]
+
+
+class Audit(_Shape):
+    server: str
+    keys: int
+    bytes: int
+    permanent: int
+    leaks: int
+    families: list[KeyFamily]

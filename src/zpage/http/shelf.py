@@ -1,0 +1,45 @@
+"""Keeps collections open between requests."""
+
+import time
+from typing import Any
+
+from zpage import NotFound, SchemaError
+from zpage.asyncio import Database
+from zpage.http.exposure import Exposed, Resource
+
+#: How old a description may be. Queries always run on the current schema; this only picks and checks names.
+_FRESH_SECONDS = 1.0
+
+
+class Shelf:
+    """Holds one exposed collection, or, with None, whichever are asked for."""
+
+    def __init__(self, db: Database, exposed: Exposed | None = None, only: frozenset[str] = frozenset()) -> None:
+        self.exposed = exposed
+        self._db, self._only = db, only
+        self._open: dict[str, tuple[Resource, float]] = {}
+
+    async def get(self, name: str, fresh: bool = False) -> Resource:
+        known, until = self._open.get(name, (None, 0.0))
+        if known and not fresh and time.monotonic() < until:
+            return known
+        if self._only and name not in self._only:
+            raise NotFound(f"The collections served here are {', '.join(sorted(self._only))}.")
+        try:
+            model: Any = self.exposed and self.exposed.model
+            collection = known.collection if known else await self._db.collection(name, model)
+            resource = Resource.of(collection, await collection.describe(), self.exposed)
+        except (NotFound, SchemaError) as error:
+            self._open.pop(name, None)
+            raise (SchemaError if self.exposed else NotFound)(str(error)) from error
+        self._open[name] = resource, time.monotonic() + _FRESH_SECONDS
+        return resource
+
+    async def everything(self) -> list[Resource]:
+        resources = []
+        for name in await self._db.collections():
+            try:
+                resources.append(await self.get(name, fresh=True))
+            except NotFound:
+                continue  # not served, or being dropped
+        return resources

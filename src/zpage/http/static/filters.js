@@ -1,0 +1,140 @@
+// The side panel: a facet for each tag, and a range for each field that has an order.
+
+import { ask, inCollection, oneAtATime } from "./api.js";
+import { $, fill, h, onTyping, redraw } from "./dom.js";
+import * as format from "./format.js";
+import * as state from "./state.js";
+
+const FEW_VALUES = 5;
+const MANY_VALUES = 500;
+const TYPING_PAUSE_MS = 250;
+
+let panels = [];
+let countedFor;
+
+// Ticking two values of a list asks for both, and of any other field for either.
+const facetLookup = (field) => `${field.name}__${field.many ? "all" : "in"}`;
+
+function facet(schema, field) {
+  const lookup = facetLookup(field);
+  const list = h("div", { class: "facet" });
+  let [limit, counts] = [FEW_VALUES, []];
+
+  const option = (value, count, most, chosen) => {
+    const onchange = () => {
+      const now = state.fromRow(state.get(lookup));
+      const next = now.includes(value) ? now.filter((other) => other !== value) : [...now, value];
+      state.refine({ [lookup]: next.length ? state.toRow(next) : null });
+    };
+    return h(
+      "label",
+      { style: { "--share": (count ?? 0) / most } },
+      h("input", { type: "checkbox", checked: chosen.includes(value), "data-key": `=${value}`, onchange }),
+      format.text(value),
+      h("small", {}, count === null ? "" : format.count(count)),
+    );
+  };
+
+  function draw() {
+    const chosen = state.fromRow(state.get(lookup));
+    const known = new Map(counts.map(({ value, count }) => [`${value}`, count]));
+    const values = new Set([...[...known.keys()].slice(0, limit), ...chosen]);
+    const most = counts[0]?.count ?? 1;
+    const onclick = () => {
+      limit = limit === FEW_VALUES ? MANY_VALUES : FEW_VALUES;
+      draw();
+    };
+    const all = counts.length < MANY_VALUES ? `All ${counts.length}` : `The top ${MANY_VALUES}`;
+    redraw(
+      list,
+      [...values].map((value) => option(value, known.get(value) ?? (counts.length < MANY_VALUES ? 0 : null), most, chosen)),
+      !values.size && h("p", { class: "absent" }, "No values"),
+      counts.length > FEW_VALUES &&
+        h("button", { type: "button", class: "link", "data-key": "more", onclick }, limit === FEW_VALUES ? all : "Fewer"),
+    );
+  }
+
+  async function recount() {
+    // Left out, the field's own filter would hide the very values that could be added to it.
+    const others = state.filter().filter(([name]) => field.many || name !== lookup);
+    const question = [...others, ["facet", field.name], ["limit", MANY_VALUES]];
+    counts = (await ask(inCollection(schema.name, "facets"), question)).body.facets[field.name];
+    draw();
+  }
+
+  return { field, content: list, draw, recount };
+}
+
+function lookupInput(field, lookup, label) {
+  const name = `${field.name}__${lookup}`;
+  const zone = field.aware ? "Z" : "";
+  const type = { date: "date", datetime: "datetime-local" }[field.kind] ?? "text";
+  const input = h("input", { type, placeholder: label, "aria-label": `${field.name} ${label}`, autocomplete: "off" });
+  onTyping(input, TYPING_PAUSE_MS, (typed) => {
+    const value = format.isNumber(field) ? typed.normalize("NFKC").trim() : typed;
+    const isUnfinished = format.isNumber(field) && /^[-+.]+$/.test(value);
+    if (!isUnfinished) state.refine({ [name]: value ? value + zone : null }, name);
+  });
+  const draw = () => fill(input, (state.get(name) ?? "").replace(zone && /(Z|\+00:00)$/, ""));
+  return { input, draw };
+}
+
+function range(schema, field) {
+  const ends = [lookupInput(field, "gte", "from"), lookupInput(field, "lte", "to")];
+  if (format.isNumber(field)) {
+    const hint = ({ body }) => {
+      ends[0].input.placeholder = body.min[field.name] ?? "from";
+      ends[1].input.placeholder = body.max[field.name] ?? "to";
+    };
+    // Only a hint: if the server is in trouble, the page itself will say so.
+    ask(inCollection(schema.name, "facets"), [["min", field.name], ["max", field.name]]).then(hint, () => {});
+  }
+  const content = h("div", { class: `range ${field.kind}` }, ends[0].input, h("span", {}, "–"), ends[1].input);
+  return { field, content, note: field.aware && "UTC", draw: () => ends.forEach((end) => end.draw()) };
+}
+
+function exact(field, lookup, label) {
+  const { input, draw } = lookupInput(field, lookup, label);
+  return { field, content: h("div", { class: "range" }, input), draw };
+}
+
+function panelsOf(schema) {
+  const can = (field, lookup) => field.lookups.includes(lookup);
+  const [id, ...fields] = schema.fields;
+  const hasFacet = (field) => format.isTag(field) || (field.kind === "bool" && can(field, "in"));
+  const others = fields.filter((field) => !hasFacet(field));
+  return [
+    ...fields.filter(hasFacet).map((field) => facet(schema, field)),
+    ...others.filter((field) => can(field, "gte") && field.kind !== "str").map((field) => range(schema, field)),
+    ...[...others, id].flatMap((field) => {
+      if (can(field, "startswith")) return exact(field, "startswith", "starts with");
+      if (field.kind !== "str" && can(field, "gte") && field !== id) return [];
+      if (field === id || field.markers.includes("Unique")) return exact(field, "eq", "is exactly");
+      return can(field, "gte") ? range(schema, field) : [];
+    }),
+  ];
+}
+
+export function buildFilters(schema) {
+  [panels, countedFor] = [panelsOf(schema), null];
+  const fieldset = ({ field, note, content }) =>
+    h("fieldset", {}, h("legend", {}, format.text(field.name), note && h("small", {}, note)), content);
+  redraw($("#filters"), panels.map(fieldset));
+}
+
+export function drawFilters() {
+  for (const panel of panels) panel.draw();
+}
+
+// One facet after another, so that they never keep the next page waiting.
+export const recountFacets = oneAtATime(async () => {
+  const current = () => JSON.stringify(state.filter());
+  const [started, mine] = [current(), panels];
+  if (countedFor === started) return;
+  countedFor = null;
+  for (const panel of mine) {
+    await panel.recount?.();
+    if (panels !== mine || current() !== started) return;
+  }
+  countedFor = started;
+});

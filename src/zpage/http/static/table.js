@@ -1,0 +1,59 @@
+// The rows of a page, under headings that sort.
+
+import { $, h, redraw } from "./dom.js";
+import * as format from "./format.js";
+import * as state from "./state.js";
+
+const LONGEST_CELL = 240;
+
+const kindOf = (field) => (format.isNumber(field) ? "number" : field.kind === "str" && !format.isTag(field) && "prose");
+
+function heading(field, sort) {
+  const [up, down] = [field.name, `-${field.name}`];
+  const place = sort.findIndex((spec) => spec === up || spec === down);
+  const direction = place >= 0 && (sort[place] === up ? "ascending" : "descending");
+  const onclick = (event) => {
+    const spec = direction === "ascending" ? down : up;
+    const added = place < 0 ? [...sort, spec] : sort.with(place, spec);
+    state.refine({ sort: state.toRow(event.shiftKey ? added : [spec]) });
+  };
+  const title = "Sort by this. Hold Shift to add it to the sort.";
+  const name = format.text(field.name);
+  const rank = h("i", { "aria-hidden": "true" }, direction && sort.length > 1 && `${place + 1}`);
+  return h(
+    "th",
+    { scope: "col", class: kindOf(field), "aria-sort": direction },
+    field.sortable ? h("button", { type: "button", "data-key": field.name, title, onclick }, name, rank) : name,
+  );
+}
+
+function row(schema, record, at, words) {
+  const id = `${record.id}`;
+  const cell = (field) => {
+    const shown = format.value(field, record[field.name] ?? null, { words, longest: LONGEST_CELL });
+    if (field.name !== "id") return h("td", { class: kindOf(field) }, h("div", {}, shown));
+    // One stop for Tab; the arrow keys reach the other rows.
+    const link = h("a", { href: state.link({ record: id }), "data-key": at, tabindex: at ? -1 : 0 }, shown);
+    return h("th", { scope: "row", class: kindOf(field) }, link);
+  };
+  const onclick = (event) => {
+    if (!event.target.closest("a") && getSelection().isCollapsed) state.update({ record: id });
+  };
+  return h("tr", { onclick }, schema.fields.map(cell));
+}
+
+export function drawTable(schema, records) {
+  const sort = state.get("sort") ? state.fromRow(state.get("sort")) : schema.sort.length ? schema.sort : ["id"];
+  const words = state.get("q")?.match(/\S+/g) ?? [];
+  redraw($("#sheet thead"), h("tr", {}, schema.fields.map((field) => heading(field, sort))));
+  redraw($("#sheet tbody"), records.map((record, at) => row(schema, record, at, words)));
+  $("#sheet").scrollTop = 0;
+}
+
+// Moves the focus down or up the rows, and says whether there was one to go to.
+export function focusRow(step) {
+  const links = [...document.querySelectorAll("#sheet tbody a")];
+  const next = links[links.indexOf(document.activeElement) + step];
+  next?.focus();
+  return Boolean(next);
+}

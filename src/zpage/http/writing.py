@@ -1,0 +1,74 @@
+"""Answers the routes that change a collection."""
+
+from typing import Any
+
+from fastapi import HTTPException, Request
+
+from zpage import NotFound, Q
+from zpage.http.bodies import read_record
+from zpage.http.exposure import Resource
+from zpage.http.parameters import Parameters
+
+
+async def add(resource: Resource, given: Parameters, request: Request) -> Any:
+    """Adds a record, and returns it with its id."""
+    values = await read_record(resource, request)
+    if values.get("id", 0) is None:
+        del values["id"]
+    return await _add(resource, _permitted(resource, values))
+
+
+async def put(resource: Resource, given: Parameters, request: Request) -> Any:
+    """Replaces a record, or adds it under this id."""
+    id, values = await _changes(resource, request)
+    if not resource.exposed:
+        return resource.show(await resource.collection.put(values | {"id": id}))
+    # A real put would wipe the fields that this client may not set.
+    if absent := [name for name in resource.exposed.writable if name not in ("id", *values)]:
+        raise HTTPException(422, f"PUT needs every writable field, and {absent[0]} is missing. Or use PATCH.")
+    try:
+        return resource.show(await resource.collection.update(id, **values))
+    except NotFound:
+        if not resource.may_write("id"):
+            raise
+    return await _add(resource, values | {"id": id})
+
+
+async def update(resource: Resource, given: Parameters, request: Request) -> Any:
+    """Changes only the fields that are sent."""
+    id, values = await _changes(resource, request)
+    return resource.show(await resource.collection.update(id, **values))
+
+
+async def delete(resource: Resource, given: Parameters, request: Request) -> None:
+    """Deletes a record."""
+    id = request.path_params["id"]
+    if not await resource.collection.delete(id):
+        raise resource.missing(id)
+
+
+async def _changes(resource: Resource, request: Request) -> tuple[str, dict[str, Any]]:
+    id, values = request.path_params["id"], await read_record(resource, request)
+    if (sent := values.pop("id", None)) is not None and str(sent) != id:
+        raise HTTPException(422, "The id in the body is not the one in the path, and an id cannot change.")
+    return id, _permitted(resource, values)
+
+
+def _permitted(resource: Resource, values: dict[str, Any]) -> dict[str, Any]:
+    for name in values:
+        if not resource.may_write(name):
+            raise HTTPException(403, f"{name} is read-only. Leave it out.")
+    return values
+
+
+async def _add(resource: Resource, values: dict[str, Any]) -> Any:
+    return resource.show(await resource.collection.add(_settled_by_scope(resource) | values))
+
+
+def _settled_by_scope(resource: Resource) -> dict[str, Any]:
+    """The values that a new record needs to be within ``Q(tenant=7)``, which the client cannot even name."""
+    if resource.scope is None:
+        return {}
+    is_list = {field.name: field.many for field in resource.description.fields}
+    equalities = [child for child in Q(resource.scope).children if isinstance(child, tuple) and child[0] in is_list]
+    return {name: [value] if is_list[name] else value for name, value in equalities}
