@@ -6,12 +6,13 @@ from typing import TypedDict, Unpack
 
 from zpage.errors import InvalidQuery
 from zpage.keyspace.audit import Audit, run_audit
-from zpage.keyspace.changes import CHANGE_STEP_KEYS, ChangeBatch, Changer, Changes, read_ttl_ms
+from zpage.keyspace.changes import CHANGE_STEP_KEYS, ChangeBatch, Changer, Changes
 from zpage.keyspace.criteria import Where, read_criteria
 from zpage.keyspace.listing import Key, KeyBatch, Lister
 from zpage.keyspace.names import to_bytes
 from zpage.keyspace.paging import Bound, KeyPage, read_page, read_range
 from zpage.keyspace.walk import STEP_KEYS, Walk
+from zpage.ops.guards import ttl_ms
 from zpage.wire.effects import Emit, Op, Stream
 from zpage.wire.link import Link
 from zpage.wire.methods import D, Driven, operation, streaming
@@ -29,7 +30,7 @@ class Filters(TypedDict, total=False):
     type: str | None
     #: Only the keys that never expire.
     no_ttl: bool
-    #: Lookups that must all hold, such as ``{"age__gte": 18}``. A string's value is the field ``value``.
+    #: A ``Q``, or lookups that must all hold: ``{"age__gte": 18}``. A string's value is the field ``value``.
     where: Where | None
     all_databases: bool
     #: Seconds to wait between steps, for a busy server.
@@ -50,9 +51,7 @@ class Keyspace(Driven[D]):
     @streaming
     def keys(self, pattern: str | bytes | None = None, **filters: Unpack[Filters]) -> Stream[Key]:
         """Streams the matching keys, in no order. Needs only the right to read."""
-        lister = Lister(self._walk(pattern, filters))
-        while not lister.walk.done:
-            yield Emit((yield from lister.step()))
+        yield from Lister(self._walk(pattern, filters)).stream()
 
     @streaming
     def batches(
@@ -100,7 +99,7 @@ class Keyspace(Driven[D]):
         self, pattern: str | bytes | None = None, *, dry_run: bool = False, **filters: Unpack[Filters]
     ) -> Op[Changes]:
         """Unlinks the matches, checking each again at that moment. Collections are left alone."""
-        return (yield from self._changer(pattern, filters, None, dry_run).run())
+        return (yield from self._changer(pattern, filters, True, None, dry_run).run())
 
     @operation
     def expire(
@@ -112,7 +111,7 @@ class Keyspace(Driven[D]):
         **filters: Unpack[Filters],
     ) -> Op[Changes]:
         """Gives the matches ``ttl`` seconds to live. Otherwise like ``delete``."""
-        return (yield from self._changer(pattern, filters, read_ttl_ms(ttl), dry_run).run())
+        return (yield from self._changer(pattern, filters, False, ttl, dry_run).run())
 
     @streaming
     def changes(
@@ -125,9 +124,7 @@ class Keyspace(Driven[D]):
         **filters: Unpack[Filters],
     ) -> Stream[ChangeBatch]:
         """``delete`` or ``expire`` a step at a time, naming the keys. It goes only as far as it is read."""
-        if delete == (expire is not None):
-            raise InvalidQuery("Ask either to delete the keys or to expire them.")
-        changer = self._changer(pattern, filters, None if expire is None else read_ttl_ms(expire), dry_run)
+        changer = self._changer(pattern, filters, delete, expire, dry_run)
         while not changer.walk.done:
             yield Emit([(yield from changer.step())])
 
@@ -154,15 +151,17 @@ class Keyspace(Driven[D]):
         return (yield from read_page(self._link, to_bytes(key), number, size, narrowed, desc, template))
 
     def _changer(
-        self, pattern: str | bytes | None, filters: Filters, ttl_ms: int | None, dry_run: bool
+        self, pattern: str | bytes | None, filters: Filters, delete: bool, ttl: float | timedelta | None, dry_run: bool
     ) -> Changer:
-        return Changer(self._link, self._walk(pattern, filters, count=CHANGE_STEP_KEYS), ttl_ms, dry_run)
+        if bool(delete) == (ttl is not None):
+            raise InvalidQuery("Either delete the keys, or give them a ttl at which to expire.")
+        if filters.get("prefix") in ("", b""):
+            raise InvalidQuery("The prefix is empty, so it takes in every key. If you mean that, give '*'.")
+        return Changer(self._link, self._walk(pattern, filters, count=CHANGE_STEP_KEYS), ttl_ms(ttl), dry_run)
 
     def _walk(
         self, pattern: str | bytes | None, filters: Filters, cursor: str | None = None, count: int = STEP_KEYS
     ) -> Walk:
         all_databases, pause = filters.pop("all_databases", False), filters.pop("pause", 0)
         criteria = read_criteria(pattern, **filters)  # type: ignore[misc]
-        return Walk(
-            self._link, criteria, all_databases=all_databases, cursor=cursor, count=count, pause=pause
-        )
+        return Walk(self._link, criteria, all_databases=all_databases, cursor=cursor, count=count, pause=pause)

@@ -140,9 +140,7 @@ class _Census:
 
     def families(self) -> list[Family]:
         self._merge()
-        owned = [
-            self._family(owner.prefix + b"*", owner.label, tally) for owner, tally in self._by_owner.items()
-        ]
+        owned = [self._family(owner.prefix + b"*", owner.label, tally) for owner, tally in self._by_owner.items()]
         return owned + [self._family(shape, None, tally) for shape, tally in self._by_shape.items()]
 
     def _merge(self) -> None:
@@ -175,25 +173,15 @@ def run_audit(
         if place.db not in censuses:
             owners = Owners({})
             with suppress(AccessDenied):  # a user confined to some keys sees no collection's either
-                owners = yield from find_owners(link, place.node)
+                owners = yield from find_owners(link, place)
             censuses[place.db] = _Census(place.db, owners, allowed)
             has_records |= bool(owners.collections)
     walk.want(Columns(with_ttl=True, with_type=has_records, with_size=True))
     total = (yield from walk.count_keys()) if progress else 0
-
-    uncounted: list[tuple[_Census, Found]] = []
-
-    def count() -> None:
-        while uncounted:
-            census, found = uncounted.pop()
-            census.count(found)
-
     while not walk.done:
-        found = yield from walk.step(meanwhile=count)
-        uncounted.append((censuses[walk.place.db], found))
+        yield from walk.step_ahead(lambda found, place: censuses[place.db].count(found))
         if progress:
             progress(total if walk.done else min(walk.scanned, total), total)
-    count()
 
     families = [family for census in censuses.values() for family in census.families()]
     families.sort(key=lambda family: (-family.leaked_bytes, -family.bytes, family.name))

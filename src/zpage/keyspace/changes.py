@@ -1,7 +1,6 @@
 """Deletes the keys that a scan finds, or gives them a lifetime."""
 
 from dataclasses import replace
-from datetime import timedelta
 from typing import NamedTuple
 
 from redis.exceptions import ResponseError
@@ -19,8 +18,7 @@ from zpage.wire.scripts import Script
 CHANGE = Script("keyspace.change")
 
 #: A change costs the server several times what a look does.
-CHANGE_STEP_KEYS = 250
-LONGEST_TTL = timedelta(days=365_000)
+CHANGE_STEP_KEYS = 500
 
 
 class Changes(NamedTuple):
@@ -36,15 +34,6 @@ class ChangeBatch(NamedTuple):
     #: The keys that this step changed, as they were before.
     items: list[Key]
     so_far: Changes
-
-
-def read_ttl_ms(ttl: float | timedelta) -> int:
-    seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
-    if type(seconds) not in (int, float) or not 0.001 <= seconds <= LONGEST_TTL.total_seconds():
-        raise InvalidQuery(
-            f"{ttl!r} is not a lifetime. Give from a millisecond to 1,000 years, or delete the keys instead."
-        )
-    return round(seconds * 1000)
 
 
 class Changer:
@@ -68,7 +57,7 @@ class Changer:
             return ChangeBatch([], self._counts)
         node = self.walk.place.node
         # Asked after the scan, so that a collection declared meanwhile is known before its keys are touched.
-        owners = yield from find_owners(self._link, node)
+        owners = yield from find_owners(self._link, self.walk.place)
         free = [key for key in matches if not owners.of(key.name, key.type == "hash")]
         changed = free if self._dry_run or not free else (yield from self._change(node, free))
         self._counts = Changes(

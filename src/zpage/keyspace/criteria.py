@@ -1,24 +1,30 @@
 """Which keys a scan keeps: what the caller asked for, checked and put in the form that the scripts read."""
 
-import csv
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
 
-import msgpack
-
 from zpage.errors import InvalidQuery
 from zpage.keyspace.names import literal_glob, to_bytes
+from zpage.model.conditions import Lookup, Q, parse_lookups
+from zpage.model.fields import brief
+from zpage.model.kinds import BOOL
+from zpage.ops.layout import pack
 
-Where: TypeAlias = Mapping[str, object] | Iterable[tuple[str, object]]
+Where: TypeAlias = Q | Mapping[str, object] | Iterable[tuple[str, object]]
+#: How conditions combine: one's number, from 1, or an operator of ``Q`` followed by its operands.
+Logic: TypeAlias = int | tuple[Any, ...]
 
 TYPES = ("string", "hash", "list", "set", "zset", "stream")
 #: The field name under which a string key's value is searched.
 STRING_FIELD = b"value"
+#: Every step reads the criteria afresh, so these bound its length too.
 MOST_CONDITIONS = 100
+MOST_VALUES = 10_000
+DEEPEST_LOGIC = 30
 
 _MODULE_TYPE = re.compile(r"[\w-]{9}")
 _NUMBER = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,15})?")
@@ -32,9 +38,7 @@ def _comparison(holds: Callable[[Decimal, Decimal], bool]) -> Callable[[bytes, b
     return lambda value, bound: is_number(value) and holds(Decimal(value.decode()), Decimal(bound.decode()))
 
 
-_COMPARISONS = {
-    name: _comparison(getattr(operator, name.replace("te", "e"))) for name in ("gt", "gte", "lt", "lte")
-}
+_COMPARISONS = {name: _comparison(getattr(operator, name.replace("te", "e"))) for name in ("gt", "gte", "lt", "lte")}
 _TESTS: dict[str, Callable[[bytes, Any], bool]] = {
     "eq": operator.eq,
     "in": lambda value, operands: value in operands,
@@ -71,10 +75,24 @@ class Criteria:
     type: str | None = None
     no_ttl: bool = False
     conditions: tuple[Condition, ...] = ()
+    #: None if all the conditions must hold.
+    logic: Logic | None = None
 
     @property
     def searches_strings(self) -> bool:
         return all(condition.field == STRING_FIELD for condition in self.conditions)
+
+    def accepts(self, values: Sequence[bytes | None]) -> bool:
+        """Whether a key matches, given the value behind each condition."""
+        outcomes = [each.holds(value) for each, value in zip(self.conditions, values, strict=True)]
+
+        def holds(logic: Logic) -> bool:
+            if isinstance(logic, int):
+                return outcomes[logic - 1]
+            operands = map(holds, logic[1:])
+            return all(operands) if logic[0] == "and" else any(operands) == (logic[0] == "or")
+
+        return all(outcomes) if self.logic is None else holds(self.logic)
 
     def packed(self, columns: Columns) -> bytes:
         """The criteria of ``lua/keyspace/sieve.lua``."""
@@ -83,11 +101,11 @@ class Criteria:
             "type": self.type,
             "no_ttl": self.no_ttl,
             "conditions": self.conditions or None,
+            "logic": self.logic,
             "strings": self.searches_strings,
             **columns._asdict(),
         }
-        # The server's MessagePack is older than the binary type.
-        return msgpack.packb(table, use_bin_type=False)
+        return pack(table)
 
 
 def read_criteria(
@@ -97,13 +115,8 @@ def read_criteria(
     no_ttl: bool = False,
     where: Where | None = None,
 ) -> Criteria:
-    if not isinstance(where, Iterable | None) or isinstance(where, str | bytes):
-        raise InvalidQuery("Give where a mapping of lookups to values, such as {'age__gte': 18}.")
-    pairs = where.items() if isinstance(where, Mapping) else where or ()
-    conditions = tuple(_read_condition(name, operand) for name, operand in pairs)
-    if len(conditions) > MOST_CONDITIONS:
-        raise InvalidQuery(f"A scan takes at most {MOST_CONDITIONS} conditions. Use __in for many values.")
-    criteria = Criteria(_read_glob(pattern, prefix), _read_type(type), no_ttl, conditions)
+    conditions, logic = _read_where(_as_q(where))
+    criteria = Criteria(_read_glob(pattern, prefix), _read_type(type), no_ttl, conditions, logic)
     if conditions and criteria.type not in (None, "hash", "string"):
         raise InvalidQuery(f"Only strings and hashes can be searched by value, not a {type}. Drop the type.")
     if criteria.type == "string" and not criteria.searches_strings:
@@ -128,15 +141,43 @@ def _read_type(type: str | None) -> str | None:
         return type.lower()
     if _MODULE_TYPE.fullmatch(type) and type.lower() != "sortedset":
         return type
-    raise InvalidQuery(
-        f"No key has the type {type!r}. Use {', '.join(TYPES)}, or what TYPE gives for a module's."
-    )
+    raise InvalidQuery(f"No key has the type {type!r}. Use {', '.join(TYPES)}, or what TYPE gives for a module's.")
+
+
+def _as_q(where: Where | None) -> Q:
+    if isinstance(where, Q):
+        return where
+    if not isinstance(where, Iterable | None) or isinstance(where, str | bytes):
+        raise InvalidQuery("Give where a zpage.Q, or a mapping of lookups to values like {'age__gte': 18}.")
+    pairs = where.items() if isinstance(where, Mapping) else where or ()
+    return Q(*(parse_lookups([(name, x)]) if isinstance(x, str) else Q(**{name: x}) for name, x in pairs))
+
+
+def _read_where(where: Q) -> tuple[tuple[Condition, ...], Logic | None]:
+    conditions: list[Condition] = []
+
+    def number(part: Q | Lookup, depth: int) -> Logic:
+        if len(conditions) == MOST_CONDITIONS or depth > DEEPEST_LOGIC:
+            raise InvalidQuery(
+                f"A scan takes {MOST_CONDITIONS} conditions, nested {DEEPEST_LOGIC} deep. Use __in for many values."
+            )
+        if isinstance(part, Q):
+            return part.operator, *(number(child, depth + 1) for child in part.children)
+        conditions.append(_read_condition(*part))
+        return len(conditions)
+
+    logic = number(where, 0)
+    if where.children and not conditions:
+        raise InvalidQuery(f"{where!r} tests no field. Give it a lookup, or leave it out.")
+    return tuple(conditions), logic if conditions else None
 
 
 def _read_condition(name: str, operand: object) -> Condition:
     field, divider, lookup = name.rpartition("__")
     if not field or not lookup:
         field, lookup = name, "eq"
+    if lookup == "eq" and operand is None:
+        lookup, operand = "isnull", True
     if lookup not in _TESTS:
         raise InvalidQuery(
             f"Cannot search by {name!r}: the lookups are {', '.join(_TESTS)}. "
@@ -147,30 +188,18 @@ def _read_condition(name: str, operand: object) -> Condition:
 
 def _read_operand(name: str, lookup: str, operand: object) -> bytes | list[bytes] | bool:
     if lookup == "isnull":
-        if str(operand).lower() not in ("true", "false", "1", "0"):
-            raise InvalidQuery(f"{name} takes true or false, not {operand!r}.")
-        return str(operand).lower() in ("true", "1")
+        try:
+            return bool(BOOL.coerce(operand))
+        except ValueError:
+            raise InvalidQuery(f"{name} takes true or false, not {brief(operand)}.") from None
     if lookup == "in":
-        if isinstance(operand, str):
-            operand = _read_row(name, operand)
-        if not isinstance(operand, Iterable) or isinstance(operand, bytes):
-            raise InvalidQuery(f"{name} takes a list of values, not {operand!r}.")
+        if not isinstance(operand, tuple) or len(operand) > MOST_VALUES:
+            raise InvalidQuery(f"{name} takes a list of up to {MOST_VALUES:,} values, not {brief(operand)}.")
         return [_read_text(name, item) for item in operand]
     text = _read_text(name, operand)
     if lookup in _COMPARISONS and not is_number(text):
-        raise InvalidQuery(
-            f"{name} compares numbers, and {operand!r} is not one. For text, use __startswith."
-        )
+        raise InvalidQuery(f"{name} compares numbers, and {brief(operand)} is not one. For text, use __startswith.")
     return text
-
-
-def _read_row(name: str, row: str) -> list[str]:
-    try:
-        return next(csv.reader([row], strict=True))
-    except csv.Error as error:
-        raise InvalidQuery(
-            f"Cannot read the values of {name} ({error}). Write them as one CSV row."
-        ) from None
 
 
 def _read_text(name: str, operand: object) -> bytes:
@@ -178,6 +207,4 @@ def _read_text(name: str, operand: object) -> bytes:
         return to_bytes(operand)
     if isinstance(operand, int | float | Decimal) and not isinstance(operand, bool):
         return str(operand).encode()
-    raise InvalidQuery(
-        f"Cannot tell how {operand!r} is stored. Give {name} text, bytes or a number, or use __isnull."
-    )
+    raise InvalidQuery(f"Cannot tell how {brief(operand)} is stored. Give {name} that text, bytes or number.")

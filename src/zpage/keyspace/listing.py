@@ -7,7 +7,7 @@ from zpage.keyspace.criteria import Columns
 from zpage.keyspace.names import escape, value_text
 from zpage.keyspace.steps import Found
 from zpage.keyspace.walk import Walk
-from zpage.wire.effects import Op
+from zpage.wire.effects import Emit, Op, Stream
 
 
 class Key(NamedTuple):
@@ -24,8 +24,7 @@ class Key(NamedTuple):
         shown: dict[str, Any] = {"key": escape(self.name), "type": self.type, "ttl": self.ttl, "db": self.db}
         if self.values is not None:
             shown["values"] = {
-                value_text(field): None if value is None else value_text(value)
-                for field, value in self.values.items()
+                value_text(field): None if value is None else value_text(value) for field, value in self.values.items()
             }
         return shown
 
@@ -46,6 +45,13 @@ class Lister:
     def step(self) -> Op[list[Key]]:
         found = yield from self.walk.step()
         return self._to_keys(found, self.walk.place.db)
+
+    def stream(self) -> Stream[Key]:
+        built: list[Key] = []
+        while not self.walk.done:
+            yield from self.walk.step_ahead(lambda found, place: built.extend(self._to_keys(found, place.db)))
+            yield Emit(built)
+            built.clear()
 
     def batch(self, size: int, most_scanned: int) -> Op[KeyBatch]:
         """Steps until there are ``size`` matches, or ``most_scanned`` more keys have been looked at."""

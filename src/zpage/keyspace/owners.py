@@ -1,10 +1,12 @@
 """Tells zpage's own keys and its collections' records from everybody else's keys."""
 
-import json
 from typing import NamedTuple
 
-from zpage.wire.effects import Node, Op
-from zpage.wire.link import Call, Link, as_mapping
+from zpage.errors import Unsupported
+from zpage.keyspace.places import Place, own_database
+from zpage.ops import catalog
+from zpage.wire.effects import Op
+from zpage.wire.link import Link
 
 INDEX_PREFIX = b"zpage:"
 
@@ -29,7 +31,8 @@ class Owners:
         return next((owner for owner in self.collections if is_hash and key.startswith(owner.prefix)), None)
 
 
-def find_owners(link: Link, node: Node) -> Op[Owners]:
-    key = b"zpage:catalog"
-    stored = as_mapping((yield from link.call(Call((b"HGETALL", key), key, node))))
-    return Owners({name.decode(): json.loads(entry)["prefix"].encode() for name, entry in stored.items()})
+def find_owners(link: Link, place: Place) -> Op[Owners]:
+    # On a cluster the link takes the catalog's key to its node, but only in the URL's database.
+    if link.is_cluster and place.db != own_database(link):
+        raise Unsupported(f"Database {place.db} of a cluster must be audited or changed by itself. Name it in the URL.")
+    return Owners((yield from catalog.prefixes(link, place.node)))

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
-import msgpack
 from pydantic_core import from_json
 
 from zpage.errors import InvalidQuery, NotFound
 from zpage.keyspace.criteria import is_number
 from zpage.keyspace.names import escape, to_bytes, value_text
 from zpage.keyspace.steps import read_only
+from zpage.model.page import check_window
+from zpage.ops.layout import pack
 from zpage.wire.effects import HOME, Op
 from zpage.wire.link import Link, as_mapping
 from zpage.wire.scripts import Script
@@ -19,7 +20,6 @@ from zpage.wire.scripts import Script
 PAGE = Script("keyspace.page")
 RECORD = Script("keyspace.record")
 
-LARGEST_PAGE = 10_000
 PLACEHOLDER = b"{member}"
 
 #: A score, or its text. As in Redis, "(5" leaves 5 out.
@@ -73,9 +73,7 @@ def read_range(prefix: str | bytes | None, min: Bound, max: Bound) -> tuple[str,
     if min is None and max is None:
         return None if prefix is None else _prefix_range(to_bytes(prefix))
     if prefix is not None:
-        raise InvalidQuery(
-            "A prefix needs equal scores, so it cannot go with min or max. Give one or the other."
-        )
+        raise InvalidQuery("A prefix needs equal scores, so it cannot go with min or max. Give one or the other.")
     return "score", _read_bound(min, b"-inf"), _read_bound(max, b"+inf")
 
 
@@ -88,10 +86,7 @@ def read_page(
     desc: bool,
     join: bytes | None,
 ) -> Op[KeyPage]:
-    if type(number) is not int or number < 1:
-        raise InvalidQuery(f"There is no page {number!r}. Pages count from 1.")
-    if type(size) is not int or not 1 <= size <= LARGEST_PAGE:
-        raise InvalidQuery(f"A page cannot hold {size!r} rows. Give a size from 1 to {LARGEST_PAGE:,}.")
+    check_window(number, size)
     if join is not None and PLACEHOLDER not in join:
         raise InvalidQuery("The join does not say where the member goes. Write it like 'demo:data:{member}'.")
     yield from link.greet()
@@ -104,7 +99,7 @@ def read_page(
     if join and not link.is_cluster:
         request["join"] = join.split(PLACEHOLDER)
     while True:
-        call = read_only(PAGE, (key,), (msgpack.packb(request, use_bin_type=False),), HOME)
+        call = read_only(PAGE, (key,), (pack(request),), HOME)
         outcome, kind, *rest = yield from link.call(call)
         if outcome != b"more":
             break
@@ -146,9 +141,7 @@ def _refusal(outcome: bytes, key: str, kind: str) -> Exception:
     if outcome == b"unpageable":
         return InvalidQuery(f"'{key}' is a {kind}. Only a sorted set, list, set, hash or stream has pages.")
     if outcome == b"not sorted":
-        return InvalidQuery(
-            f"'{key}' is a {kind}, and only a sorted set takes a prefix, min or max. Drop them."
-        )
+        return InvalidQuery(f"'{key}' is a {kind}, and only a sorted set takes a prefix, min or max. Drop them.")
     return InvalidQuery(
         f"Cannot page '{key}' by prefix: its scores differ, so members that start alike lie apart. "
         "Page it by score, or keep the members in a sorted set whose scores are all 0."
@@ -167,9 +160,7 @@ def _record(key: bytes, kind: bytes, content: Any) -> Any:
     if kind == b"hash":
         return as_mapping(content)
     if kind != b"string":
-        raise InvalidQuery(
-            f"Cannot join '{escape(key)}', which is a {kind.decode()}. Join hashes or strings."
-        )
+        raise InvalidQuery(f"Cannot join '{escape(key)}', which is a {kind.decode()}. Join hashes or strings.")
     try:
         return from_json(content)
     except ValueError:

@@ -19,16 +19,19 @@ class Place(NamedTuple):
     node: Node
 
 
-def find_places(link: Link, db: int | None, all_databases: bool) -> Op[list[Place]]:
+def find_places(link: Link, all_databases: bool) -> Op[list[Place]]:
     places = []
     for number, primary in enumerate(sorted((yield from link.primaries()))):
         if all_databases:
             in_use = yield from _databases_in_use(link, primary)
             places += [Place(number, each, primary._replace(db=each)) for each in in_use]
         else:
-            chosen = int(link.target.settings.get("db") or 0) if db is None else db
-            places.append(Place(number, chosen, primary._replace(db=db)))
+            places.append(Place(number, own_database(link), primary))
     return places
+
+
+def own_database(link: Link) -> int:
+    return int(link.target.settings.get("db") or 0)
 
 
 def slot_layout(link: Link) -> Op[bytes]:
@@ -56,19 +59,19 @@ def slots_moved(link: Link) -> Unavailable:
 
 
 def _databases_in_use(link: Link, primary: Node) -> Op[list[int]]:
-    [info] = yield from link.call_all(
-        [Call((b"INFO", b"keyspace"), node=primary)], None, (NoPermissionError,)
-    )
+    [info] = yield from link.call_all([Call((b"INFO", b"keyspace"), node=primary)], None, (NoPermissionError,))
     if isinstance(info, bytes):
         return sorted(map(int, re.findall(rb"^db(\d+):", info, re.MULTILINE)))
     # A read-only user is often denied INFO, and learns how many databases there are only by running out.
+    if link.is_cluster:
+        return [own_database(link)]
     in_use = []
     for db in count():
         try:
             if (yield from link.call(Call((b"DBSIZE",), node=primary._replace(db=db)))):
                 in_use.append(db)
         except ServerError as error:
-            if not re.search("out of range|not allowed in cluster", str(error)):
+            if "out of range" not in str(error):
                 raise
             break
     return in_use

@@ -103,22 +103,16 @@ class Stepper:
         types = yield from self._ask(node, [(b"TYPE", key) for key in found.keys])
         found = found._replace(types=types).only([self._takes(kind.decode()) for kind in types])
 
-        if conditions := criteria.conditions:
-            fields = [condition.field for condition in conditions]
+        if criteria.conditions:
+            fields = [condition.field for condition in criteria.conditions]
             reads = [
                 (b"HMGET", key, *fields) if kind == b"hash" else (b"GET", key)
                 for key, kind in zip(found.keys, found.types, strict=True)
             ]
             rows = [
-                [row] * len(fields) if isinstance(row, bytes) else row
-                for row in (yield from self._ask(node, reads))
+                [row] * len(fields) if isinstance(row, bytes) else row for row in (yield from self._ask(node, reads))
             ]
-            kept = [
-                row is not None
-                and all(test.holds(value) for test, value in zip(conditions, row, strict=True))
-                for row in rows
-            ]
-            found = found._replace(values=rows).only(kept)
+            found = found._replace(values=rows).only([bool(row) and criteria.accepts(row) for row in rows])
 
         if self._columns.with_size:
             sizes = yield from self._ask(node, [(b"MEMORY", b"USAGE", key) for key in found.keys])
@@ -132,9 +126,7 @@ class Stepper:
 
     def _ask(self, node: Node, commands: Sequence[Command]) -> Op[list[Any]]:
         """The replies, with None where the key has changed type since it was last asked about."""
-        replies = yield from self._link.call_all(
-            [Call(each, node=node) for each in commands], None, (ResponseError,)
-        )
+        replies = yield from self._link.call_all([Call(each, node=node) for each in commands], None, (ResponseError,))
         return [
             None if isinstance(reply, Exception) and "WRONGTYPE" in str(reply) else checked(self._link, reply)
             for reply in replies

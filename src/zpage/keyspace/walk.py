@@ -10,6 +10,7 @@ and skip keys. Each step therefore checks that the server is the one that took t
 
 import re
 from collections.abc import Callable
+from functools import partial
 from math import inf
 from zlib import crc32
 
@@ -17,11 +18,11 @@ from zpage.errors import InvalidQuery, Unavailable
 from zpage.keyspace.criteria import Columns, Criteria
 from zpage.keyspace.places import Place, find_places, slot_layout, slots_moved
 from zpage.keyspace.steps import Found, Stepper
-from zpage.wire.effects import HOME, Node, Op, Sleep
+from zpage.wire.effects import HOME, Op, Sleep
 from zpage.wire.link import Call, Link
 
 #: A step over this many keys holds the server for a millisecond or two.
-STEP_KEYS = 500
+STEP_KEYS = 1000
 WINDOW_KEYS = 2**16
 
 _START = b"0"
@@ -36,7 +37,6 @@ class Walk:
         link: Link,
         criteria: Criteria,
         *,
-        node: Node = HOME,
         all_databases: bool = False,
         cursor: str | None = None,
         count: int = STEP_KEYS,
@@ -44,7 +44,7 @@ class Walk:
     ) -> None:
         if not 0 <= pause < inf:
             raise InvalidQuery(f"Cannot pause for {pause} seconds. Give 0 or more.")
-        self._link, self._db, self._all_databases = link, node.db, all_databases
+        self._link, self._all_databases = link, all_databases
         self._resume_at, self._count, self._pause = cursor, count, pause
         self.criteria = criteria
         self.want(Columns())
@@ -52,10 +52,10 @@ class Walk:
         self._position = _START
         self._unchecked: list[bytes] = []
         self._layout = self._server = self._losses = 0
-        self._recent: set[bytes] = set()
-        self._older: set[bytes] = set()
+        self._window = _Window()
+        self._waiting: Callable[[], Found] | None = None
         #: Where the last step was taken.
-        self.place = Place(0, 0, node)
+        self.place = Place(0, 0, HOME)
         #: About how many keys have been looked at.
         self.scanned = 0
 
@@ -74,10 +74,10 @@ class Walk:
     def places(self) -> Op[list[Place]]:
         """The places that are still to be scanned."""
         if self._ahead is None:
-            places = yield from find_places(self._link, self._db, self._all_databases)
+            places = yield from find_places(self._link, self._all_databases)
             self._layout, self._losses = (
                 crc32((yield from slot_layout(self._link))),
-                getattr(self._link, "losses", 0),
+                self._link.losses,
             )
             self._ahead = places if self._resume_at is None else self._resume(self._resume_at, places)
         return self._ahead
@@ -89,15 +89,23 @@ class Walk:
     def count_keys(self) -> Op[int]:
         """How many keys there are to look at."""
         places = yield from self.places()
-        return sum(
-            (yield from self._link.call_all([Call((b"DBSIZE",), node=place.node) for place in places]))
-        )
+        return sum((yield from self._link.call_all([Call((b"DBSIZE",), node=place.node) for place in places])))
 
-    def step(self, meanwhile: Callable[[], None] | None = None) -> Op[Found]:
-        """The next matches, perhaps none. ``meanwhile`` may be called while the server looks for them."""
+    def step(self) -> Op[Found]:
+        """The next matches, perhaps none."""
+        return (yield from self._advance(None))()
+
+    def step_ahead(self, take: Callable[[Found, Place], None]) -> Op[None]:
+        """Like ``step``, but ``take`` gets the matches while the server is busy with the following step."""
+        waiting, place = self._waiting, self.place
+        self._waiting = yield from self._advance((lambda: take(waiting(), place)) if waiting else None)
+        if self.done:
+            take(self._waiting(), self.place)
+
+    def _advance(self, meanwhile: Callable[[], None] | None) -> Op[Callable[[], Found]]:
         ahead = yield from self.places()
         if not ahead:
-            return Found([], [], [], [], [])
+            return lambda: Found([], [], [], [], [])
         if self._pause and self.scanned:
             yield Sleep(self._pause)
         self.place = ahead[0]
@@ -105,32 +113,28 @@ class Walk:
         step = yield from self._stepper.step(self.place.node, self._position, self._unchecked, meanwhile)
         self._check_server()
         self._position, self._unchecked = step.position, step.unchecked
-        found = self._without_repeats(step.found)
+        found = partial(self._window.without_repeats, step.found)
         if self._position == _START and not self._unchecked:
             if len(ahead) == 1 and crc32((yield from slot_layout(self._link))) != self._layout:
                 raise slots_moved(self._link)
-            self._ahead, self._recent, self._older = ahead[1:], set(), set()
+            self._ahead, self._window = ahead[1:], _Window()
         return found
 
     def _resume(self, cursor: str, places: list[Place]) -> list[Place]:
         parts = _CURSOR.fullmatch(cursor)
         if not parts or int(parts[3]) >= 2**64:
-            raise InvalidQuery(
-                "That is not the cursor of a scan. Pass one on unchanged, or none to start anew."
-            )
+            raise InvalidQuery("That is not the cursor of a scan. Pass one on unchanged, or none to start anew.")
         if int(parts[5], 16) != self._layout:
             raise slots_moved(self._link)
         at = int(parts[1]), int(parts[2])
         if any(place[:2] == at for place in places):
             self._position, self._server = parts[3].encode(), int(parts[4], 16)
         elif not self._all_databases:
-            raise InvalidQuery(
-                f"That cursor is from a scan of database {at[1]}. Resume it as it was started."
-            )
+            raise InvalidQuery(f"That cursor is from a scan of database {at[1]}. Resume it as it was started.")
         return [place for place in places if place[:2] >= at]
 
     def _check_server(self) -> None:
-        server, losses = crc32(self._stepper.run_id), getattr(self._link, "losses", 0)
+        server, losses = crc32(self._stepper.run_id), self._link.losses
         # For a user who may not ask the server its name, any lost connection could have been a restart.
         same = server == self._server and (self._stepper.run_id or losses == self._losses)
         if self._position != _START and not same:
@@ -140,7 +144,15 @@ class Walk:
             )
         self._server, self._losses = server, losses
 
-    def _without_repeats(self, found: Found) -> Found:
+
+class _Window:
+    """The latest keys reported from one place."""
+
+    def __init__(self) -> None:
+        self._recent: set[bytes] = set()
+        self._older: set[bytes] = set()
+
+    def without_repeats(self, found: Found) -> Found:
         if len(self._recent) > WINDOW_KEYS:
             self._recent, self._older = set(), self._recent
         keys = set(found.keys)

@@ -7,12 +7,15 @@ local numbers = require("keyspace.numbers")
 
 local match = {}
 
-local function comparison(holds)
+-- Fetching and testing a value takes about as long as reading this many more bytes of it.
+local TEST_BYTES = 200
+
+local function comparison(accepts)
     return function(operand)
         local compare = numbers.comparer(operand)
         return function(value)
             local order = compare(value)
-            return order ~= nil and holds(order)
+            return order ~= nil and accepts(order)
         end
     end
 end
@@ -44,12 +47,29 @@ match.lookups = {
     lte = comparison(function(order) return order <= 0 end),
 }
 
+-- `logic` is a condition's number, or {"and" | "or" | "not", logic...}.
+local function holds(logic, tests, values)
+    if type(logic) == "number" then
+        return tests[logic](values[logic])
+    end
+    local operator = logic[1]
+    for at = 2, #logic do
+        if holds(logic[at], tests, values) then
+            if operator ~= "and" then return operator == "or" end
+        elseif operator == "and" then
+            return false
+        end
+    end
+    return operator ~= "or"
+end
+
 -- A function of a key and its type, "string" or "hash". It returns the value behind each condition, or nil
--- unless all of them hold; then how many bytes it read. For a string, every condition tests its one value.
-function match.reader(conditions)
-    local fields, tests = {}, {}
+-- if the key does not match; then how many bytes it read. For a string, every condition tests its one value.
+-- Without `logic`, all the conditions must hold.
+function match.reader(conditions, logic)
+    local fields, tests, all = {}, {}, { "and" }
     for at, condition in ipairs(conditions) do
-        fields[at], tests[at] = condition[1], match.lookups[condition[2]](condition[3])
+        fields[at], tests[at], all[at + 1] = condition[1], match.lookups[condition[2]](condition[3]), at
     end
 
     local function read(key, kind)
@@ -64,13 +84,11 @@ function match.reader(conditions)
     end
 
     return function(key, kind)
-        local values, bytes, holds = read(key, kind), 0, true
-        for at = 1, #tests do
-            local value = values[at]
-            bytes = bytes + (value and #value or 0)
-            holds = holds and tests[at](value)
+        local values, bytes = read(key, kind), #tests * TEST_BYTES
+        for at = 1, #values do
+            bytes = bytes + #(values[at] or "")
         end
-        return holds and values or nil, bytes
+        return holds(logic or all, tests, values) and values or nil, bytes
     end
 end
 

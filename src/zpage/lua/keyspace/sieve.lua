@@ -4,7 +4,7 @@
 --   pattern     a glob that SCAN applies
 --   type        the one type to keep
 --   no_ttl      true to keep only the keys that never expire
---   conditions  as in match.lua. They keep hashes only, and strings too if `strings` is true
+--   conditions, logic    as in match.lua. They keep hashes only, and strings too if `strings` is true
 --   with_ttl, with_type, with_size    true to fill that column of the result
 --
 -- The result holds parallel lists: keys, ttls (seconds, -1 for none), types, sizes (bytes) and values.
@@ -25,47 +25,58 @@ function sieve.scan(criteria, cursor, count)
     return unpack(redis.call(unpack(command)))
 end
 
--- The matches among `keys`, then the keys left unchecked because `budget_bytes` of values had been read.
--- `scanned` says that sieve.scan gave the keys in this same script, so they exist and have the right type.
-function sieve.sift(criteria, keys, scanned, budget_bytes)
+-- A result, and a function that adds the matches among some keys to it. Once `budget_bytes` of values have
+-- been read, that function stops and returns the keys left unchecked.
+-- `scanned` says that sieve.scan gives the keys in this same script, so they exist and have the right type.
+function sieve.open(criteria, scanned, budget_bytes)
     local call = redis.call
     local only_type, no_ttl, strings = criteria.type, criteria.no_ttl, criteria.strings
     local with_ttl, with_type, with_size = criteria.with_ttl, criteria.with_type, criteria.with_size
-    local read = criteria.conditions and match.reader(criteria.conditions)
+    local read = criteria.conditions and match.reader(criteria.conditions, criteria.logic)
     local known_type = scanned and only_type
     local needs_type = not known_type and (with_type or read or not scanned)
     local names, ttls, types, sizes, rows, count = {}, {}, {}, {}, {}, 0
-    local found = { keys = names, ttls = ttls, types = types, sizes = sizes, values = rows }
 
-    for at = 1, #keys do
-        local key, kind, ttl, values, keep = keys[at], known_type, nil, nil, true
-        if no_ttl then
-            ttl = call("TTL", key)
-            keep = ttl == -1
+    local function check(key)
+        local kind, values, bytes = needs_type and call("TYPE", key).ok or known_type, nil, 0
+        if needs_type and (kind == "none" or kind ~= (only_type or kind)) then
+            return
         end
-        if keep and needs_type then
-            kind = call("TYPE", key).ok
-            keep = kind ~= "none" and kind == (only_type or kind)
-        end
-        if keep and read then
-            local bytes = 0
+        if read then
             if kind == "hash" or (strings and kind == "string") then
                 values, bytes = read(key, kind)
             end
-            keep, budget_bytes = values, budget_bytes - bytes
+            budget_bytes = budget_bytes - bytes
+            if not values then
+                return
+            end
+            rows[count + 1] = values
         end
-        if keep then
-            count = count + 1
-            names[count], rows[count] = key, values
-            if with_type then types[count] = kind end
-            if with_ttl then ttls[count] = ttl or call("TTL", key) end
-            if with_size then sizes[count] = call("MEMORY", "USAGE", key) or 0 end
-        end
-        if budget_bytes <= 0 then
-            return found, { unpack(keys, at + 1) }
+        count = count + 1
+        names[count] = key
+        if with_type then types[count] = kind end
+        if with_ttl then ttls[count] = no_ttl and -1 or call("TTL", key) end
+        if with_size then sizes[count] = call("MEMORY", "USAGE", key) or 0 end
+    end
+
+    local function add(keys)
+        for at = 1, #keys do
+            if not no_ttl or call("TTL", keys[at]) == -1 then
+                check(keys[at])
+                if budget_bytes <= 0 then
+                    return { unpack(keys, at + 1) }
+                end
+            end
         end
     end
-    return found, {}
+
+    return { keys = names, ttls = ttls, types = types, sizes = sizes, values = rows }, add
+end
+
+-- The matches among `keys`, then the keys left unchecked.
+function sieve.sift(criteria, keys, scanned, budget_bytes)
+    local found, add = sieve.open(criteria, scanned, budget_bytes)
+    return found, add(keys) or {}
 end
 
 return sieve
