@@ -8,8 +8,9 @@ set -euo pipefail
 ROOT="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
 TOOLS="$ROOT/.tools"
 DEBIAN="$TOOLS/debian"
-export PATH="$ROOT/.venv/bin:$TOOLS/bin:$PATH"
-mkdir -p "$TOOLS/bin"
+BIN="$ROOT/.venv/bin"  # the servers are linked here too, so activating the environment is enough
+export PATH="$BIN:$PATH"
+mkdir -p "$TOOLS"
 
 say() { printf '==> %s\n' "$*" >&2; }
 fail() { printf 'Error: %s\n' "$*" >&2; exit 1; }
@@ -35,7 +36,7 @@ from_conda() {
     CONDA_PKGS_DIRS="$TOOLS/conda/.cache" quietly \
         "$client" create --yes --prefix "$prefix" --override-channels --channel conda-forge "$package" || return 1
     for program in "${@:2}"; do
-        ln -sf "$prefix/bin/$program" "$TOOLS/bin/$program"
+        ln -sf "$prefix/bin/$program" "$BIN/$program"
     done
     hash -r
 }
@@ -61,13 +62,13 @@ from_debian() {
 launcher() {
     local libraries
     libraries="$(printf '%s:' "$DEBIAN"/usr/lib/*-linux-*)"
-    rm -f "$TOOLS/bin/$1"
+    rm -f "$BIN/$1"
     {
         printf '#!/usr/bin/env bash\nexport LD_LIBRARY_PATH=%q\nexec' "${libraries%:}"
         printf ' %q' "${@:2}"
         printf ' "$@"\n'
-    } >"$TOOLS/bin/$1"
-    chmod +x "$TOOLS/bin/$1"
+    } >"$BIN/$1"
+    chmod +x "$BIN/$1"
     hash -r
 }
 

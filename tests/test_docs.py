@@ -32,9 +32,7 @@ _COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*\n(?:> ?.*\n)*)", re.MULTILINE)
 def examples(page):
     """The blocks to run: each one's language, the index of its first line, and its text."""
     tokens = MarkdownIt().parse(page.read_text(encoding="utf-8"))
-    blocks = [
-        (token.info.strip(), token.map[0] + 1, token.content) for token in tokens if token.type == "fence"
-    ]
+    blocks = [(token.info.strip(), token.map[0] + 1, token.content) for token in tokens if token.type == "fence"]
     return [block for block in blocks if block[0] in ("pycon", "python", "console")]
 
 
@@ -103,9 +101,7 @@ def test_examples(page, namespace, monkeypatch):
 def test_links_lead_to_files(page):
     tokens = MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
     inline = [child for token in tokens for child in token.children or ()]
-    targets = {
-        str(child.attrs.get("href") or child.attrs.get("src") or "").partition("#")[0] for child in inline
-    }
+    targets = {str(child.attrs.get("href") or child.attrs.get("src") or "").partition("#")[0] for child in inline}
     assert [target for target in targets if ":" not in target and not (page.parent / target).exists()] == []
 
 

@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Iterable
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -44,9 +43,7 @@ def build(names: Iterable[str] = COMMANDS) -> typer.Typer:
     )
     app.callback()(_root)
     for name in names:
-        module = f"zpage.cli.{COMMANDS[name]}"
-        if find_spec(module):
-            app.command(name)(import_module(module).command)
+        app.command(name)(import_module(f"zpage.cli.{COMMANDS[name]}").command)
     return app
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -29,6 +29,22 @@ FormatOption = Annotated[Format, typer.Option("--format", help="How to print the
 PageOption = Annotated[int, typer.Option("--page", metavar="N", help="Which page, counting from 1.")]
 SizeOption = Annotated[int, typer.Option("--size", metavar="N", help="Rows on a page.")]
 YesOption = Annotated[bool, typer.Option("--yes", help="Go ahead without asking.")]
+
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The collection.", show_default=False)]
+LookupsArgument = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[field__lookup=value]...",
+        help="Conditions that must all hold. The lookups are in, all, gt, gte, lt, lte, isnull, startswith, "
+        "contains and words; a bare field tests equality. The values of in and all are one CSV row.",
+        show_default=False,
+    ),
+]
+
+
+def repeatable(flag: str, metavar: str, help: str) -> Any:
+    """The ``Annotated`` note of an option that may be given several times."""
+    return typer.Option(flag, metavar=metavar, help=f"{help} Repeatable.", show_default=False)
 
 
 def target(url: str | None) -> str:

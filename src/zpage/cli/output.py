@@ -8,6 +8,7 @@ from itertools import chain, islice
 from numbers import Number
 from typing import Any
 
+from zpage import Report
 from zpage.cli.options import Format
 from zpage.present import Paged, as_text, jsonable, page_object
 
@@ -58,6 +59,18 @@ def print_page(
     print_rows(page.items if rows is None else rows, format, columns)
     place = f"Page {page.number:,} of {page.pages:,}, {counted(page.total, 'row')} in all"
     return (print if format is Format.TABLE else note)(place)
+
+
+def print_report(report: Report, format: Format) -> None:
+    """What ``check`` or ``sync`` found. As JSON it takes one line, so that a stream of them can be read."""
+    problems = [problem._asdict() for problem in report.problems]
+    if format is Format.JSON:
+        print(_json({"records": report.records, "mended": report.mended, "problems": problems}))
+        return
+    print_rows(problems, format)
+    note(
+        f"Looked at {counted(report.records, 'record')}: {report.mended:,} mended, {counted(len(problems), 'problem')}."
+    )
 
 
 def _json(value: Any, indent: int | None = None) -> str:

@@ -6,10 +6,10 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def progress(label: str) -> Iterator[Callable[[int, int | None], None]]:
-    """Gives a function of ``(done, total)``, as the library's ``progress`` arguments take."""
+def progress(label: str) -> Iterator[Callable[..., None]]:
+    """Gives a function of ``(done, total)`` and optionally a new label, as ``progress`` arguments take."""
     if not sys.stderr.isatty():
-        yield lambda done, total: None
+        yield lambda done, total, step=None: None
         return
 
     from rich.console import Console
@@ -19,4 +19,13 @@ def progress(label: str) -> Iterator[Callable[[int, int | None], None]]:
     columns = text, BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+        shown = label
+
+        def report(done: int, total: int | None, step: str = label) -> None:
+            nonlocal task, shown
+            if step != shown:
+                bar.remove_task(task)
+                task, shown = bar.add_task(step, total=total), step
+            bar.update(task, completed=done, total=total)
+
+        yield report

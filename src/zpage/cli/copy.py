@@ -1,0 +1,60 @@
+"""``zpage copy``"""
+
+from typing import Annotated
+
+import typer
+
+import zpage
+from zpage.cli.options import NameArgument, UrlOption, connect, target
+from zpage.cli.output import counted, note
+from zpage.cli.progress import progress
+
+
+def command(
+    name: NameArgument,
+    to: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            envvar="ZPAGE_TO_URL",
+            help="A server, cluster node or folder. Default: the same one.",
+        ),
+    ] = None,
+    into: Annotated[str | None, typer.Option(metavar="NAME", help="The copy's name. Default: the same.")] = None,
+    prefix: Annotated[str | None, typer.Option(metavar="P", help="What the copy's keys start with.")] = None,
+    partitions: Annotated[int | None, typer.Option(metavar="N", help="The copy's partition count.")] = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Copy into a collection that has records, replacing by id.")
+    ] = False,
+    url: UrlOption = None,
+) -> None:
+    """Copy a collection to another server or name.
+
+    The copy has the same fields, indexes, ids and lifetimes. With --replace, a copy that was cut short can be
+    run again.
+
+    \b
+    Examples:
+      zpage copy flights --to redis://cluster-node:6379
+      zpage copy flights --into flights-backup
+    """
+    into = into or name
+    if into == name and to in (None, target(url)):
+        raise zpage.InvalidQuery("Say where the copy goes: another server with --to, or another name with --into.")
+    with connect(url) as here, connect(url if to is None else to) as there:
+        source = here.collection(name)
+        schema = source.describe()
+        exists = into in there.collections()
+        if exists and not replace and there.collection(into).where().count():
+            raise zpage.Conflict(f"{into} already has records there. Pass --replace, or another name with --into.")
+        copy = there.collection(
+            into,
+            {field.name: field.annotation for field in schema.fields},
+            prefix=schema.prefix if prefix is None and into == name and not exists else prefix,
+            order_by=schema.order_by or None,
+            keep=schema.keep,
+            partitions=partitions,
+        )
+        with progress("Copying") as report:
+            count = source.copy_to(copy, report)
+    note(f"Copied {counted(count, 'record')} to {into}.")

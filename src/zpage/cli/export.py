@@ -1,0 +1,60 @@
+"""``zpage export``"""
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import zpage
+from zpage.cli.options import Format, LookupsArgument, NameArgument, UrlOption, connect
+from zpage.cli.output import counted, note, print_lines, print_rows
+from zpage.cli.progress import progress
+from zpage.cli.selecting import ExcludeOption, OnlyOption, OrderByOption, select
+from zpage.files import export_file, export_lines
+
+
+def command(
+    name: NameArgument,
+    lookups: LookupsArgument = None,
+    exclude: ExcludeOption = None,
+    order_by: OrderByOption = None,
+    only: OnlyOption = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write here, gzipped if it ends in .gz."),
+    ] = None,
+    format: Annotated[
+        Literal["csv", "jsonl", "json", "table"] | None,
+        typer.Option(help="Default: by the name of --output, else csv."),
+    ] = None,
+    bom: Annotated[bool, typer.Option("--bom", help="Start with the mark that tells Excel it is UTF-8.")] = False,
+    url: UrlOption = None,
+) -> None:
+    """Stream every match as CSV, JSON Lines or JSON.
+
+    `zpage import` reads the result back. In CSV, text that a spreadsheet would run as a formula gets a
+    leading apostrophe, which importing takes off again.
+
+    \b
+    Examples:
+      zpage export flights origin=JFK --order-by=time_hour > jfk.csv
+      zpage export flights --output flights.jsonl.gz
+    """
+    with connect(url) as db:
+        query = select(db.collection(name), lookups, exclude, order_by, only)
+        if format == "table":
+            if output:
+                raise zpage.InvalidQuery("A table is for reading here. Write csv, jsonl or json to a file.")
+            print_rows(query, Format.TABLE)
+        elif output and output != Path("-"):
+            with progress("Exporting") as report:
+                count = export_file(query, output, format, bom=bom, progress=report)
+            note(f"Wrote {counted(count, 'record')} to {output}.")
+        else:
+            # A bar would be drawn over the data.
+            with nullcontext() if sys.stdout.isatty() else progress("Exporting") as bar:
+                lines = export_lines(query, format or "csv", bar)
+                print("\ufeff" * bom, end="")
+                print_lines(lines)

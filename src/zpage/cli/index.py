@@ -1,0 +1,65 @@
+"""``zpage index``"""
+
+from typing import Annotated
+
+import typer
+
+from zpage.cli.fields import SortOption, TagOption, TextOption, TypeOption, UniqueOption, field_rows
+from zpage.cli.options import Format, FormatOption, NameArgument, UrlOption, connect, repeatable, split_pairs
+from zpage.cli.output import counted, note, print_rows
+from zpage.cli.progress import progress
+from zpage.files import index_hashes
+
+
+def command(
+    name: NameArgument,
+    prefix: Annotated[
+        str | None, typer.Option(metavar="P", help="What the keys of the hashes start with. Default: NAME:")
+    ] = None,
+    tag: TagOption = None,
+    sort: SortOption = None,
+    text: TextOption = None,
+    unique: UniqueOption = None,
+    types: TypeOption = None,
+    drop: Annotated[list[str] | None, repeatable("--drop", "COL", "Drop this field's indexes first.")] = None,
+    format: FormatOption = Format.TABLE,
+    url: UrlOption = None,
+) -> None:
+    """Index existing hashes, or add and drop indexes.
+
+    No hash is changed. A new field's type is worked out from its values, and hashes that do not fit are
+    reported by key, with exit status 1. On a collection and with no options, it resumes any build that was
+    cut short. The fields, their types and their indexes are printed.
+
+    \b
+    Examples:
+      zpage index users --prefix user: --tag city --sort age --unique email
+      zpage index users --drop city --text name
+    """
+    with connect(url) as db:
+        with progress("Indexing") as report:
+            for field in drop or ():
+                db.drop_index(name, field)
+            indexed = index_hashes(
+                db,
+                name,
+                prefix=prefix,
+                tag=tag or (),
+                sort=sort or (),
+                text=text or (),
+                unique=unique or (),
+                types=dict(split_pairs(types, "COL=TYPE")),
+                progress=report,
+            )
+        print_rows(field_rows(indexed.collection), format)
+        total = indexed.collection.where().count()
+    for remark in indexed.notes:
+        note(remark)
+    if indexed.picked:
+        note("The indexes were picked to suit the fields.")
+    for key, reason in indexed.problems:
+        note(f"{key}: {reason}")
+    note(f"{name} has {counted(total, 'record')}.")
+    if indexed.problems:
+        note(f"Error: the keys above do not fit. Correct them, then run `zpage sync {name}`.")
+        raise typer.Exit(1)

@@ -1,0 +1,111 @@
+"""``zpage query``"""
+
+from typing import Annotated, Any
+
+import typer
+
+import zpage
+from zpage.cli.options import (
+    Format,
+    FormatOption,
+    LookupsArgument,
+    NameArgument,
+    UrlOption,
+    connect,
+    repeatable,
+)
+from zpage.cli.output import note, print_json, print_page, print_rows, printable
+from zpage.cli.selecting import ExcludeOption, OnlyOption, OrderByOption, names, select
+
+
+def command(
+    name: NameArgument,
+    lookups: LookupsArgument = None,
+    exclude: ExcludeOption = None,
+    order_by: OrderByOption = None,
+    only: OnlyOption = None,
+    page: Annotated[int | None, typer.Option(metavar="N", help="Which page, counting from 1.")] = None,
+    size: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Rows on a page (20), or the most values of a facet (all)."),
+    ] = None,
+    after: Annotated[
+        str | None,
+        typer.Option(metavar="CURSOR", help="Continue after a page's nextCursor. '' is the start."),
+    ] = None,
+    facet: Annotated[list[str] | None, repeatable("--facet", "FIELD", "Count the matches by value.")] = None,
+    sum: Annotated[list[str] | None, repeatable("--sum", "FIELD", "Add up the matches.")] = None,
+    avg: Annotated[list[str] | None, repeatable("--avg", "FIELD", "Average the matches.")] = None,
+    min: Annotated[list[str] | None, repeatable("--min", "FIELD", "Find the least value.")] = None,
+    max: Annotated[list[str] | None, repeatable("--max", "FIELD", "Find the greatest value.")] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Show how the page is found, and the time of each step.")
+    ] = False,
+    format: FormatOption = Format.TABLE,
+    url: UrlOption = None,
+) -> None:
+    """Show a page of a collection, with the exact total.
+
+    With --facet, --sum, --avg, --min or --max, it shows those in place of the page.
+
+    \b
+    Examples:
+      zpage query flights origin=JFK dep_delay__gte=60 --order-by=-dep_delay --page 50
+      zpage query flights dest__in=SFO,LAX --facet carrier --avg arr_delay
+    """
+    measures = {"sum": sum or [], "avg": avg or [], "min": min or [], "max": max or []}
+    is_summary = bool(facet or any(measures.values()))
+    if after is not None and (page is not None or explain):
+        raise zpage.InvalidQuery("--after takes the place of --page, and cannot be explained. Pass only one.")
+    if is_summary and (explain or after is not None or page is not None):
+        raise zpage.InvalidQuery("--page, --after and --explain are for pages, not for facets or aggregates.")
+    number, rows = 1 if page is None else page, 20 if size is None else size
+
+    with connect(url) as db:
+        collection = db.collection(name)
+        query = select(collection, lookups, exclude, order_by, only)
+        if is_summary:
+            _print_summary(query, facet or [], size, measures, format)
+        elif explain:
+            _print_explanation(query.explain(number, rows), format)
+        else:
+            found = query.page(number, rows) if after is None else query.after(after or None, rows)
+            columns = None if found.items else names(only) or [field.name for field in collection.describe().fields]
+            print_page(found, format, columns=columns)
+            if after is not None and format is not Format.JSON and found.next_cursor:
+                note(f"Continue with --after {found.next_cursor}")
+
+
+def _print_summary(
+    query: zpage.Query[Any],
+    facets: list[str],
+    limit: int | None,
+    measures: dict[str, list[str]],
+    format: Format,
+) -> None:
+    total = query.count()
+    results = {
+        measure: {field: getattr(query, measure)(field) for field in fields}
+        for measure, fields in measures.items()
+        if fields
+    }
+    counts = {
+        field: [{"value": value, "count": count} for value, count in query.facets(field, limit).items()]
+        for field in facets
+    }
+    if format is Format.JSON:
+        print_json({"total": total, **({"facets": counts} if counts else {}), **results})
+        return
+    rows = [{"measure": "total", "count": total}]
+    for measure, values in results.items():
+        rows += [{"measure": measure, "field": field, "value": value} for field, value in values.items()]
+    for field, entries in counts.items():
+        rows += [{"measure": "facet", "field": field, **entry} for entry in entries]
+    print_rows(rows, format, ["measure", "field", "value", "count"])
+
+
+def _print_explanation(explanation: zpage.Explanation, format: Format) -> None:
+    if format is Format.TABLE:
+        print(printable(str(explanation), keep="\n"))
+    else:
+        print_rows([step._asdict() for step in explanation.steps], format)

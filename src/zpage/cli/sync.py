@@ -1,0 +1,38 @@
+"""``zpage sync``"""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from zpage.cli.options import Format, FormatOption, NameArgument, UrlOption, connect
+from zpage.cli.output import counted, note, print_report
+from zpage.cli.progress import progress
+
+
+def command(
+    name: NameArgument,
+    follow: Annotated[bool, typer.Option("--follow", help="Keep up until interrupted.")] = False,
+    format: FormatOption = Format.TABLE,
+    url: UrlOption = None,
+) -> None:
+    """Catch up with what other programs have written.
+
+    Hashes that do not fit their types are listed by key, with exit status 1 unless following.
+
+    \b
+    Example:
+      zpage sync users --follow
+    """
+    with connect(url) as db:
+        collection = db.collection(name)
+        if follow:
+            for found in collection.follow():
+                print_report(found, format)
+                sys.stdout.flush()
+        with progress("Syncing") as report:
+            found = collection.sync(report)
+    print_report(found, format)
+    if found.problems:
+        note(f"Error: {name} has {counted(len(found.problems), 'problem')}. Correct or delete those hashes.")
+        raise typer.Exit(1)

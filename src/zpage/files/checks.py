@@ -1,0 +1,149 @@
+"""Finds the rows that the collection would refuse, before any row is stored."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import chain, count, repeat
+from operator import lt
+from typing import Any
+
+from zpage.api.collection import Collection
+from zpage.errors import Conflict, InvalidValue
+from zpage.files.columns import Column
+from zpage.files.table import Table, shown
+from zpage.model import kinds, limits
+from zpage.model.conditions import Q
+from zpage.model.fields import Field, FirstTime
+from zpage.model.indexes import ROLES, Index
+from zpage.model.markers import Marker
+from zpage.present import as_text
+
+#: No limit can be passed by a cell that is shorter than this.
+_SAFE_LENGTH = limits.ID_BYTES // 4
+#: The kinds whose every value is acceptable once it has been converted.
+_PLAIN = (kinds.INT, kinds.FLOAT, kinds.BOOL, kinds.DATE, kinds.DATETIME, kinds.STR)
+_ADVICE = "Pass --on-conflict skip or --on-conflict replace"
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A column and the field that it fills."""
+
+    column: Column
+    field: Field
+    markers: set[Marker]
+
+    @property
+    def blank(self) -> Any:
+        """What an empty cell stands for."""
+        field = self.field
+        if field.nullable or field.name == "id":
+            return None
+        if field.default is not None:
+            return field.load([None])[0]
+        return [] if field.many else "" if field.kind is kinds.STR else None
+
+    def values(self) -> Iterator[Sequence[Any]]:
+        if (blank := self.blank) is None:
+            return self.column.values()
+        return ([blank if value is None else value for value in values] for values in self.column.values())
+
+    def where(self, row: int) -> str:
+        return self.column.table.where(row, self.column.name)
+
+
+def check_values(feed: Feed, needs_value: bool = False) -> None:
+    column, field = feed.column, feed.field
+    if (needs_value or not field.nullable) and feed.blank is None and column.holds(column.missing):
+        row, _ = column.table.find(column.name, column.missing.__contains__) or (0, "")
+        advice = ", or number the rows with --new-ids" if field.name == "id" else ""
+        raise InvalidValue(f"{feed.where(row)}: {field.name} needs a value. Fill it in{advice}.")
+    for cell in _doubtful(feed):
+        try:
+            with suppress(FirstTime):
+                _encode(feed, column.convert([cell]))
+        except InvalidValue as error:
+            row, _ = column.table.find(column.name, cell.__eq__) or (0, "")
+            raise InvalidValue(f"{feed.where(row)}: {error}") from None
+
+
+def _doubtful(feed: Feed) -> Iterator[str]:
+    """The cells that the field may refuse. One stands for the rest where all are spelled alike."""
+    column, field = feed.column, feed.field
+    yield from column.sample()[:1]
+    if field.many or field.kind not in _PLAIN:
+        yield from chain.from_iterable(column.distinct())
+    elif field.kind is kinds.STR:
+        for cells in column.distinct():
+            if max(map(len, cells), default=0) > _SAFE_LENGTH:
+                safe = _SAFE_LENGTH if field.name == "id" else limits.INDEXED_VALUE_BYTES // 4
+                yield from (cell for cell in cells if len(cell) > safe)
+            if field.name == "id":
+                yield from cells & {"'"}
+            try:
+                "".join(cells).encode()
+            except UnicodeError:  # JSON can spell half of a surrogate pair
+                yield from cells
+
+
+def _encode(feed: Feed, values: Sequence[Any]) -> None:
+    field = feed.field
+    [text] = field.dump(values := field.coerce(values))
+    if field.name == "id" and not 0 < len(text) <= limits.ID_BYTES:
+        raise field.misfit(values[0], f"must have from 1 to {limits.ID_BYTES:,} bytes")
+    for marker in feed.markers:
+        Index(0, field.name, ROLES[marker][0]).parts(field, values)
+
+
+def check_sizes(table: Table, feeds: Sequence[Feed]) -> None:
+    if table.largest_batch > limits.RECORD_BYTES:
+        names = [feed.column.name for feed in feeds]
+        for row, cells in enumerate(zip(*(chain.from_iterable(table.cells(name)) for name in names), strict=True)):
+            if len("".join(cells).encode()) > limits.RECORD_BYTES:
+                where = table.where(row, names[cells.index(max(cells, key=len))])
+                raise InvalidValue(f"{where}: the row is over the limit of {limits.RECORD_BYTES:,} bytes.")
+
+
+def check_distinct(feed: Feed, ids: Feed | None = None) -> None:
+    """Given ``ids``, rows with the same id may share a value, since one replaces the other."""
+    if _is_rising(feed):
+        return
+    keys = chain.from_iterable(map(feed.field.keys, feed.values()))
+    owners = map(str, chain.from_iterable(ids.values())) if ids else repeat(None)
+    # An unnamed SQLite database sorts on disk, so memory stays flat.
+    with closing(sqlite3.connect("")) as scratch:
+        scratch.execute("CREATE TABLE cells (key, owner, row)")
+        scratch.executemany("INSERT INTO cells VALUES (?, ?, ?)", zip(keys, owners, count(), strict=False))
+        twice = scratch.execute(
+            "SELECT min(row), max(row) FROM cells WHERE key != 0 GROUP BY key "
+            f"HAVING {'min(owner) != max(owner)' if ids else 'count(*) > 1'} ORDER BY 1 LIMIT 1"
+        ).fetchone()
+    if twice:
+        table = feed.column.table
+        advice = "Remove one" if ids else _ADVICE + (" or --new-ids" if feed.field.name == "id" else "")
+        cell = table.cell(twice[1], feed.column.name)
+        raise Conflict(f"{feed.where(twice[1])}: {shown(cell)} is also in {table.place(twice[0])}. {advice}.")
+
+
+def _is_rising(feed: Feed) -> bool:
+    last: list[Any] = []
+    for values in feed.values():
+        run = [*last, *values]
+        if None in run or not all(map(lt, run, run[1:])):
+            return False
+        last = run[-1:]
+    return True
+
+
+def check_free(feed: Feed, collection: Collection[Any]) -> None:
+    """Looks for ids or unique values that the collection already has."""
+    name, start = feed.field.name, 0
+    for values in feed.values():
+        wanted = Q(**{f"{name}__in": [value for value in values if value is not None]})
+        if taken := collection.where(wanted).only(name).first():
+            raise Conflict(
+                f"{feed.where(start + values.index(taken[name]))}: {collection.name} already has "
+                f"a record whose {name} is {shown(as_text(taken[name]))}. {_ADVICE}."
+            )
+        start += len(values)

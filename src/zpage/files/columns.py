@@ -1,0 +1,215 @@
+"""Settles each column's type from all of its cells, and converts them.
+
+A column gets the narrowest spelling that fits every cell, and is text if none does. Where two spellings fit
+and disagree (01/02/2024, 1,234), the file's other columns decide, or else the user is asked.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Any
+
+from zpage.errors import InvalidValue
+from zpage.files.dialect import Dialect
+from zpage.files.marks import mark, unmark
+from zpage.files.spellings import MISSING, OF_JSON, SHORT_YEAR, Spelling, spellings
+from zpage.files.table import Table, shown
+
+#: The types that a column can be declared, and the spellings' kinds that satisfy each.
+KINDS = {
+    **{kind: (kind,) for kind in ("str", "int", "float", "decimal", "bool", "date", "bytes", "list", "json")},
+    "datetime": ("datetime", "instant"),
+}
+
+#: Spellings of a missing value that are also everyday text.
+WORDS = frozenset({" ", "-", "None"})
+
+_CELLS_TO_SAMPLE = 200
+_JSON_NUMBER = re.compile(r"-?[0-9]+(?:[.,][0-9]+)?")
+
+
+@dataclass
+class Column:
+    table: Table
+    name: str
+    #: The cells that mean None.
+    missing: frozenset[str]
+    #: None for text.
+    spelling: Spelling | None = None
+    trim: bool = False
+
+    @property
+    def kind(self) -> str:
+        return self.spelling.kind if self.spelling else "str"
+
+    def distinct(self) -> Iterator[set[str]]:
+        """The cells that have a value, batch by batch."""
+        return (set(cells) - self.missing for cells in self.table.cells(self.name))
+
+    def sample(self) -> list[str]:
+        cells = chain.from_iterable(self.table.cells(self.name))
+        return list(islice((cell for cell in cells if cell not in self.missing), _CELLS_TO_SAMPLE))
+
+    def values(self) -> Iterator[Sequence[Any]]:
+        """Every row's value, batch by batch."""
+        return map(self.convert, self.table.cells(self.name))
+
+    def convert(self, cells: Sequence[str]) -> Sequence[Any]:
+        distinct = set(cells)
+        meaning: dict[str, Any] = dict.fromkeys(distinct & self.missing)
+        distinct -= self.missing
+        if self.spelling:
+            if not meaning and len(distinct) * 2 > len(cells):
+                return list(map(self.spelling.convert, cells))
+            meaning.update(zip(distinct, map(self.spelling.convert, distinct), strict=True))
+        elif self.trim:
+            meaning.update((cell, unmark(cell.strip())) for cell in distinct)
+        elif "'" in "".join(distinct):
+            meaning.update((cell, unmark(cell)) for cell in distinct if cell[0] == "'")
+        return list(map(meaning.get, cells, cells)) if meaning else cells
+
+    def fitting(self, candidates: Sequence[Spelling], declared: bool) -> Iterator[Spelling]:
+        """The candidates that fit every cell."""
+        sample = set(self.sample())
+        for spelling in candidates:
+            if spelling.fits(sample) and all(map(spelling.fits, self.distinct())):
+                witness = re.compile(spelling.witness).fullmatch
+                if declared or not spelling.witness or self.table.find(self.name, witness):
+                    yield spelling
+
+    def likeliest(self, candidates: Sequence[Spelling]) -> tuple[Spelling, float]:
+        """The candidate that fits most of the first cells, and the share that it fits."""
+        sample = Counter(self.sample())
+        fitted = [sum(count for cell, count in sample.items() if one.fits([cell])) for one in candidates]
+        return candidates[fitted.index(max(fitted))], max(fitted) / (sample.total() or 1)
+
+    def holds(self, wanted: frozenset[str]) -> frozenset[str]:
+        """Those of the wanted cells that the column has."""
+        return frozenset().union(*map(wanted.intersection, self.table.cells(self.name))) if wanted else wanted
+
+    def misfit(self, spelling: Spelling) -> tuple[int, str] | None:
+        return self.table.find(self.name, lambda cell: cell not in self.missing and not spelling.fits([cell]))
+
+
+def settle(table: Table, dialect: Dialect, declared: Mapping[str, str]) -> list[Column]:
+    """``declared`` gives the kinds that are already known, by column."""
+    nulls = MISSING if dialect.null is None else frozenset(dialect.null)
+    told = frozenset({"", *(dialect.null or ())})
+    if table.from_json:
+        told |= set(map(mark, dialect.null or ()))
+    columns = [Column(table, name, told, trim=dialect.trim) for name in table.names]
+
+    evidence: defaultdict[str, set[str]] = defaultdict(set)
+    disputes = []
+    for column in columns:
+        kind = declared.get(column.name)
+        if kind not in ("str", "json", "list", "bytes"):
+            column.missing |= nulls
+            if table.from_json and (kind or any(map(_JSON_NUMBER.fullmatch, column.sample()))):
+                column.missing |= {"'", *map(mark, nulls)}
+        if kind != "str" and (dispute := _choose(column, dialect, kind, evidence)):
+            disputes.append(dispute)
+    for dispute in disputes:
+        _decide(*dispute, evidence)
+
+    # "NA" may be Namibia. In text it means None only where the file's other columns use it so.
+    texts = [column for column in columns if not column.spelling]
+    doubtful = frozenset().union(*(column.holds(nulls - WORDS) for column in texts))
+    used = told.union(*(column.holds(doubtful & column.missing) for column in columns if column.spelling))
+    for column in texts:
+        column.missing = used
+    return columns
+
+
+_Dispute = tuple[Column, Spelling, tuple[int, str]]
+
+
+def _choose(
+    column: Column, dialect: Dialect, kind: str | None, evidence: defaultdict[str, set[str]]
+) -> _Dispute | None:
+    """Gives the column its spelling. Returns any rival that fits too, and a cell on which they differ."""
+    table = column.table
+    candidates = spellings(dialect, declared=bool(kind))
+    if kind:
+        candidates = [spelling for spelling in candidates if spelling.kind in KINDS[kind]]
+        if table.from_json or kind in ("json", "list", "bytes"):
+            candidates = [or_marked(spelling) for spelling in candidates]
+    elif not column.sample():
+        return None
+    elif table.from_json:
+        candidates += OF_JSON
+
+    chosen = column.spelling = next(column.fitting(candidates, bool(kind)), None)
+    if chosen is None:
+        if kind:
+            raise _unfit(column, candidates, kind)
+        if all(all(map(SHORT_YEAR.fullmatch, cells)) for cells in column.distinct()):
+            raise _ambiguous(column, table.find(column.name, SHORT_YEAR.fullmatch), _SHORT_YEAR_ADVICE)
+    if chosen is None or chosen.convention is None:
+        return None
+
+    question, answer = chosen.convention
+    rivals = [one for one in candidates if one.convention and one.convention[0] == question]
+    rival = next(column.fitting([one for one in rivals if one.convention != chosen.convention], True), None)
+    if rival is None:
+        if answer == "," and not (kind or dialect.decimal or table.delimiter in (";", "\t", "|")):
+            raise _ambiguous(column, table.find(column.name, lambda cell: "," in cell), _LIST_ADVICE)
+        evidence[question].add(answer)
+        return None
+    found = table.find(
+        column.name, lambda cell: cell not in column.missing and chosen.convert(cell) != rival.convert(cell)
+    )
+    return (column, rival, found) if found else None
+
+
+def _decide(column: Column, rival: Spelling, found: tuple[int, str], evidence: Mapping[str, set[str]]) -> None:
+    assert rival.convention
+    question, rival_answer = rival.convention
+    answers = evidence[question]
+    if question == "decimal" and "." in found[1]:
+        # 1.234 is a plain number unless something hints at a European file.
+        if "," in answers or (column.table.delimiter == ";" and not answers):
+            raise _ambiguous(column, found, _ADVICE[question])
+    elif len(answers) != 1:
+        raise _ambiguous(column, found, _ADVICE[question])
+    elif rival_answer in answers:
+        column.spelling = rival
+
+
+_ADVICE = {
+    "decimal": "may be a fraction or a number of thousands. Pass --decimal '.' or --decimal ','",
+    "date": "may have its day or its month first. Pass --date-format '%d{0}%m{0}%Y' or '%m{0}%d{0}%Y'",
+}
+_SHORT_YEAR_ADVICE = "has a two-digit year. Say how to read it, such as --date-format '%m/%d/%y' or '%d-%b-%y'"
+_LIST_ADVICE = "may be a fraction or a list. For a fraction pass --decimal ','"
+
+
+def _ambiguous(column: Column, found: tuple[int, str] | None, advice: str) -> InvalidValue:
+    assert found
+    row, cell = found
+    return InvalidValue(
+        f"{column.table.where(row, column.name)}: {shown(cell)} {advice.format('/' if '/' in cell else '-')} "
+        f"(or keep the column as text with --type {column.name + '=str'!r})."
+    )
+
+
+def _unfit(column: Column, candidates: Sequence[Spelling], kind: str) -> InvalidValue:
+    found = column.misfit(column.likeliest(candidates)[0])
+    assert found
+    advice = ", name its spelling with --date-format" if kind.startswith("date") else ""
+    return InvalidValue(
+        f"{column.table.where(found[0], column.name)}: {shown(unmark(found[1]))} is not a valid {kind}. "
+        f"Correct it{advice}, or read it as missing with --null."
+    )
+
+
+def or_marked(spelling: Spelling) -> Spelling:
+    """A declared type holds even for a value that JSON gave as a string."""
+
+    def convert(cell: str) -> Any:
+        text = unmark(cell)
+        return text if spelling.kind == "json" and text != cell else spelling.convert(text)
+
+    return replace(spelling, pattern=f"'?(?:{spelling.pattern})", convert=convert)

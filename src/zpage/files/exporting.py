@@ -1,0 +1,109 @@
+"""Streams the records of a query as CSV, JSON Lines or JSON."""
+
+import gzip
+import os
+import secrets
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import IO, Any, Literal, TypeAlias, get_args
+
+from zpage.api.query import Query
+from zpage.errors import InvalidQuery, InvalidValue
+from zpage.files.writing import Row, csv_lines, json_lines, jsonl_lines
+from zpage.model import kinds
+
+ExportFormat: TypeAlias = Literal["csv", "jsonl", "json"]
+
+_SUFFIXES: dict[str, ExportFormat] = {
+    "": "csv",
+    ".txt": "csv",
+    ".csv": "csv",
+    ".jsonl": "jsonl",
+    ".ndjson": "jsonl",
+    ".json": "json",
+}
+_ROWS_PER_REPORT = 1000
+
+
+def export_lines(
+    query: Query[Any], format: ExportFormat = "csv", progress: Callable[[int, int], None] | None = None
+) -> Iterator[str]:
+    """The text of the file, a record at a time. A bad query raises at once, before any text."""
+    if format not in get_args(ExportFormat):
+        raise InvalidQuery(f"Cannot export as {format!r}. Choose csv, jsonl or json.")
+    total = query.page(1, 1).total
+    fields = query._handle.view.schema.fields
+    # By the stored schema, so that a model which lacks some fields does not leave them out.
+    names = list(dict.fromkeys(query._spec.only or fields))
+    rows: Iterable[Row] = query.only(*names)
+    if progress:
+        rows = _reporting(rows, total, progress)
+    if format == "csv":
+        return csv_lines(rows, names, [name for name in names if fields[name].kind is kinds.JSON])
+    return jsonl_lines(rows) if format == "jsonl" else json_lines(rows)
+
+
+def export_file(
+    query: Query[Any],
+    path: str | os.PathLike[str],
+    format: ExportFormat | None = None,
+    *,
+    bom: bool = False,
+    progress: Callable[[int, int], None] | None = None,
+) -> int:
+    """Writes the matches in UTF-8, and returns how many. An old file is replaced only by a complete one.
+
+    The format follows the name, which may end in ``.gz``. Excel needs ``bom`` to read a CSV as UTF-8.
+    """
+    path = Path(path)
+    is_packed = path.suffix.lower() == ".gz"
+    format = format or _SUFFIXES.get(Path(path.stem if is_packed else path).suffix.lower())
+    if not format:
+        raise InvalidQuery(f"Cannot tell the format of {path}. End its name in .csv, .jsonl or .json.")
+    written = 0
+
+    def report(done: int, total: int) -> None:
+        nonlocal written
+        written = done
+        if progress:
+            progress(done, total)
+
+    lines = export_lines(query, format, report)
+    try:
+        with _replacing(path) as file:
+            packing = gzip.GzipFile(path.stem, "wb", 6, file) if is_packed else nullcontext(file)
+            with packing as out:
+                out.write("\ufeff".encode() * bom)
+                out.writelines(map(str.encode, lines))
+    except OSError as error:
+        raise InvalidValue(f"Cannot write {path}: {error.strerror}.") from error
+    return written
+
+
+def _reporting(rows: Iterable[Row], total: int, progress: Callable[[int, int], None]) -> Iterator[Row]:
+    done = 0
+    for done, row in enumerate(rows, 1):
+        if done % _ROWS_PER_REPORT == 0:
+            progress(done, total)
+        yield row
+    progress(done, done)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    if path.exists() and not path.is_file():  # a pipe or a device
+        with path.open("wb") as file:
+            yield file
+        return
+    path = path.resolve()
+    partial = path.with_name(f".zpage-{secrets.token_hex(8)}")
+    try:
+        with partial.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, partial)
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

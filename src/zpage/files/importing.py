@@ -1,0 +1,138 @@
+"""Imports a file: read it, settle its types, check every row, and only then store it."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain, repeat
+from typing import IO, Any, Literal, TypeAlias, get_args
+
+from zpage.api.collection import Collection
+from zpage.api.database import Database
+from zpage.errors import Error, InvalidQuery, InvalidValue
+from zpage.extras import require
+from zpage.files.checks import Feed, check_distinct, check_free, check_sizes, check_values
+from zpage.files.dialect import Dialect
+from zpage.files.indexing import asked_markers
+from zpage.files.planning import Wishes, plan
+from zpage.files.table import Table
+from zpage.model.description import Description
+from zpage.model.evolution import check_name
+from zpage.model.markers import Unique
+
+OnConflict: TypeAlias = Literal["error", "skip", "replace"]
+#: Takes how much is done, how much there is if that is known, and the step's name.
+Progress: TypeAlias = Callable[[int, int | None, str], None]
+
+
+@dataclass(frozen=True)
+class Imported:
+    collection: Collection[dict[str, Any]]
+    stored: int
+    #: Rows whose id or unique value was taken, with ``on_conflict="skip"``.
+    skipped: int
+    #: Whether zpage chose the indexes.
+    picked: bool
+    #: What was assumed or left out, and the option that changes it.
+    notes: list[str]
+
+
+def import_file(
+    db: Database,
+    file: str | os.PathLike[str] | IO[bytes],
+    into: str,
+    *,
+    id: str | None = None,
+    new_ids: bool = False,
+    tag: Iterable[str] = (),
+    sort: Iterable[str] = (),
+    text: Iterable[str] = (),
+    unique: Iterable[str] = (),
+    types: Mapping[str, str] | None = None,
+    on_conflict: OnConflict = "error",
+    dialect: Dialect | None = None,
+    progress: Progress | None = None,
+) -> Imported:
+    """Stores the rows of a CSV, TSV, JSON, JSON Lines or xlsx file, given as a path or a binary stream.
+
+    A new collection takes its types from the whole file, and gets suitable indexes if none are named.
+    A bad row raises an error with its line and column, and nothing is stored. Memory does not grow with
+    the file, but a temporary file of about its unpacked size is needed.
+    """
+    require("files", "Importing a file")
+    from zpage.files.reading import read_table  # the only part that needs the extra
+
+    if on_conflict not in get_args(OnConflict):
+        raise InvalidQuery(f"on_conflict must be 'error', 'skip' or 'replace', not {on_conflict!r}.")
+    check_name(into)
+    report = progress or (lambda done, total, step: None)
+    dialect, notes = dialect or Dialect(), list[str]()
+    wishes = Wishes(id, new_ids, asked_markers(tag, sort, text, unique), types)
+    existing = db.collection(into) if into in db.collections() else None
+    stored = existing.describe() if existing is not None else None
+
+    with read_table(file, dialect, notes, lambda done, total: report(done, total, "Reading")) as table:
+        if not table.rows:
+            if existing is None:
+                raise InvalidValue(f"{table.name} has no rows, so the types of its columns cannot be told.")
+            return Imported(existing, 0, 0, False, notes)
+        report(0, None, "Checking")
+        planned = plan(table, dialect, wishes, stored, notes)
+        _check(table, planned.feeds, on_conflict, existing, stored)
+        collection = db.collection(
+            into, planned.annotations, progress=lambda done, total: report(done, total, "Indexing")
+        )
+        count = _store(collection, table, planned.feeds, on_conflict, report)
+        return Imported(collection, count, table.rows - count, planned.picked, notes)
+
+
+def _check(
+    table: Table,
+    feeds: list[Feed],
+    on_conflict: OnConflict,
+    existing: Collection[Any] | None,
+    stored: Description | None,
+) -> None:
+    for feed in feeds:
+        check_values(feed, needs_value=bool(stored and stored.keep and stored.keep.field == feed.field.name))
+    check_sizes(table, feeds)
+
+    ids = feeds[0] if feeds[0].field.name == "id" else None
+    uniques = [feed for feed in feeds if Unique in feed.markers]
+    has_records = existing is not None and existing.where().count() > 0
+    if has_records and on_conflict != "error" and not (ids or (uniques and on_conflict == "skip")):
+        raise InvalidQuery(
+            f"{table.name} has no id by which to {on_conflict} a record, so every row would be added again. "
+            "Name the column with --id, or drop --on-conflict to append the rows."
+        )
+    if on_conflict == "replace":
+        for feed in uniques:
+            check_distinct(feed, ids)
+    elif on_conflict == "error":
+        indexed = [field.name for field in stored.fields if "in" in field.lookups] if stored else []
+        for feed in [ids, *uniques] if ids else uniques:
+            check_distinct(feed)
+            if existing is not None and has_records and feed.field.name in indexed:
+                check_free(feed, existing)
+
+
+def _store(
+    collection: Collection[Any], table: Table, feeds: list[Feed], on_conflict: OnConflict, report: Progress
+) -> int:
+    def batches() -> Iterator[Iterable[dict[str, Any]]]:
+        names, done = [feed.field.name for feed in feeds], 0
+        for columns in zip(*(feed.values() for feed in feeds), strict=True):
+            report(done, table.rows, "Storing")
+            yield map(dict, map(zip, repeat(names), zip(*columns, strict=True)))
+            done += len(columns[0])
+        report(done, table.rows, "Storing")
+
+    records = chain.from_iterable(batches())
+    try:
+        if on_conflict == "replace":
+            return collection.put_many(records)
+        return collection.add_many(records, skip_conflicts=on_conflict == "skip")
+    except Error as error:
+        # Only what cannot be known beforehand gets here, such as another writer or a full server.
+        if error.position:
+            error.args = (f"{table.name}, {table.place(error.position - 1)}: {error}",)
+        raise

@@ -1,0 +1,112 @@
+"""Turns settled columns into field annotations, with the indexes that were asked for or that suit them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from decimal import Decimal
+from difflib import get_close_matches
+from typing import Annotated, Any
+
+from pydantic import AwareDatetime, NaiveDatetime
+
+from zpage.errors import InvalidQuery
+from zpage.files.columns import KINDS, Column
+from zpage.model import limits
+from zpage.model.markers import Marker, Sort, Tag, Text, Unique
+
+_TYPES: dict[str, Any] = {
+    "str": str,
+    "int": int,
+    "float": float,
+    "decimal": Decimal,
+    "bool": bool,
+    "date": date,
+    "datetime": NaiveDatetime,
+    "instant": AwareDatetime,
+    "bytes": bytes,
+    "json": Any,
+    "list": list[str],
+    "list[str]": list[str],
+    "list[int]": list[int],
+    "list[float]": list[float],
+}
+
+#: Every index slows every write, so a very wide file gets them only on its first columns.
+MOST_PICKED_COLUMNS = 32
+_FEW_NUMBERS = 32
+_FEW_LABELS = 1_000
+_MOST_LABELS = 10_000
+_LONGEST_LABEL = 200
+
+
+def annotation(kind: str, markers: Iterable[Marker] = ()) -> Any:
+    """Any column may be None, since the next file may have gaps where this one has none."""
+    return with_markers(_TYPES[kind] | None, markers)
+
+
+def with_markers(annotation: Any, markers: Iterable[Marker]) -> Any:
+    return Annotated[annotation, *markers] if markers else annotation
+
+
+def asked_markers(
+    tag: Iterable[str], sort: Iterable[str], text: Iterable[str], unique: Iterable[str]
+) -> dict[str, list[Marker]]:
+    asked: dict[str, list[Marker]] = {}
+    for marker, names in ((Tag, tag), (Sort, sort), (Text, text), (Unique, unique)):
+        for name in [names] if isinstance(names, str) else names:
+            asked.setdefault(name, []).append(marker)
+    return asked
+
+
+def declared_kinds(types: Mapping[str, str] | None, asked: Mapping[str, list[Marker]]) -> dict[str, str]:
+    """The types that the user gave, or implied by asking for text search."""
+    for name, kind in (types or {}).items():
+        if kind not in KINDS:
+            raise InvalidQuery(f"{name} cannot have the type {kind!r}. The types are {', '.join(KINDS)}.")
+    return {name: "str" for name, markers in asked.items() if Text in markers} | dict(types or {})
+
+
+def expect_columns(wanted: Iterable[str], names: Sequence[str], owner: str) -> None:
+    for name in wanted:
+        if name not in names:
+            close = get_close_matches(name, names, 1) or [it for it in names if it.lower() == name.lower()]
+            hint = f"Did you mean {close[0]!r}?" if close else f"It has {', '.join(map(repr, names[:50]))}."
+            raise InvalidQuery(f"{owner} has no column {name!r}. {hint}")
+
+
+def pick_markers(columns: Sequence[Column], notes: list[str]) -> dict[str, list[Marker]]:
+    if len(columns) > MOST_PICKED_COLUMNS:
+        notes.append(f"Picked indexes for the first {MOST_PICKED_COLUMNS} columns. `zpage index` adds more.")
+    return {column.name: _pick(column) for column in columns[:MOST_PICKED_COLUMNS]}
+
+
+def _pick(column: Column) -> list[Marker]:
+    if column.kind in ("json", "bytes") or not column.sample():
+        return []
+    if column.kind == "bool":
+        return [Tag, Sort]
+    if column.kind == "int":
+        return [Tag, Sort] if _count_distinct(column, _FEW_NUMBERS) <= _FEW_NUMBERS else [Sort]
+    if column.kind != "str" and not column.kind.startswith("list"):
+        return [Sort]
+
+    longest = max(max(map(len, cells), default=0) for cells in column.table.cells(column.name))
+    if column.kind != "str":
+        return [Tag] if longest <= 2 * limits.TAGS else []  # each item takes two characters or more
+    if longest > _LONGEST_LABEL:
+        fits = not column.table.find(column.name, lambda cell: len(cell.encode(errors="replace")) > limits.TEXT_BYTES)
+        return [Text] if fits else []
+    rows, distinct = column.table.rows, _count_distinct(column, _MOST_LABELS)
+    if distinct > max(_FEW_LABELS, min(rows // 10, _MOST_LABELS)):
+        return [Text]
+    # Labels. In a large file, codes such as "JFK" are not worth a search index; names and phrases are.
+    is_wordy = any(" " in cell or not cell.isascii() for cell in column.sample())
+    return [Tag, Text if is_wordy or rows <= _MOST_LABELS else Sort]
+
+
+def _count_distinct(column: Column, enough: int) -> int:
+    seen: set[str] = set()
+    for cells in column.distinct():
+        seen |= cells
+        if len(seen) > enough:
+            break
+    return len(seen)

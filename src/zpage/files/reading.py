@@ -1,0 +1,30 @@
+"""Reads a file of any supported format into a table."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from zpage.files import read_csv, read_json
+from zpage.files.dialect import Dialect
+from zpage.files.source import Readable, open_source
+from zpage.files.table import Table
+
+
+@contextmanager
+def read_table(
+    file: Readable, dialect: Dialect, notes: list[str], progress: Callable[[int, int], None]
+) -> Iterator[Table]:
+    """``progress`` counts the file's bytes."""
+    with tempfile.TemporaryFile() as spool:
+        with open_source(file, dialect) as source:
+            table = Table(spool, source.name, on_append=lambda: progress(*source.position()))
+            if source.format == "xlsx":
+                from zpage.files import read_xlsx  # openpyxl is slow to import
+
+                read_xlsx.load(source, table)
+            elif source.format in ("json", "jsonl") or (source.format is None and read_json.is_json(source)):
+                read_json.load(source, table)
+            else:
+                read_csv.load(source, table)
+            notes += source.notes
+        yield table

@@ -1,0 +1,104 @@
+"""Tells the user where a column may not have been read as they meant, and which flag changes that."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from zpage.errors import InvalidValue
+from zpage.files.columns import WORDS, Column, or_marked
+from zpage.files.dialect import Dialect
+from zpage.files.marks import unmark
+from zpage.files.spellings import MISSING, Spelling, spellings
+from zpage.files.table import shown
+
+_WITH_UNIT = re.compile(r"\s*-?(?:[$€£¥￥] ?-?[0-9][0-9.,]*|[0-9][0-9.,]*(?: [^\W\d]{1,4}|\s?[$€£¥￥%]))\s*")
+_NAME_OF_A_DATE = re.compile(r"(?i)date|birth|born|created|updated|日期|时间")
+_SERIAL_OF_A_DATE = re.compile(r"[2-5][0-9]{4}(?:\.[0-9]+)?")
+
+
+def remarks(columns: Sequence[Column], dialect: Dialect, declared: Sequence[str]) -> list[str]:
+    """Raises instead if the first row is plainly not data."""
+    found: list[str] = []
+    spoiled_by_first_row = []
+    for column in columns:
+        if not column.spelling:
+            found += _on_text(column, dialect)
+        if column.name in declared:
+            continue
+        if column.spelling:
+            found += _on_serials(column)
+        elif spelling := _nearly(column, dialect):
+            misfit = _lenient(column).misfit(spelling)
+            found += _on_near_miss(column, spelling, misfit)
+            if misfit and misfit[0] == 0 and not any(map(str.isdigit, misfit[1])):
+                spoiled_by_first_row.append((column, misfit[1]))
+        else:
+            found += _on_units(column)
+    if len(spoiled_by_first_row) > 1:
+        column, cell = spoiled_by_first_row[0]
+        raise InvalidValue(
+            f"{column.table.where(0, column.name)}: with {shown(unmark(cell))} this looks like a row of "
+            f"units or labels. Leave it out with --skip {column.table.place(0).split()[-1]}, "
+            f"or keep it with {_flag(column, 'str')} for each such column."
+        )
+    return found
+
+
+def _flag(column: Column, kind: str) -> str:
+    return f"--type {f'{column.name}={kind}'!r}"
+
+
+def _lenient(column: Column) -> Column:
+    return replace(column, missing=column.missing | MISSING)
+
+
+def _nearly(column: Column, dialect: Dialect) -> Spelling | None:
+    """The spelling that most of a text column has. As text, it will sort in another order."""
+    sample = _lenient(column).sample()
+    if sum(any(map(str.isdigit, cell[:12])) for cell in sample) * 2 <= len(sample):
+        return None
+    candidates = [one for one in spellings(dialect) if one.kind != "json" and "list" not in one.kind]
+    if column.table.from_json:
+        candidates = list(map(or_marked, candidates))
+    spelling, share = _lenient(column).likeliest(candidates)
+    return spelling if share > 0.5 else None
+
+
+def _on_near_miss(column: Column, spelling: Spelling, misfit: tuple[int, str] | None) -> Iterator[str]:
+    kind = "datetime" if spelling.kind == "instant" else spelling.kind
+    if not misfit:
+        yield f"Column {column.name!r} is text, as it is written. {_flag(column, kind)} converts it."
+    elif not unmark(misfit[1]).isdigit():  # "007" is meant as text
+        yield (
+            f"Column {column.name!r} is text, because {column.table.place(misfit[0])} has "
+            f"{shown(unmark(misfit[1]))}. To make it {kind}, correct that, or pass --null or --skip."
+        )
+
+
+def _on_units(column: Column) -> Iterator[str]:
+    sample = _lenient(column).sample()
+    if sample and all(map(_WITH_UNIT.fullmatch, sample)):
+        yield (
+            f"Column {column.name!r} is text, because values such as {shown(sample[0])} carry a unit. "
+            f"{_flag(column, 'float')} drops a currency sign."
+        )
+
+
+def _on_serials(column: Column) -> Iterator[str]:
+    if _NAME_OF_A_DATE.search(column.name) and all(map(_SERIAL_OF_A_DATE.fullmatch, column.sample())):
+        flag = _flag(column, "date" if column.kind == "int" else "datetime")
+        yield f"Column {column.name!r} holds numbers. If they are a spreadsheet's dates, pass {flag}."
+
+
+def _on_text(column: Column, dialect: Dialect) -> Iterator[str]:
+    for marker in sorted(column.holds(MISSING - WORDS)) if dialect.null is None else ():
+        if marker in column.missing:
+            yield (
+                f"Read {marker!r} as missing in column {column.name!r}, as the file's other columns do. "
+                "--null sets the spellings."
+            )
+        else:
+            yield f"Kept {marker!r} as text in column {column.name!r}. --null {marker!r} makes it missing."
+    padded = [cell for cell in column.sample() if cell != cell.strip(" ")]
+    if padded and not (column.trim or column.table.from_json):
+        yield f"Kept the spaces around {shown(padded[0])} in column {column.name!r}. --trim strips them."

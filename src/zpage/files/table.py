@@ -1,0 +1,100 @@
+"""A file's cells, kept by column in a temporary file.
+
+The file is parsed once. Settling the types, checking the rows and storing them then each go over the whole
+of it in little memory, and all see the same data even if the file changes or was a pipe.
+"""
+
+import marshal
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import IO, Any, NamedTuple
+
+from zpage.errors import InvalidValue
+from zpage.model import limits
+
+BATCH_ROWS = 4096
+BATCH_CHARACTERS = 1 << 21
+
+
+class Batch(NamedTuple):
+    """Some rows: where each is in the file, and each column's cells. An empty cell has no value."""
+
+    places: Sequence[Any]
+    columns: Mapping[str, Sequence[str]]
+
+
+class Table:
+    def __init__(self, spool: IO[bytes], name: str, on_append: Callable[[], None] = lambda: None) -> None:
+        self.name = name
+        #: What a place counts: a line, a row of a sheet, or a record.
+        self.unit = "line"
+        self.delimiter: str | None = None
+        self.from_json = False
+        self.rows = 0
+        #: No row has more bytes than this.
+        self.largest_batch = 0
+        self._on_append = on_append
+        self._spool = spool
+        self._sizes: list[int] = []
+        self._places: list[tuple[int, int]] = []
+        self._columns: dict[str, dict[int, tuple[int, int]]] = {}
+
+    @property
+    def names(self) -> list[str]:
+        return list(self._columns)
+
+    def append(self, batch: Batch) -> None:
+        extents = {name: self._write(cells) for name, cells in batch.columns.items()}
+        for name, extent in extents.items():
+            self._columns.setdefault(name, {})[len(self._sizes)] = extent
+        self.largest_batch = max(self.largest_batch, sum(size for _, size in extents.values()))
+        check_width(self.name, len(self._columns))
+        self._places.append(self._write(batch.places))
+        self._sizes.append(len(batch.places))
+        self.rows += len(batch.places)
+        self._on_append()
+
+    def cells(self, name: str) -> Iterator[Sequence[str]]:
+        """A column, batch by batch."""
+        extents = self._columns[name]
+        for number, size in enumerate(self._sizes):
+            yield self._read(extents[number]) if number in extents else ("",) * size
+
+    def cell(self, row: int, name: str) -> str:
+        return next(islice(chain.from_iterable(self.cells(name)), row, None))
+
+    def place(self, row: int) -> str:
+        """Where the row with this index is in the file."""
+        places = chain.from_iterable(map(self._read, self._places))
+        return f"{self.unit} {next(islice(places, row, None))}"
+
+    def where(self, row: int, name: str) -> str:
+        return f"{self.name}, {self.place(row)}, column {name!r}"
+
+    def find(self, name: str, wanted: Callable[[str], object]) -> tuple[int, str] | None:
+        """The index of the first row whose cell is wanted, and the cell."""
+        start = 0
+        for cells in self.cells(name):
+            for cell in filter(wanted, dict.fromkeys(cells)):
+                return start + cells.index(cell), cell
+            start += len(cells)
+        return None
+
+    def _write(self, values: Any) -> tuple[int, int]:
+        # Version 2 does not look for repeated objects, which takes longer than writing them again.
+        return self._spool.seek(0, os.SEEK_END), self._spool.write(marshal.dumps(values, 2))
+
+    def _read(self, extent: tuple[int, int]) -> Any:
+        self._spool.seek(extent[0])
+        return marshal.loads(self._spool.read(extent[1]))
+
+
+def check_width(name: str, columns: int) -> None:
+    if columns > limits.FIELDS:
+        raise InvalidValue(f"{name} has over {limits.FIELDS:,} columns, the most that a collection can have.")
+
+
+def shown(cell: str) -> str:
+    """A cell, short enough for a message."""
+    return repr(cell if len(cell) <= 60 else cell[:57] + "...")

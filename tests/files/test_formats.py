@@ -1,0 +1,214 @@
+"""However the same table is saved, it gives the same records."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import os
+import re
+import zipfile
+from datetime import date, datetime
+
+import openpyxl
+import pytest
+
+import zpage
+from tests.files.conftest import exactly
+from zpage.files import import_file
+
+CLEAN = """\
+id,name,zip,price,born
+1,Ada Lovelace,007,1234.5,1990-01-15
+2,陈波,10001,,1985-12-03
+3,Cy,02134,-0.25,2001-07-22
+"""
+RECORDS = [
+    {"id": 1, "name": "Ada Lovelace", "zip": "007", "price": 1234.5, "born": date(1990, 1, 15)},
+    {"id": 2, "name": "陈波", "zip": "10001", "price": None, "born": date(1985, 12, 3)},
+    {"id": 3, "name": "Cy", "zip": "02134", "price": -0.25, "born": date(2001, 7, 22)},
+]
+JSON = json.dumps(RECORDS, default=str, indent=2)
+READABLE_JSON = json.dumps(RECORDS, default=str, ensure_ascii=False)
+JSONL = "".join(json.dumps(record, default=str) + "\n" for record in RECORDS)
+GRID = [list(RECORDS[0]), *(list(record.values()) for record in RECORDS)]
+
+
+def zipped(**members):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(zipfile.ZipInfo(name.replace("_", ".")), content)
+    return buffer.getvalue()
+
+
+def workbook(change=None, **sheets):
+    book, buffer = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    if change:
+        change(sheet)
+    book.save(buffer)
+    return buffer.getvalue()
+
+
+FILES = {
+    "clean.csv": CLEAN,
+    "UPPER.CSV": CLEAN,
+    "no-suffix": CLEAN,
+    "crlf.csv": CLEAN.replace("\n", "\r\n"),
+    "cr.csv": CLEAN.replace("\n", "\r"),
+    "bom.csv": CLEAN.encode("utf-8-sig"),
+    "excel-unicode.txt": CLEAN.replace(",", "\t").encode("utf-16"),
+    "semicolons.csv": CLEAN.replace(",", ";"),
+    "european.csv": CLEAN.replace(",", ";").replace(".", ",").replace("1234", "1.234"),
+    "pipes.csv": CLEAN.replace(",", "|"),
+    "tabs.tsv": CLEAN.replace(",", "\t"),
+    "spaced.csv": CLEAN.replace(",", ", "),
+    "quoted.csv": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "blank-rows.csv": "\n" + CLEAN.replace("\n2", "\n\n  \n2") + ",,,,\n\n",
+    "trailing-delimiter.csv": CLEAN.replace("\n", ",\n"),
+    "title.csv": "People\n\n" + CLEAN,
+    "padded-title.csv": "People,,,,\nExported,2024-05-01,,,\n,,,,\n" + CLEAN,
+    "title-with-comma.csv": "People, 2024\n" + CLEAN.replace(",", ";"),
+    "sep-line.csv": "sep=;\n" + CLEAN.replace(",", ";"),
+    "header-spaces.csv": CLEAN.replace("name,", "name ,").replace("id,", "ID,"),
+    "na.csv": CLEAN.replace(",,", ",NA,"),
+    "pandas-ids.csv": CLEAN.replace("\n1,", "\n1.0,").replace("\n2,", "\n2.0,"),
+    "a.csv.gz": gzip.compress(CLEAN.encode()),
+    "a.csv.bz2": bz2.compress(CLEAN.encode()),
+    "a.jsonl.xz": lzma.compress(JSONL.encode()),
+    "a.zip": zipped(README_md="Hello", people_csv=CLEAN),
+    "workbook.zip": zipped(people_xlsx=workbook(People=GRID)),
+    "list.json": JSON,
+    "bom.json": JSON.encode("utf-8-sig"),
+    "wrapped.json": f'{{"total": 3, "tags": ["a"], "result": {{"rows": {JSON}}}}}',
+    "lines.json": JSONL,
+    "a.jsonl": JSONL.replace("\n", "\r\n\r\n"),
+    "a.xlsx": workbook(People=GRID),
+    "notes-first.xlsx": workbook(Notes=[["Read me"]], People=[["People"], [], *([None, *row] for row in GRID)]),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_every_form_gives_the_same_records(load, name):
+    assert exactly(load(FILES[name], name)) == exactly(RECORDS)
+
+
+@pytest.mark.parametrize("name", ["clean.csv", "a.csv.gz", "a.zip", "list.json", "a.jsonl", "a.xlsx"])
+def test_a_pipe_needs_no_name(db, name):
+    content = FILES[name]
+    reader, writer = os.pipe()
+    with open(writer, "wb") as pipe:
+        pipe.write(content.encode() if isinstance(content, str) else content)
+    with open(reader, "rb") as pipe:
+        assert list(import_file(db, pipe, "data").collection.where()) == RECORDS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message", "remedy"),
+    [
+        ("a.csv", CLEAN.encode("gb18030"), "line 3: .*--encoding gb18030", {"encoding": "gb18030"}),
+        ("a.json", READABLE_JSON.encode("gbk"), "--encoding", {"encoding": "gbk"}),
+        ("a.csv", CLEAN + "Total,,,1234.25,\n", "line 5: .*--skip 5", {"skip": [5]}),
+        ("a.csv", CLEAN.replace("born\n", "born\n,,,USD,day\n"), "line 2, .*units.*--skip 2", {"skip": [2]}),
+        ("a.csv", CLEAN + "4,short\n", "line 5, column 3: .*--skip 5", {"skip": [5]}),
+        ("a.csv", "a,b,c\n" + CLEAN, "line 2, column 4: .*--header", {"header": 2}),
+        ("a.zip", zipped(a_csv="x\n1\n", b_csv=CLEAN), "--part: 'a.csv', 'b.csv'", {"part": "b.csv"}),
+        ("a.json", f'{{"a": [{{"x": 1}}], "b": {JSON}}}', "--part: 'a', 'b'", {"part": "b"}),
+        ("a.jsonl", JSON, "line 1, column 2: .*--input-format json", {"format": "json"}),
+        ("a.jsonl", JSONL + "{broken\n", "line 4, column 2: .*--skip 4", {"skip": [4]}),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "--" in value else "",
+)  # fmt: skip
+def test_the_message_names_the_option_that_works(db, load, name, content, message, remedy):
+    with pytest.raises(zpage.InvalidValue, match=message):
+        load(content, name)
+    assert db.collections() == []
+    assert load(content, name, **remedy) == RECORDS
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", "", "is empty"),
+        ("a.json", "", "is empty"),
+        ("a.json", "[]", "is empty"),
+        ("a.csv", "a,b\n", "has no rows"),
+        ("a.csv", "a,b,a\n1,2,3\n", "line 1: two columns are called 'a'"),
+        ("a.csv", "a,,c\n1,2,3\n4,5,6\n", "line 2, column 2: '2' has no column name"),
+        ("a.csv", 'a,b\n"x\ny",1\n2,"open\n3,4\n', "line 4: a quoted cell"),
+        ("a.csv", "a,b\n1,2,3\n4,5,6\n", "line 2, column 3"),
+        ("a.csv", ",".join(f"c{n}" for n in range(1001)) + "\n" + "1," * 1000 + "1\n", "over 1,000 columns"),
+        ("a.json", '[\n{"a": 1},\n]\n', "line 3: not valid JSON"),
+        ("a.json", '[{"a": 1}, 2]', "record 2: a record must be a JSON object"),
+        ("a.jsonl", '{"a": "x"}\n{"a": "\\ud83d"}\n', "line 2, column 'a'.* not valid Unicode"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-12], "damaged"),
+        ("a.csv.bz2", bz2.compress(CLEAN.encode())[:20] + b"x" * 99, "damaged"),
+        ("a.zip", zipped(a_csv=CLEAN)[:-30], "damaged"),
+        ("a.xlsx", CLEAN, "not a readable workbook"),
+        (
+            "a.xlsx",
+            workbook(S=[["a", "b"], [1, "=A2+1"]]),
+            "row 2, column B: the formula has no stored result",
+        ),
+        ("a.xls", "anything", "Save it as"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 50 else "",
+)
+def test_a_broken_file_is_refused(server, load, name, content, message):
+    with pytest.raises(zpage.InvalidValue, match=message):
+        load(content, name)
+    assert server.client.dbsize() == 0
+
+
+def test_a_missing_file_is_an_error_of_ours(db, tmp_path):
+    with pytest.raises(zpage.NotFound, match=r"nothing\.csv"):
+        import_file(db, tmp_path / "nothing.csv", "data")
+    with pytest.raises(zpage.InvalidValue, match="directory"):
+        import_file(db, tmp_path, "data")
+
+
+def test_lists_inside_cells_do_not_pass_for_the_delimiter(load):
+    assert load("n,tags\n1,a;b;c\n2,d;e;f\n") == [
+        {"id": 1, "n": 1, "tags": "a;b;c"},
+        {"id": 2, "n": 2, "tags": "d;e;f"},
+    ]
+
+
+def test_one_column_and_unnamed_columns(load):
+    assert load("name\nAda L\nBo\n") == [{"id": 1, "name": "Ada L"}, {"id": 2, "name": "Bo"}]
+    assert load(",a\n0,x\n1,y\n", into="pandas")[0] == {"id": 1, "column1": 0, "a": "x"}
+    assert load("5,x\n6,y\n", into="bare", header=0)[0] == {"id": 1, "column1": 5, "column2": "x"}
+
+
+def test_quotes_as_text_and_long_cells(load):
+    assert load('a\tb\n"5" disk\t1\n', "a.tsv", quotes=False)[0]["a"] == '"5" disk'
+    body = "word " * 100_000
+    assert load(f'a,body\n1,"{body}\n"\n', into="long")[0]["body"] == body + "\n"
+
+
+def test_a_sheet_gives_what_it_shows(load):
+    def as_zip_code(sheet):
+        sheet["A2"].number_format = "00000"
+
+    moment = datetime(2024, 3, 1, 10, 30)
+    content = workbook(as_zip_code, First=GRID, Second=[["zip", "at", "ok", "note"], [2134, moment, True, "'=x"]])
+    assert load(content, "a.xlsx") == RECORDS
+    assert "--part: 'Second'" in load.last.notes[0]
+    assert load(content, "a.xlsx", into="second", part="Second") == [
+        {"id": 1, "zip": "02134", "at": moment, "ok": True, "note": "'=x"}
+    ]
+
+
+def test_a_calculated_formula_gives_its_result(load):
+    with zipfile.ZipFile(io.BytesIO(workbook(S=[["a", "b"], [1, 5], [2, "=A3*3"], [3, 7]]))) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, re.sub(rb"</f><v ?/>|</f><v></v>", b"</f><v>6</v>", content))
+    assert [record["b"] for record in load(buffer.getvalue(), "a.xlsx")] == [5, 6, 7]

@@ -1,0 +1,75 @@
+"""Indexing the hashes that are already there."""
+
+from datetime import date
+
+import pytest
+
+import zpage
+from zpage.files import index_hashes
+
+
+def dump(server, pattern):
+    return {key: server.client.dump(key) for key in server.client.scan_iter(pattern)}
+
+
+def fields(collection):
+    return {field.name: (field.kind, *field.markers) for field in collection.describe().fields}
+
+
+def test_types_come_from_every_hash(db, server):
+    with server.client.pipeline(transaction=False) as pipeline:
+        for n in range(1500):
+            pipeline.hset(f"u[1]:{n}", mapping={"age": n, "score": n, "zip": n, "gap": n, "born": "2000-01-02"})
+        pipeline.hset("u[1]:7", mapping={"score": "0.5", "zip": "007", "gap": "", "photo": b"\xff", "tags": '["a"]'})
+        pipeline.hset("u1:5", "age", "another prefix")
+        pipeline.set("u[1]:count", 1500)
+        pipeline.execute()
+    before = dump(server, "u*")
+
+    indexed = index_hashes(db, "users", prefix="u[1]:", sort=["age", "score"], tag=["zip", "tags"])
+    assert indexed.problems == []
+    assert indexed.collection.where(tags="a", zip="007").first() == {
+        "id": 7,
+        "age": 7,
+        "score": 0.5,
+        "zip": "007",
+        "gap": "",
+        "born": date(2000, 1, 2),
+        "photo": b"\xff",
+        "tags": ["a"],
+    }
+    assert [user["id"] for user in indexed.collection.where(age__gte=9).order_by("score").page(1, 2).items] == [9, 10]
+    assert dump(server, "u*") == before
+
+
+def test_stray_values_and_duplicates_are_reported_by_key(db, server):
+    for id, age, mail in [("a", 9, "x"), ("b", 10, "y"), ("c", "unknown", "z"), ("d", 11, "x")]:
+        server.client.hset(f"user:{id}", mapping={"age": age, "mail": mail})
+    indexed = index_hashes(db, "user", sort=["age"], unique=["mail"])
+    reported = " ".join(f"{key} {reason}" for key, reason in indexed.problems)
+    assert "user:c" in reported and "unknown" in reported
+    assert "user:a" in reported or "user:d" in reported
+    assert fields(indexed.collection)["age"] == ("int", "Sort")
+
+
+def test_indexes_are_picked_and_added(db, server):
+    server.client.hset("user:1", mapping={"city": "Oslo", "score": 0.5})
+    assert fields(index_hashes(db, "user").collection)["score"] == ("float", "Sort")
+
+    server.client.hset("user:1", "level", 3)
+    users = index_hashes(db, "user", tag=["score"], sort=["level"]).collection
+    assert users.where(level__gte=3, score=0.5).count() == 1
+    assert users.check().problems == []
+
+
+def test_mistakes_declare_nothing(db, server):
+    with pytest.raises(zpage.NotFound, match="--prefix"):
+        index_hashes(db, "user", tag=["city"])
+    server.client.hset("user:1", "city", "Oslo")
+    with pytest.raises(zpage.InvalidQuery, match="Did you mean 'city'"):
+        index_hashes(db, "user", tag=["cty"])
+    assert db.collections() == []
+
+    index_hashes(db, "user", tag=["city"])
+    with pytest.raises(zpage.SchemaError, match="type cannot change"):
+        index_hashes(db, "user", types={"city": "int"})

@@ -1,0 +1,174 @@
+"""Each column's type, settled from all of its cells."""
+
+import csv
+import io
+import json
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pytest
+
+import zpage
+
+
+def column(*cells, delimiter=",", **others):
+    text = io.StringIO()
+    rows = zip(range(1, len(cells) + 1), cells, *others.values(), strict=True)
+    csv.writer(text, delimiter=delimiter).writerows([["id", "x", *others], *rows])
+    return text.getvalue()
+
+
+def values(records):
+    return repr([record["x"] for record in records])
+
+
+JANUARY = [date(2024, 1, 31), date(2024, 1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1", "-2", "", "NA", " 3 "], [1, -2, None, None, 3]),
+        (["9223372036854775807", "9007199254740993"], [2**63 - 1, 2**53 + 1]),
+        (["1", "2.5", "1e-05", "1.5E3", ".5", "-inf", "NaN"], [1.0, 2.5, 1e-05, 1500.0, 0.5, float("-inf"), None]),
+        (["0.30000000000000004"], [0.1 + 0.2]),
+        (["9007199254740993", "0.5"], [Decimal(2**53 + 1), Decimal("0.5")]),
+        (["1234567890.123456789"], [Decimal("1234567890.123456789")]),
+        (["1,234,567", "12", "１２", "−5", "(45)", "45-", "+7"], [1234567, 12, 12, -5, -45, -45, 7]),
+        (["1,234.5", "1\xa0234.5", "1'234.5"], [1234.5] * 3),
+        (["TRUE", "false", "True"], [True, False, True]),
+        (["2024-01-31", "2024-01-02"], JANUARY),
+        (["31/01/2024", "02/01/2024"], JANUARY),
+        (["1/31/2024", "1/2/2024"], JANUARY),
+        (["31.01.2024", "2.1.2024"], JANUARY),
+        (["2024/01/31", "2024/1/2"], JANUARY),
+        (["2024年1月31日", "2024年1月2日"], JANUARY),
+        (["31 Jan 2024", "2 Jan 2024"], JANUARY),
+        (["January 31, 2024", "January 2, 2024"], JANUARY),
+        (["2024-01-31 10:30", "2024-01-02"], [datetime(2024, 1, 31, 10, 30), datetime(2024, 1, 2)]),
+        (["1/31/2024 1:05 PM", "1/2/2024 12:00:01 AM"], [datetime(2024, 1, 31, 13, 5), datetime(2024, 1, 2, 0, 0, 1)]),
+        (["2024-01-31T10:30:00Z", "2024-01-31 10:30:00 UTC"], [datetime(2024, 1, 31, 10, 30, tzinfo=UTC)] * 2),
+        (['["a","b"]', "[]"], [["a", "b"], []]),
+        (['{"a": 1}', '[1, "b"]'], [{"a": 1}, [1, "b"]]),
+        (["'=1+1", "'007", "'", "'Tis", "'80s"], ["=1+1", "007", "", "'Tis", "'80s"]),
+    ],
+)
+def test_spellings(load, cells, expected):
+    assert values(load(column(*cells))) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["007", "123"],
+        ["12345678901234567890123", "1"],
+        ["+8613800138000", "13800138000"],
+        ["+44", "+1"],
+        ["(212)", "(646)"],
+        ["12e3", "5"],
+        ["1_000", "2"],
+        ["1.2.3", "1.2.4"],
+        ["123 456 789"],
+        ["2024-02-30"],
+        ["2024-01-31T10:30:00.123456789"],
+        ["2024-01-31T10:30:00Z", "2024-01-31T10:30:00"],
+        ["31/01/2024", "01/31/2024"],
+        ["NA", "DE", "None", "-"],
+        ["yes", "no"],
+        ["[draft]", " padded "],
+    ],
+)
+def test_what_would_lose_something_stays_as_typed(load, cells):
+    assert values(load(column(*cells))) == repr(cells)
+
+
+@pytest.mark.parametrize(("last", "kind"), [("1.5", float), ("x", str), ("007", str), ("NA", int)])
+def test_the_last_row_counts(load, last, kind):
+    records = load(column(*map(str, range(5000)), last), options={"tag": ["id"]})
+    assert (len(records), type(records[7]["x"])) == (5001, kind)
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "remedy", "expected"),
+    [
+        (column("01/02/2024"), "--date-format '%d/%m/%Y'", {"date_formats": ["%d/%m/%Y"]}, [date(2024, 2, 1)]),
+        (column("1/31/24"), "two-digit year", {"date_formats": ["%m/%d/%y"]}, [date(2024, 1, 31)]),
+        (column("1,234"), "--decimal", {"decimal": "."}, [1234]),
+        (column("1,234"), "--decimal", {"decimal": ","}, [1.234]),
+        (column("1.234", delimiter=";"), "--decimal", {"decimal": ","}, [1234]),
+        (column("1,2"), "fraction or a list", {"decimal": ","}, [1.2]),
+        (column("1,2"), "--type 'x=str'", {"options": {"types": {"x": "str"}}}, ["1,2"]),
+    ],
+)
+def test_an_ambiguous_column_asks(load, text, message, remedy, expected):
+    with pytest.raises(zpage.InvalidValue, match=f"line 2, column 'x': .*{message}"):
+        load(text)
+    assert values(load(text, **remedy)) == repr(expected)
+
+
+def test_other_columns_settle_an_ambiguity(load):
+    assert load(column("01/02/2024", y=["31/01/2024"]))[0]["x"] == date(2024, 2, 1)
+    assert load(column("1,234", y=["0.5"]), into="point")[0]["x"] == 1234
+    assert load(column("1,234", y=["0,5"], delimiter=";"), into="comma")[0]["x"] == 1.234
+
+
+def test_na_in_text_is_missing_only_if_the_file_uses_it_so(load):
+    assert values(load(column("NA", "DE", y=["NA", "1"]))) == repr([None, "DE"])
+    assert values(load(column("NA", "DE", y=["", "1"]), into="countries")) == repr(["NA", "DE"])
+    assert "--null 'NA'" in load.last.notes[0]
+    assert values(load(column("NA", "?", y=["?", "1"]), into="told", null=["?"])) == repr(["NA", None])
+
+
+@pytest.mark.parametrize(
+    ("kind", "cells", "expected"),
+    [
+        ("str", ["1", "2"], ["1", "2"]),
+        ("int", ["007", "2.0", "1 000"], [7, 2, 1000]),
+        ("float", ["$1,234.50", "$-2"], [1234.5, -2.0]),
+        ("decimal", ["19.90", "5"], [Decimal("19.90"), Decimal(5)]),
+        ("bool", ["yes", "N", "1"], [True, False, True]),
+        ("date", ["45322"], [date(2024, 1, 31)]),
+        ("list", ["a, b", '["c,d"]'], [["a", "b"], ["c,d"]]),
+    ],
+)
+def test_a_given_type(load, kind, cells, expected):
+    assert values(load(column(*cells), options={"types": {"x": kind}})) == repr(expected)
+
+
+@pytest.mark.parametrize(
+    ("cells", "note"),
+    [
+        (["1", "2", "#DIV/0!"], "line 4 has '#DIV/0!'"),
+        (["$5", "$6.50"], "carry a unit"),
+        ([" Oslo ", "Oslo"], "--trim"),
+    ],
+)
+def test_a_near_miss_is_pointed_out(load, cells, note):
+    assert values(load(column(*cells))) == repr(cells)
+    assert note in " ".join(load.last.notes)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (["5", "", None, "NA", "true", "=1", "'5"], None),
+        ([2**70, None], None),
+        ([1, 2.5, "n/a"], [1.0, 2.5, None]),
+        ([0.5, "Infinity"], [0.5, float("inf")]),
+        (["19.90", "5"], [Decimal("19.90"), Decimal(5)]),
+        (["2024-01-31"], [date(2024, 1, 31)]),
+        ([1, "a"], ["1", "a"]),
+        ([[1, 2], []], None),
+        ([{"a": [0.1, None]}, [{}]], None),
+    ],
+)
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_json_keeps_its_own_types(load, name, given, expected):
+    text = "\n".join(json.dumps({"x": value}) for value in given)
+    assert values(load(text, name)) == repr(expected or given)
+
+
+def test_a_key_may_first_appear_late(load):
+    records = load('{"a": 1}\n' * 5000 + '{"b": true}\n', "a.jsonl", options={"tag": ["b"]})
+    assert records[0] == {"id": 1, "a": 1, "b": None}
+    assert records[-1] == {"id": 5001, "a": None, "b": True}
