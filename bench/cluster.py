@@ -74,13 +74,14 @@ def measure_load(bench, servers, collection, rows):
         "%",
         at_most=20,
     )
+    bench.measure("Partitions", collection.describe().partitions, "in all")
     bench.measure("Memory a row", sum(sizes) / len(rows), "B")
     bench.measure("Bulk load", len(rows) / seconds, "rows a second")
     bench.measure("Longest script of the load", longest, "ms", at_most=25)
 
 
 def script_ms(servers, call, repeats=10):
-    """What one call costs the servers together, which is the part that more machines would share."""
+    """What one call costs the servers together. It includes their waits for a core, so it errs high."""
     for server in servers:
         server.client.config_resetstat()
     for _ in range(repeats):

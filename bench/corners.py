@@ -7,12 +7,13 @@ for scale. Times are medians in ms, seen from Python. The pages are timed again 
 
 import random
 from itertools import accumulate
+from operator import attrgetter
 from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, create_model
 
 import zpage
-from bench.harness import agree, geomean, longest_command_ms, once, used_memory
+from bench.harness import agree, geomean, longest_command_ms, once, timed, used_memory
 from bench.harness.contest import answer_of, fastest
 from bench.harness.data import SEED, held
 from bench.harness.shapes import SIZE, page_numbers
@@ -22,6 +23,8 @@ from zpage import Q
 
 SIZES = (1_000_000,)
 TOPICS = [f"topic{rank}" for rank in range(1, 10_001)]
+SQL_INDEXES = ["at", "score", "level score", "month at", "topic at", "host", "user"]
+REPEAT_BELOW_MS = 50  # SQLite is in memory, so a slow statement takes as long the first time as the tenth
 WIDE_COLUMNS = 100
 WIDE_ROWS = 20_000
 
@@ -96,6 +99,19 @@ def corners(rows):
     ]
 
 
+class Line(NamedTuple):
+    query: str
+    matches: int
+    page: str | None
+    zpage_ms: float
+    sqlite_ms: float
+    script_ms: float
+
+
+def as_it_is(result):
+    return result
+
+
 class Trial:
     """zpage beside SQLite, and the table that their times go to."""
 
@@ -106,25 +122,25 @@ class Trial:
         self.sqlite = Sqlite(bench)
         self.lines = []
 
-    def begin(self, title, rows, indexes):
+    def begin(self, title, rows):
         self.bench.say(title)
         self.table = self.bench.table(title, "Query", "Matches", "Page", "zpage", "SQLite", "Longest script")
         self.sqlite.load(rows)
-        for keys in indexes:
+        for keys in SQL_INDEXES:
             self.sqlite.index(*keys.split())
         self.sqlite.analyze()
         longest_command_ms(self.server)
 
-    def compare(self, cells, ours, theirs, answer=lambda result: result):
-        """SQLite runs once: it is in memory, and here only to show the scale."""
-        ms, expected = once(theirs)
-        line = *cells, fastest(cells, expected, {"zpage": ours}, answer), ms, longest_command_ms(self.server)
-        self.table.add(*line)
-        self.lines.append(line)
+    def compare(self, cells, ours, theirs, our_answer=as_it_is, their_answer=as_it_is):
+        trial = once(theirs)
+        sqlite_ms = timed(theirs, 0).ms if trial.ms < REPEAT_BELOW_MS else trial.ms
+        zpage_ms = fastest(cells, their_answer(trial.result), {"zpage": ours}, our_answer)
+        self.table.add(*cells, zpage_ms, sqlite_ms, longest_command_ms(self.server))
+        self.lines.append(Line(*self.table.rows[-1]))
 
-    def rows(self, corner, offset):
-        ways = self.sqlite.page_ways(corner.where, corner.order(), offset, corner.size)
-        return self.sqlite.answer(ways["count, then page"]())
+    def compare_page(self, cells, ours, corner, offset):
+        theirs = self.sqlite.page_ways(corner.where, corner.order(), offset, corner.size)["count, then page"]
+        self.compare(cells, ours, theirs, answer_of, self.sqlite.answer)
 
     def total(self, corner):
         return self.sqlite.select(f"SELECT count(*) FROM t WHERE {corner.where}")[0][0]
@@ -133,15 +149,12 @@ class Trial:
         total = self.total(corner)
         for depth in depths:
             number = page_numbers(total, corner.size)[depth]
-            self.compare(
+            self.compare_page(
                 (corner.name, total, depth),
                 lambda number=number: corner.query(self.collection).page(number, size=corner.size),
-                lambda number=number: self.rows(corner, (number - 1) * corner.size),
-                answer_of,
+                corner,
+                (number - 1) * corner.size,
             )
-
-
-INDEXES = ["at", "score", "level score", "month at", "topic at", "host", "user"]
 
 
 def run(bench):
@@ -153,28 +166,28 @@ def run(bench):
     fresh = used_memory(trial.server) - empty
     bench.measure("Memory a row", fresh / len(rows), "B")
 
-    trial.begin("Pages and other reads", rows, INDEXES)
+    trial.begin("Pages and other reads", rows)
     for corner in corners(bench.rows):
         trial.pages(corner)
-    before = {line[0]: line[3] for line in trial.lines if line[2] == "middle"}
+    before = {line.query: line.zpage_ms for line in trial.lines if line.page == "middle"}
     other_reads(trial)
 
     bench.say("churn")
     rows = churn(trial.collection, rows)
     bench.measure("Longest script of the churn", longest_command_ms(trial.server), "ms", at_most=25)
     bench.measure("Memory after churn against before", (used_memory(trial.server) - empty) / fresh)
-    trial.begin("After churn", rows, INDEXES)
+    trial.begin("After churn", rows)
     for corner in corners(bench.rows):
         trial.pages(corner, ["middle"])
-    slowdown = geomean(line[3] / before[line[0]] for line in trial.table.rows)
+    slowdown = geomean(line.zpage_ms / before[line.query] for line in trial.lines[-len(before) :])
     bench.measure("Time of a page after churn against before (geometric mean)", slowdown)
 
     lines = trial.lines + wide_records(bench)
-    pages = [line for line in lines if line[2] in page_numbers(0)]
-    bench.measure("Pages, against SQLite (geometric mean)", geomean(line[4] / line[3] for line in pages))
-    slowest, longest = max(pages, key=lambda line: line[3]), max(lines, key=lambda line: line[5])
-    bench.measure(f"Slowest page ({slowest[0]})", slowest[3], "ms")
-    bench.measure(f"Longest script of the reads ({longest[0]})", longest[5], "ms", at_most=25)
+    pages = [line for line in lines if line.page in page_numbers(0)]
+    bench.measure("Pages, against SQLite (geometric mean)", geomean(line.sqlite_ms / line.zpage_ms for line in pages))
+    slowest, longest = max(pages, key=attrgetter("zpage_ms")), max(lines, key=attrgetter("script_ms"))
+    bench.measure(f"Slowest page ({slowest.query})", slowest.zpage_ms, "ms")
+    bench.measure(f"Longest script of the reads ({longest.query})", longest.script_ms, "ms", at_most=25)
 
 
 def other_reads(trial):
@@ -184,12 +197,8 @@ def other_reads(trial):
 
     number = page_numbers(total)["middle"]
     page = query.page(number, size=SIZE)
-    trial.compare(
-        ("cursor from the middle", total, "next"),
-        lambda: query.after(page.next_cursor, size=SIZE),
-        lambda: trial.rows(corner, number * SIZE),
-        answer_of,
-    )
+    cells = "cursor from the middle", total, "next"
+    trial.compare_page(cells, lambda: query.after(page.next_cursor, size=SIZE), corner, number * SIZE)
     id = page.items[0].id
     ranks = f"SELECT id, row_number() OVER (ORDER BY {corner.order()}) AS rank {matches}"
     rank = f"SELECT rank FROM ({ranks}) WHERE id = {id}"
@@ -219,7 +228,7 @@ def churn(collection, rows):
     count = len(rows)
     oldest = count * 3 // 10
     kept = {row["id"]: row for row in rows if row["id"] > oldest and row["host"] < 240}
-    deleted = collection.where(Q(id__lte=oldest) | Q(host__gte=240)).delete()
+    deleted = collection.where(Q(id__lte=oldest) | Q(host__in=list(range(240, 300)))).delete()
     agree("rows deleted", {"the oracle": count - len(kept), "zpage": deleted})
     rewritten = [row for row in events(range(2, count + 1, 4), count) if row["id"] in kept]
     added = list(events(range(count + 1, count + 1 + deleted), count))
@@ -233,14 +242,13 @@ def wide_records(bench):
     model = create_model("Wide", __base__=Event, **dict.fromkeys(columns, str))
     count = min(bench.rows, WIDE_ROWS)
     rows = held(
-        row | {name: f"{name} of {row['id']}" for name in columns}
-        for row in events(range(1, count + 1), count)
+        row | {name: f"{name} of {row['id']}" for name in columns} for row in events(range(1, count + 1), count)
     )
     trial = Trial(bench, model, "wide")
     rate = count / load(trial.collection, rows, model)
     bench.measure(f"Bulk load of records with {WIDE_COLUMNS} more fields", rate, "rows a second")
     bench.measure("Longest script of that load", longest_command_ms(trial.server), "ms", at_most=25)
-    trial.begin(f"{count:,} records with {WIDE_COLUMNS} more fields", rows, INDEXES)
+    trial.begin(f"{count:,} records with {WIDE_COLUMNS} more fields", rows)
     trial.pages(Corner("wide records", Q(level=0), "level = 0", "-score"), ["middle"])
     trial.pages(Corner("wide records, pages of 1,000", Q(level=0), "level = 0", "-score", 1000), ["middle"])
     return trial.lines

@@ -2,7 +2,8 @@
 
 Seven query shapes, sorted newest first, at their first, middle and last page. Times are medians in ms, seen
 from Python. zpage returns validated models; the peers return raw rows, each in the best of its ways.
-PostgreSQL and SQLite are tailored to these very queries, with composite indexes and rewritten SQL.
+PostgreSQL and SQLite are timed twice: with an index on every column, which serves any filter and sort as zpage's
+indexes do, and then *tailored* to these very queries, with composite and covering indexes and rewritten SQL.
 """
 
 import asyncio
@@ -22,10 +23,10 @@ from bench.peers.sql import Postgres, Sqlite
 from bench.peers.sql_catalogue import SqlCatalogue
 
 SIZES = (1_000_000,)
-SERVERS = ["RediSearch", "PostgreSQL"]
-PEERS = [*SERVERS, "SQLite"]
-COLUMNS = ["zpage", "zpage async", *PEERS, "recipes"]
-TAILORED = {"two tags", "tag and range", "or, not, two ranges", "three tags"}
+SQL = ["PostgreSQL", "SQLite"]
+PEERS = ["RediSearch", *SQL]
+TAILORED = [f"{name}, tailored" for name in SQL]
+VIEWS = {"an index on every column": PEERS, "SQL tailored to each query": [*PEERS, *TAILORED]}
 AWAITS_PER_TIMING = 10  # so that entering the event loop is not charged to one page
 
 
@@ -46,12 +47,12 @@ def run(bench):
     collection = declare(bench, server)
     peers = measure_loads(bench, server, collection, rows)
 
-    untailored = {case: {} for case in pages if case.shape.name in TAILORED}
+    times = {case: {} for case in pages}
     for kind in Postgres, Sqlite:
         with bench.peer(kind.name):
-            peer = peers[kind.name] = SqlCatalogue(kind(bench), rows)
-            for case, times in untailored.items():
-                times[peer.name] = time_peer(peer, case)
+            peer = peers[f"{kind.name}, tailored"] = SqlCatalogue(kind(bench), rows)
+            for case in pages:
+                times[case][peer.name] = time_peer(peer, case)
             peer.tailor()
 
     bench.say("pages")
@@ -59,14 +60,11 @@ def run(bench):
     database = zpage.asyncio.connect(server.url)
     bench.callback(lambda: runner.run(database.close()))
     awaited = runner.run(database.collection(collection.name, Product))
-    times = {
-        case: time_pages(case, {"zpage": collection})
-        | {"zpage async": time_async(runner, awaited, case)}
-        | {name: time_peer(peer, case) for name, peer in peers.items()}
-        for case in pages
-    }
+    for case in pages:
+        times[case] |= time_pages(case, {"zpage": collection})
+        times[case]["zpage async"] = time_async(runner, awaited, case)
+        times[case] |= {name: time_peer(peer, case) for name, peer in peers.items()}
     report_pages(bench, times)
-    report_untailored(bench, times, untailored)
     bench.measure("Longest script of the queries", longest_command_ms(server), "ms", at_most=25)
     report_by_score(bench, peers["recipes"], pages[2])
 
@@ -114,33 +112,23 @@ def time_async(runner, collection, case):
 
 
 def report_pages(bench, times):
-    table = bench.table("Pages", "Query", "Matches", "Page", *COLUMNS, "Lead on best peer")
-    for (case, ms), lead in zip(times.items(), leads(times.values(), PEERS), strict=True):
-        table.add(*case.cells(), *map(ms.get, COLUMNS), lead)
+    columns = ["zpage", "zpage async", *PEERS, *TAILORED, "recipes"]
+    table = bench.table("Pages", "Query", "Matches", "Page", *columns)
+    for case, ms in times.items():
+        table.add(*case.cells(), *map(ms.get, columns))
 
     every = times.values()
-    bench.measure(
-        "Against the best peer of each query (geometric mean)", geomean(leads(every, PEERS)), at_least=20
-    )
-    worst = min(leads(every, SERVERS), default=None)
-    bench.measure("Worst query, against the best peer that is a server", worst, at_least=1)
-    for name in [*PEERS, "recipes"]:
+    for view, names in VIEWS.items():
+        servers = leads(every, [name for name in names if not name.startswith("SQLite")])
+        bench.measure(f"With {view}: against the best peer (geometric mean)", geomean(leads(every, names)), at_least=20)
+        bench.measure(f"With {view}: against the best server (geometric mean)", geomean(servers))
+        bench.measure(f"With {view}: worst query against the best server", min(servers, default=None), at_least=1)
+    for name in columns[2:]:
         bench.measure(f"Against {name} (geometric mean)", geomean(leads(every, [name])))
     ours = {(case.shape, case.depth): ms["zpage"] for case, ms in times.items()}
     gap = max(ours[shape, "last"] - ours[shape, "first"] for shape in SHAPES)
     bench.measure("Last page less first page, worst query", gap, "ms", at_most=2)
     bench.measure("Time of async against sync (geometric mean)", geomean(leads(every, ["zpage async"])))
-
-
-def report_untailored(bench, times, untailored):
-    """A database is tailored to the queries foreseen. For any other, this is what its users get."""
-    names = ["zpage", "PostgreSQL", "SQLite"]
-    table = bench.table("The pages that tailoring changes, before it", "Query", "Matches", "Page", *names)
-    merged = {case: ms | untailored.get(case, {}) for case, ms in times.items()}
-    for case in untailored:
-        table.add(*case.cells(), *map(merged[case].get, names))
-    lead = geomean(leads(merged.values(), PEERS))
-    bench.measure("Against the best peer before tailoring (geometric mean)", lead)
 
 
 def report_by_score(bench, recipes, case):

@@ -1,8 +1,8 @@
 """Single records, and pages against the mappers that need no module.
 
 Times are medians in ms, seen from Python. rom and walrus have every field indexed. A change starts from an
-id, so rom reads the record and then saves it. Neither mapper has a
-call for a page with its total, so each gets the quickest one that its parts allow.
+id, so rom reads the record and then saves it. Neither mapper has a call for a page with its total, so each
+gets the quickest one that its parts allow.
 """
 
 from itertools import count
@@ -47,9 +47,7 @@ def measure_get(bench, collection, client, rows):
         fields = client.hgetall(f"product:{row['id']}")
         return Product.model_validate({name.decode(): value for name, value in fields.items()})
 
-    timings = race(
-        {"zpage": stepping(lambda row, _: collection.get(row["id"]), rows), "bare": stepping(bare, rows)}, 1
-    )
+    timings = race({"zpage": stepping(lambda row, _: collection.get(row["id"]), rows), "bare": stepping(bare, rows)}, 1)
     agree("get", {name: timing.result for name, timing in timings.items()})
     ours, theirs = timings["zpage"].ms, timings["bare"].ms
     bench.table("Reading one record", "zpage", "HGETALL and validation").add(ours, theirs)
@@ -57,14 +55,10 @@ def measure_get(bench, collection, client, rows):
 
 
 def measure_pages(bench, collection, mappers, rows):
-    table = bench.table(
-        "A page of 20 with its total", "Query", "Matches", "Page", "zpage", "rom", "walrus", "Lead"
-    )
+    table = bench.table("A page of 20 with its total", "Query", "Matches", "Page", "zpage", "rom", "walrus", "Lead")
     leads = []
     for case in cases(rows):
-        if (
-            case.depth != "middle"
-        ):  # the mappers take seconds for any page, and as long for one as for another
+        if case.depth != "middle":  # the mappers take seconds for any page, and as long for one as for another
             continue
         ours = time_pages(case, {"zpage": collection})["zpage"]
         theirs = {name: time_peer(mapper, case) for name, mapper in mappers.items()}

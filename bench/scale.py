@@ -1,7 +1,7 @@
 """Ten times the rows.
 
 The same pages at two sizes, in medians of ms. The rate of the load includes making the records. The full size
-needs about 8 GB of memory.
+needs about 13 GB of memory.
 """
 
 from bench.harness import geomean, longest_command_ms, once, used_memory
@@ -26,19 +26,18 @@ def run(bench):
         table.add(*case.cells(), before, after, after / before)
         if case.total < bench.rows:
             filtered.append(after / before)
-    bench.measure(
-        "Time of a filtered page at ten times the rows (geometric mean)", geomean(filtered), at_most=8
-    )
+    bench.measure("Time of a filtered page at ten times the rows (geometric mean)", geomean(filtered), at_most=8)
     bench.measure("The same, worst page", max(filtered))
 
 
 def measure(bench, loads, count):
     bench.say(f"{count:,} rows")
-    pages = cases(held(products(count)))
+    rows = held(products(count))
+    pages = cases(rows)
     with bench.server() as server:
         collection = declare(bench, server)
         empty = used_memory(server)
-        ms, _ = once(lambda: collection.add_many(map(Product.model_validate, products(count))))
+        ms, _ = once(lambda: collection.add_many(map(Product.model_validate, rows)))
         longest, size = longest_command_ms(server), (used_memory(server) - empty) / count
         times = {case: time_pages(case, {"zpage": collection})["zpage"] for case in pages}
         loads.add(count, count / ms * 1000, size, longest, longest_command_ms(server))

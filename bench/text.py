@@ -1,8 +1,9 @@
 """Text search and facets.
 
 Real place names from GeoNames, in many scripts, with needles of 1 to 10 characters cut from them. `contains`
-gives the first page of 20 by population, and `startswith` the first and the middle page by name, each with
+gives the first page of 20 by population, and `startswith` the middle page by name, each with
 its total. Times are medians in ms, seen from Python; those of a length are geometric means over its needles.
+PostgreSQL has a pg_trgm index and SQLite an FTS5 trigram index, and both have covering B-trees for the sorts.
 RediSearch 1.2 has no substring search and caps the terms of a prefix, so it takes no part.
 """
 
@@ -11,7 +12,6 @@ from operator import itemgetter
 from typing import Annotated
 
 from pydantic import BaseModel
-from zpage.model.folding import fold  # only to prepare the peers' column and the expected answers
 
 import zpage
 from bench.harness import geomean, longest_command_ms, used_memory
@@ -21,10 +21,11 @@ from bench.harness.shapes import SIZE, page_numbers
 from bench.harness.subject import declare, load
 from bench.harness.texts import bodies, needles, places
 from bench.peers.sql_text import Fts5, Trigram
+from zpage.model.folding import fold  # only to prepare the peers' column and the expected answers
 
 SIZES = (100_000, 1_000_000)
-NEEDLES_OF_EACH_LENGTH = 4
-ROWS_PER_BODY = 200
+NEEDLES_OF_EACH_LENGTH = 5
+ROWS_PER_BODY = 500
 PEERS = [Trigram.name, Fts5.name]
 
 
@@ -75,9 +76,7 @@ def load_indexed(bench, rows, plain, marked, what, target=None):
 
 def measure_names(bench, rows):
     length = sum(len(row["name"]) for row in rows) / len(rows)
-    server, collection = load_indexed(
-        bench, rows, PlainPlace, Place, f"names of {length:.1f} characters", 400
-    )
+    server, collection = load_indexed(bench, rows, PlainPlace, Place, f"names of {length:.1f} characters", 400)
     peers = []
     for kind in Trigram, Fts5:
         with bench.peer(kind.name):
@@ -96,9 +95,7 @@ def time_page(question, matches, number, query, peer_ways):
         return page.total, [dict(item) | {"folded": fold(item.name)} for item in page.items]
 
     times = {"zpage": fastest(question, expected, {"zpage": lambda: query().page(number, size=SIZE)}, answer)}
-    return times | {
-        peer.name: fastest(question, expected, ways, peer.answer) for peer, ways in peer_ways.items()
-    }
+    return times | {peer.name: fastest(question, expected, ways, peer.answer) for peer, ways in peer_ways.items()}
 
 
 def measure_contains(bench, collection, peers, rows):
@@ -124,17 +121,17 @@ def measure_prefixes(bench, collection, peers, rows):
     ranked = sorted(rows, key=itemgetter("folded", "id"))
     texts = [row["folded"] for row in ranked]
     times = defaultdict(list)
-    for needle in map(fold, needles(texts, NEEDLES_OF_EACH_LENGTH // 2, prefixes=True)):
+    for needle in map(fold, needles(texts, NEEDLES_OF_EACH_LENGTH, prefixes=True)):
         matches = [row for row, text in zip(ranked, texts, strict=True) if text.startswith(needle)]
-        for number in 1, page_numbers(len(matches))["middle"]:
-            ms = time_page(
-                f"startswith {needle!r}, page {number}",
-                matches,
-                number,
-                lambda needle=needle: collection.where(name__startswith=needle).order_by("name"),
-                {peer: peer.prefix_ways(needle, (number - 1) * SIZE) for peer in peers},
-            )
-            times[len(needle)].append(ms | {"matches": len(matches)})
+        number = page_numbers(len(matches))["middle"]
+        ms = time_page(
+            f"startswith {needle!r}",
+            matches,
+            number,
+            lambda needle=needle: collection.where(name__startswith=needle).order_by("name"),
+            {peer: peer.prefix_ways(needle, (number - 1) * SIZE) for peer in peers},
+        )
+        times[len(needle)].append(ms | {"matches": len(matches)})
     every = tabulate(bench, "startswith", times)
     bench.measure("startswith, against the better peer for each needle", lead(every, PEERS), at_least=2)
     bench.measure("startswith, against PostgreSQL", lead(every, [Trigram.name]))
@@ -147,9 +144,7 @@ def measure_facets(bench, collection, peers, rows):
     every = []
     for lookup in filters:
         people, needle = lookup.get("population__gte", 0), lookup.get("name__contains", "")
-        expected = Counter(
-            row["region"] for row in rows if row["population"] >= people and needle in row["folded"]
-        )
+        expected = Counter(row["region"] for row in rows if row["population"] >= people and needle in row["folded"])
         ours = {"zpage": lambda lookup=lookup: collection.where(**lookup).facets("region")}
         ms = {"zpage": fastest(lookup, dict(expected), ours)}
         for peer in peers:
@@ -168,9 +163,7 @@ def measure_bodies(bench, rows):
     for needle in map(fold, needles(texts, 2)):
         ids = [row["id"] for row, text in zip(rows, texts, strict=True) if needle in text]
         ours = {"zpage": lambda needle=needle: collection.where(body__contains=needle).page(size=SIZE)}
-        times.append(
-            fastest(needle, (len(ids), ids[:SIZE]), ours, lambda p: (p.total, [a.id for a in p.items]))
-        )
+        times.append(fastest(needle, (len(ids), ids[:SIZE]), ours, lambda p: (p.total, [a.id for a in p.items])))
     bench.measure(f"contains in {what} (geometric mean)", geomean(times), "ms")
     bench.measure(f"contains in {what}, slowest needle", max(times), "ms")
     bench.measure("Longest script of the queries on bodies", longest_command_ms(server), "ms", at_most=25)
@@ -181,7 +174,7 @@ def tabulate(bench, title, times):
     table = bench.table(title, "Characters", "Matches", "zpage", *PEERS, "Lead on better peer")
     for length, group in times.items():
         means = [geomean(ms[name] for ms in group if name in ms) for name in ["zpage", *PEERS]]
-        table.add(length, round(geomean(ms["matches"] for ms in group)), *means, lead(group, PEERS))
+        table.add(length, round(geomean(max(1, ms["matches"]) for ms in group)), *means, lead(group, PEERS))
     return [ms for group in times.values() for ms in group]
 
 

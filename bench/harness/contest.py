@@ -10,7 +10,7 @@ def fastest(question, expected, ways, answer=lambda result: result):
     trials = {name: once(call) for name, call in ways.items()}
     agree(question, {"the oracle": expected} | {name: answer(trial.result) for name, trial in trials.items()})
     best = min(trial.ms for trial in trials.values())
-    if best > 4 * SLOW_MS:
+    if best > SLOW_MS:
         return best
     hopeful = [name for name, trial in trials.items() if trial.ms < max(HOPELESS * best, 20)]
     return min(timed(ways[name], seconds=0.06).ms for name in hopeful)
@@ -24,9 +24,7 @@ def time_peer(peer, case):
 
 def time_pages(case, collections, seconds=0.15):
     """``{name: ms}`` for ``{name: collection}``, which hold the same rows."""
-    timings = race(
-        {name: lambda c=collection: case.page(c) for name, collection in collections.items()}, seconds
-    )
+    timings = race({name: lambda c=collection: case.page(c) for name, collection in collections.items()}, seconds)
     agree(case, {"the oracle": case.answer} | {name: answer_of(t.result) for name, t in timings.items()})
     return {name: timing.ms for name, timing in timings.items()}
 
@@ -49,7 +47,5 @@ def from_nearer_end(total, offset, size, fetch):
 def leads(times, names):
     """For each ``{name: ms}``, how many times faster zpage is than the best of those peers."""
     return [
-        min(ms[name] for name in names if name in ms) / ms["zpage"]
-        for ms in times
-        if not ms.keys().isdisjoint(names)
+        min(ms[name] for name in names if name in ms) / ms["zpage"] for ms in times if not ms.keys().isdisjoint(names)
     ]

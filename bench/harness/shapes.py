@@ -99,7 +99,5 @@ def cases(rows, shapes=SHAPES):
     for shape in shapes:
         matches = shape.select(rows)
         for depth, number in page_numbers(len(matches)).items():
-            found.append(
-                Case(shape, depth, number, len(matches), matches[(number - 1) * SIZE : number * SIZE])
-            )
+            found.append(Case(shape, depth, number, len(matches), matches[(number - 1) * SIZE : number * SIZE]))
     return found

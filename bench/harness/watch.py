@@ -11,6 +11,7 @@ PING_EVERY_SECONDS = 0.002
 
 
 def used_memory(server):
+    """In bytes. The slow log counts too, so call ``longest_command_ms`` first, which empties it."""
     return server.client.info("memory")["used_memory"]
 
 
@@ -18,10 +19,7 @@ def longest_command_ms(server):
     """The longest command or script in the slow log since the last call; 0 if none took 0.1 ms."""
     entries = server.client.slowlog_get(-1)
     server.client.slowlog_reset()
-    return (
-        max((entry["duration"] for entry in entries if b"SLOWLOG" not in entry["command"][:7]), default=0)
-        / 1000
-    )
+    return max((entry["duration"] for entry in entries if b"SLOWLOG" not in entry["command"][:7]), default=0) / 1000
 
 
 @contextmanager

@@ -143,9 +143,7 @@ class Walrus(Mapper):
         column = vars(self.model)
         terms = [column[name] == value for name, value in shape.tags.items()]
         if shape.either:
-            terms.append(
-                reduce(operator.or_, (column[name] == value for name, value in shape.either.items()))
-            )
+            terms.append(reduce(operator.or_, (column[name] == value for name, value in shape.either.items())))
         terms += [column[name] != value for name, value in shape.without.items()]
         terms += [column[name].between(*bounds) for name, bounds in shape.ranges.items()]
         executor = self.library.query.Executor(self._database)

@@ -46,9 +46,7 @@ class Recipes:
             sources = ["matches"]
             if name in shape.ranges:
                 low, high = shape.ranges[name]
-                steps.zremrangebyscore("matches", "-inf", f"({low}").zremrangebyscore(
-                    "matches", f"({high}", "+inf"
-                )
+                steps.zremrangebyscore("matches", "-inf", f"({low}").zremrangebyscore("matches", f"({high}", "+inf")
         steps.zcard("matches").zrevrange("matches", offset, offset + SIZE - 1).unlink("matches", "either")
         return self._fetch(*steps.execute()[-3:-1])
 

@@ -34,27 +34,20 @@ class RediSearch:
     def load(self, rows):
         send(
             self.server.client,
-            (
-                ("FT.ADD", "products", f"product:{row['id']}", 1, "FIELDS", *sum(row.items(), ()))
-                for row in rows
-            ),
+            (("FT.ADD", "products", f"product:{row['id']}", 1, "FIELDS", *sum(row.items(), ())) for row in rows),
         )
 
     def ways(self, shape, offset):
         terms = [f"@{name}:{{{value}}}" for name, value in shape.tags.items()]
         if shape.either:
-            terms.append(
-                "(" + "|".join(f"(@{name}:{{{value}}})" for name, value in shape.either.items()) + ")"
-            )
+            terms.append("(" + "|".join(f"(@{name}:{{{value}}})" for name, value in shape.either.items()) + ")")
         terms += [f"@{name}:[{low} {high}]" for name, (low, high) in shape.ranges.items()]
         terms += [f"-@{name}:{{{value}}}" for name, value in shape.without.items()]
         query = " ".join(terms) or "*"
 
         def search(offset, size, reverse):
             order = "ASC" if reverse else "DESC"
-            reply = self._call(
-                "FT.SEARCH", "products", query, "SORTBY", "created", order, "LIMIT", offset, size
-            )
+            reply = self._call("FT.SEARCH", "products", query, "SORTBY", "created", order, "LIMIT", offset, size)
             return reply[0], reply[2::2]
 
         def count_then_page():

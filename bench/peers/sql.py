@@ -15,7 +15,7 @@ from operator import itemgetter
 from pathlib import Path
 
 from bench.harness.contest import from_nearer_end
-from bench.harness.programs import find_program, require
+from bench.harness.programs import Missing, find_program, require
 from tests.servers import free_port, wait_until
 
 POSTGRES_SETTINGS = {
@@ -129,9 +129,7 @@ class Postgres(Sql):
         self.types = {int: "integer", float: "double precision", str: 'text COLLATE "C"'}
         psycopg = require("psycopg")
         port = self._start(bench, Path(find_program("initdb")).resolve().parent)
-        connection = psycopg.connect(
-            host="127.0.0.1", port=port, user="bench", dbname="postgres", autocommit=True
-        )
+        connection = psycopg.connect(host="127.0.0.1", port=port, user="bench", dbname="postgres", autocommit=True)
         connection.prepared_max = 1024
         self._cursor = bench.enter_context(connection).cursor(binary=True)
         bench.version(self.name, connection.info.parameter_status("server_version").split()[0])
@@ -144,7 +142,10 @@ class Postgres(Sql):
             shutil.chown(folder, "nobody")
         # Under the plain C locale, pg_trgm would index ASCII letters only.
         options = ["--username=bench", "--auth=trust", "--encoding=UTF8", "--locale=C.UTF-8", "--no-sync"]
-        subprocess.run([programs / "initdb", folder, *options], check=True, **process)
+        try:
+            subprocess.run([programs / "initdb", folder, *options], check=True, **process)
+        except PermissionError as error:
+            raise Missing(f"{error}; under root it runs as nobody, who must be able to read it") from error
         port = free_port()
         settings = [f"--{name}={value}" for name, value in {"port": port, **POSTGRES_SETTINGS}.items()]
         server = subprocess.Popen(

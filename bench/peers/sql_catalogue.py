@@ -2,32 +2,29 @@
 
 from functools import partial
 
-from bench.harness.data import TAGS
+from bench.harness.data import NUMBERS, TAGS
 from bench.harness.shapes import SIZE
 from bench.peers.sql import literal
 
 
 class SqlCatalogue:
-    """Each field has a narrow index to count with, and a covering one in the order of the sort."""
+    """At first it has an index on every column, which serves any filter and any sort."""
 
     def __init__(self, sql, rows):
         self.name, self.answer, self._sql = sql.name, sql.answer, sql
         self._is_tailored = False
         sql.load(rows)
-        sql.index("created", covering=True)
-        sql.index("price", "created", covering=True)
-        for tag in TAGS:
-            sql.index(tag)
-            sql.index(tag, "created", covering=True)
+        for name in [*TAGS, *NUMBERS]:
+            sql.index(name)
         sql.analyze()
 
     def tailor(self):
-        """Does what an expert would for these very queries: adds composite indexes, and rewrites two."""
+        """Does what an expert would for these very queries: composite and covering indexes, and two rewrites."""
         self._is_tailored = True
         self._sql.index("status", "category")
-        self._sql.index("status", "category", "created", covering=True)
-        self._sql.index("status", "category", "brand", "created", covering=True)
         self._sql.index("status", "price")
+        for keys in [[], *([tag] for tag in TAGS), ["status", "category"], TAGS]:
+            self._sql.index(*keys, "created", covering=True)
         self._sql.analyze()
 
     def ways(self, shape, offset):

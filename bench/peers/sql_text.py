@@ -34,7 +34,7 @@ class SqlText:
 
 
 class Trigram(SqlText):
-    name = "pg_trgm"
+    name = "PostgreSQL"
     kind = Postgres
 
     def index_trigrams(self):
@@ -51,7 +51,7 @@ class Trigram(SqlText):
 
 
 class Fts5(SqlText):
-    name = "SQLite FTS5"
+    name = "SQLite"
     kind = Sqlite
 
     def index_trigrams(self):

@@ -1,0 +1,49 @@
+"""The benchmark runs, and its check of answers can fail. Nothing here depends on a time."""
+
+import json
+
+import pytest
+
+from bench.__main__ import main
+from bench.harness import Disagreement
+from bench.harness.contest import fastest
+
+
+@pytest.fixture
+def run_paging(tmp_path, monkeypatch):
+    """Runs the suite at a tiny size beside SQLite and the recipes, the peers that need no install."""
+    monkeypatch.setenv("ZPAGE_BENCH_INITDB", str(tmp_path / "absent"))
+    monkeypatch.setenv("ZPAGE_BENCH_REDISEARCH", str(tmp_path / "absent"))
+    monkeypatch.setattr("bench.harness.timing.PATIENCE", 0)
+
+    def run():
+        status = main(["paging", "--rows", "2000", "--out", str(tmp_path)])
+        return status, json.loads((tmp_path / "paging-2000.json").read_bytes())
+
+    return run
+
+
+def test_all_contenders_give_the_right_pages_and_missing_ones_are_named(run_paging):
+    status, report = run_paging()
+    assert (status, report["failure"]) == (0, None)
+    assert set(report["missing"]) == {"PostgreSQL", "RediSearch"}
+    pages = next(table for table in report["tables"] if table["title"] == "Pages")
+    lines = [dict(zip(pages["columns"], row, strict=True)) for row in pages["rows"]]
+    assert len(lines) == 21
+    assert all(
+        line[name] for line in lines for name in ["zpage", "zpage async", "SQLite", "SQLite, tailored", "recipes"]
+    )
+    verdicts = {measure["name"]: measure["verdict"] for measure in report["measures"]}
+    assert verdicts["Bulk load, against RediSearch through redis-py"] == "not measured"
+
+
+def test_a_wrong_page_fails_the_run(run_paging, monkeypatch):
+    monkeypatch.setattr("bench.peers.sql.backwards", lambda order: order)
+    status, report = run_paging()
+    assert status == 1
+    assert report["failure"].startswith("Disagreement: SQLite")
+
+
+def test_every_way_is_checked_and_not_only_the_fastest():
+    with pytest.raises(Disagreement, match="the oracle gave 2, but second gave 3"):
+        fastest("one and one", 2, {"first": lambda: 2, "second": lambda: 3})
