@@ -173,13 +173,9 @@ def finding(bench, server, client, db):
     table, ratios = bench.table("FIND on two groups, against ZINTERSTORE and HMGET", *columns), []
 
     def by_hand(groups, start, stop):
-        weights = {
-            f"*product.{field}:{value}": int(not at) for at, (field, value) in enumerate(groups.items())
-        }
+        weights = {f"*product.{field}:{value}": int(not at) for at, (field, value) in enumerate(groups.items())}
         pipeline = server.client.pipeline(transaction=False)
-        total, ids, _ = (
-            pipeline.zinterstore("tmp", weights).zrange("tmp", start, stop).unlink("tmp").execute()
-        )
+        total, ids, _ = pipeline.zinterstore("tmp", weights).zrange("tmp", start, stop).unlink("tmp").execute()
         keys = [b"product:" + id for id in ids]
         for key in keys:
             pipeline.hmget(key, list(groups))
@@ -208,9 +204,7 @@ def finding(bench, server, client, db):
             )
             agree(f"find {groups} {window}", {name: timing.result for name, timing in times.items()})
             ratios.append(times["by hand"].ms / times["front"].ms)
-            table.add(
-                " and ".join(groups.values()), label, total, *(t.ms for t in times.values()), ratios[-1]
-            )
+            table.add(" and ".join(groups.values()), label, total, *(t.ms for t in times.values()), ratios[-1])
     bench.measure("two-group find against ZINTERSTORE and HMGET, geometric mean", geomean(ratios), at_least=1)
     bench.measure("two-group find against ZINTERSTORE and HMGET, worst case", min(ratios), at_least=1)
 
@@ -224,9 +218,7 @@ def moving(bench, client, db):
 
     def find(groups, number):
         window = (number - 1) * PAGE, number * PAGE - 1
-        total, *items = client.execute_command(
-            "find", "product", *window, *group_words(groups), "price", "/+", "*"
-        )
+        total, *items = client.execute_command("find", "product", *window, *group_words(groups), "price", "/+", "*")
         width = len(groups) + 2
         return total, [int(price) for price in items[width - 1 :: width]]
 
@@ -246,9 +238,7 @@ def moving(bench, client, db):
             # The two break ties in price differently, so it is the prices that must agree.
             agree(f"page {number} of {groups}", {name: timing.result for name, timing in times.items()})
             gains.append(times["find"].ms / times["page"].ms)
-            table.add(
-                " and ".join(groups.values()) or "none", label, *(t.ms for t in times.values()), gains[-1]
-            )
+            table.add(" and ".join(groups.values()) or "none", label, *(t.ms for t in times.values()), gains[-1])
     bench.measure("a collection against find, geometric mean", geomean(gains))
 
 

@@ -40,17 +40,14 @@ class Refusal(str):
 def frames(*commands):
     """Each command is a tuple of words, or a string of words between spaces."""
     return b"".join(
-        hiredis.pack_command(tuple(command.split()) if isinstance(command, str) else command)
-        for command in commands
+        hiredis.pack_command(tuple(command.split()) if isinstance(command, str) else command) for command in commands
     )
 
 
 class Wire:
     def __init__(self, url):
         self.socket = socket.create_connection(("127.0.0.1", urlsplit(url).port), timeout=20)
-        self._reader = hiredis.Reader(
-            encoding="utf-8", errors="surrogateescape", replyError=Refusal, notEnoughData=...
-        )
+        self._reader = hiredis.Reader(encoding="utf-8", errors="surrogateescape", replyError=Refusal, notEnoughData=...)
 
     def send(self, *commands):
         self.socket.sendall(frames(*commands))

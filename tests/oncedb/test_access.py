@@ -145,9 +145,7 @@ def test_a_client_certificate_is_not_lent(program, tmp_path, monkeypatch):
     make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=test"
     names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
     subprocess.run([*make.split(), *names], check=True, capture_output=True)
-    with Server(
-        program, tls_port=port, tls_cert_file=certificate, tls_key_file=key, tls_ca_cert_file=certificate
-    ):
+    with Server(program, tls_port=port, tls_cert_file=certificate, tls_key_file=key, tls_ca_cert_file=certificate):
         options = f"ssl_ca_certs={certificate}&ssl_certfile={certificate}&ssl_keyfile={key}"
         assert_serves_only_its_user(f"rediss://127.0.0.1:{port}?{options}", monkeypatch)
 

@@ -130,35 +130,25 @@ names = st.sampled_from([b"get", b"FIND", b"finder", b"Multi", b"", b"x" * 40])
 values = st.binary(max_size=12) | st.sampled_from([frames("find a"), b"\r\n*", b"v" * 999, b"v" * 1000])
 
 
-@given(
-    st.lists(st.tuples(names, st.lists(values, max_size=4)), max_size=12), st.sampled_from([1, 7, 100, MB])
-)
+@given(st.lists(st.tuples(names, st.lists(values, max_size=4)), max_size=12), st.sampled_from([1, 7, 100, MB]))
 def test_framing_finds_the_watched_commands_however_the_bytes_arrive(commands, size):
     commands = [(name, *words) for name, words in commands]
     pieces = pieces_of(frames(*commands), size)
-    assert b"".join(piece.raw if isinstance(piece, Command) else piece for piece in pieces) == frames(
-        *commands
-    )
+    assert b"".join(piece.raw if isinstance(piece, Command) else piece for piece in pieces) == frames(*commands)
     watched = [tuple(piece.words) for piece in pieces if isinstance(piece, Command)]
     assert watched == [command for command in commands if command[0] in (b"FIND", b"Multi")]
 
 
-@given(
-    st.lists(st.sampled_from([b"*", b"$", b"1", b"4", b"-", b"\r\n", b"find", b'"', b" ", b"*1\r\n$4\r\n"]))
-)
+@given(st.lists(st.sampled_from([b"*", b"$", b"1", b"4", b"-", b"\r\n", b"find", b'"', b" ", b"*1\r\n$4\r\n"])))
 def test_framing_passes_on_junk_or_refuses_it(parts):
     data = b"".join(parts)
     with suppress(framing.Malformed):
         pieces = pieces_of(data, 3)
-        assert data.startswith(
-            b"".join(piece.raw if isinstance(piece, Command) else piece for piece in pieces)
-        )
+        assert data.startswith(b"".join(piece.raw if isinstance(piece, Command) else piece for piece in pieces))
 
 
 @pytest.mark.parametrize("size", [1, 2, 5, 1000])
-@pytest.mark.parametrize(
-    "earlier", [b"", b"+OK\r\n*7\r\n" + b"$32\r\n%b\r\n" % (b"0" * 32) * 7, b"-ERR no\r\n"]
-)
+@pytest.mark.parametrize("earlier", [b"", b"+OK\r\n*7\r\n" + b"$32\r\n%b\r\n" % (b"0" * 32) * 7, b"-ERR no\r\n"])
 @pytest.mark.parametrize("key", [b"*n", b"n:1"], ids=["rows", "failure"])
 def test_a_steps_reply_is_found_however_the_bytes_arrive(server, size, earlier, key):
     fill(server.client, 2)

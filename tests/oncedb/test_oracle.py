@@ -46,9 +46,7 @@ WINDOWS = [(0, 19), (0, -1), (40, 45), (9000, 9019), (100, 21_000), (-30, -11), 
 def test_find(catalogue, names, bounds):
     wire, ordered, score, groups = catalogue
     low, high = bounds or (0, 300)
-    matches = [
-        id for id in ordered if low <= score[id] <= high and all(id in groups[g] for g in names.split())
-    ]
+    matches = [id for id in ordered if low <= score[id] <= high and all(id in groups[g] for g in names.split())]
     clauses = " ".join(f"{name} ? y" for name in names.split()) + " n /+ *"
     width = 2 + len(names.split())
 
@@ -67,9 +65,7 @@ def test_find(catalogue, names, bounds):
 def test_long_reads_agree_in_steps_and_in_a_transaction(catalogue):
     wire, ordered, score, _ = catalogue
     expected = {
-        "zrevrangehmget *r.n 10 5000 r: n": [
-            [id, str(score[id]), id, None, None] for id in ordered[::-1][10:5001]
-        ],
+        "zrevrangehmget *r.n 10 5000 r: n": [[id, str(score[id]), id, None, None] for id in ordered[::-1][10:5001]],
         "zrangehmgetbyscore *r.n (20 50 r: n": [
             [id, str(score[id]), id, None, None] for id in ordered if 20 < score[id] <= 50
         ],
@@ -208,9 +204,7 @@ def test_comparisons(db, server, values, sign, bound):
     holds = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}[sign]
     for at, value in enumerate(values):
         server.client.set(at, value)
-    assert db.oncedb.search("*", sign, bound) == {
-        str(at): str(v) for at, v in enumerate(values) if holds(v, bound)
-    }
+    assert db.oncedb.search("*", sign, bound) == {str(at): str(v) for at, v in enumerate(values) if holds(v, bound)}
 
 
 def test_racing_writers_leave_one_record_in_one_group(front, db, server):

@@ -182,9 +182,7 @@ def test_monitor(wire, server):
 
 
 def test_inline_commands(wire):
-    wire.socket.sendall(
-        b'\r\nPING\n  insert t id @ 1 a = "x \\x41\\n\\"" b = \'it\\\'s\' c = ""\r\nhmgetall t:1\r\n'
-    )
+    wire.socket.sendall(b'\r\nPING\n  insert t id @ 1 a = "x \\x41\\n\\"" b = \'it\\\'s\' c = ""\r\nhmgetall t:1\r\n')
     assert [wire.read(), wire.read()] == ["PONG", "OK"]
     assert wire.read() == ["t:1", "id", "1", "a", 'x A\n"', "b", "it's", "c", "", None, None]
 

@@ -83,23 +83,17 @@ class OnceDB(Driven[D]):
         return (yield from self._members("zrangehmget", key, start, stop, prefix, *fields))
 
     @operation
-    def zrevrangehmget(
-        self, key: Word, start: int, stop: int, prefix: Word, *fields: Word
-    ) -> Op[list[Member]]:
+    def zrevrangehmget(self, key: Word, start: int, stop: int, prefix: Word, *fields: Word) -> Op[list[Member]]:
         """The members that ZREVRANGE picks, with fields of their hashes."""
         return (yield from self._members("zrevrangehmget", key, start, stop, prefix, *fields))
 
     @operation
-    def zrangehmgetbyscore(
-        self, key: Word, min: Word, max: Word, prefix: Word, *fields: Word
-    ) -> Op[list[Member]]:
+    def zrangehmgetbyscore(self, key: Word, min: Word, max: Word, prefix: Word, *fields: Word) -> Op[list[Member]]:
         """The members that ZRANGEBYSCORE picks, with fields of their hashes."""
         return (yield from self._members("zrangehmgetbyscore", key, min, max, prefix, *fields))
 
     @operation
-    def zrevrangehmgetbyscore(
-        self, key: Word, max: Word, min: Word, prefix: Word, *fields: Word
-    ) -> Op[list[Member]]:
+    def zrevrangehmgetbyscore(self, key: Word, max: Word, min: Word, prefix: Word, *fields: Word) -> Op[list[Member]]:
         """The members that ZREVRANGEBYSCORE picks, with fields of their hashes."""
         return (yield from self._members("zrevrangehmgetbyscore", key, max, min, prefix, *fields))
 
@@ -162,9 +156,7 @@ class OnceDB(Driven[D]):
         request = _parse(command, *words)
         items, fields, width = (yield from self._read(request)), _fields(request), request.query["width"]
         return [
-            Member(
-                items[at], float(items[at + 1]), dict(zip(fields, items[at + 2 : at + width], strict=False))
-            )
+            Member(items[at], float(items[at + 1]), dict(zip(fields, items[at + 2 : at + width], strict=False)))
             for at in range(0, len(items), width)
         ]
 
@@ -196,6 +188,5 @@ def _rows(items: list[Any], fields: list[str]) -> Rows:
     # A field that is named again has a blank slot, so its first one counts.
     slots = {field: fields.index(field) + 1 for field in fields}.items()
     return {
-        items[at]: {field: items[at + slot] for field, slot in slots}
-        for at in range(0, len(items), len(fields) + 1)
+        items[at]: {field: items[at + slot] for field, slot in slots} for at in range(0, len(items), len(fields) + 1)
     }

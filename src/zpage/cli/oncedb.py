@@ -19,9 +19,7 @@ def command(
     port: Annotated[int, typer.Option(metavar="N", help="The port to listen on; 0 takes a free one.")] = 6380,
     host: Annotated[
         str,
-        typer.Option(
-            metavar="ADDRESS", help="Where to listen. Beyond loopback, the server must ask for a login."
-        ),
+        typer.Option(metavar="ADDRESS", help="Where to listen. Beyond loopback, the server must ask for a login."),
     ] = "127.0.0.1",
     socket: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Listen on a Unix socket of your own instead.")

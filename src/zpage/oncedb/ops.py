@@ -81,6 +81,4 @@ def _gather(link: Link, request: Request) -> Op[list[Any]]:
             losses = link.losses
         else:
             return reply
-    raise Unavailable(
-        f"The connection to {link.target.label} keeps breaking during the scan. Try again later."
-    )
+    raise Unavailable(f"The connection to {link.target.label} keeps breaking during the scan. Try again later.")

@@ -129,9 +129,7 @@ def _through(
     _check_field_count(max(len(columns), len(others)))
     filters = any(column.lookup for column in columns)
     if filters and (start < 0 or stop < -1):
-        raise InvalidQuery(
-            "A scan has no total to count back from. Count from 0, and end with -1 for all rows."
-        )
+        raise InvalidQuery("A scan has no total to count back from. Count from 0, and end with -1 for all rows.")
     query = {
         "index": index._asdict(),
         "others": others,
@@ -152,9 +150,7 @@ def _index_keys(schema: Schema, field: bytes, operator: bytes, operand: bytes) -
         return [schema.group(field, operand)]
     if operator.startswith(b"*"):
         if not operand.strip(b","):
-            raise InvalidQuery(
-                f"No keyword is given for {quoted(field)}. Name one, or several between commas."
-            )
+            raise InvalidQuery(f"No keyword is given for {quoted(field)}. Name one, or several between commas.")
         return [schema.group(field, keyword) for keyword in operand.split(b",") if keyword]
     if operator.startswith(b"/"):
         if operand != b"*":
@@ -184,6 +180,4 @@ def _columns(clauses: Sequence[Sequence[bytes]], star_is_any: bool = True) -> li
 
 def _check_field_count(count: int) -> None:
     if count > MOST_FIELDS:
-        raise InvalidQuery(
-            f"A read names at most {MOST_FIELDS} fields or keywords. Use HMGETALL, or split it."
-        )
+        raise InvalidQuery(f"A read names at most {MOST_FIELDS} fields or keywords. Use HMGETALL, or split it.")

@@ -31,9 +31,7 @@ def read_integer(word: bytes) -> int:
 def read_score(word: bytes) -> str:
     """The nearest double, spelled so that every server version takes it."""
     if not is_number(word) or not math.isfinite(float(word)):
-        raise InvalidValue(
-            f"{quoted(word)} is not a number that can be a score. Store other values with = or ?."
-        )
+        raise InvalidValue(f"{quoted(word)} is not a number that can be a score. Store other values with = or ?.")
     return repr(float(word))
 
 
@@ -41,9 +39,7 @@ def read_bound(word: bytes) -> str:
     """One end of a range of scores, as ZRANGEBYSCORE takes it."""
     number = word.removeprefix(b"(")
     if not is_number(number) and number.lower() not in _INFINITIES:
-        raise InvalidQuery(
-            f"{quoted(word)} cannot bound a score. Write a number such as 5, (5, -inf or +inf."
-        )
+        raise InvalidQuery(f"{quoted(word)} cannot bound a score. Write a number such as 5, (5, -inf or +inf.")
     return ("" if number == word else "(") + repr(float(number))
 
 
@@ -54,7 +50,5 @@ def read_clauses(words: Sequence[bytes], shape: str, operators: Collection[bytes
         raise InvalidQuery(f"The last '{shape}' is incomplete.")
     for operator in words[1::size]:
         if operator not in operators:
-            raise InvalidQuery(
-                f"{quoted(operator)} is not an operator here. Use {b' '.join(operators).decode()}"
-            )
+            raise InvalidQuery(f"{quoted(operator)} is not an operator here. Use {b' '.join(operators).decode()}")
     return list(zip(*[iter(words)] * size, strict=True))

@@ -32,9 +32,7 @@ def write(words: Sequence[bytes], existing: str) -> Request:
     query = _record(schema, ids[0]) | {
         "existing": existing,
         "values": [flat[at : at + _WORDS_PER_HSET] for at in range(0, len(flat), _WORDS_PER_HSET)],
-        "groups": [
-            (field, schema.index(field), op, value) for field, op, value in clauses if op in _GROUPING
-        ],
+        "groups": [(field, schema.index(field), op, value) for field, op, value in clauses if op in _GROUPING],
         "sorts": [(schema.index(field), read_score(value)) for field, op, value in clauses if op == b"/"],
     }
     return Request(_WRITE, query, writes=True)

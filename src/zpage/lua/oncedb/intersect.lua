@@ -69,26 +69,32 @@ local function expected_share(others, everyone)
     return share
 end
 
+-- The leading `enough` matches, if they can be had for less than sorting them all. That is the whole saving:
+-- the total then takes a ZINTERCARD, which visits the same members as ZINTER.
+local function walk_to_page(query, last, enough)
+    local share = expected_share(query.others, query.everyone)
+    local matches, stretch = (last + 1) * share, enough / share
+    -- Measured in members walked. It also bounds the walk, for sets that are not independent.
+    local sorting = math.floor(matches * math.log(matches + 1) / 7)
+    if stretch < sorting * 0.75 then
+        local batch = math.min(WALK_BATCH, math.ceil(stretch / 4) + 10)
+        local found = walk(query.index, query.others, 0, math.min(sorting, last), enough, batch)
+        return #found >= enough and found
+    end
+end
+
 -- The matches of find.lua's query between two ranks: a list that holds at least the leading `enough` of them,
 -- how many of its items come before the first match, and how many matches there are.
 function intersect.matches(query, first, last, enough)
     local index, others = query.index, query.others
-    local smallest = intersect.smallest(index, others)
-    if last - first < smallest / WALK_COST then
+    local bounded = last - first + 1 < redis.call("ZCARD", index.key)
+    if bounded and last - first < intersect.smallest(index, others) / WALK_COST then
         local found = walk(index, others, first, last, math.huge, WALK_BATCH)
         return found, 0, #found
     end
-    local bounded = last - first + 1 < redis.call("ZCARD", index.key)
-    local reach = math.floor(smallest / WALK_COST / 2)
-    if not bounded and enough <= reach then
-        -- ZINTERCARD visits the same members as ZINTER, so a walk saves only the sorting of the matches.
-        local share = expected_share(others, query.everyone)
-        local stretch, saving = enough / share, (last + 1) * share
-        local batch = math.min(WALK_BATCH, math.ceil(stretch / 4) + 10)
-        local found = stretch < math.min(reach, saving) / 2 and walk(index, others, 0, reach, enough, batch)
-        if found and #found >= enough then
-            return found, 0, redis.call("ZINTERCARD", #others + 1, index.key, unpack(others))
-        end
+    local leading = not bounded and walk_to_page(query, last, enough)
+    if leading then
+        return leading, 0, redis.call("ZINTERCARD", #others + 1, index.key, unpack(others))
     end
     local found = zinter(index, others)
     if not bounded then

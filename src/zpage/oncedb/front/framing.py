@@ -127,9 +127,7 @@ class Framer:
         """Follows the current command, from ``end`` in the backlog, as far as it has arrived."""
         held = self._held
         end += self._bytes_left
-        while self._words_left and end < min(
-            len(self.backlog), _MOST_RUN_BYTES if held is None else MOST_BYTES
-        ):
+        while self._words_left and end < min(len(self.backlog), _MOST_RUN_BYTES if held is None else MOST_BYTES):
             if held is None and end and not _LENGTH.match(self.backlog, end):
                 break  # the server must have all that comes before a bad header
             length = self._header(_LENGTH, end, _BAD_LENGTH if held is None else b"*1\r\n" + _BAD_LENGTH)

@@ -43,9 +43,7 @@ async def listen(
             listener = _bind_path(Path(path), cleanup) if path else _bind_port(host, port, cleanup)
         except (OSError, OverflowError, UnicodeError) as error:
             reason = getattr(error, "strerror", None) or error
-            raise Unavailable(
-                f"Cannot listen on {path or f'{host}:{port}'} ({reason}). Choose another."
-            ) from error
+            raise Unavailable(f"Cannot listen on {path or f'{host}:{port}'} ({reason}). Choose another.") from error
         address = listener.getsockname()
         await upstream.check(None if path else address[0])
         server = await asyncio.get_running_loop().create_server(

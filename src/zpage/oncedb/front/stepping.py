@@ -63,8 +63,7 @@ class _Step:
             return b""
         # Valkey tells an unknown command only NOAUTH until the login, and a subscriber may not send HELLO.
         self._probe_reply = re.compile(
-            rb"-ERR[^\r]*'%b'[^\r]*\r\n[^\r]*\r\n|-NOAUTH[^\r]*\r\n-ERR[^\r]*'%b'\r\n"
-            % (self.ticket, self.ticket)
+            rb"-ERR[^\r]*'%b'[^\r]*\r\n[^\r]*\r\n|-NOAUTH[^\r]*\r\n-ERR[^\r]*'%b'\r\n" % (self.ticket, self.ticket)
         )
         return pack([(self.ticket,), (b"HELLO", b"2", self.ticket)])
 
@@ -124,13 +123,9 @@ class SteppedRead:
 
 
 def _encode(items: list[Any], nil: bytes) -> bytes:
-    return b"".join(
-        [
-            b"$%d\r\n%b\r\n" % (len(item), item)
-            if type(item) is bytes
-            else nil
-            if item is None
-            else b":%d\r\n" % item
-            for item in items
-        ]
-    )
+    """The items of an array: perhaps a leading integer, then strings and nils."""
+    if items and isinstance(items[0], int):
+        return b":%d\r\n" % items[0] + _encode(items[1:], nil)
+    if items and None not in items:
+        return pack([tuple(items)]).partition(b"\n")[2]  # a command is an array of strings
+    return b"".join([nil if item is None else b"$%d\r\n%b\r\n" % (len(item), item) for item in items])

@@ -53,9 +53,7 @@ class Upstream:
         if client.get_extra_info("socket").family not in (socket.AF_INET, socket.AF_INET6):
             return await self._connect(is_remote=False)  # only our own user can open the front's socket
         peer, ours = client.get_extra_info("peername"), client.get_extra_info("sockname")
-        if not peer or (
-            self.is_private and await asyncio.to_thread(peers.user_of, peer, ours) != os.geteuid()
-        ):
+        if not peer or (self.is_private and await asyncio.to_thread(peers.user_of, peer, ours) != os.geteuid()):
             raise AccessDenied("This front serves only the user who started it. Start one of your own.")
         return await self._connect(is_remote=not _is_loopback(peer[0]))
 
@@ -109,9 +107,7 @@ class Upstream:
                 host, port = await settings.connection_pool.get_master_address()
             else:
                 host, port = settings.host, settings.port
-            return (await loop.create_connection(Connection, host, port, ssl=self._tls and self._tls.get()))[
-                1
-            ]
+            return (await loop.create_connection(Connection, host, port, ssl=self._tls and self._tls.get()))[1]
 
 
 def _is_loopback(address: str) -> bool:
