@@ -40,7 +40,7 @@ def section(name, command):
         elif parameter.opts[0] in SHARED:
             continue
         else:
-            value = parameter.metavar or " or ".join(choices(hints[parameter.name])) or "VALUE"
+            value = parameter.metavar or r"\|".join(choices(hints[parameter.name])) or "VALUE"
             shown = ", ".join(parameter.opts + parameter.secondary_opts) + ("" if parameter.is_flag else f" {value}")
         default = parameter.default
         has_default = not (default is None or default is False or parameter.required)

@@ -1,5 +1,6 @@
 """Finds the subcommand, runs it, and turns each failure into one message and an exit status."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterable
@@ -48,6 +49,7 @@ def build(names: Iterable[str] = COMMANDS) -> typer.Typer:
 
 
 def run(arguments: list[str]) -> None:
+    gc.freeze()  # what has been imported stays, and walking it would slow every collection and the exit
     # Data is UTF-8 whatever the locale, and a CSV's line ends must pass through as they are.
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")  # type: ignore[union-attr]
     try:
