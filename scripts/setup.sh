@@ -41,15 +41,15 @@ from_conda() {
     hash -r
 }
 
-# from_debian PACKAGE PROGRAM...: unpacks the package, and whatever it needs that the system lacks.
+# from_debian "PACKAGE..." PROGRAM...: unpacks the packages, and whatever they need that the system lacks.
 from_debian() {
     has apt-get || return 1
     local archive program state="$TOOLS/apt"
     local apt=(apt-get -o "Dir::State::Lists=$state/lists" -o "Dir::Cache=$state" -o Debug::NoLocking=1)
-    say "Unpacking the Debian package $1 into .tools/"
+    say "Unpacking Debian's $1 into .tools/"
     mkdir -p "$state/lists/partial" "$state/archives/partial" "$DEBIAN"
     quietly "${apt[@]}" update || return 1
-    quietly "${apt[@]}" install --yes --download-only --reinstall --no-install-recommends "$1" || return 1
+    quietly "${apt[@]}" install --yes --download-only --reinstall --no-install-recommends $1 || return 1
     for archive in "$state"/archives/*.deb; do
         dpkg --extract "$archive" "$DEBIAN" && rm "$archive" || return 1
     done
@@ -121,13 +121,13 @@ has_redis() { is_version redis-server '([7-9]|[1-9][0-9])\.'; }
 
 need_valkey() {
     has valkey-server || from_conda valkey-server valkey-server valkey-cli ||
-        from_debian valkey-server valkey-server || from_brew valkey
+        from_debian "valkey-server valkey-tools" valkey-server valkey-cli || from_brew valkey
 }
 
 # Redis 7.0 is the oldest server that zpage supports, so it is the one to test on.
 need_redis() {
     is_version redis-server '7\.0\.' || from_conda redis-server=7.0 redis-server redis-cli || has_redis ||
-        { from_debian redis-server redis-server && has_redis; } || from_brew redis
+        { from_debian "redis-server redis-tools" redis-server redis-cli && has_redis; } || from_brew redis
 }
 
 need_any_server() {
