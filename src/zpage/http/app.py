@@ -11,6 +11,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
+from starlette.types import ASGIApp
 
 from zpage.asyncio import Database
 from zpage.http import routing, shapes
@@ -20,11 +21,12 @@ from zpage.http.openapi import specialise
 from zpage.http.parameters import Parameters
 from zpage.http.routing import Route
 from zpage.http.shelf import Shelf
+from zpage.http.shortcut import Shortcut
 
 _STATIC = Path(__file__).with_name("static")
 
 
-def create_app(db: Database, access: Access | None = None, collections: Iterable[str] = ()) -> FastAPI:
+def create_app(db: Database, access: Access | None = None, collections: Iterable[str] = ()) -> ASGIApp:
     """What ``zpage serve`` runs. Naming ``collections`` serves those alone, and no raw keys."""
     routing.check_is_async(db)
     access, only = access or Access(), frozenset(collections)
@@ -59,13 +61,7 @@ def create_app(db: Database, access: Access | None = None, collections: Iterable
     mimetypes.add_type("text/javascript", ".js")  # Windows' registry can say otherwise, and modules then fail
     app.mount("/static", StaticFiles(directory=_STATIC))
 
-    app.add_middleware(Gate, access=access)
-    if access.origins:
-        app.add_middleware(
-            CORSMiddleware,
-            allow_origins=access.origins,
-            allow_methods=["*"],
-            allow_headers=["authorization"],
-            expose_headers=["server-timing"],
-        )
-    return app
+    guarded = Gate(Shortcut(app), access)
+    if not access.origins:
+        return guarded
+    return CORSMiddleware(guarded, access.origins, ["*"], ["authorization"], expose_headers=["server-timing"])

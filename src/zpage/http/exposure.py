@@ -10,7 +10,6 @@ from pydantic import BaseModel
 from zpage import Description, FieldDescription, InvalidQuery, NotFound, Q, SchemaError
 from zpage.asyncio import Collection
 from zpage.model.fields import brief
-from zpage.present import jsonable
 
 
 @dataclass(frozen=True)
@@ -92,10 +91,9 @@ class Resource:
         self.field(spec if name in self.fields and spec in self.hidden else name)
 
     def show(self, record: Any) -> Any:
-        """The record's visible fields, ready for JSON."""
+        """The record's visible fields."""
         values = record if isinstance(record, dict) else vars(record)
-        shown = {name: values.get(name) for name in self.fields} if self.exposed else values
-        return jsonable(shown, quote_big_integers=True)
+        return {name: values.get(name) for name in self.fields} if self.exposed else values
 
     def missing(self, id: str) -> NotFound:
         return NotFound(f"There is no {self.description.name} {brief(id)}.")

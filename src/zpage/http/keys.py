@@ -51,7 +51,7 @@ class _Answers:
             desc=given.desc,
             join=_name(given.join),
         )
-        return page_object(page, [entry.as_dict() for entry in page.items], quote_big_integers=True)
+        return page_object(page, [entry.as_dict() for entry in page.items])
 
 
 def add_key_routes(routes: APIRouter, db: Database) -> None:

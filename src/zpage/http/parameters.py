@@ -8,7 +8,6 @@ from functools import cache, lru_cache
 from typing import Any, ClassVar, Self, get_origin
 from urllib.parse import parse_qsl
 
-from fastapi import HTTPException
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
@@ -21,6 +20,11 @@ MOST_ROWS = 1_000
 MOST_FIELDS = 50
 
 LOOKUPS = "lookups"
+_SCORE = r"^\(?[+-]?(inf|[0-9.]+([eE][+-]?[0-9]+)?)$"
+
+
+class Oversized(InvalidQuery):
+    """The query string is too long to be read."""
 
 
 class Parameters(BaseModel):
@@ -33,7 +37,7 @@ class Parameters(BaseModel):
     @classmethod
     def read(cls, query: bytes) -> Self:
         if len(query) > MOST_QUERY_BYTES:
-            raise HTTPException(414, f"The query string is over {MOST_QUERY_BYTES:,} bytes. Ask for less at once.")
+            raise Oversized(f"The query string is over {MOST_QUERY_BYTES:,} bytes. Ask for less at once.")
         return _read(cls, query)  # type: ignore[return-value]
 
     @classmethod
@@ -151,8 +155,8 @@ class AuditParameters(KeyFilter):
 class KeyPageParameters(Paging):
     key: str = Field(description="A sorted set, list, set, hash or stream.")
     prefix: str | None = Field(None, description="Only the members that start with this.")
-    min: str | None = Field(None, description="The lowest score. `(5` leaves 5 out.")
-    max: str | None = Field(None, description="The highest score.")
+    min: str | None = Field(None, pattern=_SCORE, description="The lowest score. `(5` leaves 5 out.")
+    max: str | None = Field(None, pattern=_SCORE, description="The highest score.")
     desc: bool = Field(False, description="Last first.")
     join: str | None = Field(None, max_length=1000, description="Names each member's record: `user:{member}`.")
 

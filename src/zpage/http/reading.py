@@ -14,7 +14,7 @@ from zpage.asyncio import Query
 from zpage.http.exposure import Resource
 from zpage.http.parameters import FacetParameters, Filter, PageParameters, Parameters, split_pair
 from zpage.model.fields import brief
-from zpage.present import jsonable, page_object
+from zpage.present import page_object
 
 
 async def page(resource: Resource, given: PageParameters, request: Request) -> dict[str, Any]:
@@ -26,7 +26,7 @@ async def page(resource: Resource, given: PageParameters, request: Request) -> d
         raise InvalidQuery("cursor takes the place of pageIndex. Give only one.")
     else:
         found = await query.after(given.cursor, given.page_size)
-    return page_object(found, quote_big_integers=True)
+    return page_object(found, content=()) | {"content": found.items, "curPageSize": len(found.items)}
 
 
 async def explain(resource: Resource, given: PageParameters, request: Request) -> dict[str, Any]:
@@ -49,7 +49,7 @@ async def facets(resource: Resource, given: FacetParameters, request: Request) -
         with _blaming(measure):
             for name in dict.fromkeys(getattr(given, measure)):
                 summary.setdefault(measure, {})[name] = await getattr(query, measure)(resource.field(name).name)
-    return jsonable(summary, quote_big_integers=True)
+    return summary
 
 
 async def get(resource: Resource, given: Parameters, request: Request) -> Any:
@@ -84,12 +84,11 @@ def _matches(resource: Resource, given: Filter) -> Query[Any]:
 
 
 def _arranged(resource: Resource, given: PageParameters) -> Query[Any]:
-    query = _matches(resource, given)
-    sort, only = _names(given.sort, "sort"), _names(given.only, "only")
+    query, sort = _matches(resource, given), _names(given.sort, "sort")
     with _blaming("sort"):
         for spec in sort:
             resource.check_sort(spec)
-    if only:
+    if given.only and (only := _names(given.only, "only")):
         with _blaming("only"):
             query = query.only(*(resource.field(name).name for name in only))
     elif resource.exposed:

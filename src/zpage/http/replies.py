@@ -2,14 +2,21 @@
 
 import json
 import time
+from contextlib import suppress
 from typing import Any
 
 from fastapi import Response
 from pydantic_core import PydanticSerializationError, to_json
 
 import zpage
+from zpage.http.parameters import Oversized
+from zpage.present import jsonable
+
+_NUMBER_SHAPES = bytes.maketrans(b"123456789[,-", b"000000000:::")
+_LONG_INTEGER = b":" + b"0" * 16
 
 _STATUSES = {
+    Oversized: 414,
     zpage.InvalidQuery: 400,
     zpage.Forbidden: 403,
     zpage.NotFound: 404,
@@ -24,14 +31,19 @@ def reply(content: Any, status: int = 200, started: float | None = None) -> Resp
     """``started`` is the ``perf_counter`` at which the work began."""
     if status == 204:
         return Response(status_code=status)
-    try:
-        body = to_json(content)
-    except PydanticSerializationError:  # half a surrogate pair, which another program's JSON can hold
-        body = json.dumps(content).encode()
-    response = Response(body, status, media_type="application/json")
+    response = Response(_encode(content), status, media_type="application/json")
     if started:
         response.raw_headers.append((b"server-timing", b"zpage;dur=%.3f" % ((time.perf_counter() - started) * 1000)))
     return response
+
+
+def _encode(content: Any) -> bytes:
+    """What ``jsonable`` would give, without its walk over every value unless an integer may need quoting."""
+    with suppress(PydanticSerializationError):  # half a surrogate pair, which another program's JSON can hold
+        body = to_json(content, bytes_mode="base64", inf_nan_mode="strings")
+        if _LONG_INTEGER not in body.translate(_NUMBER_SHAPES):
+            return body
+    return json.dumps(jsonable(content, quote_big_integers=True), separators=(",", ":")).encode()
 
 
 def refuse(status: int, message: str, headers: dict[str, str] | None = None) -> Response:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 import zpage
@@ -79,7 +79,7 @@ def serve(
     )
 
 
-def _app_of_worker() -> FastAPI:
+def _app_of_worker() -> ASGIApp:
     target, access, collections = json.loads(os.environ[_SETTINGS])
     return create_app(zpage.asyncio.connect(target), Access(**access), collections)
 

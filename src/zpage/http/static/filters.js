@@ -81,16 +81,15 @@ function lookupInput(field, lookup, label) {
 
 function range(schema, field) {
   const ends = [lookupInput(field, "gte", "from"), lookupInput(field, "lte", "to")];
-  if (format.isNumber(field)) {
-    const hint = ({ body }) => {
-      ends[0].input.placeholder = body.min[field.name] ?? "from";
-      ends[1].input.placeholder = body.max[field.name] ?? "to";
-    };
-    // Only a hint: if the server is in trouble, the page itself will say so.
-    ask(inCollection(schema.name, "facets"), [["min", field.name], ["max", field.name]]).then(hint, () => {});
+  async function recount() {
+    if (!format.isNumber(field)) return;
+    const others = state.filter().filter(([name]) => !name.startsWith(`${field.name}__`));
+    const { body } = await ask(inCollection(schema.name, "facets"), [...others, ["min", field.name], ["max", field.name]]);
+    ends[0].input.placeholder = body.min[field.name] ?? "from";
+    ends[1].input.placeholder = body.max[field.name] ?? "to";
   }
   const content = h("div", { class: `range ${field.kind}` }, ends[0].input, h("span", {}, "–"), ends[1].input);
-  return { field, content, note: field.aware && "UTC", draw: () => ends.forEach((end) => end.draw()) };
+  return { field, content, recount, note: field.aware && "UTC", draw: () => ends.forEach((end) => end.draw()) };
 }
 
 function exact(field, lookup, label) {
@@ -126,8 +125,8 @@ export function drawFilters() {
   for (const panel of panels) panel.draw();
 }
 
-// One facet after another, so that they never keep the next page waiting.
-export const recountFacets = oneAtATime(async () => {
+// One panel after another, so that they never keep the next page waiting.
+export const recountFilters = oneAtATime(async () => {
   const current = () => JSON.stringify(state.filter());
   const [started, mine] = [current(), panels];
   if (countedFor === started) return;

@@ -4,7 +4,7 @@ import { address, ask, inCollection, showProblem } from "./api.js";
 import { clearFilters, drawChips } from "./chips.js";
 import { showRecord, showSteps } from "./details.js";
 import { $, fill, h, onTyping, redraw } from "./dom.js";
-import { buildFilters, drawFilters, recountFacets } from "./filters.js";
+import { buildFilters, drawFilters, recountFilters } from "./filters.js";
 import * as format from "./format.js";
 import * as pager from "./pager.js";
 import * as state from "./state.js";
@@ -64,7 +64,7 @@ export async function showRecords(name) {
   drawTable(schema, page.content);
   drawNothing(page);
   pager.drawPager(page.totalPage);
-  recountFacets();
+  recountFilters();
 }
 
 onTyping(search, 40, (typed) => state.refine({ q: typed || null }, "searching"));

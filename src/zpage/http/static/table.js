@@ -5,8 +5,15 @@ import * as format from "./format.js";
 import * as state from "./state.js";
 
 const LONGEST_CELL = 240;
+const FEW_COLUMNS = 8;
 
 const kindOf = (field) => (format.isNumber(field) ? "number" : field.kind === "str" && !format.isTag(field) && "prose");
+
+// Where not all can be seen at once, the fields that somebody chose to index come first.
+function columns({ fields }) {
+  const isIndexed = (field) => field.lookups.length > 0;
+  return fields.length > FEW_COLUMNS ? fields.toSorted((a, b) => isIndexed(b) - isIndexed(a)) : fields;
+}
 
 function heading(field, sort) {
   const [up, down] = [field.name, `-${field.name}`];
@@ -39,13 +46,13 @@ function row(schema, record, at, words) {
   const onclick = (event) => {
     if (!event.target.closest("a") && getSelection().isCollapsed) state.update({ record: id });
   };
-  return h("tr", { onclick }, schema.fields.map(cell));
+  return h("tr", { onclick }, columns(schema).map(cell));
 }
 
 export function drawTable(schema, records) {
   const sort = state.get("sort") ? state.fromRow(state.get("sort")) : schema.sort.length ? schema.sort : ["id"];
   const words = state.get("q")?.match(/\S+/g) ?? [];
-  redraw($("#sheet thead"), h("tr", {}, schema.fields.map((field) => heading(field, sort))));
+  redraw($("#sheet thead"), h("tr", {}, columns(schema).map((field) => heading(field, sort))));
   redraw($("#sheet tbody"), records.map((record, at) => row(schema, record, at, words)));
   $("#sheet").scrollTop = 0;
 }

@@ -1,0 +1,96 @@
+"""``zpage serve`` as a process, over a real socket."""
+
+import http.client
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+
+import httpx
+import pytest
+
+import zpage
+from tests.http.apps import refusal
+from tests.servers import free_port
+
+SERVE = [sys.executable, "-m", "zpage", "serve"]
+
+
+@contextmanager
+def serving(url, *options, **environment):
+    command = [*SERVE, "--url", url, "--port", "0", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | environment) as process:
+        try:
+            greeting = process.stderr.readline()
+            address = re.search(r"http://127\.0\.0\.1:\d+", greeting)
+            assert address, greeting
+            with httpx.Client(base_url=address[0], timeout=60, trust_env=False) as client:
+                yield client
+        finally:
+            process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.stderr.read()
+
+
+def test_by_default_it_is_read_only_on_loopback(tmp_path):
+    try:
+        with zpage.connect(tmp_path) as db:
+            db.collection("note", {"id": str}).add({"id": "a%2Fb"})
+        with serving(str(tmp_path)) as api:
+            assert api.get("/api/note/records/a%252Fb").json() == {"id": "a%2Fb"}
+            assert "--write" in refusal(api.delete("/api/note/records/a"), 405)
+            assert "--token" in refusal(api.get("/api/note/page", headers={"x-forwarded-for": "192.0.2.7"}), 403)
+            assert "<title>zpage</title>" in api.get("/").text
+            zpage.stop(tmp_path)
+            assert api.get("/api/note/page").json()["total"] == 1
+    finally:
+        zpage.stop(tmp_path)
+
+
+def test_workers_share_the_settings(server, products):
+    with serving(server.url, "--workers", "2", "--write", ZPAGE_TOKEN="s3cret") as api:
+        assert refusal(api.delete("/api/product/records/1"), 401)
+        assert api.delete("/api/product/records/1", headers={"authorization": "Bearer s3cret"}).status_code == 204
+
+
+def test_an_oversized_request_is_refused_early(server, products):
+    with serving(server.url, "--write") as api:
+        assert "query string" in refusal(api.get(f"/api/product/page?colour={'x' * 61_000}"), 414)
+        json = {"content-type": "application/json"}
+
+        connection = http.client.HTTPConnection("127.0.0.1", api.base_url.port, timeout=30)
+        connection.request("POST", "/api/product/records", headers=json | {"content-length": str(10**10)})
+        assert connection.getresponse().status == 413  # with none of the body sent
+        connection.close()
+
+        unannounced = (b" " * 2**20 for _ in range(17))
+        assert "bytes" in refusal(api.post("/api/product/records", content=unannounced, headers=json), 413)
+
+        megabytes = 0
+        with socket.create_connection(("127.0.0.1", api.base_url.port)) as endless, suppress(ConnectionError):
+            endless.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\nCookie: ")
+            while megabytes < 64:
+                endless.sendall(b"x" * 2**20)
+                megabytes += 1
+        assert megabytes < 64
+        assert api.get("/api/product/page").json()["total"] == 137
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["--host", "0.0.0.0"], "needs a token"),
+        (["--port", "{taken}"], "Pass another --port"),
+        (["--collection", "nope"], "no collection called nope"),
+        (["--url", "redis://:hunter2@127.0.0.1:{free}"], "Cannot reach"),
+    ],
+)
+def test_it_refuses_to_start(server, options, said):
+    options = [option.format(taken=server.port, free=free_port()) for option in options]
+    # On a port that is taken, so that it could not listen even if a check were missing.
+    command = [*SERVE, "--url", server.url, "--port", str(server.port), *options]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (1, "", 1)
+    assert said in done.stderr and "hunter2" not in done.stderr
