@@ -77,6 +77,21 @@ def test_other_types_give_each_member_once_in_either_direction(server, db, kind,
     assert every_page(db, "k", size, desc=True) == entries[::-1]
 
 
+@pytest.mark.parametrize("kind", ["hash", "stream"])
+def test_large_members_are_passed_over_a_few_at_a_time(server, db, kind):
+    pipeline = server.client.pipeline(transaction=False)
+    for number in range(1100):
+        if kind == "hash":
+            pipeline.hset("k", number, "x" * 10_000)
+        else:
+            pipeline.xadd("k", {"text": "x" * 10_000})
+    pipeline.execute()
+    db.keyspace.page("k")
+    server.client.config_resetstat()
+    assert len(db.keyspace.page("k", 27).items) == 20
+    assert server.client.info("commandstats")["cmdstat_evalsha_ro"]["calls"] >= 4
+
+
 def test_an_empty_stream_and_a_page_far_past_the_end(server, either_db):
     server.client.xdel("s", server.client.xadd("s", {"a": 1}))
     server.client.rpush("l", "a")

@@ -6,7 +6,7 @@ from typing import TypedDict, Unpack
 
 from zpage.errors import InvalidQuery
 from zpage.keyspace.audit import Audit, run_audit
-from zpage.keyspace.changes import CHANGE_STEP_KEYS, ChangeBatch, Changer, Changes
+from zpage.keyspace.changes import ChangeBatch, Changer, Changes
 from zpage.keyspace.criteria import Where, read_criteria
 from zpage.keyspace.listing import Key, KeyBatch, Lister
 from zpage.keyspace.names import to_bytes
@@ -157,7 +157,7 @@ class Keyspace(Driven[D]):
             raise InvalidQuery("Either delete the keys, or give them a ttl at which to expire.")
         if filters.get("prefix") in ("", b""):
             raise InvalidQuery("The prefix is empty, so it takes in every key. If you mean that, give '*'.")
-        return Changer(self._link, self._walk(pattern, filters, count=CHANGE_STEP_KEYS), ttl_ms(ttl), dry_run)
+        return Changer(self._link, self._walk(pattern, filters), ttl_ms(ttl), dry_run)
 
     def _walk(
         self, pattern: str | bytes | None, filters: Filters, cursor: str | None = None, count: int = STEP_KEYS

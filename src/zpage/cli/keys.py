@@ -12,7 +12,7 @@ from zpage.cli.output import counted, note, print_rows
 from zpage.keyspace import ChangeBatch, Changes, Key, KeyBatch, unescape, unescape_pattern
 
 PatternArgument = Annotated[
-    str | None, typer.Argument(metavar="[PATTERN]", show_default=False, help="A glob, such as 'session:*'.")
+    str | None, typer.Argument(metavar="PATTERN", show_default=False, help="A glob, such as 'session:*'.")
 ]
 PrefixOption = Annotated[
     str | None, typer.Option("--prefix", metavar="TEXT", help="The literal start of the name, not a glob.")

@@ -127,7 +127,7 @@ class _Census:
         rows = zip(found.keys, shapes(found.keys), found.ttls, found.sizes, types, strict=False)
         for key, shape, ttl, size, kind in rows:
             owner = self._owners.of(key, kind == b"hash") if key.startswith(prefixes) else None
-            tally = self._by_owner[owner] if owner else by_shape[shape]
+            tally = self._by_owner[owner] if owner else by_shape.get(shape) or by_shape[self._merger.simplify(shape)]
             tally.size += size
             tally.bars[bisect_right(_EDGES, ttl)] += 1
             if ttl < 0 and owner is not INDEX and not (allowed and allowed.match(key)):

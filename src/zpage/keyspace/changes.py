@@ -17,8 +17,8 @@ from zpage.wire.scripts import Script
 
 CHANGE = Script("keyspace.change")
 
-#: A change costs the server several times what a look does.
-CHANGE_STEP_KEYS = 500
+#: Even UNLINK frees a string or a small hash on the spot, which can take tens of microseconds.
+KEYS_PER_CHANGE = 100
 
 
 class Changes(NamedTuple):
@@ -75,9 +75,10 @@ class Changer:
             criteria = replace(self.walk.criteria, type=kind).packed(Columns())
             names = [key.name for key in keys if key.type == kind]
             while names:
-                call = evaluate(CHANGE, (), (criteria, action, *names), node=node, writes=True)
+                call = evaluate(CHANGE, (), (criteria, action, *names[:KEYS_PER_CHANGE]), node=node, writes=True)
                 [reply] = yield from self._link.call_all([call], None, (ResponseError,))
-                done, names = checked(self._link, reply)
+                done, unchecked = checked(self._link, reply)
+                names[:KEYS_PER_CHANGE] = unchecked
                 changed.update(done)
         return [key for key in keys if key.name in changed]
 

@@ -46,6 +46,20 @@ class Merger:
     def __init__(self) -> None:
         #: For each crowded place, how many keys a name must hold to stay a name.
         self._id_below: dict[Part, float] = {}
+        #: For each place with a throng, the names that stood out from it.
+        self._notables: dict[Part, set[bytes]] = {}
+
+    def simplify(self, shape: bytes) -> bytes:
+        """The shape without the names that belong to a known throng. Far quicker than merging it later."""
+        if not self._notables:
+            return shape
+        simple = b""
+        for name, divider in _PART.findall(shape):
+            notables = self._notables.get((simple, divider))
+            simple += (name if notables is None or name in notables else b"*") + divider
+            if not divider:
+                break
+        return simple
 
     def families(self, counts: Mapping[bytes, int]) -> dict[bytes, bytes]:
         """The family of each shape, given how many keys each has."""
@@ -73,7 +87,10 @@ class Merger:
             # Where there is a throng of small names, the middling ones are only its luckier members.
             middling = min(large, MANY_KEYS) if len(small) > MOST_NAMES else 0
             self._id_below[place] = max(self._id_below.get(place, 0), FEW_KEYS + 1, middling)
-        return {name for name, keys in weights.items() if keys < self._id_below.get(place, 0)}
+        ids = {name for name, keys in weights.items() if keys < self._id_below.get(place, 0)}
+        if len(ids) > MOST_NAMES:
+            self._notables[place] = weights.keys() - ids
+        return ids
 
 
 def _parts(shape: bytes) -> list[Part]:

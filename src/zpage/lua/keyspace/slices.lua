@@ -7,7 +7,8 @@
 local slices = {}
 
 local SORTED_UP_TO = 1000
-local STRIDE = 250
+local STRIDE_MEMBERS = 250
+local STRIDE_BYTES = 128 * 1024
 local STRIDES_PER_CALL = 8
 
 local function unzip(flat)
@@ -36,9 +37,15 @@ local function walk(stride, first, last, bookmark)
     return members, details
 end
 
-local function scanner(command, key, split)
+local function stride_length(key, total)
+    local member_bytes = redis.call("MEMORY", "USAGE", key) / total
+    return math.min(STRIDE_MEMBERS, math.ceil(STRIDE_BYTES / member_bytes))
+end
+
+local function scanner(command, key, total, split)
+    local count = stride_length(key, total)
     return function(cursor)
-        local reply = redis.call(command, key, cursor, "COUNT", STRIDE)
+        local reply = redis.call(command, key, cursor, "COUNT", count)
         return reply[1] ~= "0" and reply[1] or nil, split(reply[2])
     end
 end
@@ -66,7 +73,7 @@ function slices.set(key, first, last, total, bookmark)
     if total <= SORTED_UP_TO then
         return sorted(redis.call("SMEMBERS", key), first, last), {}
     end
-    local stride = scanner("SSCAN", key, function(members) return members, {} end)
+    local stride = scanner("SSCAN", key, total, function(members) return members, {} end)
     return walk(stride, first, last, bookmark or { "0", 0 })
 end
 
@@ -75,7 +82,7 @@ function slices.hash(key, first, last, total, bookmark)
         local fields = sorted(redis.call("HKEYS", key), first, last)
         return fields, redis.call("HMGET", key, unpack(fields))
     end
-    return walk(scanner("HSCAN", key, unzip), first, last, bookmark or { "0", 0 })
+    return walk(scanner("HSCAN", key, total, unzip), first, last, bookmark or { "0", 0 })
 end
 
 function slices.stream(key, first, last, total, bookmark)
@@ -84,7 +91,7 @@ function slices.stream(key, first, last, total, bookmark)
     if from_end then
         command, start, finish, first, last = "XREVRANGE", "+", "-", total - 1 - last, total - 1 - first
     end
-    local count = math.min(STRIDE, last + 1)
+    local count = math.min(stride_length(key, total), last + 1)
     local function stride(place)
         local ids, fields = {}, {}
         for at, entry in ipairs(redis.call(command, key, place, finish, "COUNT", count)) do
