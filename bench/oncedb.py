@@ -26,6 +26,7 @@ SIZES = (1_000_000,)
 
 GROUPS = ("status", "category", "brand")
 PAGE = 20
+FLOOD_FROM_ROWS = 100_000
 
 
 def run(bench):
@@ -79,17 +80,19 @@ def passing_through(bench, server, front, client):
     table.add("redis-py, pipelines of 1,000", direct, through, through / direct)
     bench.measure("pass-through, redis-py pipelines, share of direct", through / direct, at_least=0.5)
 
+    if bench.rows < FLOOD_FROM_ROWS:
+        bench.note(f"redis-benchmark takes no account of the rows, and runs only from {FLOOD_FROM_ROWS:,} up.")
+        return
     with bench.peer("redis-benchmark"):
         program = find_program("redis-benchmark")
         for depth in (1, 16, 100, 1000):
-            count = max(2000, min(bench.rows // 2, 20_000 * depth))
+            count = min(1_000_000, 30_000 * depth)
             rounds = [[flood(program, url, depth, count) for url in (server.url, front)] for _ in range(3)]
             direct, through = (round(statistics.median(rates)) for rates in zip(*rounds, strict=True))
             table.add(f"redis-benchmark, 50 clients, {depth} at a time", direct, through, through / direct)
             if depth > 1:
                 name = f"pass-through, redis-benchmark pipelines of {depth}, share of direct"
                 bench.measure(name, through / direct, at_least=0.5)
-    server.client.flushall()
 
 
 def flood(program, url, depth, count):
