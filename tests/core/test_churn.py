@@ -1,9 +1,9 @@
 """The index stays true, and no larger, whatever order the writes come in."""
 
-import json
 import random
 from typing import Annotated
 
+import msgpack
 import pytest
 
 from tests.core.models import ids
@@ -14,7 +14,7 @@ FIELDS = {"n": Annotated[int, Sort], "group": Annotated[int, Tag]}
 
 
 def state(server):
-    return json.loads(server.client.get("zpage:thing:{p0}:state"))
+    return msgpack.unpackb(server.client.get("zpage:thing:{p0}:state"))
 
 
 @pytest.mark.parametrize("value", [int, lambda n: -n, lambda n: n * 7919 % ROWS, lambda n: 0])
@@ -22,12 +22,12 @@ def test_leaves_stay_even(db, server, monkeypatch, value):
     monkeypatch.setattr("zpage.ops.layout.LEAF_SIZE", 32)
     things = db.collection("thing", FIELDS)
     things.add_many({"n": value(n), "group": n % 3} for n in range(1, ROWS + 1))
-    assert ROWS / 64 <= state(server)["leaves:4"] <= ROWS / 12
+    assert ROWS / 64 <= state(server)["leaves"][3] <= ROWS / 12
     expected = sorted(range(1, ROWS + 1, 3), key=value)
     assert ids(things.where(group=1).order_by("n").page(25).items) == expected[480:500]
 
     assert things.where(id__gt=60).delete() == ROWS - 60
-    assert (state(server)["leaves:4"] < 16, things.check().problems) == (True, [])
+    assert (state(server)["leaves"][3] < 16, things.check().problems) == (True, [])
     things.where().delete(all=True)
     assert sorted(server.client.keys("zpage:thing:*")) == [b"zpage:thing:{p0}:receipts", b"zpage:thing:{p0}:state"]
 
@@ -39,4 +39,4 @@ def test_slots_and_leaves_are_reused(db, server, monkeypatch):
         things.where(group=turn - 4).delete()
         things.add_many({"n": 1000 * turn + rng.randrange(5000), "group": turn} for _ in range(250))
     assert state(server)["slots"] == state(server)["rows"] == 1000
-    assert (state(server)["leaves:4"] < 100, things.check().problems) == (True, [])
+    assert (state(server)["leaves"][3] < 100, things.check().problems) == (True, [])

@@ -123,14 +123,16 @@ def test_no_lost_index_key_reads_as_empty(articles, server):
         lambda client, key: client.delete(key("state")),
         lambda client, key: client.delete(key("entries")),
         lambda client, key: client.zpopmin(key("2:members")),
-        lambda client, key: client.setbit(key("2:0"), 5, 1 - client.getbit(key("2:0"), 5)),
+        lambda client, key: client.setbit(key("2:a"), 5, 1 - client.getbit(key("2:a"), 5)),
         lambda client, key: client.setbit(key("bits:x\0"), 5, 0),
     ],
 )
 def test_repair_rebuilds_a_damaged_index(articles, server, damage):
     articles.expire(7, 1000)
     keys = len(server.client.keys())
-    damage(server.client, lambda ending: next(key for key in server.client.scan_iter() if key.endswith(ending.encode())))
+    damage(
+        server.client, lambda ending: next(key for key in server.client.scan_iter() if key.endswith(ending.encode()))
+    )
     assert "damaged" in articles.check().problems[0].reason
     assert articles.check(repair=True).problems == articles.check().problems == []
     assert (articles.where(tags="x").count(), server.client.ttl("article:7") > 0) == (200, True)

@@ -26,9 +26,8 @@ return partition.run(function(request)
       and entry[entries.EXPIRY] == hashes.deadline(key)
     if (entry or values) and (request.all or not is_true) then
       local row = values or {}
-      for i = 1, #names do
-        row[i] = row[i] or false
-        script.spend(0.2 + #(row[i] or "") / 300)
+      for i = #row + 1, #names do
+        row[i] = false
       end
       row[#names + 1], row[#names + 2], row[#names + 3] = digest, entry and entry[entries.DIGEST] or false, id
       found[#found + 1] = row

@@ -43,7 +43,7 @@ if denied then
 end
 
 local stored = redis.call("GET", KEYS[1])
-local state = stored and cjson.decode(stored)
+local state = stored and cmsgpack.unpack(stored)
 if not state and not request.may_create then
   return { "damaged", KEYS[1] }
 elseif state and state.version >= partition.version then
@@ -51,13 +51,13 @@ elseif state and state.version >= partition.version then
 elseif not state or state.generation < request.generation then
   local last_id = state and state.last_id or "0"
   state = { rows = 0, slots = 0, holes = 0, first_hole = 0, width = 0, writes = 0, evicted = "0", last_id = last_id }
+  state.sizes, state.leaves = {}, {}
 end
 
 state.format, state.generation, state.version = request.format, request.generation, partition.version
 for position, kind in ipairs(partition.kinds) do
-  if not kind then
-    state["members:" .. position], state["leaves:" .. position], state["terms:" .. position] = nil, nil, nil
-  end
+  state.sizes[position] = kind and state.sizes[position] or 0
+  state.leaves[position] = kind and state.leaves[position] or 1
 end
 partition.state = state
 partition.save()

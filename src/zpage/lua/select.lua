@@ -28,7 +28,7 @@ local script = require("index.script")
 
 local request = partition.request
 
-local MOST_BYTES = 2 * 1024 * 1024
+local MOST_BYTES, BYTES_PER_FIELD = 2 * 1024 * 1024, 100 -- a short field costs about as much as 100 bytes
 
 local function anchor_of(slot)
   local entry, anchor = entries.get(slot), {}
@@ -42,27 +42,24 @@ end
 local function read_records(slots)
   local loaded, names, shown = entries.load(slots), request.names, request.shown
   local places, snapshots = hashes.digest_places(names), request.snapshots or {}
+  local must_retest = request.filter[1] == "known" -- worked out in steps, so a row may have changed since
   local records, drifted, bytes, taken = {}, {}, 0, 0
   while taken < #slots and bytes < MOST_BYTES do
     taken = taken + 1
     local entry = loaded[slots[taken]]
     local id = entry[entries.ID]
-    local values = hashes.read(hashes.key(id), names)
-    if hashes.agree(entry, values, places) then
-      for i = #names, 1, -1 do
-        bytes = bytes + 20 + #(values[i] or "")
-        if i > shown then
-          values[i] = nil
-        end
+    local values, size = hashes.read(hashes.key(id), names)
+    if values and hashes.digest(values, #entry, places) == entry[entries.DIGEST] then
+      bytes, values[shown + 1] = bytes + size + BYTES_PER_FIELD * #names, id
+      for i = #names, shown + 2, -1 do
+        values[i] = nil
       end
-      values[shown + 1] = id
     elseif values and snapshots[id] == entry[entries.DIGEST] then
       values = id
     else
       drifted[#drifted + 1] = id
     end
-    -- A filter that was worked out in steps can name a row that has changed since.
-    if request.filter[1] ~= "known" or filter.test(request.filter, entry, slots[taken]) then
+    if not must_retest or filter.test(request.filter, entry, slots[taken]) then
       records[#records + 1] = values
     end
   end

@@ -69,7 +69,7 @@ local function store_row(row)
     entry[entries.EXPIRY] = keys.of_number(deadline_ms)
   end
   if request.mode ~= "update" then
-    request.values[1][row] = keys.id_text(last_id) -- the id is the first field
+    request.values[1][row] = record.id_text -- the id is the first field
   end
   save(record, row, entry)
   if deadline_ms then
@@ -95,5 +95,7 @@ end
 
 local reply = records.write(store_rows)
 -- Read after the receipt is written, so that no copy of the record is kept there.
-reply[#reply + 1] = request.shown and reply[1] == "ok" and hashes.read(hashes.key(request.ids[1]), request.shown) or nil
+if request.shown and reply[1] == "ok" then
+  reply[3] = hashes.read(hashes.key(request.ids[1]), request.shown)
+end
 return reply

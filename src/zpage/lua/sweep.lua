@@ -28,7 +28,7 @@ function suspects.evicted(entry)
 end
 
 function suspects.drifted(entry)
-  return not hashes.agree(entry, hashes.read(hashes.key(entry[entries.ID]), partition.digested))
+  return not hashes.is_true(entry)
 end
 
 return partition.run(function(request)

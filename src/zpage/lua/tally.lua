@@ -116,7 +116,7 @@ local function cost_of_order(matches)
 end
 
 local function cost_of_postings(matches)
-  local terms = partition.state[postings.open(position).counter] or 0
+  local terms = partition.state.sizes[position]
   return 4 * terms + (matches.is_everything and 0 or math.min(6 * bitmap.pass_us() * terms, partition.state.rows))
 end
 

@@ -55,7 +55,7 @@ local function expect_ordered(position, entry, slot)
   local index, key = order.open(position), entries.part(entry, slot, position)
   expect(redis.call("GETBIT", index.present, slot) == (key and 1 or 0), index.present)
   if key then
-    local member = order.stem(position, key, entry[entries.ID]) .. order.suffix(slot)
+    local member = (position == entries.ID and "" or key) .. order.ending(entry[entries.ID], slot)
     expect(redis.call("ZSCORE", index.members, member) == "0", index.members)
     local leaf = order.leaf(index, member)
     for bit, slice in ipairs(order.slices(index)) do

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from difflib import get_close_matches
 
+import msgpack
+
 from zpage.errors import NotFound, SchemaError
 from zpage.model.schema import FORMAT, Schema
 from zpage.ops import failures
@@ -82,4 +84,4 @@ def change(link: Link, name: str, transform: Callable[[Schema], Schema]) -> Op[S
 def installed_version(link: Link, schema: Schema) -> Op[int]:
     """The highest version that any partition has seen, which a fresh start has to pass."""
     reads = [Call((b"GET", part.state_key), part.state_key) for part in Layout(schema).partitions]
-    return max((json.loads(state)["version"] for state in (yield from link.call_all(reads)) if state), default=0)
+    return max((msgpack.unpackb(state)["version"] for state in (yield from link.call_all(reads)) if state), default=0)

@@ -88,4 +88,4 @@ def _catch_up(handle: Handle, nodes: list[Node]) -> Op[Report]:
             yield from mend_keys(handle, number, ours, mending)
     if mending.mended:
         yield from building.trim(handle)
-    return Report(mending.records, mending.problems, mending.mended)
+    return Report(len(keys), mending.problems, mending.mended)

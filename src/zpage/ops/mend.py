@@ -20,6 +20,7 @@ _INSPECT, _MEND, _SWEEP, _TIDY = Script("inspect"), Script("mend"), Script("swee
 Progress: TypeAlias = Callable[[int, int | None], object]
 
 _MOST_IDS = 500
+_MOST_KEYS_HELD = 1_000_000
 
 
 @dataclass
@@ -118,7 +119,7 @@ def mend_keys(handle: Handle, number: int, keys: Sequence[bytes], mending: Mendi
 
     def attempt(view: View) -> Op[None]:
         partition, ids = view.layout.partitions[number], []
-        for key in keys:
+        for key in dict.fromkeys(keys):
             try:
                 id_key = view.codec.id_key_of_text(key[len(partition.prefix) :])
                 if view.layout.place(id_key) is not partition:
@@ -128,16 +129,26 @@ def mend_keys(handle: Handle, number: int, keys: Sequence[bytes], mending: Mendi
                 mending.unfit[failures.printable(key)] = str(error)
         yield from mend(view, partition, ids, mending)
 
-    yield from handle.current(attempt)
-    mending.advance(len(keys))
+    return handle.current(attempt)
 
 
 def mend_hashes(handle: Handle, mending: Mending) -> Op[None]:
     """Goes through every hash under the prefix."""
-    for number, partition in enumerate(handle.view.layout.partitions):
+    partitions = handle.view.layout.partitions
+    for number, partition in enumerate(partitions):
         scan = Scan(handle.link, partition, partition.prefix, hashes_only=True)
         while not scan.is_done:
-            yield from mend_keys(handle, number, (yield from scan.step()), mending)
+            keys: list[bytes] = []
+            while not scan.is_done and len(keys) < _MOST_KEYS_HELD:
+                keys += yield from scan.step()
+            # Rising whole-number ids go on the end of the index, with no lookup.
+            keys.sort()
+            keys.sort(key=len)
+            total = mending.records + len(keys) if scan.is_done and partition is partitions[-1] else None
+            for start in range(0, len(keys), _MOST_IDS):
+                some = keys[start : start + _MOST_IDS]
+                yield from mend_keys(handle, number, some, mending)
+                mending.advance(len(some), total)
 
 
 class Sweep:

@@ -35,7 +35,7 @@ class Scan:
         self.is_done = self._cursor == b"0" and server == self._server
         if server != self._server:
             self._cursor, self._server = b"0", server  # a cursor means nothing to another process
-        return list(dict.fromkeys(keys))
+        return list(keys)
 
     def _identify(self) -> object:
         return self._link.losses, self._link.route(Call((), self._slot_key))

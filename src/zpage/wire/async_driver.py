@@ -35,6 +35,7 @@ MOST_EXCHANGES = 32
 class AsyncDriver:
     def __init__(self, target: Target) -> None:
         self._target = target
+        self._seconds = target.settings.get("socket_timeout")
         self._loop: asyncio.AbstractEventLoop | None = None
         self._idle: defaultdict[Node, list[Any]] = defaultdict(list)
         self._turns = asyncio.Semaphore(MOST_EXCHANGES)
@@ -105,7 +106,8 @@ class AsyncDriver:
         try:
             connection = await self._borrow(node, writes)
             connected = True
-            await connection.send_packed_command(pack(commands), False)
+            async with asyncio.timeout(self._seconds):
+                await connection.send_packed_command(pack(commands), False)
         except (RedisError, OSError) as error:
             return Lost(error, sent=connected)
         return connection
@@ -120,22 +122,25 @@ class AsyncDriver:
             await connection.disconnect(nowait=True)
         connection = self._target.open(node)
         await connection.connect()
+        connection.socket_timeout = None  # redis-py would start a task for every send, to time it
         return connection
 
     async def _receive(self, node: Node, count: int, connection: Any) -> list[Any]:
         if isinstance(connection, Lost):
             return [connection] * count
         replies: list[Any] = []
-        while len(replies) < count:
-            try:
-                replies.append(await connection.read_response(disable_decoding=True))
-            except ResponseError as error:
-                replies.append(error)
-            except (RedisError, OSError) as error:
-                # Whatever cut this connection has cut the others.
-                for cut in [connection, *self._idle.pop(node, ())]:
-                    await cut.disconnect(nowait=True)
-                return replies + [Lost(error, sent=True)] * (count - len(replies))
+        try:
+            async with asyncio.timeout(self._seconds):
+                while len(replies) < count:
+                    try:
+                        replies.append(await connection.read_response(disable_decoding=True))
+                    except ResponseError as error:
+                        replies.append(error)
+        except (RedisError, OSError) as error:
+            # Whatever cut this connection has cut the others.
+            for cut in [connection, *self._idle.pop(node, ())]:
+                await cut.disconnect(nowait=True)
+            return replies + [Lost(error, sent=True)] * (count - len(replies))
         (node.line.idle if node.line else self._idle[node]).append(connection)
         return replies
 

@@ -13,7 +13,7 @@ def explain(cause: Exception, server: str) -> Error:
 
 
 def _choose(cause: Exception, server: str) -> Error:
-    said = str(cause).rstrip(".")
+    said = str(cause).rstrip(".") or type(cause).__name__
     if isinstance(cause, exceptions.AuthenticationError):
         return AccessDenied(f"{server} rejects the login ({said}). Check the user and password in the URL.")
     if (

@@ -49,9 +49,15 @@ function bitmap.copy(key)
   return target
 end
 
+local write_arguments = {}
+
 -- Sets each slot's bit to `value` ("0" or "1"), and returns what the bits were.
 function bitmap.write(key, slots, value)
-  local arguments = {}
+  script.spend(0.6 * #slots)
+  if #slots == 1 then
+    return { redis.call("SETBIT", key, slots[1], value) }
+  end
+  local arguments = write_arguments
   for i = 1, #slots do
     local at = 4 * i
     arguments[at - 3] = "SET"
@@ -59,8 +65,7 @@ function bitmap.write(key, slots, value)
     arguments[at - 1] = slots[i]
     arguments[at] = value
   end
-  script.spend(0.6 * #slots)
-  return script.call("BITFIELD", key, arguments)
+  return script.call("BITFIELD", key, arguments, 4 * #slots)
 end
 
 local read_arguments = {}
@@ -79,21 +84,21 @@ function bitmap.read(key, slots)
   return script.call("BITFIELD_RO", key, read_arguments, 3 * #slots)
 end
 
--- Adds `amounts[n]` to the 32-bit word number n, from 0, and returns the words' numbers and new values.
--- When the old bits are known, that sets and clears up to 32 slots in one operation.
-function bitmap.add_to_words(key, amounts)
-  local arguments, words = {}, {}
-  for word, amount in pairs(amounts) do
+-- Adds `amounts[n]`, or `amounts[n][column]`, to the 32-bit word number n, from 0. When the old bits are known,
+-- that sets and clears up to 32 slots in one operation. Returns the words that changed, in the order of `pairs`.
+function bitmap.add_to_words(key, amounts, column)
+  local arguments, at = write_arguments, 0
+  for word, amount in next, amounts do
+    amount = column and amount[column] or amount
     if amount ~= 0 then
-      local at = 4 * #words
-      words[#words + 1] = word
       arguments[at + 1] = "INCRBY"
       arguments[at + 2] = "u32"
       arguments[at + 3] = word * 32
       arguments[at + 4] = amount
+      at = at + 4
     end
   end
-  return words, script.call("BITFIELD", key, arguments)
+  return script.call("BITFIELD", key, arguments, at)
 end
 
 -- The word that holds a slot, and the value of its bit there.

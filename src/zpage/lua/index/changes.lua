@@ -66,6 +66,9 @@ end
 
 local function change_terms(position, slot, before, after)
   local staged = posting_changes.stage(position)
+  if before == nil and type(after) == "string" then
+    return posting_changes.note(staged.added, after, slot)
+  end
   local leaving = {}
   if before ~= nil then
     for _, term in ipairs(postings.terms(before)) do
@@ -94,7 +97,7 @@ function changes.replace(slot, new, is_newest)
   is_staged = true
   local old = slot and entries.get(slot)
   slot = slot or take_slot()
-  local id, suffix = (new or old)[ID], order.suffix(slot)
+  local ending = order.ending((new or old)[ID], slot)
   for position = ID, #kinds do
     local kind, before, after = kinds[position], old and old[position], new and new[position]
     if kind and before ~= after then
@@ -103,10 +106,10 @@ function changes.replace(slot, new, is_newest)
         -- a long part that has not changed
       elseif kind == "order" then
         if before then
-          order_changes.remove(position, order.stem(position, before, id) .. suffix, slot)
+          order_changes.remove(position, position == ID and ending or before .. ending, slot)
         end
         if after then
-          order_changes.add(position, order.stem(position, after, id) .. suffix, slot, is_newest and position == ID)
+          order_changes.add(position, position == ID and ending or after .. ending, slot, is_newest and position == ID)
         end
       elseif kind == "text" then
         text_changes.stage(position, slot, old, new)

@@ -1,9 +1,9 @@
 -- Forward entries: what each row has put into the indexes, so that it can be taken out again after its
 -- hash has expired or been changed by another program.
 --
--- An entry is an array with one part at each index's position: a sort key, a list of them, or false for
--- no value. It is shorter than the layout until a new index has reached its row. A long part is stored
--- apart and stands as `true`, so that sorting by price never loads an article's body.
+-- An entry is a run of MessagePack values, with one part at each index's position: a sort key, a list of
+-- them, or false for no value. It is shorter than the layout until a new index has reached its row. A long part is
+-- stored apart and stands as `true`, so that sorting by price never loads an article's body.
 
 local partition = require("index.partition")
 local script = require("index.script")
@@ -18,12 +18,12 @@ local loaded = {}
 local unsaved, unwanted = {}, {}
 
 local function long_key(position)
-  return partition.key(position .. ":long")
+  return partition.index_base(position) .. "long"
 end
 
 -- Returns a table from slot to entry that covers at least these slots.
 function entries.load(slots)
-  local missing, fields, count = {}, {}, 0
+  local missing, fields, count = { unpack(slots) }, { unpack(slots) }, 0 -- sized at once, not by doubling
   for i = 1, #slots do
     local slot = slots[i]
     if not loaded[slot] then
@@ -31,9 +31,9 @@ function entries.load(slots)
       missing[count], fields[count] = slot, pack("<I4", slot)
     end
   end
-  local stored = script.call("HMGET", entries.key, fields)
+  local stored = script.call("HMGET", entries.key, fields, count)
   for i = 1, count do
-    loaded[missing[i]] = decode(stored[i] or partition.damaged(entries.key))
+    loaded[missing[i]] = { decode(stored[i] or partition.damaged(entries.key)) }
   end
   script.spend(1.5 * count)
   return loaded
@@ -57,7 +57,7 @@ function entries.put(slot, old, new)
   local field = pack("<I4", slot)
   for position = entries.EXPIRY + 1, #partition.kinds do
     local part = new and new[position]
-    if type(part) == "string" and #part > LONG_BYTES then
+    if part and part ~= true and #part > LONG_BYTES and type(part) == "string" then
       redis.call("HSET", long_key(position), field, part)
       new[position] = true
     elseif old and old[position] == true and part ~= true then
@@ -67,7 +67,7 @@ function entries.put(slot, old, new)
   loaded[slot] = new
   if new then
     local size = #unsaved
-    unsaved[size + 1], unsaved[size + 2] = field, cmsgpack.pack(new)
+    unsaved[size + 1], unsaved[size + 2] = field, cmsgpack.pack(unpack(new))
   else
     unwanted[#unwanted + 1] = field
   end

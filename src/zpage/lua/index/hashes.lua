@@ -11,19 +11,17 @@ function hashes.key(id)
   return partition.prefix .. keys.id_text(id)
 end
 
--- The values of some fields, false where absent; nil if there is no hash at the key.
+-- The values of some fields, false where absent, and their size; nil if there is no hash at the key.
 function hashes.read(key, names)
-  local values = redis.pcall("HMGET", key, unpack(names))
+  local values, size = redis.pcall("HMGET", key, unpack(names)), 0
   if values.err then
     return not string.find(values.err, "WRONGTYPE", 1, true) and error(values) or nil
   end
-  script.spend(3)
   for i = 1, #values do
-    if values[i] then
-      return values
-    end
+    size = size + #(values[i] or "")
   end
-  return redis.call("EXISTS", key) == 1 and values or nil
+  script.spend(3 + 0.3 * #names + size / 150) -- with the digest that always follows
+  return (size > 0 or redis.call("EXISTS", key) == 1) and values or nil, size
 end
 
 -- Where each digested field stands among `names`.
@@ -47,14 +45,13 @@ function hashes.digest(values, length, places)
   for i = 1, count do
     pieces[i] = values[places and places[i] or i] or "\254"
   end
-  local joined = table.concat(pieces, "\255", 1, count)
-  script.spend(1 + #joined / 200)
-  return tonumber(string.sub(redis.sha1hex(joined), 1, 8), 16)
+  return tonumber(string.sub(redis.sha1hex(table.concat(pieces, "\255", 1, count)), 1, 8), 16)
 end
 
--- Whether the entry was made from these values.
-function hashes.agree(entry, values, places)
-  return values ~= nil and hashes.digest(values, #entry, places) == entry[entries.DIGEST]
+-- Whether the entry was made from what its hash holds now. `values` spares reading the digested fields.
+function hashes.is_true(entry, values)
+  values = values or hashes.read(hashes.key(entry[entries.ID]), partition.digested)
+  return values ~= nil and hashes.digest(values, #entry) == entry[entries.DIGEST]
 end
 
 -- The expiry part that the key's TTL calls for: false if it has none, nil if there is no such key.

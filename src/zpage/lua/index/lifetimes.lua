@@ -33,7 +33,7 @@ function lifetimes.is_too_old(entry, slot)
 end
 
 local function any_has_deadline()
-  return partition.state["members:" .. entries.EXPIRY]
+  return partition.state.sizes[entries.EXPIRY] > 0
 end
 
 -- The spans of rows that are over, none of them empty.

@@ -2,14 +2,13 @@
 --
 --   members   a sorted set, all scores 0, of: sort key, id key, slot in decimal, a byte for the slot's length
 --   fences    a sorted set that cuts the members into leaves. A member's leaf is its rank among them.
---   0, 1, ..  slices: bit b of a row's leaf number is that row's bit in bitmap b
+--   a, b, ..  slices: the lowest bit of a row's leaf number is that row's bit in bitmap a, and so on
 --   present   the rows that have a value. The others have no member, and zeros in every slice.
 --   sizes     32 bits for each leaf: how full it is (see order_changes.lua)
 --
 -- The slices turn "from this leaf on" into a dozen BITOPs, however many rows that is.
 
 local bitmap = require("index.bitmap")
-local entries = require("index.entries")
 local keys = require("index.keys")
 local partition = require("index.partition")
 local rows = require("index.rows")
@@ -24,15 +23,16 @@ local opened = {}
 function order.open(position)
   local index = opened[position]
   if not index then
-    local base = partition.key(position .. ":")
+    local base = partition.index_base(position)
     index = {
       position = position,
       base = base,
       members = base .. "members",
       fences = base .. "fences",
       present = base .. "present",
-      count = partition.state["members:" .. position] or 0,
-      leaves = partition.state["leaves:" .. position] or 1,
+      count = partition.state.sizes[position],
+      leaves = partition.state.leaves[position],
+      slices = false,
     }
     if redis.call("ZCARD", index.members) ~= index.count then
       partition.damaged(index.members)
@@ -48,12 +48,16 @@ function order.bit_length(number)
   return exponent
 end
 
+function order.slice_key(index, bit)
+  return index.base .. string.char(96 + bit)
+end
+
 -- The slices' keys, lowest bit first. Call it before relying on any key but `members`.
 function order.slices(index)
   if not index.slices then
     local slices = {}
     for bit = 1, order.bit_length(index.leaves - 1) do
-      slices[bit] = index.base .. (bit - 1)
+      slices[bit] = order.slice_key(index, bit)
     end
     if index.count > 0 then
       partition.expect({ index.present, index.base .. "sizes", slices[1] and index.fences, unpack(slices) })
@@ -63,15 +67,10 @@ function order.slices(index)
   return index.slices
 end
 
--- What a row's member begins with. Ties on the key are thereby broken by id.
-function order.stem(position, key, id)
-  return position == entries.ID and id or key .. id
-end
-
--- What a row's members end with.
-function order.suffix(slot)
+-- What follows the sort key in each of a row's members, and is the whole of its member in the id's index.
+function order.ending(id, slot)
   local digits = string.format("%d", slot)
-  return digits .. string.char(#digits)
+  return id .. digits .. string.char(#digits)
 end
 
 -- Replaces each member by its slot, left in decimal because a command takes that faster than a number.

@@ -13,12 +13,15 @@ local floor = math.floor
 
 local order_changes = {}
 
--- By position: the members that come and go, and what that adds to the bitmaps' words and the leaves' sizes.
+-- By position: the members that come and go, what that adds to each leaf's size, and, for each word of the
+-- bitmaps, what it adds to that word of `present` and then of each slice.
 local staged = {}
+
+local ZEROS = { string.byte(string.rep("\0", 32), 1, 32) }
 
 -- A split costs more as the bitmaps grow, so leaves grow with them and the cost per insert stays level.
 local function capacity()
-  return math.max(partition.leaf_size, partition.state.slots / 4096)
+  return math.max(partition.leaf_size, partition.state.slots / 2500)
 end
 
 -- Long members count for more, which keeps the bytes in a leaf bounded too.
@@ -30,25 +33,24 @@ local function stage(position, member, slot, sign, is_last)
   local changes = staged[position]
   if not changes then
     local index = order.open(position)
-    changes = { index = index, added = {}, removed = {}, sizes = {}, present = {}, slices = {} }
-    for bit = 1, #order.slices(index) do
-      changes.slices[bit] = {}
-    end
+    changes = { index = index, depth = #order.slices(index), added = {}, removed = {}, sizes = {}, words = {} }
     staged[position] = changes
   end
   local leaf = is_last and changes.index.leaves - 1 or order.leaf(changes.index, member)
+  local sizes = changes.sizes
+  sizes[leaf] = (sizes[leaf] or 0) + sign * weight(member)
+
   local word, amount = bitmap.locate(slot)
+  local amounts = changes.words[word]
+  if not amounts then
+    amounts = { unpack(ZEROS, 1, changes.depth + 1) }
+    changes.words[word] = amounts
+  end
   amount = amount * sign
-  changes.sizes[leaf] = (changes.sizes[leaf] or 0) + sign * weight(member)
-  changes.present[word] = (changes.present[word] or 0) + amount
-  local slices, bit = changes.slices, 1
-  while leaf > 0 do
-    if leaf % 2 == 1 then
-      local words = slices[bit]
-      words[word] = (words[word] or 0) + amount
-      leaf = leaf - 1
-    end
-    leaf, bit = leaf / 2, bit + 1
+  amounts[1] = amounts[1] + amount
+  for at = 2, changes.depth + 1 do
+    local low_bit = leaf % 2
+    amounts[at], leaf = amounts[at] + low_bit * amount, (leaf - low_bit) / 2
   end
   return changes
 end
@@ -71,7 +73,7 @@ local function renumber(index, carry, step)
   index.leaves = index.leaves + step
   local depth = order.bit_length(index.leaves - 1)
   if depth > #slices then
-    slices[depth] = bitmap.widen(index.base .. (depth - 1))
+    slices[depth] = bitmap.widen(order.slice_key(index, depth))
   end
   for _, slice in ipairs(slices) do
     if redis.call("BITPOS", carry, "1") < 0 then
@@ -147,7 +149,10 @@ local function merge(index, leaf)
 end
 
 local function rebalance(index, size_changes)
-  local touched, sizes = bitmap.add_to_words(index.base .. "sizes", size_changes)
+  local touched, sizes = {}, bitmap.add_to_words(index.base .. "sizes", size_changes)
+  for leaf, change in pairs(size_changes) do
+    touched[#touched + 1] = change ~= 0 and leaf or nil
+  end
   local full, low, uneven = capacity(), capacity() / 4, {}
   for i, leaf in ipairs(touched) do
     if sizes[i] > full or (sizes[i] <= low and size_changes[leaf] < 0) then
@@ -178,16 +183,13 @@ local function apply(changes)
     redis.call("DEL", index.present, index.fences, index.base .. "sizes", unpack(index.slices))
     index.leaves, index.slices = 1, {}
   else
-    bitmap.add_to_words(index.present, changes.present)
-    for bit, words in ipairs(changes.slices) do
-      if next(words) then
-        bitmap.add_to_words(index.slices[bit], words)
-      end
+    bitmap.add_to_words(index.present, changes.words, 1)
+    for bit, slice in ipairs(index.slices) do
+      bitmap.add_to_words(slice, changes.words, bit + 1)
     end
     rebalance(index, changes.sizes)
   end
-  partition.state["members:" .. index.position] = index.count > 0 and index.count or nil
-  partition.state["leaves:" .. index.position] = index.leaves > 1 and index.leaves or nil
+  partition.state.sizes[index.position], partition.state.leaves[index.position] = index.count, index.leaves
 end
 
 function order_changes.flush()

@@ -102,7 +102,7 @@ function paging.count_through(set, sorts, anchor)
       local valued = with_value(set, index)
       count, set = count + rows.count(valued), rows.subtract(set, valued)
     elseif settles_ties(sorts, level) then
-      local stem = order.stem(sort[1], key, anchor[#sorts])
+      local stem = level == #sorts and key or key .. anchor[#sorts]
       local passed = descending and order.clip(set, index, stem, false) or order.clip(set, index, "", stem .. keys.PAST)
       return count + rows.count(passed)
     else

@@ -1,6 +1,6 @@
 -- The partition that a script works on. Every script over a collection takes:
 --
---   KEYS[1]  the partition's state: JSON with the schema's version and the counters below
+--   KEYS[1]  the partition's state: MessagePack with the schema's version and the counters below
 --   KEYS[2]  a key that never exists. While the slot migrates, a cluster refuses a script whose keys
 --            are not all in one place, so none can be cut off half way.
 --   ARGV[1]  the layout, in MessagePack (ops/layout.py): version, home, base, prefix, whole_ids,
@@ -10,8 +10,8 @@
 -- and can reply {"stale"} when the layout is not the installed one, or {"damaged", key}.
 --
 -- State: rows; slots (ever handed out); holes (of those, free now); first_hole (none is lower); width (of
--- every bitmap, in bytes); last_id; writes; evicted; backlog; and, for the index at position P,
--- members:P and leaves:P, or terms:P.
+-- every bitmap, in bytes); last_id; writes; evicted; backlog; and two lists by an index's position: sizes
+-- (its members or terms) and leaves.
 
 local script = require("index.script")
 
@@ -26,9 +26,14 @@ function partition.key(name)
   return partition.base .. name
 end
 
+-- What the keys of the index at a position begin with.
+function partition.index_base(position)
+  return partition.base .. string.format("%d:", position)
+end
+
 -- A key that is deleted when the script ends.
 function partition.scratch()
-  local key = partition.home .. "scratch:" .. #scratch_keys
+  local key = partition.home .. string.format("scratch:%d", #scratch_keys)
   scratch_keys[#scratch_keys + 1] = key
   return key
 end
@@ -49,12 +54,12 @@ function partition.expect(keys)
 end
 
 function partition.save()
-  redis.call("SET", KEYS[1], cjson.encode(partition.state))
+  redis.call("SET", KEYS[1], cmsgpack.pack(partition.state))
 end
 
 local function open_then(main)
   local stored = redis.call("GET", KEYS[1])
-  partition.state = stored and cjson.decode(stored)
+  partition.state = stored and cmsgpack.unpack(stored)
   if not stored or partition.state.version ~= partition.version then
     script.fail("stale")
   end

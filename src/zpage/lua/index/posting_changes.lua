@@ -28,13 +28,20 @@ function posting_changes.stage(position)
   return changes
 end
 
+-- Most terms of a text get a single slot, so that is kept as it is and only a second makes a list.
 function posting_changes.note(slots_by_term, term, slot)
   local slots = slots_by_term[term]
   if not slots then
-    slots_by_term[term] = { slot }
-  elseif slots[#slots] ~= slot then
-    slots[#slots + 1] = slot
+    slots_by_term[term] = slot
+  elseif type(slots) == "table" then
+    slots[#slots + 1] = slots[#slots] ~= slot and slot or nil
+  elseif slots ~= slot then
+    slots_by_term[term] = { slots, slot }
   end
+end
+
+local function as_list(slots)
+  return type(slots) == "number" and { slots } or slots or NOTHING
 end
 
 -- A list longer than this becomes a bitmap. Text has far more terms a row than tags, so it waits longer.
@@ -43,13 +50,20 @@ local function longest_list(position)
   return math.max(partition.leaf_size / 4, partition.state.slots / share)
 end
 
+local packed_slot = setmetatable({}, {
+  __index = function(cache, slot)
+    cache[slot] = pack("<I4", slot)
+    return cache[slot]
+  end,
+})
+
 local function packed(slots)
-  if not slots[2] then
-    return slots[1] and pack("<I4", slots[1]) or ""
+  if type(slots) == "number" then
+    return packed_slot[slots]
   end
-  local pieces = {}
+  local pieces = { unpack(slots, 1, math.min(#slots, 1000)) }
   for i = 1, #slots do
-    pieces[i] = pack("<I4", slots[i])
+    pieces[i] = packed_slot[slots[i]]
   end
   return table.concat(pieces)
 end
@@ -79,31 +93,41 @@ local function drop_chunks(index, term, first, last)
   end
 end
 
--- Each of these returns the term's new head, or false when no row has the term any more.
+local function list_head(chunks, tail)
+  return chunks > 0 and pack("<I3", chunks) .. tail or tail
+end
 
-local function change_list(index, term, head, removed, added)
-  local chunks, tail = postings.chunk_count(postings.count(head)), head and sub(head, 5) or ""
-  if removed[1] and head then
-    local pieces = postings.pieces(index, term, head)
-    if not pieces then
-      return head -- left as it is, so that readers go on noticing the loss
-    end
-    for number in pairs(remove_slots(pieces, removed)) do
-      if number < #pieces then
-        redis.call("HSET", index.chunks, postings.chunk_field(number, term), pieces[number])
-      end
-    end
-    drop_chunks(index, term, math.max(#pieces, 1), chunks)
-    chunks, tail = math.max(#pieces - 1, 0), pieces[#pieces] or ""
+-- Each of these returns the term's new head, which is "" when no row has the term.
+
+local function remove_from_list(index, term, head, removed)
+  local pieces = postings.pieces(index, term, head)
+  if not pieces then
+    return head -- left as it is, so that readers go on noticing the loss
   end
+  for number in pairs(remove_slots(pieces, as_list(removed))) do
+    if number < #pieces then
+      redis.call("HSET", index.chunks, postings.chunk_field(number, term), pieces[number])
+    end
+  end
+  drop_chunks(index, term, math.max(#pieces, 1), postings.chunk_count(head))
+  return list_head(#pieces - 1, pieces[#pieces] or "")
+end
+
+local function add_to_list(index, term, head, added)
   local more = packed(added)
-  tail = tail .. (sub(more, 1, 4) == sub(tail, -4) and sub(more, 5) or more)
+  if head ~= "" and string.find(more, sub(head, -4), 1, true) == 1 then
+    more = sub(more, 5)
+  end
+  if #head + #more < CHUNK_BYTES + 4 then
+    return head .. more
+  end
+  local chunks, tail = postings.chunk_count(head), postings.tail(head) .. more
   while #tail > CHUNK_BYTES do
     chunks = chunks + 1
     redis.call("HSET", index.chunks, postings.chunk_field(chunks, term), sub(tail, 1, CHUNK_BYTES))
     tail = sub(tail, CHUNK_BYTES + 1)
   end
-  return tail ~= "" and pack("<I4", chunks * postings.CHUNK + #tail / 4) .. tail
+  return list_head(chunks, tail)
 end
 
 local function change_bitmap(index, term, head, removed, added)
@@ -114,16 +138,16 @@ local function change_bitmap(index, term, head, removed, added)
   elseif width < partition.state.width then
     bitmap.widen(key)
   end
-  for _, was in ipairs(removed[1] and bitmap.write(key, removed, "0") or NOTHING) do
+  for _, was in ipairs(removed and bitmap.write(key, as_list(removed), "0") or NOTHING) do
     count = count - was
   end
-  for _, was in ipairs(added[1] and bitmap.write(key, added, "1") or NOTHING) do
+  for _, was in ipairs(added and bitmap.write(key, as_list(added), "1") or NOTHING) do
     count = count + 1 - was
   end
   if count == 0 then
     redis.call("DEL", key)
   end
-  return count > 0 and pack("<I4", count)
+  return count > 0 and pack("<I5", count) or ""
 end
 
 local function to_bitmap(index, term, head)
@@ -132,8 +156,8 @@ local function to_bitmap(index, term, head)
     return head
   end
   bitmap.write(bitmap.widen(index.bits .. term), slots, "1")
-  drop_chunks(index, term, 1, postings.chunk_count(#slots))
-  return sub(head, 1, 4)
+  drop_chunks(index, term, 1, postings.chunk_count(head))
+  return pack("<I5", #slots)
 end
 
 local function to_list(index, term, head)
@@ -143,50 +167,51 @@ local function to_list(index, term, head)
     return head
   end
   redis.call("DEL", key)
-  return change_list(index, term, false, NOTHING, slots)
+  return add_to_list(index, term, "", slots)
 end
 
+-- A change of form waits for an addition to a list or a removal from a bitmap, and for spare time.
 local function change(index, term, head, removed, added, longest)
-  -- A change of form waits for an addition to a list or a removal from a bitmap, and for spare time.
   if postings.is_bitmap(head) then
     head = change_bitmap(index, term, head, removed, added)
-    if head and not added[1] and postings.count(head) < longest / 4 and script.has_time() then
-      return to_list(index, term, head)
-    end
-  else
-    head = change_list(index, term, head, removed, added)
-    if head and added[1] and postings.count(head) > longest and script.has_time() then
-      return to_bitmap(index, term, head)
-    end
+    local has_thinned = not added and head ~= "" and postings.count(head) < longest / 4
+    return has_thinned and script.has_time() and to_list(index, term, head) or head
+  end
+  if removed and head ~= "" then
+    head = remove_from_list(index, term, head, removed)
+  end
+  if added then
+    head = add_to_list(index, term, head, added)
+    return postings.count(head) > longest and script.has_time() and to_bitmap(index, term, head) or head
   end
   return head
 end
 
 local function apply(position, changes)
   local index, added, removed = changes.index, changes.added, changes.removed
-  local terms = {}
+  local terms, count = {}, 0
   for term in pairs(added) do
-    terms[#terms + 1] = term
+    count = count + 1
+    terms[count] = term
   end
   for term in pairs(removed) do
     terms[#terms + 1] = not added[term] and term or nil
   end
   local heads = script.call("HMGET", index.heads, terms)
-  script.reserve(0.25)
-  local kept, emptied, longest = {}, {}, longest_list(position)
-  for i, term in ipairs(terms) do
-    local head = change(index, term, heads[i], removed[term] or NOTHING, added[term] or NOTHING, longest)
-    if head then
-      local size = #kept
-      kept[size + 1], kept[size + 2] = term, head
+  local kept, size, emptied, longest = {}, 0, {}, longest_list(position)
+  script.reserve(0.2)
+  for i = 1, #terms do
+    local term = terms[i]
+    local head = change(index, term, heads[i] or "", removed[term], added[term], longest)
+    if head ~= "" then
+      kept[size + 1], kept[size + 2], size = term, head, size + 2
     else
       emptied[#emptied + 1] = term
     end
   end
   script.call("HSET", index.heads, kept)
   script.call("HDEL", index.heads, emptied)
-  local count = redis.call("HLEN", index.heads)
-  partition.state[index.counter] = count > 0 and count or nil
+  partition.state.sizes[position] = redis.call("HLEN", index.heads)
 end
 
 function posting_changes.flush()

@@ -1,8 +1,11 @@
 -- Reading postings: for each term (a tag, a unique value, a piece of text), the rows that have it.
 --
---   heads      a hash from term to its count (4 bytes) and the last 1 to 63 of its slots (4 bytes each)
+--   heads      a hash from term to its head. The length, modulo 4, tells its three forms apart:
+--                0   up to 63 slots, 4 bytes each
+--                3   the number of chunks (3 bytes), then the last 1 to 63 slots
+--                1   the count (5 bytes) of a term that has a bitmap
 --   chunks     a hash from "n:term" to 63 earlier slots, so that an append never rewrites a long list
---   bits:term  a bitmap in place of the list, once the term is common. Its head is the count alone.
+--   bits:term  a bitmap in place of the list, once the term is common
 
 local bitmap = require("index.bitmap")
 local partition = require("index.partition")
@@ -16,10 +19,9 @@ local opened = {}
 function postings.open(position)
   local index = opened[position]
   if not index then
-    local base = partition.key(position .. ":")
+    local base = partition.index_base(position)
     index = { heads = base .. "heads", chunks = base .. "chunks", bits = base .. "bits:" }
-    index.counter = "terms:" .. position
-    if redis.call("HLEN", index.heads) ~= (partition.state[index.counter] or 0) then
+    if redis.call("HLEN", index.heads) ~= partition.state.sizes[position] then
       partition.damaged(index.heads)
     end
     opened[position] = index
@@ -32,16 +34,23 @@ function postings.terms(part)
   return type(part) == "table" and part or { part or postings.NONE }
 end
 
-function postings.count(head)
-  return head and struct.unpack("<I4", head) or 0
-end
-
 function postings.is_bitmap(head)
-  return head and #head == 4
+  return #head % 4 == 1
 end
 
-function postings.chunk_count(count)
-  return math.max(0, math.ceil(count / postings.CHUNK) - 1)
+function postings.chunk_count(head)
+  return #head % 4 == 3 and struct.unpack("<I3", head) or 0
+end
+
+function postings.tail(head)
+  return #head % 4 == 3 and string.sub(head, 4) or head
+end
+
+function postings.count(head)
+  if #head % 4 == 1 then
+    return (struct.unpack("<I5", head))
+  end
+  return postings.chunk_count(head) * postings.CHUNK + (#head - #head % 4) / 4
 end
 
 function postings.chunk_field(number, term)
@@ -51,7 +60,7 @@ end
 -- A listed term's packed slots, chunk by chunk with the head's last. Nil if a chunk is lost.
 function postings.pieces(index, term, head)
   local fields = {}
-  for number = 1, postings.chunk_count(postings.count(head)) do
+  for number = 1, postings.chunk_count(head) do
     fields[number] = postings.chunk_field(number, term)
   end
   local pieces = script.call("HMGET", index.chunks, fields)
@@ -60,7 +69,7 @@ function postings.pieces(index, term, head)
       return nil
     end
   end
-  pieces[#fields + 1] = string.sub(head, 5)
+  pieces[#fields + 1] = postings.tail(head)
   script.spend(#pieces)
   return pieces
 end

@@ -23,7 +23,7 @@ local function reclaim_row(slot, is_surplus)
     local renewed = { unpack(entry) }
     renewed[entries.EXPIRY] = deadline
     changes.replace(slot, renewed)
-  elseif lifetimes.has_expired(entry) or hashes.agree(entry, hashes.read(key, partition.digested)) then
+  elseif lifetimes.has_expired(entry) or hashes.is_true(entry) then
     if is_surplus or lifetimes.has_expired(entry) or lifetimes.is_too_old(entry, slot) then
       changes.replace(slot, nil)
       redis.call("UNLINK", key)

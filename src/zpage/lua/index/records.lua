@@ -16,6 +16,7 @@ local entries = require("index.entries")
 local filter = require("index.filter")
 local hashes = require("index.hashes")
 local ids = require("index.ids")
+local keys = require("index.keys")
 local partition = require("index.partition")
 local postings = require("index.postings")
 local receipts = require("index.receipts")
@@ -45,10 +46,11 @@ local function involve(name)
   involved[name] = true
 end
 
--- Returns {id, key, exists, slot, entry, is_newest}. A slot with no hash is one that somebody else deleted.
+-- Returns {id, id_text, key, is_newest, exists, slot, entry}. Somebody else may have deleted a slot's hash.
 function records.find(id)
   involve(id)
-  local record = { id = id, key = hashes.key(id), is_newest = ids.is_newest(id), exists = false }
+  local text = keys.id_text(id)
+  local record = { id = id, id_text = text, key = partition.prefix .. text, is_newest = ids.is_newest(id) }
   if not record.is_newest then
     local slot = ids.slot(id)
     if slot and reclaim.if_over(slot) then
@@ -65,12 +67,14 @@ end
 
 -- The record's indexed values as they are stored.
 local function stored_values(record)
-  record.values = record.values or (record.exists and hashes.read(record.key, partition.digested))
+  if record.exists and not record.values then
+    record.values = hashes.read(record.key, partition.digested)
+  end
   return record.values
 end
 
 function records.expect_true_entry(record)
-  if not (record.entry and #record.entry == #kinds and hashes.agree(record.entry, stored_values(record))) then
+  if not (record.entry and #record.entry == #kinds and hashes.is_true(record.entry, stored_values(record))) then
     script.fail("drifted", record.id)
   end
 end
@@ -133,7 +137,7 @@ local function expect_free(record, position, term)
   if involved[id] or reclaim.if_over(slot) then
     settle()
     return expect_free(record, position, term)
-  elseif not hashes.agree(holder, hashes.read(hashes.key(id), partition.digested)) then
+  elseif not hashes.is_true(holder) then
     script.fail("drifted", id)
   end
   script.fail("duplicate", position, id)
@@ -169,7 +173,7 @@ function records.saver(batch)
     end
     entry[entries.DIGEST] = hashes.digest(digested, #kinds)
     changes.replace(record.slot, entry, record.is_newest)
-    involved[record.id] = true
+    involved[record.id] = true -- again, in case a unique value called for a flush
 
     local count, absent = 0, nil
     for i = 1, #names do
@@ -186,7 +190,7 @@ function records.saver(batch)
       script.call("HDEL", record.key, absent)
     end
     if record.is_newest then
-      ids.record(record.id)
+      partition.state.last_id = record.id_text
     end
   end
 end
