@@ -130,7 +130,7 @@ def test_resharding_and_a_failover_under_writes(program):
         fill(things, 2000)
         first, second, _ = cluster.primaries()
         with writing(things) as acknowledged:
-            for key in first.client.keys("zpage:thing:*:state")[:2]:
+            for key in first.client.keys("zpage:thing:*:state")[:1]:
                 move_slot(cluster, cluster.client.keyslot(key), first, second)
                 second.client.script_flush()
         assert ids(things.where(group=7, n=1)) == sorted(acknowledged)

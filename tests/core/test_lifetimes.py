@@ -126,3 +126,9 @@ def test_retention_needs_an_ordered_field(db):
         db.collection("article", Article, keep=Keep("body", count=1))
     with pytest.raises(zpage.InvalidValue, match="keeps its records by it"):
         db.collection("article", Article, keep=Keep("published", count=1)).add(Article())
+
+
+def test_an_update_that_ages_a_record_out_still_returns_it(db):
+    feed = db.collection("feed", {"at": Annotated[float, Sort], "text": str}, keep=Keep("at", age=60))
+    feed.add({"at": time.time(), "text": "news"})
+    assert (feed.update(1, at=0), feed.get(1)) == ({"id": 1, "at": 0, "text": "news"}, None)

@@ -270,3 +270,25 @@ def test_within_confines_reads_and_writes(articles):
         ours.put(Article(id=2, tags=["ours"]))
     assert ours.where().delete(all=True) == 1
     assert list(articles.where()) == [Article(id=2, tags=["theirs"])]
+
+
+def test_within_never_quotes_a_record_outside_it(db, server):
+    stays = db.collection("stay", Stay)
+    stays.add_many([Stay(first=5, last=6)] * 2)
+    server.client.hset("stay:2", "first", "a secret")
+    ours = stays.within(guest="ada")
+    for write in (lambda: ours.update(1, last=4), lambda: ours.update(2, last=9), lambda: ours.expire(2, 9)):
+        with pytest.raises(zpage.NotFound):
+            write()
+
+
+def test_a_default_that_varies_is_not_frozen_for_programs_without_the_model(db):
+    class Event(BaseModel):
+        id: int | None = None
+        at: datetime = Field(default_factory=datetime.now)
+        tags: list[str] = Field(default_factory=list)
+
+    db.collection("event", Event)
+    with pytest.raises(zpage.InvalidValue, match="at needs a value"):
+        db.collection("event").add({})
+    assert db.collection("event").add({"at": "2024-01-01"})["tags"] == []

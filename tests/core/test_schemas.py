@@ -196,3 +196,9 @@ def test_a_later_format_is_refused(db, server):
     server.client.hset("zpage:catalog", "person", stored.replace(b'"format": 1', b'"format": 2'))
     with pytest.raises(zpage.Unsupported, match="Upgrade zpage"):
         db.collection("person")
+
+
+def test_an_adopted_hash_outlives_its_last_value(db, server):
+    server.client.hset("user:1", "age", 30)
+    users = db.collection("user", {"age": Annotated[int | None, Sort]}, adopt=True)
+    assert users.update(1, age=None) == users.get(1) == users.where().first() == {"id": 1, "age": None}

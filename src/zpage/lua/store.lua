@@ -26,7 +26,7 @@ local script = require("index.script")
 
 local request = partition.request
 local save = records.saver(request)
-local last_id = false
+local last_id, shown = false, nil
 
 -- Keys that other programs put under the prefix are stepped over.
 local function next_id()
@@ -75,6 +75,7 @@ local function store_row(row)
   if deadline_ms then
     redis.call("PEXPIREAT", record.key, deadline_ms)
   end
+  shown = request.shown and hashes.read(record.key, request.shown)
 end
 
 local function store_rows()
@@ -94,8 +95,8 @@ local function store_rows()
 end
 
 local reply = records.write(store_rows)
--- Read after the receipt is written, so that no copy of the record is kept there.
+-- Outside the receipt, so that no copy of the record is kept there. A repeated write reads it again.
 if request.shown and reply[1] == "ok" then
-  reply[3] = hashes.read(hashes.key(request.ids[1]), request.shown)
+  reply[3] = shown or hashes.read(hashes.key(request.ids[1]), request.shown)
 end
 return reply

@@ -155,6 +155,7 @@ def _with_default(field: Field, info: FieldInfo) -> Field:
     """Records the default, for the records that were stored before the model had the field."""
     if field.nullable or info.is_required():
         return field
+    field = replace(field, default_varies=not isinstance(info.default_factory, type | None))
     try:
         default = info.get_default(call_default_factory=True, validated_data={})
         return replace(field, default=field.dump(field.coerce([default]))[0])

@@ -65,14 +65,14 @@ def _describe_field(schema: Schema, field: Field) -> FieldDescription:
     annotation = {True: pydantic.AwareDatetime, False: pydantic.NaiveDatetime, None: field.kind.type}[field.aware]
     annotation = list[annotation] if field.many else annotation  # type: ignore[valid-type]
     annotation = annotation | None if field.nullable else annotation
-    if field.default is not None:
+    if field.default is not None and not field.default_varies:
         notes.append(pydantic.Field(default=field.load([None])[0]))
     return FieldDescription(
         field.name,
         field.kind.name,
         field.many,
         field.nullable,
-        required=field.name != "id" and not field.nullable and field.default is None,
+        required=field.is_required,
         aware=field.aware,
         markers=tuple(marker.name for marker in markers),
         lookups=tuple(lookup for lookup, able in ANSWERED_BY.items() if set(able) & set(roles)),

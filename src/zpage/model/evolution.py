@@ -20,7 +20,8 @@ from zpage.model.markers import Keep, Marker
 from zpage.model.schema import Schema
 from zpage.model.sorts import split_direction
 
-_PARTITIONS_PER_PRIMARY = 4
+#: Each costs a query a script, so the default only leaves room for the cluster to double.
+_PARTITIONS_PER_PRIMARY = 2
 
 
 @dataclass(frozen=True)
@@ -153,7 +154,7 @@ def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
         if stored.default is not None and has_rows:
             schema = _reindexed(schema, field.name)  # records that lack the field are indexed as the default
     elif not stored.nullable and stored.default is None:
-        schema = schema.with_field(replace(stored, default=field.default))
+        schema = schema.with_field(replace(stored, default=field.default, default_varies=field.default_varies))
     return schema
 
 

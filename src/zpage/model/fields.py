@@ -45,12 +45,19 @@ class Field:
     nullable: bool = False
     #: The text that stands in when a hash lacks a field that may not be None.
     default: bytes | None = None
+    #: Whether the model makes a new default for each record, so that the stored one is for older records only.
+    default_varies: bool = False
     #: For times: whether they have a time zone. None until the first is stored.
     aware: bool | None = None
 
     @property
     def type_name(self) -> str:
         return f"list of {self.kind.name}" if self.many else self.kind.name
+
+    @property
+    def is_required(self) -> bool:
+        """Whether a new record that has no model has to give it."""
+        return self.name != "id" and not self.nullable and (self.default is None or self.default_varies)
 
     def misfit(self, value: object, cause: Exception | str) -> InvalidValue:
         reason = "is not valid Unicode text" if isinstance(cause, UnicodeError) else cause

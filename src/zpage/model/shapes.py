@@ -50,7 +50,7 @@ class DictShape:
         records = self._with_text_ids(records)
         columns: list[Sequence[Any]] = []
         for field in self.fields:
-            name, default = field.name, None if field.default is None else field.load([None])[0]
+            name, default = field.name, None if field.is_required or field.default is None else field.load([None])[0]
             columns.append([record.get(name, default) for record in records])
         return columns
 

@@ -1,5 +1,7 @@
 """Facets, sums and the like. All come from one tally of the matches by value, so all are exact."""
 
+from __future__ import annotations
+
 import heapq
 import math
 from collections import Counter

@@ -4,6 +4,8 @@ Writers keep an index true from the moment that it is declared. A build only has
 writer has touched since, and queries may use the index once it has.
 """
 
+from __future__ import annotations
+
 import re
 from dataclasses import replace
 

@@ -1,5 +1,7 @@
 """Changes to a record that exists: update, increment, expire and delete."""
 
+from __future__ import annotations
+
 from decimal import MAX_PREC, Context
 from typing import Any
 
@@ -43,13 +45,16 @@ def _store_changes(
     fields = [view.schema.fields[name] for name in changes]
     batch = codec.encode_columns([id_key], fields, [[value] for value in changes.values()])
     codec.costs(batch)
+    if view.schema.adopted and None in changes.values():  # or the hash could lose its last field, and vanish
+        batch.names.append("id")
+        batch.values.append([codec.id_text(id_key)])
     request = batch.as_request() | guard.request
     request |= {"mode": "update", "shown": [*(field.name for field in codec.read_fields), "id"]}
     (_, _, _, failure), *texts = yield from _write(view, STORE, id_key, request)
     if failure:
         raise failures.Failure(failure)
-    if not texts:  # the change made it too old to keep
-        return dict.fromkeys(field.name for field in codec.shape.fields) | (row or {}) | changes
+    if not texts:  # the reply was lost, and the record was deleted before the write was sent again
+        raise failures.Failure([b"missing"])
     return reads.to_dicts(view, [id_key], codec.read_fields, texts)[0]
 
 
@@ -65,7 +70,7 @@ def update(handle: Handle, scope: Q | None, id: object, changes: dict[str, Any],
             row = yield from guard.read(view, id_key, view.codec.read_fields)
         return reads.to_records(view, [(yield from _store_changes(view, id_key, changes, row, guard))])[0]
 
-    return persist(handle, id, attempt)
+    return persist(handle, guard, id, attempt)
 
 
 def increment(handle: Handle, scope: Q | None, id: object, name: str, by: object, only_if: Q | None) -> Op[Any]:
@@ -97,7 +102,7 @@ def increment(handle: Handle, scope: Q | None, id: object, name: str, by: object
         total = Context(prec=MAX_PREC).add(old, step) if field.kind is kinds.DECIMAL else old + step
         return (yield from _store_changes(view, id_key, {name: total}, row if is_whole else None, guard))[name]
 
-    return persist(handle, id, attempt)
+    return persist(handle, guard, id, attempt)
 
 
 def expire(handle: Handle, scope: Q | None, id: object, ttl: object) -> Op[None]:
@@ -107,7 +112,7 @@ def expire(handle: Handle, scope: Q | None, id: object, ttl: object) -> Op[None]
         yield from guard.begin(view, id_key)
         yield from _write(view, _EXPIRE, id_key, {"id": id_key, "ttl_ms": lifetime} | guard.request)
 
-    return persist(handle, id, attempt)
+    return persist(handle, guard, id, attempt)
 
 
 def delete(handle: Handle, scope: Q | None, id: object, only_if: Q | None) -> Op[bool]:
@@ -123,4 +128,4 @@ def delete(handle: Handle, scope: Q | None, id: object, only_if: Q | None) -> Op
             raise failures.Failure([b"unmet"])
         return bool(deleted)
 
-    return persist(handle, id, attempt)
+    return persist(handle, guard, id, attempt)

@@ -1,5 +1,7 @@
 """What a write to one record demands of it, and the retries that meeting those demands can take."""
 
+from __future__ import annotations
+
 import math
 import os
 import random
@@ -12,10 +14,13 @@ from zpage.errors import InvalidQuery, InvalidValue
 from zpage.model import limits
 from zpage.model.conditions import Q
 from zpage.model.fields import Field, brief
-from zpage.model.plan import Planner
+from zpage.model.indexes import ID
+from zpage.model.plan import Planner, all_of
 from zpage.ops import failures, reads
 from zpage.ops.handle import Handle, View
 from zpage.ops.mend import Mending, mend
+from zpage.ops.search import Search
+from zpage.ops.windows import read_window
 from zpage.wire.effects import Op, Sleep
 
 T = TypeVar("T")
@@ -44,6 +49,9 @@ class Guard:
         self._client = b""
         self.request: dict[str, Any] = {}
 
+    def retries(self) -> Retries:
+        return Retries(is_scoped=self._scope is not None)
+
     def begin(self, view: View, id_key: bytes | None) -> Op[None]:
         self.request = {}
         if self._scope is not None:
@@ -62,7 +70,7 @@ class Guard:
     def read(self, view: View, id_key: bytes, fields: Sequence[Field]) -> Op[dict[str, Any]]:
         """Reads fields of the record. The write then goes through only if they are still the same."""
         [texts] = yield from reads.read_texts(view, [id_key], fields)
-        if texts is None:
+        if texts is None or not (yield from self._is_in_scope(view, id_key)):
             raise failures.Failure([b"missing"])
         self._client = self._client or os.urandom(12)
         expect = self.request.setdefault("expect", {"client": self._client, "names": [], "values": []})
@@ -70,11 +78,19 @@ class Guard:
         expect["values"] += [False if text is None else text for text in texts]
         return reads.to_dicts(view, [id_key], fields, [texts])[0]
 
+    def _is_in_scope(self, view: View, id_key: bytes) -> Op[bool]:
+        """The script checks this too, but an error from validating the record would quote it first."""
+        if self._scope is None:
+            return True
+        search = Search(view, all_of([("among", ID, (id_key,)), self.request["scope"]]))
+        return (yield from read_window(search, view.order(()), None, 0, 0, [])).total > 0
+
 
 class Retries:
     """Deals with the failures after which the same write may succeed."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_scoped: bool) -> None:
+        self._is_scoped = is_scoped
         self._deadline, self._pause = time.monotonic() + _PATIENCE_SECONDS, 0.001
 
     def recover(self, view: View, failure: failures.Failure, id_key: bytes | None) -> Op[None]:
@@ -86,13 +102,15 @@ class Retries:
             mending = Mending()
             yield from mend(view, view.layout.place(failure.details[0]), failure.details, mending)
             if id_key and (reason := mending.unfit.get(key := failures.printable(view.record_key(id_key)))):
+                if self._is_scoped:  # it matches no filter, and may be somebody else's
+                    raise failures.explain(failures.Failure([b"missing"]), view.schema, id_key)
                 raise InvalidValue(f"Cannot change {key} as it is. {reason} Replace it with put, or delete it.")
         elif not failure.details[0]:  # it is another client's turn
             yield Sleep(random.uniform(0, self._pause))
             self._pause = min(2 * self._pause, 0.02)
 
 
-def persist(handle: Handle, id: object, attempt: Callable[[View, bytes], Op[T]]) -> Op[T]:
+def persist(handle: Handle, guard: Guard, id: object, attempt: Callable[[View, bytes], Op[T]]) -> Op[T]:
     """Runs a write to one record until it is applied or refused."""
 
     def retrying(view: View) -> Op[T]:
@@ -101,7 +119,7 @@ def persist(handle: Handle, id: object, attempt: Callable[[View, bytes], Op[T]])
             try:
                 return (yield from attempt(view, id_key))
             except failures.Failure as failure:
-                retries = retries or Retries()
+                retries = retries or guard.retries()
                 yield from retries.recover(view, failure, id_key)
 
     return handle.current(retrying)

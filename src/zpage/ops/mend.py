@@ -1,5 +1,7 @@
 """Brings entries into line with the hashes, whoever wrote those. It never changes a hash."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field

@@ -1,5 +1,7 @@
 """What a query can be asked: pages, counts, ranks, all its rows, and to delete them."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -137,7 +139,7 @@ def delete(handle: Handle, spec: Spec, all: bool) -> Op[int]:
             raise InvalidQuery(f"This would delete every record of {handle.name}. Pass all=True if you mean that.")
         search, order = Search(view, spec.plan(view)), view.order(())
         for partition in view.layout.partitions:
-            anchor, retries = None, Retries()
+            anchor, retries = None, Retries(is_scoped=False)
             while True:
                 request = window_request(order, anchor, 0, view.codec.removals_per_script)
                 found = Selection(*(yield from search.ask(partition, SELECT, request)))
@@ -150,7 +152,7 @@ def delete(handle: Handle, spec: Spec, all: bool) -> Op[int]:
                     yield from retries.recover(view, failures.Failure(reply), None)
                     continue
                 is_untidy, (count, _) = reply[1]
-                anchor, retries, deleted = found.anchors[-1], Retries(), deleted + count
+                anchor, retries, deleted = found.anchors[-1], Retries(is_scoped=False), deleted + count
                 if is_untidy:
                     yield from tidy(view, partition, until_done=True)
         return deleted

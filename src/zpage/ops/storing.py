@@ -14,7 +14,7 @@ from zpage.model.batches import Batch
 from zpage.model.conditions import Q
 from zpage.model.fields import brief
 from zpage.ops import failures, lanes, reads
-from zpage.ops.guards import Guard, Retries
+from zpage.ops.guards import Guard
 from zpage.ops.handle import Handle, View
 from zpage.ops.layout import Partition
 from zpage.ops.mend import tidy
@@ -123,7 +123,7 @@ class Storing:
         if chunk.view is not view:
             chunk.encode(view)
         queues = yield from _queue_by_partition(view, chunk.batch)
-        retries = Retries()
+        retries = self._guard.retries()
         try:
             while queues:
                 self._position = chunk.positions[min(rows[0] for rows in queues.values())]
