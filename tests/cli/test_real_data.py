@@ -91,7 +91,7 @@ def test_the_demo_on_a_share_of_its_data(shell):
 
     first = shell("demo")
     assert f"total, {len(flights) - 1:,}, in" in first
-    assert f"total, {sum('电' in entry.decode().split()[1] for entry in entries)}, in" in first
+    assert f"total, {sum('电' in entry.decode().split()[1] for entry in entries)}, in" in shell("demo", "dictionary")
     assert re.findall("total, .*,", shell("demo")) == re.findall("total, .*,", first)
     assert "Loaded" not in shell.errors
 

@@ -139,6 +139,13 @@ CHARACTERS = Sample(
 )
 
 
-def available() -> list[Sample]:
-    files = {FLIGHTS_FILE: FLIGHTS, DICTIONARY_FILE: DICTIONARY}
-    return [sample for file, sample in files.items() if data_file(*file)] or [CHARACTERS]
+def choose(name: str | None) -> Sample:
+    """The named sample, or else the best that this installation has."""
+    if name is None:
+        return FLIGHTS if data_file(*FLIGHTS_FILE) else CHARACTERS
+    if name == "characters":
+        return CHARACTERS
+    sample, file = (FLIGHTS, FLIGHTS_FILE) if name == "flights" else (DICTIONARY, DICTIONARY_FILE)
+    if not data_file(*file):
+        raise zpage.NotFound(f"The {name} sample is not installed. Run `pip install --no-deps {file[0]}`.")
+    return sample
