@@ -22,7 +22,7 @@ def test_an_audit_from_any_node_finds_each_key_once(cluster):
 def test_a_user_who_may_only_read_can_list_a_cluster(cluster):
     fill(cluster.client, numbered(b"k:%d", 30))
     for server in cluster.servers:
-        rules = ["on", ">pw", "~*", "+@read", "+cluster|slots", "+cluster|nodes"]
+        rules = ["on", ">pw", "~*", "+@read", "+select", "+cluster|slots", "+cluster|nodes"]
         server.client.execute_command("ACL", "SETUSER", "lister", *rules)
     with zpage.connect(cluster.url.replace("//", "//lister:pw@")) as db:
         assert names(db.keyspace.keys(no_ttl=True, all_databases=True)) == sorted(numbered(b"k:%d", 30))

@@ -38,7 +38,12 @@ def _comparison(holds: Callable[[Decimal, Decimal], bool]) -> Callable[[bytes, b
     return lambda value, bound: is_number(value) and holds(Decimal(value.decode()), Decimal(bound.decode()))
 
 
-_COMPARISONS = {name: _comparison(getattr(operator, name.replace("te", "e"))) for name in ("gt", "gte", "lt", "lte")}
+_COMPARISONS = {
+    "gt": _comparison(operator.gt),
+    "gte": _comparison(operator.ge),
+    "lt": _comparison(operator.lt),
+    "lte": _comparison(operator.le),
+}
 _TESTS: dict[str, Callable[[bytes, Any], bool]] = {
     "eq": operator.eq,
     "in": lambda value, operands: value in operands,

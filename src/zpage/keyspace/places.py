@@ -63,15 +63,13 @@ def _databases_in_use(link: Link, primary: Node) -> Op[list[int]]:
     if isinstance(info, bytes):
         return sorted(map(int, re.findall(rb"^db(\d+):", info, re.MULTILINE)))
     # A read-only user is often denied INFO, and learns how many databases there are only by running out.
-    if link.is_cluster:
-        return [own_database(link)]
     in_use = []
     for db in count():
         try:
             if (yield from link.call(Call((b"DBSIZE",), node=primary._replace(db=db)))):
                 in_use.append(db)
         except ServerError as error:
-            if "out of range" not in str(error):
+            if not re.search("out of range|not allowed in cluster", str(error)):
                 raise
             break
     return in_use

@@ -30,7 +30,7 @@ _CURSOR = re.compile(r"(\d{1,5})-(\d{1,9})-(\d{1,20})-([0-9a-f]{1,8})-([0-9a-f]{
 
 
 class Walk:
-    """Call ``step`` until ``done``."""
+    """Call ``step``, or ``step_ahead``, until ``done``."""
 
     def __init__(
         self,
@@ -75,10 +75,8 @@ class Walk:
         """The places that are still to be scanned."""
         if self._ahead is None:
             places = yield from find_places(self._link, self._all_databases)
-            self._layout, self._losses = (
-                crc32((yield from slot_layout(self._link))),
-                self._link.losses,
-            )
+            self._layout = crc32((yield from slot_layout(self._link)))
+            self._losses = self._link.losses
             self._ahead = places if self._resume_at is None else self._resume(self._resume_at, places)
         return self._ahead
 
