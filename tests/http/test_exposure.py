@@ -5,7 +5,7 @@ from typing import Annotated
 
 import pytest
 from fastapi import FastAPI, Header, HTTPException
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, Field, SecretStr, create_model, model_validator
 
 import zpage
 from tests.http.apps import client_of, refusal
@@ -227,6 +227,8 @@ def test_mistakes_in_the_set_up_raise_at_once(db, server):
     ):
         with pytest.raises(zpage.SchemaError):
             exposed_orders(**options)
+    with pytest.raises(zpage.SchemaError, match="secret"):
+        Exposed("user", create_model("User", password=(SecretStr | None, None)), fields=["password"])
     with pytest.raises(zpage.Error, match=r"zpage\.asyncio\.connect"):
         router(db, exposed_orders())
     with pytest.raises(zpage.SchemaError, match="twice"):

@@ -63,8 +63,8 @@ def test_another_machine_needs_a_token(server, products):
                 assert refusal(api.get(path, headers={"authorization": sent}), 401)
             assert api.get(path, headers=TOKEN | {"host": "192.0.2.1:8000"}).status_code == 200
         assert api.get("/").status_code == api.get("/static/main.js").status_code == 200
-        assert api.get("/static/%2E%2E/api/collections").status_code == 404
-        assert api.get("/static/%2E%2E/gate.py").status_code == 404
+        for path in ("%2E%2E/api/collections", "%2E%2E/gate.py", "%00", "x" * 5000, "main.js/x"):
+            assert api.get(f"/static/{path}").status_code == 404
 
 
 @pytest.mark.parametrize("access", [{"token": ""}, {"origins": ["*"]}, {"origins": ["http://a/"]}, {"hosts": ["a:1"]}])

@@ -177,6 +177,8 @@ def test_a_schema_that_changes_under_the_server(api, db, products):
     assert api.get(PAGE).status_code == 200
     db.collection("product", {"stock": Annotated[int | None, zpage.Sort]}).update(3, stock=5)
     assert ids(api.get(f"{PAGE}?stock=5").json()["content"]) == [3]
+    db.collection("product", {"size": int | None})
+    assert api.patch("/api/product/records/3", json={"size": 2}).json()["size"] == 2
     db.drop("product")
     assert refusal(api.get(PAGE), 404)
     db.collection("product", {"id": str, "other": str}).add({"id": "a", "other": "x"})

@@ -1,16 +1,14 @@
 """The whole app: every collection, the raw keys, their description and the web page."""
 
-import mimetypes
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse
-from fastapi.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from zpage.asyncio import Database
@@ -23,7 +21,9 @@ from zpage.http.routing import Route
 from zpage.http.shelf import Shelf
 from zpage.http.shortcut import Shortcut
 
-_STATIC = Path(__file__).with_name("static")
+_FILES = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
+#: Not guessed: Windows' registry can call a script plain text, which a browser then refuses to run.
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
 def create_app(db: Database, access: Access | None = None, collections: Iterable[str] = ()) -> ASGIApp:
@@ -45,9 +45,6 @@ def create_app(db: Database, access: Access | None = None, collections: Iterable
     async def describe(given: Parameters) -> dict[str, Any]:
         return specialise(app.openapi(), await shelf.everything(), needs_token=access.token is not None)
 
-    async def web_page(request: Request) -> Response:
-        return FileResponse(_STATIC / "index.html")
-
     # With no openapi_url there is no /docs either, which would load its scripts from another site.
     app = FastAPI(title="zpage", version=version("zpage"), openapi_url=None, lifespan=lifespan, redirect_slashes=False)
     writes = [*routing.WRITES, routing.DELETE] if access.write else []
@@ -57,11 +54,16 @@ def create_app(db: Database, access: Access | None = None, collections: Iterable
     if not only:
         add_key_routes(app.router, db)
     app.add_route("/openapi.json", plain_endpoint(Route("GET", "", describe, Parameters, None)))
-    app.add_route("/", web_page)
-    mimetypes.add_type("text/javascript", ".js")  # Windows' registry can say otherwise, and modules then fail
-    app.mount("/static", StaticFiles(directory=_STATIC))
+    app.add_route("/", _file_of_page)
+    app.add_route("/static/{name}", _file_of_page)
 
     guarded = Gate(Shortcut(app), access)
     if not access.origins:
         return guarded
     return CORSMiddleware(guarded, access.origins, ["*"], ["authorization"], expose_headers=["server-timing"])
+
+
+async def _file_of_page(request: Request) -> Response:
+    if not (file := _FILES.get(request.path_params.get("name", "index.html"))):
+        raise HTTPException(404)
+    return FileResponse(file, media_type=_MEDIA_TYPES.get(file.suffix))

@@ -15,11 +15,14 @@ from zpage.model.fields import brief
 from zpage.model.limits import RECORD_BYTES
 
 MOST_BODY_BYTES = RECORD_BYTES
+_BODY = "zpage.body"
 
 
 async def read_record(resource: Resource, request: Request) -> dict[str, Any]:
     """The values that were sent, all of visible fields."""
-    body = await _read_body(request)
+    if _BODY not in request.scope:  # kept for the second try that a changed schema calls for
+        request.scope[_BODY] = await _read_body(request)
+    body = request.scope[_BODY]
     try:
         values = from_json(body, allow_inf_nan=False)
     except ValueError as error:
@@ -47,7 +50,7 @@ async def _read_body(request: Request) -> bytes:
             if len(body) > MOST_BODY_BYTES:
                 raise too_large
     except ClientDisconnect:
-        raise InvalidQuery("The body was cut short.") from None
+        raise HTTPException(400, "The body was cut short.") from None
     return bytes(body)
 
 

@@ -34,10 +34,18 @@ class Exposed:
                 raise SchemaError(f"fields and writable are lists of names, not {brief(names)}.")
         if hidden := [name for name in self.writable if name not in ("id", *self.fields)]:
             raise SchemaError(f"{hidden[0]} cannot be both writable and hidden. Add it to fields.")
-        if self.model and (unknown := [name for name in self.fields if name not in self.model.model_fields]):
-            raise SchemaError(f"{self.model.__name__} has no field {brief(unknown[0])} to expose.")
+        if self.model:
+            _check_model(self.model, self.fields)
         if not (self.within is None or callable(self.within)):
             raise SchemaError("within is a function that returns a zpage.Q, such as lambda: zpage.Q(public=True).")
+
+
+def _check_model(model: type[BaseModel], names: Sequence[str]) -> None:
+    for name in names:
+        if name not in model.model_fields:
+            raise SchemaError(f"{model.__name__} has no field {brief(name)} to expose.")
+        if "pydantic.types.Secret" in repr(model.model_fields[name].annotation):
+            raise SchemaError(f"{name} is a secret, and pages would show it in full. Leave it out of fields.")
 
 
 @dataclass(frozen=True, slots=True)

@@ -40,7 +40,7 @@ def reply(content: Any, status: int = 200, started: float | None = None) -> Resp
 def _encode(content: Any) -> bytes:
     """What ``jsonable`` would give, without its walk over every value unless an integer may need quoting."""
     with suppress(PydanticSerializationError):  # half a surrogate pair, which another program's JSON can hold
-        body = to_json(content, bytes_mode="base64", inf_nan_mode="strings")
+        body = to_json(content, by_alias=False, bytes_mode="base64", inf_nan_mode="strings")
         if _LONG_INTEGER not in body.translate(_NUMBER_SHAPES):
             return body
     return json.dumps(jsonable(content, quote_big_integers=True), separators=(",", ":")).encode()

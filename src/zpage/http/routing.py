@@ -107,10 +107,8 @@ def add_route(routes: APIRouter, route: Route, endpoint: Callable[..., Awaitable
 
 def _endpoint(route: Route, shelf: Shelf) -> Callable[..., Awaitable[Response]]:
     exposed = shelf.exposed
-    # A write cannot be tried again, since its body has been read.
-    needs_fresh = route.method != "GET" or route.answer is reading.schema
 
-    async def respond(request: Request, scope: Q | None, fresh: bool = needs_fresh) -> Response:
+    async def respond(request: Request, scope: Q | None, fresh: bool = route.answer is reading.schema) -> Response:
         started, resource = time.perf_counter(), None
         name = exposed.name if exposed else request.path_params["collection"]
         try:

@@ -21,6 +21,8 @@ const show = oneAtATime(async () => {
   if (!served) {
     served = (await ask("collections")).body;
     redraw($("#collection"), served.collections.map((name) => h("option", {}, name)));
+    // A plain link cannot carry the token.
+    $("#json").hidden = $("#openapi").hidden = sessionStorage.getItem("token") !== null;
     $("#to-audit").hidden = !served.keyspace;
   }
   const view = state.get("view") === "ttl" ? "audit" : collection() ? "records" : "welcome";
