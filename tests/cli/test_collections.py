@@ -13,7 +13,7 @@ def test_import_says_what_it_chose(shell, db):
     assert "--encoding gb18030" in shell.errors
     assert shell.json("import", "a.csv", "--into", "cities", "--encoding", "gb18030") == [
         {"field": "id", "type": "int", "indexes": "sort"},
-        {"field": "城市", "type": "str", "indexes": "tag text"},
+        {"field": "城市", "type": "str", "indexes": "sort text"},
         {"field": "人口", "type": "float", "indexes": "sort"},
     ]
     assert "picked" in shell.errors and shell.errors.endswith("Stored 1 record in cities.\n")

@@ -36,7 +36,8 @@ def section(name, command):
     for parameter in command.params:
         if parameter.param_type_name == "argument":
             shown = parameter.metavar or parameter.name.upper()
-            usage.append(shown)
+            optional = shown if parameter.required or "[" in shown else f"[{shown}]"
+            usage.append(optional + "..." * (parameter.nargs == -1))
         elif parameter.opts[0] in SHARED:
             continue
         else:

@@ -23,7 +23,7 @@ def test_indexes_are_picked_only_when_none_is_named(load):
     assert indexes(load.last.collection) == {
         "month": {"Tag", "Sort"},
         "price": {"Sort"},
-        "title": {"Text"},
+        "title": {"Text", "Sort"},
         "data": set(),
     }
     assert load.last.collection.where(month=3, title__contains="e 11").order_by("-price").first()["id"] == 1192

@@ -11,7 +11,7 @@ from zpage.cli.output import note, print_rows
 
 
 def command(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="Show this one's fields.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Show this one's fields.")] = None,
     format: FormatOption = Format.TABLE,
     url: UrlOption = None,
 ) -> None:

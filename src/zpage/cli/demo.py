@@ -24,7 +24,7 @@ _RUNS = 9
 def command(
     name: Annotated[
         Literal["flights", "dictionary", "characters"] | None,
-        typer.Argument(metavar="[SAMPLE]", help="flights, dictionary or characters.", show_default=False),
+        typer.Argument(metavar="SAMPLE", help="flights, dictionary or characters.", show_default=False),
     ] = None,
     serve: Annotated[
         bool | None,

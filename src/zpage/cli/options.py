@@ -34,7 +34,7 @@ NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The collectio
 LookupsArgument = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="[field__lookup=value]...",
+        metavar="field__lookup=value",
         help="Conditions that must all hold. The lookups are in, all, gt, gte, lt, lte, isnull, startswith, "
         "contains and words; a bare field tests equality. The values of in and all are one CSV row.",
         show_default=False,

@@ -1,8 +1,10 @@
 """The options that say how a file is written."""
 
 import codecs
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Literal, get_args
 
 from zpage.errors import InvalidQuery
@@ -46,6 +48,11 @@ class Dialect:
             raise InvalidQuery("The header's line counts from 1. Give 0 for a file with no header.")
         if isinstance(self.null, str) or isinstance(self.date_formats, str):
             raise InvalidQuery("null and date_formats each take a list of strings.")
+        for format in self.date_formats:
+            try:
+                datetime.strptime(datetime.now(UTC).strftime(format), format)
+            except (ValueError, re.error):
+                raise InvalidQuery(f"Cannot read the date format {format!r}. Write it like %d/%m/%Y.") from None
         try:
             "".encode(codecs.lookup(self.encoding or "utf-8").name)
         except LookupError:

@@ -97,7 +97,9 @@ def _pick(column: Column) -> list[Marker]:
         return [Text] if fits else []
     rows, distinct = column.table.rows, _count_distinct(column, _MOST_LABELS)
     if distinct > max(_FEW_LABELS, min(rows // 10, _MOST_LABELS)):
-        return [Text]
+        return [Text, Sort] if rows <= _MOST_LABELS else [Text]
+    if distinct == rows:
+        return [Text, Sort]
     # Labels. In a large file, codes such as "JFK" are not worth a search index; names and phrases are.
     is_wordy = any(" " in cell or not cell.isascii() for cell in column.sample())
     return [Tag, Text if is_wordy or rows <= _MOST_LABELS else Sort]

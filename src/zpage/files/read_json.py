@@ -1,6 +1,8 @@
 """Reads JSON and JSON Lines, one object at a time."""
 
 import json
+import re
+import sys
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from itertools import chain, islice
@@ -14,6 +16,10 @@ from zpage.files.source import Source, choose_part
 from zpage.files.spellings import is_iso_moment
 from zpage.files.table import BATCH_CHARACTERS, BATCH_ROWS, Batch, Table, check_width
 
+# ijson's C parser crashes the process on an integer that Python refuses to convert.
+_MOST_DIGITS = sys.get_int_max_str_digits() or 4300
+_HUGE_INTEGER = re.compile(rf"(?:^|[\s,:\[])-?[0-9]{{{_MOST_DIGITS}}}")
+
 _decode = json.JSONDecoder(parse_float=Decimal).decode
 _encode = json.JSONEncoder(ensure_ascii=False, default=float).encode
 
@@ -26,7 +32,7 @@ def load(source: Source, table: Table) -> None:
         table.unit = "record"
         objects = _from_document(source)
     _load_objects(source, objects, table)
-    if not table.rows:
+    if not table.names:
         raise InvalidValue(f"{source.name} is empty.")
 
 
@@ -52,7 +58,14 @@ def _load_objects(source: Source, objects: Iterable[tuple[int, Any]], table: Tab
                 f"{source.name}, {table.unit} {place}: a record must be a JSON object with named keys. "
                 "For a file that is one JSON list, pass --input-format json."
             )
-        row = rows[place] = {name: _cell(value, point) for name, value in record.items()}
+        try:
+            "".join(record).encode()
+            row = rows[place] = {name: _cell(value, point) for name, value in record.items()}
+        except (UnicodeError, RecursionError) as error:
+            fault = "a key is not valid Unicode" if isinstance(error, UnicodeError) else "it is nested too deeply"
+            raise InvalidValue(
+                f"{source.name}, {table.unit} {place}: {fault}. Leave it out with --skip {place}."
+            ) from None
         room -= sum(map(len, row.values())) + 8 * len(row)
         if room < 0 or len(rows) == BATCH_ROWS:
             _append(rows, table)
@@ -87,7 +100,7 @@ def _from_lines(source: Source) -> Iterator[tuple[int, Any]]:
         except (ValueError, ArithmeticError, RecursionError) as error:
             column = f", column {error.colno}" if isinstance(error, json.JSONDecodeError) else ""
             raise InvalidValue(
-                f"{source.name}, line {number}{column}: not valid JSON ({getattr(error, 'msg', error)}). "
+                f"{source.name}, line {number}{column}: not valid JSON ({getattr(error, 'msg', 'a value is too large')}). "
                 f"Each line must hold one object. Leave it out with --skip {number}, or, for a file that "
                 "is one JSON list, pass --input-format json."
             ) from None
@@ -143,4 +156,10 @@ def _syntax_error(source: Source) -> InvalidValue:
 
 
 def _chunks(source: Source) -> Iterator[bytes]:
-    return (chunk.encode() for chunk in source.chunks())
+    line, tail = 1, ""
+    for chunk in source.chunks():
+        tail = tail[-_MOST_DIGITS - 9 :] + chunk if tail[-1:].isdigit() else chunk
+        if len(tail) > _MOST_DIGITS and _HUGE_INTEGER.search(tail):
+            raise InvalidValue(f"{source.name}, line {line}: a number is too large. Put it in quotes.")
+        line += chunk[-1:] == "\n"
+        yield chunk.encode()

@@ -89,10 +89,7 @@ def _numbers(point: str, declared: bool) -> Iterator[Spelling]:
     gap = f"(?:{other}|['’\xa0\u202f{' ' if declared else ''}])"
     grouped = f"[1-9１-９]{_DIGIT}{{0,2}}(?:{gap}{_DIGIT}{{2}})*(?:{gap}{_DIGIT}{{3}})+"
     whole = f"(?:{f'{_DIGIT}+' if declared else _WHOLE}|{grouped})"
-    # An exponent needs a point or a sign: "12e3" is as likely part of a hash.
-    power = "[eE][-+]?[0-9]{1,3}"
-    bare_power = power if declared else "[eE][-+][0-9]{1,3}"
-    real = f"(?:{whole}?{mark}{_DIGIT}+(?:{power})?|{whole}(?:{bare_power})?)"
+    real = f"(?:{whole}?{mark}{_DIGIT}+|{whole})(?:[eE][-+]?[0-9]{{1,3}})?"
 
     def signed(number: str) -> str:
         if declared:
@@ -103,7 +100,7 @@ def _numbers(point: str, declared: bool) -> Iterator[Spelling]:
     def spelling(kind: str, pattern: str, convert: Callable[..., Any], witness: str) -> Spelling:
         return Spelling(kind, pattern, partial(convert, point=point), ("decimal", point), witness)
 
-    fraction = f".*(?:{mark}|[eEfy]).*"
+    fraction = f".*(?:{mark}|[eE][-+]|[fy]).*"  # "12e3" alone is as likely part of a hash
     yield spelling("int", signed(real if declared else whole), _to_int, _BARE_NUMBER)
     yield spelling("float", f"{signed(real)}|{_INFINITY}", _to_float if declared else _to_exact_float, fraction)
     yield spelling("decimal", signed(real), _to_decimal, fraction)
