@@ -9,7 +9,7 @@ from typing import TypeAlias
 from zpage.errors import InvalidValue
 from zpage.files.marks import unmark
 from zpage.files.source import Source
-from zpage.files.spellings import looks_typed
+from zpage.files.spellings import MISSING, looks_typed
 from zpage.files.table import BATCH_CHARACTERS, BATCH_ROWS, Batch, Table, check_width, shown
 
 Row: TypeAlias = tuple[int, list[str]]
@@ -79,6 +79,11 @@ def _read_header(source: Source, rows: Iterator[Row], table: Table, ragged: bool
     index = 0 if given else find_header(sample)
     place, cells = sample[index]
     body = sample[index + 1 :]
+    if not given and (rival := _second_header(sample[index:])):
+        raise InvalidValue(
+            f"{table.name}: the column names may be in {table.unit} {place} or in {table.unit} {rival}. "
+            f"Say which with --header {place} or --header {rival}."
+        )
     names = [unmark(cell.strip()) for cell in cells]
     for number in range(len(names) if given else 1):
         if not names[number] and any(not is_blank(cells[number : number + 1]) for _, cells in body):
@@ -96,6 +101,15 @@ def _read_header(source: Source, rows: Iterator[Row], table: Table, ragged: bool
     while names and not names[-1]:
         names.pop()
     return names, chain(body, rows)
+
+
+def _second_header(sample: Sequence[Row]) -> int | None:
+    """Notes as wide as the table pass for its start. Then comes a gap, a full row of words, and numbers."""
+    for (before, first), (place, cells), (_, after) in zip(sample[:10], sample[1:], sample[2:], strict=False):
+        if place > before + 1 + "".join(first).count("\n"):
+            is_words = _filled(cells) >= _filled(sample[0][1]) and not any(map(looks_typed, cells))
+            return place if is_words and any(looks_typed(cell) and cell not in MISSING for cell in after) else None
+    return None
 
 
 def _batches(rows: Iterator[Row]) -> Iterator[tuple[list[int], list[list[str]]]]:

@@ -99,8 +99,9 @@ def _from_lines(source: Source) -> Iterator[tuple[int, Any]]:
             yield number, _decode(line.rstrip("\r\n"))
         except (ValueError, ArithmeticError, RecursionError) as error:
             column = f", column {error.colno}" if isinstance(error, json.JSONDecodeError) else ""
+            reason = getattr(error, "msg", "a value is too large")
             raise InvalidValue(
-                f"{source.name}, line {number}{column}: not valid JSON ({getattr(error, 'msg', 'a value is too large')}). "
+                f"{source.name}, line {number}{column}: not valid JSON ({reason}). "
                 f"Each line must hold one object. Leave it out with --skip {number}, or, for a file that "
                 "is one JSON list, pass --input-format json."
             ) from None

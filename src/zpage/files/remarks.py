@@ -34,7 +34,8 @@ def remarks(columns: Sequence[Column], dialect: Dialect, declared: Sequence[str]
                 spoiled_by_first_row.append((column, misfit[1]))
         else:
             found += _on_units(column)
-    if len(spoiled_by_first_row) > 1:
+    others = [column.table.cell(0, column.name) for column in columns if column.spelling and spoiled_by_first_row]
+    if len(spoiled_by_first_row) > 1 or set(others) == {""}:
         column, cell = spoiled_by_first_row[0]
         raise InvalidValue(
             f"{column.table.where(0, column.name)}: with {shown(unmark(cell))} this looks like a row of "
