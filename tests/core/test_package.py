@@ -9,7 +9,21 @@ import zpage
 from zpage import errors
 
 SOURCE = Path(zpage.__file__).parent
-LAYERS = ["errors", "wire", "model", "ops", "keyspace", "oncedb", "api", "asyncio", "present", "files", "http", "cli"]
+LAYERS = [
+    "errors",
+    "extras",
+    "wire",
+    "model",
+    "ops",
+    "keyspace",
+    "oncedb",
+    "api",
+    "asyncio",
+    "present",
+    "files",
+    "http",
+    "cli",
+]
 
 
 def test_imports_point_one_way():
@@ -53,5 +67,7 @@ async def main() -> None:
 
 def test_a_type_checker_sees_the_model(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
-    checked = subprocess.run([sys.executable, "-m", "mypy", "--strict", "program.py"], cwd=tmp_path, capture_output=True)
+    checked = subprocess.run(
+        [sys.executable, "-m", "mypy", "--strict", "program.py"], cwd=tmp_path, capture_output=True
+    )
     assert checked.returncode == 0, checked.stdout.decode()

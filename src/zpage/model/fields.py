@@ -100,14 +100,15 @@ class Field:
     def load(self, texts: Sequence[bytes | None]) -> list[Any]:
         """The values of a column of stored texts."""
         load = self._load_list if self.many else self.kind.load
-        if None in texts and not self.nullable:
+        has_gaps = None in texts
+        if has_gaps and not self.nullable:
             if self.default is None:
                 raise InvalidValue(f"{self.name} is missing, and it may not be None.")
             texts = [self.default if text is None else text for text in texts]
         try:
-            return [None if text is None else load(text) for text in texts]
+            return each(load, texts) if has_gaps else list(map(load, texts))  # type: ignore[arg-type]
         except (ValueError, KeyError):
-            return [None if text is None else self._load_foreign(text) for text in texts]
+            return each(self._load_foreign, texts)
 
     def _load_foreign(self, text: bytes) -> Any:
         """Reads what another program wrote, such as "2.0" for a whole number or "1" for true."""

@@ -29,6 +29,23 @@ local function weight(member)
   return #member < 512 and 1 or 1 + floor(#member / 512)
 end
 
+local function size_of(index, leaf)
+  return redis.call("BITFIELD_RO", index.base .. "sizes", "GET", "u32", leaf * 32)[1]
+end
+
+-- The leaf for a member that goes on the very end. A full one is followed by a new one, with nothing to move,
+-- as long as the slices that exist can number it. Only a batch does so: it has checked every index already.
+local function last_leaf(changes, member)
+  local index = changes.index
+  changes.last_size = changes.last_size or size_of(index, index.leaves - 1)
+  local size = changes.last_size + (changes.sizes[index.leaves - 1] or 0)
+  if size >= 0.75 * capacity() and index.leaves < 2 ^ changes.depth and changes.added[1] then
+    redis.call("ZADD", index.fences, "0", member)
+    changes.last_size, index.leaves = 0, index.leaves + 1
+  end
+  return index.leaves - 1
+end
+
 local function stage(position, member, slot, sign, is_last)
   local changes = staged[position]
   if not changes then
@@ -36,7 +53,7 @@ local function stage(position, member, slot, sign, is_last)
     changes = { index = index, depth = #order.slices(index), added = {}, removed = {}, sizes = {}, words = {} }
     staged[position] = changes
   end
-  local leaf = is_last and changes.index.leaves - 1 or order.leaf(changes.index, member)
+  local leaf = is_last and last_leaf(changes, member) or order.leaf(changes.index, member)
   local sizes = changes.sizes
   sizes[leaf] = (sizes[leaf] or 0) + sign * weight(member)
 
@@ -79,21 +96,18 @@ local function renumber(index, carry, step)
     if redis.call("BITPOS", carry, "1") < 0 then
       break
     end
-    bitmap.combine("XOR", { slice, carry }, slice)
-    bitmap.combine("AND", { slice, carry }, spare)
     if step == 1 then
-      bitmap.combine("XOR", { carry, spare }, carry) -- a bit that became 0 carries
+      bitmap.combine("AND", { slice, carry }, spare) -- a bit that was 1 carries
+      bitmap.combine("XOR", { slice, carry }, slice)
     else
-      carry, spare = spare, carry -- a bit that became 1 borrows
+      bitmap.combine("XOR", { slice, carry }, slice)
+      bitmap.combine("AND", { slice, carry }, spare) -- a bit that became 1 borrows
     end
+    carry, spare = spare, carry
   end
   if depth < #slices then
     redis.call("DEL", table.remove(slices))
   end
-end
-
-local function size_of(index, leaf)
-  return redis.call("BITFIELD_RO", index.base .. "sizes", "GET", "u32", leaf * 32)[1]
 end
 
 -- Replaces the sizes of `count` leaves by the given ones.

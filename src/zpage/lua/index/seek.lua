@@ -66,7 +66,7 @@ local function guess(index, stretch, skip, wanted, first_leaf, last_leaf)
   local after = stretch.count - skip - wanted
   local reach = min(skip, after) + wanted
   local per_match = (stretch.to - stretch.from) / stretch.count
-  local distance = ceil((reach + 1.5 * reach ^ 0.5 + 1) * per_match)
+  local distance = ceil((reach + 0.75 * reach ^ 0.5 + 1) * per_match)
   local rank = skip <= after and stretch.from + distance or stretch.to - distance
   local leaf = order.leaf_at(index, max(stretch.from, min(rank, stretch.to - 1)))
   local slack = floor(reach ^ 0.5 * per_match * index.leaves / index.count)
