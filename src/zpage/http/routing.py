@@ -109,10 +109,11 @@ def _endpoint(route: Route, shelf: Shelf) -> Callable[..., Awaitable[Response]]:
     exposed = shelf.exposed
 
     async def respond(request: Request, scope: Q | None, fresh: bool = route.answer is reading.schema) -> Response:
-        started, resource = time.perf_counter(), None
+        resource = None
         name = exposed.name if exposed else request.path_params["collection"]
         try:
             resource = _confined(await shelf.get(name, fresh), scope)
+            started = time.perf_counter()
             given = route.parameters.read(request.scope["query_string"])
             return reply(await route.answer(resource, given, request), route.status, started)
         except Error as error:

@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import HTTPException, Request
 
-from zpage import InvalidValue, NotFound, Q
+from zpage import NotFound, Q
 from zpage.http.bodies import read_record
 from zpage.http.exposure import Resource
 from zpage.http.parameters import Parameters
@@ -27,7 +27,7 @@ async def put(resource: Resource, given: Parameters, request: Request) -> Any:
     if absent := [name for name in resource.exposed.writable if name not in ("id", *values)]:
         raise HTTPException(422, f"PUT needs every writable field, and {absent[0]} is missing. Or use PATCH.")
     try:
-        return await _update(resource, id, values)
+        return resource.show(await resource.collection.update(id, **values))
     except NotFound:
         if not resource.may_write("id"):
             raise
@@ -37,7 +37,7 @@ async def put(resource: Resource, given: Parameters, request: Request) -> Any:
 async def update(resource: Resource, given: Parameters, request: Request) -> Any:
     """Changes only the fields that are sent."""
     id, values = await _changes(resource, request)
-    return await _update(resource, id, values)
+    return resource.show(await resource.collection.update(id, **values))
 
 
 async def delete(resource: Resource, given: Parameters, request: Request) -> None:
@@ -59,16 +59,6 @@ def _permitted(resource: Resource, values: dict[str, Any]) -> dict[str, Any]:
         if not resource.may_write(name):
             raise HTTPException(403, f"{name} is read-only. Leave it out.")
     return values
-
-
-async def _update(resource: Resource, id: str, values: dict[str, Any]) -> Any:
-    try:
-        return resource.show(await resource.collection.update(id, **values))
-    except InvalidValue:
-        # A model's validators run before the scope is checked, and their verdict would tell of another's record.
-        if resource.scope is not None and await resource.collection.get(id) is None:
-            raise resource.missing(id) from None
-        raise
 
 
 async def _add(resource: Resource, values: dict[str, Any]) -> Any:

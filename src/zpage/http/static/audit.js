@@ -56,7 +56,8 @@ function showKeys(family) {
 
 function row(family) {
   const label = `${format.counted(family.leaks, "leak")} · ${format.size(family.leakedBytes)}`;
-  const leaks = h("button", { type: "button", class: "chip", title: "List them", onclick: () => showKeys(family) }, label);
+  const onclick = () => showKeys(family);
+  const leaks = h("button", { type: "button", class: "chip", title: "List them", onclick }, label);
   return h(
     "tr",
     {},
@@ -83,11 +84,12 @@ function draw(audit) {
   const headings = ["Family", "Keys", "Memory", "Time left", "No TTL", "Leaks"].map((name) =>
     h("th", { scope: "col", class: name !== "Family" && name !== "Time left" && "number" }, name),
   );
+  const rows = audit.families.slice(0, MOST_FAMILIES).map(row);
   const unshown = audit.families.length - MOST_FAMILIES;
   redraw(
     $("#families"),
     h("ul", { class: "legend" }, BARS.map(([, label], at) => h("li", {}, h("i", { class: `ttl-${at}` }), label))),
-    h("table", {}, h("thead", {}, h("tr", {}, headings)), h("tbody", {}, audit.families.slice(0, MOST_FAMILIES).map(row))),
+    h("table", {}, h("thead", {}, h("tr", {}, headings)), h("tbody", {}, rows)),
     unshown > 0 && h("p", { class: "absent" }, `And ${format.count(unshown)} more, which \`zpage ttl\` lists.`),
   );
   $("#families").hidden = !audit.keys;

@@ -38,19 +38,21 @@ function facet(schema, field) {
   function draw() {
     const chosen = state.fromRow(state.get(lookup));
     const known = new Map(counts.map(({ value, count }) => [`${value}`, count]));
-    const values = new Set([...[...known.keys()].slice(0, limit), ...chosen]);
+    const values = [...new Set([...[...known.keys()].slice(0, limit), ...chosen])];
+    if (format.isNumber(field)) values.sort((a, b) => a - b);
+    const countOf = (value) => known.get(value) ?? (counts.length < MANY_VALUES ? 0 : null);
     const most = counts[0]?.count ?? 1;
     const onclick = () => {
       limit = limit === FEW_VALUES ? MANY_VALUES : FEW_VALUES;
       draw();
     };
     const all = counts.length < MANY_VALUES ? `All ${counts.length}` : `The top ${MANY_VALUES}`;
+    const toggle = limit === FEW_VALUES ? all : "Fewer";
     redraw(
       list,
-      [...values].map((value) => option(value, known.get(value) ?? (counts.length < MANY_VALUES ? 0 : null), most, chosen)),
-      !values.size && h("p", { class: "absent" }, "No values"),
-      counts.length > FEW_VALUES &&
-        h("button", { type: "button", class: "link", "data-key": "more", onclick }, limit === FEW_VALUES ? all : "Fewer"),
+      values.map((value) => option(value, countOf(value), most, chosen)),
+      !values.length && h("p", { class: "absent" }, "No values"),
+      counts.length > FEW_VALUES && h("button", { type: "button", class: "link", "data-key": "more", onclick }, toggle),
     );
   }
 
@@ -84,7 +86,8 @@ function range(schema, field) {
   async function recount() {
     if (!format.isNumber(field)) return;
     const others = state.filter().filter(([name]) => !name.startsWith(`${field.name}__`));
-    const { body } = await ask(inCollection(schema.name, "facets"), [...others, ["min", field.name], ["max", field.name]]);
+    const question = [...others, ["min", field.name], ["max", field.name]];
+    const { body } = await ask(inCollection(schema.name, "facets"), question);
     ends[0].input.placeholder = body.min[field.name] ?? "from";
     ends[1].input.placeholder = body.max[field.name] ?? "to";
   }
@@ -97,20 +100,16 @@ function exact(field, lookup, label) {
   return { field, content: h("div", { class: "range" }, input), draw };
 }
 
+// Facets come first, then ranges, then the boxes for one value.
 function panelsOf(schema) {
-  const can = (field, lookup) => field.lookups.includes(lookup);
   const [id, ...fields] = schema.fields;
-  const hasFacet = (field) => format.isTag(field) || (field.kind === "bool" && can(field, "in"));
-  const others = fields.filter((field) => !hasFacet(field));
+  const marked = (marker) => fields.filter((field) => field.markers.includes(marker));
+  const isFlag = (field) => field.kind === "bool";
   return [
-    ...fields.filter(hasFacet).map((field) => facet(schema, field)),
-    ...others.filter((field) => can(field, "gte") && field.kind !== "str").map((field) => range(schema, field)),
-    ...[...others, id].flatMap((field) => {
-      if (can(field, "startswith")) return exact(field, "startswith", "starts with");
-      if (field.kind !== "str" && can(field, "gte") && field !== id) return [];
-      if (field === id || field.markers.includes("Unique")) return exact(field, "eq", "is exactly");
-      return can(field, "gte") ? range(schema, field) : [];
-    }),
+    ...[...new Set([...marked("Tag"), ...marked("Sort").filter(isFlag)])].map((field) => facet(schema, field)),
+    ...marked("Sort").filter((field) => !isFlag(field)).map((field) => range(schema, field)),
+    ...marked("Text").map((field) => exact(field, "startswith", "starts with")),
+    ...[...marked("Unique"), id].map((field) => exact(field, "eq", "is exactly")),
   ];
 }
 

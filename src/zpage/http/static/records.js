@@ -85,7 +85,8 @@ addEventListener("keydown", (event) => {
   const isModified = event.ctrlKey || event.metaKey || event.altKey || event.isComposing;
   const isInField = event.target.matches("input:not([type=checkbox]), select");
   const leavesSearch = event.target === search && event.key === "ArrowDown";
-  if (!KEYS[event.key] || isModified || (isInField && !leavesSearch) || $("#records").hidden || $("dialog[open]")) return;
+  const isCovered = $("#records").hidden || $("dialog[open]");
+  if (!KEYS[event.key] || isModified || isCovered || (isInField && !leavesSearch)) return;
   event.preventDefault();
   KEYS[event.key]();
 });

@@ -38,7 +38,7 @@ function row(schema, record, at, words) {
   const id = `${record.id}`;
   const cell = (field) => {
     const shown = format.value(field, record[field.name] ?? null, { words, longest: LONGEST_CELL });
-    if (field.name !== "id") return h("td", { class: kindOf(field) }, h("div", {}, shown));
+    if (field.name !== "id") return h("td", { class: kindOf(field), "data-name": field.name }, h("div", {}, shown));
     // One stop for Tab; the arrow keys reach the other rows.
     const link = h("a", { href: state.link({ record: id }), "data-key": at, tabindex: at ? -1 : 0 }, shown);
     return h("th", { scope: "row", class: kindOf(field) }, link);
@@ -54,6 +54,7 @@ export function drawTable(schema, records) {
   const words = state.get("q")?.match(/\S+/g) ?? [];
   redraw($("#sheet thead"), h("tr", {}, columns(schema).map((field) => heading(field, sort))));
   redraw($("#sheet tbody"), records.map((record, at) => row(schema, record, at, words)));
+  $("#sheet").classList.toggle("cards", schema.fields.length <= FEW_COLUMNS);
   $("#sheet").scrollTop = 0;
 }
 
