@@ -144,6 +144,7 @@ local function split(index, leaf, size)
 end
 
 -- Joins a leaf that has run low to its smaller neighbour, for as long as they fit in one.
+-- `index.merges_due` go ahead even when time is short, or a feed could shed rows faster than leaves.
 local function merge(index, leaf)
   while index.leaves > 1 and leaf < index.leaves do
     local size = size_of(index, leaf)
@@ -151,9 +152,10 @@ local function merge(index, leaf)
     local above = leaf + 1 < index.leaves and size_of(index, leaf + 1) or math.huge
     local joined = size + math.min(below, above)
     local is_worthwhile = size == 0 or (size <= capacity() / 4 and joined <= 0.75 * capacity())
-    if not (is_worthwhile and script.has_time()) then
+    if not (is_worthwhile and (index.merges_due > 0 or script.has_time())) then
       return
     end
+    index.merges_due = index.merges_due - 1
     leaf = below <= above and leaf - 1 or leaf
     renumber(index, order.from_leaf(index, leaf + 1), -1)
     redis.call("ZREMRANGEBYRANK", index.fences, leaf, leaf)
@@ -201,6 +203,7 @@ local function apply(changes)
     for bit, slice in ipairs(index.slices) do
       bitmap.add_to_words(slice, changes.words, bit + 1)
     end
+    index.merges_due = 4 * #changes.removed / capacity()
     rebalance(index, changes.sizes)
   end
   partition.state.sizes[index.position], partition.state.leaves[index.position] = index.count, index.leaves
