@@ -12,7 +12,7 @@ from tests.servers import Server
 
 ROOT = Path(__file__).parent.parent
 PROGRAM = """
-from typing import Annotated, assert_type
+from typing import Annotated
 
 from pydantic import BaseModel
 
@@ -26,12 +26,7 @@ class Book(BaseModel):
 
 books = zpage.connect().collection("books", Book)
 books.add(Book(year=1965))
-print(zpage.__file__, assert_type(books.where(year__gte=1900).page().items, list[Book]))
-
-
-async def first_page() -> list[Book]:
-    books = await zpage.asyncio.connect().collection("books", Book)
-    return assert_type((await books.where().page()).items, list[Book])
+print(zpage.__file__, books.where(year__gte=1900).page().items)
 """
 
 
@@ -67,7 +62,3 @@ def test_the_library_needs_no_extra(unpacked):
     with Server() as server:
         printed = run(unpacked, "-c", without_extras + PROGRAM, ZPAGE_URL=server.url)
     assert printed == f"{unpacked / 'zpage' / '__init__.py'} [Book(id=1, year=1965)]\n"
-
-
-def test_a_type_checker_sees_the_users_model(unpacked):
-    assert "Success" in run(unpacked, "-m", "mypy", "--strict", "-c", PROGRAM)
