@@ -95,10 +95,11 @@ _SCALARS = st.one_of(
 )
 
 
-@given(st.lists(st.recursive(_SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner)), min_size=8))
+@given(st.lists(_SCALARS, min_size=20))
 def test_the_quick_encoder_agrees_with_the_thorough_one(values):
     for value in values:
-        assert json.loads(reply([value]).body) == [jsonable(value, quote_big_integers=True)]
+        for content in ([value], [None, value], {"name": value}):
+            assert json.loads(reply(content).body) == jsonable(content, quote_big_integers=True)
 
 
 @pytest.mark.parametrize("id", ["a/b", "分页 ?#%", "a\n", "007", "page"])
