@@ -1,5 +1,6 @@
 """The options that commands share, and the connection that ``--url`` names."""
 
+import os
 from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, Any
@@ -51,6 +52,8 @@ def target(url: str | None) -> str:
     """What to connect to. Unlike the library, the command line falls back to a folder of the user's."""
     if url is not None:
         return url
+    if named := os.environ.get("ZPAGE_URL"):
+        return named
 
     from platformdirs import user_data_dir
 
