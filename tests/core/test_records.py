@@ -292,3 +292,14 @@ def test_a_default_that_varies_is_not_frozen_for_programs_without_the_model(db):
     with pytest.raises(zpage.InvalidValue, match="at needs a value"):
         db.collection("event").add({})
     assert db.collection("event").add({"at": "2024-01-01"})["tags"] == []
+
+
+def test_a_generator_may_reuse_its_record(db):
+    def records():
+        record = {}
+        for record["n"] in range(3):
+            yield record
+
+    things = db.collection("thing", {"n": int})
+    things.add_many(records())
+    assert [thing["n"] for thing in things.where()] == [0, 1, 2]

@@ -161,6 +161,10 @@ class Codec:
             start = stop
 
     @property
+    def rows_per_script(self) -> int:
+        return max(1, int(_SCRIPT_US / self._row_cost) - 1)
+
+    @property
     def removal_cost(self) -> float:
         return 2 * self._row_cost + 100 * len(self._cost_per_item)
 

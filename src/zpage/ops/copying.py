@@ -1,10 +1,11 @@
 """Copies a collection's records, with their ids and lifetimes, into another, which may be on another server."""
 
 from zpage.model.conditions import Q
+from zpage.ops.feed import Chunk
 from zpage.ops.handle import Handle
 from zpage.ops.mend import Progress
 from zpage.ops.queries import Reader, Spec, count
-from zpage.ops.storing import Chunk, Storing
+from zpage.ops.storing import Storing
 from zpage.wire.effects import Delegate, Op
 from zpage.wire.link import Call
 

@@ -1,0 +1,118 @@
+"""Cuts the caller's records into chunks, and encodes them."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from pydantic import BaseModel
+
+from zpage.errors import InvalidQuery, InvalidValue
+from zpage.model.batches import Batch
+from zpage.model.fields import brief
+from zpage.ops.handle import Handle, View
+from zpage.wire.effects import Op, Take
+
+_MOST_PARTITIONS_AT_ONCE = 8
+
+
+@dataclass
+class Chunk:
+    """Records on their way in. They are encoded for one view, up to the first that cannot be."""
+
+    records: list[Any]
+    #: Each one's place in the whole input, from 1.
+    positions: Sequence[int]
+    ttls_ms: list[Any] | None = None
+
+    view: View | None = None
+    batch: Batch = field(init=False)
+    costs: list[float] = field(init=False)
+    refusal: Exception | None = None
+
+    def encode(self, view: View) -> None:
+        self.view, self.refusal, good = None, None, self.records
+        try:
+            self._encode(view, good)
+        except (InvalidValue, InvalidQuery):
+            for count, record in enumerate(self.records):
+                try:
+                    self._encode(view, [record])
+                except (InvalidValue, InvalidQuery) as error:
+                    self.refusal, good = error, self.records[:count]
+                    break
+            self._encode(view, good)
+        self.view = view
+
+    def _encode(self, view: View, records: list[Any]) -> None:
+        self.batch = view.codec.encode(records)
+        self.costs = view.codec.costs(self.batch)
+
+    def keep(self, rows: Sequence[int]) -> None:
+        """Forgets all but these rows and those that were not encoded."""
+        rows = [*rows, *range(len(self.batch.ids), len(self.records))]
+        self.records, self.positions = (
+            [self.records[row] for row in rows],
+            [self.positions[row] for row in rows],
+        )
+        self.ttls_ms, self.view = self.ttls_ms and [self.ttls_ms[row] for row in rows], None
+
+
+class Feed:
+    """Reads the caller's records one chunk ahead, so that Python encodes while the server indexes."""
+
+    def __init__(self, handle: Handle, records: Iterable[Any] | AsyncIterable[Any], ttl_ms: int | None) -> None:
+        if isinstance(records, Mapping | BaseModel | str) or not isinstance(records, Iterable | AsyncIterable):
+            raise InvalidValue(f"Expected an iterable of records, not {brief(records)}.")
+        self._source: Iterator[Any] | AsyncIterator[Any]
+        if isinstance(records, list | tuple):
+            self._source = iter(records)
+        else:  # a generator may yield one object again and again, changing it in between
+            self._source = map(copy, records) if isinstance(records, Iterable) else _copies(records)
+        self._handle, self._ttl_ms = handle, ttl_ms
+        self._size = handle.view.codec.rows_per_script * min(
+            len(handle.view.layout.partitions), _MOST_PARTITIONS_AT_ONCE
+        )
+        self._ahead: Chunk | None = None
+        self.count = 0
+        #: What the caller's iterable raised. It is raised in turn once the records before it are stored.
+        self.error: Exception | None = None
+
+    def next(self) -> Op[Chunk | None]:
+        if not self._ahead and not self.error:
+            records: list[Any] = []
+            try:
+                yield Take(self._source, self._size, records)
+            except Exception as error:
+                self.error = error
+            self._receive(records)
+        chunk, self._ahead = self._ahead, None
+        if not chunk and self.error:
+            raise self.error
+        return chunk
+
+    def read_ahead(self) -> None:
+        if self._ahead or self.error or not isinstance(self._source, Iterator):
+            return
+        records: list[Any] = []
+        try:
+            records.extend(islice(self._source, self._size))
+        except Exception as error:
+            self.error = error
+        if chunk := self._receive(records):
+            with suppress(Exception):  # it comes up again when the chunk's turn comes
+                chunk.encode(self._handle.view)
+
+    def _receive(self, records: list[Any]) -> Chunk | None:
+        if records:
+            positions = range(self.count + 1, self.count + 1 + len(records))
+            self._ahead = Chunk(records, positions, [self._ttl_ms] * len(records) if self._ttl_ms else None)
+            self.count += len(records)
+        return self._ahead
+
+
+async def _copies(records: AsyncIterable[Any]) -> AsyncIterator[Any]:
+    async for record in records:
+        yield copy(record)
