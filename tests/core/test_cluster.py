@@ -78,9 +78,11 @@ def test_a_collection_is_copied_from_one_server(db, cluster):
     fill(source, 1500)
     source.expire(7, 1000)
     target = zpage.connect(cluster.url).collection("thing", FIELDS)
-    assert source.copy_to(target) == 1500
+    source.delete(1500)
+    assert source.copy_to(target) == 1499
     assert list(target.where().order_by("n")) == list(source.where().order_by("n"))
     assert 900 < cluster.client.ttl(*cluster.client.keys("thing:*:7", target_nodes="primaries")) <= 1000
+    assert target.add({"n": 0, "group": 0})["id"] == 1501
 
 
 @contextmanager

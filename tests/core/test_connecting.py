@@ -47,6 +47,8 @@ def test_the_environment_is_the_only_default(server, monkeypatch):
     "target",
     [
         "127.0.0.1:1",
+        "localhost",
+        "cache.example.net:1,password=hunter2",
         ":hunter2@127.0.0.1:1/0",
         "http://:hunter2@127.0.0.1:1",
         "redis://:hunter2/x@127.0.0.1:1",

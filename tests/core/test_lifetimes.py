@@ -60,7 +60,7 @@ def test_ordinary_use_reclaims_the_entries(db, server, use):
     server.client.config_set("rdbcompression", "no")
     articles = db.collection("article", Article)
     articles.add(Article())
-    articles.add_many((Article(tags=[f"fleeting{n}"], slug=f"fleeting{n}") for n in range(50)), ttl=0.05)
+    articles.add_many((Article(tags=[f"fleeting{n}"], slug=f"fleeting{n}") for n in range(50)), ttl=1)
     assert b"fleeting" in b"".join(contents(server.client).values())
     outlive(server, "article:51")
     for _ in range(4):
@@ -79,7 +79,7 @@ def test_many_expire_together(db, server, small_leaves):
 
 def test_a_ttl_that_another_program_removed_loses_no_record(db, server):
     articles = db.collection("article", Article)
-    articles.add_many([Article(), Article()], ttl=0.1)
+    articles.add_many([Article(), Article()], ttl=1)
     server.client.persist("article:1")
     outlive(server, "article:2")
     articles.add(Article())
@@ -115,7 +115,7 @@ def test_a_feed_keeps_its_newest_and_stays_the_same_size(db, server, small_leave
 def test_a_feed_keeps_records_younger_than_an_age(db, server, now):
     feed = db.collection("feed", {"at": Annotated[type(now()), Sort]}, keep=Keep("at", age=timedelta(hours=1)))
     second = 1 if now is time.time else timedelta(seconds=1)
-    feed.add_many({"at": now() - age * second} for age in (7200, 3599.5, 0))
+    feed.add_many({"at": now() - age * second} for age in (7200, 3599, 0))
     assert (ids(feed.where()), server.client.exists("feed:1")) == ([2, 3], 0)
     wait_until(lambda: feed.get(2) is None)
     assert (ids(feed.where()), server.client.exists("feed:2")) == ([3], 0)
@@ -132,3 +132,22 @@ def test_an_update_that_ages_a_record_out_still_returns_it(db):
     feed = db.collection("feed", {"at": Annotated[float, Sort], "text": str}, keep=Keep("at", age=60))
     feed.add({"at": time.time(), "text": "news"})
     assert (feed.update(1, at=0), feed.get(1)) == ({"id": 1, "at": 0, "text": "news"}, None)
+
+
+def test_housekeeping_never_makes_a_write_run_twice(db, server):
+    fields = {"k": Annotated[int, Sort], "at": datetime | None}
+    feed = db.collection("feed", fields, keep=Keep("k", count=2))
+    feed.add_many([{"k": 1}, {"k": 2}])
+    server.client.hset("feed:1", mapping={"k": 0, "at": "2020-01-01T00:00"})
+    server.client.hset("feed:9", "k", 9)
+    assert feed.increment(9, "k") == 10
+    assert feed.add({"k": 20})["id"] == 10
+
+
+def test_texts_that_expire_are_reclaimed_as_fast_as_others_arrive(db, server, small_leaves):
+    posts = db.collection("post", {"body": Annotated[str, zpage.Text]})
+    for _ in range(4):
+        posts.add_many(({"body": f"post number {n} " * 5} for n in range(20)), ttl=0.001)
+        time.sleep(0.005)
+    [entries] = server.client.keys("*:entries") or [b"none"]
+    assert (server.client.hlen(entries) <= 20, posts.where().count(), posts.check().problems) == (True, 0, [])

@@ -178,3 +178,10 @@ def test_explain_names_indexes_and_short_cuts(db):
 def test_a_bad_query_names_the_cause(db, ask, message):
     with pytest.raises(zpage.InvalidQuery, match=message):
         ask(db.collection("article", Article).where())
+
+
+def test_a_loop_that_moves_its_records_meets_each_once(db):
+    things = db.collection("thing", {"n": Annotated[int, Sort]})
+    things.add_many({"n": n} for n in range(700))
+    raised = [things.increment(thing["id"], "n", 300) for thing in things.where().order_by("n")]
+    assert raised == list(range(300, 1000))

@@ -303,3 +303,33 @@ def test_a_generator_may_reuse_its_record(db):
     things = db.collection("thing", {"n": int})
     things.add_many(records())
     assert [thing["n"] for thing in things.where()] == [0, 1, 2]
+
+
+def test_a_query_can_feed_a_bulk_write(server):
+    async def copy():
+        async with zpage.asyncio.connect(server.url) as db:
+            source, target = [await db.collection(name, Article) for name in ("source", "target")]
+            await source.add_many([Article()] * 3)
+            with pytest.raises(zpage.InvalidQuery, match="async for"):
+                list(source.where())
+            return await target.add_many(source.where())
+
+    assert asyncio.run(copy()) == 3
+
+
+def test_within_names_no_other_record(articles):
+    articles.add(Article(slug="a", tags=["theirs"]))
+    ours = articles.within(tags="ours")
+    with pytest.raises(zpage.Conflict, match=r"^slug is unique, and this value is taken\.$"):
+        ours.add(Article(slug="a", tags=["ours"]))
+    assert {step.rows for step in ours.where(slug="a").explain().steps} == {0}
+    with pytest.raises(zpage.InvalidQuery, match="not on within"):
+        ours.check()
+
+
+def test_a_refused_write_settles_no_time_zone(db):
+    things = db.collection("thing", {"at": datetime | None, "n": int})
+    for write in (lambda: things.update(9, at="2024-01-01T00:00"), lambda: things.add({"at": "2024-01-01", "n": "x"})):
+        with pytest.raises(zpage.Error):
+            write()
+    assert things.add({"at": "2024-01-01T00:00Z", "n": 1})["at"].tzinfo == UTC

@@ -2,9 +2,10 @@
 
 from datetime import timedelta
 from typing import Annotated
+from uuid import uuid4
 
 import pytest
-from pydantic import BaseModel, SecretStr, create_model
+from pydantic import BaseModel, Field, SecretStr, create_model
 
 import zpage
 from tests.core.models import Article, contents, ids
@@ -79,6 +80,10 @@ class Vault(BaseModel):
         ("other", {"n": Annotated[list[int], Sort]}, {}, "cannot be marked zpage.Sort"),
         ("other", {"n": Annotated[timedelta, Sort]}, {}, "cannot be marked zpage.Sort"),
         ("other", {"n": Annotated[int, Unique]}, {"partitions": 2}, "need a single one"),
+        ("other", Old, {"keep": zpage.Keep("id", age=60)}, "which id is not"),
+        ("other", Old, {"keep": 100}, "zpage.Keep"),
+        ("other", {"n": Sort}, {}, "needs a type"),
+        ("other", create_model("Early", id=int, n=("Later", ...)), {}, "not defined yet"),
         ("other", Vault, {}, "nests a secret"),
         ("other", create_model("Nameless", n=int), {}, "has no id"),
     ],
@@ -131,6 +136,7 @@ def test_an_unfinished_index_is_refused_and_resumed(db):
     people = db.collection("person")
     with pytest.raises(zpage.NotReady, match="zpage index person"):
         people.where(city="Oslo").count()
+    assert ["still being built" in reason for _, reason in people.check().problems] == [True]
     old.update(1999, city="Lima")
     old.increment(1998, "age")
     old.delete(2000)
@@ -202,3 +208,52 @@ def test_an_adopted_hash_outlives_its_last_value(db, server):
     server.client.hset("user:1", "age", 30)
     users = db.collection("user", {"age": Annotated[int | None, Sort]}, adopt=True)
     assert users.update(1, age=None) == users.get(1) == users.where().first() == {"id": 1, "age": None}
+
+
+@pytest.mark.parametrize("fields", [{"name": str}, None])
+def test_a_program_with_dicts_keeps_the_fields_it_does_not_know(db, fields):
+    db.collection("user", {"name": str}).add({"name": "Ada"})
+    old = db.collection("user", fields)
+    new = db.collection("user", {"email": Annotated[str | None, Tag]})
+    new.update(1, email="a@x")
+    old.put({"id": 1, "name": "Bo"})
+    assert list(new.where(email="a@x")) == [{"id": 1, "name": "Bo", "email": "a@x"}]
+
+
+@pytest.mark.parametrize("id_type", [int, str])
+def test_drop_spares_hashes_that_are_not_records(db, server, id_type):
+    db.collection("post", {"id": id_type}).add({"id": "1"})
+    server.client.hset("post:1:stats", "views", 1)
+    db.drop("post")
+    assert server.client.keys() == [b"post:1:stats"]
+
+
+def test_adopting_later_and_a_hash_with_an_id_of_its_own(db, server):
+    fields = {"id": str, "nick": str | None}
+    db.collection("user", fields)
+    server.client.hset("user:ada", mapping={"id": 42, "nick": "x"})
+    users = db.collection("user", fields, adopt=True)
+    assert ids(users.where()) == ["ada"]
+    users.update("ada", nick=None)
+    users.put({"id": "ada"})
+    db.drop("user")
+    assert server.client.hgetall("user:ada") == {b"id": b"42"}
+
+
+def test_a_record_too_long_for_an_index_comes_back_when_it_is_dropped(db):
+    things = db.collection("thing", {"text": str})
+    things.add({"text": "x" * 20_000})
+    with pytest.raises(zpage.UnfitRecords, match="thing:1"):
+        db.collection("thing", {"text": Annotated[str, Tag]})
+    db.drop_index("thing", "text")
+    assert (things.where().count(), things.check().problems) == (1, [])
+
+
+def test_records_never_share_a_token_or_a_unique_default(db):
+    db.collection("person", create_model("Keyed", __base__=Old, key=(Annotated[str, Unique], "")))
+    people = db.collection("person", Old)
+    people.add_many([Old(city="Oslo")] * 2)
+    assert people.check().problems == []
+    token = (str, Field(default_factory=lambda: uuid4().hex))
+    with pytest.raises(zpage.SchemaError, match="without token"):
+        db.collection("person", create_model("Secured", __base__=Old, token=token))

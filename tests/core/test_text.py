@@ -1,5 +1,6 @@
 """Prefix, substring and word search."""
 
+import itertools
 import random
 from typing import Annotated
 
@@ -89,7 +90,7 @@ def test_a_writer_that_dies_with_a_backlog_leaves_answers_exact(db, server, monk
     things = db.collection("thing", {"body": Annotated[str, Text]})
     things.add({"id": 1, "body": "old " + article(random.Random(1), 5000)})
     with monkeypatch.context() as patch:
-        patch.setattr("zpage.ops.storing.tidy", lambda *_, **__: iter(()))
+        patch.setattr("zpage.ops.storing.finish_write", lambda *_, **__: iter(()))
         things.put({"id": 1, "body": article(random.Random(2), 5000) + " finale"})
     assert server.client.keys("*backlog")
     assert [things.where(body__words=word).count() for word in ("old", "finale")] == [0, 1]
@@ -103,3 +104,15 @@ def test_reading_writes_nothing(db, server):
     before = {key: server.client.dump(key) for key in server.client.scan_iter()}
     assert things.where(name__startswith="a").order_by("name").page().total == 1
     assert {key: server.client.dump(key) for key in server.client.scan_iter()} == before
+
+
+@pytest.mark.parametrize("needles", list(itertools.permutations(["go", "tebo", "数据", "分页查询"], 2)))
+def test_short_and_long_needles_together(db, needles):
+    texts = ["go blue notebook 数据 分页查询", "go teb ebo 数据 分页查 页查询"] * 200
+    things = db.collection("thing", {"text": Annotated[str, Text]})
+    things.add_many({"text": text} for text in texts)
+    query = things.where(text__contains=needles[0]).where(text__contains=needles[1])
+    assert query.count() == sum(all(needle in text for needle in needles) for text in texts)
+    assert things.where(text__words=" ".join(needles)).count() == sum(
+        oracle.has_words(text, " ".join(needles)) for text in texts
+    )

@@ -190,6 +190,9 @@ class World:
 
     def tree(self, depth):
         head = self.rng.choice(["and", "and", "or", "not", "lookup", "lookup"]) if depth else "lookup"
+        if head == "lookup" and self.rng.random() < 0.1:
+            title = self.operand("title")
+            return "and", *(("title__contains", title[: self.rng.randint(1, 5)]) for _ in range(3))
         if head == "lookup":
             return self.lookup()
         return head, *(self.tree(depth - 1) for _ in range(1 if head == "not" else self.rng.randint(1, 3)))

@@ -71,12 +71,12 @@ class Collection(Driven[D], Generic[T, D]):
         It stops at the first that fails. The error's ``position`` and ``stored`` say how far it got.
         """
         storing = Storing(self._handle, "add", self._scope, skips_conflicts=skip_conflicts)
-        return storing.many(records, ttl_ms(ttl))
+        return storing.many(_streamed(records), ttl_ms(ttl))
 
     @operation
     def put_many(self, records: Iterable[T] | AsyncIterable[T], ttl: Ttl = None) -> Op[int]:
         """Like ``add_many``, but replaces the records whose ids are taken."""
-        return Storing(self._handle, "put", self._scope).many(records, ttl_ms(ttl))
+        return Storing(self._handle, "put", self._scope).many(_streamed(records), ttl_ms(ttl))
 
     @operation
     def get(self, id: object) -> Op[T | None]:
@@ -91,7 +91,7 @@ class Collection(Driven[D], Generic[T, D]):
 
     def _get_many(self, ids: list[object]) -> Op[list[Any]]:
         if self._scope is None:
-            return reads.get_many(self._handle.view, ids)
+            return reads.get_many(self._handle, ids)
         return queries.get_within(self._handle, self._scope, ids)
 
     @operation
@@ -127,21 +127,31 @@ class Collection(Driven[D], Generic[T, D]):
     @operation
     def check(self, repair: bool = False, progress: Progress | None = None) -> Op[Report]:
         """Compares every record with every index, in steps. A repair never changes a record."""
-        return checking.check(self._handle, repair, progress)
+        return checking.check(self._whole(), repair, progress)
 
     @operation
     def sync(self, progress: Progress | None = None) -> Op[Report]:
         """Catches up with what other programs have written or deleted under the prefix."""
-        return checking.sync(self._handle, progress)
+        return checking.sync(self._whole(), progress)
 
     @streaming
     def follow(self) -> Stream[Report]:
         """Syncs, then keeps up for as long as it is iterated, with a report each time it has mended something."""
-        return following.follow(self._handle)
+        return following.follow(self._whole())
 
     @operation
     def copy_to(self, target: "Collection[Any, Any]", progress: Progress | None = None) -> Op[int]:
         """Puts every record, with its id and lifetime, into a collection that has the same fields."""
-        if type(target._driver) is not type(self._driver):
-            raise InvalidQuery("Both collections must be sync, or both async.")
+        if not isinstance(target, Collection) or type(target._driver) is not type(self._driver):
+            raise InvalidQuery("copy_to takes a collection that is sync or async as this one is.")
         return copying.copy(self._handle, self._scope, target._handle, target._scope, target._driver, progress)
+
+    def _whole(self) -> Handle:
+        if self._scope is not None:
+            raise InvalidQuery("Checking and syncing cover every record. Call this on the collection, not on within.")
+        return self._handle
+
+
+def _streamed(records: Any) -> Any:
+    """A query has both kinds of iteration, and only its driver's works."""
+    return records.__aiter__() if isinstance(records, Query) else records

@@ -114,6 +114,8 @@ class Query(Driven[D], Generic[T, D]):
 
     def __iter__(self: "Query[T, SyncDriver]") -> Iterator[T]:
         """Streams every match in order, holding at most a thousand at a time."""
+        if not isinstance(self._driver, SyncDriver):
+            raise InvalidQuery("This query is async. Iterate it with `async for`.")
         return self._driver.stream(queries.iterate(self._handle, self._spec))
 
     def __aiter__(self: "Query[T, AsyncDriver]") -> AsyncIterator[T]:

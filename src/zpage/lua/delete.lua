@@ -4,7 +4,7 @@
 -- Keys, arguments and shared request fields: see index/partition.lua and index/records.lua.
 --   ids   the records' id keys, all different
 --
--- Result: {how many were deleted, how many failed `only_if`}.
+-- Result: {how many ids it got through in the time, how many were deleted, how many failed `only_if`}.
 -- Failures: those of index/records.lua; nothing is deleted then.
 
 local changes = require("index.changes")
@@ -12,25 +12,33 @@ local records = require("index.records")
 local script = require("index.script")
 
 return records.write(function(request)
-  local doomed, unmet, deleted = {}, 0, 0
-  for _, id in ipairs(request.ids) do
-    local record = records.find(id)
-    local failure = script.attempt(records.guard, record)
-    if not failure or not record.exists then
-      doomed[#doomed + 1] = record
-    elseif failure[1] == "unmet" then
-      unmet = unmet + 1
-    elseif failure[1] ~= "missing" then
+  local found, verdicts = {}, {}
+  for i, id in ipairs(request.ids) do
+    if i > 1 and not script.has_time() then
+      break
+    end
+    found[i] = records.find(id)
+    local failure = found[i].exists and script.attempt(records.guard, found[i])
+    verdicts[i] = failure and failure[1] or "doomed"
+    if failure and failure[1] ~= "unmet" and failure[1] ~= "missing" then
       script.fail(unpack(failure))
     end
   end
 
   changes.expect_all()
-  for _, record in ipairs(doomed) do
-    if record.slot then
-      changes.replace(record.slot, nil)
+  script.reserve(0.5)
+  local passed, deleted, unmet = 0, 0, 0
+  repeat
+    passed = passed + 1
+    local record = found[passed]
+    if verdicts[passed] == "doomed" then
+      if record.slot then
+        changes.replace(record.slot, nil)
+      end
+      deleted = deleted + redis.call("UNLINK", record.key)
+    elseif verdicts[passed] == "unmet" then
+      unmet = unmet + 1
     end
-    deleted = deleted + redis.call("UNLINK", record.key)
-  end
-  return { deleted, unmet }
+  until passed == #found or not script.has_time()
+  return { passed, deleted, unmet }
 end)

@@ -12,7 +12,7 @@
 --   positions, parts, blank   a part for every index (see store.lua)
 --   dry         whether only to compare
 --
--- Result: {whether tidy.lua must follow, the id keys of the rows that differed}.
+-- Result: {0 if tidy.lua must follow, else false; the id keys of the rows that differed}.
 
 local changes = require("index.changes")
 local entries = require("index.entries")
@@ -68,5 +68,5 @@ return partition.run(function()
     end
   end
   changes.flush()
-  return { partition.state.backlog ~= nil, differed }
+  return { partition.state.backlog and 0 or false, differed }
 end)

@@ -1,4 +1,4 @@
-#!lua
+#!lua flags=allow-oom
 -- Hands out automatic ids for a collection of several partitions, whose first partition keeps the count.
 -- Sent twice, it only leaves a gap.
 --

@@ -68,8 +68,8 @@ local function store_row(row)
   if deadline_ms then
     entry[entries.EXPIRY] = keys.of_number(deadline_ms)
   end
-  if request.mode ~= "update" then
-    request.values[1][row] = record.id_text -- the id is the first field
+  if request.names[1] == "id" then -- an adopted hash may have an id of its own, which stays
+    request.values[1][row] = record.exists and redis.call("HGET", record.key, "id") or record.id_text
   end
   save(record, row, entry)
   if deadline_ms then

@@ -1,7 +1,8 @@
 """Turns records into the columns that the writing scripts take, and stored texts back into records."""
 
 from bisect import bisect
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, repeat
@@ -38,6 +39,11 @@ class Batch:
             "parts": self.parts,
         }
 
+    def write_ids(self) -> None:
+        """The script fills in their texts, since it may be the one to choose them."""
+        self.names.insert(0, "id")
+        self.values.insert(0, [False] * len(self.ids))
+
     def pick(self, rows: Sequence[int]) -> "Batch":
         if len(rows) == len(self.ids):
             return self
@@ -71,10 +77,9 @@ class Codec:
                     [entry[index.position - 1]] = index.parts(field, field.load([None]))
         return entry
 
-    @cached_property
-    def is_whole(self) -> bool:
-        """Whether the shape has every indexed field."""
-        return {index.field for index in self.schema.kept_indexes} <= {field.name for field in self.shape.fields}
+    def is_whole(self, batch: Batch) -> bool:
+        """Whether the batch has a part for every index. The id's own is the script's to make."""
+        return len(batch.positions) == len(self.schema.kept_indexes) - 1
 
     def positions(self, name: str) -> list[int]:
         return [index.position for index in self._indexes[name]]
@@ -101,11 +106,10 @@ class Codec:
         return key
 
     def encode(self, records: Sequence[Any]) -> Batch:
-        ids, *columns = self.shape.columns(records)
-        batch = self.encode_columns([False if id is None else self.id_key(id) for id in ids], self.read_fields, columns)
-        # The script fills in the id's text, since it may be the one to choose it.
-        batch.names.insert(0, "id")
-        batch.values.insert(0, [False] * len(ids))
+        columns = self.shape.columns(records)
+        ids = columns.pop("id")
+        batch = self.encode_columns([False if id is None else self.id_key(id) for id in ids], columns)
+        batch.write_ids()
         if self._indexes["id"]:
             if None in ids:
                 raise InvalidValue("An id that has a marker cannot be automatic. Give each record an id.")
@@ -113,21 +117,26 @@ class Codec:
         return batch
 
     def validate(self, record: Any) -> None:
-        try:
+        with suppress(FirstTime):
             self.costs(self.encode([record]))
-        except FirstTime as first:
-            schema = self.schema.with_zones(first)
-            Codec(schema, self.shape.for_schema(schema)).validate(record)
 
-    def encode_columns(self, ids: list[Any], fields: Sequence[Field], columns: Sequence[Sequence[Any]]) -> Batch:
+    def encode_columns(self, ids: list[Any], columns: Mapping[str, Sequence[Any]]) -> Batch:
         batch = Batch(ids, [], [], [], [])
-        for field, column in zip(fields, columns, strict=True):
-            column = field.coerce(column)
-            if self.schema.keep and field.name == self.schema.keep.field and None in column:
-                raise InvalidValue(f"{field.name} needs a value: {self.schema.name} keeps its records by it.")
-            batch.names.append(field.name)
-            batch.values.append(field.dump(column))
-            self.add_parts(batch, field, column)
+        try:
+            for name, column in columns.items():
+                field = self.schema.fields[name]
+                column = field.coerce(column)
+                if self.schema.keep and name == self.schema.keep.field and None in column:
+                    raise InvalidValue(f"{name} needs a value: {self.schema.name} keeps its records by it.")
+                batch.names.append(name)
+                batch.values.append(field.dump(column))
+                self.add_parts(batch, field, column)
+        except FirstTime as first:
+            # Only values that are otherwise fit to store may settle a field's time zones for good.
+            settled = self.schema.with_zones(first)
+            with suppress(FirstTime):
+                self.costs(Codec(settled, DictShape(settled)).encode_columns(ids, columns))
+            raise
         return batch
 
     def add_parts(self, batch: Batch, field: Field, column: Sequence[Any]) -> None:

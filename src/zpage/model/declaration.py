@@ -47,6 +47,8 @@ def declare(model: object) -> Declaration:
     if isinstance(model, type) and issubclass(model, BaseModel):
         model.model_rebuild(raise_errors=False)
         infos, owner = model.model_fields, model.__name__
+        if not model.__pydantic_complete__:
+            raise SchemaError(f"{owner} names a type that is not defined yet. Define it, then declare the collection.")
         if "id" not in infos:
             raise SchemaError(f"{owner} has no id. Add the field `id: int | None = None`, or `id: str`.")
     elif isinstance(model, Mapping):
@@ -65,6 +67,8 @@ def declare(model: object) -> Declaration:
 def _info(name: object, annotation: Any) -> FieldInfo:
     if not isinstance(name, str) or not name:
         raise SchemaError(f"A field's name must be text and not empty, not {name!r}.")
+    if isinstance(annotation, Marker | str | tuple | list | dict):
+        raise SchemaError(f"{name} needs a type, such as int or Annotated[int, zpage.Sort], not {annotation!r}.")
     return FieldInfo.from_annotation(annotation)
 
 
@@ -96,10 +100,10 @@ def _read_field(name: str, info: FieldInfo, label: str) -> tuple[Field, set[Mark
         misleads = marker is Marker.Sort and (timedelta in choices or time in choices)
         if misleads or not suits(ROLES[marker][0], field):
             raise SchemaError(
-                f"{label} cannot be marked {marker!r}. Sort takes a number, bool, date, datetime or str; Unique "
-                "any one scalar; Tag a scalar or a list of one type of them; and Text a str."
+                f"{label} cannot be marked {marker!r}. Sort takes one of int, float, Decimal, bool, date, datetime "
+                "or str; Unique any one scalar; Tag a scalar or a list of one type of them; and Text a str."
             )
-    return _with_default(field, info), markers
+    return field if Marker.Unique in markers else _with_default(field, info), markers
 
 
 def _choices(annotation: Any, notes: list[Any]) -> Iterator[Any]:
@@ -158,6 +162,10 @@ def _with_default(field: Field, info: FieldInfo) -> Field:
     field = replace(field, default_varies=not isinstance(info.default_factory, type | None))
     try:
         default = info.get_default(call_default_factory=True, validated_data={})
+        if field.kind in (kinds.STR, kinds.BYTES) and default != info.get_default(
+            call_default_factory=True, validated_data={}
+        ):
+            return field  # a token or a UUID, which no two records may share
         return replace(field, default=field.dump(field.coerce([default]))[0])
     except FirstTime:
         return replace(field, default=field.dump([default])[0])

@@ -34,6 +34,12 @@ class Options:
     adopt: bool = False
     partitions: int | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.keep, Keep | None):
+            raise SchemaError(f"keep takes a zpage.Keep(field, count=..., age=...), not {self.keep!r}.")
+        if not isinstance(self.order_by, Sequence | None):
+            raise SchemaError(f"order_by takes a field's name or a list of them, not {self.order_by!r}.")
+
 
 def check_name(name: object) -> None:
     if not isinstance(name, str) or not re.fullmatch(r"[\w.-]{1,128}", name) or name == "zpage":
@@ -58,15 +64,9 @@ def create(name: str, declaration: Declaration, options: Options, primaries: int
     if type(wanted) is not int or not 1 <= wanted <= limits.PARTITIONS:
         raise SchemaError(f"partitions must be from 1 to {limits.PARTITIONS:,}, not {wanted!r}.")
     tagged = bool(primaries) or wanted > 1
-    if tagged and options.adopt:
-        raise SchemaError(
-            "Existing hashes cannot be adopted on a cluster or into several partitions: a record must carry its "
-            "partition's hash tag to share a node with its index. Adopt them on one server, then use `zpage copy`."
-        )
-
     fields = {"id": declaration.fields.get("id", Field("id", kinds.INT))}
     tags = _spread_tags(wanted) if tagged else ("p0",)
-    blank = Schema(name, prefix, fields, (Index(ID, "id", "sort"),), tags, tagged, adopted=options.adopt)
+    blank = Schema(name, prefix, fields, (Index(ID, "id", "sort"),), tags, tagged)
     return extend(blank, declaration, options, has_rows=False)
 
 
@@ -84,9 +84,12 @@ def extend(schema: Schema, declaration: Declaration, options: Options, has_rows:
             if marker in declaration.markers[field.name] and not schema.find_index(field.name, roles):
                 schema = _with_indexes(schema, field.name, roles)
     for stored in schema.fields.values():
-        is_required = not stored.nullable and stored.default is None
-        if declaration.is_whole and is_required and stored.name not in declaration.fields:
-            schema = schema.with_field(replace(stored, nullable=True))  # this model's records will lack it
+        needs_value = stored.default is None or schema.find_index(stored.name, ("unique",))
+        if declaration.is_whole and stored.name not in declaration.fields and needs_value:
+            schema = _with_field(schema, replace(stored, nullable=True), has_rows)  # its records will lack it
+    if options.adopt and not schema.adopted:
+        _expect_adoptable(schema.tagged)
+        schema = replace(schema, adopted=True)
     if options.order_by is not None:
         schema = replace(schema, order_by=tuple(options.order_by))
     if options.keep is not None:
@@ -120,8 +123,9 @@ def check_rules(schema: Schema) -> None:
         if schema.keep:
             field = schema.field(schema.keep.field)
             ready.index(field, ("sort",), "keep the newest records by")
-            if schema.keep.age and field.kind not in (kinds.DATE, kinds.DATETIME, *kinds.NUMBERS):
-                raise SchemaError(f"Keep(age=...) needs a time or Unix seconds, and {field.name} is {field.type_name}.")
+            is_time = field.name != "id" and field.kind in (kinds.DATE, kinds.DATETIME, *kinds.NUMBERS)
+            if schema.keep.age and not is_time:
+                raise SchemaError(f"Keep(age=...) needs a field of times or Unix seconds, which {field.name} is not.")
     except InvalidQuery as error:
         raise SchemaError(str(error)) from None
 
@@ -136,7 +140,15 @@ def expect_same_type(schema: Schema, field: Field) -> None:
         )
         raise SchemaError(
             f"{schema.name} stores {field.name} as {was}, and it is now declared as {now}. A type cannot change: "
-            "add a field with a new name, or copy the records to a new collection."
+            "add a field with a new name, copy the records to a new collection, or drop this one and start again."
+        )
+
+
+def _expect_adoptable(is_tagged: bool) -> None:
+    if is_tagged:
+        raise SchemaError(
+            "Existing hashes cannot be adopted on a cluster or into several partitions: a record must carry its "
+            "partition's hash tag to share a node with its index. Adopt them on one server, then use `zpage copy`."
         )
 
 
@@ -145,7 +157,8 @@ def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
     if stored is None:
         if has_rows and not field.nullable and field.default is None:
             raise SchemaError(
-                f"{schema.name} already has records without {field.name}. Give it a default, or let it be None."
+                f"{schema.name} already has records without {field.name}. Give it a default that they can "
+                "all share, or let it be None."
             )
         return schema.with_field(field)
     expect_same_type(schema, field)

@@ -14,7 +14,7 @@ from zpage.model.indexes import ID
 from zpage.model.schema import Schema
 from zpage.ops import catalog
 from zpage.ops.handle import Handle
-from zpage.ops.mend import Mending, Progress, Sweep, mend_hashes, tidy
+from zpage.ops.mend import Mending, Progress, Sweep, finish_write, mend_hashes
 from zpage.ops.scan import unlink_all
 from zpage.ops.verify import find_duplicates
 from zpage.wire.effects import Op
@@ -43,6 +43,9 @@ def finish(handle: Handle, progress: Progress | None, is_empty: bool = False) ->
         for index in dropping:
             yield from unlink_all(handle.link, partition, b"%b%d:" % (partition.base, index.position))
 
+    if dropping and not building:  # a record whose value was too long for the index was left out of all of them
+        yield from mend_hashes(handle, Mending(progress=progress))
+
     def complete(schema: Schema) -> Schema:
         if schema.generation != began.generation:
             return schema
@@ -69,7 +72,7 @@ def trim(handle: Handle) -> Op[None]:
     """Drops the records beyond the count that the collection keeps."""
     view = handle.view
     if view.schema.keep and view.schema.keep.count:
-        yield from tidy(view, view.layout.partitions[0], until_done=True)
+        yield from finish_write(view, view.layout.partitions[0], 0)
 
 
 def _remove_earlier_generations(handle: Handle, schema: Schema) -> Op[None]:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from decimal import MAX_PREC, Context
 from typing import Any
 
-from zpage.errors import InvalidValue
+from zpage.errors import InvalidValue, UnfitRecords
 from zpage.model import kinds
 from zpage.model.conditions import Q
-from zpage.model.fields import Field
+from zpage.model.fields import Field, FirstTime
 from zpage.ops import failures, lanes, reads
 from zpage.ops.guards import Guard, persist, ttl_ms
 from zpage.ops.handle import Handle, View
-from zpage.ops.mend import tidy
+from zpage.ops.mend import finish_write
 from zpage.ops.storing import STORE
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
@@ -24,9 +24,8 @@ def _write(view: View, script: Script, id_key: bytes, request: dict[str, Any]) -
     """The script's result, then whatever else it sent back."""
     partition = view.layout.place(id_key)
     [reply] = yield from lanes.write(view, script, [(partition, request)])
-    is_untidy, result = failures.result(reply)
-    if is_untidy:
-        yield from tidy(view, partition, until_done=True)
+    owed, result = failures.result(reply)
+    yield from finish_write(view, partition, owed)
     return [result, *reply[2:]]
 
 
@@ -39,15 +38,18 @@ def _changeable(view: View, name: str) -> Field:
 
 def _store_changes(
     view: View, id_key: bytes, changes: dict[str, Any], row: dict[str, Any] | None, guard: Guard
-) -> Op[dict[str, Any]]:
+) -> Op[Any]:
+    """Returns the record."""
     codec = view.codec
     changes = codec.shape.validate_changes(changes, row)
-    fields = [view.schema.fields[name] for name in changes]
-    batch = codec.encode_columns([id_key], fields, [[value] for value in changes.values()])
+    try:
+        batch = codec.encode_columns([id_key], {name: [value] for name, value in changes.items()})
+    except FirstTime:
+        yield from guard.read(view, id_key, [])  # a record that is missing settles nothing
+        raise
     codec.costs(batch)
     if view.schema.adopted and None in changes.values():  # or the hash could lose its last field, and vanish
-        batch.names.append("id")
-        batch.values.append([codec.id_text(id_key)])
+        batch.write_ids()
     request = batch.as_request() | guard.request
     request |= {"mode": "update", "shown": [*(field.name for field in codec.read_fields), "id"]}
     (_, _, _, failure), *texts = yield from _write(view, STORE, id_key, request)
@@ -55,7 +57,10 @@ def _store_changes(
         raise failures.Failure(failure)
     if not texts:  # the reply was lost, and the record was deleted before the write was sent again
         raise failures.Failure([b"missing"])
-    return reads.to_dicts(view, [id_key], codec.read_fields, texts)[0]
+    try:
+        return reads.to_records(view, reads.to_dicts(view, [id_key], codec.read_fields, texts))[0]
+    except InvalidValue as error:
+        raise UnfitRecords(f"The change was made, but another field does not fit. {error}") from None
 
 
 def update(handle: Handle, scope: Q | None, id: object, changes: dict[str, Any], only_if: Q | None) -> Op[Any]:
@@ -68,7 +73,7 @@ def update(handle: Handle, scope: Q | None, id: object, changes: dict[str, Any],
         row = None
         if view.codec.shape.needs_whole_record(list(changes)):
             row = yield from guard.read(view, id_key, view.codec.read_fields)
-        return reads.to_records(view, [(yield from _store_changes(view, id_key, changes, row, guard))])[0]
+        return (yield from _store_changes(view, id_key, changes, row, guard))
 
     return persist(handle, guard, id, attempt)
 
@@ -100,7 +105,8 @@ def increment(handle: Handle, scope: Q | None, id: object, name: str, by: object
         row = yield from guard.read(view, id_key, view.codec.read_fields if is_whole else [field])
         old = row.get(name) or 0
         total = Context(prec=MAX_PREC).add(old, step) if field.kind is kinds.DECIMAL else old + step
-        return (yield from _store_changes(view, id_key, {name: total}, row if is_whole else None, guard))[name]
+        record = yield from _store_changes(view, id_key, {name: total}, row if is_whole else None, guard)
+        return record[name] if isinstance(record, dict) else getattr(record, name)
 
     return persist(handle, guard, id, attempt)
 
@@ -123,7 +129,7 @@ def delete(handle: Handle, scope: Q | None, id: object, only_if: Q | None) -> Op
             yield from guard.begin(view, id_key)
         except failures.Failure:
             return False
-        [(deleted, unmet)] = yield from _write(view, DELETE, id_key, {"ids": [id_key]} | guard.request)
+        [(_, deleted, unmet)] = yield from _write(view, DELETE, id_key, {"ids": [id_key]} | guard.request)
         if unmet:
             raise failures.Failure([b"unmet"])
         return bool(deleted)

@@ -22,6 +22,9 @@ class Report:
 
 def check(handle: Handle, repair: bool, progress: Progress | None) -> Op[Report]:
     yield from handle.refresh()
+    if not repair and any(index.state == "building" for index in handle.view.schema.indexes):
+        reason = f"An index is still being built. If that was cut short, resume it with `zpage index {handle.name}`."
+        return Report(0, [Problem(f"zpage:{handle.name}", reason)], 0)
     mending = Mending(dry=not repair, thorough=True, progress=progress)
     try:
         if repair:

@@ -1,11 +1,12 @@
 """Copies a collection's records, with their ids and lifetimes, into another, which may be on another server."""
 
+from zpage.model import kinds
 from zpage.model.conditions import Q
 from zpage.ops.feed import Chunk
 from zpage.ops.handle import Handle
 from zpage.ops.mend import Progress
 from zpage.ops.queries import Reader, Spec, count
-from zpage.ops.storing import Storing
+from zpage.ops.storing import RESERVE, Storing
 from zpage.wire.effects import Delegate, Op
 from zpage.wire.link import Call
 
@@ -33,4 +34,11 @@ def copy(
             yield Delegate(target_driver, storing.store(Chunk([records[row] for row in living], living, lifetimes)))
         if progress:
             progress(storing.stored, total)
+    if source.view.codec.id_field.kind is kinds.INT and scope is None:  # the ids of deleted records stay used
+        last_id = yield from _last_id(source, above=False)
+        yield Delegate(target_driver, _last_id(target, above=kinds.INT.key(int(last_id))))
     return storing.stored
+
+
+def _last_id(handle: Handle, above: bytes | bool) -> Op[bytes]:
+    return handle.current(lambda view: view.ask(view.layout.partitions[0], RESERVE, {"above": above, "count": 0}))

@@ -5,14 +5,15 @@ from contextlib import suppress
 from dataclasses import replace
 
 from zpage.errors import AccessDenied, IndexDamaged, SchemaError, ServerError, UnfitRecords, Unsupported
-from zpage.model import evolution
+from zpage.model import evolution, kinds
 from zpage.model.declaration import Declaration, declare
 from zpage.model.evolution import Options
+from zpage.model.model_shape import ModelShape
 from zpage.model.schema import Schema
-from zpage.model.shapes import ModelShape
-from zpage.ops import building, catalog, failures
-from zpage.ops.handle import Handle
-from zpage.ops.layout import Layout
+from zpage.model.shapes import DictShape
+from zpage.ops import building, catalog, checking, failures
+from zpage.ops.handle import Handle, View
+from zpage.ops.layout import Layout, Partition
 from zpage.ops.mend import Progress
 from zpage.ops.scan import Scan, unlink_all
 from zpage.wire.effects import Op
@@ -35,9 +36,13 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
         elif declaration:
             schema, is_empty = yield from _create(link, name, declaration, options)
 
-    is_model = declaration and isinstance(model, type)
-    handle = Handle(link, schema, ModelShape(schema, model, declaration) if is_model else None)  # type: ignore[arg-type]
+    shape = DictShape(schema, declaration.fields if declaration and declaration.fields else None)
+    if declaration and isinstance(model, type):
+        shape = ModelShape(schema, model, declaration)
+    handle = Handle(link, schema, shape)
     problems = (yield from building.finish(handle, progress, is_empty)) if declaration else []
+    if options.adopt and stored and not stored.adopted:
+        problems += (yield from checking.sync(handle, progress)).problems
     if options.keep:
         yield from building.trim(handle)
     if problems:
@@ -128,10 +133,24 @@ def drop(link: Link, name: str) -> Op[bool]:
         yield from catalog.install(link, schema)
     for partition in Layout(schema).partitions:
         if not schema.adopted:
-            yield from unlink_all(link, partition, partition.prefix, hashes_only=True)
+            yield from _unlink_records(Handle(link, schema).view, partition)
         yield from unlink_all(link, partition, partition.home)
     yield from catalog.remove(link, schema)
     return True
+
+
+def _unlink_records(view: View, partition: Partition) -> Op[None]:
+    """Spares other programs' hashes under the prefix, such as ``article:1:stats``."""
+    scan, start = Scan(view.link, partition, partition.prefix, hashes_only=True), len(partition.prefix)
+    while not scan.is_done:
+        keys = yield from scan.step()
+        if view.codec.id_field.kind is kinds.INT:
+            keys = [key for key in keys if re.fullmatch(rb"0|-?[1-9]\d*", key[start:])]
+        else:
+            ids = yield from view.link.call_all([Call((b"HGET", key, b"id"), key) for key in keys])
+            keys = [key for key, id in zip(keys, ids, strict=True) if id == key[start:]]
+        if keys:
+            yield from view.link.call(Call((b"UNLINK", *keys), partition.state_key))
 
 
 def drop_index(link: Link, name: str, field: str) -> Op[None]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from zpage.model.conditions import Q
 from zpage.model.indexes import MARKERS
 from zpage.model.page import check_window
 from zpage.model.plan import NOTHING, Plan, Planner
@@ -69,7 +70,7 @@ def _explain(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
     steps = []
     for name, value in list(spec.condition.lookups())[:_MOST_LOOKUPS]:
         alone = Planner(view.schema).plan((name, value))
-        ms, total, notes = yield from select(alone, 0)
+        ms, total, notes = yield from select(spec._replace(condition=Q(**{name: value})).plan(view), 0)
         how = ", ".join([*dict.fromkeys(_indexes(view, alone)), *notes])
         steps.append(Step(f"where {name}", how, total, max(0, ms - trip_ms)))
 

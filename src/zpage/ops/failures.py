@@ -28,6 +28,10 @@ def printable(key: bytes) -> str:
     return key.decode(errors="backslashreplace")
 
 
+def _field_at(schema: Schema, position: int) -> str:
+    return next(index.field for index in schema.indexes if index.position == position)
+
+
 def explain(failure: Failure, schema: Schema, id_key: bytes | None = None) -> Error:
     """``id_key`` is the record that the script was working on."""
     name, read_id = schema.name, schema.fields["id"].kind.unkey
@@ -37,10 +41,14 @@ def explain(failure: Failure, schema: Schema, id_key: bytes | None = None) -> Er
             return NotFound(f"There is no {record}.")
         case "taken", _:
             return Conflict(f"There is already {record}. Use put to replace it, or another id.")
+        case "elsewhere", _:
+            return Conflict(f"The id of {record} is taken. Use another.")
+        case "duplicate", [position, None]:
+            return Conflict(f"{_field_at(schema, position)} is unique, and this value is taken.")
         case "unmet", _:
             return Conflict(f"only_if is false for {record}, so it was not changed.")
         case "duplicate", [position, owner]:
-            field = next(index.field for index in schema.indexes if index.position == position)
+            field = _field_at(schema, position)
             return Conflict(f"{field} is unique, and {name} {brief(read_id(owner))} already has this value.")
         case "outside", _:
             return Forbidden(f"These values would put {record} outside the records that may be written here.")

@@ -66,12 +66,14 @@ class Handle:
     def __init__(self, link: Link, schema: Schema, shape: DictShape | None = None) -> None:
         self.link, self.name = link, schema.name
         self.view = View(link, schema, shape or DictShape(schema))
+        self.refreshed_at = time.monotonic()
 
     def adopt_schema(self, schema: Schema) -> None:
         self.view = View(self.link, schema, self.view.codec.shape.for_schema(schema))
 
     def refresh(self) -> Op[None]:
         schema = yield from catalog.require(self.link, self.name)
+        self.refreshed_at = time.monotonic()
         if schema.version != self.view.schema.version:
             self.adopt_schema(schema)
 

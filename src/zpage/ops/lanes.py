@@ -27,6 +27,7 @@ def write(
         lane, number = _free.pop()
     except IndexError:
         lane, number = os.urandom(12), 0
+    view.link.writes += 1
     stamp = {"lane": lane, "number": number + 1, "oldest": view.oldest()}
     calls = [partition.call(script, request | stamp, writes=True) for partition, request in requests]
     if len(calls) == 1 and not meanwhile:

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 
 from zpage.errors import Error, InvalidValue, Problem
 from zpage.model.batches import Batch
+from zpage.model.fields import FirstTime
 from zpage.ops import failures
 from zpage.ops.handle import Handle, View
 from zpage.ops.layout import Partition
@@ -22,6 +23,7 @@ _INSPECT, _MEND, _SWEEP, _TIDY = Script("inspect"), Script("mend"), Script("swee
 Progress: TypeAlias = Callable[[int, int | None], object]
 
 _MOST_IDS = 500
+_RECLAIMS_PER_READ = 100
 _MOST_KEYS_HELD = 1_000_000
 
 
@@ -88,14 +90,12 @@ def _apply(view: View, partition: Partition, names: list[str], rows: list[list[A
     for start, stop in view.codec.pieces(costs):
         piece = {name: column[start:stop] for name, column in whole.items()}
         parts = [column[start:stop] for column in batch.parts]
-        is_untidy, differed = yield from view.ask(partition, _MEND, piece | shared | {"parts": parts})
+        owed, differed = yield from view.ask(partition, _MEND, piece | shared | {"parts": parts})
         if mending.dry:
             mending.differing |= dict.fromkeys(failures.printable(view.record_key(id)) for id in differed)
         else:
             mending.mended += len(differed)
-            while is_untidy:
-                is_untidy, drifted = yield from view.ask(partition, _TIDY, {})
-                is_untidy = is_untidy and not drifted
+            yield from finish_write(view, partition, owed)
 
 
 def _index_rows(view: View, rows: list[list[Any]]) -> Batch:
@@ -172,11 +172,21 @@ class Sweep:
                 self._mending.advance(seen, total)
 
 
-def tidy(view: View, partition: Partition, until_done: bool, evicted: bytes | None = None) -> Op[None]:
-    """Housekeeping that follows an answer. Answers are right without it, so its failure is not the caller's."""
-    with suppress(Error, failures.Failure):
-        for _ in range(10**6 if until_done else 1):
-            is_untidy, drifted = yield from view.ask(partition, _TIDY, {"oldest": view.oldest(), "evicted": evicted})
-            yield from mend(view, partition, drifted, Mending())
-            if not is_untidy:
-                break
+def finish_write(view: View, partition: Partition, owed: int | None) -> Op[None]:
+    """Does the housekeeping that a write has left, if any: see lua/index/reclaim.lua."""
+    while owed is not None:
+        owed = yield from _tidy(view, partition, {"owed": owed, "spare": 0})
+
+
+def tidy(view: View, partition: Partition, evicted: bytes | None = None) -> Op[None]:
+    """One step of housekeeping, after a read."""
+    yield from _tidy(view, partition, {"owed": 0, "spare": _RECLAIMS_PER_READ, "evicted": evicted})
+
+
+def _tidy(view: View, partition: Partition, request: dict[str, Any]) -> Op[int | None]:
+    # Answers are right without it, and an error from here would pass for that of a write which was applied.
+    with suppress(Error, failures.Failure, FirstTime):
+        owed, drifted = yield from view.ask(partition, _TIDY, request | {"oldest": view.oldest()})
+        yield from mend(view, partition, drifted, Mending())
+        return owed  # type: ignore[no-any-return]
+    return None

@@ -55,7 +55,7 @@ class Merge:
         size = min(size, self._total - start)
         for partition, counts in self._counts.items():
             if counts.is_untidy:
-                yield from tidy(self._search.view, partition, until_done=False)
+                yield from tidy(self._search.view, partition)
         if size <= 0:
             return Merged(self._total, start, [])
 

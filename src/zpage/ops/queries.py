@@ -16,7 +16,7 @@ from zpage.ops import failures, lanes, reads
 from zpage.ops.changes import DELETE
 from zpage.ops.guards import Retries
 from zpage.ops.handle import Handle, View
-from zpage.ops.mend import tidy
+from zpage.ops.mend import finish_write
 from zpage.ops.search import Search
 from zpage.ops.selection import MOST_ROWS, SELECT, Selection, window_request
 from zpage.ops.windows import Window, read_window
@@ -109,6 +109,9 @@ class Reader:
         self._search: Search | None = None
         self._anchor: Anchor | None = None
         self._size = 100  # small at first, for the loop that soon breaks
+        self._ids: list[Any] = []
+        self._writes = handle.link.writes
+        self._met: set[Any] = set()
         self.is_done = False
 
     def next(self) -> Op[list[Any]]:
@@ -116,11 +119,17 @@ class Reader:
 
     def _attempt(self, view: View) -> Op[list[Any]]:
         spec = self._spec
+        # A loop that changes the records it is given can move them ahead of itself, and would never end.
+        if self._writes != view.link.writes and len(spec.order(view).sorts) > 1:
+            self._met.update(self._ids)
+        self._writes = view.link.writes
         if not self._search or self._search.view is not view:
             self._search = Search(view, spec.plan(view))
         window = yield from read_window(self._search, spec.order(view), self._anchor, 0, self._size, spec.fields(view))
         self.is_done = not window.last or window.offset + self._size >= window.total
         self._anchor, self._size = window.last, min(4 * self._size, MOST_ROWS)
+        window.rows = [row for row in window.rows if row["id"] not in self._met]
+        self._ids = [row["id"] for row in window.rows]
         return spec.items(view, window)
 
 
@@ -151,10 +160,9 @@ def delete(handle: Handle, spec: Spec, all: bool) -> Op[int]:
                 if reply[0] != b"ok":
                     yield from retries.recover(view, failures.Failure(reply), None)
                     continue
-                is_untidy, (count, _) = reply[1]
-                anchor, retries, deleted = found.anchors[-1], Retries(is_scoped=False), deleted + count
-                if is_untidy:
-                    yield from tidy(view, partition, until_done=True)
+                owed, (passed, count, _) = reply[1]
+                anchor, retries, deleted = found.anchors[passed - 1], Retries(is_scoped=False), deleted + count
+                yield from finish_write(view, partition, owed)
         return deleted
 
     return handle.current(attempt)

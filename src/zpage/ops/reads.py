@@ -1,16 +1,18 @@
 """Reads records by id, straight from their hashes."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
 from zpage.errors import InvalidValue, ServerError
 from zpage.model.fields import Field
 from zpage.ops import failures
-from zpage.ops.handle import View
+from zpage.ops.handle import Handle, View
 from zpage.wire.effects import Op
 from zpage.wire.link import Call
 
 _MOST_IDS = 500
+_SCHEMA_SECONDS = 1
 
 
 def read_texts(view: View, id_keys: Sequence[bytes], fields: Sequence[Field]) -> Op[list[list[Any] | None]]:
@@ -65,7 +67,11 @@ def _unreadable(view: View, id_key: bytes, cause: InvalidValue) -> InvalidValue:
     return InvalidValue(f"Cannot read {key}. {cause} Replace that record with put, or delete it.")
 
 
-def get_many(view: View, ids: Sequence[object]) -> Op[list[Any]]:
+def get_many(handle: Handle, ids: Sequence[object]) -> Op[list[Any]]:
+    # No script checks the schema's version here, so it is looked up now and then.
+    if time.monotonic() > handle.refreshed_at + _SCHEMA_SECONDS:
+        yield from handle.refresh()
+    view = handle.view
     id_keys, fields = list(map(view.codec.id_key, ids)), view.codec.read_fields
     oldest = view.oldest()
     if oldest and view.schema.keep and view.schema.keep.field != "id":

@@ -38,6 +38,8 @@ def _matches(view: View, partition: Partition, plan: Plan, within: int | None) -
         except Failure as failure:
             if failure.name != "too_long":
                 raise
+        if narrows:
+            return (yield from _ask(view, partition, plan)) & (within or 0)
         if kind in ("terms", "among"):
             kind, children = "or", _split(plan, max(1, len(plan[2]) // 8))
 

@@ -42,13 +42,9 @@ class Scan:
 
 
 def unlink_all(
-    link: Link,
-    partition: Partition,
-    prefix: bytes,
-    hashes_only: bool = False,
-    spares: Callable[[bytes], bool] | None = None,
+    link: Link, partition: Partition, prefix: bytes, spares: Callable[[bytes], bool] | None = None
 ) -> Op[None]:
-    scan = Scan(link, partition, prefix, hashes_only)
+    scan = Scan(link, partition, prefix)
     while not scan.is_done:
         keys = [key for key in (yield from scan.step()) if not (spares and spares(key))]
         if keys:

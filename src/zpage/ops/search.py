@@ -61,7 +61,7 @@ class Search:
                 learned["filter"] = yield from resolve(self.view, partition, self.plan)
             elif failure.name == "evicted":
                 yield from Sweep(number, "evicted", Mending()).run(self.view)
-                yield from tidy(self.view, partition, until_done=False, evicted=failure.details[0])
+                yield from tidy(self.view, partition, evicted=failure.details[0])
                 learned["swept"] = True
             elif failure.name == "drifted":
                 rounds += 1

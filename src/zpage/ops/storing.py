@@ -14,11 +14,11 @@ from zpage.ops.feed import Chunk, Feed
 from zpage.ops.guards import Guard
 from zpage.ops.handle import Handle, View
 from zpage.ops.layout import Partition
-from zpage.ops.mend import tidy
+from zpage.ops.mend import finish_write
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
-STORE, _RESERVE = Script("store"), Script("reserve")
+STORE, RESERVE = Script("store"), Script("reserve")
 
 
 class Storing:
@@ -48,8 +48,10 @@ class Storing:
                 return record
             if codec.id_field.kind is kinds.INT:
                 return record.model_copy(update={"id": kinds.INT.unkey(self._last_id)})
-        texts = [None if text is False else text for [text] in chunk.batch.values[1:]]
-        return reads.to_records(view, codec.decode([self._last_id], codec.read_fields, [texts]))[0]
+        written = dict(zip(chunk.batch.names, chunk.batch.values, strict=True))
+        fields = [field for field in codec.read_fields if field.name in written]
+        texts = [None if written[field.name][0] is False else written[field.name][0] for field in fields]
+        return reads.to_records(view, codec.decode([self._last_id], fields, [texts]))[0]
 
     def many(self, records: Iterable[Any] | AsyncIterable[Any], ttl_ms: int | None) -> Op[int]:
         feed = Feed(self._handle, records, ttl_ms)
@@ -84,7 +86,7 @@ class Storing:
                 for row, failure in sorted(failed.items()):
                     self._position = chunk.positions[row]
                     if failure.name == "missing":
-                        failure = failures.Failure([b"unmet" if self._has_condition else b"taken"])
+                        failure = failures.Failure([b"unmet" if self._has_condition else b"elsewhere"])
                     yield from retries.recover(view, failure, chunk.batch.ids[row] or None)
             if chunk.refusal:
                 self._position = chunk.positions[len(chunk.batch.ids)]
@@ -108,7 +110,7 @@ class Storing:
         shared = self._guard.request | {
             "mode": self._mode,
             "blank": view.codec.blank_entry,
-            "is_whole": view.codec.is_whole,
+            "is_whole": view.codec.is_whole(chunk.batch),
             "skips_taken": self._skips_conflicts,
         }
         requests = []
@@ -119,18 +121,18 @@ class Storing:
             requests.append((partition, chunk.batch.pick(rows).as_request() | shared | {"ttls_ms": ttls_ms}))
         replies = yield from lanes.write(view, STORE, requests, meanwhile)
 
-        failed, untidy = {}, []
+        failed, owed = {}, {}
         for (partition, _), reply in zip(requests, replies, strict=True):
-            is_untidy, (passed, stored, last_id, failure) = reply[1] if reply[0] == b"ok" else (0, (0, 0, b"", reply))
+            owed[partition], result = reply[1] if reply[0] == b"ok" else (None, (0, 0, b"", reply))
+            passed, stored, last_id, failure = result
             self.stored, self._last_id = self.stored + stored, last_id
             queues[partition] = queues[partition][passed:]
             if failure:
                 failed[queues[partition][0]] = failures.Failure(failure)
             elif not queues[partition]:
                 del queues[partition]
-            untidy += [partition] if is_untidy else []
-        for partition in untidy:
-            yield from tidy(view, partition, until_done=True)
+        for partition in owed:
+            yield from finish_write(view, partition, owed[partition])
         return failed
 
 
@@ -142,7 +144,7 @@ def _queue_by_partition(view: View, batch: Batch) -> Op[dict[Partition, Sequence
         # The id decides the partition, so it has to be chosen before the write.
         count = batch.ids.count(False)
         request = {"above": max(filter(None, batch.ids), default=False), "count": count}
-        last = int((yield from view.ask(partitions[0], _RESERVE, request)))
+        last = int((yield from view.ask(partitions[0], RESERVE, request)))
         reserved = map(kinds.INT.key, range(last - count + 1, last + 1))
         batch.ids = [id or next(reserved) for id in batch.ids]
     queues: dict[Partition, Any] = {}

@@ -80,7 +80,7 @@ def _read_one(
             break
         skip = 0
     if found.is_untidy:
-        yield from tidy(search.view, partition, until_done=False)
+        yield from tidy(search.view, partition)
     return window, records
 
 

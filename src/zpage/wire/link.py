@@ -66,6 +66,8 @@ class Link:
         self.info: dict[str, str] = {}
         #: How often a connection has been lost. A SCAN cursor does not outlive its server.
         self.losses = 0
+        #: How many writes to collections have been sent.
+        self.writes = 0
         #: On a cluster, the primary of each hash slot.
         self._owners: list[Node] = []
         self._members: list[Node] = [HOME]

@@ -12,6 +12,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from zpage.errors import InvalidQuery
 from zpage.wire.effects import Node
 
+#: A URL that has lost its scheme must not become a folder inside somebody's container.
+_SERVER_LIKE = r"localhost|[\d.]{7,}|[\w-]+(\.[\w-]+)*\.(com|net|org|io|internal|local)|[^/]*:\d+.*|rediss?:.*|.*\0.*"
 _TIMEOUTS = {"socket_connect_timeout": 5, "socket_timeout": 30}
 
 
@@ -59,8 +61,10 @@ def resolve(target: object, library: ModuleType) -> Target:
             raise InvalidQuery("No server given. Pass a Redis URL or a folder to connect, or set ZPAGE_URL.")
         if "://" in target:
             return _from_url(target, library)
-        if re.fullmatch(r"([^/]*@)?[\w.\[\]:-]+:\d+(/\d*)?|rediss?:.*", target):
-            raise InvalidQuery("The target looks like a server, not a folder. Write it as redis://HOST:PORT.")
+        if re.fullmatch(_SERVER_LIKE, target):
+            raise InvalidQuery(
+                "The target looks like a server, not a folder. Write redis://HOST:PORT, or ./NAME for a folder."
+            )
     if isinstance(target, str | os.PathLike):
         return _from_folder(Path(target), library)
     if isinstance(target, library.RedisCluster):

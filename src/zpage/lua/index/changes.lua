@@ -85,6 +85,7 @@ local function change_terms(position, slot, before, after)
   end
   for term in pairs(leaving) do
     posting_changes.note(staged.removed, term, slot)
+    script.spend(6) -- for the search of its list, when the changes are flushed
   end
 end
 

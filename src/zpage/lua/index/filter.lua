@@ -89,7 +89,7 @@ find_rows["and"] = function(node)
     set = rows.subtract(set, rows.unite(unwanted))
   end
   set.spans = spans -- no match lies outside these, which a sort on the same index can use
-  return set, doubts[2] and doubts
+  return set, doubts[2] and doubts or nil
 end
 
 tests["and"] = function(node, entry, slot)
@@ -209,7 +209,7 @@ end
 
 function find_rows.contains(node)
   local set, is_exact = text.candidates(node[2], node[3])
-  return settled(set, node), not is_exact and node
+  return settled(set, node), not is_exact and node or nil
 end
 
 function tests.contains(node, entry, slot)

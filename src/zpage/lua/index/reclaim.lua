@@ -6,8 +6,11 @@ local hashes = require("index.hashes")
 local lifetimes = require("index.lifetimes")
 local order = require("index.order")
 local partition = require("index.partition")
+local script = require("index.script")
 
 local reclaim = {}
+
+local MOST_SURPLUS = 500
 
 -- The ids of rows that were due to go, but that another program has changed: they need mending first.
 reclaim.drifted = {}
@@ -33,14 +36,18 @@ local function reclaim_row(slot, is_surplus)
   end
 end
 
+-- Returns how many it got through in the time.
 local function reclaim_rows(slots, are_surplus)
   changes.flush()
   changes.expect_all()
-  entries.load(slots)
-  for _, slot in ipairs(slots) do
-    reclaim_row(slot, are_surplus)
-  end
+  script.reserve(0.5)
+  local done = 0
+  repeat
+    done = done + 1
+    reclaim_row(slots[done], are_surplus)
+  until done == #slots or not script.has_time()
   changes.flush()
+  return done
 end
 
 -- Reclaims the row if it is over, and says whether that changed it.
@@ -57,18 +64,22 @@ local function surplus()
   return partition.keep_count and order.open(partition.keep_position).count - partition.keep_count or 0
 end
 
--- Reclaims up to `most` rows. Returns whether work is left that a writer has to wait for.
-function reclaim.some(most)
-  local span = lifetimes.over()[1]
+-- Reclaims the `owed` rows that a writer has added in their place, and `spare` more, as far as time allows.
+-- Returns what is still owed if the writer has to call tidy.lua, else false. A text backlog goes first.
+function reclaim.some(owed, spare)
+  local state = partition.state
+  local span = not state.backlog and owed + spare > 0 and lifetimes.over()[1]
   if span then
-    reclaim_rows(order.slots(span.index, 0, math.min(span.count, most)))
-    most = most - span.count
+    owed = owed - reclaim_rows(order.slots(span.index, 0, math.min(span.count, owed + spare)))
   end
-  -- Rows that are over must not count among the newest, so they all go first.
-  if most > 0 and surplus() > 0 and not lifetimes.over()[1] then
-    reclaim_rows(order.slots(order.open(partition.keep_position), 0, math.min(surplus(), most)), true)
+  local is_any_over = (owed > 0 or surplus() > 0) and lifetimes.over()[1]
+  if surplus() > 0 and not state.backlog then
+    -- Rows that are over must not count among the newest, so they all go first.
+    span = is_any_over or order.span(order.open(partition.keep_position), 0, surplus())
+    reclaim_rows(order.slots(span.index, 0, math.min(span.count, MOST_SURPLUS)), not is_any_over)
   end
-  return surplus() > 0 or partition.state.backlog ~= nil
+  owed = is_any_over and math.max(owed, 0) or 0
+  return (owed > 0 or surplus() > 0 or state.backlog ~= nil) and owed
 end
 
 return reclaim

@@ -140,7 +140,7 @@ local function expect_free(record, position, term)
   elseif not hashes.is_true(holder) then
     script.fail("drifted", id)
   end
-  script.fail("duplicate", position, id)
+  script.fail("duplicate", position, not request.scope and id) -- under a scope, the owner may be a secret
 end
 
 -- Prepares to save rows of a batch, which has one column for each field it writes and each index it changes:
@@ -195,15 +195,17 @@ function records.saver(batch)
   end
 end
 
--- Runs a writing script. Its result is {whether tidy.lua must follow, what `main` returned}.
+-- Runs a writing script. Its result is {what is owed to tidy.lua or false, what `main` returned}.
 -- `main` may also return how many rows it added: at least as many that are over are then reclaimed.
 function records.write(main)
   return receipts.once(function()
     return partition.run(function()
       local result, added = main(request)
       changes.flush()
-      local _, is_untidy = script.attempt(reclaim.some, (added or 0) + SPARE_RECLAIMS)
-      return { is_untidy or false, result }
+      local _, owed = script.attempt(function()
+        return reclaim.some(added or 0, SPARE_RECLAIMS)
+      end)
+      return { owed or false, result }
     end)
   end)
 end

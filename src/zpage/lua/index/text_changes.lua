@@ -33,6 +33,7 @@ local function cut_into_jobs(jobs, position, slot, adds, folded, words)
       from = stop and next_from
     end
   end
+  script.spend(adds and 0 or #folded * cost_per_byte(adds))
   cut("folded", folded, "[\1-\127\194-\244]", 8) -- two more characters, for the grams that cross the cut
   cut("words", words, " ", 0)
 end
