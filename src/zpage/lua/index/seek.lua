@@ -17,7 +17,13 @@ local ceil, floor, max, min = math.ceil, math.floor, math.max, math.min
 
 local seek = {}
 
--- A "stretch" is {key, count, from, to}: a bitmap of `count` rows, all between two ranks of the index.
+-- A "stretch" is {key, count, from, to}: a bitmap of `count` rows, all between two ranks of the index. Once it
+-- has to be cut, it also has the first_leaf and last_leaf that they can be in.
+
+-- How many matches lie between the wanted rows and the nearer end.
+local function distance(stretch, skip, wanted)
+  return min(skip, stretch.count - skip - wanted)
+end
 
 local function reversed(list)
   for i = 1, floor(#list / 2) do
@@ -62,22 +68,48 @@ local function roundest(low, high)
 end
 
 -- The leaf just beyond the wanted rows, seen from the nearer end, if the matches are spread evenly.
-local function guess(index, stretch, skip, wanted, first_leaf, last_leaf)
-  local after = stretch.count - skip - wanted
-  local reach = min(skip, after) + wanted
-  local per_match = (stretch.to - stretch.from) / stretch.count
-  local distance = ceil((reach + 0.75 * reach ^ 0.5 + 1) * per_match)
-  local rank = skip <= after and stretch.from + distance or stretch.to - distance
+local function guess(index, stretch, skip, wanted)
+  local is_from_start, reach = skip == distance(stretch, skip, wanted), distance(stretch, skip, wanted) + wanted
+  local per_match, spread = (stretch.to - stretch.from) / stretch.count, reach ^ 0.5
+  local ranks = ceil((reach + 0.75 * spread + 1) * per_match)
+  local rank = is_from_start and stretch.from + ranks or stretch.to - ranks
   local leaf = order.leaf_at(index, max(stretch.from, min(rank, stretch.to - 1)))
-  local slack = floor(reach ^ 0.5 * per_match * index.leaves / index.count)
-  leaf = skip <= after and roundest(leaf, leaf + 1 + slack) or roundest(max(leaf - 1 - slack, -1) + 1, leaf + 1) - 1
-  return max(first_leaf + 1, min(leaf, last_leaf))
+  local slack = floor(spread * per_match * index.leaves / index.count)
+  leaf = is_from_start and roundest(leaf, leaf + 1 + slack) or leaf > slack and roundest(leaf - 1 - slack, leaf) or leaf
+  return max(stretch.first_leaf + 1, min(leaf, stretch.last_leaf))
 end
 
-local function search(index, stretch, skip, wanted, trusts_guesses, found)
-  if stretch.count == stretch.to - stretch.from then
+local search
+
+-- Cuts the stretch at the start of a leaf, and goes on with the side or sides that hold wanted rows.
+local function cut(index, stretch, leaf, skip, wanted, trusts_guesses, found)
+  local depth = order.bit_length(bit.bxor(stretch.first_leaf, stretch.last_leaf))
+  local upper, fence = { key = order.from_leaf(index, leaf, stretch.key, depth) }, order.start(index, leaf)
+  upper.count, upper.from, upper.to = bitmap.count(upper.key), fence, stretch.to
+  upper.first_leaf, upper.last_leaf = leaf, stretch.last_leaf
+  local lower = { count = stretch.count - upper.count, from = stretch.from, to = fence }
+  lower.first_leaf, lower.last_leaf = stretch.first_leaf, leaf - 1
+
+  local function descend(side, side_skip, side_wanted)
+    local is_nearer = distance(side, side_skip, side_wanted) <= distance(stretch, skip, wanted) / 2 - 1
+    local was_good = is_nearer or side.count <= stretch.count / 2
+    search(index, side, side_skip, side_wanted, trusts_guesses and was_good, found)
+  end
+  local lower_wanted = max(0, min(wanted, lower.count - skip))
+  if lower_wanted > 0 then
+    lower.key = bitmap.combine("XOR", { stretch.key, upper.key }, lower_wanted == wanted and upper.key or nil)
+    descend(lower, skip, lower_wanted)
+  end
+  if lower_wanted < wanted then
+    descend(upper, max(0, skip - lower.count), wanted - lower_wanted)
+  end
+end
+
+function search(index, stretch, skip, wanted, trusts_guesses, found)
+  local from, to = stretch.from, stretch.to
+  if stretch.count == to - from then
     script.note("read by rank")
-    return script.extend(found, order.slots(index, stretch.from + skip, stretch.from + skip + wanted))
+    return script.extend(found, order.slots(index, from + skip, from + skip + wanted))
   end
   local cut_us = partition.leaf_size / 6 + 12 * (bitmap.pass_us() - 1)
   if stretch.count <= wanted + cut_us / 2.5 then
@@ -86,16 +118,14 @@ local function search(index, stretch, skip, wanted, trusts_guesses, found)
     return sorting.window(slots, { { index.position, false }, { entries.ID, false } }, 1, skip, wanted, found)
   end
 
-  local distance = min(skip, stretch.count - skip - wanted)
-  local expected = (distance + wanted) * (stretch.to - stretch.from) / stretch.count
+  local expected = (distance(stretch, skip, wanted) + wanted) * (to - from) / stretch.count
   local affordable = 1.5 * cut_us + 4 * wanted
   local slots = trusts_guesses and expected <= affordable and walk(index, stretch, skip, wanted, ceil(2 * affordable))
-  local first_leaf, last_leaf
   if not slots then
-    trusts_guesses = trusts_guesses and expected > affordable
-    first_leaf, last_leaf = order.leaf_at(index, stretch.from), order.leaf_at(index, stretch.to - 1)
-    if first_leaf == last_leaf then
-      slots = walk(index, stretch, skip, wanted, math.huge) or script.fail("damaged", index.members)
+    stretch.first_leaf = stretch.first_leaf or (from > 0 and order.leaf_at(index, from) or 0)
+    stretch.last_leaf = stretch.last_leaf or (to < index.count and order.leaf_at(index, to - 1) or index.leaves - 1)
+    if stretch.first_leaf == stretch.last_leaf then
+      slots = walk(index, stretch, skip, wanted, math.huge) or partition.damaged(index.members)
     end
   end
   if slots then
@@ -103,27 +133,10 @@ local function search(index, stretch, skip, wanted, trusts_guesses, found)
     return script.extend(found, slots)
   end
 
+  trusts_guesses = trusts_guesses and expected > affordable
   script.note(trusts_guesses and "cut at a guess" or "cut in half")
-  local leaf = trusts_guesses and guess(index, stretch, skip, wanted, first_leaf, last_leaf)
-    or roundest(first_leaf, last_leaf)
-  local upper = order.from_leaf(index, leaf, stretch.key, order.bit_length(bit.bxor(first_leaf, last_leaf)))
-  local upper_count, fence = bitmap.count(upper), order.start(index, leaf)
-  local lower_count = stretch.count - upper_count
-
-  local function descend(side, side_skip, side_wanted)
-    local side_distance = min(side_skip, side.count - side_skip - side_wanted)
-    local was_good = side.count <= stretch.count / 2 or side_distance <= distance / 2 - 1
-    search(index, side, side_skip, side_wanted, trusts_guesses and was_good, found)
-  end
-  local lower_wanted = max(0, min(wanted, lower_count - skip))
-  if lower_wanted > 0 then
-    local lower = bitmap.combine("XOR", { stretch.key, upper }, lower_wanted == wanted and upper or nil)
-    descend({ key = lower, count = lower_count, from = stretch.from, to = fence }, skip, lower_wanted)
-  end
-  if lower_wanted < wanted then
-    local side = { key = upper, count = upper_count, from = fence, to = stretch.to }
-    descend(side, max(0, skip - lower_count), wanted - lower_wanted)
-  end
+  local leaf = trusts_guesses and guess(index, stretch, skip, wanted) or roundest(stretch.first_leaf, stretch.last_leaf)
+  return cut(index, stretch, leaf, skip, wanted, trusts_guesses, found)
 end
 
 -- The `wanted` slots after the first `skip`. Every row of the set has a value, and there are enough of them.
