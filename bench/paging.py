@@ -1,7 +1,7 @@
 """A page of 20 with its total.
 
 Seven query shapes, sorted newest first, at their first, middle and last page. Times are medians in ms, seen
-from Python. zpage returns validated models; the peers return raw rows, each in the best of its ways.
+from Python. zpage returns model instances; the peers return raw rows, each in the best of its ways.
 PostgreSQL and SQLite are timed twice: with an index on every column, which serves any filter and sort as zpage's
 indexes do, and then *tailored* to these very queries, with composite and covering indexes and rewritten SQL.
 """

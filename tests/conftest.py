@@ -12,12 +12,7 @@ import zpage
 from tests.servers import Cluster, Server, programs
 
 settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    max_examples=25,
-    suppress_health_check=list(HealthCheck),
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=500)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))

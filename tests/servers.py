@@ -49,12 +49,7 @@ class Server:
         self.url = f"redis://127.0.0.1:{self.port}"
         self.folder = Path(tempfile.mkdtemp(prefix="zpage-"))
         self.client = redis.Redis(
-            "127.0.0.1",
-            self.port,
-            password=settings.get("requirepass"),
-            retry=None,
-            protocol=2,
-            socket_timeout=None,
+            "127.0.0.1", self.port, password=settings.get("requirepass"), retry=None, protocol=2, socket_timeout=None
         )
         settings = {"port": self.port, "bind": "127.0.0.1", "save": "", "logfile": "log", **settings}
         self._command = [self.program, *arguments]

@@ -46,10 +46,7 @@ class Database(Driven[D]):
     ) -> Collection[M]: ...
     @overload
     def collection(
-        self: "Database[SyncDriver]",
-        name: str,
-        model: Mapping[str, Any] | None = None,
-        **choices: Unpack[_Choices],
+        self: "Database[SyncDriver]", name: str, model: Mapping[str, Any] | None = None, **choices: Unpack[_Choices]
     ) -> Collection[dict[str, Any]]: ...
     @overload
     def collection(
@@ -57,10 +54,7 @@ class Database(Driven[D]):
     ) -> "Coroutine[Any, Any, Collection[M, AsyncDriver]]": ...
     @overload
     def collection(
-        self: "Database[AsyncDriver]",
-        name: str,
-        model: Mapping[str, Any] | None = None,
-        **choices: Unpack[_Choices],
+        self: "Database[AsyncDriver]", name: str, model: Mapping[str, Any] | None = None, **choices: Unpack[_Choices]
     ) -> "Coroutine[Any, Any, Collection[dict[str, Any], AsyncDriver]]": ...
     def collection(
         self,

@@ -25,13 +25,7 @@ ROLES: dict[Marker, tuple[Role, ...]] = {
 MARKERS = {role: marker for marker, roles in ROLES.items() for role in roles}
 
 #: The structure that Lua keeps for each role.
-STRUCTURES: dict[Role, str] = {
-    "sort": "order",
-    "folded": "order",
-    "tags": "tags",
-    "unique": "unique",
-    "grams": "text",
-}
+STRUCTURES: dict[Role, str] = {"sort": "order", "folded": "order", "tags": "tags", "unique": "unique", "grams": "text"}
 
 #: For each lookup, and for sorting, the roles that can answer it, best first.
 ANSWERED_BY: dict[str, tuple[Role, ...]] = {

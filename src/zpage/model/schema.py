@@ -121,10 +121,7 @@ class Schema:
 
 def _field_to_json(field: Field) -> dict[str, Any]:
     default = None if field.default is None else field.default.hex()
-    return {name: getattr(field, name) for name in Field.__slots__} | {
-        "kind": field.kind.name,
-        "default": default,
-    }
+    return {name: getattr(field, name) for name in Field.__slots__} | {"kind": field.kind.name, "default": default}
 
 
 def _field_from_json(plain: dict[str, Any]) -> Field:

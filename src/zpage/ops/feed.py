@@ -53,10 +53,7 @@ class Chunk:
     def keep(self, rows: Sequence[int]) -> None:
         """Forgets all but these rows and those that were not encoded."""
         rows = [*rows, *range(len(self.batch.ids), len(self.records))]
-        self.records, self.positions = (
-            [self.records[row] for row in rows],
-            [self.positions[row] for row in rows],
-        )
+        self.records, self.positions = ([self.records[row] for row in rows], [self.positions[row] for row in rows])
         self.ttls_ms, self.view = self.ttls_ms and [self.ttls_ms[row] for row in rows], None
 
 

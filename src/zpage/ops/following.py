@@ -57,16 +57,7 @@ def _subscribe(handle: Handle, primary: Node) -> Op[Node]:
     yield from handle.refresh()  # which also starts an embedded server that has stopped
     node = primary._replace(line=Line())
     itself = yield from _exchange(handle, node, (b"CLIENT", b"ID"))
-    tracking = (
-        b"CLIENT",
-        b"TRACKING",
-        b"ON",
-        b"REDIRECT",
-        itself,
-        b"BCAST",
-        b"PREFIX",
-        handle.view.schema.prefix,
-    )
+    tracking = (b"CLIENT", b"TRACKING", b"ON", b"REDIRECT", itself, b"BCAST", b"PREFIX", handle.view.schema.prefix)
     yield from _exchange(handle, node, tracking)
     yield from _exchange(handle, node, (b"SUBSCRIBE", b"__redis__:invalidate"))
     return node

@@ -43,12 +43,7 @@ class Search:
         return results
 
     def _complete(self, partition: Partition, request: dict[str, Any]) -> dict[str, Any]:
-        return {
-            "filter": self.plan,
-            "oldest": self.view.oldest(),
-            **self._learned.get(partition, {}),
-            **request,
-        }
+        return {"filter": self.plan, "oldest": self.view.oldest(), **self._learned.get(partition, {}), **request}
 
     def _insist(self, partition: Partition, script: Script, request: dict[str, Any], reply: list[Any]) -> Op[Any]:
         rounds = 0

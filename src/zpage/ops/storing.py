@@ -96,11 +96,7 @@ class Storing:
             raise
 
     def _send(
-        self,
-        view: View,
-        chunk: Chunk,
-        queues: dict[Partition, Sequence[int]],
-        meanwhile: Callable[[], None] | None,
+        self, view: View, chunk: Chunk, queues: dict[Partition, Sequence[int]], meanwhile: Callable[[], None] | None
     ) -> Op[dict[int, failures.Failure]]:
         """Sends each partition the next piece of its queue. Returns the failures by row."""
         try:

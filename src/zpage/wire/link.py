@@ -46,12 +46,7 @@ class Call:
 
 
 def evaluate(
-    script: Script,
-    keys: Sequence[bytes],
-    args: Sequence[bytes | str | int],
-    *,
-    node: Node = HOME,
-    writes: bool = False,
+    script: Script, keys: Sequence[bytes], args: Sequence[bytes | str | int], *, node: Node = HOME, writes: bool = False
 ) -> Call:
     command = (b"EVALSHA", script.sha, len(keys), *keys, *args)
     return Call(command, keys[0] if keys else None, node, writes, script)
@@ -124,10 +119,7 @@ class Link:
         return self._owners[key_slot(call.key)] if self._owners and call.key is not None else call.node
 
     def _deliver(
-        self,
-        calls: Sequence[Call],
-        meanwhile: Callable[[], None] | None,
-        tolerate: tuple[type[Exception], ...],
+        self, calls: Sequence[Call], meanwhile: Callable[[], None] | None, tolerate: tuple[type[Exception], ...]
     ) -> Op[list[Any]]:
         replies = yield from self._send(calls, meanwhile)
         return (yield from self._recover(calls, replies, tolerate))

@@ -11,20 +11,7 @@ from typing import Any, TypeVar
 from redis.exceptions import RedisError, ResponseError
 
 from zpage.errors import InvalidQuery
-from zpage.wire.effects import (
-    Blocking,
-    Command,
-    Delegate,
-    Effect,
-    Emit,
-    Exchange,
-    Lost,
-    Node,
-    Op,
-    Sleep,
-    Stream,
-    pack,
-)
+from zpage.wire.effects import Blocking, Command, Delegate, Effect, Emit, Exchange, Lost, Node, Op, Sleep, Stream, pack
 from zpage.wire.target import Target
 
 T = TypeVar("T")

@@ -103,7 +103,8 @@ end
 
 -- The word that holds a slot, and the value of its bit there.
 function bitmap.locate(slot)
-  return floor(slot / 32), 2 ^ (31 - slot % 32)
+  local place = slot % 32
+  return (slot - place) / 32, 2 ^ (31 - place)
 end
 
 local function append_bits(slots, bytes, first_slot, from)

@@ -101,11 +101,11 @@ function changes.replace(slot, new, is_newest)
   local ending = order.ending((new or old)[ID], slot)
   for position = ID, #kinds do
     local kind, before, after = kinds[position], old and old[position], new and new[position]
+    if kind and before == true and after ~= true then
+      before = entries.part(old, slot, position)
+    end
     if kind and before ~= after then
-      before = old and entries.part(old, slot, position)
-      if before == after then -- luacheck: ignore 542
-        -- a long part that has not changed
-      elseif kind == "order" then
+      if kind == "order" then
         if before then
           order_changes.remove(position, position == ID and ending or before .. ending, slot)
         end

@@ -52,22 +52,31 @@ function entries.part(entry, slot, position)
   return part
 end
 
--- Stages a row's new entry, which it takes over; nil removes it. Long parts are written at once.
-function entries.put(slot, old, new)
-  local field = pack("<I4", slot)
+-- Returns whether it has moved any out of `new`.
+local function put_long_parts(field, old, new)
+  local has_moved = false
   for position = entries.EXPIRY + 1, #partition.kinds do
     local part = new and new[position]
-    if part and part ~= true and #part > LONG_BYTES and type(part) == "string" then
+    if type(part) == "string" and #part > LONG_BYTES then
       redis.call("HSET", long_key(position), field, part)
-      new[position] = true
+      new[position], has_moved = true, true
     elseif old and old[position] == true and part ~= true then
       redis.call("HDEL", long_key(position), field)
     end
   end
+  return has_moved
+end
+
+-- Stages a row's new entry, which it takes over; nil removes it. Long parts are written at once.
+function entries.put(slot, old, new)
+  local field, packed = pack("<I4", slot), new and cmsgpack.pack(unpack(new))
+  if old or #packed > LONG_BYTES then
+    packed = put_long_parts(field, old, new) and cmsgpack.pack(unpack(new)) or packed
+  end
   loaded[slot] = new
   if new then
     local size = #unsaved
-    unsaved[size + 1], unsaved[size + 2] = field, cmsgpack.pack(unpack(new))
+    unsaved[size + 1], unsaved[size + 2] = field, packed
   else
     unwanted[#unwanted + 1] = field
   end

@@ -17,6 +17,7 @@ local order_changes = {}
 -- bitmaps, what it adds to that word of `present` and then of each slice.
 local staged = {}
 
+local LONG_MEMBER = 512
 local ZEROS = { string.byte(string.rep("\0", 32), 1, 32) }
 
 -- A split costs more as the bitmaps grow, so leaves grow with them and the cost per insert stays level.
@@ -26,7 +27,7 @@ end
 
 -- Long members count for more, which keeps the bytes in a leaf bounded too.
 local function weight(member)
-  return #member < 512 and 1 or 1 + floor(#member / 512)
+  return 1 + floor(#member / LONG_MEMBER)
 end
 
 local function size_of(index, leaf)
@@ -55,7 +56,7 @@ local function stage(position, member, slot, sign, is_last)
   end
   local leaf = is_last and last_leaf(changes, member) or order.leaf(changes.index, member)
   local sizes = changes.sizes
-  sizes[leaf] = (sizes[leaf] or 0) + sign * weight(member)
+  sizes[leaf] = (sizes[leaf] or 0) + (#member < LONG_MEMBER and sign or sign * weight(member))
 
   local word, amount = bitmap.locate(slot)
   local amounts = changes.words[word]
@@ -65,9 +66,12 @@ local function stage(position, member, slot, sign, is_last)
   end
   amount = amount * sign
   amounts[1] = amounts[1] + amount
-  for at = 2, changes.depth + 1 do
-    local low_bit = leaf % 2
-    amounts[at], leaf = amounts[at] + low_bit * amount, (leaf - low_bit) / 2
+  local power = 2 ^ changes.depth
+  for at = changes.depth + 1, 2, -1 do
+    power = power * 0.5
+    if leaf >= power then
+      amounts[at], leaf = amounts[at] + amount, leaf - power
+    end
   end
   return changes
 end
@@ -131,7 +135,7 @@ local function split(index, leaf, size)
   local fence = string.sub(moved[1], 1, keys.shared_length(before, moved[1]) + 1)
   local moved_size = 0
   for i = 1, #moved do
-    moved_size = moved_size + weight(moved[i])
+    moved_size = moved_size + (#moved[i] < LONG_MEMBER and 1 or weight(moved[i]))
   end
   local later = order.from_leaf(index, leaf + 1)
   bitmap.write(later, order.to_slots(moved), "1")
