@@ -59,7 +59,8 @@ class Rom(Mapper):
         super().__init__(bench)
         rom = self.library
         rom.util.use_null_session()  # or it would answer from the objects that it has seen
-        bench.callback(rom.columns.MODELS.pop, "product", None)  # so that the next size can declare it again
+        for name in "Entity", "product":  # so that the next size can declare it again
+            bench.callback(rom.columns.MODELS.pop, name, None)
 
         class Entity(rom.Model):
             _conn = self.client
