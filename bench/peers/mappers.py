@@ -7,6 +7,7 @@ sample has shown that this gives the very keys that they write themselves.
 import importlib.metadata
 import json
 import operator
+import sys
 from functools import reduce
 
 from bench.harness import agree, require
@@ -15,6 +16,12 @@ from bench.harness.shapes import SIZE
 from bench.peers.pipelines import hset, write_rows
 
 SAMPLE = 50
+
+
+def forget_module(name):
+    """rom remembers its models, and which scripts it has loaded, for good. The next size has a new server."""
+    for loaded in [loaded for loaded in sys.modules if loaded.partition(".")[0] == name]:
+        del sys.modules[loaded]
 
 
 class Mapper:
@@ -59,8 +66,7 @@ class Rom(Mapper):
         super().__init__(bench)
         rom = self.library
         rom.util.use_null_session()  # or it would answer from the objects that it has seen
-        for name in "Entity", "product":  # so that the next size can declare it again
-            bench.callback(rom.columns.MODELS.pop, name, None)
+        bench.callback(forget_module, "rom")
 
         class Entity(rom.Model):
             _conn = self.client

@@ -39,7 +39,7 @@ def test_a_record_is_a_plain_hash(articles, server):
 def test_each_call(articles):
     assert articles.add_many(Article(slug=f"s{n}") for n in range(3)) == 3
     assert articles.put(Article(id=2, title="new")).slug is None
-    assert articles.update(1, title="changed", visits="5") == Article(id=1, slug="s0", title="changed", visits=5)
+    assert articles.update(id=1, title="changed", visits="5") == Article(id=1, slug="s0", title="changed", visits=5)
     assert articles.increment(1, "visits", 2) == 7
     assert (articles.delete(3), articles.delete(3)) == (True, False)
     assert articles.get_many([3, 2, "2"]) == [None, Article(id=2, title="new"), Article(id=2, title="new")]

@@ -95,9 +95,10 @@ class Collection(Driven[D], Generic[T, D]):
         return queries.get_within(self._handle, self._scope, ids)
 
     @operation
-    def update(self, id: object, /, *, only_if: Q | None = None, **changes_by_field: Any) -> Op[T]:
+    def update(self, id: object = None, /, *, only_if: Q | None = None, **values: Any) -> Op[T]:
         """Changes only these fields, and returns the record. A missing one raises ``NotFound``."""
-        return changes.update(self._handle, self._scope, id, changes_by_field, only_if)
+        id = values.pop("id", None) if id is None else id
+        return changes.update(self._handle, self._scope, id, values, only_if)
 
     @operation
     def increment(self, id: object, field: str, by: Any = 1, *, only_if: Q | None = None) -> Op[Any]:

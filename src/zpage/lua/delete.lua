@@ -26,7 +26,7 @@ return records.write(function(request)
   end
 
   changes.expect_all()
-  script.reserve(0.5)
+  script.allot(0.5)
   local passed, deleted, unmet = 0, 0, 0
   repeat
     passed = passed + 1

@@ -26,7 +26,7 @@ return partition.read(function(request)
   end
 
   local key, from, matches = rows.key(set), request.from, {}
-  script.reserve(0.8)
+  script.allot(0.8)
   while from and script.has_time() do
     local slots
     slots, from = bitmap.slots(key, from, ROWS_AT_ONCE)

@@ -12,6 +12,7 @@
 --   shown           optional: fields of the last record to send back
 --
 -- Result: {rows passed, rows stored, the last row's id key, its failure or false}, then the `shown` values.
+-- It may pass fewer rows than it was given, and the client then sends the rest again.
 -- A row's failures are those of index/records.lua, and {"taken"}.
 
 local changes = require("index.changes")
@@ -23,6 +24,8 @@ local lifetimes = require("index.lifetimes")
 local partition = require("index.partition")
 local records = require("index.records")
 local script = require("index.script")
+
+local ROWS_WHILE_GROWING = 48
 
 local request = partition.request
 local save = records.saver(request)
@@ -78,6 +81,13 @@ local function store_row(row)
   shown = request.shown and hashes.read(record.key, request.shown)
 end
 
+-- At a power of two, Redis doubles the hash table of every index at once, and each new row then touches
+-- fresh pages of memory in all of them.
+local function are_tables_growing()
+  local fraction, exponent = math.frexp(partition.state.rows)
+  return exponent > 16 and fraction < 0.505
+end
+
 local function store_rows()
   if #request.ids > 1 then
     changes.expect_all()
@@ -89,6 +99,9 @@ local function store_rows()
       stored = stored + 1
     elseif not (request.skips_taken and (failure[1] == "taken" or failure[1] == "duplicate")) then
       return { row - 1, stored, last_id, failure }, stored
+    end
+    if row % ROWS_WHILE_GROWING == 0 and are_tables_growing() then
+      return { row, stored, last_id, false }, stored
     end
   end
   return { #request.ids, stored, last_id, false }, stored

@@ -138,7 +138,7 @@ return partition.read(function(request)
     way, at = cmsgpack.unpack(request.cursor)
   end
   way = way or cheapest_way(matches)
-  script.reserve(0.8)
+  script.allot(0.8)
   local counts = {}
   at = ways[way](matches, counts, at)
   return { at and cmsgpack.pack(way, at) or false, way == "postings", cmsgpack.pack(counts) }

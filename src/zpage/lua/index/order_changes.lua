@@ -180,7 +180,7 @@ local function rebalance(index, size_changes)
     end
   end
   table.sort(uneven)
-  script.reserve(0.25)
+  script.allot(0.2)
   for i = #uneven, 1, -1 do -- from the top, so that the lower numbers stay valid
     local size = size_of(index, uneven[i])
     if size > full then

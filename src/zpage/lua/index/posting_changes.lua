@@ -199,7 +199,7 @@ local function apply(position, changes)
   end
   local heads = script.call("HMGET", index.heads, terms)
   local kept, size, emptied, longest = {}, 0, {}, longest_list(position)
-  script.reserve(0.2)
+  script.allot(0.2)
   for i = 1, #terms do
     local term = terms[i]
     local head = change(index, term, heads[i] or "", removed[term], added[term], longest)

@@ -40,7 +40,7 @@ end
 local function reclaim_rows(slots, are_surplus)
   changes.flush()
   changes.expect_all()
-  script.reserve(0.5)
+  script.allot(0.5)
   local done = 0
   repeat
     done = done + 1

@@ -41,9 +41,9 @@ function script.afford(us)
   end
 end
 
--- For a step that must make progress however much came before it: leaves it this share of the budget at least.
-function script.reserve(share)
-  spent_us = math.min(spent_us, (1 - share) * script.budget_us)
+-- Gives the next step this share of the budget, however much or little came before it.
+function script.allot(share)
+  spent_us = (1 - share) * script.budget_us
 end
 
 -- redis.call(command, key, unpack(arguments)) for any number of arguments. Array replies are joined.
