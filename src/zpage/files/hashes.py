@@ -28,6 +28,7 @@ from zpage.files.table import Batch, Table
 from zpage.model.evolution import check_name
 from zpage.model.markers import Marker, Sort
 from zpage.wire.effects import Op
+from zpage.wire.globs import literal_glob
 from zpage.wire.link import Call, Link, as_mapping
 
 _KEYS_AT_ONCE = 500
@@ -106,7 +107,7 @@ def index_hashes(
 
 def _load(db: Database, prefix: str, table: Table, report: Progress) -> None:
     for node in db._driver.run(db._link.primaries()):
-        pattern, cursor = re.sub(r"[][*?\\]", r"\\\g<0>", prefix) + "*", b"0"
+        pattern, cursor = literal_glob(prefix.encode()) + b"*", b"0"
         while True:
             cursor, hashes = db._driver.run(_scan(db._link, node, pattern, cursor))
             table.append(_batch(hashes, len(prefix.encode())))
@@ -115,7 +116,7 @@ def _load(db: Database, prefix: str, table: Table, report: Progress) -> None:
                 break
 
 
-def _scan(link: Link, node: Any, pattern: str, cursor: bytes) -> Op[tuple[bytes, dict[bytes, Any]]]:
+def _scan(link: Link, node: Any, pattern: bytes, cursor: bytes) -> Op[tuple[bytes, dict[bytes, Any]]]:
     cursor, keys = yield from link.call(Call((b"SCAN", cursor, b"MATCH", pattern, b"COUNT", _KEYS_AT_ONCE), node=node))
     calls = [Call((b"HGETALL", key), key) for key in keys]
     replies = yield from link.call_all(calls, tolerate=(ResponseError,))  # a key of another type

@@ -8,11 +8,12 @@ from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
 
 from zpage.errors import InvalidQuery
-from zpage.keyspace.names import literal_glob, to_bytes
+from zpage.keyspace.names import to_bytes
 from zpage.model.conditions import Lookup, Q, parse_lookups
 from zpage.model.fields import brief
 from zpage.model.kinds import BOOL
 from zpage.ops.layout import pack
+from zpage.wire.globs import literal_glob
 
 Where: TypeAlias = Q | Mapping[str, object] | Iterable[tuple[str, object]]
 #: How conditions combine: one's number, from 1, or an operator of ``Q`` followed by its operands.

@@ -5,8 +5,9 @@ Printable text stands for itself, a backslash is doubled, and every other byte i
 
 import re
 
+from zpage.wire.globs import literal_glob
+
 _ESCAPE = re.compile(rb"\\x([0-9a-fA-F]{2})|\\\\")
-_GLOB_SYNTAX = re.compile(rb"[\\*?\[\]]")
 
 
 def to_bytes(text: str | bytes) -> bytes:
@@ -32,10 +33,6 @@ def unescape(text: str) -> bytes:
 def unescape_pattern(text: str) -> bytes:
     r"""A glob in which ``\xNN`` stands for that byte. The glob's own escapes are left for the server."""
     return _ESCAPE.sub(lambda found: literal_glob(_byte(found)) if found[1] else found[0], to_bytes(text))
-
-
-def literal_glob(name: bytes) -> bytes:
-    return _GLOB_SYNTAX.sub(rb"\\\g<0>", name)
 
 
 def value_text(value: bytes) -> str:

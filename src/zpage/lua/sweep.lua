@@ -7,7 +7,7 @@
 --             "evicted": rows with a deadline whose hash is gone
 --             "drifted": rows whose hash is gone or differs from the entry
 --
--- Result: {the next `from` or false, rows looked at, rows in the partition, id keys}.
+-- Result: {the next `from` or false, rows looked at, id keys}.
 
 local bitmap = require("index.bitmap")
 local entries = require("index.entries")
@@ -34,7 +34,7 @@ end
 return partition.run(function(request)
   local found, seen, is_suspect = {}, 0, suspects[request.look_for]
   if partition.state.rows == 0 then
-    return { false, 0, 0, found }
+    return { false, 0, found }
   end
   local slots, from = bitmap.slots(rows.key(rows.everything()), request.from, 500)
   local loaded = entries.load(slots)
@@ -46,5 +46,5 @@ return partition.run(function(request)
     found[#found + 1] = is_suspect(loaded[slot]) and loaded[slot][entries.ID] or nil
     seen = seen + 1
   end
-  return { from or false, seen, partition.state.rows, found }
+  return { from or false, seen, found }
 end)

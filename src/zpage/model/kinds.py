@@ -27,7 +27,8 @@ from zpage.model import limits
 PAST = b"\xff"
 
 _MIRRORED_DIGITS = bytes.maketrans(b"0123456789", b"9876543210")
-_INVERTED = bytes(range(255, -1, -1))
+#: Reverses the order of keys.
+INVERTED = bytes(range(255, -1, -1))
 _DOUBLE = struct.Struct(">d")
 _MICROSECOND = timedelta(microseconds=1)
 _NAIVE_EPOCH, _AWARE_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
@@ -131,11 +132,11 @@ def _float_dump(value: float) -> bytes:
 def _float_key(value: float) -> bytes:
     if value >= 0:
         return _DOUBLE.pack(-abs(value))  # sets the sign bit, for -0.0 too
-    return _DOUBLE.pack(number(value) if value != value else value).translate(_INVERTED)
+    return _DOUBLE.pack(number(value) if value != value else value).translate(INVERTED)
 
 
 def _float_unkey(key: bytes) -> float:
-    value: float = -_DOUBLE.unpack(key)[0] if key[0] >= 128 else _DOUBLE.unpack(key.translate(_INVERTED))[0]
+    value: float = -_DOUBLE.unpack(key)[0] if key[0] >= 128 else _DOUBLE.unpack(key.translate(INVERTED))[0]
     return value
 
 
@@ -152,13 +153,13 @@ def _decimal_key(value: Decimal) -> bytes:
         return b"\x80"
     digits = "".join(map(str, value.as_tuple().digits)).rstrip("0").encode()
     body = (value.adjusted() + 2**15).to_bytes(2) + digits + b"\x00"
-    return b"\x81" + body if value > 0 else b"\x7f" + body.translate(_INVERTED)
+    return b"\x81" + body if value > 0 else b"\x7f" + body.translate(INVERTED)
 
 
 def _decimal_unkey(key: bytes) -> Decimal:
     if key == b"\x80":
         return Decimal(0)
-    sign, body = ("", key[1:]) if key[0] > 128 else ("-", key[1:].translate(_INVERTED))
+    sign, body = ("", key[1:]) if key[0] > 128 else ("-", key[1:].translate(INVERTED))
     digits = body[2:-1].decode()
     exponent = int.from_bytes(body[:2]) - 2**15 - len(digits) + 1
     return Decimal(f"{sign}{digits}{'0' * exponent}" if exponent > 0 else f"{sign}{digits}E{exponent}")

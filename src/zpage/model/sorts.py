@@ -12,12 +12,11 @@ from zpage.errors import InvalidQuery
 from zpage.model import limits
 from zpage.model.fields import Field, brief
 from zpage.model.indexes import ID, SORTED_BY
+from zpage.model.kinds import INVERTED
 from zpage.model.schema import Schema
 
 #: A row's sort key for each field of an order, its id last; None for no value.
 Anchor: TypeAlias = Sequence[bytes | None]
-
-_INVERTED = bytes(range(255, -1, -1))
 
 
 def split_direction(schema: Schema, spec: object) -> tuple[Field, bool]:
@@ -53,7 +52,7 @@ class Order:
     def merge_key(self, anchor: Anchor) -> bytes:
         """Bytes that sort as the row does, for merging the rows of several partitions."""
         return b"".join(
-            b"\x01" if key is None else b"\x00" + (key.translate(_INVERTED) if descending else key)
+            b"\x01" if key is None else b"\x00" + (key.translate(INVERTED) if descending else key)
             for key, (_, descending) in zip(anchor, self.sorts, strict=True)
         )
 

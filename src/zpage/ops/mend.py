@@ -165,7 +165,7 @@ class Sweep:
         partition = view.layout.partitions[self._number]
         while self._from is not None:
             request = {"from": self._from, "look_for": self._look_for}
-            following, seen, _, ids = yield from view.ask(partition, _SWEEP, request)
+            following, seen, ids = yield from view.ask(partition, _SWEEP, request)
             yield from mend(view, partition, ids, self._mending)
             self._from = following
             if total is not None:

@@ -1,10 +1,10 @@
 """Goes through the keys of one partition that share a prefix."""
 
-import re
 from collections.abc import Callable
 
 from zpage.ops.layout import Partition
 from zpage.wire.effects import Command, Op
+from zpage.wire.globs import literal_glob
 from zpage.wire.link import Call, Link
 
 _KEYS_PER_STEP = 1000
@@ -15,7 +15,7 @@ class Scan:
 
     def __init__(self, link: Link, partition: Partition, prefix: bytes, hashes_only: bool = False) -> None:
         self._link, self._slot_key = link, partition.state_key
-        pattern = re.sub(rb"[*?\[\]\\]", rb"\\\g<0>", prefix) + b"*"
+        pattern = literal_glob(prefix) + b"*"
         self._options: Command = (
             b"MATCH",
             pattern,

@@ -14,7 +14,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from zpage.errors import Error, OutcomeUnknown, Unsupported
 from zpage.wire.effects import HOME, Blocking, Command, Exchange, Lost, Node, Op, Sleep
-from zpage.wire.refusals import explain
+from zpage.wire.refusals import explain, is_from_replica
 from zpage.wire.scripts import Script
 from zpage.wire.target import Target
 
@@ -57,8 +57,7 @@ class Link:
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        #: The greeting's INFO fields; empty until ``greet`` has run.
-        self.info: dict[str, str] = {}
+        self._is_greeted = False
         #: How often a connection has been lost. A SCAN cursor does not outlive its server.
         self.losses = 0
         #: How many writes to collections have been sent.
@@ -73,7 +72,7 @@ class Link:
 
     def greet(self) -> Op[None]:
         """Learns, once, what the server is."""
-        if self.info:
+        if self._is_greeted:
             return
         [hello] = yield from self._deliver([Call((b"HELLO",))], None, (exceptions.ResponseError,))
         facts = {} if isinstance(hello, Exception) else as_mapping(hello)
@@ -85,7 +84,7 @@ class Link:
         if facts[b"mode"] == b"cluster":
             self._owners = [HOME] * REDIS_CLUSTER_HASH_SLOTS
             yield from self._map_slots()
-        self.info = {name: facts[name.encode()].decode() for name in ("server", "version", "mode", "role")}
+        self._is_greeted = True
 
     def primaries(self) -> Op[list[Node]]:
         """The nodes that hold keys now."""
@@ -97,7 +96,7 @@ class Link:
 
     def call(self, call: Call) -> Op[Any]:
         """The command's reply, in bytes, as RESP2 or RESP3 gives it."""
-        if not self.info:
+        if not self._is_greeted:
             yield from self.greet()
         [[reply]] = replies = yield Exchange([(self.route(call), (call.command,))], call.writes)
         if isinstance(reply, (Exception, Lost)):
@@ -111,7 +110,7 @@ class Link:
         tolerate: tuple[type[Exception], ...] = (),
     ) -> Op[list[Any]]:
         """Pipelines the calls, to all nodes at once. Error replies of a tolerated type are returned."""
-        if not self.info:
+        if not self._is_greeted:
             yield from self.greet()
         return (yield from self._deliver(calls, meanwhile, tolerate))
 
@@ -158,10 +157,9 @@ class Link:
             return FAILOVER_SECONDS
         if isinstance(cause, exceptions.AuthenticationError):
             return 0
-        fails_over = self.is_cluster or (self.target.fails_over and bool(self.info))
+        fails_over = self.is_cluster or (self.target.fails_over and self._is_greeted)
         if isinstance(cause, exceptions.ResponseError):
-            demoted = isinstance(cause, exceptions.ReadOnlyError) or "readonly replica" in str(cause)
-            return FAILOVER_SECONDS if demoted and fails_over else 0
+            return FAILOVER_SECONDS if fails_over and is_from_replica(cause) else 0
         if fails_over or self.target.revive:
             return FAILOVER_SECONDS
         return 5 * RESTART_SECONDS if in_doubt else RESTART_SECONDS

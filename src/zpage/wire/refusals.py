@@ -12,6 +12,10 @@ def explain(cause: Exception, server: str) -> Error:
     return error
 
 
+def is_from_replica(cause: Exception) -> bool:
+    return isinstance(cause, exceptions.ReadOnlyError) or "readonly replica" in str(cause)
+
+
 def _choose(cause: Exception, server: str) -> Error:
     said = str(cause).rstrip(".") or type(cause).__name__
     if isinstance(cause, exceptions.AuthenticationError):
@@ -24,7 +28,7 @@ def _choose(cause: Exception, server: str) -> Error:
         return AccessDenied(f"{server} denies this user the command ({said}). Widen the user's ACL.")
     if isinstance(cause, exceptions.OutOfMemoryError) or "maxmemory" in said:
         return ServerFull(f"{server} is full, so nothing was written. Delete data or raise its maxmemory.")
-    if isinstance(cause, exceptions.ReadOnlyError) or "readonly replica" in said:
+    if is_from_replica(cause):
         return Unsupported(f"{server} is a read-only replica. Connect to its primary.")
     if isinstance(cause, exceptions.ClusterDownError | exceptions.TryAgainError | exceptions.AskError):
         return Unavailable(f"The cluster at {server} is not serving these keys ({said}). Check its nodes.")
