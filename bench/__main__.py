@@ -13,7 +13,7 @@ from pathlib import Path
 from bench.harness import Bench
 from tests.servers import programs
 
-NOT_SUITES = {"__main__", "chart", "harness", "peers"}
+NOT_SUITES = {"__main__", "chart", "clients", "harness", "peers"}
 SUITES = sorted({module.name for module in pkgutil.iter_modules([str(Path(__file__).parent)])} - NOT_SUITES)
 ONLY_BY_NAME = {"scale"}
 

@@ -44,8 +44,7 @@ def run(bench):
     server = bench.server()
     bench.say("loading")
     load(declare(bench, server), rows)
-    command = ["zpage", "serve", "--url", server.url, "--workers", str(WORKERS), "--port", "{port}"]
-    api = _start(bench, command, "/api/collections") + "/api/product"
+    api = start_service(bench, server, WORKERS) + "/api/product"
     for package in ("fastapi", "uvicorn"):
         bench.version(package, importlib.metadata.version(package))
 
@@ -62,6 +61,12 @@ def run(bench):
         "requests a second on the middle page, against Flask", ratios.get("middle"), at_least=LEADS.get(bench.rows)
     )
     bench.note(f"Workers on each side: {WORKERS}. wrk and the servers run on the same cores as they do.")
+
+
+def start_service(bench, server, workers=1):
+    """Runs ``zpage serve``, and returns its address."""
+    command = ["zpage", "serve", "--url", server.url, "--write", "--workers", str(workers), "--port", "{port}"]
+    return _start(bench, command, "/api/collections")
 
 
 def _against_flask(bench, wrk, api, rows):

@@ -47,3 +47,31 @@ def test_a_wrong_page_fails_the_run(run_paging, monkeypatch):
 def test_every_way_is_checked_and_not_only_the_fastest():
     with pytest.raises(Disagreement, match="the oracle gave 2, but second gave 3"):
         fastest("one and one", 2, {"first": lambda: 2, "second": lambda: 3})
+
+
+@pytest.fixture
+def run_interfaces(tmp_path, monkeypatch):
+    monkeypatch.setattr("bench.harness.timing.PATIENCE", 0)
+    monkeypatch.setattr("bench.interfaces.LOADED", 100)
+
+    def run():
+        status = main(["interfaces", "--rows", "1000", "--out", str(tmp_path)])
+        return status, json.loads((tmp_path / "interfaces-1000.json").read_bytes())
+
+    return run
+
+
+def test_every_interface_gives_the_right_answers(run_interfaces):
+    status, report = run_interfaces()
+    assert (status, report["failure"]) == (0, None)
+    [table] = report["tables"]
+    lines = {feature: times for feature, *times in table["rows"]}
+    assert len(lines) == 16 and all(lines["middle page"])
+    assert [time is None for time in lines["rank"]] == [False, False, True, True, True, False]
+
+
+def test_a_write_that_does_nothing_fails_the_run(run_interfaces, monkeypatch):
+    monkeypatch.setattr("bench.clients.Library.update", lambda *arguments: None)
+    status, report = run_interfaces()
+    assert status == 1
+    assert report["failure"].startswith("Disagreement: update")
