@@ -173,10 +173,11 @@ def scanning(bench, server, client, db):
 def finding(bench, server, client, db):
     bench.say("finding")
     columns = ("Groups", "Rows", "Matches", "By hand, ms", "Front, ms", "Python, ms", "By hand / front")
-    table, ratios = bench.table("FIND on two groups, against ZINTERSTORE and HMGET", *columns), []
+    table = bench.table("FIND on two indexes, against ZINTERSTORE and HMGET", *columns, "Longest script, ms")
+    ratios, longest = [], []
 
     def by_hand(groups, start, stop):
-        weights = {f"*product.{field}:{value}": int(not at) for at, (field, value) in enumerate(groups.items())}
+        weights = {index_key(*group): int(not at) for at, group in enumerate(groups.items())}
         pipeline = server.client.pipeline(transaction=False)
         total, ids, _ = pipeline.zinterstore("tmp", weights).zrange("tmp", start, stop).unlink("tmp").execute()
         keys = [b"product:" + id for id in ids]
@@ -189,6 +190,7 @@ def finding(bench, server, client, db):
         {"status": "active", "category": "category03"},
         {"category": "category03", "brand": "brand07"},
         {"status": "active", "brand": RARE_BRAND},
+        {"price": None, "status": "active"},
     ):
         total = by_hand(groups, 0, 0)[0]
         windows = {
@@ -196,6 +198,8 @@ def finding(bench, server, client, db):
             "middle page": (total // 2, total // 2 + PAGE - 1),
             "all": (0, -1),
         }
+        if "price" in groups:
+            del windows["all"]  # half of the catalogue
         for label, window in windows.items():
             words = ["find", "product", *window, *group_words(groups)]
             times = race(
@@ -206,8 +210,15 @@ def finding(bench, server, client, db):
                 }
             )
             agree(f"find {groups} {window}", {name: timing.result for name, timing in times.items()})
-            ratios.append(times["by hand"].ms / times["front"].ms)
-            table.add(" and ".join(groups.values()), label, total, *(t.ms for t in times.values()), ratios[-1])
+            longest_command_ms(server)
+            client.execute_command(*words)
+            longest.append(longest_command_ms(server))
+            ratio = times["by hand"].ms / times["front"].ms
+            if "price" not in groups:
+                ratios.append(ratio)
+            name = " and ".join(value or field for field, value in groups.items())
+            table.add(name, label, total, *(t.ms for t in times.values()), ratio, longest[-1])
+    bench.measure("longest script of a find", max(longest), "ms", at_most=25)
     bench.measure("two-group find against ZINTERSTORE and HMGET, geometric mean", geomean(ratios), at_least=1)
     bench.measure("two-group find against ZINTERSTORE and HMGET, worst case", min(ratios), at_least=1)
 
@@ -245,5 +256,10 @@ def moving(bench, client, db):
     bench.measure("a collection against find, geometric mean", geomean(gains))
 
 
+def index_key(field, value):
+    """A value of None names the field's sort index."""
+    return f"*product.{field}:{value}" if value else f"*product.{field}"
+
+
 def group_words(groups):
-    return [word for field, value in groups.items() for word in (field, "?", value)]
+    return [word for field, value in groups.items() for word in ((field, "?", value) if value else (field, "/", "*"))]

@@ -2,10 +2,11 @@
 
 import operator
 import random
+import re
 import threading
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import zpage
@@ -79,6 +80,56 @@ def test_long_reads_agree_in_steps_and_in_a_transaction(catalogue):
     scan, matches = "hsearch r:* n >= 55000", sorted((f"r:{n}", str(n)) for n in range(55_000, SIZE))
     assert sorted(rows(wire(scan), 2)) == matches
     assert sorted(rows(wire.pipeline("multi", scan, "exec")[2][0], 2)) == matches
+
+
+@pytest.mark.parametrize("clauses", ["most ? y n /+ *", "half ? y n /+ *", "most ? y half ? y", "late ? y most ? y"])
+@pytest.mark.parametrize("ends", ["0 19", "9000 9019", "-20 -1", "0 -1"])
+def test_a_large_intersection_takes_many_steps_but_in_a_transaction_one(catalogue, clauses, ends):
+    wire, command = catalogue[0], f"find r {ends} {clauses}"
+    wire("config resetstat")
+    reply = wire(command)
+    assert "cmdstat_zinter:" not in wire("info commandstats")
+    assert reply[0] > 20_000
+    assert wire.pipeline("multi", command, "exec")[2] == [reply]
+
+
+def shrunk(source, **constants):
+    for name, value in constants.items():
+        source = re.sub(rf"local {name} = \d+", f"local {name} = {value}", source)
+    return source
+
+
+positions = st.integers(-400, 400) | st.sampled_from([0, -1, -(2**63), 2**63 - 1])
+
+
+@settings(max_examples=150)
+@given(
+    seed=st.integers(),
+    scores=st.sampled_from([[7], [float("-inf"), -1.5, 0, 0.1, 2**60, float("inf")], range(1000)]),
+    share=st.sampled_from([0, 0.1, 0.5, 0.9]),
+    bounds=st.sampled_from([("-inf", "inf"), ("(0", "inf"), ("0", "900"), ("9", "1")]),
+    start=positions,
+    stop=positions,
+    margin=st.sampled_from([3, -20]),
+)
+def test_a_sweep_finds_any_page_even_if_its_fences_miss(server, seed, scores, share, bounds, start, stop, margin):
+    draw, client = random.Random(seed), server.client
+    client.flushall()
+    ids = [bytes([n % 256]) + b"%d" % n for n in range(1000)]
+    client.zadd("*t.n", {id: draw.choice(scores) for id in ids})
+    groups = [{id for id in ids if draw.random() < each} for each in (share, 0.8)]
+    for name, group in zip("ab", groups, strict=True):
+        client.zadd(f"*t.{name}:y", {id: draw.random() for id in [b"stray" + name.encode(), *sorted(group)]})
+    matches = [b"t:" + id for id in client.zrangebyscore("*t.n", *bounds) if id in groups[0] & groups[1]]
+
+    request = parse(f"find t {start}@{bounds[0]} {stop}@{bounds[1]} a ? y b ? y n /+ *".encode().split())
+    gathering, reply, scripts = Gathering(request), [], set()
+    while not gathering.is_complete:
+        scripts.add(gathering.script.name)
+        source = shrunk(gathering.script.source, MOST_VISITS=-1, PROBES_PER_STEP=99, PROBES_PER_READ=50, MARGIN=margin)
+        reply += gathering.take(client.eval(source, 0, *gathering.arguments()))
+    assert "oncedb.sweep" in scripts
+    assert (reply[0], reply[1::4]) == (len(matches), window(matches, start, stop))
 
 
 def calls(server, command):

@@ -74,7 +74,7 @@ def _gather(link: Link, request: Request) -> Op[list[Any]]:
     for _ in range(_MOST_SCAN_ATTEMPTS):
         gathering, reply, losses = Gathering(request), [], None
         while not gathering.is_complete:
-            envelope = yield from link.call(evaluate(request.script, (), gathering.arguments()))
+            envelope = yield from link.call(evaluate(gathering.script, (), gathering.arguments()))
             if request.script is SEARCH and losses not in (None, link.losses):
                 break  # the server may have restarted, and a SCAN cursor means nothing to a new process
             reply += gathering.take(envelope)

@@ -18,7 +18,7 @@ _XRANGE = Script("oncedb.xrange")
 
 #: Lua cannot pass a command many more arguments than twice this.
 MOST_FIELDS = 3000
-#: A page of up to this many rows is always read in one step.
+#: A page of up to this many rows of one index is read in one step.
 _BRIEF_ROWS = 1000
 
 _COMPARISONS = {b">": "gt", b">=": "gte", b"<": "lt", b"<=": "lte"}
@@ -98,9 +98,7 @@ def find(words: Sequence[bytes]) -> Request:
     key, *others = dict.fromkeys(named or [schema.ids])
     index = Index(key, read_bound(low if has_min else b"-inf"), read_bound(high if has_max else b"inf"))
     columns = _columns(clauses)
-    request = _through(index, schema.prefix, columns, read_integer(start), read_integer(stop), others)
-    request.query["everyone"] = schema.ids
-    return request
+    return _through(index, schema.prefix, columns, read_integer(start), read_integer(stop), others)
 
 
 def xsearch(words: Sequence[bytes]) -> Request:
@@ -141,7 +139,7 @@ def _through(
         "scored": scored,
         "width": len(columns) + (4 if scored else 1),
     }
-    brief = not filters and (start < 0) == (stop < 0) and stop - start < _BRIEF_ROWS
+    brief = not filters and not others and (start < 0) == (stop < 0) and stop - start < _BRIEF_ROWS
     return Request(_FIND, query, stepwise=not brief)
 
 

@@ -3,8 +3,11 @@
 local match = require("keyspace.match")
 local columns = require("oncedb.columns")
 
+-- Fetching a hash, and each of its values, takes about as long as reading this many more bytes.
+local HASH_BYTES, VALUE_BYTES = 200, 50
+
 -- Returns a function that adds a member's row to `rows` if it matches and `window` = {skip, want} has reached it.
--- That function returns how many bytes it read.
+-- That function returns its work, in bytes read.
 return function(query, window, rows)
     local wanted, prefix, scored = query.columns, query.prefix, query.scored
     local fields, tests = {}, {}
@@ -13,7 +16,7 @@ return function(query, window, rows)
     end
 
     return function(member)
-        local key, bytes = prefix .. member, 0
+        local key, bytes = prefix .. member, HASH_BYTES + #fields * VALUE_BYTES
         local values = redis.pcall("HMGET", key, unpack(fields))
         if values.err and not string.find(values.err, "^WRONGTYPE") then
             error(values)

@@ -5,7 +5,6 @@
 -- ARGV   as in steps.lua. The query holds
 --          index        the sorted set that gives the order (see ranks.lua)
 --          others       the keys of other sorted sets that must hold the member too
---          everyone     with others: the key of the sorted set of all ids
 --          prefix       what goes before a member to name its hash
 --          columns      see columns.lua
 --          filters      true if any column is a condition
@@ -20,9 +19,12 @@ local ranks = require("oncedb.ranks")
 local steps = require("oncedb.steps")
 
 local MEMBERS_PER_READ = 100
-local MEMBERS_PER_STEP = 2000
+local READS_PER_STEP = 20
 local BYTES_PER_STEP = 512 * 1024
-local ENDLESS = 2 ^ 53
+local ENDLESS = ranks.ENDLESS
+
+-- The largest intersection that is done in one go, in the visits of intersect.lua. It takes some 20 ms.
+local MOST_VISITS = 45000
 
 -- A scan intersects its indexes first if one is this small. Otherwise it probes them as it goes.
 local SMALL_INDEX = 50000
@@ -31,12 +33,13 @@ local SMALL_INDEX = 50000
 local function walk(query, window, rank, last)
     local index, rows = query.index, {}
     local collect = collector(query, window, rows)
-    local until_rank, budget_bytes = rank + MEMBERS_PER_STEP, BYTES_PER_STEP
+    local stride, budget_bytes = math.ceil(MEMBERS_PER_READ / math.max(#query.others, 1)), BYTES_PER_STEP
+    local until_rank = rank + stride * READS_PER_STEP
     while rank <= last and window.want > 0 do
-        local size = query.filters and MEMBERS_PER_READ or math.min(MEMBERS_PER_READ, window.want)
+        local size = query.filters and stride or math.min(stride, window.want)
         local members = ranks.members(index, rank, math.min(rank + size - 1, last))
         local reached = members[#members]
-        for _, member in ipairs(intersect.keep(members, query.others)) do
+        for _, member in ipairs((intersect.keep(members, query.others))) do
             budget_bytes = budget_bytes - collect(member)
             if window.want == 0 or budget_bytes <= 0 then
                 reached = member
@@ -52,68 +55,71 @@ local function walk(query, window, rank, last)
     return { rows = rows }
 end
 
--- Goes along a list of members for one step, and puts off the rest. `waiting` batches were put off before.
-local function read_list(query, window, members, at, last, waiting)
-    local rows, batches = {}, {}
-    local collect = collector(query, window, rows)
-    local until_at, budget_bytes = at + MEMBERS_PER_STEP, BYTES_PER_STEP
-    while at <= last and at < until_at and window.want > 0 and budget_bytes > 0 do
+-- Goes along a list of members for one step, and leaves the rest with the caller.
+local function read_list(query, window, members, at, last)
+    local rows, unread = {}, {}
+    local collect, budget_bytes = collector(query, window, rows), steps.limit(BYTES_PER_STEP)
+    while at <= last and window.want > 0 and budget_bytes > 0 do
         at, budget_bytes = at + 1, budget_bytes - collect(members[at])
     end
-    if window.want == 0 then
-        return { rows = rows }
+    for rest = at, last do
+        unread[#unread + 1] = members[rest]
     end
-    for final = last, at, -MEMBERS_PER_STEP do
-        batches[#batches + 1] = { unpack(members, math.max(at, final - MEMBERS_PER_STEP + 1), final) }
-    end
-    waiting = waiting + #batches
-    return { rows = rows, batches = batches, state = waiting > 0 and { window = window, waiting = waiting } }
+    return { rows = rows, later = { unread = unread }, state = window.want > 0 and { window = window } }
 end
 
--- How many of `total` matches lie before the query's start, and how many lie from there to its stop.
-local function locate(query, total)
-    local start = query.start < 0 and math.max(total + query.start, 0) or query.start
-    local stop = query.stop < 0 and total + query.stop or math.min(query.stop, total - 1)
-    return start, math.max(stop - start + 1, 0)
-end
-
-local function begin_scan(query, first, last)
-    local skip, want = locate(query, ENDLESS)
-    local window = { skip = skip, want = want }
-    if #query.others == 0 or intersect.smallest(query.index, query.others) > SMALL_INDEX then
-        return walk(query, window, first, last), -1
+-- Which of the members read are to be rows. Only a scan has to count them: otherwise they were picked beforehand.
+local function open_window(query)
+    if not query.filters then
+        return { skip = 0, want = ENDLESS }
     end
-    local members, before, count = intersect.matches(query, first, last, ENDLESS)
-    return read_list(query, window, members, before + 1, before + count, 0), -1
+    local skip, want = ranks.window(query.start, query.stop, ENDLESS)
+    return { skip = skip, want = want }
 end
 
-local function begin_range(query, first, last)
+local function begin_walk(query, first, last)
     local total = last - first + 1
-    local skip, count = locate(query, total)
+    if query.filters then
+        return walk(query, open_window(query), first, last), total
+    end
+    local skip, count = ranks.window(query.start, query.stop, total)
     -- Members may join between steps, and must not push the last ones out of an open-ended window.
     return walk(query, { skip = 0, want = query.stop == -1 and ENDLESS or count }, first + skip, last), total
 end
 
 local function begin_intersection(query, first, last)
-    local enough = (query.start < 0 or query.stop < 0) and ENDLESS or query.stop + 1
-    local members, before, total = intersect.matches(query, first, last, enough)
-    local skip, count = locate(query, total)
-    return read_list(query, { skip = 0, want = count }, members, before + skip + 1, before + skip + count, 0), total
+    local survey, start, stop = intersect.survey(query), query.start, query.stop
+    if query.filters then
+        if survey.size > SMALL_INDEX then
+            return begin_walk(query, first, last)
+        end
+        start, stop = 0, -1
+    end
+    local enough = (start < 0 or stop < 0) and ENDLESS or stop + 1
+    local members, before, total = intersect.matches(query, survey, first, last, enough, steps.limit(MOST_VISITS))
+    if not members then
+        return { rows = {}, later = { sweeping = true }, state = { survey = survey, start = start, stop = stop } }
+    end
+    local skip, count = ranks.window(start, stop, total)
+    return read_list(query, open_window(query), members, before + skip + 1, before + skip + count), total
 end
 
-return steps.run(function(query, state, batch)
-    local index = query.index
-    if batch then
+local function step(query, state, batch)
+    if state and not state.member then
         -- Some may have left an index since they were listed.
-        local members = intersect.keep(batch, { index.key, unpack(query.others) })
-        return read_list(query, state.window, members, 1, #members, state.waiting - 1)
+        local members = intersect.keep(batch, { query.index.key, unpack(query.others) })
+        return read_list(query, state.window or open_window(query), members, 1, #members)
     end
+    local index = query.index
     local first, last = ranks.between(index, index.min, index.max)
     if state then
         return walk(query, state.window, ranks.after(index, state.member, state.score), last)
     end
-    local begin = query.filters and begin_scan or #query.others == 0 and begin_range or begin_intersection
-    local result, total = begin(query, first, last)
-    result.head = not query.scored and total or nil
+    return (#query.others == 0 and begin_walk or begin_intersection)(query, first, last)
+end
+
+return steps.run(function(query, state, batch)
+    local result, total = step(query, state, batch)
+    result.head = total and not query.scored and (query.filters and -1 or total) or nil
     return result
 end)

@@ -6,6 +6,16 @@ local bisect = require("oncedb.bisect")
 
 local ranks = {}
 
+-- A total for what has not been counted.
+ranks.ENDLESS = 2 ^ 53
+
+-- How many of `total` items lie before `start`, and how many from there to `stop`. Both are as in ZRANGE.
+function ranks.window(start, stop, total)
+    start = start < 0 and math.max(total + start, 0) or start
+    stop = stop < 0 and total + stop or math.min(stop, total - 1)
+    return start, math.max(stop - start + 1, 0)
+end
+
 -- The first and last rank whose score lies from `min` to `max`.
 function ranks.between(index, min, max)
     local key = index.key
@@ -23,7 +33,7 @@ function ranks.of(index, member)
 end
 
 -- Byte order, as among equal scores. Lua's own `<` follows the server's locale.
-local function precedes(a, b)
+function ranks.precedes(a, b)
     local at = 1
     while at <= #a and string.byte(a, at) == string.byte(b, at) do
         at = at + 1
@@ -38,7 +48,7 @@ function ranks.after(index, member, score)
     end
     local first, last = ranks.between(index, score, score)
     return bisect(first, last, function(rank)
-        return precedes(member, ranks.members(index, rank, rank)[1]) ~= index.reverse
+        return ranks.precedes(member, ranks.members(index, rank, rank)[1]) ~= index.reverse
     end)
 end
 

@@ -1,25 +1,32 @@
 -- Runs a long read either to its end, or one bounded step at a time.
 --
--- A step leaves a state for the next one. It may also put off batches of work: the caller keeps those on a
--- stack and hands one to each later step, so that no step has to carry them all.
+-- A step leaves a state for the next one. It may also leave members with the caller, who hands them back in
+-- batches, so that no step has to carry them all. `later` says which, and each of its parts is optional:
+--
+--   unread           members to hand back next. With this part, the read ends once no member is left
+--   members, scores  candidates, to be kept until the next `pick`
+--   pick             {skip, count}: sort the candidates by score and then by bytes, and hand back that stretch
+--   sweeping         true if the next step is for sweep.lua
 --
 -- ARGV[1]  the query, in MessagePack. `width` is the length of a row
 -- ARGV[2]  a ticket. Without one the read runs to its end, and the reply is OnceDB's own
 -- ARGV[3]  the state, absent in the first step
--- ARGV[4]  the batch from the top of the stack, if there is one
--- Reply    with a ticket: [ticket, nil, state (nil after the last step), batches, [head], rows, ticket]. The
+-- ARGV[4]  with a state: the next batch of members
+-- Reply    with a ticket: [ticket, nil, state (nil after the last step), later, [head], rows, ticket]. The
 --          tickets let the front find it among a client's other replies; the nil shows the protocol in use.
 
 local steps = {}
 
+-- A limit on one step's work. A read that runs to its end has none, for it has no caller to leave members with.
+function steps.limit(work)
+    return ARGV[2] and work or math.huge
+end
+
 local function run_to_end(step, query)
-    local reply, seen, stack, width = {}, {}, {}, query.width
+    local reply, seen, width = {}, {}, query.width
     local state
     repeat
-        local result = step(query, state, table.remove(stack))
-        for _, batch in ipairs(result.batches or {}) do
-            stack[#stack + 1] = batch
-        end
+        local result = step(query, state)
         local rows = result.rows
         state, reply[#reply + 1] = result.state, result.head
         for first = 1, #rows, width do
@@ -30,23 +37,19 @@ local function run_to_end(step, query)
                 end
             end
         end
-    until not state
+    until not state or result.later
     return reply
 end
 
--- `step(query, state, batch)` returns flat `rows`, and perhaps a `state`, `batches` and a `head` to lead the rows.
+-- `step(query, state, batch)` returns flat `rows`, and perhaps a `state`, `later` and a `head` to lead the rows.
 function steps.run(step)
     local query, ticket, state, batch = cmsgpack.unpack(ARGV[1]), unpack(ARGV, 2)
     if not ticket then
         return run_to_end(step, query)
     end
     local result = step(query, state and cmsgpack.unpack(state), batch and cmsgpack.unpack(batch))
-    local batches = result.batches or {}
-    for at = 1, #batches do
-        batches[at] = cmsgpack.pack(batches[at])
-    end
     state = result.state and cmsgpack.pack(result.state) or false
-    return { ticket, false, state, batches, { result.head }, result.rows, ticket }
+    return { ticket, false, state, cmsgpack.pack(result.later), { result.head }, result.rows, ticket }
 end
 
 return steps

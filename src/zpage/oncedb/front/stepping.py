@@ -90,13 +90,12 @@ class SteppedRead:
 
     def __init__(self, request: Request) -> None:
         self.is_over = False
-        self._script = request.script
         self._gathering = Gathering(request)
         self._step = _Step()
         self._count, self._items = 0, bytearray()
 
     def start(self) -> bytes:
-        return evaluation(self._script, *self._gathering.arguments(self._step.ticket))
+        return evaluation(self._gathering.script, *self._gathering.arguments(self._step.ticket))
 
     def feed(self, data: bytes) -> tuple[bytes, bytes]:
         """What to send to the client, and what to send to the server."""

@@ -72,5 +72,8 @@ def evaluation(script: Script, *args: bytes, writes: bool = False) -> bytes:
 
 @cache
 def _compact(script: Script) -> bytes:
-    """The server hashes the source on each call, so comments and indentation would cost time."""
+    """The server hashes the source on each call, so comments and indentation would cost time.
+
+    It also hangs up on a client that sends 16 kB before logging in, so every script must stay below that.
+    """
     return re.sub(r"(?m)^ *(--.*\n)?\n*", "", script.source).encode()
