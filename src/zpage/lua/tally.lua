@@ -2,12 +2,15 @@
 -- One step of counting the matches by the value of a field, which is what facets, sums and averages need.
 --
 -- Keys and arguments: see index/partition.lua.
---   filter     see index/filter.lua
---   position   the field's index
---   cursor     what the last step returned, or false
+--   filter      see index/filter.lua
+--   position    the field's index
+--   key_bytes   optional: the length of all its sort keys, or 0 if they are whole numbers'
+--   least       optional: a value with a lower count may be left out
+--   cursor      what the last step returned, or false
 --   oldest, swept   see index/lifetimes.lua
 --
--- Result: {cursor or false, whether a key can come again with its whole count, MessagePack of {key = count}}.
+-- Result: {cursor or false, MessagePack of `singles`, MessagePack of `counts`}. `singles` lists a key once for
+-- each match. `counts` maps a key to its whole count, and a later step may give the same key again.
 -- Failures: {"too_long"}, {"evicted", count}.
 
 local bitmap = require("index.bitmap")
@@ -21,62 +24,102 @@ local postings = require("index.postings")
 local rows = require("index.rows")
 local script = require("index.script")
 
-local position = partition.request.position
+local byte, sub = string.byte, string.sub
 
-local ROW_US = 2
+local request = partition.request
+local position = request.position
+
+local ENTRY_US, MEMBER_US, TERM_US, BIT_US = 1.3, 0.3, 1, 0.15
 local SAMPLES = 8
+local CHUNK = 4 * partition.leaf_size
 
--- Each way fills `counts`, and returns where to go on from, or nil at the end.
+local singles, counts = {}, {}
+
+-- Each way adds a little to `singles` or `counts`, and returns where to go on from, or nil at the end.
 local ways = {}
 
--- Reads each match's entry: best for few matches, or for values that are mostly distinct.
-function ways.entries(matches, counts, from)
-  local slots
-  if not from and rows.is_listed(matches) and matches.count <= 4000 then
-    slots = rows.slots(matches)
-  else
-    slots, from = bitmap.slots(rows.key(matches), from or 0, 3000)
+local BIT_AT = { [0] = 128, 64, 32, 16, 8, 4, 2, 1 }
+local match_bits
+
+-- Keeps the items whose slot is among the matches. Testing a copy of the bitmap takes a third of BITFIELD's time.
+local function pick(matches, slots, items)
+  if not match_bits then
+    match_bits = redis.call("GET", rows.key(matches))
+    script.spend(#match_bits / 1000)
   end
-  local loaded = entries.load(slots)
-  for _, slot in ipairs(slots) do
-    local part = entries.part(loaded[slot], slot, position)
-    if type(part) == "table" then
-      for _, key in ipairs(part) do
-        counts[key] = (counts[key] or 0) + 1
-      end
-    elseif part then
-      counts[part] = (counts[part] or 0) + 1
+  local bits, count = match_bits, 0
+  for i = 1, #slots do
+    local slot = slots[i]
+    local place = slot % 8
+    local weight = BIT_AT[place]
+    if (byte(bits, (slot - place) / 8 + 1) or 0) % (2 * weight) >= weight then
+      count = count + 1
+      items[count] = items[i]
     end
   end
+  script.spend(BIT_US * #slots)
+  return count
+end
+
+-- Reads each match's entry, as far as the field's part: best for few matches.
+function ways.entries(matches, from)
+  local slots
+  if not from and rows.is_listed(matches) and matches.count <= 4 * CHUNK then
+    slots = rows.slots(matches)
+  else
+    slots, from = bitmap.slots(rows.key(matches), from or 0, CHUNK)
+  end
+  local fields, pack, decode, select = { unpack(slots) }, struct.pack, cmsgpack.unpack_limit, select
+  for i = 1, #slots do
+    fields[i] = pack("<I4", slots[i])
+  end
+  local stored, size, bytes = script.call("HMGET", entries.key, fields), #singles, 0
+  for i = 1, #slots do
+    local packed = stored[i] or partition.damaged(entries.key)
+    local part = select(position + 1, decode(packed, position))
+    bytes = bytes + #packed
+    if part == true then
+      part = entries.part({ [position] = part }, slots[i], position)
+    end
+    if type(part) == "table" then
+      size = #script.extend(singles, part)
+    elseif part then
+      size = size + 1
+      singles[size] = part
+    end
+  end
+  script.spend(bytes / 150)
   return from
 end
 
--- Intersects the matches with each posting.
-function ways.postings(matches, counts, at)
-  local index = postings.open(position)
-  local cursor, terms = unpack(at or { "0", {} })
-  local is_started = at ~= nil
-  if not matches.is_everything then
-    rows.key(matches)
-  end
-  while script.has_time() do
-    local term = table.remove(terms)
-    if term then
-      local count = rows.count(rows.intersect({ matches, postings.sets(position, { term })[1] }))
-      counts[term] = term ~= postings.NONE and count > 0 and count or nil
-    elseif is_started and cursor == "0" then
-      return nil
-    else
-      local found
-      cursor, found = unpack(redis.call("HSCAN", index.heads, cursor, "COUNT", "100"))
-      is_started = true
-      for i = 1, #found, 2 do
-        terms[#terms + 1] = found[i]
-      end
-      script.spend(10 + #found)
+-- The ranks of an ordered index outside which there is no match.
+local function bounds(matches, index)
+  local span = matches.index == index and matches or matches.spans and matches.spans[index]
+  return span and span.from or 0, span and span.to or index.count, matches.is_everything or span == matches
+end
+
+-- Reads the keys off an ordered index: best when many of its rows match.
+function ways.members(matches, last)
+  local index, key_bytes = order.open(position), request.key_bytes
+  local from, to, do_all_match = bounds(matches, index)
+  from = math.max(from, last and order.rank(index, last .. "\0") or 0)
+  local members = order.members(index, from, math.min(to, from + CHUNK))
+  local count, size = #members, #singles
+  last = from + count < to and members[count] or nil
+  script.spend(MEMBER_US * count)
+  if not do_all_match then
+    local slots = order.to_slots({ unpack(members) })
+    for i = 1, count do
+      slots[i] = slots[i] + 0
     end
+    count = pick(matches, slots, members)
   end
-  return { cursor, terms }
+  for i = 1, count do
+    local member = members[i]
+    local digits = key_bytes == 0 and byte(member) - 128
+    singles[size + i] = sub(member, 1, digits and 1 + (digits < 0 and -digits or digits) or key_bytes)
+  end
+  return last
 end
 
 local function key_at(index, rank)
@@ -84,62 +127,109 @@ local function key_at(index, rank)
   return entries.part(entries.get(slot), slot, position)
 end
 
--- Jumps from one value of an ordered index to the next.
-function ways.order(matches, counts, low)
+-- Jumps from one value of an ordered index to the next: best for few values.
+function ways.values(matches, low)
   local index = order.open(position)
-  if not matches.is_everything then
-    rows.key(matches)
+  local from, to = bounds(matches, index)
+  from = math.max(from, order.rank(index, low or ""))
+  if from >= to then
+    return nil
   end
-  while script.has_time() do
-    local rank = order.rank(index, low or "")
-    if rank == index.count then
-      return nil
-    end
-    local key = key_at(index, rank)
-    low = key .. keys.PAST
-    local count = rows.count(order.clip(matches, index, key, low))
-    counts[key] = count > 0 and count or nil
-    script.spend(10)
-  end
-  return low
+  local key = key_at(index, from)
+  local count = rows.count(order.clip(matches, index, key, key .. keys.PAST))
+  counts[key] = count > 0 and count or nil
+  script.spend(10)
+  return key .. keys.PAST
 end
 
-local function cost_of_order(matches)
-  local index, us = order.open(position), 0
-  for sample = 1, index.count > 0 and SAMPLES or 0 do
-    local key = key_at(index, math.floor(index.count * (sample - 0.5) / SAMPLES))
-    local run = order.rank(index, key .. keys.PAST) - order.rank(index, key)
-    local value_us = 25 + (matches.is_everything and 0 or math.min(run, 100 + 50 * bitmap.pass_us()))
-    us = us + index.count / SAMPLES / run * value_us
+local both
+
+local function count_among(matches, posting)
+  if rows.is_listed(posting) then
+    local slots = rows.slots(posting)
+    return pick(matches, slots, slots)
   end
-  return us
+  both = bitmap.combine("AND", { rows.key(matches), rows.key(posting) }, both) -- one key, whose memory stays warm
+  return bitmap.count(both)
+end
+
+-- Intersects the matches with each posting. It goes on from HSCAN's cursor and the terms that are left over.
+function ways.postings(matches, at)
+  local index, least = postings.open(position), request.least or 1
+  local cursor, left = unpack(at or { "0", {} })
+  local found = {}
+  if left[1] then
+    for i, head in ipairs(script.call("HMGET", index.heads, left)) do
+      found[2 * i - 1], found[2 * i] = left[i], head
+    end
+  else
+    cursor, found = unpack(redis.call("HSCAN", index.heads, cursor, "COUNT", partition.leaf_size))
+  end
+  script.spend(5 + TERM_US * #found / 2)
+  left = {}
+  for i = 1, #found, 2 do
+    local term, head = found[i], found[i + 1]
+    local count = head and term ~= postings.NONE and postings.count(head) or 0
+    if count >= least and not matches.is_everything then
+      if i == 1 or script.has_time() then
+        count = count_among(matches, postings.set(index, term, head))
+      else
+        left[#left + 1], count = term, 0
+      end
+    end
+    counts[term] = count >= least and count or nil
+  end
+  return (cursor ~= "0" or left[1]) and { cursor, left } or nil
+end
+
+local function costs_on_order(matches, costs)
+  local index = order.open(position)
+  local from, to, do_all_match = bounds(matches, index)
+  costs.members = request.key_bytes and (to - from) * (do_all_match and MEMBER_US or MEMBER_US + 2 * BIT_US)
+  costs.values = 0
+  for sample = 1, to > from and SAMPLES or 0 do
+    local key = key_at(index, from + math.floor((to - from) * (sample - 0.5) / SAMPLES))
+    local run = order.rank(index, key .. keys.PAST) - order.rank(index, key)
+    local value_us = 25 + (do_all_match and 0 or math.min(run, 100 + 50 * bitmap.pass_us()))
+    costs.values = costs.values + (to - from) / SAMPLES / run * value_us
+  end
 end
 
 local function cost_of_postings(matches)
   local terms = partition.state.sizes[position]
-  return 4 * terms + (matches.is_everything and 0 or math.min(6 * bitmap.pass_us() * terms, partition.state.rows))
+  if matches.is_everything then
+    return TERM_US * terms
+  end
+  return 3 * TERM_US * terms + math.min(6 * bitmap.pass_us() * terms, BIT_US * partition.state.rows)
 end
 
 local function cheapest_way(matches)
-  local by_entries = ROW_US * rows.count(matches)
-  if partition.kinds[position] == "order" then
-    return by_entries > 200 and cost_of_order(matches) < by_entries and "order" or "entries"
+  local costs, best = { entries = ENTRY_US * rows.count(matches) }, "entries"
+  if partition.kinds[position] ~= "order" then
+    costs.postings = cost_of_postings(matches)
+  elseif costs.entries > partition.leaf_size then
+    costs_on_order(matches, costs)
   end
-  return cost_of_postings(matches) < by_entries and "postings" or "entries"
+  for way, us in pairs(costs) do
+    best = us < costs[best] and way or best
+  end
+  return best
 end
 
-return partition.read(function(request)
-  local matches = lifetimes.living(filter.rows(request.filter))
-  if rows.count(matches) == 0 then
-    return { false, false, cmsgpack.pack({}) }
+return partition.read(function()
+  local matches, way, at = lifetimes.living(filter.rows(request.filter)), nil, nil
+  if rows.count(matches) > 0 then
+    if request.cursor then
+      way, at = cmsgpack.unpack(request.cursor)
+    end
+    way = way or cheapest_way(matches)
+    if way == "values" and not matches.is_everything then
+      rows.key(matches) -- so that a list of matches is not gone through for each value
+    end
+    script.allot(0.8)
+    repeat
+      at = ways[way](matches, at)
+    until not (at and script.has_time())
   end
-  local way, at
-  if request.cursor then
-    way, at = cmsgpack.unpack(request.cursor)
-  end
-  way = way or cheapest_way(matches)
-  script.allot(0.8)
-  local counts = {}
-  at = ways[way](matches, counts, at)
-  return { at and cmsgpack.pack(way, at) or false, way == "postings", cmsgpack.pack(counts) }
+  return { at and cmsgpack.pack(way, at) or false, cmsgpack.pack(singles), cmsgpack.pack(counts) }
 end)

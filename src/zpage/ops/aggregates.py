@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import heapq
 import math
+from array import array
 from collections import Counter
+from collections.abc import Callable, Iterable
 from decimal import MAX_PREC, Context, Decimal, localcontext
-from itertools import chain, repeat, starmap
+from itertools import chain, repeat
+from operator import mul
 from typing import Any
 
 import msgpack
@@ -25,25 +28,50 @@ from zpage.wire.scripts import Script
 
 _TALLY = Script("tally")
 
+#: For the kinds whose keys tally.lua can cut from the front of a member.
+_KEY_BYTES = {kinds.INT: 0, kinds.FLOAT: len(kinds.FLOAT.key(0.0))}
 
-def _tally(view: View, spec: Spec, field: Field, action: str) -> Op[Counter[bytes]]:
-    """How many matches have each value, by its sort key."""
+
+def _tally(
+    view: View, spec: Spec, field: Field, action: str, take: Callable[[list[bytes]], object], limit: int | None = None
+) -> Op[Counter[bytes]]:
+    """Each match's sort key either goes to ``take``, in batches, or is in the counts that are returned.
+
+    With a ``limit``, only that many of the highest counts are sure to be there.
+    """
     view.order(())
     position = view.schema.index(field, COUNTED_BY, action).position
-    search = Search(view, spec.plan(view))
-    counts: dict[Partition, Counter[bytes]] = {partition: Counter() for partition in view.layout.partitions}
+    search, request = Search(view, spec.plan(view)), {"position": position, "key_bytes": _KEY_BYTES.get(field.kind)}
+    counts: dict[Partition, dict[bytes, int]] = {partition: {} for partition in view.layout.partitions}
     cursors: dict[Partition, Any] = dict.fromkeys(counts, False)
     while cursors:
-        requests = {part: {"position": position, "cursor": cursor} for part, cursor in cursors.items()}
-        cursors = {}
-        for partition, (cursor, may_repeat, packed) in (yield from search.ask_all(_TALLY, requests)).items():
-            found = msgpack.unpackb(packed, raw=True) or {}
-            (dict.update if may_repeat else Counter.update)(counts[partition], found)
-            cursors |= {partition: cursor} if cursor else {}
-    total, *others = counts.values()
-    for other in others:
-        total.update(other)
+        results = yield from search.ask_all(_TALLY, {part: request | {"cursor": at} for part, at in cursors.items()})
+        cursors = {partition: cursor for partition, (cursor, _, _) in results.items() if cursor}
+        for partition, (_, singles, counted) in results.items():
+            take(msgpack.unpackb(singles, raw=True))
+            counts[partition].update(msgpack.unpackb(counted, raw=True))
+            if limit and len(counts) == 1 and len(counts[partition]) >= limit:
+                counts[partition] = _largest(counts[partition], limit)
+                request["least"] = min(counts[partition].values())
+    total: Counter[bytes] = Counter()
+    for each in counts.values():
+        total.update(each)
     return total
+
+
+def _count_keys(view: View, spec: Spec, field: Field, action: str, limit: int | None = None) -> Op[Counter[bytes]]:
+    singles: Counter[bytes] = Counter()
+    counts = yield from _tally(view, spec, field, action, singles.update, limit)
+    singles.update(counts)
+    return singles
+
+
+def _largest(counts: dict[bytes, int], limit: int | None) -> dict[bytes, int]:
+    """Highest first, and equal counts by key."""
+    least = min(heapq.nlargest(limit, counts.values()), default=0) if limit else 0
+    keys = sorted([key for key, count in counts.items() if count >= least] if least else counts)
+    keys.sort(key=counts.__getitem__, reverse=True)
+    return {key: counts[key] for key in keys[:limit]}
 
 
 def facets(handle: Handle, spec: Spec, name: str, limit: int | None) -> Op[dict[Any, int]]:
@@ -52,9 +80,8 @@ def facets(handle: Handle, spec: Spec, name: str, limit: int | None) -> Op[dict[
 
     def attempt(view: View) -> Op[dict[Any, int]]:
         field = view.schema.field(name)
-        counts = yield from _tally(view, spec, field, "count the values of")
-        largest = heapq.nsmallest(len(counts) if limit is None else limit, ((-n, key) for key, n in counts.items()))
-        return {field.unkey(key): -negated for negated, key in largest}
+        counts = _largest((yield from _count_keys(view, spec, field, "count the values of", limit)), limit)
+        return dict(zip(map(field.unkey if field.aware else field.kind.unkey, counts), counts.values(), strict=True))
 
     return handle.current(attempt)
 
@@ -64,22 +91,45 @@ def sum_and_count(handle: Handle, spec: Spec, name: str) -> Op[tuple[Any, int]]:
         field = view.schema.field(name)
         if field.many or field.kind not in (*kinds.NUMBERS, kinds.BOOL):
             raise InvalidQuery(f"Cannot add up {name}: it is {field.type_name}, not a number.")
-        counts = yield from _tally(view, spec, field, "add up")
-        values = zip(map(field.kind.unkey, counts), counts.values(), strict=True)
-        if field.kind is kinds.FLOAT:
-            return _sum_floats(list(values)), counts.total()
-        with localcontext(prec=MAX_PREC):
-            zero = Decimal(0) if field.kind is kinds.DECIMAL else 0
-            return sum((value * count for value, count in values), zero), counts.total()
+        total = _Sum(field.kind)
+        total.add_counts((yield from _tally(view, spec, field, "add up", total.add)))
+        return total.result(), total.count
 
     return handle.current(attempt)
 
 
-def _sum_floats(values: list[tuple[float, int]]) -> float:
-    try:
-        return math.fsum(chain.from_iterable(starmap(repeat, values)))
-    except (OverflowError, ValueError):  # the sum is infinite, or both infinities are there
-        return sum(value * count for value, count in values)
+class _Sum:
+    """Exact: floats are rounded once, at the end, and the others never."""
+
+    def __init__(self, kind: kinds.Kind) -> None:
+        self._kind, self.count = kind, 0
+        self._exact: Any = Decimal(0) if kind is kinds.DECIMAL else 0
+        self._floats = array("d")
+
+    def add(self, keys: list[bytes]) -> None:
+        self.count += len(keys)
+        self._add(map(self._kind.unkey, keys))
+
+    def add_counts(self, counts: Counter[bytes]) -> None:
+        self.count += counts.total()
+        values = map(self._kind.unkey, counts)
+        if self._kind is kinds.FLOAT:
+            self._add(chain.from_iterable(map(repeat, values, counts.values())))
+        else:
+            self._add(map(mul, values, counts.values()))
+
+    def _add(self, values: Iterable[Any]) -> None:
+        if self._kind is kinds.FLOAT:
+            self._floats.extend(values)
+        else:
+            with localcontext(prec=MAX_PREC):
+                self._exact = sum(values, self._exact)
+
+    def result(self) -> Any:
+        try:
+            return math.fsum(self._floats) if self._kind is kinds.FLOAT else self._exact
+        except (OverflowError, ValueError):  # the sum is infinite, or both infinities are there
+            return sum(self._floats)
 
 
 def average(total: Any, count: int) -> float | Decimal | None:
@@ -94,7 +144,7 @@ def extreme(handle: Handle, spec: Spec, name: str, largest: bool) -> Op[Any]:
     def attempt(view: View) -> Op[Any]:
         field = view.schema.field(name)
         if not view.schema.find_index(name, SORTED_BY):
-            counts = yield from _tally(view, spec, field, "find the least or greatest")
+            counts = yield from _count_keys(view, spec, field, "find the least or greatest")
             return field.unkey((max if largest else min)(counts)) if counts else None
         order, fields = view.order(("-" * largest + name,)), [] if name == "id" else [field]
         window = yield from read_window(Search(view, spec.plan(view)), order, None, 0, 1, fields)
