@@ -1,7 +1,9 @@
 """The commands that fill, index, check, copy and drop collections."""
 
 import json
+import shlex
 import signal
+from decimal import Decimal
 
 import zpage
 from tests.servers import wait_until
@@ -35,6 +37,22 @@ def test_export_pipes_into_import(shell, db, books):
         assert list(db.collection(format).where()) == list(books.where())
     shell("export", "books", "genre=sf", "--only", "year", "--order-by=-year", "-o", "sf.json")
     assert json.loads((shell.folder / "sf.json").read_text()) == [{"year": 2008}, {"year": 1965}]
+
+
+def test_export_names_the_types_that_a_file_cannot_show(shell, db):
+    source = db.collection("source", {"unit price": Decimal, "blob": bytes, "n": int})
+    source.add({"unit price": Decimal("0.10"), "blob": b"\xff", "n": 1})
+    text = shell("export", "source")
+    flags = shlex.split(shell.errors.partition("pass ")[2].removesuffix(".\n"))
+    shell("import", "-", "--into", "copy", *flags, input=text)
+    assert repr(db.collection("copy").get(1)) == repr(source.get(1))
+    shell("export", "source", "--only", "n")
+    assert shell.errors == ""
+
+
+def test_one_long_cell_does_not_pad_every_row(shell, db):
+    db.collection("notes", {"body": str, "n": int}).add_many({"body": "x" * n, "n": n} for n in [10**5, *range(99)])
+    assert len(shell("export", "notes", "--format", "table")) < 2 * 10**5
 
 
 def test_index_check_and_sync(shell, server, db):

@@ -9,6 +9,7 @@ import os
 import re
 import zipfile
 from datetime import date, datetime
+from functools import reduce
 
 import openpyxl
 import pytest
@@ -83,6 +84,13 @@ FILES = {
     "a.jsonl.xz": lzma.compress(JSONL.encode()),
     "a.zip": zipped(README_md="Hello", people_csv=CLEAN),
     "workbook.zip": zipped(people_xlsx=workbook(People=GRID)),
+    "workbook.xlsx.gz": gzip.compress(workbook(People=GRID)),
+    "nested.zip": zipped(people_csv_gz=gzip.compress(CLEAN.encode())),
+    "gzipped.csv": gzip.compress(CLEAN.encode()),
+    "gunzipped.csv.gz": CLEAN,
+    "workbook.csv": workbook(People=GRID),
+    "commas.tsv": CLEAN,
+    "feed.json": f'{{"channel": {{"item": {JSON}}}}}',
     "list.json": JSON,
     "bom.json": JSON.encode("utf-8-sig"),
     "wrapped.json": f'{{"total": 3, "tags": ["a"], "result": {{"rows": {JSON}}}}}',
@@ -117,6 +125,7 @@ def test_a_pipe_needs_no_name(db, name):
         ("a.csv", CLEAN.replace("born\n", "born\n,,,USD,day\n"), "line 2, .*units.*--skip 2", {"skip": [2]}),
         ("a.csv", CLEAN.replace("born\n", "born\n,,,USD,\n"), "line 2, .*units.*--skip 2", {"skip": [2]}),
         ("a.csv", CLEAN + "4,short\n", "line 5, column 3: .*--skip 5", {"skip": [5]}),
+        ("a.csv", CLEAN.replace("\n3", "\nid,name,zip,price,born\n3"), "line 4: .*repeats.*--skip 4", {"skip": [4]}),
         ("a.csv", "a,b,c\n" + CLEAN, "line 2, column 4: .*--header", {"header": 2}),
         ("a.csv", "By,Ada,on,1 May,2024\n\n" + CLEAN, "--header 1 or --header 3", {"header": 3}),
         ("a.zip", zipped(a_csv="x\n1\n", b_csv=CLEAN), "--part: 'a.csv', 'b.csv'", {"part": "b.csv"}),
@@ -139,6 +148,8 @@ def test_the_message_names_the_option_that_works(db, load, name, content, messag
         ("a.csv", "", "is empty"),
         ("a.json", "", "is empty"),
         ("a.json", "[]", "is empty"),
+        ("a.json", '{"total": 0, "data": []}', "the list under 'data' has no records"),
+        ("a.gz", reduce(lambda inner, _: gzip.compress(inner), range(9), b"a\n1\n"), "Unpack it first"),
         ("a.csv", "a,b\n", "has no rows"),
         ("a.csv", "a,b,a\n1,2,3\n", "line 1: two columns are called 'a'"),
         ("a.csv", "a,,c\n1,2,3\n4,5,6\n", "line 2, column 2: '2' has no column name"),
@@ -183,6 +194,22 @@ def test_lists_inside_cells_do_not_pass_for_the_delimiter(load):
         {"id": 1, "n": 1, "tags": "a;b;c"},
         {"id": 2, "n": 2, "tags": "d;e;f"},
     ]
+
+
+def test_a_comma_in_a_name_does_not_pass_for_the_delimiter(load):
+    assert load("name;price, EUR;n\na;12,5;3\n") == [{"id": 1, "name": "a", "price, EUR": 12.5, "n": 3}]
+    assert load("name;price, EUR\na;12,5\n", into="two") == [{"id": 1, "name": "a", "price, EUR": 12.5}]
+    assert load("name,n,tags (a;b)\na,1,x;y\n", into="tags") == [{"id": 1, "name": "a", "n": 1, "tags (a;b)": "x;y"}]
+
+
+def test_a_title_does_not_decide_whether_spaces_are_kept(load):
+    assert load("Report, 2024\na,b,c,d\n1, x,3,4\n2,y,3,4\n")[0]["b"] == " x"
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.jsonl.gz"])
+def test_an_endless_line_is_refused_at_the_limit(load, name):
+    with pytest.raises(zpage.InvalidValue, match=r"line 1: .* 64 MiB"):
+        load(gzip.compress(b"x" * 2**20) * 4096, name)
 
 
 def test_one_column_and_unnamed_columns(load):

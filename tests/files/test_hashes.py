@@ -1,10 +1,11 @@
 """Indexing the hashes that are already there."""
 
-from datetime import date
+from datetime import UTC, date, datetime
 
 import pytest
 
 import zpage
+from tests.files.conftest import exactly
 from zpage.files import index_hashes
 
 
@@ -73,3 +74,34 @@ def test_mistakes_declare_nothing(db, server):
     index_hashes(db, "user", tag=["city"])
     with pytest.raises(zpage.SchemaError, match="type cannot change"):
         index_hashes(db, "user", types={"city": "int"})
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [{"tag": ["cty"]}, {"text": ["age"]}, {"prefix": "other:"}, {"types": {"age": "str"}}, {"drop": ["city", "aeg"]}],
+)
+def test_a_mistake_drops_no_index(db, server, mistake):
+    server.client.hset("user:1", mapping={"city": "Oslo", "age": 9})
+    before = fields(index_hashes(db, "user", tag=["city"]).collection)
+    with pytest.raises(zpage.Error):
+        index_hashes(db, "user", **{"drop": ["city"], **mistake})
+    assert fields(db.collection("user")) == before
+    assert fields(index_hashes(db, "user", drop="city", text="city").collection)["city"] == ("str", "Text")
+
+
+def test_the_values_complete_a_given_type(db, server):
+    server.client.hset("user:1", mapping={"at": "2024-01-31T10:30:00Z", "ranks": "[1, 2]", "zip": "10001", "n": "2"})
+    types = {"at": "datetime", "ranks": "list", "zip": "str", "n": "float", "later": "bool"}
+    indexed = index_hashes(db, "user", types=types, sort=["at"], tag=["ranks"])
+    assert indexed.problems == []
+    at = datetime(2024, 1, 31, 10, 30, tzinfo=UTC)
+    expected = {"id": 1, "at": at, "ranks": [1, 2], "zip": "10001", "n": 2.0, "later": None}
+    assert exactly(indexed.collection.where(ranks=2)) == exactly([expected])
+
+
+def test_a_lookup_table_under_the_prefix_is_no_record(db, server):
+    server.client.hset("user:1", "city", "Oslo")
+    server.client.hset("user:by-mail", mapping={f"{n}@example.com": n for n in range(2000)})
+    indexed = index_hashes(db, "user")
+    assert list(indexed.collection.where()) == [{"id": 1, "city": "Oslo"}]
+    assert [problem.key for problem in indexed.problems] == ["user:by-mail"]

@@ -100,6 +100,32 @@ def test_conflicts_with_stored_records(db, load):
     assert [record["mail"] for record in replaced] == ["a", "d", "c", "f"]
 
 
+def test_replacing_stores_nothing_if_another_record_keeps_a_unique_value(db, load):
+    before = load("id,mail\n1,a\n2,b\n", options={"unique": ["mail"]})
+    for text in ("id,mail\n5,z\n6,a\n", "id,mail\n5,z\n6,a\n1,c\n"):
+        with pytest.raises(zpage.Conflict, match="line 3, column 'mail': the record with the id '1'"):
+            load(text, options={"on_conflict": "replace"})
+        assert list(db.collection("data").where()) == before
+    handed_on = load("id,mail\n1,c\n6,a\n2,b\n", options={"on_conflict": "replace"})
+    assert [(record["id"], record["mail"]) for record in handed_on] == [(1, "c"), (2, "b"), (6, "a")]
+
+
+def test_replacing_keeps_the_fields_that_the_file_lacks(load):
+    load("id,a,b\n1,x,y\n")
+    assert load("id,a\n1,z\n", options={"on_conflict": "replace"}) == [{"id": 1, "a": "z", "b": "y"}]
+
+
+def test_the_ids_column_may_fill_a_field_of_another_type(db, load):
+    db.collection("data", {"sku": str})
+    with pytest.raises(zpage.InvalidValue, match="line 3, column 'sku': 'x' is not a whole number"):
+        load("sku\n5\nx\n", options={"id": "sku"})
+    assert load("sku\n5\n3\n", options={"id": "sku"}) == [{"id": 3, "sku": "3"}, {"id": 5, "sku": "5"}]
+
+    options = {"id": "x", "types": {"x": "decimal"}}
+    load("x\n1.50\n", into="again", options=options)
+    assert load("x\n2.50\n", into="again", options=options)[1] == {"id": "2.50", "x": Decimal("2.50")}
+
+
 def test_rows_without_ids_cannot_be_skipped_or_replaced(load):
     load("a\nx\n")
     with pytest.raises(zpage.InvalidQuery, match="added again"):

@@ -9,6 +9,7 @@ from decimal import Decimal
 import pytest
 
 import zpage
+from zpage.files import dates
 
 
 def column(*cells, delimiter=",", **others):
@@ -69,6 +70,7 @@ def test_spellings(load, cells, expected):
         ["12e3", "5"],
         ["1_000", "2"],
         ["1.2.3", "1.2.4"],
+        ["192.168.100.101", "10.20.30.100"],
         ["123 456 789"],
         ["2024-02-30"],
         ["2024-01-31T10:30:00.123456789"],
@@ -81,6 +83,7 @@ def test_spellings(load, cells, expected):
 )
 def test_what_would_lose_something_stays_as_typed(load, cells):
     assert values(load(column(*cells))) == repr(cells)
+    assert values(load(column(*cells, delimiter=";"), into="semicolons")) == repr(cells)
 
 
 @pytest.mark.parametrize(("last", "kind"), [("1.5", float), ("x", str), ("007", str), ("NA", int)])
@@ -97,6 +100,7 @@ def test_the_last_row_counts(load, last, kind):
         (column("1,234"), "--decimal", {"decimal": "."}, [1234]),
         (column("1,234"), "--decimal", {"decimal": ","}, [1.234]),
         (column("1.234", delimiter=";"), "--decimal", {"decimal": ","}, [1234]),
+        (column("1.234.567"), "a code, or a number", {"decimal": ","}, [1234567]),
         (column("1,2"), "fraction or a list", {"decimal": ","}, [1.2]),
         (column("1,2"), "--type 'x=str'", {"options": {"types": {"x": "str"}}}, ["1,2"]),
     ],
@@ -111,6 +115,48 @@ def test_other_columns_settle_an_ambiguity(load):
     assert load(column("01/02/2024", y=["31/01/2024"]))[0]["x"] == date(2024, 2, 1)
     assert load(column("1,234", y=["0.5"]), into="point")[0]["x"] == 1234
     assert load(column("1,234", y=["0,5"], delimiter=";"), into="comma")[0]["x"] == 1.234
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.csv", column("1.234", "5"), "'1.234' may be a fraction"),
+        ("a.csv", column("1,234", delimiter=";"), "'1,234' may be a fraction"),
+        ("a.csv", column("1.234", y=["0.5"]), "'1.234' is not a valid int"),
+        ("a.csv", column("1,234", y=["0,5"], delimiter=";"), "'1,234' is not a valid int"),
+        ("a.jsonl", '{"x": 1.234}', "'1.234' may be a fraction"),
+    ],
+)
+def test_a_fraction_in_a_whole_field_is_not_taken_for_thousands(db, load, name, text, message):
+    db.collection("data", {"x": int})
+    with pytest.raises(zpage.InvalidValue, match=message):
+        load(text, name)
+    assert values(load(column("1.234", y=["0,5"], delimiter=";"))) == "[1234]"
+
+
+def test_a_number_too_large_for_a_float_is_not_infinity(load):
+    with pytest.raises(zpage.InvalidValue, match="'1e999' is not a valid float"):
+        load(column("1e999"), options={"types": {"x": "float"}})
+
+
+def test_trimming_comes_before_the_types(load):
+    assert values(load(column("1", "  ", " NA ", " 2"), trim=True)) == "[1, None, None, 2]"
+    assert values(load('{"x": " =a "}\n{"x": " 12"}', "a.jsonl", into="json", trim=True)) == "['=a', '12']"
+
+
+def test_digits_that_may_have_been_meant_otherwise_are_pointed_out(load):
+    load(column("1.9", "1.10", y=["0.5", "1.0"], z=["2.50", "1"]))
+    assert load.last.notes == [
+        "Column 'x' is float, so '1.10' is stored as 1.1. --type 'x=decimal' keeps every digit. The same goes for 'z'."
+    ]
+    load('{"x": "1.10", "y": 1.10}', "a.jsonl", into="json")
+    assert load.last.notes == ["Read the strings in column 'x' as decimals. --type 'x=str' keeps them text."]
+
+
+def test_text_that_starts_with_digits_costs_no_date_parsing(load):
+    parsed = dates._strptime.cache_info()
+    load("".join(json.dumps({"x": f"{n} Main St", "y": f"555-01{n}-22"}) + "\n" for n in range(100)), "a.jsonl")
+    assert dates._strptime.cache_info() == parsed
 
 
 def test_na_in_text_is_missing_only_if_the_file_uses_it_so(load):
@@ -129,6 +175,9 @@ def test_na_in_text_is_missing_only_if_the_file_uses_it_so(load):
         ("decimal", ["19.90", "5"], [Decimal("19.90"), Decimal(5)]),
         ("bool", ["yes", "N", "1"], [True, False, True]),
         ("date", ["45322"], [date(2024, 1, 31)]),
+        ("date", ["2024-01-31 00:00:00", "2024-01-02"], JANUARY),
+        ("bytes", ["+/8=", "-_8="], [b"\xfb\xff"] * 2),
+        ("list", ["[1, 2]", "[]"], [[1, 2], []]),
         ("list", ["a, b", '["c,d"]'], [["a", "b"], ["c,d"]]),
     ],
 )
@@ -160,6 +209,7 @@ def test_a_near_miss_is_pointed_out(load, cells, note):
         (["2024-01-31"], [date(2024, 1, 31)]),
         ([1, "a"], ["1", "a"]),
         ([[1, 2], []], None),
+        ([[2**53 + 1, 0.5]], None),
         ([{"a": [0.1, None]}, [{}]], None),
     ],
 )
@@ -173,3 +223,7 @@ def test_a_key_may_first_appear_late(load):
     records = load('{"a": 1}\n' * 5000 + '{"b": true}\n', "a.jsonl", options={"tag": ["b"]})
     assert records[0] == {"id": 1, "a": 1, "b": None}
     assert records[-1] == {"id": 5001, "a": None, "b": True}
+
+
+def test_nan_in_json_lines_is_a_gap(load):
+    assert values(load('{"x": "a"}\n{"x": NaN}', "a.jsonl")) == "['a', None]"

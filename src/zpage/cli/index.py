@@ -38,8 +38,6 @@ def command(
     """
     with connect(url) as db:
         with progress("Indexing") as report:
-            for field in drop or ():
-                db.drop_index(name, field)
             indexed = index_hashes(
                 db,
                 name,
@@ -49,6 +47,7 @@ def command(
                 text=text or (),
                 unique=unique or (),
                 types=dict(split_pairs(types, "COL=TYPE")),
+                drop=drop or (),
                 progress=report,
             )
         print_rows(field_rows(indexed.collection), format)

@@ -18,6 +18,8 @@ Row = Mapping[str, Any]
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _ROWS_TO_MEASURE = 1000
 _WIDEST_TERMINAL_CELL = 48
+#: A longer cell juts out of its column, or every other row would be padded to match it.
+_WIDEST_PADDING = 400
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -115,7 +117,7 @@ def _print_table(head: list[Row], rest: Iterable[Row], columns: Sequence[str]) -
 
     on_terminal = sys.stdout.isatty()
     lines = [[printable(column) for column in columns], *map(cells, head)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    widths = [min(max(map(cell_len, column)), _WIDEST_PADDING) for column in zip(*lines, strict=True)]
     numeric = [any(_is_number(row.get(column)) for row in head) for column in columns]
     if on_terminal:
         widths = _narrowed(widths, get_terminal_size().columns)

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import chain, count, repeat
-from operator import lt
+from operator import itemgetter, lt
 from typing import Any
 
 from zpage.api.collection import Collection
+from zpage.api.query import Query
 from zpage.errors import Conflict, InvalidValue
 from zpage.files.columns import Column
 from zpage.files.table import Table, shown
@@ -140,10 +141,35 @@ def check_free(feed: Feed, collection: Collection[Any]) -> None:
     """Looks for ids or unique values that the collection already has."""
     name, start = feed.field.name, 0
     for values in feed.values():
-        wanted = Q(**{f"{name}__in": [value for value in values if value is not None]})
-        if taken := collection.where(wanted).only(name).first():
+        if taken := _holding(collection, name, values).only(name).first():
             raise Conflict(
                 f"{feed.where(start + values.index(taken[name]))}: {collection.name} already has "
                 f"a record whose {name} is {shown(as_text(taken[name]))}. {_ADVICE}."
             )
         start += len(values)
+
+
+def check_given_up(feed: Feed, ids: Feed, collection: Collection[Any]) -> None:
+    """When rows replace records, looks for a unique value that another record would still hold."""
+    name, start = feed.field.name, 0
+    #: The records that have to give a value up, and the row that takes it.
+    holders: dict[Any, int] = {}
+    for values, owners in zip(feed.values(), ids.values(), strict=True):
+        rows = {value: row for row, value in reversed(list(enumerate(values)))}
+        for record in _holding(collection, name, values).only("id", name):
+            if owners[row := rows[record[name]]] != record["id"]:
+                holders.setdefault(record["id"], start + row)
+        start += len(values)
+    for row, id in enumerate(chain.from_iterable(ids.values()) if holders else ()):
+        if row < holders.get(id, row):
+            del holders[id]
+    if holders:
+        id, row = min(holders.items(), key=itemgetter(1))
+        raise Conflict(
+            f"{feed.where(row)}: the record with the id {shown(str(id))} already has this value, and {name} is "
+            "unique. Change one of them."
+        )
+
+
+def _holding(collection: Collection[Any], name: str, values: Sequence[Any]) -> Query[Any]:
+    return collection.where(Q(**{f"{name}__in": [value for value in values if value is not None]}))

@@ -9,18 +9,21 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from zpage.errors import InvalidValue
+from zpage.files.dates import SHORT_YEAR
 from zpage.files.dialect import Dialect
 from zpage.files.marks import mark, unmark
-from zpage.files.spellings import MISSING, OF_JSON, SHORT_YEAR, Spelling, spellings
+from zpage.files.spelling import Spelling
+from zpage.files.spellings import MISSING, OF_JSON, spellings
 from zpage.files.table import Table, shown
 
 #: The types that a column can be declared, and the spellings' kinds that satisfy each.
 KINDS = {
-    **{kind: (kind,) for kind in ("str", "int", "float", "decimal", "bool", "date", "bytes", "list", "json")},
+    **{kind: (kind,) for kind in ("str", "int", "float", "decimal", "bool", "date", "bytes", "json")},
     "datetime": ("datetime", "instant"),
+    "list": ("list[str]", "list[int]", "list[float]", "list"),
 }
 
 #: Spellings of a missing value that are also everyday text.
@@ -38,7 +41,8 @@ class Column:
     missing: frozenset[str]
     #: None for text.
     spelling: Spelling | None = None
-    trim: bool = False
+    #: The type that the user or the collection has given it, from KINDS.
+    declared: str | None = None
 
     @property
     def kind(self) -> str:
@@ -64,8 +68,6 @@ class Column:
             if not meaning and len(distinct) * 2 > len(cells):
                 return list(map(self.spelling.convert, cells))
             meaning.update(zip(distinct, map(self.spelling.convert, distinct), strict=True))
-        elif self.trim:
-            meaning.update((cell, unmark(cell.strip())) for cell in distinct)
         elif "'" in "".join(distinct):
             meaning.update((cell, unmark(cell)) for cell in distinct if cell[0] == "'")
         return list(map(meaning.get, cells, cells)) if meaning else cells
@@ -99,20 +101,20 @@ def settle(table: Table, dialect: Dialect, declared: Mapping[str, str]) -> list[
     told = frozenset({"", *(dialect.null or ())})
     if table.from_json:
         told |= set(map(mark, dialect.null or ()))
-    columns = [Column(table, name, told, trim=dialect.trim) for name in table.names]
+    columns = [Column(table, name, told, declared=declared.get(name)) for name in table.names]
 
     evidence: defaultdict[str, set[str]] = defaultdict(set)
     disputes = []
     for column in columns:
-        kind = declared.get(column.name)
+        kind = column.declared
         if kind not in ("str", "json", "list", "bytes"):
             column.missing |= nulls
             if table.from_json and (kind or any(map(_JSON_NUMBER.fullmatch, column.sample()))):
                 column.missing |= {"'", *map(mark, nulls)}
-        if kind != "str" and (dispute := _choose(column, dialect, kind, evidence)):
+        if kind != "str" and (dispute := _choose(column, dialect, evidence)):
             disputes.append(dispute)
     for dispute in disputes:
-        _decide(*dispute, evidence)
+        _decide(dispute, evidence)
 
     # "NA" may be Namibia. In text it means None only where the file's other columns use it so.
     texts = [column for column in columns if not column.spelling]
@@ -123,24 +125,20 @@ def settle(table: Table, dialect: Dialect, declared: Mapping[str, str]) -> list[
     return columns
 
 
-_Dispute = tuple[Column, Spelling, tuple[int, str]]
+class _Dispute(NamedTuple):
+    """A second spelling that fits a column too, and the first cell that it reads differently."""
+
+    column: Column
+    rival: Spelling
+    found: tuple[int, str]
 
 
-def _choose(
-    column: Column, dialect: Dialect, kind: str | None, evidence: defaultdict[str, set[str]]
-) -> _Dispute | None:
-    """Gives the column its spelling. Returns any rival that fits too, and a cell on which they differ."""
-    table = column.table
-    candidates = spellings(dialect, declared=bool(kind))
-    if kind:
-        candidates = [spelling for spelling in candidates if spelling.kind in KINDS[kind]]
-        if table.from_json or kind in ("json", "list", "bytes"):
-            candidates = [or_marked(spelling) for spelling in candidates]
-    elif not column.sample():
+def _choose(column: Column, dialect: Dialect, evidence: defaultdict[str, set[str]]) -> _Dispute | None:
+    """Gives the column its spelling, and adds to the evidence if no other fits."""
+    table, kind = column.table, column.declared
+    if not (kind or column.sample()):
         return None
-    elif table.from_json:
-        candidates += OF_JSON
-
+    candidates = _candidates(table, dialect, kind)
     chosen = column.spelling = next(column.fitting(candidates, bool(kind)), None)
     if chosen is None:
         if kind:
@@ -151,30 +149,44 @@ def _choose(
         return None
 
     question, answer = chosen.convention
+    if kind == "int" and (answer == "," or table.delimiter == ";"):
+        candidates += _candidates(table, dialect, "decimal")  # 1.234 may be a wrong value, and not 1234
     rivals = [one for one in candidates if one.convention and one.convention[0] == question]
     rival = next(column.fitting([one for one in rivals if one.convention != chosen.convention], True), None)
     if rival is None:
         if answer == "," and not (kind or dialect.decimal or table.delimiter in (";", "\t", "|")):
-            raise _ambiguous(column, table.find(column.name, lambda cell: "," in cell), _LIST_ADVICE)
+            if found := table.find(column.name, re.compile("[,，]").search):
+                raise _ambiguous(column, found, _LIST_ADVICE)
+            raise _ambiguous(column, table.find(column.name, re.compile("[.．]").search), _CODE_ADVICE)
         evidence[question].add(answer)
         return None
     found = table.find(
         column.name, lambda cell: cell not in column.missing and chosen.convert(cell) != rival.convert(cell)
     )
-    return (column, rival, found) if found else None
+    return _Dispute(column, rival, found) if found else None
 
 
-def _decide(column: Column, rival: Spelling, found: tuple[int, str], evidence: Mapping[str, set[str]]) -> None:
+def _candidates(table: Table, dialect: Dialect, kind: str | None) -> list[Spelling]:
+    if not kind:
+        return [*spellings(dialect), *(OF_JSON if table.from_json else ())]
+    candidates = [spelling for spelling in spellings(dialect, declared=True) if spelling.kind in KINDS[kind]]
+    return list(map(or_marked, candidates)) if table.from_json or kind in ("json", "list", "bytes") else candidates
+
+
+def _decide(dispute: _Dispute, evidence: Mapping[str, set[str]]) -> None:
+    column, rival, found = dispute
     assert rival.convention
     question, rival_answer = rival.convention
     answers = evidence[question]
-    if question == "decimal" and "." in found[1]:
+    if rival_answer == "," and "." in found[1]:
         # 1.234 is a plain number unless something hints at a European file.
         if "," in answers or (column.table.delimiter == ";" and not answers):
             raise _ambiguous(column, found, _ADVICE[question])
     elif len(answers) != 1:
         raise _ambiguous(column, found, _ADVICE[question])
     elif rival_answer in answers:
+        if column.declared and rival.kind not in KINDS[column.declared]:
+            raise _invalid(column, found, column.declared)
         column.spelling = rival
 
 
@@ -183,21 +195,25 @@ _ADVICE = {
     "date": "may have its day or its month first. Pass --date-format '%d{0}%m{0}%Y' or '%m{0}%d{0}%Y'",
 }
 _SHORT_YEAR_ADVICE = "has a two-digit year. Say how to read it, such as --date-format '%m/%d/%y' or '%d-%b-%y'"
+_CODE_ADVICE = "may be a code, or a number with points between its thousands. For a number pass --decimal ','"
 _LIST_ADVICE = "may be a fraction or a list. For a fraction pass --decimal ','"
 
 
 def _ambiguous(column: Column, found: tuple[int, str] | None, advice: str) -> InvalidValue:
     assert found
     row, cell = found
-    return InvalidValue(
-        f"{column.table.where(row, column.name)}: {shown(cell)} {advice.format('/' if '/' in cell else '-')} "
-        f"(or keep the column as text with --type {column.name + '=str'!r})."
-    )
+    otherwise = "" if column.declared else f" (or keep the column as text with --type {column.name + '=str'!r})"
+    advice = advice.format("/" if "/" in cell else "-")
+    return InvalidValue(f"{column.table.where(row, column.name)}: {shown(unmark(cell))} {advice}{otherwise}.")
 
 
 def _unfit(column: Column, candidates: Sequence[Spelling], kind: str) -> InvalidValue:
     found = column.misfit(column.likeliest(candidates)[0])
     assert found
+    return _invalid(column, found, kind)
+
+
+def _invalid(column: Column, found: tuple[int, str], kind: str) -> InvalidValue:
     advice = ", name its spelling with --date-format" if kind.startswith("date") else ""
     return InvalidValue(
         f"{column.table.where(found[0], column.name)}: {shown(unmark(found[1]))} is not a valid {kind}. "

@@ -10,7 +10,7 @@ from zpage.errors import InvalidValue
 from zpage.files.marks import unmark
 from zpage.files.source import Source
 from zpage.files.spellings import MISSING, looks_typed
-from zpage.files.table import BATCH_CHARACTERS, BATCH_ROWS, Batch, Table, check_width, shown
+from zpage.files.table import Table, batches, shown
 
 Row: TypeAlias = tuple[int, list[str]]
 
@@ -35,46 +35,54 @@ def find_header(sample: Sequence[Row]) -> int:
 
 def load_grid(source: Source, rows: Iterable[Row], table: Table, ragged: bool = False) -> None:
     """``ragged`` rows may leave out their trailing empty cells, as a sheet's do."""
-    skip = set(source.dialect.skip)
-    rows = (row for row in rows if row[0] not in skip) if skip else iter(rows)
-    names, body = _read_header(source, rows, table, ragged)
-    check_width(source.name, len(names))
+    dialect, skip = source.dialect, set(source.dialect.skip)
+    rows = (row for row in rows if "".join(row[1]).strip() and row[0] not in skip)
+    header, names, body = _read_header(source, rows, table, ragged)
+    table.check_width(len(names))
     last: Row | None = None
-    for places, batch in _batches(body):
+    for places, batch in batches(body, list):
         last = places[-1], batch[-1]
+        if dialect.header is None and len(names) > 1 and header[1] in batch:
+            again = [place for place, cells in zip(places, batch, strict=True) if cells == header[1]]
+            raise InvalidValue(
+                f"{table.name}, {table.unit} {again[0]}: this repeats the column names. Leave it out with "
+                f"{' '.join(f'--skip {place}' for place in again[:20])}, or store it with --header {header[0]}."
+            )
         if set(map(len, batch)) != {len(names)}:
             batch = [_evened(row, len(names), table, ragged) for row in zip(places, batch, strict=True)]
         columns = {}
         for number, (name, cells) in enumerate(zip(names, zip(*batch, strict=True), strict=True), 1):
             if name:
-                columns[name] = cells
+                columns[name] = tuple(map(str.strip, cells)) if dialect.trim else cells
             elif not is_blank(cells):
                 place, cell = next(pair for pair in zip(places, cells, strict=True) if pair[1].strip())
                 raise InvalidValue(
                     f"{table.name}, {table.unit} {place}, column {number}: {shown(cell)} has no column name "
                     f"above it. Name the column, or give the header's {table.unit} with --header N."
                 )
-        table.append(Batch(places, columns))
+        table.append(places, columns)
     if last is None:
-        table.append(Batch((), {name: () for name in names if name}))
-    elif table.rows > 2 and not source.dialect.keep_total and _is_total(last[1]):
+        table.append((), {name: () for name in names if name})
+    elif table.rows > 2 and not dialect.keep_total and _is_total(last[1]):
         raise InvalidValue(
             f"{table.name}, {table.unit} {last[0]}: this looks like a row of totals. "
             f"Leave it out with --skip {last[0]}, or store it with --keep-total."
         )
 
 
-def _read_header(source: Source, rows: Iterator[Row], table: Table, ragged: bool) -> tuple[list[str], Iterator[Row]]:
+def _read_header(
+    source: Source, rows: Iterator[Row], table: Table, ragged: bool
+) -> tuple[Row, list[str], Iterator[Row]]:
+    """The header's row, the names in it, and the rows below."""
     given = source.dialect.header
-    filled = (row for row in rows if row[0] >= (given or 0) and not is_blank(row[1]))
-    sample = list(islice(filled, ROWS_TO_SAMPLE))
+    sample = list(islice((row for row in rows if row[0] >= (given or 0)), ROWS_TO_SAMPLE))
     if not sample:
         raise InvalidValue(f"{table.name} is empty{f' from {table.unit} {given} on' if given else ''}.")
     if ragged:
         width = max(len(cells) for _, cells in sample)
         sample = [(place, cells + [""] * (width - len(cells))) for place, cells in sample]
     if given == 0:
-        return [f"column{number + 1}" for number in range(len(sample[0][1]))], chain(sample, rows)
+        return (0, []), [f"column{number + 1}" for number in range(len(sample[0][1]))], chain(sample, rows)
 
     index = 0 if given else find_header(sample)
     place, cells = sample[index]
@@ -100,7 +108,7 @@ def _read_header(source: Source, rows: Iterator[Row], table: Table, ragged: bool
         source.notes.append(f"Took {table.unit} {place} as the column names. If it is not, {advice}.")
     while names and not names[-1]:
         names.pop()
-    return names, chain(body, rows)
+    return sample[index], names, chain(body, rows)
 
 
 def _second_header(sample: Sequence[Row]) -> int | None:
@@ -110,21 +118,6 @@ def _second_header(sample: Sequence[Row]) -> int | None:
             is_words = _filled(cells) >= _filled(sample[0][1]) and not any(map(looks_typed, cells))
             return place if is_words and any(looks_typed(cell) and cell not in MISSING for cell in after) else None
     return None
-
-
-def _batches(rows: Iterator[Row]) -> Iterator[tuple[list[int], list[list[str]]]]:
-    while True:
-        places, batch, room = [], [], BATCH_CHARACTERS
-        for place, cells in rows:
-            if text := "".join(cells).strip():
-                places.append(place)
-                batch.append(cells)
-                room -= len(text) + 8 * len(cells)
-                if room < 0 or len(batch) == BATCH_ROWS:
-                    break
-        if not batch:
-            return
-        yield places, batch
 
 
 def _evened(row: Row, width: int, table: Table, ragged: bool) -> list[str]:

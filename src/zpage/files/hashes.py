@@ -3,28 +3,33 @@
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from itertools import chain
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Any, get_args, get_origin
 
 from redis.exceptions import ResponseError
 
 from zpage.api.collection import Collection
 from zpage.api.database import Database
 from zpage.errors import NotFound, Problem, UnfitRecords
-from zpage.files.columns import Column
+from zpage.files.columns import KINDS, Column
 from zpage.files.importing import Progress
 from zpage.files.indexing import (
     annotation,
+    as_names,
     asked_markers,
     declared_kinds,
     expect_columns,
     pick_markers,
+    stored_kind,
     with_markers,
 )
+from zpage.files.spelling import Spelling
 from zpage.files.spellings import OF_HASHES
-from zpage.files.table import Batch, Table
+from zpage.files.table import Table
+from zpage.model import limits
+from zpage.model.declaration import declare
 from zpage.model.evolution import check_name
 from zpage.model.markers import Marker, Sort
 from zpage.wire.effects import Op
@@ -55,42 +60,51 @@ def index_hashes(
     text: Iterable[str] = (),
     unique: Iterable[str] = (),
     types: Mapping[str, str] | None = None,
+    drop: Iterable[str] = (),
     progress: Progress | None = None,
 ) -> Indexed:
     """Makes a collection of the hashes under ``prefix``, or adds indexes to a collection. No hash changes.
 
     A field that the collection does not have yet takes its type from ``types``, or from every hash's value.
+    The fields in ``drop`` lose their indexes first, once the other arguments have been checked.
     """
     check_name(name)
     report = progress or (lambda done, total, step: None)
     markers, notes = asked_markers(tag, sort, text, unique), list[str]()
-    kinds = declared_kinds(types, markers)
-    stored = db.collection(name).describe() if name in db.collections() else None
+    kinds, dropped = declared_kinds(types, markers), as_names(drop)
+    stored = db.collection(name, prefix=prefix).describe() if dropped or name in db.collections() else None
     known = {field.name: field for field in stored.fields} if stored else {}
-    annotations = {
-        field.name: with_markers(field.annotation, markers[field.name])
-        for field in known.values()
-        if field.name in markers
-    }
-    picked = not (stored or markers)
+    expect_columns(dropped, list(known), name)
+    annotations = {}
+    for field, described in known.items():
+        stored_kind(described, (types or {}).get(field))
+        if field in markers:
+            annotations[field] = with_markers(_bare(described.annotation), markers[field])
 
-    if not stored or markers.keys() - known.keys() - kinds.keys() or kinds.keys() - known.keys():
+    picked = not (stored or markers)
+    wanted = [field for field in markers | kinds if field not in known]
+    if wanted or not stored:
         start = stored.prefix if stored else f"{name}:" if prefix is None else prefix
         with tempfile.TemporaryFile() as spool:
-            table = Table(spool, f"The data under {start!r}")
-            _load(db, start, table, report)
+            table = Table(spool, f"The data under {start!r}", on_append=lambda: report(table.rows, None, "Reading"))
+            table.extend(_records(db, start, notes))
             if not (table.rows or stored or types):
                 raise NotFound(f"No hash has a key that starts with {start!r}. Give their prefix with --prefix.")
             expect_columns(markers.keys() - (types or {}).keys(), [*dict.fromkeys([*known, *table.names])], table.name)
-            names = [field for field in table.names if field not in known and (not stored or field in markers)]
-            columns = [_settle(table, field, markers.get(field, [])) for field in names if field not in kinds]
+            columns = [
+                _settle(table, field, markers.get(field, []), kinds.get(field))
+                for field in table.names
+                if field in wanted or not stored
+            ]
             if picked:
                 markers = pick_markers([column for column in columns if column.name != "id"], notes)
-            kinds = dict.fromkeys(names, "") | {column.name: column.kind for column in columns} | kinds
-    for field, kind in kinds.items():
-        if field not in known or (field in (types or {}) and kind != known[field].kind):
-            annotations[field] = annotation(kind, markers.get(field, ()))
+        found = {column.name: column.kind for column in columns}
+        for field in [*found, *wanted]:
+            annotations[field] = annotation(found.get(field) or kinds[field], markers.get(field, ()))
 
+    declare(annotations)  # refuses an index that does not suit its field, before any is dropped
+    for field in dropped:
+        db.drop_index(name, field)
     problems: list[Problem] = []
     try:
         db.collection(
@@ -105,13 +119,40 @@ def index_hashes(
     return Indexed(db.collection(name), problems, picked, notes)
 
 
-def _load(db: Database, prefix: str, table: Table, report: Progress) -> None:
+def _bare(annotation: Any) -> Any:
+    """Without its markers, so that declaring it does not bring back a dropped index."""
+    if get_origin(annotation) is not Annotated:
+        return annotation
+    base, *notes = get_args(annotation)
+    return with_markers(base, [note for note in notes if not isinstance(note, Marker)])
+
+
+def _records(db: Database, prefix: str, notes: list[str]) -> Iterator[tuple[bytes, dict[str, str]]]:
+    start, too_wide = len(prefix.encode()), []
+    for key, fields in _hashes(db, prefix):
+        if len(fields) > limits.FIELDS:
+            too_wide.append(key.decode(errors="backslashreplace"))
+            continue
+        record = {"id": _cell(key[start:])}
+        for field, value in fields.items():
+            with suppress(UnicodeError):  # a field's name has to be text
+                record.setdefault(field.decode(), _cell(value))
+        record.pop("", None)
+        yield key, record
+    if too_wide:
+        notes.append(f"Took no fields from hashes with over {limits.FIELDS:,} of them, such as {too_wide[0]}.")
+
+
+def _cell(value: bytes) -> str:
+    return value.decode(errors="surrogateescape") or _EMPTY_TEXT
+
+
+def _hashes(db: Database, prefix: str) -> Iterator[tuple[bytes, dict[bytes, bytes]]]:
     for node in db._driver.run(db._link.primaries()):
         pattern, cursor = literal_glob(prefix.encode()) + b"*", b"0"
         while True:
             cursor, hashes = db._driver.run(_scan(db._link, node, pattern, cursor))
-            table.append(_batch(hashes, len(prefix.encode())))
-            report(table.rows, None, "Reading")
+            yield from hashes.items()
             if cursor == b"0":
                 break
 
@@ -124,34 +165,32 @@ def _scan(link: Link, node: Any, pattern: bytes, cursor: bytes) -> Op[tuple[byte
     return cursor, {key: as_mapping(reply) for key, reply in pairs if reply and not isinstance(reply, Exception)}
 
 
-def _batch(hashes: dict[bytes, Any], prefix_length: int) -> Batch:
-    def cells(values: Iterable[bytes | None]) -> list[str]:
-        return ["" if it is None else it.decode(errors="surrogateescape") or _EMPTY_TEXT for it in values]
-
-    columns = {"id": cells(key[prefix_length:] for key in hashes)}
-    for field in dict.fromkeys(chain.from_iterable(hashes.values())):
-        name = field.decode(errors="replace")
-        if name not in ("", "id") and name.encode() == field:
-            columns[name] = cells(fields.get(field) for fields in hashes.values())
-    return Batch(list(hashes), columns)
-
-
-def _settle(table: Table, name: str, markers: list[Marker]) -> Column:
+def _settle(table: Table, name: str, markers: list[Marker], kind: str | None) -> Column:
     column = Column(table, name, frozenset({""}))
+    if kind:
+        # The values still tell whether times have a zone, and what a list holds.
+        candidates = [one for one in OF_HASHES if one.kind in KINDS[kind]]
+        if len(KINDS[kind]) > 1:
+            column.spelling = next(column.fitting(candidates, declared=True), column.likeliest(candidates)[0])
+        elif kind != "str":
+            column.spelling = Spelling(kind, "", str)
+        return column
     candidates = [one for one in OF_HASHES if name != "id" or one.kind == "int"]
     column.spelling = next(column.fitting(candidates, declared=False), None)
     if column.spelling or name == "id":
         return column
     if Sort in markers:
         # A few stray values must not make "10" sort before "9": they are reported instead.
-        fitted = [_count(column, lambda cell, one=one: one.fits([cell])) for one in candidates]
-        if max(fitted) * 2 > _count(column, bool) and not table.find(name, re.compile("0[0-9]+").fullmatch):
-            column.spelling = candidates[fitted.index(max(fitted))]
+        sample = column.sample()
+        fitted = {one: _count(column, one) for one in candidates if any(one.fits([cell]) for cell in sample)}
+        is_most = fitted and max(fitted.values()) * 2 > sum(len(it) - it.count("") for it in table.cells(name))
+        if is_most and not table.find(name, re.compile("0[0-9]+").fullmatch):
+            column.spelling = max(fitted, key=fitted.__getitem__)
     elif not markers and table.find(name, re.compile("[\udc80-\udcff]").search):
-        column.spelling = replace(candidates[0], kind="bytes")
+        column.spelling = Spelling("bytes", "", str)
     return column
 
 
-def _count(column: Column, wanted: Callable[..., bool]) -> int:
+def _count(column: Column, spelling: Spelling) -> int:
     batches = map(Counter, column.table.cells(column.name))
-    return sum(count for batch in batches for cell, count in batch.items() if cell and wanted(cell))
+    return sum(count for batch in batches for cell, count in batch.items() if spelling.fits([cell]))

@@ -10,7 +10,7 @@ from zpage.api.collection import Collection
 from zpage.api.database import Database
 from zpage.errors import Error, InvalidQuery, InvalidValue
 from zpage.extras import require
-from zpage.files.checks import Feed, check_distinct, check_free, check_sizes, check_values
+from zpage.files.checks import Feed, check_distinct, check_free, check_given_up, check_sizes, check_values
 from zpage.files.dialect import Dialect
 from zpage.files.indexing import asked_markers
 from zpage.files.planning import Wishes, plan
@@ -104,14 +104,16 @@ def _check(
             f"{table.name} has no id by which to {on_conflict} a record, so every row would be added again. "
             "Name the column with --id, or drop --on-conflict to append the rows."
         )
+    searchable = [field.name for field in stored.fields if "in" in field.lookups] if stored and has_records else []
     if on_conflict == "replace":
         for feed in uniques:
             check_distinct(feed, ids)
+            if existing is not None and ids and feed.field.name in searchable:
+                check_given_up(feed, ids, existing)
     elif on_conflict == "error":
-        indexed = [field.name for field in stored.fields if "in" in field.lookups] if stored else []
         for feed in [ids, *uniques] if ids else uniques:
             check_distinct(feed)
-            if existing is not None and has_records and feed.field.name in indexed:
+            if existing is not None and feed.field.name in searchable:
                 check_free(feed, existing)
 
 

@@ -8,9 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import AwareDatetime, NaiveDatetime
 
-from zpage.errors import InvalidQuery
+from zpage.errors import InvalidQuery, SchemaError
 from zpage.files.columns import KINDS, Column
 from zpage.model import limits
+from zpage.model.description import FieldDescription
 from zpage.model.markers import Marker, Sort, Tag, Text, Unique
 
 _TYPES: dict[str, Any] = {
@@ -47,12 +48,16 @@ def with_markers(annotation: Any, markers: Iterable[Marker]) -> Any:
     return Annotated[annotation, *markers] if markers else annotation
 
 
+def as_names(names: Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
 def asked_markers(
     tag: Iterable[str], sort: Iterable[str], text: Iterable[str], unique: Iterable[str]
 ) -> dict[str, list[Marker]]:
     asked: dict[str, list[Marker]] = {}
     for marker, names in ((Tag, tag), (Sort, sort), (Text, text), (Unique, unique)):
-        for name in [names] if isinstance(names, str) else names:
+        for name in as_names(names):
             asked.setdefault(name, []).append(marker)
     return asked
 
@@ -63,6 +68,14 @@ def declared_kinds(types: Mapping[str, str] | None, asked: Mapping[str, list[Mar
         if kind not in KINDS:
             raise InvalidQuery(f"{name} cannot have the type {kind!r}. The types are {', '.join(KINDS)}.")
     return {name: "str" for name, markers in asked.items() if Text in markers} | dict(types or {})
+
+
+def stored_kind(field: FieldDescription, asked: str | None) -> str:
+    """The type of a field that exists. Raises if the user has asked for another."""
+    kind = "list" if field.many else field.kind
+    if asked not in (None, kind):
+        raise SchemaError(f"{field.name} is stored as {kind}, and a type cannot change. Use a new collection.")
+    return kind
 
 
 def expect_columns(wanted: Iterable[str], names: Sequence[str], owner: str) -> None:

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from zpage.errors import InvalidQuery, InvalidValue, SchemaError
+from zpage.errors import InvalidQuery, InvalidValue
 from zpage.files.checks import Feed
-from zpage.files.columns import Column, settle
+from zpage.files.columns import Column, or_marked, settle
 from zpage.files.dialect import Dialect
-from zpage.files.indexing import annotation, declared_kinds, expect_columns, pick_markers, with_markers
+from zpage.files.indexing import annotation, declared_kinds, expect_columns, pick_markers, stored_kind, with_markers
+from zpage.files.numbers import WHOLE_ID
 from zpage.files.remarks import remarks
-from zpage.files.spellings import WHOLE_ID
-from zpage.files.table import Table
+from zpage.files.table import Table, shown
 from zpage.model.declaration import declare
 from zpage.model.description import Description, FieldDescription
 from zpage.model.markers import Marker
@@ -46,14 +46,10 @@ def plan(table: Table, dialect: Dialect, wishes: Wishes, stored: Description | N
         raise InvalidQuery(f"{table.name} has no id column. Name it with --id, or pass --new-ids.")
 
     # The id's column may also fill a field of its own, whose type then comes first.
-    for name, source in sources.items():
-        if name in known:
-            kind = _kind(known[name])
-            if (wishes.types or {}).get(source, kind) != kind:
-                raise SchemaError(f"{name} is stored as {kind}, and a type cannot change. Use a new collection.")
-            kinds[source] = kind
+    for source, name in {source: name for name, source in sources.items() if name in known}.items():
+        kinds[source] = stored_kind(known[name], (wishes.types or {}).get(source))
     columns = {column.name: column for column in settle(table, dialect, kinds)}
-    notes += remarks(list(columns.values()), dialect, list(kinds))
+    notes += remarks(list(columns.values()), dialect)
 
     markers, picked = wishes.markers, not (stored or wishes.markers)
     if picked:
@@ -91,13 +87,15 @@ def _sources(table: Table, wishes: Wishes, known: Mapping[str, FieldDescription]
     return {"id": id, **sources} if id else sources
 
 
-def _kind(field: FieldDescription) -> str:
-    return "list" if field.many else field.kind
-
-
 def _as_id(column: Column, stored: FieldDescription | None) -> Column:
     """An id is a whole number or else text, exactly as typed."""
     if column.kind == "int" and (not stored or stored.kind == "int"):
+        return column
+    if stored and stored.kind == "int":
+        column = replace(column, spelling=(spelling := or_marked(WHOLE_ID)))
+        if found := column.misfit(spelling):
+            where = column.table.where(found[0], column.name)
+            raise InvalidValue(f"{where}: {shown(found[1])} is not a whole number, as this collection's ids are.")
         return column
     if not stored and column.kind == "float" and any(column.fitting([WHOLE_ID], declared=True)):
         return replace(column, spelling=WHOLE_ID)

@@ -3,46 +3,58 @@
 import csv
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
 from zpage.errors import InvalidValue
 from zpage.files.grid import ROWS_TO_SAMPLE, Row, find_header, is_blank, load_grid
-from zpage.files.source import Source
+from zpage.files.source import LONGEST_LINE, Source
 from zpage.files.table import Table
 
-_LONGEST_CELL = 1 << 26
-_LONGEST_HEADER = 1 << 14
+#: In the order of preference: a comma is the likeliest of them to be part of a column's name.
+_DELIMITERS = "\t;|,"
+#: The sniffer's time grows with the square of a line's length.
+_LONGEST_SNIFFED = 2000
 
 
 def load(source: Source, table: Table) -> None:
     # The limit is the process's, and its default of 128 KiB is less than many an article.
-    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     dialect = source.dialect
     start = max((dialect.header or 1) - 1, 0)
     head = list(islice(source.lines(), start, start + ROWS_TO_SAMPLE))
-    delimiter = dialect.delimiter or ("\t" if source.format == "tsv" else _header_delimiter(head))
-    first = next((line for line in head if delimiter in line), "")
+    is_tabbed = source.format == "tsv" and any("\t" in line for line in head)
+    delimiter = dialect.delimiter or (not is_tabbed and _sniff(head)) or ("\t" if source.format == "tsv" else ",")
+    names = [cell for _, cells in _from_header(head, delimiter)[:1] for cell in cells[1:] if cell]
     settings = {
         "delimiter": delimiter,
         "quoting": csv.QUOTE_MINIMAL if dialect.quotes else csv.QUOTE_NONE,
-        "skipinitialspace": first.count(delimiter) == first.count(delimiter + " ") > 0,
+        "skipinitialspace": bool(names) and all(name.startswith(" ") for name in names),
     }
     table.delimiter = delimiter
     load_grid(source, _rows(source.name, islice(source.lines(), start, None), start, settings), table)
 
 
-def _header_delimiter(head: list[str]) -> str:
+def _sniff(head: list[str]) -> str | None:
     """Sniffs single lines, down to the header: given rows too, a sniffer is misled by the lists in cells."""
+    sniffer, from_header = csv.Sniffer(), cache(partial(_from_header, head))
     for number, line in enumerate(head, 1):
+        sniffer.preferred = sorted(_DELIMITERS, key=line.count, reverse=True)
         with suppress(csv.Error):
-            delimiter = csv.Sniffer().sniff(line[:_LONGEST_HEADER], ",;\t|").delimiter
-            reader = csv.reader(head, delimiter=delimiter)
-            rows = [(reader.line_num, cells) for cells in reader if not is_blank(cells)]
-            header = rows[find_header(rows) :][:2] if rows else []
-            if header and header[0][0] <= number and all(len(cells) > 1 for _, cells in header):
+            delimiter = sniffer.sniff(line[:_LONGEST_SNIFFED], _DELIMITERS).delimiter
+            rows = from_header(delimiter)
+            if rows and rows[0][0] <= number and all(len(cells) > 1 for _, cells in rows):
                 return delimiter
-    return ","
+    return None
+
+
+def _from_header(head: list[str], delimiter: str) -> list[Row]:
+    """The header and the row after it, if this is the delimiter."""
+    reader, rows = csv.reader(head, delimiter=delimiter), list[Row]()
+    with suppress(csv.Error):
+        rows.extend((reader.line_num, cells) for cells in reader if not is_blank(cells))
+    return rows[find_header(rows) :][:2] if rows else []
 
 
 def _rows(name: str, lines: Iterable[str], skipped: int, settings: dict[str, Any]) -> Iterator[Row]:

@@ -11,14 +11,16 @@ from typing import Any
 import ijson
 
 from zpage.errors import InvalidValue
+from zpage.files.dates import is_iso_moment
 from zpage.files.marks import mark
 from zpage.files.source import Source, choose_part
-from zpage.files.spellings import is_iso_moment
-from zpage.files.table import BATCH_CHARACTERS, BATCH_ROWS, Batch, Table, check_width
+from zpage.files.table import Table
 
 # ijson's C parser crashes the process on an integer that Python refuses to convert.
 _MOST_DIGITS = sys.get_int_max_str_digits() or 4300
 _HUGE_INTEGER = re.compile(rf"(?:^|[\s,:\[])-?[0-9]{{{_MOST_DIGITS}}}")
+
+_CHUNK = 1 << 16
 
 _decode = json.JSONDecoder(parse_float=Decimal).decode
 _encode = json.JSONEncoder(ensure_ascii=False, default=float).encode
@@ -31,14 +33,14 @@ def load(source: Source, table: Table) -> None:
     else:
         table.unit = "record"
         objects = _from_document(source)
-    _load_objects(source, objects, table)
+    table.extend(_rows(source, objects, table.unit))
     if not table.names:
         raise InvalidValue(f"{source.name} is empty.")
 
 
 def is_json(source: Source) -> bool:
     """Whether a file that has no telling name starts as JSON records do."""
-    start = islice(chain.from_iterable(source.chunks()), 1000)
+    start = islice(chain.from_iterable(source.lines(_CHUNK)), 1000)
     events = ijson.basic_parse(ijson.from_iter(map(str.encode, start)))
     try:
         return (next(events)[0], next(events)[0]) in (("start_map", "map_key"), ("start_array", "start_map"))
@@ -46,49 +48,36 @@ def is_json(source: Source) -> bool:
         return False
 
 
-def _load_objects(source: Source, objects: Iterable[tuple[int, Any]], table: Table) -> None:
-    point, skip = source.dialect.decimal or ".", set(source.dialect.skip)
-    rows: dict[int, dict[str, str]] = {}
-    room = BATCH_CHARACTERS
+def _rows(source: Source, objects: Iterable[tuple[int, Any]], unit: str) -> Iterator[tuple[int, dict[str, str]]]:
+    point, trim, skip = source.dialect.decimal or ".", source.dialect.trim, set(source.dialect.skip)
     for place, record in objects:
         if place in skip:
             continue
         if not isinstance(record, dict) or "" in record:
             raise InvalidValue(
-                f"{source.name}, {table.unit} {place}: a record must be a JSON object with named keys. "
+                f"{source.name}, {unit} {place}: a record must be a JSON object with named keys. "
                 "For a file that is one JSON list, pass --input-format json."
             )
         try:
             "".join(record).encode()
-            row = rows[place] = {name: _cell(value, point) for name, value in record.items()}
+            yield place, {name: _cell(value, point, trim) for name, value in record.items()}
         except (UnicodeError, RecursionError) as error:
             fault = "a key is not valid Unicode" if isinstance(error, UnicodeError) else "it is nested too deeply"
-            raise InvalidValue(
-                f"{source.name}, {table.unit} {place}: {fault}. Leave it out with --skip {place}."
-            ) from None
-        room -= sum(map(len, row.values())) + 8 * len(row)
-        if room < 0 or len(rows) == BATCH_ROWS:
-            _append(rows, table)
-            rows, room = {}, BATCH_CHARACTERS
-    _append(rows, table)
+            raise InvalidValue(f"{source.name}, {unit} {place}: {fault}. Leave it out with --skip {place}.") from None
 
 
-def _append(rows: dict[int, dict[str, str]], table: Table) -> None:
-    names = dict.fromkeys(chain.from_iterable(rows.values()))
-    check_width(table.name, len(names))
-    table.append(Batch(list(rows), {name: [row.get(name, "") for row in rows.values()] for name in names}))
-
-
-def _cell(value: Any, point: str) -> str:
+def _cell(value: Any, point: str, trim: bool) -> str:
     """The cell that means what the value does. JSON has no dates, so a string in ISO 8601 may be one."""
     kind = type(value)
     if kind is str:
-        return value if is_iso_moment(value) else mark(value)
+        text: str = value.strip() if trim else value
+        return text if is_iso_moment(text) else mark(text)
     if kind is int:
         return str(value)
     if kind is Decimal:
-        return str(value).replace(".", point) if value.as_tuple().exponent else f"{value}{point}0"
-    return "" if value is None else _encode(value)
+        text = str(value)
+        return f"{text}{point}0" if text.lstrip("-").isdigit() else text.replace(".", point)
+    return "" if value is None or value != value else _encode(value)  # Python and pandas write a gap as NaN
 
 
 def _from_lines(source: Source) -> Iterator[tuple[int, Any]]:
@@ -120,17 +109,32 @@ def _rows_prefix(source: Source) -> str:
     events = ijson.parse(ijson.from_iter(_chunks(source)), multiple_values=True)
     if next(events, ("", "", None))[1] != "start_map":
         return "item"
-    lists: dict[str, None] = {}
-    previous = ("", "")
+    # The lists that are inside no other list, by their paths: those that start with an object, and the empty ones.
+    filled: dict[str, None] = {}
+    empty: list[str] = []
+    depth, opened = 0, None
     for prefix, event, _ in events:
-        if (prefix, event) == ("", "start_map"):
-            return ""
-        if event == "start_map" and previous[1] == "start_array" and "item" not in previous[0].split("."):
-            lists[previous[0]] = None
-        previous = prefix, event
-    if not (lists or source.dialect.part):
+        if opened is not None:
+            if event == "start_map":
+                filled[opened] = None
+            elif event == "end_array":
+                empty.append(opened)
+            opened = None
+        if event == "start_array":
+            depth, opened = depth + 1, None if depth else prefix
+        elif event == "end_array":
+            depth -= 1
+        elif event == "start_map" and not prefix:
+            return ""  # a second object follows the first
+    if not (filled or source.dialect.part):
+        if empty and source.format == "json":
+            raise InvalidValue(
+                f"{source.name} is empty: the list under {empty[0]!r} has no records. "
+                "If the whole file is one record, put it between [ and ]."
+            )
+        source.notes.append("Read the whole file as one record.")
         return ""
-    key = choose_part(source.name, list(lists), source.dialect.part)
+    key = choose_part(source.name, list(filled), source.dialect.part)
     source.notes.append(f"Read the list under {key!r}.")
     return f"{key}.item"
 
@@ -139,10 +143,11 @@ def _syntax_error(source: Source) -> InvalidValue:
     """ijson does not say where it failed, so it is fed again, a line at a time."""
     events = ijson.sendable_list()
     parser = ijson.basic_parse_coro(events, multiple_values=True)
-    number, reason = 0, "a number is out of range"
+    number, last, reason = 0, "\n", "a number is out of range"
     try:
-        for number, line in enumerate(source.lines(), 1):  # noqa: B007
-            parser.send(line.encode())
+        for piece in source.lines(_CHUNK):
+            number, last = number + (last in "\r\n"), piece[-1]
+            parser.send(piece.encode())
             events.clear()
         parser.close()
     except ijson.JSONError as error:
@@ -158,7 +163,7 @@ def _syntax_error(source: Source) -> InvalidValue:
 
 def _chunks(source: Source) -> Iterator[bytes]:
     line, tail = 1, ""
-    for chunk in source.chunks():
+    for chunk in source.lines(_CHUNK):
         tail = tail[-_MOST_DIGITS - 9 :] + chunk if tail[-1:].isdigit() else chunk
         if len(tail) > _MOST_DIGITS and _HUGE_INTEGER.search(tail):
             raise InvalidValue(f"{source.name}, line {line}: a number is too large. Put it in quotes.")

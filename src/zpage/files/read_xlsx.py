@@ -12,7 +12,7 @@ import openpyxl
 from openpyxl.utils.escape import unescape
 
 from zpage.errors import Error, InvalidValue
-from zpage.files.grid import ROWS_TO_SAMPLE, Row, is_blank, load_grid
+from zpage.files.grid import ROWS_TO_SAMPLE, Row, load_grid
 from zpage.files.marks import mark
 from zpage.files.source import Source, choose_part
 from zpage.files.table import Table
@@ -70,9 +70,7 @@ def _rows(source: Source, sheet: Any) -> Iterator[Row]:
                         f"{source.name}, row {number}, column {formula.column_letter}: the formula has no "
                         "stored result. Open the workbook in a spreadsheet program and save it."
                     )
-        texts = [_text(cell, source.dialect.decimal or ".") for cell in cells]
-        if not is_blank(texts):
-            yield number, texts
+        yield number, [_text(cell, source.dialect.decimal or ".") for cell in cells]
 
 
 def _text(cell: Any, point: str) -> str:

@@ -8,7 +8,8 @@ from zpage.errors import InvalidValue
 from zpage.files.columns import WORDS, Column, or_marked
 from zpage.files.dialect import Dialect
 from zpage.files.marks import unmark
-from zpage.files.spellings import MISSING, Spelling, spellings
+from zpage.files.spelling import Spelling
+from zpage.files.spellings import MISSING, spellings
 from zpage.files.table import shown
 
 _WITH_UNIT = re.compile(r"\s*-?(?:[$€£¥￥] ?-?[0-9][0-9.,]*|[0-9][0-9.,]*(?: [^\W\d]{1,4}|\s?[$€£¥￥%]))\s*")
@@ -16,17 +17,18 @@ _NAME_OF_A_DATE = re.compile(r"(?i)date|birth|born|created|updated|日期|时间
 _SERIAL_OF_A_DATE = re.compile(r"[2-5][0-9]{4}(?:\.[0-9]+)?")
 
 
-def remarks(columns: Sequence[Column], dialect: Dialect, declared: Sequence[str]) -> list[str]:
+def remarks(columns: Sequence[Column], dialect: Dialect) -> list[str]:
     """Raises instead if the first row is plainly not data."""
     found: list[str] = []
     spoiled_by_first_row = []
     for column in columns:
         if not column.spelling:
             found += _on_text(column, dialect)
-        if column.name in declared:
+        if column.declared:
             continue
         if column.spelling:
             found += _on_serials(column)
+            found += _on_quoted_decimals(column)
         elif spelling := _nearly(column, dialect):
             misfit = _lenient(column).misfit(spelling)
             found += _on_near_miss(column, spelling, misfit)
@@ -34,6 +36,7 @@ def remarks(columns: Sequence[Column], dialect: Dialect, declared: Sequence[str]
                 spoiled_by_first_row.append((column, misfit[1]))
         else:
             found += _on_units(column)
+    found += _on_lost_zeros([column for column in columns if column.kind == "float" and not column.declared])
     others = [column.table.cell(0, column.name) for column in columns if column.spelling and spoiled_by_first_row]
     if len(spoiled_by_first_row) > 1 or set(others) == {""}:
         column, cell = spoiled_by_first_row[0]
@@ -91,6 +94,28 @@ def _on_serials(column: Column) -> Iterator[str]:
         yield f"Column {column.name!r} holds numbers. If they are a spreadsheet's dates, pass {flag}."
 
 
+def _on_quoted_decimals(column: Column) -> Iterator[str]:
+    if column.kind == "decimal" and column.sample()[0].startswith("'"):
+        yield f"Read the strings in column {column.name!r} as decimals. {_flag(column, 'str')} keeps them text."
+
+
+def _on_lost_zeros(floats: Sequence[Column]) -> Iterator[str]:
+    """1.10 may be a measure, an amount of money or a version, and the file cannot say which."""
+    padded = []
+    for column in floats:
+        if column.spelling and column.spelling.convention and not column.table.from_json:
+            trailing_zero = re.compile(rf"[{column.spelling.convention[1]}][0-9]+0\Z")
+            if found := column.table.find(column.name, trailing_zero.search):
+                padded.append((column, found[1]))
+    if padded:
+        column, cell = padded[0]
+        others = f" The same goes for {', '.join(repr(it.name) for it, _ in padded[1:])}." if padded[1:] else ""
+        yield (
+            f"Column {column.name!r} is float, so {shown(cell)} is stored as {column.convert([cell])[0]}. "
+            f"{_flag(column, 'decimal')} keeps every digit.{others}"
+        )
+
+
 def _on_text(column: Column, dialect: Dialect) -> Iterator[str]:
     for marker in sorted(column.holds(MISSING - WORDS)) if dialect.null is None else ():
         if marker in column.missing:
@@ -101,5 +126,5 @@ def _on_text(column: Column, dialect: Dialect) -> Iterator[str]:
         else:
             yield f"Kept {marker!r} as text in column {column.name!r}. --null {marker!r} makes it missing."
     padded = [cell for cell in column.sample() if cell != cell.strip(" ")]
-    if padded and not (column.trim or column.table.from_json):
+    if padded and not (dialect.trim or column.table.from_json):
         yield f"Kept the spaces around {shown(padded[0])} in column {column.name!r}. --trim strips them."

@@ -1,6 +1,7 @@
 """Opens a path or a stream, unpacks it, and gives its bytes or its lines."""
 
 import bz2
+import errno
 import gzip
 import io
 import json
@@ -13,7 +14,6 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import PurePath
 from typing import IO, Any, TypeAlias
 
@@ -25,25 +25,18 @@ from zpage.files.dialect import Dialect
 Readable: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
 _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
-_DAMAGE = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
+#: gzip and bz2 raise OSError with no errno, and a zip with wrong offsets seeks to nowhere.
+_DAMAGE = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 _FORMATS = {"tab": "tsv", "ndjson": "jsonl", "xlsm": "xlsx"} | {
     name: name for name in ("csv", "tsv", "json", "jsonl", "xlsx")
 }
-_UNSUPPORTED = {
-    "7z",
-    "arrow",
-    "db",
-    "numbers",
-    "ods",
-    "parquet",
-    "pdf",
-    "rar",
-    "sqlite",
-    "tar",
-    "tgz",
-    "xls",
-    "zst",
-}
+_UNSUPPORTED = {"7z", "arrow", "db", "numbers", "ods", "parquet", "pdf", "rar", "sqlite", "tar", "tgz", "xls", "zst"}
+#: No text starts as these do, so they count for more than a name, which a download often gets wrong.
+_UNMISTAKABLE = {"gz", "xz", "zip", "xlsx"}
+_MOST_LAYERS = 4
+
+#: In characters. It leaves room for a record of the largest size, with its escapes.
+LONGEST_LINE = 1 << 26
 
 
 @dataclass
@@ -60,28 +53,28 @@ class Source:
     #: What the reader left out or assumed, for the user.
     notes: list[str] = field(default_factory=list)
 
-    def lines(self) -> Iterator[str]:
-        """The text from its start, with its line ends."""
-        return self._decoded(iter)
-
-    def chunks(self) -> Iterator[str]:
-        """The text from its start, in pieces that stay small even if it is all one line."""
-        return self._decoded(lambda text: iter(partial(text.readline, 1 << 16), ""))
-
-    def _decoded(self, split: Callable[[IO[str]], Iterator[str]]) -> Iterator[str]:
+    def lines(self, cut_at: int = LONGEST_LINE) -> Iterator[str]:
+        """The text from its start, with its line ends. Given ``cut_at``, a longer line comes in pieces."""
         self.stream.seek(0)
         encoding = self.dialect.encoding or json.detect_encoding(self.stream.read(4))  # goes by the BOM
         self.stream.seek(0)
-        text = io.TextIOWrapper(self.stream, encoding, newline="")
-        done = 0
+        text, ended = io.TextIOWrapper(self.stream, encoding, newline=""), 0
         try:
-            for done, piece in enumerate(split(text), 1):
-                yield piece.removeprefix("\ufeff") if done == 1 else piece
+            line = text.readline(cut_at).removeprefix("\ufeff")
+            while line:
+                if len(line) >= LONGEST_LINE - 1:
+                    raise InvalidValue(
+                        f"{self.name}, line {ended + 1}: it is over the limit of {LONGEST_LINE >> 20} MiB for a line. "
+                        "For a file that is one JSON list, pass --input-format json."
+                    )
+                yield line
+                ended += line[-1] in "\r\n"
+                line = text.readline(cut_at)
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
-                done += error.object.count(b"\n", 0, error.start)
+                ended += error.object.count(b"\n", 0, error.start)
             raise InvalidValue(
-                f"{self.name}, line {done + 1}: the text is not {encoding}. Name its encoding: "
+                f"{self.name}, line {ended + 1}: the text is not {encoding}. Name its encoding: "
                 "--encoding gb18030 (Chinese), cp1252 (Western European), shift_jis (Japanese) or another."
             ) from None
         finally:
@@ -93,25 +86,15 @@ class Source:
 def open_source(file: Readable, dialect: Dialect) -> Iterator[Source]:
     with ExitStack() as stack:
         name = os.fspath(file) if isinstance(file, str | os.PathLike) else "The input"
+        raw = _seekable(file, name, stack)
+        size = raw.seek(0, os.SEEK_END)
         try:
-            raw = _seekable(file, stack)
-            size = raw.seek(0, os.SEEK_END)
-            stream, format = _unpack(raw, PurePath(name.lower()), name, dialect, stack)
-        except OSError as error:
-            failure = NotFound if isinstance(error, FileNotFoundError) else InvalidValue
-            raise failure(f"Cannot read {name}: {error.strerror or error}.") from error
-        except _DAMAGE as error:
-            raise _damaged(name, error) from error
-        try:
+            stream, format = _unpack(raw, name, dialect, stack)
             yield Source(name, stream, dialect, dialect.format or format, lambda: (raw.tell(), size))
-        except (OSError, *_DAMAGE) as error:
-            if isinstance(error, OSError) and error.errno:
-                raise  # the disk's fault, such as no room for the temporary file; gzip and bz2 give no errno
-            raise _damaged(name, error) from error
-
-
-def _damaged(name: str, error: Exception) -> InvalidValue:
-    return InvalidValue(f"{name} is damaged or incomplete ({error}). Get a new copy of it.")
+        except _DAMAGE as error:
+            if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+                raise  # the disk's fault, such as no room for the temporary file
+            raise InvalidValue(f"{name} is damaged or incomplete ({error}). Get a new copy of it.") from error
 
 
 def choose_part(name: str, parts: Sequence[str], wanted: str | None) -> str:
@@ -123,42 +106,57 @@ def choose_part(name: str, parts: Sequence[str], wanted: str | None) -> str:
     raise InvalidValue(f"{name} {problem}. {advice}")
 
 
-def _seekable(file: Readable, stack: ExitStack) -> IO[bytes]:
-    if isinstance(file, str | os.PathLike):
-        file = stack.enter_context(open(file, "rb"))  # noqa: SIM115
-    elif isinstance(file, io.TextIOBase):
+def _seekable(file: Readable, name: str, stack: ExitStack) -> IO[bytes]:
+    if isinstance(file, io.TextIOBase):
         raise InvalidValue("Pass a path, or a file opened in binary mode.")
-    if file.seekable() and file.tell() == 0:
-        return file
+    try:
+        if isinstance(file, str | os.PathLike):
+            file = stack.enter_context(open(file, "rb"))  # noqa: SIM115
+        return file if file.seekable() and file.tell() == 0 else _copied(file, stack)
+    except OSError as error:
+        failure = NotFound if isinstance(error, FileNotFoundError) else InvalidValue
+        raise failure(f"Cannot read {name}: {error.strerror or error}.") from error
+
+
+def _copied(stream: IO[bytes], stack: ExitStack) -> IO[bytes]:
     copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    shutil.copyfileobj(file, copy)
+    shutil.copyfileobj(stream, copy)
     return copy
 
 
-def _unpack(
-    stream: IO[bytes], path: PurePath, name: str, dialect: Dialect, stack: ExitStack
-) -> tuple[IO[bytes], str | None]:
+def _unpack(stream: IO[bytes], name: str, dialect: Dialect, stack: ExitStack) -> tuple[IO[bytes], str | None]:
+    path = PurePath(name.lower())
+    for layer in range(_MOST_LAYERS):
+        kind = _kind(stream, path)
+        if kind in _DECOMPRESSORS:
+            stream, path = stack.enter_context(_DECOMPRESSORS[kind](stream)), PurePath(path.stem)
+        elif kind in ("zip", "xlsx"):
+            # A zip is read out of order, and each step back in a packed stream unpacks it from its start.
+            stream = _copied(stream, stack) if layer else stream
+            archive = stack.enter_context(zipfile.ZipFile(stream))
+            if "[Content_Types].xml" in archive.namelist():
+                return stream, "xlsx"
+            member = _choose_member(archive, name, dialect)
+            try:
+                stream, path = stack.enter_context(archive.open(member)), PurePath(member.lower())
+            except RuntimeError as error:  # encrypted, or packed by a method that Python lacks
+                raise InvalidValue(f"Cannot unpack {member} from {name}. Unzip it first.") from error
+        elif kind in _UNSUPPORTED and not dialect.format:
+            raise InvalidValue(f"{name} is a .{kind} file. Save it as CSV, JSON, JSON Lines or xlsx.")
+        else:
+            return stream, _FORMATS.get(path.suffix[1:])
+    raise InvalidValue(f"{name} is packed {_MOST_LAYERS} times or more. Unpack it first.")
+
+
+def _kind(stream: IO[bytes], path: PurePath) -> str | None:
+    """The kind of binary file that it is, if any."""
     stream.seek(0)
-    kind = path.suffix[1:]
-    if kind not in _FORMATS and kind not in _UNSUPPORTED:
-        kind = filetype.guess_extension(stream.read(8192)) or ""
-        stream.seek(0)
-    if kind in _DECOMPRESSORS:
-        stream = stack.enter_context(_DECOMPRESSORS[kind](stream))
-        return _unpack(stream, PurePath(path.stem), name, dialect, stack)
-    if kind == "zip":
-        archive = stack.enter_context(zipfile.ZipFile(stream))
-        if "xl/workbook.xml" in archive.namelist():
-            return stream, "xlsx"
-        member = _choose_member(archive, name, dialect)
-        try:
-            stream = stack.enter_context(archive.open(member))
-        except RuntimeError as error:  # encrypted, or packed by a method that Python lacks
-            raise InvalidValue(f"Cannot unpack {member} from {name}. Unzip it first.") from error
-        return stream, _FORMATS.get(PurePath(member.lower()).suffix[1:])
-    if kind in _UNSUPPORTED and not dialect.format:
-        raise InvalidValue(f"{name} is a .{kind} file. Save it as CSV, JSON, JSON Lines or xlsx.")
-    return stream, _FORMATS.get(kind)
+    found: str | None = filetype.guess_extension(stream.read(8192))
+    stream.seek(0)
+    suffix = path.suffix[1:]
+    if suffix in _UNSUPPORTED:
+        return suffix
+    return found if found in _UNMISTAKABLE or suffix not in _FORMATS else None
 
 
 def _choose_member(archive: zipfile.ZipFile, name: str, dialect: Dialect) -> str:

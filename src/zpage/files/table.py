@@ -6,22 +6,17 @@ of it in little memory, and all see the same data even if the file changes or wa
 
 import marshal
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, TypeVar
 
 from zpage.errors import InvalidValue
 from zpage.model import limits
 
-BATCH_ROWS = 4096
-BATCH_CHARACTERS = 1 << 21
+T = TypeVar("T")
 
-
-class Batch(NamedTuple):
-    """Some rows: where each is in the file, and each column's cells. An empty cell has no value."""
-
-    places: Sequence[Any]
-    columns: Mapping[str, Sequence[str]]
+_BATCH_ROWS = 4096
+_BATCH_CHARACTERS = 1 << 21
 
 
 class Table:
@@ -44,16 +39,27 @@ class Table:
     def names(self) -> list[str]:
         return list(self._columns)
 
-    def append(self, batch: Batch) -> None:
-        extents = {name: self._write(cells) for name, cells in batch.columns.items()}
+    def append(self, places: Sequence[Any], columns: Mapping[str, Sequence[str]]) -> None:
+        """Adds some rows: where each is in the file, and each column's cells. An empty cell has no value."""
+        extents = {name: self._write(cells) for name, cells in columns.items()}
         for name, extent in extents.items():
             self._columns.setdefault(name, {})[len(self._sizes)] = extent
         self.largest_batch = max(self.largest_batch, sum(size for _, size in extents.values()))
-        check_width(self.name, len(self._columns))
-        self._places.append(self._write(batch.places))
-        self._sizes.append(len(batch.places))
-        self.rows += len(batch.places)
+        self._places.append(self._write(places))
+        self._sizes.append(len(places))
+        self.rows += len(places)
         self._on_append()
+
+    def extend(self, records: Iterable[tuple[Any, dict[str, str]]]) -> None:
+        """Adds rows that each name their own columns."""
+        for places, rows in batches(records, dict.values):
+            names = dict.fromkeys(chain.from_iterable(rows))
+            self.check_width(len(names | self._columns))
+            self.append(places, {name: [row.get(name, "") for row in rows] for name in names})
+
+    def check_width(self, columns: int) -> None:
+        if columns > limits.FIELDS:
+            raise InvalidValue(f"{self.name} has over {limits.FIELDS:,} columns, the most that a collection can have.")
 
     def cells(self, name: str) -> Iterator[Sequence[str]]:
         """A column, batch by batch."""
@@ -90,9 +96,22 @@ class Table:
         return marshal.loads(self._spool.read(extent[1]))
 
 
-def check_width(name: str, columns: int) -> None:
-    if columns > limits.FIELDS:
-        raise InvalidValue(f"{name} has over {limits.FIELDS:,} columns, the most that a collection can have.")
+def batches(
+    rows: Iterable[tuple[Any, T]], cells: Callable[[T], Collection[str]]
+) -> Iterator[tuple[list[Any], list[T]]]:
+    """Groups rows and their places, as many as take little memory."""
+    rows = iter(rows)
+    while True:
+        places, batch, room = [], [], _BATCH_CHARACTERS
+        for place, row in rows:
+            places.append(place)
+            batch.append(row)
+            room -= len("".join(texts := cells(row))) + 8 * len(texts)
+            if room < 0 or len(batch) == _BATCH_ROWS:
+                break
+        if not batch:
+            return
+        yield places, batch
 
 
 def shown(cell: str) -> str:

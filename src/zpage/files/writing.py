@@ -9,7 +9,7 @@ from pydantic_core import to_json
 
 from zpage.files.marks import mark
 from zpage.files.spellings import looks_typed
-from zpage.present import as_text, jsonable
+from zpage.present import as_text
 
 Row = Mapping[str, Any]
 
@@ -58,7 +58,7 @@ def json_lines(rows: Iterable[Row]) -> Iterator[str]:
 
 
 def _json(value: Any) -> str:
-    return to_json(jsonable(value)).decode()
+    return to_json(value, bytes_mode="base64", inf_nan_mode="strings").decode()
 
 
 def _cell(value: Any) -> Any:
