@@ -1,6 +1,7 @@
 """Other programs write to the hashes, or damage the index."""
 
 import threading
+from typing import Annotated
 
 import pytest
 
@@ -137,3 +138,10 @@ def test_repair_rebuilds_a_damaged_index(articles, server, damage):
     assert articles.check(repair=True).problems == articles.check().problems == []
     assert (articles.where(tags="x").count(), server.client.ttl("article:7") > 0) == (200, True)
     assert len(server.client.keys()) < 1.2 * keys
+
+
+def test_adopting_goes_on_through_the_short_scripts_at_a_power_of_two(db, server):
+    rows = 2**16 + 1000
+    server.client.eval("for n = 1, ARGV[1] do redis.call('HSET', 'thing:' .. n, 'n', n) end", 0, rows)
+    things = db.collection("thing", {"n": Annotated[int, zpage.Sort]}, adopt=True)
+    assert (things.where().count(), things.where().sum("n")) == (rows, rows * (rows + 1) // 2)

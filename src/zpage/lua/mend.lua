@@ -11,8 +11,10 @@
 --   gone        whether each had no hash
 --   positions, parts, blank   a part for every index (see store.lua)
 --   dry         whether only to compare
+--   from        the row to begin with, from 1
 --
--- Result: {0 if tidy.lua must follow, else false; the id keys of the rows that differed}.
+-- Result: {the row to go on from; 0 if tidy.lua must follow, else false; how many rows differed or, when
+-- `dry`, their id keys}.
 
 local changes = require("index.changes")
 local entries = require("index.entries")
@@ -20,6 +22,8 @@ local hashes = require("index.hashes")
 local ids = require("index.ids")
 local lifetimes = require("index.lifetimes")
 local partition = require("index.partition")
+
+local ROWS_WHILE_GROWING = 48
 
 local request = partition.request
 
@@ -48,25 +52,38 @@ local function differs(old, slot, new)
   return false
 end
 
-return partition.run(function()
-  changes.expect_all()
-  local differed = {}
-  for row, id in ipairs(request.ids) do
-    local key, is_newest = hashes.key(id), ids.is_newest(id)
-    local slot = not is_newest and ids.slot(id) or nil
-    local old, new = slot and entries.get(slot), true_entry(row, key)
-    local is_back = request.gone[row] and hashes.read(key, partition.digested)
-    if (old and old[entries.DIGEST] or false) == request.seen[row] and not is_back and differs(old, slot, new) then
-      local has_run_out = not new and lifetimes.has_expired(old)
-      differed[#differed + 1] = not has_run_out and id or nil
-      if not request.dry then
-        changes.replace(slot, new, is_newest)
-        if is_newest then
-          ids.record(id)
-        end
+local differed = {}
+
+local function mend_row(row)
+  local id = request.ids[row]
+  local key, is_newest = hashes.key(id), ids.is_newest(id)
+  local slot = not is_newest and ids.slot(id) or nil
+  local old, new = slot and entries.get(slot), true_entry(row, key)
+  local is_back = request.gone[row] and hashes.read(key, partition.digested)
+  if (old and old[entries.DIGEST] or false) == request.seen[row] and not is_back and differs(old, slot, new) then
+    local has_run_out = not new and lifetimes.has_expired(old)
+    differed[#differed + 1] = not has_run_out and id or nil
+    if not request.dry then
+      changes.replace(slot, new, is_newest)
+      if is_newest then
+        ids.record(id)
       end
     end
   end
+end
+
+local function are_tables_growing()
+  local fraction, exponent = math.frexp(partition.state.rows)
+  return exponent > 16 and fraction < 0.505
+end
+
+return partition.run(function()
+  changes.expect_all()
+  local row = request.from
+  repeat
+    mend_row(row)
+    row = row + 1
+  until row > #request.ids or (#differed >= ROWS_WHILE_GROWING and are_tables_growing())
   changes.flush()
-  return { partition.state.backlog and 0 or false, differed }
+  return { row, partition.state.backlog and 0 or false, request.dry and differed or #differed }
 end)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any, Literal, TypeAlias
 
 from zpage.errors import Error, InvalidValue, Problem
@@ -22,7 +23,10 @@ _INSPECT, _MEND, _SWEEP, _TIDY = Script("inspect"), Script("mend"), Script("swee
 #: Called with how many records are done, and how many there are if that is known.
 Progress: TypeAlias = Callable[[int, int | None], object]
 
+_Request: TypeAlias = dict[str, Any]
+
 _MOST_IDS = 500
+_KEYS_PER_REPORT = 10 * _MOST_IDS
 _RECLAIMS_PER_READ = 100
 _MOST_KEYS_HELD = 1_000_000
 
@@ -57,16 +61,43 @@ class Mending:
 
 
 def mend(view: View, partition: Partition, ids: Sequence[bytes], mending: Mending) -> Op[None]:
+    """Each batch that has been read is encoded while the server indexes the one before."""
     names = view.names_to_read(list(view.schema.fields.values())[1:])
-    while ids:
-        request = {"ids": ids[:_MOST_IDS], "names": names, "all": mending.thorough}
-        done, rows = yield from view.ask(partition, _INSPECT, request)
-        ids = ids[done:]
-        if rows:
-            yield from _apply(view, partition, names, rows, mending)
+    start, requests = 0, list[_Request]()
+    while start < len(ids) or requests:
+        rows = []
+        if start < len(ids):
+            request = {"ids": ids[start : start + _MOST_IDS], "names": names, "all": mending.thorough}
+            done, rows = yield from view.ask(partition, _INSPECT, request)
+            start += done
+        following = cache(partial(_requests, view, names, rows, mending))
+        for request in requests:
+            yield from _send(view, partition, request, mending, following)
+        requests = following()
 
 
-def _apply(view: View, partition: Partition, names: list[str], rows: list[list[Any]], mending: Mending) -> Op[None]:
+def _send(
+    view: View, partition: Partition, request: _Request, mending: Mending, prepare: Callable[[], object]
+) -> Op[None]:
+    def meanwhile() -> None:
+        with suppress(Exception):  # it is raised again when the result is needed
+            prepare()
+
+    start = 1
+    while start <= len(request["ids"]):
+        [reply] = yield from view.link.call_all([partition.call(_MEND, request | {"from": start})], meanwhile)
+        start, owed, differed = failures.result(reply)
+        if mending.dry:
+            mending.differing |= dict.fromkeys(failures.printable(view.record_key(id)) for id in differed)
+        else:
+            mending.mended += differed
+            yield from finish_write(view, partition, owed)
+
+
+def _requests(view: View, names: list[str], rows: list[list[Any]], mending: Mending) -> list[_Request]:
+    """Turns what inspect.lua read into what mend.lua takes, a script's worth in each."""
+    if not rows:
+        return []
     present = [row for row in rows if row[-3] is not None]
     try:
         batch = _index_rows(view, present)
@@ -87,15 +118,11 @@ def _apply(view: View, partition: Partition, names: list[str], rows: list[list[A
     }
     shared = {"positions": batch.positions, "blank": view.codec.blank_entry, "dry": mending.dry}
     costs = view.codec.costs(batch) + [view.codec.removal_cost] * (len(rows) - len(present))
-    for start, stop in view.codec.pieces(costs):
-        piece = {name: column[start:stop] for name, column in whole.items()}
-        parts = [column[start:stop] for column in batch.parts]
-        owed, differed = yield from view.ask(partition, _MEND, piece | shared | {"parts": parts})
-        if mending.dry:
-            mending.differing |= dict.fromkeys(failures.printable(view.record_key(id)) for id in differed)
-        else:
-            mending.mended += len(differed)
-            yield from finish_write(view, partition, owed)
+    return [
+        {name: column[start:stop] for name, column in whole.items()}
+        | {"parts": [column[start:stop] for column in batch.parts], **shared}
+        for start, stop in view.codec.pieces(costs)
+    ]
 
 
 def _index_rows(view: View, rows: list[list[Any]]) -> Batch:
@@ -121,10 +148,11 @@ def mend_keys(handle: Handle, number: int, keys: Sequence[bytes], mending: Mendi
 
     def attempt(view: View) -> Op[None]:
         partition, ids = view.layout.partitions[number], []
+        id_key_of_text, start, is_tagged = view.codec.id_key_of_text, len(partition.prefix), view.schema.tagged
         for key in dict.fromkeys(keys):
             try:
-                id_key = view.codec.id_key_of_text(key[len(partition.prefix) :])
-                if view.layout.place(id_key) is not partition:
+                id_key = id_key_of_text(key[start:])
+                if is_tagged and view.layout.place(id_key) is not partition:
                     raise InvalidValue("Its id belongs under another hash tag.")
                 ids.append(id_key)
             except InvalidValue as error:
@@ -147,8 +175,8 @@ def mend_hashes(handle: Handle, mending: Mending) -> Op[None]:
             keys.sort()
             keys.sort(key=len)
             total = mending.records + len(keys) if scan.is_done and partition is partitions[-1] else None
-            for start in range(0, len(keys), _MOST_IDS):
-                some = keys[start : start + _MOST_IDS]
+            for start in range(0, len(keys), _KEYS_PER_REPORT):
+                some = keys[start : start + _KEYS_PER_REPORT]
                 yield from mend_keys(handle, number, some, mending)
                 mending.advance(len(some), total)
 
