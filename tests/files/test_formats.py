@@ -163,6 +163,7 @@ def test_the_message_names_the_option_that_works(db, load, name, content, messag
         ("a.jsonl", "{}\n{}\n", "is empty"),
         ("a.json", '{"a": ' + "[" * 5000 + "]" * 5000 + "}", "record 1: it is nested too deeply"),
         ("a.json", '[{"a": ' + "1" * 5000 + "}]", "line 1: .* too large"),
+        ("a.json", "[" + '{"a": 1},\n' * 99 + '{"a":\n-' + "1" * 300_000 + "}\n]", "line 101: .* too large"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-12], "damaged"),
         ("a.csv.bz2", bz2.compress(CLEAN.encode())[:20] + b"x" * 99, "damaged"),
         ("a.zip", zipped(a_csv=CLEAN)[:-30], "damaged"),
@@ -180,6 +181,13 @@ def test_a_broken_file_is_refused(server, load, name, content, message):
     with pytest.raises(zpage.InvalidValue, match=message):
         load(content, name)
     assert server.client.dbsize() == 0
+
+
+def test_any_garbled_byte_of_a_zip_is_an_error_of_ours(db):
+    content = zipped(a_csv="a\n")
+    for at in range(len(content)):
+        with pytest.raises(zpage.InvalidValue):
+            import_file(db, io.BytesIO(content[:at] + b"\xf0" + content[at + 1 :]), "data")
 
 
 def test_a_missing_file_is_an_error_of_ours(db, tmp_path):

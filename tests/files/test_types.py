@@ -227,3 +227,11 @@ def test_a_key_may_first_appear_late(load):
 
 def test_nan_in_json_lines_is_a_gap(load):
     assert values(load('{"x": "a"}\n{"x": NaN}', "a.jsonl")) == "['a', None]"
+
+
+def test_an_empty_string_is_an_empty_list(load):
+    assert values(load('{"x": ""}\n{"x": "a,b"}', "a.jsonl", options={"types": {"x": "list"}})) == "[[], ['a', 'b']]"
+
+
+def test_a_first_row_with_an_id_is_not_a_row_of_units(load):
+    assert values(load(column("unknown", "1", "2", y=["unknown", "3", "4"]))) == "['unknown', '1', '2']"

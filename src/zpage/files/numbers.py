@@ -42,7 +42,8 @@ def to_int(cell: str, point: str = ".") -> int:
 
 def to_exact_float(cell: str, point: str = ".") -> float:
     text = _plain(cell, point)
-    if Decimal(repr(number := float(text))) != Decimal(text):
+    shortest = repr(number := float(text))
+    if shortest != text and Decimal(shortest) != Decimal(text):
         raise ValueError
     return number
 

@@ -1,7 +1,6 @@
 """Reads JSON and JSON Lines, one object at a time."""
 
 import json
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
@@ -17,10 +16,10 @@ from zpage.files.source import Source, choose_part
 from zpage.files.table import Table
 
 # ijson's C parser crashes the process on an integer that Python refuses to convert.
-_MOST_DIGITS = sys.get_int_max_str_digits() or 4300
-_HUGE_INTEGER = re.compile(rf"(?:^|[\s,:\[])-?[0-9]{{{_MOST_DIGITS}}}")
+_SHAPES = bytes.maketrans(b"123456789\t\r\n,:[-", b"000000000       ")
+_HUGE_INTEGER = b" " + b"0" * (sys.get_int_max_str_digits() or 4300)
 
-_CHUNK = 1 << 16
+_CHUNK = 4096
 
 _decode = json.JSONDecoder(parse_float=Decimal).decode
 _encode = json.JSONEncoder(ensure_ascii=False, default=float).encode
@@ -162,10 +161,11 @@ def _syntax_error(source: Source) -> InvalidValue:
 
 
 def _chunks(source: Source) -> Iterator[bytes]:
-    line, tail = 1, ""
-    for chunk in source.lines(_CHUNK):
-        tail = tail[-_MOST_DIGITS - 9 :] + chunk if tail[-1:].isdigit() else chunk
-        if len(tail) > _MOST_DIGITS and _HUGE_INTEGER.search(tail):
+    pieces, line, tail = source.lines(_CHUNK), 1, b" "
+    while chunk := "".join(islice(pieces, 64)).encode():
+        tail = tail[-len(_HUGE_INTEGER) :] + chunk
+        line += chunk.count(b"\n")
+        if (start := tail.translate(_SHAPES).find(_HUGE_INTEGER)) >= 0:
+            line -= tail.count(b"\n", start + 1)
             raise InvalidValue(f"{source.name}, line {line}: a number is too large. Put it in quotes.")
-        line += chunk[-1:] == "\n"
-        yield chunk.encode()
+        yield chunk

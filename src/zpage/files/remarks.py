@@ -37,8 +37,7 @@ def remarks(columns: Sequence[Column], dialect: Dialect) -> list[str]:
         else:
             found += _on_units(column)
     found += _on_lost_zeros([column for column in columns if column.kind == "float" and not column.declared])
-    others = [column.table.cell(0, column.name) for column in columns if column.spelling and spoiled_by_first_row]
-    if len(spoiled_by_first_row) > 1 or set(others) == {""}:
+    if _are_labels(spoiled_by_first_row, [column for column in columns if column.spelling]):
         column, cell = spoiled_by_first_row[0]
         raise InvalidValue(
             f"{column.table.where(0, column.name)}: with {shown(unmark(cell))} this looks like a row of "
@@ -46,6 +45,14 @@ def remarks(columns: Sequence[Column], dialect: Dialect) -> list[str]:
             f"or keep it with {_flag(column, 'str')} for each such column."
         )
     return found
+
+
+def _are_labels(spoilers: Sequence[object], typed: Sequence[Column]) -> bool:
+    """Words above numbers are labels, unless the same row has a proper value in some other column."""
+    if len(spoilers) < (1 if typed else 2):
+        return False
+    gaps = {column.table.cell(0, column.name) for column in typed}
+    return gaps <= ({"", *MISSING} if len(spoilers) > 1 else {""})
 
 
 def _flag(column: Column, kind: str) -> str:

@@ -19,7 +19,7 @@ from typing import IO, Any, TypeAlias
 
 import filetype
 
-from zpage.errors import InvalidValue, NotFound
+from zpage.errors import Error, InvalidValue, NotFound
 from zpage.files.dialect import Dialect
 
 Readable: TypeAlias = str | os.PathLike[str] | IO[bytes]
@@ -133,14 +133,16 @@ def _unpack(stream: IO[bytes], name: str, dialect: Dialect, stack: ExitStack) ->
         elif kind in ("zip", "xlsx"):
             # A zip is read out of order, and each step back in a packed stream unpacks it from its start.
             stream = _copied(stream, stack) if layer else stream
-            archive = stack.enter_context(zipfile.ZipFile(stream))
-            if "[Content_Types].xml" in archive.namelist():
-                return stream, "xlsx"
-            member = _choose_member(archive, name, dialect)
             try:
+                archive = stack.enter_context(zipfile.ZipFile(stream))
+                if "[Content_Types].xml" in archive.namelist():
+                    return stream, "xlsx"
+                member = _choose_member(archive, name, dialect)
                 stream, path = stack.enter_context(archive.open(member)), PurePath(member.lower())
-            except RuntimeError as error:  # encrypted, or packed by a method that Python lacks
-                raise InvalidValue(f"Cannot unpack {member} from {name}. Unzip it first.") from error
+            except Error:
+                raise
+            except (RuntimeError, ValueError) as error:  # encrypted, packed by a method that Python lacks, or garbled
+                raise InvalidValue(f"Cannot unpack {name}. Unzip it first.") from error
         elif kind in _UNSUPPORTED and not dialect.format:
             raise InvalidValue(f"{name} is a .{kind} file. Save it as CSV, JSON, JSON Lines or xlsx.")
         else:

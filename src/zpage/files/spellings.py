@@ -33,7 +33,7 @@ _JSON = (*_LISTS, Spelling("json", r"(?s:\[.*\]|\{.*\})", json.loads))
 
 
 def _to_declared_list(cell: str) -> Any:
-    return json.loads(cell) if cell[0] == "[" else [item.strip() for item in cell.split(",") if item.strip()]
+    return json.loads(cell) if cell[:1] == "[" else [item.strip() for item in cell.split(",") if item.strip()]
 
 
 def _to_declared_json(cell: str) -> Any:
