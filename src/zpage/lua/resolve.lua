@@ -11,6 +11,7 @@
 
 local bitmap = require("index.bitmap")
 local filter = require("index.filter")
+local judge = require("index.judge")
 local partition = require("index.partition")
 local rows = require("index.rows")
 local script = require("index.script")
@@ -32,7 +33,7 @@ return partition.read(function(request)
     slots, from = bitmap.slots(key, from, ROWS_AT_ONCE)
     for first = 1, #slots, ROWS_AT_ONCE do
       local last = math.min(first + ROWS_AT_ONCE - 1, #slots)
-      script.extend(matches, filter.sift({ unpack(slots, first, last) }, doubt))
+      script.extend(matches, judge.sift({ unpack(slots, first, last) }, doubt))
       if last < #slots and not script.has_time() then
         from = slots[last + 1]
         break

@@ -108,7 +108,7 @@ function ways.members(matches, last)
   last = from + count < to and members[count] or nil
   script.spend(MEMBER_US * count)
   if not do_all_match then
-    local slots = order.to_slots({ unpack(members) })
+    local slots = order.to_digits({ unpack(members) })
     for i = 1, count do
       slots[i] = slots[i] + 0
     end
@@ -169,7 +169,7 @@ function ways.postings(matches, at)
   left = {}
   for i = 1, #found, 2 do
     local term, head = found[i], found[i + 1]
-    local count = head and term ~= postings.NONE and postings.count(head) or 0
+    local count = head and term ~= entries.NO_TERM and postings.count(head) or 0
     if count >= least and not matches.is_everything then
       if i == 1 or script.has_time() then
         count = count_among(matches, postings.set(index, term, head))
@@ -190,7 +190,7 @@ local function costs_on_order(matches, costs)
   for sample = 1, to > from and SAMPLES or 0 do
     local key = key_at(index, from + math.floor((to - from) * (sample - 0.5) / SAMPLES))
     local run = order.rank(index, key .. keys.PAST) - order.rank(index, key)
-    local value_us = 25 + (do_all_match and 0 or math.min(run, 100 + 50 * bitmap.pass_us()))
+    local value_us = 25 + (do_all_match and 0 or math.min(run, 100 + 50 * partition.pass_us()))
     costs.values = costs.values + (to - from) / SAMPLES / run * value_us
   end
 end
@@ -200,7 +200,7 @@ local function cost_of_postings(matches)
   if matches.is_everything then
     return TERM_US * terms
   end
-  return 3 * TERM_US * terms + math.min(6 * bitmap.pass_us() * terms, BIT_US * partition.state.rows)
+  return 3 * TERM_US * terms + math.min(6 * partition.pass_us() * terms, BIT_US * partition.state.rows)
 end
 
 local function cheapest_way(matches)

@@ -19,6 +19,7 @@ local partition = require("index.partition")
 local postings = require("index.postings")
 local rows = require("index.rows")
 local script = require("index.script")
+local slices = require("index.slices")
 local text = require("index.text")
 
 local steps = {}
@@ -44,7 +45,7 @@ function steps.shape(request)
     expect(redis.call("ZCARD", index.fences) == index.leaves - 1, index.fences)
     expect(bitmap.count(index.present) == index.count, index.present)
     expect_within(index.present, live)
-    for _, slice in ipairs(order.slices(index)) do
+    for _, slice in ipairs(slices.keys(index)) do
       expect_within(slice, index.present)
     end
   end
@@ -57,8 +58,8 @@ local function expect_ordered(position, entry, slot)
   if key then
     local member = (position == entries.ID and "" or key) .. order.ending(entry[entries.ID], slot)
     expect(redis.call("ZSCORE", index.members, member) == "0", index.members)
-    local leaf = order.leaf(index, member)
-    for bit, slice in ipairs(order.slices(index)) do
+    local leaf = slices.leaf(index, member)
+    for bit, slice in ipairs(slices.keys(index)) do
       expect(redis.call("GETBIT", slice, slot) == math.floor(leaf / 2 ^ (bit - 1)) % 2, slice)
     end
     script.spend(5 + #index.slices)
@@ -151,7 +152,7 @@ function steps.postings(request)
       else
         expect(#table.concat(postings.pieces(index, term, head) or {}) == 4 * set.count, index.chunks)
       end
-      if set.count > 1 and term ~= postings.NONE and partition.kinds[request.position] == "unique" then
+      if set.count > 1 and term ~= entries.NO_TERM and partition.kinds[request.position] == "unique" then
         note_sharing(set)
       end
       pairs_seen = pairs_seen + set.count

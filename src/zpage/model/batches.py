@@ -1,11 +1,11 @@
-"""Turns records into the columns that the writing scripts take, and stored texts back into records."""
+"""Turns records into the columns that the writing scripts take."""
 
 from bisect import bisect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, repeat
+from itertools import accumulate
 from typing import Any
 
 from zpage.errors import InvalidValue
@@ -60,8 +60,6 @@ class Codec:
     def __init__(self, schema: Schema, shape: DictShape) -> None:
         self.schema, self.shape = schema, shape
         self.id_field = schema.fields["id"]
-        #: The fields that a read fetches. The id comes from the key, so an adopted hash need not hold it.
-        self.read_fields = shape.fields[1:]
         self._indexes = {
             name: [index for index in schema.kept_indexes if index.field == name and index.position != ID]
             for name in schema.fields
@@ -195,12 +193,3 @@ class Codec:
             for index in self.schema.kept_indexes
             if index.role in ("folded", "grams") or self.schema.fields[index.field].many
         }
-
-    def decode(
-        self, ids: Sequence[bytes], fields: Sequence[Field], rows: Sequence[Sequence[Any]]
-    ) -> list[dict[str, Any]]:
-        """Typed dicts from rows that begin with the texts of ``fields``."""
-        names = ["id", *[field.name for field in fields]]
-        columns = map(Field.load, fields, zip(*rows, strict=False))
-        typed = zip(map(self.id_field.kind.unkey, ids), *columns, strict=True)
-        return list(map(dict, map(zip, repeat(names), typed)))

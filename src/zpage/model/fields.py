@@ -3,9 +3,10 @@
 import json
 import reprlib
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC
-from typing import Any
+from typing import Any, Literal
 
 from zpage.errors import InvalidValue
 from zpage.model import kinds
@@ -99,28 +100,35 @@ class Field:
 
     def load(self, texts: Sequence[bytes | None]) -> list[Any]:
         """The values of a column of stored texts."""
-        load = self._load_list if self.many else self.kind.load
-        has_gaps = None in texts
-        if has_gaps and not self.nullable:
+        if None not in texts and not self.many:
+            with suppress(ValueError, KeyError):
+                return list(map(self.kind.load, texts))  # type: ignore[arg-type]
+        return list(map(self.read, texts))
+
+    def read(self, text: bytes | Literal[False] | None) -> Any:
+        """The value of a stored text, or of an absent one."""
+        if text is None or text is False:
+            if self.nullable:
+                return None
             if self.default is None:
                 raise InvalidValue(f"{self.name} is missing, and it may not be None.")
-            texts = [self.default if text is None else text for text in texts]
+            text = self.default
         try:
-            return each(load, texts) if has_gaps else list(map(load, texts))  # type: ignore[arg-type]
+            return self.load_list(text) if self.many else self.kind.load(text)
         except (ValueError, KeyError):
-            return each(self._load_foreign, texts)
+            return self._load_foreign(text)
 
     def _load_foreign(self, text: bytes) -> Any:
         """Reads what another program wrote, such as "2.0" for a whole number or "1" for true."""
         try:
             if self.many or self.kind is kinds.JSON:
-                return self._load_list(text) if self.many else json.loads(text)
+                return self.load_list(text) if self.many else json.loads(text)
             return self.kind.coerce(text.decode())
         except ValueError as error:
             cause = "is not JSON" if isinstance(error, json.JSONDecodeError) else error
             raise self.misfit(text.decode(errors="backslashreplace"), cause) from None
 
-    def _load_list(self, text: bytes) -> list[Any]:
+    def load_list(self, text: bytes) -> list[Any]:
         return self._coerce_list(json.loads(text))
 
     def _coerce_list(self, values: Any) -> list[Any]:

@@ -146,8 +146,8 @@ def extreme(handle: Handle, spec: Spec, name: str, largest: bool) -> Op[Any]:
         if not view.schema.find_index(name, SORTED_BY):
             counts = yield from _count_keys(view, spec, field, "find the least or greatest")
             return field.unkey((max if largest else min)(counts)) if counts else None
-        order, fields = view.order(("-" * largest + name,)), [] if name == "id" else [field]
-        window = yield from read_window(Search(view, spec.plan(view)), order, None, 0, 1, fields)
+        order = view.order(("-" * largest + name,))
+        window = yield from read_window(Search(view, spec.plan(view)), order, None, 0, 1, view.reading((name,)))
         return window.rows[0][name] if window.rows else None
 
     return handle.current(attempt)

@@ -45,20 +45,20 @@ def _store_changes(
     try:
         batch = codec.encode_columns([id_key], {name: [value] for name, value in changes.items()})
     except FirstTime:
-        yield from guard.read(view, id_key, [])  # a record that is missing settles nothing
+        yield from guard.read(view, id_key, view.reading(()))  # a record that is missing settles nothing
         raise
     codec.costs(batch)
     if view.schema.adopted and None in changes.values():  # or the hash could lose its last field, and vanish
         batch.write_ids()
     request = batch.as_request() | guard.request
-    request |= {"mode": "update", "shown": [*(field.name for field in codec.read_fields), "id"]}
+    request |= {"mode": "update", "shown": [*view.whole.names, "id"]}
     (_, _, _, failure), *texts = yield from _write(view, STORE, id_key, request)
     if failure:
         raise failures.Failure(failure)
     if not texts:  # the reply was lost, and the record was deleted before the write was sent again
         raise failures.Failure([b"missing"])
     try:
-        return reads.to_records(view, reads.to_dicts(view, [id_key], codec.read_fields, texts))[0]
+        return reads.to_records(view, reads.to_dicts(view, view.whole, [[*texts[0][:-1], id_key]]))[0]
     except InvalidValue as error:
         raise UnfitRecords(f"The change was made, but another field does not fit. {error}") from None
 
@@ -72,7 +72,7 @@ def update(handle: Handle, scope: Q | None, id: object, changes: dict[str, Any],
         yield from guard.begin(view, id_key)
         row = None
         if view.codec.shape.needs_whole_record(list(changes)):
-            row = yield from guard.read(view, id_key, view.codec.read_fields)
+            row = yield from guard.read(view, id_key, view.whole)
         return (yield from _store_changes(view, id_key, changes, row, guard))
 
     return persist(handle, guard, id, attempt)
@@ -102,7 +102,7 @@ def increment(handle: Handle, scope: Q | None, id: object, name: str, by: object
                     raise
 
         is_whole = view.codec.shape.needs_whole_record([name])
-        row = yield from guard.read(view, id_key, view.codec.read_fields if is_whole else [field])
+        row = yield from guard.read(view, id_key, view.whole if is_whole else view.reading((name,)))
         old = row.get(name) or 0
         total = Context(prec=MAX_PREC).add(old, step) if field.kind is kinds.DECIMAL else old + step
         record = yield from _store_changes(view, id_key, {name: total}, row if is_whole else None, guard)

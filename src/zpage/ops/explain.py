@@ -79,7 +79,7 @@ def _explain(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
     times = []
     for _ in range(_RUNS):
         started = time.perf_counter()
-        window = yield from read_window(Search(view, plan), order, None, skip, size, spec.fields(view))
+        window = yield from read_window(Search(view, plan), order, None, skip, size, spec.reading(view))
         rows = len(spec.items(view, window))
         times.append(1000 * (time.perf_counter() - started))
 

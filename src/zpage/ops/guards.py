@@ -6,18 +6,18 @@ import math
 import os
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
 from zpage.errors import InvalidQuery, InvalidValue
 from zpage.model import limits
 from zpage.model.conditions import Q
-from zpage.model.fields import Field, brief
+from zpage.model.fields import brief
 from zpage.model.indexes import ID
 from zpage.model.plan import Planner, all_of
 from zpage.ops import failures, reads
-from zpage.ops.handle import Handle, View
+from zpage.ops.handle import Handle, Reading, View
 from zpage.ops.mend import Mending, mend
 from zpage.ops.search import Search
 from zpage.ops.windows import read_window
@@ -60,30 +60,29 @@ class Guard:
             planner = Planner(view.schema, improvises=True)
             self.request["only_if"] = planner.plan(self._only_if)
             if planner.improvised and id_key:
-                names = dict.fromkeys(index.field for index in planner.improvised)
-                row = yield from self.read(view, id_key, [view.schema.fields[name] for name in names if name != "id"])
+                row = yield from self.read(view, id_key, view.reading(tuple(it.field for it in planner.improvised)))
                 self.request["witness"] = {
                     index.position: index.parts(view.schema.fields[index.field], [row[index.field]])[0]
                     for index in planner.improvised
                 }
 
-    def read(self, view: View, id_key: bytes, fields: Sequence[Field]) -> Op[dict[str, Any]]:
+    def read(self, view: View, id_key: bytes, reading: Reading) -> Op[dict[str, Any]]:
         """Reads fields of the record. The write then goes through only if they are still the same."""
-        [texts] = yield from reads.read_texts(view, [id_key], fields)
+        [texts] = yield from reads.read_texts(view, [id_key], reading.names)
         if texts is None or not (yield from self._is_in_scope(view, id_key)):
             raise failures.Failure([b"missing"])
         self._client = self._client or os.urandom(12)
         expect = self.request.setdefault("expect", {"client": self._client, "names": [], "values": []})
-        expect["names"] += [*(field.name for field in fields), "id"]
+        expect["names"] += [*reading.names, "id"]
         expect["values"] += [False if text is None else text for text in texts]
-        return reads.to_dicts(view, [id_key], fields, [texts])[0]
+        return reads.to_dicts(view, reading, [[*texts[:-1], id_key]])[0]
 
     def _is_in_scope(self, view: View, id_key: bytes) -> Op[bool]:
         """The script checks this too, but an error from validating the record would quote it first."""
         if self._scope is None:
             return True
         search = Search(view, all_of([("among", ID, (id_key,)), self.request["scope"]]))
-        return (yield from read_window(search, view.order(()), None, 0, 0, [])).total > 0
+        return (yield from read_window(search, view.order(()), None, 0, 0)).total > 0
 
 
 class Retries:

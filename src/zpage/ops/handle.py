@@ -4,12 +4,13 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from zpage.errors import IndexDamaged, InvalidQuery, NotReady
 from zpage.model import kinds
 from zpage.model.batches import Codec
+from zpage.model.decoding import Decoder
 from zpage.model.fields import Field, FirstTime
 from zpage.model.schema import Schema
 from zpage.model.shapes import DictShape
@@ -22,6 +23,18 @@ from zpage.wire.scripts import Script
 
 T = TypeVar("T")
 
+_REMEMBERED = 1000
+
+
+class Reading(Decoder):
+    """Some fields to read, with what lua/index/fetch.lua is told about them."""
+
+    def __init__(self, view: "View", fields: Sequence[Field]) -> None:
+        super().__init__(view.codec.id_field, fields)
+        self.names = [field.name for field in fields]
+        names = view.names_to_read(fields)
+        self.request = (names, len(fields), [names.index(name) + 1 for name in view.layout.digested])
+
 
 class View:
     """Everything that follows from one version of the schema."""
@@ -29,14 +42,14 @@ class View:
     def __init__(self, link: Link, schema: Schema, shape: DictShape) -> None:
         self.link, self.schema = link, schema
         self.codec, self.layout = Codec(schema, shape), Layout(schema)
-        self._orders: dict[tuple[str, ...], Order] = {}
+        self.order: Callable[[tuple[str, ...]], Order] = lru_cache(_REMEMBERED)(partial(Order.of, schema))
+        #: For the names of some fields, the id aside.
+        self.reading: Callable[[tuple[str, ...]], Reading] = lru_cache(_REMEMBERED)(self._reading)
+        #: The id comes from the key, so an adopted hash need not hold it.
+        self.whole = Reading(self, shape.fields[1:])
 
-    def order(self, specs: tuple[str, ...]) -> Order:
-        if specs not in self._orders:
-            if len(self._orders) > 1000:
-                self._orders.clear()
-            self._orders[specs] = Order.of(self.schema, specs)
-        return self._orders[specs]
+    def _reading(self, names: tuple[str, ...]) -> Reading:
+        return Reading(self, [self.schema.field(name) for name in dict.fromkeys(names) if name != "id"])
 
     def record_key(self, id_key: bytes) -> bytes:
         return self.layout.place(id_key).prefix + self.codec.id_text(id_key)

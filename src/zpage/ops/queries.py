@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from zpage.errors import InvalidQuery
 from zpage.model.conditions import Q
-from zpage.model.fields import Field
 from zpage.model.indexes import ID
 from zpage.model.page import Page, check_window
 from zpage.model.plan import EVERYTHING, Plan, Planner, all_of
@@ -15,7 +13,7 @@ from zpage.model.sorts import Anchor, Order
 from zpage.ops import failures, lanes, reads
 from zpage.ops.changes import DELETE
 from zpage.ops.guards import Retries
-from zpage.ops.handle import Handle, View
+from zpage.ops.handle import Handle, Reading, View
 from zpage.ops.mend import finish_write
 from zpage.ops.search import Search
 from zpage.ops.selection import MOST_ROWS, SELECT, Selection, window_request
@@ -41,10 +39,8 @@ class Spec(NamedTuple):
     def order(self, view: View) -> Order:
         return view.order(self.order_by or view.schema.order_by)
 
-    def fields(self, view: View) -> Sequence[Field]:
-        if self.only is None:
-            return view.codec.read_fields
-        return [view.schema.field(name) for name in dict.fromkeys(self.only) if name != "id"]
+    def reading(self, view: View) -> Reading:
+        return view.whole if self.only is None else view.reading(self.only)
 
     def items(self, view: View, window: Window) -> list[Any]:
         if self.only is None:
@@ -59,10 +55,10 @@ def page(handle: Handle, spec: Spec, cursor: str | None, number: int, size: int)
     def attempt(view: View) -> Op[Page[Any]]:
         search, order = Search(view, spec.plan(view)), spec.order(view)
         anchor, skip = order.anchor(cursor), (number - 1) * size
-        window = yield from read_window(search, order, anchor, skip, size, spec.fields(view))
+        window = yield from read_window(search, order, anchor, skip, size, spec.reading(view))
         last = window.last or anchor
         if not last and window.total:  # past the end, a feed goes on from the last row there is
-            last = (yield from read_window(search, order, None, window.total - 1, 1, [])).last
+            last = (yield from read_window(search, order, None, window.total - 1, 1)).last
         offset = window.offset if cursor else skip
         return Page(spec.items(view, window), window.total, offset, size, order.cursor(last))
 
@@ -71,7 +67,7 @@ def page(handle: Handle, spec: Spec, cursor: str | None, number: int, size: int)
 
 def count(handle: Handle, spec: Spec) -> Op[int]:
     def attempt(view: View) -> Op[int]:
-        return (yield from read_window(Search(view, spec.plan(view)), spec.order(view), None, 0, 0, [])).total
+        return (yield from read_window(Search(view, spec.plan(view)), spec.order(view), None, 0, 0)).total
 
     return handle.current(attempt)
 
@@ -80,8 +76,8 @@ def rank(handle: Handle, spec: Spec, id: object) -> Op[int | None]:
     def attempt(view: View) -> Op[int | None]:
         plan, order = spec.plan(view), spec.order(view)
         itself = Search(view, all_of([("among", ID, (view.codec.id_key(id),)), plan]))
-        anchor = (yield from read_window(itself, order, None, 0, 1, [])).last
-        return (yield from read_window(Search(view, plan), order, anchor, 0, 0, [])).offset if anchor else None
+        anchor = (yield from read_window(itself, order, None, 0, 1)).last
+        return (yield from read_window(Search(view, plan), order, anchor, 0, 0)).offset if anchor else None
 
     return handle.current(attempt)
 
@@ -94,7 +90,7 @@ def get_within(handle: Handle, scope: Q, ids: list[object]) -> Op[list[Any]]:
         found: dict[bytes, Any] = {}
         for start in range(0, len(id_keys), MOST_ROWS):
             search = Search(view, all_of([("among", ID, tuple(set(id_keys[start : start + MOST_ROWS]))), plan]))
-            rows = (yield from read_window(search, view.order(()), None, 0, MOST_ROWS, view.codec.read_fields)).rows
+            rows = (yield from read_window(search, view.order(()), None, 0, MOST_ROWS, view.whole)).rows
             found.update(zip([view.codec.id_key(row["id"]) for row in rows], reads.to_records(view, rows), strict=True))
         return list(map(found.get, id_keys))
 
@@ -125,7 +121,7 @@ class Reader:
         self._writes = view.link.writes
         if not self._search or self._search.view is not view:
             self._search = Search(view, spec.plan(view))
-        window = yield from read_window(self._search, spec.order(view), self._anchor, 0, self._size, spec.fields(view))
+        window = yield from read_window(self._search, spec.order(view), self._anchor, 0, self._size, spec.reading(view))
         self.is_done = not window.last or window.offset + self._size >= window.total
         self._anchor, self._size = window.last, min(4 * self._size, MOST_ROWS)
         window.rows = [row for row in window.rows if row["id"] not in self._met]

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from zpage.errors import InvalidValue, ServerError
-from zpage.model.fields import Field
+from zpage.model.decoding import Row
 from zpage.ops import failures
-from zpage.ops.handle import Handle, View
+from zpage.ops.handle import Handle, Reading, View
 from zpage.wire.effects import Op
 from zpage.wire.link import Call
 
@@ -15,11 +15,10 @@ _MOST_IDS = 500
 _SCHEMA_SECONDS = 1
 
 
-def read_texts(view: View, id_keys: Sequence[bytes], fields: Sequence[Field]) -> Op[list[list[Any] | None]]:
-    """Each record's stored texts for these fields, or None if there is no record."""
-    names = [*[field.name for field in fields], "id"]
+def read_texts(view: View, id_keys: Sequence[bytes], names: Sequence[str]) -> Op[list[list[Any] | None]]:
+    """Each record's stored texts for these fields and then for its id, or None if there is no record."""
     keys = list(map(view.record_key, id_keys))
-    calls = [Call((b"HMGET", key, *names), key) for key in keys]
+    calls = [Call((b"HMGET", key, *names, b"id"), key) for key in keys]
     try:
         if len(calls) == 1:
             rows = [(yield from view.link.call(calls[0]))]
@@ -44,13 +43,13 @@ def _blame_wrong_type(view: View, keys: list[bytes], error: ServerError) -> Op[N
                 raise failures.explain(failures.Failure([b"wrong_type", key, kind]), view.schema)
 
 
-def to_dicts(view: View, ids: Sequence[bytes], fields: Sequence[Field], rows: Sequence[Any]) -> list[dict[str, Any]]:
+def to_dicts(view: View, reading: Reading, rows: Sequence[Row]) -> list[dict[str, Any]]:
     try:
-        return view.codec.decode(ids, fields, rows)
+        return reading.decode(rows)
     except InvalidValue as error:
-        if len(ids) == 1:
-            raise _unreadable(view, ids[0], error) from None
-        return [to_dicts(view, [id], fields, [row])[0] for id, row in zip(ids, rows, strict=True)]
+        if len(rows) == 1:
+            raise _unreadable(view, rows[0][-1], error) from None
+        return [to_dicts(view, reading, [row])[0] for row in rows]
 
 
 def to_records(view: View, dicts: list[dict[str, Any]]) -> list[Any]:
@@ -72,26 +71,24 @@ def get_many(handle: Handle, ids: Sequence[object]) -> Op[list[Any]]:
     if time.monotonic() > handle.refreshed_at + _SCHEMA_SECONDS:
         yield from handle.refresh()
     view = handle.view
-    id_keys, fields = list(map(view.codec.id_key, ids)), view.codec.read_fields
-    oldest = view.oldest()
+    id_keys, names = list(map(view.codec.id_key, ids)), view.whole.names
+    shown, oldest = len(names), view.oldest()
     if oldest and view.schema.keep and view.schema.keep.field != "id":
-        fields = [*fields, view.schema.fields[view.schema.keep.field]]
+        names = [*names, view.schema.keep.field]
     found: dict[bytes, Any] = {}
     for start in range(0, len(id_keys), _MOST_IDS):
         some = id_keys[start : start + _MOST_IDS]
-        rows = yield from read_texts(view, some, fields)
-        if oldest or None in rows:
-            kept = [at for at, row in enumerate(rows) if row and not _is_older(view, some[at], row, oldest)]
-            some, rows = [some[at] for at in kept], [rows[at] for at in kept]
-        if rows:
-            records = to_records(view, to_dicts(view, some, view.codec.read_fields, rows))
-            found.update(zip(some, records, strict=True))
+        rows = {
+            id_key: [*texts[:shown], id_key]
+            for id_key, texts in zip(some, (yield from read_texts(view, some, names)), strict=True)
+            if texts and not (oldest and _is_older(view, id_key, texts, oldest))
+        }
+        found.update(zip(rows, to_records(view, to_dicts(view, view.whole, list(rows.values()))), strict=True))
     return list(map(found.get, id_keys))
 
 
-def _is_older(view: View, id_key: bytes, row: list[Any], oldest: bytes | None) -> bool:
-    if not (oldest and view.schema.keep):
-        return False
+def _is_older(view: View, id_key: bytes, row: list[Any], oldest: bytes) -> bool:
+    assert view.schema.keep
     field = view.schema.fields[view.schema.keep.field]
     [key] = [id_key] if field.name == "id" else field.keys(field.load([row[-2]]))
     return bool(key) and key < oldest

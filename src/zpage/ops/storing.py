@@ -49,9 +49,9 @@ class Storing:
             if codec.id_field.kind is kinds.INT:
                 return record.model_copy(update={"id": kinds.INT.unkey(self._last_id)})
         written = dict(zip(chunk.batch.names, chunk.batch.values, strict=True))
-        fields = [field for field in codec.read_fields if field.name in written]
-        texts = [None if written[field.name][0] is False else written[field.name][0] for field in fields]
-        return reads.to_records(view, codec.decode([self._last_id], fields, [texts]))[0]
+        reading = view.reading(tuple(name for name in view.whole.names if name in written))
+        row = [*(written[name][0] for name in reading.names), self._last_id]
+        return reads.to_records(view, reading.decode([row]))[0]
 
     def many(self, records: Iterable[Any] | AsyncIterable[Any], ttl_ms: int | None) -> Op[int]:
         feed = Feed(self._handle, records, ttl_ms)

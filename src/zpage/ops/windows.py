@@ -1,20 +1,19 @@
 """Reads a window of a query's sorted matches: the step behind pages, cursors, counts and iteration."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from zpage.errors import InvalidValue
-from zpage.model.fields import Field
 from zpage.model.indexes import ID
 from zpage.model.plan import all_of
 from zpage.model.sorts import Anchor, Order
 from zpage.ops import reads
+from zpage.ops.handle import Reading
 from zpage.ops.layout import Partition
 from zpage.ops.mend import tidy
 from zpage.ops.merging import Merge, Row
 from zpage.ops.search import Search
-from zpage.ops.selection import MOST_ROWS, SELECT, Selection, window_request
+from zpage.ops.selection import MOST_ROWS, SELECT, Selection, unpack_records, window_request
 from zpage.wire.effects import Op
 
 
@@ -29,71 +28,67 @@ class Window:
 
 
 def read_window(
-    search: Search, order: Order, anchor: Anchor | None, skip: int, size: int, fields: Sequence[Field]
+    search: Search, order: Order, anchor: Anchor | None, skip: int, size: int, reading: Reading | None = None
 ) -> Op[Window]:
-    """``size`` rows as typed dicts, starting ``skip`` rows after the anchor."""
+    """``size`` rows as typed dicts, starting ``skip`` rows after the anchor. Without ``reading``, only their ids."""
+    view = search.view
+    reading = reading or view.reading(())
+    read = _read_one if len(view.layout.partitions) == 1 else _read_merged
     for is_last_try in (False, False, True):
-        if len(search.view.layout.partitions) == 1:
-            window, records = yield from _read_one(search, order, anchor, skip, size, fields)
-        else:
-            window, records = yield from _read_merged(search, order, anchor, skip, size, fields)
+        window, records = yield from read(search, order, anchor, skip, size, reading)
         if search.snapshots:
-            records = [_from_snapshot(search, record, fields) for record in records]
-        ids = [record[-1] for record in records]
+            records = [_from_snapshot(search, record, reading) for record in records]
         try:
-            window.rows = reads.to_dicts(search.view, ids, fields, records) if records else []
+            window.rows = reads.to_dicts(view, reading, records)
             break
         except InvalidValue:
             if is_last_try:
                 raise
             # Another program has spoilt a field that has no index, so no digest showed it.
-            for id in ids:
-                yield from search.mend(search.view.layout.place(id), [id])
+            for *_, id in records:
+                yield from search.mend(view.layout.place(id), [id])
     return window
 
 
-def _from_snapshot(search: Search, record: Any, fields: Sequence[Field]) -> Any:
+def _from_snapshot(search: Search, record: Any, reading: Reading) -> Any:
     if isinstance(record, list):
         return record
     texts = search.snapshots[record][1]
-    return [*(texts[field.name] for field in fields), record]
-
-
-def _reading(search: Search, fields: Sequence[Field]) -> dict[str, Any]:
-    return {"names": search.view.names_to_read(fields), "shown": len(fields)}
+    return [*(texts[name] for name in reading.names), record]
 
 
 def _read_one(
-    search: Search, order: Order, anchor: Anchor | None, skip: int, size: int, fields: Sequence[Field]
+    search: Search, order: Order, anchor: Anchor | None, skip: int, size: int, reading: Reading
 ) -> Op[tuple[Window, list[Any]]]:
-    [partition], reading = search.view.layout.partitions, _reading(search, fields) if size else {}
+    [partition] = search.view.layout.partitions
     window, records = None, []
     while True:
-        request = window_request(order, anchor, skip, min(size, MOST_ROWS)) | reading
-        found = Selection(*(yield from search.ask(partition, SELECT, request)))
-        window = window or Window(found.total, found.before + skip, [], None)
-        records += found.records
-        size -= found.taken
-        if found.taken:
-            anchor = window.last = found.anchors[0]
-        if size == 0 or found.before + skip + found.taken >= found.total:
+        request = window_request(order, anchor, skip, min(size, MOST_ROWS))
+        request["reading"] = reading.request
+        total, before, taken, is_untidy, anchors, packed, _ = yield from search.ask(partition, SELECT, request)
+        window = window or Window(total, before + skip, [], None)
+        if taken:
+            records += unpack_records(packed)
+            anchor = window.last = anchors[0]
+        size -= taken
+        if size == 0 or before + skip + taken >= total:
             break
         skip = 0
-    if found.is_untidy:
+    if is_untidy:
         yield from tidy(search.view, partition)
     return window, records
 
 
 def _read_merged(
-    search: Search, order: Order, anchor: Anchor | None, skip: int, size: int, fields: Sequence[Field]
+    search: Search, order: Order, anchor: Anchor | None, skip: int, size: int, reading: Reading
 ) -> Op[tuple[Window, list[Any]]]:
     merged = yield from Merge(search, order).window(anchor, skip, size)
-    by_id = yield from _read_rows(search, merged.rows, fields)
+    by_id = yield from _read_rows(search, merged.rows, reading)
     records = [by_id[id] for _, (*_, id) in merged.rows if id in by_id]
     return Window(merged.total, merged.offset, [], merged.rows[-1][1] if merged.rows else None), records
 
 
-def _read_rows(search: Search, rows: list[Row], fields: Sequence[Field]) -> Op[dict[bytes, Any]]:
+def _read_rows(search: Search, rows: list[Row], reading: Reading) -> Op[dict[bytes, Any]]:
     """The records of those rows that still match, by id key."""
     waiting: dict[Partition, list[Any]] = {}
     for partition, anchor in rows:
@@ -105,11 +100,12 @@ def _read_rows(search: Search, rows: list[Row], fields: Sequence[Field]) -> Op[d
         for partition, ids in waiting.items():
             ids.sort()
             wanted = all_of([("among", ID, ids[:MOST_ROWS]), search.plan])
-            requests[partition] = window_request(by_id_order, None, 0, MOST_ROWS) | _reading(search, fields)
-            requests[partition]["filter"] = wanted
+            requests[partition] = window_request(by_id_order, None, 0, MOST_ROWS)
+            requests[partition] |= {"filter": wanted, "reading": reading.request}
         for partition, result in (yield from search.ask_all(SELECT, requests)).items():
             found, ids = Selection(*result), waiting.pop(partition)
-            by_id |= {record[-1] if isinstance(record, list) else record: record for record in found.records}
+            records = unpack_records(found.records) if found.taken else []
+            by_id |= {record[-1] if isinstance(record, list) else record: record for record in records}
             done = ids.index(found.anchors[0][-1]) + 1 if found.taken < found.total else MOST_ROWS
             if ids[done:]:
                 waiting[partition] = ids[done:]

@@ -11,8 +11,7 @@ _REQUIRE = re.compile(r'require\("([\w.]+)"\)')
 class Script:
     """A file under ``lua/``, named like a module: ``Script("keyspace.scan")``.
 
-    Redis has no ``require``, so each required piece is placed once ahead of the script and the call
-    becomes a reference to it.
+    Redis has no ``require``, so every piece that the script may need is sent with it, ahead of a small one.
     """
 
     def __init__(self, name: str) -> None:
@@ -20,17 +19,14 @@ class Script:
 
     @cached_property
     def source(self) -> str:
-        pieces: dict[str, str] = {}
-
-        def include(match: re.Match[str]) -> str:
-            variable = "piece_" + match[1].replace(".", "_")
-            if variable not in pieces:
-                body = _REQUIRE.sub(include, _read(match[1]))
-                pieces[variable] = f"local {variable} = (function()\n{body}end)()\n"
-            return variable
-
-        shebang, _, body = _REQUIRE.sub(include, _read(self.name)).partition("\n")
-        return "\n".join([shebang, *pieces.values(), body])
+        shebang, _, body = _read(self.name).partition("\n")
+        pieces, wanted = {}, _REQUIRE.findall(body)
+        while wanted:
+            if (name := wanted.pop()) not in pieces:
+                pieces[name] = _read(name)
+                wanted += _REQUIRE.findall(pieces[name])
+        table = "".join(f'["{name}"] = function()\n{piece}end,\n' for name, piece in pieces.items())
+        return f"{shebang}\n{_read('require')}pieces = {{\n{table}}}\n{body}"
 
     @cached_property
     def sha(self) -> bytes:

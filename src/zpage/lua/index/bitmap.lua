@@ -1,34 +1,32 @@
 -- Bitmaps with one bit for each slot. They are all kept `state.width` bytes long, because BITOP falls
 -- back to a byte at a time when its inputs differ in length.
+--
+-- Slots may be given as numbers or in decimal. Redis 7.0 is four times as slow as string.format to write out
+-- a number that it gets as an argument.
 
 local partition = require("index.partition")
 local script = require("index.script")
 
-local floor = math.floor
+local floor, format = math.floor, string.format
 
 local bitmap = {}
 
 local MOST_INPUTS = 16 -- BITOP's fast path takes no more
 local DENSE_GAP, DENSE_BYTES = 128, 256
 
--- The estimated cost of reading one bitmap once.
-function bitmap.pass_us()
-  return 1 + partition.state.width / 20000
-end
-
--- BITOP into `target`, or into a new scratch key.
-function bitmap.combine(operator, inputs, target)
-  target = target or partition.scratch()
-  redis.call("BITOP", operator, target, unpack(inputs, 1, math.min(#inputs, MOST_INPUTS)))
-  for first = MOST_INPUTS + 1, #inputs, MOST_INPUTS - 1 do
-    redis.call("BITOP", operator, target, target, unpack(inputs, first, math.min(#inputs, first + MOST_INPUTS - 2)))
+-- BITOP over the inputs, or the first `count` of them, into `target` or a new scratch key.
+function bitmap.combine(operator, inputs, target, count)
+  target, count = target or partition.scratch(), count or #inputs
+  redis.call("BITOP", operator, target, unpack(inputs, 1, count < MOST_INPUTS and count or MOST_INPUTS))
+  for first = MOST_INPUTS + 1, count, MOST_INPUTS - 1 do
+    redis.call("BITOP", operator, target, target, unpack(inputs, first, math.min(count, first + MOST_INPUTS - 2)))
   end
-  script.spend((#inputs + 1) * bitmap.pass_us())
+  script.spend((count + 1) * partition.pass_us())
   return target
 end
 
 function bitmap.count(key)
-  script.spend(4 * bitmap.pass_us())
+  script.spend(4 * partition.pass_us())
   return redis.call("BITCOUNT", key)
 end
 
@@ -45,7 +43,7 @@ end
 function bitmap.copy(key)
   local target = partition.scratch()
   redis.call("COPY", key, target)
-  script.spend(2 * bitmap.pass_us())
+  script.spend(2 * partition.pass_us())
   return target
 end
 
@@ -53,35 +51,41 @@ local write_arguments = {}
 
 -- Sets each slot's bit to `value` ("0" or "1"), and returns what the bits were.
 function bitmap.write(key, slots, value)
-  script.spend(0.6 * #slots)
+  script.spend(0.5 * #slots)
   if #slots == 1 then
     return { redis.call("SETBIT", key, slots[1], value) }
   end
-  local arguments = write_arguments
+  local arguments, is_text = write_arguments, type(slots[1]) == "string"
   for i = 1, #slots do
     local at = 4 * i
     arguments[at - 3] = "SET"
     arguments[at - 2] = "u1"
-    arguments[at - 1] = slots[i]
+    arguments[at - 1] = is_text and slots[i] or format("%d", slots[i])
     arguments[at] = value
   end
   return script.call("BITFIELD", key, arguments, 4 * #slots)
+end
+
+-- A new bitmap of these slots.
+function bitmap.of(slots)
+  local key = bitmap.blank()
+  bitmap.write(key, slots, "1")
+  return key
 end
 
 local read_arguments = {}
 
 -- Each slot's bit, as 0 or 1.
 function bitmap.read(key, slots)
-  for at = #read_arguments + 1, 3 * #slots, 3 do
-    read_arguments[at] = "GET"
-    read_arguments[at + 1] = "u1"
-    read_arguments[at + 2] = ""
-  end
+  local arguments, is_text = read_arguments, type(slots[1]) == "string"
   for i = 1, #slots do
-    read_arguments[3 * i] = slots[i]
+    local at = 3 * i
+    arguments[at - 2] = "GET"
+    arguments[at - 1] = "u1"
+    arguments[at] = is_text and slots[i] or format("%d", slots[i])
   end
-  script.spend(0.5 * #slots)
-  return script.call("BITFIELD_RO", key, read_arguments, 3 * #slots)
+  script.spend(0.4 * #slots)
+  return script.call("BITFIELD_RO", key, arguments, 3 * #slots)
 end
 
 -- Adds `amounts[n]`, or `amounts[n][column]`, to the 32-bit word number n, from 0. When the old bits are known,
@@ -128,7 +132,7 @@ end
 function bitmap.slots(key, from, wanted)
   local slots, previous = {}, -DENSE_GAP
   while #slots < wanted do
-    local slot = redis.call("BITPOS", key, "1", from, "-1", "BIT")
+    local slot = redis.call("BITPOS", key, "1", format("%d", from), "-1", "BIT")
     if slot < from then
       from = nil
       break

@@ -9,6 +9,7 @@ local partition = require("index.partition")
 local posting_changes = require("index.posting_changes")
 local postings = require("index.postings")
 local script = require("index.script")
+local slices = require("index.slices")
 local text_changes = require("index.text_changes")
 
 local ID, kinds = entries.ID, partition.kinds
@@ -24,7 +25,7 @@ local is_staged = false
 function changes.expect_all()
   for position, kind in ipairs(kinds) do
     if kind == "order" then
-      order.slices(order.open(position))
+      slices.keys(order.open(position))
     elseif kind then
       postings.open(position)
     end
@@ -93,7 +94,7 @@ end
 -- `is_newest` promises that its id is above every id that has ever been stored.
 function changes.replace(slot, new, is_newest)
   if not is_staged and partition.state.rows > 0 then
-    partition.expect({ LIVE, entries.key })
+    partition.expect(LIVE, entries.key)
   end
   is_staged = true
   local old = slot and entries.get(slot)

@@ -10,7 +10,14 @@ local script = require("index.script")
 
 local pack, decode = struct.pack, cmsgpack.unpack
 
-local entries = { DIGEST = 1, ID = 2, EXPIRY = 3, key = partition.key("entries") }
+local entries = {
+  DIGEST = 1,
+  ID = 2,
+  EXPIRY = 3,
+  NO_TERM = "", -- what a row with no value is listed under
+  MARK_BYTES = 8, -- see text.lua
+  key = partition.key("entries"),
+}
 
 local LONG_BYTES = 160
 
@@ -21,21 +28,32 @@ local function long_key(position)
   return partition.index_base(position) .. "long"
 end
 
--- Returns a table from slot to entry that covers at least these slots.
-function entries.load(slots)
-  local missing, fields, count = { unpack(slots) }, { unpack(slots) }, 0 -- sized at once, not by doubling
+-- The entries of these slots as they are stored, which is quicker for those who need only a part or two.
+function entries.packed(slots)
+  local fields = { unpack(slots) } -- sized at once, not by doubling
   for i = 1, #slots do
-    local slot = slots[i]
-    if not loaded[slot] then
-      count = count + 1
-      missing[count], fields[count] = slot, pack("<I4", slot)
+    fields[i] = pack("<I4", slots[i])
+  end
+  local stored = script.call("HMGET", entries.key, fields)
+  for i = 1, #slots do
+    if not stored[i] then
+      partition.damaged(entries.key)
     end
   end
-  local stored = script.call("HMGET", entries.key, fields, count)
-  for i = 1, count do
-    loaded[missing[i]] = { decode(stored[i] or partition.damaged(entries.key)) }
+  script.spend(0.8 * #slots)
+  return stored
+end
+
+-- Returns a table from slot to entry that covers at least these slots.
+function entries.load(slots)
+  local missing = {}
+  for i = 1, #slots do
+    missing[#missing + 1] = not loaded[slots[i]] and slots[i] or nil
   end
-  script.spend(1.5 * count)
+  for i, stored in ipairs(entries.packed(missing)) do
+    loaded[missing[i]] = { decode(stored) }
+  end
+  script.spend(0.7 * #missing)
   return loaded
 end
 
@@ -43,13 +61,15 @@ function entries.get(slot)
   return loaded[slot] or entries.load({ slot })[slot]
 end
 
+function entries.long_part(slot, position)
+  local part = redis.call("HGET", long_key(position), pack("<I4", slot)) or partition.damaged(long_key(position))
+  script.spend(2 + #part / 400)
+  return part
+end
+
 function entries.part(entry, slot, position)
   local part = entry[position]
-  if part == true then
-    part = redis.call("HGET", long_key(position), pack("<I4", slot)) or partition.damaged(long_key(position))
-    script.spend(2 + #part / 400)
-  end
-  return part
+  return part == true and entries.long_part(slot, position) or part
 end
 
 -- Returns whether it has moved any out of `new`.

@@ -7,21 +7,24 @@ local script = require("index.script")
 
 local hashes = {}
 
+local prefix = partition.prefix
+
 function hashes.key(id)
-  return partition.prefix .. keys.id_text(id)
+  return prefix .. keys.id_text(id)
 end
 
--- The values of some fields, false where absent, and their size; nil if there is no hash at the key.
+-- The values of some fields, false where absent, or nil if there is no hash at the key.
 function hashes.read(key, names)
-  local values, size = redis.pcall("HMGET", key, unpack(names)), 0
+  local values = redis.pcall("HMGET", key, unpack(names))
   if values.err then
     return not string.find(values.err, "WRONGTYPE", 1, true) and error(values) or nil
   end
+  local size = 0
   for i = 1, #values do
     size = size + #(values[i] or "")
   end
   script.spend(3 + 0.3 * #names + size / 150) -- with the digest that always follows
-  return (size > 0 or redis.call("EXISTS", key) == 1) and values or nil, size
+  return (size > 0 or redis.call("EXISTS", key) == 1) and values or nil
 end
 
 -- Where each digested field stands among `names`.
@@ -36,7 +39,7 @@ function hashes.digest_places(names)
   return places
 end
 
-local pieces = {}
+local pieces, concat, sha1, sub, tonumber = {}, table.concat, redis.sha1hex, string.sub, tonumber
 
 -- 32 bits of a hash over the indexed fields that an entry of this length covers.
 -- `values` are in the order of partition.digested, unless `places` says where they are.
@@ -45,7 +48,7 @@ function hashes.digest(values, length, places)
   for i = 1, count do
     pieces[i] = values[places and places[i] or i] or "\254"
   end
-  return tonumber(string.sub(redis.sha1hex(table.concat(pieces, "\255", 1, count)), 1, 8), 16)
+  return tonumber(sub(sha1(concat(pieces, "\255", 1, count)), 1, 8), 16)
 end
 
 -- Whether the entry was made from what its hash holds now. `values` spares reading the digested fields.

@@ -9,6 +9,8 @@ local byte, char, sub = string.byte, string.char, string.sub
 
 local keys = {}
 
+local has_whole_ids = partition.whole_ids
+
 -- No key continues with this byte, so `key .. PAST` is just above everything that begins with `key`.
 keys.PAST = "\255"
 
@@ -31,10 +33,11 @@ end
 
 -- The id as it stands in the record's key name.
 function keys.id_text(key)
-  if partition.whole_ids then
+  if has_whole_ids then
     return byte(key) > 128 and sub(key, 2) or "-" .. mirror(sub(key, 2))
   end
-  return (string.gsub(sub(key, 1, -2), "\1(.)", { ["\254"] = "\0", ["\255"] = "\1" }))
+  local text = sub(key, 1, -2)
+  return string.find(text, "\1", 1, true) and string.gsub(text, "\1(.)", { ["\254"] = "\0", ["\255"] = "\1" }) or text
 end
 
 -- Lua's own `<` follows the server's locale.

@@ -7,7 +7,6 @@ local entries = require("index.entries")
 local keys = require("index.keys")
 local order = require("index.order")
 local partition = require("index.partition")
-local rows = require("index.rows")
 local script = require("index.script")
 
 local lifetimes = {}
@@ -65,12 +64,16 @@ end
 
 -- The set without the rows that are over, and whether there are any to reclaim.
 function lifetimes.living(set)
+  if not (any_has_deadline() or partition.request.oldest) then
+    return set, false
+  end
   expect_no_evictions()
   local spans = lifetimes.over()
   if not spans[1] then
     return set, false
   end
-  local living = rows.subtract(set, rows.unite(spans))
+  local algebra = require("index.algebra")
+  local living = algebra.subtract(set, algebra.unite(spans))
   living.spans = set.spans
   return living, true
 end

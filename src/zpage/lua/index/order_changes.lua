@@ -8,6 +8,7 @@ local keys = require("index.keys")
 local order = require("index.order")
 local partition = require("index.partition")
 local script = require("index.script")
+local slices = require("index.slices")
 
 local floor = math.floor
 
@@ -51,10 +52,10 @@ local function stage(position, member, slot, sign, is_last)
   local changes = staged[position]
   if not changes then
     local index = order.open(position)
-    changes = { index = index, depth = #order.slices(index), added = {}, removed = {}, sizes = {}, words = {} }
+    changes = { index = index, depth = #slices.keys(index), added = {}, removed = {}, sizes = {}, words = {} }
     staged[position] = changes
   end
-  local leaf = is_last and last_leaf(changes, member) or order.leaf(changes.index, member)
+  local leaf = is_last and last_leaf(changes, member) or slices.leaf(changes.index, member)
   local sizes = changes.sizes
   sizes[leaf] = (sizes[leaf] or 0) + (#member < LONG_MEMBER and sign or sign * weight(member))
 
@@ -90,13 +91,13 @@ end
 
 -- Adds 1 to (`step` is 1) or takes 1 from (-1) the leaf number of every row in the scratch bitmap `carry`.
 local function renumber(index, carry, step)
-  local slices, spare = order.slices(index), partition.scratch()
+  local slice_keys, spare = slices.keys(index), partition.scratch()
   index.leaves = index.leaves + step
-  local depth = order.bit_length(index.leaves - 1)
-  if depth > #slices then
-    slices[depth] = bitmap.widen(order.slice_key(index, depth))
+  local depth = slices.bit_length(index.leaves - 1)
+  if depth > #slice_keys then
+    slice_keys[depth] = bitmap.widen(slices.key(index, depth))
   end
-  for _, slice in ipairs(slices) do
+  for _, slice in ipairs(slice_keys) do
     if redis.call("BITPOS", carry, "1") < 0 then
       break
     end
@@ -109,8 +110,8 @@ local function renumber(index, carry, step)
     end
     carry, spare = spare, carry
   end
-  if depth < #slices then
-    redis.call("DEL", table.remove(slices))
+  if depth < #slice_keys then
+    redis.call("DEL", table.remove(slice_keys))
   end
 end
 
@@ -126,7 +127,7 @@ local function split(index, leaf, size)
   if size <= capacity() or (size <= 2 * capacity() and not script.has_time()) then
     return
   end
-  local start, stop = order.start(index, leaf), order.start(index, leaf + 1)
+  local start, stop = slices.start(index, leaf), slices.start(index, leaf + 1)
   if stop - start < 2 then
     return
   end
@@ -137,8 +138,8 @@ local function split(index, leaf, size)
   for i = 1, #moved do
     moved_size = moved_size + (#moved[i] < LONG_MEMBER and 1 or weight(moved[i]))
   end
-  local later = order.from_leaf(index, leaf + 1)
-  bitmap.write(later, order.to_slots(moved), "1")
+  local later = slices.from_leaf(index, leaf + 1)
+  bitmap.write(later, order.to_digits(moved), "1")
   renumber(index, later, 1)
   redis.call("ZADD", index.fences, "0", fence)
   splice_sizes(index, leaf, 1, size - moved_size, moved_size)
@@ -161,7 +162,7 @@ local function merge(index, leaf)
     end
     index.merges_due = index.merges_due - 1
     leaf = below <= above and leaf - 1 or leaf
-    renumber(index, order.from_leaf(index, leaf + 1), -1)
+    renumber(index, slices.from_leaf(index, leaf + 1), -1)
     redis.call("ZREMRANGEBYRANK", index.fences, leaf, leaf)
     splice_sizes(index, leaf, 2, joined)
     script.spend(20)
@@ -224,7 +225,7 @@ end
 function order_changes.widen(position)
   local index = order.open(position)
   if index.count > 0 then
-    for _, slice in ipairs(order.slices(index)) do
+    for _, slice in ipairs(slices.keys(index)) do
       bitmap.widen(slice)
     end
     bitmap.widen(index.present)

@@ -8,8 +8,6 @@ local keys = require("index.keys")
 local order = require("index.order")
 local rows = require("index.rows")
 local script = require("index.script")
-local seek = require("index.seek")
-local sorting = require("index.sorting")
 
 local paging = {}
 
@@ -28,6 +26,20 @@ end
 
 local function count_before(set, index, descending, key)
   return rows.count(descending and order.clip(set, index, key .. keys.PAST, false) or order.clip(set, index, "", key))
+end
+
+-- The `wanted` slots after the first `skip`. Every row of the set has a value, and there are enough of them.
+-- `bounds`, if given, is a span that holds the whole set.
+local function by_one_field(set, index, descending, skip, wanted, bounds)
+  skip = descending and set.count - skip - wanted or skip
+  local slots
+  if set.index == index then
+    script.note("read by rank")
+    slots = order.slots(index, set.from + skip, set.from + skip + wanted)
+  else
+    slots = require("index.seek").slots(set, index, skip, wanted, bounds or { from = 0, to = index.count })
+  end
+  return descending and script.reverse(slots) or slots
 end
 
 local take
@@ -52,7 +64,7 @@ local function break_ties(slots, set, sorts, level, skip, found)
     tail = tail + 1
   end
   take(first_tie, sorts, level + 1, rows.count(first_tie) - head, head, found)
-  sorting.window({ unpack(slots, head + 1, #slots - tail) }, sorts, level, 0, #slots, found)
+  require("index.sorting").window({ unpack(slots, head + 1, #slots - tail) }, sorts, level, 0, #slots, found)
   take(equal_to(set, index, last_key), sorts, level + 1, 0, tail, found)
 end
 
@@ -65,13 +77,13 @@ function take(set, sorts, level, skip, wanted, found)
   local is_span = set.is_everything or (set.index and set.index.position == position)
   if not (is_span and settles_ties(sorts, level)) and rows.is_listed(set) and set.count <= rows.few() + wanted then
     script.note("sorted a short list")
-    return sorting.window(rows.slots(set), sorts, level, skip, wanted, found)
+    return require("index.sorting").window(rows.slots(set), sorts, level, skip, wanted, found)
   end
   local index = order.open(position)
   local valued = with_value(set, index)
   local valued_wanted = math.max(0, math.min(wanted, rows.count(valued) - skip))
   if valued_wanted > 0 then
-    local slots = seek.slots(valued, index, descending, skip, valued_wanted, set.spans and set.spans[index])
+    local slots = by_one_field(valued, index, descending, skip, valued_wanted, set.spans and set.spans[index])
     if settles_ties(sorts, level) then
       script.extend(found, slots)
     else
@@ -79,7 +91,8 @@ function take(set, sorts, level, skip, wanted, found)
     end
   end
   if valued_wanted < wanted then
-    take(rows.subtract(set, valued), sorts, level + 1, math.max(0, skip - valued.count), wanted - valued_wanted, found)
+    local without_value = require("index.algebra").subtract(set, valued)
+    take(without_value, sorts, level + 1, math.max(0, skip - valued.count), wanted - valued_wanted, found)
   end
 end
 
@@ -100,7 +113,7 @@ function paging.count_through(set, sorts, anchor)
     local index, descending, key = order.open(sort[1]), sort[2], anchor[level]
     if not key then
       local valued = with_value(set, index)
-      count, set = count + rows.count(valued), rows.subtract(set, valued)
+      count, set = count + rows.count(valued), require("index.algebra").subtract(set, valued)
     elseif settles_ties(sorts, level) then
       local stem = level == #sorts and key or key .. anchor[#sorts]
       local passed = descending and order.clip(set, index, stem, false) or order.clip(set, index, "", stem .. keys.PAST)

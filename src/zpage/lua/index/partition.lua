@@ -31,6 +31,11 @@ function partition.index_base(position)
   return partition.base .. string.format("%d:", position)
 end
 
+-- The estimated cost of reading one bitmap once.
+function partition.pass_us()
+  return 1 + partition.state.width / 20000
+end
+
 -- A key that is deleted when the script ends.
 function partition.scratch()
   local key = partition.home .. string.format("scratch:%d", #scratch_keys)
@@ -43,9 +48,9 @@ function partition.damaged(key)
 end
 
 -- Fails unless all the keys exist, so that a lost one is never read as empty.
-function partition.expect(keys)
-  if redis.call("EXISTS", unpack(keys)) < #keys then
-    for _, key in ipairs(keys) do
+function partition.expect(...)
+  if redis.call("EXISTS", ...) < select("#", ...) then
+    for _, key in ipairs({ ... }) do
       if redis.call("EXISTS", key) == 0 then
         partition.damaged(key)
       end

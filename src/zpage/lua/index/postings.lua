@@ -7,12 +7,14 @@
 --   chunks     a hash from "n:term" to 63 earlier slots, so that an append never rewrites a long list
 --   bits:term  a bitmap in place of the list, once the term is common
 
-local bitmap = require("index.bitmap")
+local entries = require("index.entries")
 local partition = require("index.partition")
 local rows = require("index.rows")
 local script = require("index.script")
 
-local postings = { CHUNK = 63, NONE = "" } -- NONE is the term of a row that has no value
+local postings = { CHUNK = 63 }
+
+local PIECES_AT_ONCE = 100 -- struct.unpack, too, stops near 8,000 values
 
 local opened = {}
 
@@ -31,7 +33,7 @@ end
 
 -- The terms that an entry's part stands for.
 function postings.terms(part)
-  return type(part) == "table" and part or { part or postings.NONE }
+  return type(part) == "table" and part or { part or entries.NO_TERM }
 end
 
 function postings.is_bitmap(head)
@@ -83,10 +85,12 @@ function postings.find_slot(piece, slot)
   return at
 end
 
-local function listed_slots(index, term, head)
+local function list(set)
+  local pieces = postings.pieces(set.postings, set.term, set.head) or partition.damaged(set.postings.chunks)
   local slots
-  for _, piece in ipairs(postings.pieces(index, term, head) or partition.damaged(index.chunks)) do
-    local some = { struct.unpack("<" .. string.rep("I", #piece / 4), piece) }
+  for first = 1, #pieces, PIECES_AT_ONCE do
+    local packed = table.concat(pieces, "", first, math.min(#pieces, first + PIECES_AT_ONCE - 1))
+    local some = { struct.unpack("<" .. string.rep("I", #packed / 4), packed) }
     some[#some] = nil -- unpack adds the position where it stopped
     slots = slots and script.extend(slots, some) or some
   end
@@ -95,27 +99,27 @@ local function listed_slots(index, term, head)
 end
 
 -- A bitmap is padded when it is next written, so one that has not been lately is short.
-local function full_width(key)
+local function paint(set)
+  local key = set.postings.bits .. set.term
   local width = redis.call("STRLEN", key)
   if width == 0 then
     partition.damaged(key)
+  elseif width < partition.state.width then
+    local bitmap = require("index.bitmap")
+    return bitmap.widen(bitmap.copy(key))
   end
-  return width < partition.state.width and bitmap.widen(bitmap.copy(key)) or key
+  return key
 end
 
 function postings.set(index, term, head)
   if not head then
     return rows.of({})
   end
-  local set = { count = postings.count(head) }
+  local set = { count = postings.count(head), postings = index, term = term, head = head, key = false }
   if postings.is_bitmap(head) then
-    set.paint = function()
-      return full_width(index.bits .. term)
-    end
+    set.paint = paint
   else
-    set.list = function()
-      return listed_slots(index, term, head)
-    end
+    set.list = list
   end
   return set
 end

@@ -13,9 +13,9 @@
 
 local changes = require("index.changes")
 local entries = require("index.entries")
-local filter = require("index.filter")
 local hashes = require("index.hashes")
 local ids = require("index.ids")
+local judge = require("index.judge")
 local keys = require("index.keys")
 local partition = require("index.partition")
 local postings = require("index.postings")
@@ -106,7 +106,7 @@ function records.guard(record)
   if request.scope or request.only_if then
     records.expect_true_entry(record)
   end
-  if request.scope and not filter.test(request.scope, record.entry, record.slot) then
+  if request.scope and not judge.passes(request.scope, record.entry, record.slot) then
     script.fail("missing")
   end
   if request.expect then
@@ -114,7 +114,7 @@ function records.guard(record)
   end
   if request.only_if then
     local entry = setmetatable(request.witness or {}, { __index = record.entry })
-    if not filter.test(request.only_if, entry, record.slot) then
+    if not judge.passes(request.only_if, entry, record.slot) then
       script.fail("unmet")
     end
   end
@@ -160,7 +160,7 @@ function records.saver(batch)
         expect_free(record, position, part)
       end
     end
-    if request.scope and not filter.test(request.scope, entry, record.slot) then
+    if request.scope and not judge.passes(request.scope, entry, record.slot) then
       script.fail("outside")
     end
     local stored = stored_values(record)

@@ -70,6 +70,14 @@ function script.extend(list, more)
   return list
 end
 
+function script.reverse(list)
+  local size = #list
+  for i = 1, size / 2 do
+    list[i], list[size + 1 - i] = list[size + 1 - i], list[i]
+  end
+  return list
+end
+
 -- The short cuts taken, for explain(). Nil unless it asked.
 script.notes = nil
 

@@ -11,7 +11,7 @@ local order = require("index.order")
 local partition = require("index.partition")
 local rows = require("index.rows")
 local script = require("index.script")
-local sorting = require("index.sorting")
+local slices = require("index.slices")
 
 local ceil, floor, max, min = math.ceil, math.floor, math.max, math.min
 
@@ -23,13 +23,6 @@ local seek = {}
 -- How many matches lie between the wanted rows and the nearer end.
 local function distance(stretch, skip, wanted)
   return min(skip, stretch.count - skip - wanted)
-end
-
-local function reversed(list)
-  for i = 1, floor(#list / 2) do
-    list[i], list[#list + 1 - i] = list[#list + 1 - i], list[i]
-  end
-  return list
 end
 
 -- Reads members from the nearer end of the stretch and tests their bits. Gives up (nil) after `most`.
@@ -45,7 +38,7 @@ local function walk(index, stretch, skip, wanted, most)
     local needed = skip + wanted - #found
     local size = min(ceil((needed + needed ^ 0.5) * per_match) + 4, most, to - from)
     local start = backwards and to - size or from
-    local slots = order.to_slots(order.members(index, start, start + size))
+    local slots = order.to_digits(order.members(index, start, start + size))
     local bits = bitmap.read(stretch.key, slots)
     for i = backwards and size or 1, backwards and 1 or size, backwards and -1 or 1 do
       if bits[i] == 1 then
@@ -58,12 +51,12 @@ local function walk(index, stretch, skip, wanted, most)
     end
     from, to, most = backwards and from or from + size, backwards and start or to, most - size
   end
-  return backwards and reversed(found) or found
+  return backwards and script.reverse(found) or found
 end
 
 -- The leaf in (low, high] that ends in the most zero bits. A cut there reads the fewest slices.
 local function roundest(low, high)
-  local unit = 2 ^ (order.bit_length(bit.bxor(low, high)) - 1)
+  local unit = 2 ^ (slices.bit_length(bit.bxor(low, high)) - 1)
   return floor(high / unit) * unit
 end
 
@@ -73,7 +66,7 @@ local function guess(index, stretch, skip, wanted)
   local per_match, spread = (stretch.to - stretch.from) / stretch.count, reach ^ 0.5
   local ranks = ceil((reach + 0.75 * spread + 1) * per_match)
   local rank = is_from_start and stretch.from + ranks or stretch.to - ranks
-  local leaf = order.leaf_at(index, max(stretch.from, min(rank, stretch.to - 1)))
+  local leaf = slices.leaf_at(index, max(stretch.from, min(rank, stretch.to - 1)))
   local slack = floor(spread * per_match * index.leaves / index.count)
   leaf = is_from_start and roundest(leaf, leaf + 1 + slack) or leaf > slack and roundest(leaf - 1 - slack, leaf) or leaf
   return max(stretch.first_leaf + 1, min(leaf, stretch.last_leaf))
@@ -83,8 +76,8 @@ local search
 
 -- Cuts the stretch at the start of a leaf, and goes on with the side or sides that hold wanted rows.
 local function cut(index, stretch, leaf, skip, wanted, trusts_guesses, found)
-  local depth = order.bit_length(bit.bxor(stretch.first_leaf, stretch.last_leaf))
-  local upper, fence = { key = order.from_leaf(index, leaf, stretch.key, depth) }, order.start(index, leaf)
+  local depth = slices.bit_length(bit.bxor(stretch.first_leaf, stretch.last_leaf))
+  local upper, fence = { key = slices.from_leaf(index, leaf, stretch.key, depth) }, slices.start(index, leaf)
   upper.count, upper.from, upper.to = bitmap.count(upper.key), fence, stretch.to
   upper.first_leaf, upper.last_leaf = leaf, stretch.last_leaf
   local lower = { count = stretch.count - upper.count, from = stretch.from, to = fence }
@@ -111,19 +104,20 @@ function search(index, stretch, skip, wanted, trusts_guesses, found)
     script.note("read by rank")
     return script.extend(found, order.slots(index, from + skip, from + skip + wanted))
   end
-  local cut_us = partition.leaf_size / 6 + 12 * (bitmap.pass_us() - 1)
+  local cut_us = partition.leaf_size / 6 + 12 * (partition.pass_us() - 1)
   if stretch.count <= wanted + cut_us / 2.5 then
     script.note("sorted the last few")
     local slots = bitmap.slots(stretch.key, 0, stretch.count)
-    return sorting.window(slots, { { index.position, false }, { entries.ID, false } }, 1, skip, wanted, found)
+    local sorts = { { index.position, false }, { entries.ID, false } }
+    return require("index.sorting").window(slots, sorts, 1, skip, wanted, found)
   end
 
   local expected = (distance(stretch, skip, wanted) + wanted) * (to - from) / stretch.count
   local affordable = 1.5 * cut_us + 4 * wanted
   local slots = trusts_guesses and expected <= affordable and walk(index, stretch, skip, wanted, ceil(2 * affordable))
   if not slots then
-    stretch.first_leaf = stretch.first_leaf or (from > 0 and order.leaf_at(index, from) or 0)
-    stretch.last_leaf = stretch.last_leaf or (to < index.count and order.leaf_at(index, to - 1) or index.leaves - 1)
+    stretch.first_leaf = stretch.first_leaf or (from > 0 and slices.leaf_at(index, from) or 0)
+    stretch.last_leaf = stretch.last_leaf or (to < index.count and slices.leaf_at(index, to - 1) or index.leaves - 1)
     if stretch.first_leaf == stretch.last_leaf then
       slots = walk(index, stretch, skip, wanted, math.huge) or partition.damaged(index.members)
     end
@@ -139,15 +133,12 @@ function search(index, stretch, skip, wanted, trusts_guesses, found)
   return cut(index, stretch, leaf, skip, wanted, trusts_guesses, found)
 end
 
--- The `wanted` slots after the first `skip`. Every row of the set has a value, and there are enough of them.
--- `bounds`, if given, is a span that holds the whole set.
-function seek.slots(set, index, descending, skip, wanted, bounds)
-  local count, found = rows.count(set), {}
-  bounds = set.index == index and set or bounds or { from = 0, to = index.count }
-  local stretch = { count = count, from = bounds.from, to = bounds.to }
-  stretch.key = count < bounds.to - bounds.from and rows.key(set)
-  search(index, stretch, descending and count - skip - wanted or skip, wanted, true, found)
-  return descending and reversed(found) or found
+-- The `wanted` slots after the first `skip`, of a set that has enough. `bounds` is a span that holds it all.
+function seek.slots(set, index, skip, wanted, bounds)
+  local stretch, found = { count = set.count, from = bounds.from, to = bounds.to }, {}
+  stretch.key = set.count < bounds.to - bounds.from and rows.key(set)
+  search(index, stretch, skip, wanted, true, found)
+  return found
 end
 
 return seek

@@ -1,62 +1,70 @@
 -- Sorts a few rows by their entries. `sorts` is a list of {position, descending} that ends with the id.
 --
--- It is a radix sort on five bytes at a time. Each row becomes one number (those bytes, then its place in
--- the list), so table.sort needs no Lua comparison and the locale has no say. Only ties that reach into
--- the wanted window are looked at again.
+-- It is a radix sort on the first five bytes that tell the keys apart. Each row becomes one number (those
+-- bytes, then its place in the list), so table.sort needs no Lua comparison and the locale has no say. Only
+-- ties that reach into the wanted window are looked at again.
 
 local entries = require("index.entries")
 local keys = require("index.keys")
 
-local byte, floor = string.byte, math.floor
+local byte, sub, select, decode_first = string.byte, string.sub, select, cmsgpack.unpack_limit
 
 local sorting = {}
 
 local PLACES = 4096 -- more than the rows in any list; 2^12 * 2^40 is still exact in a double
 local NO_VALUE = 2 ^ 40
 
-local function arrange(slots, loaded, sorts, level, at, skip, wanted, found)
-  local position, descending = sorts[level][1], sorts[level][2]
-  local codes, parts = {}, {}
+-- Each row's sort key or false, and how many leading bytes the keys share: nil if the rows are all alike.
+local function read_keys(slots, packed, position)
+  local parts, shared, length, are_alike = { unpack(slots) }, nil, 0, true
   for i = 1, #slots do
-    local entry, code = loaded[slots[i]], NO_VALUE
-    local key = entry[position]
+    local key = select(position + 1, decode_first(packed[i], position))
+    key = key == true and entries.long_part(slots[i], position) or key
+    if key and (not shared or sub(key, 1, length) ~= shared) then
+      length = shared and keys.shared_length(shared, key) or #key
+      shared = sub(key, 1, length)
+    end
+    parts[i] = key
+    are_alike = are_alike and key == parts[1]
+  end
+  return parts, not are_alike and length or nil
+end
+
+local function arrange(slots, packed, sorts, level, skip, wanted, found)
+  local codes, shared = read_keys(slots, packed, sorts[level][1])
+  if not shared then
+    return arrange(slots, packed, sorts, level + 1, skip, wanted, found)
+  end
+  local count, descending = #slots, sorts[level][2]
+  for i = 1, count do
+    local key, code = codes[i], NO_VALUE
     if key then
-      key = key == true and entries.part(entry, slots[i], position) or key
-      local a, b, c, d, e = byte(key, at, at + 4)
-      code = (((a * 256 + (b or 0)) * 256 + (c or 0)) * 256 + (d or 0)) * 256 + (e or 0)
+      local a, b, c, d, e = byte(key, shared + 1, shared + 5)
+      code = ((((a or 0) * 256 + (b or 0)) * 256 + (c or 0)) * 256 + (d or 0)) * 256 + (e or 0)
       code = descending and NO_VALUE - 1 - code or code
     end
-    codes[i], parts[i] = code * PLACES + i, key
+    codes[i] = code * PLACES + i
   end
   table.sort(codes)
 
-  local first, stop = skip + 1, math.min(skip + wanted, #slots)
-  while first > 1 and floor(codes[first - 1] / PLACES) == floor(codes[skip + 1] / PLACES) do
+  local first, stop = skip + 1, math.min(skip + wanted, count)
+  while first > 1 and codes[first - 1] > codes[skip + 1] - codes[skip + 1] % PLACES do
     first = first - 1
   end
   while first <= stop do
-    local code, last = floor(codes[first] / PLACES), first
-    while last < #slots and floor(codes[last + 1] / PLACES) == code do
+    local place, last = codes[first] % PLACES, first
+    while last < count and codes[last + 1] < codes[first] - place + PLACES do
       last = last + 1
     end
     if last == first then
-      found[#found + 1] = slots[codes[first] % PLACES]
+      found[#found + 1] = slots[place]
     else
-      local key, tied, shared = parts[codes[first] % PLACES], {}, math.huge
+      local tied, their_packed = {}, {}
       for i = first, last do
-        local place = codes[i] % PLACES
-        tied[#tied + 1] = slots[place]
-        if parts[place] ~= key and shared > at + 4 then
-          shared = math.min(shared, keys.shared_length(key, parts[place]))
-        end
+        tied[i - first + 1], their_packed[i - first + 1] = slots[codes[i] % PLACES], packed[codes[i] % PLACES]
       end
       local tied_skip = math.max(skip + 1 - first, 0)
-      local tied_wanted = math.min(last, stop) - first + 1 - tied_skip
-      if shared < math.huge then
-        arrange(tied, loaded, sorts, level, shared + 1, tied_skip, tied_wanted, found)
-      else
-        arrange(tied, loaded, sorts, level + 1, 1, tied_skip, tied_wanted, found)
-      end
+      arrange(tied, their_packed, sorts, level, tied_skip, math.min(last, stop) - first + 1 - tied_skip, found)
     end
     first = last + 1
   end
@@ -64,8 +72,10 @@ end
 
 -- Appends to `found` the `wanted` slots that follow the first `skip`, sorting from `sorts[level]` on.
 function sorting.window(slots, sorts, level, skip, wanted, found)
-  if skip < #slots then
-    arrange(slots, entries.load(slots), sorts, level, 1, skip, wanted, found)
+  if #slots > math.max(skip, 1) then
+    arrange(slots, entries.packed(slots), sorts, level, skip, wanted, found)
+  elseif skip == 0 then
+    found[#found + 1] = slots[1]
   end
 end
 

@@ -8,7 +8,7 @@ local partition = require("index.partition")
 local postings = require("index.postings")
 local rows = require("index.rows")
 
-local text = { MARK_BYTES = 8, WORD = "\255", unsettled_key = partition.key("unsettled") }
+local text = { WORD = "\255", unsettled_key = partition.key("unsettled") }
 
 local CHARACTER = "[\1-\127\194-\244][\128-\191\254\255]*"
 local MOST_GRAMS = 8
@@ -41,12 +41,12 @@ end
 function text.of(entry, slot, position)
   local part = entries.part(entry, slot, position)
   if part then
-    return entries.part(entry, slot, position - 1), string.sub(part, text.MARK_BYTES + 1)
+    return entries.part(entry, slot, position - 1), string.sub(part, entries.MARK_BYTES + 1)
   end
 end
 
 -- The rows whose postings are still being written (see text_changes.lua), or nil.
-function text.unsettled()
+local function unsettled_rows()
   if partition.state.backlog then
     local slots = redis.call("SMEMBERS", text.unsettled_key)
     for i = 1, #slots do
@@ -57,7 +57,7 @@ function text.unsettled()
 end
 
 -- The rows that may hold the needle, and whether they all do. One of up to three characters is one posting.
-function text.candidates(position, needle)
+local function candidates(position, needle)
   local grams, seen, count = {}, {}, 0
   text.each_gram(needle, 3, function(gram)
     count = count + 1
@@ -78,7 +78,30 @@ function text.candidates(position, needle)
       useful[#useful + 1] = sets[i]
     end
   end
-  return rows.intersect(useful), false
+  return useful[2] and require("index.algebra").intersect(useful) or useful[1], false
+end
+
+-- Corrects a set that came from the postings for the rows whose postings are not written yet.
+local function settled(set, node)
+  local unsettled = unsettled_rows()
+  if not unsettled then
+    return set
+  end
+  local algebra = require("index.algebra")
+  local live = algebra.intersect({ unsettled, { key = rows.key(rows.everything()) } })
+  local passing = rows.of(require("index.judge").sift(rows.slots(live), node))
+  return algebra.unite({ algebra.subtract(set, unsettled), passing })
+end
+
+-- These two answer the filter's "contains" and "word" (see filter.lua).
+
+function text.containing(node)
+  local set, is_exact = candidates(node[2], node[3])
+  return settled(set, node), not is_exact and node or nil
+end
+
+function text.with_word(node)
+  return settled(postings.sets(node[2], { text.WORD .. node[3] })[1], node)
 end
 
 return text

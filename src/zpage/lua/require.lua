@@ -1,0 +1,17 @@
+-- Begins every script. wire/scripts.py follows it with `pieces`: a function for each shared file, by name.
+--
+-- Redis runs a script from the top on every call, and making its functions is a good part of a quick one.
+-- So a piece that only some calls need is required where it is used, and costs the others nothing.
+-- luacheck: ignore 211 221
+
+local pieces
+
+local function require(name)
+  local piece = pieces[name]
+  if type(piece) == "function" then
+    piece = piece()
+    pieces[name] = piece
+  end
+  return piece
+end
+
