@@ -27,6 +27,7 @@ def own_server():
         )
         for n in range(40):
             server.client.set(f"session:{n}", "x", ex=500 if n % 4 else None)
+            server.client.set(f"session:{n}:cart", "x")
         server.client.set(MARKUP, "x")
         yield server
 
@@ -185,11 +186,41 @@ def test_a_bad_filter_is_explained_and_can_be_removed(page):
     page.locator("#chips button").click()
     shows(page, ids(PRODUCTS))
     expect(page.get_by_role("alert")).to_be_hidden()
+    page.get_by_role("searchbox").fill("nothing like it")
+    expect(page.get_by_text("Nothing matches")).to_be_visible()
+    page.get_by_label("price from").fill("cheap")
+    expect(page.get_by_text("Nothing matches")).to_be_hidden()
+
+
+def test_a_link_with_a_bad_sort_or_size_is_no_dead_end(page):
+    page.goto(f"/?sort=gone&size=5000&page={10**30}")
+    expect(page.get_by_role("alert")).to_contain_text("gone")
+    page.locator("#sheet").get_by_role("button", name="id", exact=True).click()
+    expect(page.locator("#sheet tbody th")).to_have_text(list(map(str, ids(PRODUCTS))))
+
+
+def test_a_link_may_spell_equality_as_the_api_does(page):
+    page.goto("/?colour=red&utm_source=mail")
+    shows(page, ids_where(lambda it: it["colour"] == "red"))
+    page.get_by_role("button", name="colour is red").click()
+    shows(page, ids(PRODUCTS))
+
+
+def test_what_was_typed_for_one_collection_does_not_filter_the_next(page):
+    page.clock.install()
+    page.goto("/")
+    shows(page, ids(PRODUCTS))
+    page.clock.pause_at("2100-01-01")
+    page.get_by_label("price from").fill("50")
+    page.get_by_label("Collection").select_option("tricky")
+    shows(page, [BIG_ID - 1, BIG_ID])
+    page.clock.run_for(1000)
+    assert page.evaluate("location.search") == "?collection=tricky"
 
 
 def test_the_audit(page):
     page.goto("/?view=ttl")
-    sessions = page.get_by_role("row").filter(has_text="session:*")
+    sessions = page.get_by_role("row").filter(has=page.get_by_text("session:*", exact=True))
     expect(sessions.get_by_role("img")).to_have_accessible_name("never, a leak: 10 keys; < 1 hour: 30 keys")
     expect(page.locator("#families")).to_contain_text("<img src=x")
     sessions.get_by_role("button").click()
@@ -203,6 +234,10 @@ def test_the_audit(page):
 def test_it_asks_for_the_token(page, own_server):
     with listening(whole_app(own_server.url, token="s3cret")) as address:
         page.goto(address)
+        expect(page.get_by_role("dialog")).to_be_visible()
+        for _ in range(3):
+            page.keyboard.press("Escape")
+            expect(page.get_by_role("dialog")).to_be_visible()
         for token, then in [("wrong", "That is not the token"), ("s3cret", "137 records")]:
             page.get_by_role("dialog").get_by_label("Token").fill(token)
             page.keyboard.press("Enter")

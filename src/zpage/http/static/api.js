@@ -28,7 +28,8 @@ function logIn(rejected) {
   const dialog = $("#login");
   loggingIn ??= new Promise((resolve) => {
     if (rejected) $("#login p").textContent = "That is not the token. Try again.";
-    dialog.oncancel = (event) => event.preventDefault();
+    // Refusing `cancel` is not enough: a browser honours a second Esc.
+    dialog.onclose = () => loggingIn && !dialog.open && dialog.showModal();
     dialog.onsubmit = (event) => {
       event.preventDefault();
       sessionStorage.setItem("token", event.target.elements.token.value.trim());

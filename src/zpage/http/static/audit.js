@@ -7,6 +7,7 @@ import * as format from "./format.js";
 import * as state from "./state.js";
 
 const MOST_FAMILIES = 500;
+const DEEPEST = 8; // as in keyspace/families.py
 const KEYS_AT_A_TIME = 100;
 const BARS = [
   ["leak", "never, a leak"],
@@ -35,6 +36,12 @@ function bar(family) {
   );
 }
 
+// A glob's * also crosses dividers, so user:* would bring the keys of user:*:cart. Only a very deep family's does.
+function isMember(family, key) {
+  const depth = (name) => Math.min(name.split(/[:/|]/).length, DEEPEST);
+  return depth(key.key) === depth(family.family);
+}
+
 function showKeys(family) {
   const pattern = family.family.replace(/[?[\]]/g, "\\$&");
   const list = h("ul", { class: "keys" });
@@ -45,7 +52,8 @@ function showKeys(family) {
     const enough = list.children.length + KEYS_AT_A_TIME;
     while (cursor !== null && list.children.length < enough && $("#drawer").open) {
       const { body } = await ask("keys", [["pattern", pattern], ["noTtl", true], ["cursor", cursor]]);
-      list.append(...body.content.map((key) => h("li", {}, h("code", {}, key.key), h("small", {}, key.type))));
+      const members = body.content.filter((key) => isMember(family, key));
+      list.append(...members.map((key) => h("li", {}, h("code", {}, key.key), h("small", {}, key.type))));
       cursor = body.nextCursor;
     }
     Object.assign(more, { disabled: false, hidden: cursor === null });

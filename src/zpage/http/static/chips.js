@@ -7,7 +7,7 @@ import * as state from "./state.js";
 const SIGNS = { eq: "is", in: "is", all: "has", gt: ">", gte: "≥", lt: "<", lte: "≤", startswith: "starts with" };
 
 function chip([name, value]) {
-  const [, field = name, lookup = ""] = name.match(/^(.*)__(.*)$/s) ?? [];
+  const [, field = name, lookup = name === "exclude" ? "" : "eq"] = name.match(/^(.*)__(.*)$/s) ?? [];
   const joint = lookup === "in" ? " or " : " and ";
   const shown = lookup === "in" || lookup === "all" ? state.fromRow(value).join(joint) : value;
   return h(

@@ -37,7 +37,7 @@ export function onTyping(input, pauseMs, callback) {
     input.dataset.typing = "yes";
     if (event.isComposing) return;
     timer = setTimeout(() => {
-      callback(input.value);
+      if (input.isConnected) callback(input.value); // else it was typed for the collection shown before
       delete input.dataset.typing;
     }, pauseMs);
   };

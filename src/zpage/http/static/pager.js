@@ -6,14 +6,16 @@ import * as state from "./state.js";
 
 const SIZES = [10, 25, 50, 100, 250];
 const USUAL_SIZE = 25;
+// The API's limits.
+const [MOST_ROWS, MOST_PAGES] = [1000, 1e12];
 
 let pages = 1;
 
 const whole = (text, otherwise) => (/^[1-9]\d*$/.test(text) ? Number(text) : otherwise);
 
-export const number = () => whole(state.get("page"), 1);
+export const number = () => Math.min(whole(state.get("page"), 1), MOST_PAGES);
 
-export const size = () => whole(state.get("size"), USUAL_SIZE);
+export const size = () => Math.min(whole(state.get("size"), USUAL_SIZE), MOST_ROWS);
 
 export function goTo(wanted, gesture) {
   const page = Math.max(1, Math.min(wanted, pages));

@@ -25,6 +25,7 @@ async function openCollection(name) {
   schema = drawn = null;
   for (const part of ["#filters", "#sheet thead", "#sheet tbody", "#total", "#timing"]) redraw($(part));
   schema = (await ask(inCollection(name, "schema"))).body;
+  state.knowFields(schema.fields.map((field) => field.name));
   search.disabled = !schema.searchable.length;
   search.placeholder = search.disabled ? "No text is indexed here" : `Search ${schema.searchable.join(", ")}`;
   buildFilters(schema);
@@ -52,7 +53,8 @@ export async function showRecords(name) {
 
   drawn = null;
   const { body: page, ms } = await ask(...request).catch((error) => {
-    for (const part of ["#sheet tbody", "#total", "#timing"]) redraw($(part));
+    for (const part of ["#nothing", "#total", "#timing"]) redraw($(part));
+    drawTable(schema, []); // the headings are the way out of a bad sort
     throw error;
   });
   showProblem(null);

@@ -6,7 +6,15 @@ let pendingWrite;
 
 export const get = (name) => state.get(name);
 
-export const lookups = () => [...state].filter(([name]) => name.includes("__") || name === "exclude");
+const OWN = ["collection", "view", "q", "sort", "page", "size", "record", "pattern", "allow"];
+let fields = [];
+
+// A bare name is a filter only if it is a field's, since other sites add parameters of their own to a link.
+export function knowFields(names) {
+  fields = names.filter((name) => !OWN.includes(name));
+}
+
+export const lookups = () => [...state].filter(([name]) => name.includes("__") || ["exclude", ...fields].includes(name));
 
 // Everything that decides which records match.
 export const filter = () => [...(get("q") ? [["q", get("q")]] : []), ...lookups()];
