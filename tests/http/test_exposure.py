@@ -5,7 +5,16 @@ from typing import Annotated
 
 import pytest
 from fastapi import FastAPI, Header, HTTPException
-from pydantic import BaseModel, Field, SecretStr, create_model, model_validator
+from pydantic import (
+    BaseModel,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    SecretStr,
+    computed_field,
+    create_model,
+    model_validator,
+)
 
 import zpage
 from tests.http.apps import client_of, refusal
@@ -180,6 +189,14 @@ def test_a_write_cannot_leave_the_filter(url, orders):
         assert client.put("/v1/order/records/50", json=NEW | {"tenant": "a"}).json()["id"] == 50
 
 
+def test_the_filter_may_come_from_the_prefix(url, orders):
+    app, exposed = FastAPI(), exposed_orders(within=lambda shop: Q(tenant=shop))
+    app.include_router(router(zpage.asyncio.connect(url), exposed), prefix="/shops/{shop}")
+    with client_of(app) as client:
+        assert ids(client.get("/shops/b/order/page").json()["content"]) == [1, 3, 5, 7]
+        assert [client.get(f"/shops/{shop}/order/records/2").status_code for shop in "ab"] == [200, 404]
+
+
 def test_it_is_read_only_by_default(url, orders):
     with mounted(url, Exposed("order", fields=["item"])) as client:
         assert client.get("/v1/order/records/1").json() == {"id": 1, "item": "pen 1"}
@@ -203,6 +220,30 @@ def test_a_spoilt_hidden_value_is_not_quoted(db, server):
         responses = [client.get("/v1/card/records/1"), client.post("/v1/card/records", json={"name": "b"})]
         assert [refusal(response, 422) for response in responses] == ["The record is not valid as a whole."] * 2
         assert "name (str) cannot take" in refusal(client.patch("/v1/card/records/1", json={"name": 5}), 422)
+
+
+def test_a_record_looks_the_same_alone_and_in_a_page(server):
+    class Size(BaseModel):
+        width_mm: int = Field(alias="widthMm")
+
+        @computed_field
+        def cost(self) -> int:
+            return 7
+
+    class Colour:
+        def __init__(self, value):
+            self.name = getattr(value, "name", value)
+
+    class Part(BaseModel):
+        id: int | None = None
+        size: Size
+        colour: Annotated[Colour, PlainValidator(Colour), PlainSerializer(lambda it: it.name, return_type=str)]
+
+    sent = {"size": {"width_mm": 2**60}, "colour": "red"}
+    with mounted(server.url, Exposed("part", Part, fields=list(sent), writable=list(sent))) as client:
+        shown = [client.post("/v1/part/records", json=sent).json(), client.get("/v1/part/records/1").json()]
+        shown += [client.patch("/v1/part/records/1", json={}).json(), *client.get("/v1/part/page").json()["content"]]
+    assert shown == [{"id": 1, "size": {"width_mm": str(2**60)}, "colour": "red"}] * 4
 
 
 def test_the_owners_troubles_are_a_503_that_tells_nothing(db, server, caplog):

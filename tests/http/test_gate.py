@@ -67,6 +67,17 @@ def test_another_machine_needs_a_token(server, products):
             assert api.get(f"/static/{path}").status_code == 404
 
 
+def test_a_proxy_on_this_machine_does_not_make_its_clients_local(api, products):
+    for name, value in [
+        ("x-forwarded-for", "127.0.0.1, {}"),
+        ("x-real-ip", "{}"),
+        ("forwarded", "proto=http;For={}"),
+        ("forwarded", 'for="[::1]:4711", for="{}";by=x'),
+    ]:
+        assert "--token" in refusal(api.get(PAGE, headers={name: value.format("192.0.2.7")}), 403)
+        assert api.get(PAGE, headers={name: value.format("127.0.0.1")}).status_code == 200
+
+
 @pytest.mark.parametrize("access", [{"token": ""}, {"origins": ["*"]}, {"origins": ["http://a/"]}, {"hosts": ["a:1"]}])
 def test_settings_that_would_not_do_what_they_seem_to(access):
     with pytest.raises(zpage.InvalidQuery):

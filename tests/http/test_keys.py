@@ -1,6 +1,9 @@
 """The routes for raw keys."""
 
-from tests.http.apps import client_of, refusal, whole_app
+import httpx
+import pytest
+
+from tests.http.apps import client_of, listening, refusal, whole_app
 
 
 def scan(api, **parameters):
@@ -42,6 +45,24 @@ def test_the_audit(api, server):
     [family] = api.get("/api/ttl").json()["families"]
     assert (family["family"], family["keys"], family["leaks"], family["ttls"]["<1h"]) == ("session:*", 300, 100, 200)
     assert api.get("/api/ttl?allow=session:*").json()["leaks"] == 0
+
+
+def test_an_audit_that_nobody_waits_for_is_not_run(server):
+    def scans():
+        return server.client.info("commandstats")["cmdstat_scan"]["calls"]
+
+    server.client.set("key", 1)
+    with listening(whole_app(server.url)) as address, httpx.Client(base_url=address, trust_env=False) as client:
+        client.get("/api/ttl")
+        server.client.config_resetstat()
+        client.get("/api/ttl")
+        each = scans()
+        server.client.client_pause(1500)
+        for _ in range(4):
+            with pytest.raises(httpx.ReadTimeout):
+                client.get("/api/ttl", timeout=0.1)
+        assert client.get("/api/ttl", timeout=30).json()["keys"] == 1
+    assert scans() == 3 * each  # the first to be abandoned had begun
 
 
 def test_a_page_of_a_sorted_set_with_its_records(api, server):

@@ -55,6 +55,7 @@ FILTERS = {
     "q=分页": lambda it: "分页" in it["name"],
     "q=NOTE+Green": lambda it: "note" in it["name"].lower() and it["colour"] == "green",
     "q=blue": lambda it: "Blue" in it["name"] or it["colour"] == "blue",
+    'q=Dark,  "WARM" red': lambda it: it["colour"] == 'dark, "warm" red',
     "q=&sort=&only=&cursor=": lambda it: True,
 }
 

@@ -49,6 +49,7 @@ BAD = [
     ("[]", 400, "object"),
     ("", 400, "not JSON"),
     (b'{"name": "\xff"}', 400, "not JSON"),
+    (json.dumps(NEW).encode("utf-16"), 400, "UTF-8"),
 ]
 
 
@@ -58,6 +59,28 @@ def test_a_bad_record_is_refused_and_changes_nothing(api, products):
     assert "id" in refusal(api.put(f"{RECORDS}/1", json=NEW | {"id": 2}), 422)
     assert "Content-Type" in refusal(api.post(RECORDS, content=json.dumps(NEW)), 415)
     assert [jsonable(record) for record in products.where()] == PRODUCTS
+
+
+def test_a_body_as_windows_saves_it(api, products):
+    body = '{"note": "便宜",\r\n "price": 7.0}\r\n'.encode("utf-8-sig")
+    assert api.patch(f"{RECORDS}/1", content=body, headers=JSON).json() == PRODUCTS[0] | {"note": "便宜", "price": 7}
+
+
+def test_put_clears_a_field_that_is_newer_than_the_server(api, db):
+    db.collection("note", {"text": str}).add({"text": "a"})
+    assert api.get("/api/note/records/1").status_code == 200
+    notes = db.collection("note", {"label": str | None})
+    notes.update(1, label="old")
+    assert api.put("/api/note/records/1", json={"text": "b"}).json() == {"id": 1, "text": "b", "label": None}
+    assert notes.get(1)["label"] is None
+
+
+def test_an_id_that_is_not_utf8_is_not_taken_for_another(api, db):
+    notes = db.collection("note", {"id": str, "text": str})
+    kept = notes.add({"id": "\ufffd", "text": "kept"})
+    for method in ("GET", "PUT", "PATCH", "DELETE"):
+        assert "UTF-8" in refusal(api.request(method, "/api/note/records/%B5", json={"text": "x"}), 400)
+    assert api.get("/api/note/records/%EF%BF%BD").json() == kept
 
 
 def test_every_kind_of_value_comes_back_as_it_went(api, db):

@@ -14,10 +14,10 @@ from starlette.types import ASGIApp
 from zpage.asyncio import Database
 from zpage.http import routing, shapes
 from zpage.http.gate import Access, Gate
-from zpage.http.keys import add_key_routes, plain_endpoint
+from zpage.http.keys import add_key_routes
 from zpage.http.openapi import specialise
 from zpage.http.parameters import Parameters
-from zpage.http.routing import Route
+from zpage.http.route import Route
 from zpage.http.shelf import Shelf
 from zpage.http.shortcut import Shortcut
 
@@ -37,23 +37,22 @@ def create_app(db: Database, access: Access | None = None, collections: Iterable
         yield
         await db.close()
 
-    async def list_collections(given: Parameters) -> dict[str, Any]:
+    async def list_collections(given: Parameters, request: Request) -> dict[str, Any]:
         """The names of the collections."""
         names = [name for name in await db.collections() if name in only or not only]
         return {"collections": names, "keyspace": not only}
 
-    async def describe(given: Parameters) -> dict[str, Any]:
+    async def describe(given: Parameters, request: Request) -> dict[str, Any]:
         return specialise(app.openapi(), await shelf.everything(), needs_token=access.token is not None)
 
     # With no openapi_url there is no /docs either, which would load its scripts from another site.
     app = FastAPI(title="zpage", version=version("zpage"), openapi_url=None, lifespan=lifespan, redirect_slashes=False)
     writes = [*routing.WRITES, routing.DELETE] if access.write else []
     routing.add_collection_routes(app.router, "/api/{collection}", shelf, [*routing.READS, routing.EXPLAIN, *writes])
-    listing = Route("GET", "/api/collections", list_collections, Parameters, shapes.Collections)
-    routing.add_route(app.router, listing, plain_endpoint(listing), "collections")
+    Route("GET", "/api/collections", list_collections, Parameters, shapes.Collections).add_to(app.router, "collections")
     if not only:
         add_key_routes(app.router, db)
-    app.add_route("/openapi.json", plain_endpoint(Route("GET", "", describe, Parameters, None)))
+    app.add_route("/openapi.json", Route("GET", "", describe, Parameters, None).plain_endpoint)
     app.add_route("/", _file_of_page)
     app.add_route("/static/{name}", _file_of_page)
 

@@ -1,6 +1,7 @@
 """Reads a record from the body of a request."""
 
 import base64
+import codecs
 import json
 from decimal import Decimal
 from typing import Any
@@ -26,7 +27,7 @@ async def read_record(resource: Resource, request: Request) -> dict[str, Any]:
     try:
         values = from_json(body, allow_inf_nan=False)
     except ValueError as error:
-        raise InvalidQuery(f"The body is not JSON: {error}.") from None
+        raise InvalidQuery(f"The body is not JSON in UTF-8: {error}.") from None
     if not isinstance(values, dict):
         raise InvalidQuery(f"The body is {brief(values)}. Send one record, as a JSON object.")
     kinds = {name: resource.field(name).kind for name in values}
@@ -51,7 +52,7 @@ async def _read_body(request: Request) -> bytes:
                 raise too_large
     except ClientDisconnect:
         raise HTTPException(400, "The body was cut short.") from None
-    return bytes(body)
+    return bytes(body).removeprefix(codecs.BOM_UTF8)  # as Windows saves a file
 
 
 def _has_float(value: Any) -> bool:

@@ -99,9 +99,11 @@ class Resource:
         self.field(spec if name in self.fields and spec in self.hidden else name)
 
     def show(self, record: Any) -> Any:
-        """The record's visible fields."""
-        values = record if isinstance(record, dict) else vars(record)
-        return {name: values.get(name) for name in self.fields} if self.exposed else values
+        """The record's visible fields, as a page gives them."""
+        if isinstance(record, BaseModel):
+            nested = {name for name, field in self.fields.items() if field.kind == "json"}
+            record = vars(record) | record.model_dump(mode="json", include=nested, by_alias=False, round_trip=True)
+        return {name: record.get(name) for name in self.fields} if self.exposed else record
 
     def missing(self, id: str) -> NotFound:
         return NotFound(f"There is no {self.description.name} {brief(id)}.")

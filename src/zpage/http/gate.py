@@ -6,7 +6,7 @@ a name of its own at 127.0.0.1 and read the answers.
 
 import hmac
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from ipaddress import ip_address
@@ -18,6 +18,12 @@ from zpage import InvalidQuery
 from zpage.http.replies import refuse
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d+)?", re.ASCII)
+_LISTED = re.compile(r"[^,\s]+")
+_PROXIED = {
+    b"x-forwarded-for": _LISTED,
+    b"x-real-ip": _LISTED,
+    b"forwarded": re.compile(r'for="?\[?([^\]";,\s]+)', re.IGNORECASE),
+}
 _HEADERS = [
     (b"x-content-type-options", b"nosniff"),
     (b"cache-control", b"no-store"),
@@ -66,6 +72,15 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
+def _senders(scope: Scope) -> Iterator[str]:
+    """The client's address, and each that a proxy says it is acting for."""
+    if scope.get("client"):
+        yield scope["client"][0]
+    for name, value in scope["headers"]:
+        if name in _PROXIED:
+            yield from _PROXIED[name].findall(value.decode("latin-1"))
+
+
 class Gate:
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
@@ -101,7 +116,7 @@ class Gate:
         if is_foreign:
             return refuse(403, "The request comes from another Origin. If that site is yours, pass --allow-origin.")
         if self._access.token is None:
-            if scope.get("client") and not is_loopback(scope["client"][0]):
+            if not all(map(is_loopback, _senders(scope))):
                 return refuse(403, "Without a token, only this machine is answered. Pass --token.")
         elif not (is_page or self._has_token(headers.get(b"authorization", b""))):
             return refuse(401, "Send the token as Authorization: Bearer TOKEN.", {"www-authenticate": "Bearer"})

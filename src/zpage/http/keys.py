@@ -1,19 +1,16 @@
 """The routes for raw keys. They see the whole database, so only ``create_app`` has them."""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, HTTPException, Request
 
-from zpage import Error, parse_lookups
+from zpage import parse_lookups
 from zpage.api.keyspace import Filters
 from zpage.asyncio import Database
 from zpage.http import shapes
 from zpage.http.parameters import AuditParameters, KeyFilter, KeyPageParameters, KeysParameters, split_pair
-from zpage.http.replies import failure, reply
-from zpage.http.routing import Route, add_route
+from zpage.http.route import Route
 from zpage.keyspace import unescape, unescape_pattern
 from zpage.present import page_object
 
@@ -24,7 +21,7 @@ class _Answers:
         #: An audit reads every key, so reloading the page must not pile them onto the server.
         self._auditing = asyncio.Lock()
 
-    async def keys(self, given: KeysParameters) -> dict[str, Any]:
+    async def keys(self, given: KeysParameters, request: Request) -> dict[str, Any]:
         """A batch of the matching keys. The scan has ended only when nextCursor is null."""
         filters = _filters(given)
         if given.where:
@@ -33,13 +30,15 @@ class _Answers:
         content = [key.as_dict() for key in batch.items]
         return {"content": content, "hasNext": batch.cursor is not None, "nextCursor": batch.cursor}
 
-    async def audit(self, given: AuditParameters) -> dict[str, Any]:
+    async def audit(self, given: AuditParameters, request: Request) -> dict[str, Any]:
         """The families of keys, with their memory and TTLs. Those that leak most come first."""
         async with self._auditing:
+            if await request.is_disconnected():
+                raise HTTPException(408, "The client left while an earlier audit ran.")
             allowed = map(unescape_pattern, given.allow)
             return (await self._keyspace.audit(_pattern(given), allow=allowed, **_filters(given))).as_dict()
 
-    async def key_page(self, given: KeyPageParameters) -> dict[str, Any]:
+    async def key_page(self, given: KeyPageParameters, request: Request) -> dict[str, Any]:
         """A page of one key's members, with the total."""
         page = await self._keyspace.page(
             unescape(given.key),
@@ -61,20 +60,7 @@ def add_key_routes(routes: APIRouter, db: Database) -> None:
         Route("GET", "/api/ttl", answers.audit, AuditParameters, shapes.Audit),
         Route("GET", "/api/page", answers.key_page, KeyPageParameters, shapes.KeyPage),
     ):
-        add_route(routes, route, plain_endpoint(route), "keys")
-
-
-def plain_endpoint(route: Route) -> Callable[[Request], Awaitable[Response]]:
-    """For an answer that needs only its parameters."""
-
-    async def endpoint(request: Request) -> Response:
-        started = time.perf_counter()
-        try:
-            return reply(await route.answer(route.parameters.read(request.scope["query_string"])), 200, started)
-        except Error as error:
-            return failure(error)
-
-    return endpoint
+        route.add_to(routes, "keys")
 
 
 def _name(printed: str | None) -> bytes | None:

@@ -1,4 +1,4 @@
-"""Each route's query parameters, declared once for both reading and describing them.
+"""Each route's parameters, declared once for both reading and describing them.
 
 FastAPI could read them, but it cannot take names that depend on a collection's fields, and it would spend
 longer on a request than the query does.
@@ -6,8 +6,9 @@ longer on a request than the query does.
 
 from functools import cache, lru_cache
 from typing import Any, ClassVar, Self, get_origin
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote_to_bytes
 
+from fastapi import HTTPException, Request
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
@@ -23,10 +24,6 @@ LOOKUPS = "lookups"
 _SCORE = r"^\(?[+-]?(inf|[0-9.]+([eE][+-]?[0-9]+)?)$"
 
 
-class Oversized(InvalidQuery):
-    """The query string is too long to be read."""
-
-
 class Parameters(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, frozen=True)
 
@@ -37,7 +34,7 @@ class Parameters(BaseModel):
     @classmethod
     def read(cls, query: bytes) -> Self:
         if len(query) > MOST_QUERY_BYTES:
-            raise Oversized(f"The query string is over {MOST_QUERY_BYTES:,} bytes. Ask for less at once.")
+            raise HTTPException(414, f"The query string is over {MOST_QUERY_BYTES:,} bytes. Ask for less at once.")
         return _read(cls, query)  # type: ignore[return-value]
 
     @classmethod
@@ -159,6 +156,15 @@ class KeyPageParameters(Paging):
     max: str | None = Field(None, pattern=_SCORE, description="The highest score.")
     desc: bool = Field(False, description="Last first.")
     join: str | None = Field(None, max_length=1000, description="Names each member's record: `user:{member}`.")
+
+
+def read_id(request: Request) -> str:
+    """The id in the path. The server has turned each byte that is not UTF-8 into U+FFFD, which would merge ids."""
+    try:
+        unquote_to_bytes(request.scope.get("raw_path") or b"").decode()
+    except UnicodeError:
+        raise InvalidQuery("The id in the path is not UTF-8. Encode it as encodeURIComponent does.") from None
+    return str(request.path_params["id"])
 
 
 def split_pair(parameter: str, text: str) -> tuple[str, str]:

@@ -12,7 +12,7 @@ from fastapi import Request
 from zpage import FieldDescription, InvalidQuery, Q, parse_lookups
 from zpage.asyncio import Query
 from zpage.http.exposure import Resource
-from zpage.http.parameters import FacetParameters, Filter, PageParameters, Parameters, split_pair
+from zpage.http.parameters import FacetParameters, Filter, PageParameters, Parameters, read_id, split_pair
 from zpage.model.fields import brief
 from zpage.present import page_object
 
@@ -54,7 +54,7 @@ async def facets(resource: Resource, given: FacetParameters, request: Request) -
 
 async def get(resource: Resource, given: Parameters, request: Request) -> Any:
     """One record."""
-    id = request.path_params["id"]
+    id = read_id(request)
     if (record := await resource.collection.get(id)) is None:
         raise resource.missing(id)
     return resource.show(record)
@@ -78,8 +78,8 @@ def _matches(resource: Resource, given: Filter) -> Query[Any]:
         pair = split_pair("exclude", text)
         with _blaming("exclude"):
             conditions.append(~_condition(resource, [pair]))
-    for word in dict.fromkeys(given.q.split()):
-        conditions.append(_mentions(resource, word))
+    if words := given.q.split():
+        conditions.append(_search(resource, words))
     return resource.collection.where(*conditions)
 
 
@@ -108,18 +108,25 @@ def _searchable(resource: Resource) -> list[FieldDescription]:
     return [field for field in resource.fields.values() if field.kind == "str" and field.lookups]
 
 
-def _mentions(resource: Resource, word: str) -> Q:
-    """A tag's equality minds case and a search box does not, so the usual spellings are all tried."""
-    spellings = [word, word.lower(), word.upper(), word.capitalize()]
-    places = [
-        (f"{field.name}__contains", word) if "contains" in field.lookups else (f"{field.name}__in", spellings)
-        for field in _searchable(resource)
-    ]
-    if not places:
+def _search(resource: Resource, words: list[str]) -> Q:
+    if not (fields := _searchable(resource)):
         raise InvalidQuery(f"q has nothing to search in {resource.description.name}. Mark a field with zpage.Text.")
-    for name, _ in places:
+    each_word = Q(*(_mentions(resource, fields, word) for word in dict.fromkeys(words)))
+    # A tag such as New York equals none of its words.
+    tags = [field for field in fields if "contains" not in field.lookups] if len(words) > 1 else []
+    return each_word | _mentions(resource, tags, " ".join(words))
+
+
+def _mentions(resource: Resource, fields: list[FieldDescription], text: str) -> Q:
+    """A tag's equality minds case and a search box does not, so the usual spellings are all tried."""
+    spellings = [text, text.lower(), text.upper(), text.capitalize(), text.title()]
+    places = dict(
+        (f"{field.name}__contains", text) if "contains" in field.lookups else (f"{field.name}__in", spellings)
+        for field in fields
+    )
+    for name in places:
         resource.check_lookup(name)
-    return reduce(operator.or_, (Q(**{name: value}) for name, value in places))
+    return reduce(operator.or_, (Q(**{name: value}) for name, value in places.items()), Q())
 
 
 def _names(rows: list[str], parameter: str) -> list[str]:

@@ -9,14 +9,12 @@ from fastapi import Response
 from pydantic_core import PydanticSerializationError, to_json
 
 import zpage
-from zpage.http.parameters import Oversized
 from zpage.present import jsonable
 
 _NUMBER_SHAPES = bytes.maketrans(b"123456789[,-", b"000000000:::")
 _LONG_INTEGER = b":" + b"0" * 16
 
 _STATUSES = {
-    Oversized: 414,
     zpage.InvalidQuery: 400,
     zpage.Forbidden: 403,
     zpage.NotFound: 404,

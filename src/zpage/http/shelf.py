@@ -26,14 +26,22 @@ class Shelf:
         if self._only and name not in self._only:
             raise NotFound(f"The collections served here are {', '.join(sorted(self._only))}.")
         try:
-            model: Any = self.exposed and self.exposed.model
-            collection = known.collection if known else await self._db.collection(name, model)
-            resource = Resource.of(collection, await collection.describe(), self.exposed)
+            resource = await self._describe(name, known)
         except (NotFound, SchemaError) as error:
             self._open.pop(name, None)
             raise (SchemaError if self.exposed else NotFound)(str(error)) from error
         self._open[name] = resource, time.monotonic() + _FRESH_SECONDS
         return resource
+
+    async def _describe(self, name: str, known: Resource | None) -> Resource:
+        model: Any = self.exposed and self.exposed.model
+        if known:
+            description = await known.collection.describe()
+            # Without a model, a put clears only the fields that there were when the collection was opened.
+            if model or description == known.description:
+                return Resource.of(known.collection, description, self.exposed)
+        collection = await self._db.collection(name, model)
+        return Resource.of(collection, await collection.describe(), self.exposed)
 
     async def everything(self) -> list[Resource]:
         resources = []

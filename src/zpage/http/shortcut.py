@@ -1,25 +1,34 @@
-"""Takes a read straight to its endpoint.
+"""Takes a request straight to its endpoint.
 
 FastAPI's routing and dependency machinery costs about as much as a query, and these endpoints use none of it.
 """
 
-from fastapi import FastAPI, Request
+from collections import defaultdict
+
+from fastapi import FastAPI, HTTPException, Request
 from fastapi.routing import APIRoute
 from starlette.types import Receive, Scope, Send
+
+from zpage.http.replies import refuse
 
 
 class Shortcut:
     def __init__(self, app: FastAPI) -> None:
         self._app = app
-        reads = [route for route in app.routes if isinstance(route, APIRoute) and "GET" in (route.methods or ())]
-        self._endpoints = [(route.path_regex.match, route.endpoint) for route in reads]
+        self._routes: defaultdict[str, list[APIRoute]] = defaultdict(list)
+        for route in app.routes:
+            if isinstance(route, APIRoute):
+                for method in route.methods or ():
+                    self._routes[method].append(route)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") == "GET" and not scope.get("root_path"):
-            for match, endpoint in self._endpoints:
-                if found := match(scope["path"]):
-                    scope["path_params"] = found.groupdict()
-                    response = await endpoint(Request(scope, receive))
-                    await response(scope, receive, send)
-                    return
+        for route in () if scope.get("root_path") else self._routes.get(scope.get("method", ""), ()):
+            if found := route.path_regex.match(scope["path"]):
+                scope["path_params"] = found.groupdict()
+                try:
+                    response = await route.endpoint(Request(scope, receive))
+                except HTTPException as error:
+                    response = refuse(error.status_code, error.detail)
+                await response(scope, receive, send)
+                return
         await self._app(scope, receive, send)

@@ -7,7 +7,7 @@ from fastapi import HTTPException, Request
 from zpage import NotFound, Q
 from zpage.http.bodies import read_record
 from zpage.http.exposure import Resource
-from zpage.http.parameters import Parameters
+from zpage.http.parameters import Parameters, read_id
 
 
 async def add(resource: Resource, given: Parameters, request: Request) -> Any:
@@ -42,13 +42,13 @@ async def update(resource: Resource, given: Parameters, request: Request) -> Any
 
 async def delete(resource: Resource, given: Parameters, request: Request) -> None:
     """Deletes a record."""
-    id = request.path_params["id"]
+    id = read_id(request)
     if not await resource.collection.delete(id):
         raise resource.missing(id)
 
 
 async def _changes(resource: Resource, request: Request) -> tuple[str, dict[str, Any]]:
-    id, values = request.path_params["id"], await read_record(resource, request)
+    id, values = read_id(request), await read_record(resource, request)
     if (sent := values.pop("id", None)) is not None and str(sent) != id:
         raise HTTPException(422, "The id in the body is not the one in the path, and an id cannot change.")
     return id, _permitted(resource, values)

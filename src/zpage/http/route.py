@@ -1,0 +1,63 @@
+"""What a route is, and how it is added to a router along with its OpenAPI description."""
+
+import re
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+
+from zpage import Error
+from zpage.http import shapes
+from zpage.http.parameters import Parameters
+from zpage.http.replies import failure, reply
+
+Endpoint = Callable[..., Awaitable[Response]]
+
+_REFUSALS = {"4XX": "The request is at fault.", "5XX": "The data cannot be reached or stored now."}
+
+
+class Route(NamedTuple):
+    method: str
+    path: str
+    #: Takes the parameters and the request, after the resource if it has one. Its docstring is the route's summary.
+    answer: Callable[..., Awaitable[Any]]
+    parameters: type[Parameters]
+    shape: type[BaseModel] | None
+    status: int = 200
+    #: Whether the answer depends on which fields there are at this very moment.
+    needs_fresh_schema: bool = False
+
+    async def respond(self, request: Request, *resource: object) -> Response:
+        started = time.perf_counter()
+        given = self.parameters.read(request.scope["query_string"])
+        return reply(await self.answer(*resource, given, request), self.status, started)
+
+    async def plain_endpoint(self, request: Request) -> Response:
+        """For a route that belongs to no collection."""
+        try:
+            return await self.respond(request)
+        except Error as error:
+            return failure(error)
+
+    def add_to(self, router: APIRouter, tag: str, endpoint: Endpoint | None = None) -> None:
+        in_path = [
+            {"name": name, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
+            for name in re.findall(r"{(\w+)", self.path)
+        ]
+        extra: dict[str, Any] = {"parameters": in_path + self.parameters.describe()}
+        if self.method in ("POST", "PUT", "PATCH"):
+            extra["requestBody"] = {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}
+        router.add_api_route(
+            self.path,
+            endpoint or self.plain_endpoint,
+            methods=[self.method],
+            name=self.answer.__name__,
+            summary=self.answer.__doc__,
+            tags=[tag],
+            status_code=self.status,
+            response_model=self.shape,
+            responses={status: {"model": shapes.Refusal, "description": text} for status, text in _REFUSALS.items()},
+            openapi_extra=extra,
+        )
