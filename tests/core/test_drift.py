@@ -145,3 +145,10 @@ def test_adopting_goes_on_through_the_short_scripts_at_a_power_of_two(db, server
     server.client.eval("for n = 1, ARGV[1] do redis.call('HSET', 'thing:' .. n, 'n', n) end", 0, rows)
     things = db.collection("thing", {"n": Annotated[int, zpage.Sort]}, adopt=True)
     assert (things.where().count(), things.where().sum("n")) == (rows, rows * (rows + 1) // 2)
+
+
+def test_hashes_can_be_read_before_they_are_adopted(either_db, server):
+    server.client.hset("old[1]:a", "n", 1)
+    server.client.hset("old1:b", "n", 2)
+    server.client.set("old[1]:c", "another type")
+    assert list(either_db.hashes("old[1]:")) == [(b"old[1]:a", {b"n": b"1"})]

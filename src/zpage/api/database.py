@@ -11,9 +11,10 @@ from zpage.model.evolution import Options
 from zpage.model.markers import Keep
 from zpage.ops import catalog, declaring
 from zpage.ops.mend import Progress
-from zpage.wire.effects import Op
+from zpage.ops.scan import read_hashes
+from zpage.wire.effects import Op, Stream
 from zpage.wire.link import Link
-from zpage.wire.methods import D, Driven, operation
+from zpage.wire.methods import D, Driven, operation, streaming
 from zpage.wire.sync_driver import SyncDriver
 
 if TYPE_CHECKING:
@@ -95,6 +96,11 @@ class Database(Driven[D]):
     def drop_index(self, name: str, field: str) -> Op[None]:
         """Removes a field's indexes. Its values stay in the records."""
         return declaring.drop_index(self._link, name, field)
+
+    @streaming
+    def hashes(self, prefix: str) -> Stream[tuple[bytes, dict[bytes, bytes]]]:
+        """The key and fields of each hash that ``adopt`` would find. Some may come twice, as with SCAN."""
+        return read_hashes(self._link, prefix.encode())
 
     @cached_property
     def keyspace(self) -> "Keyspace[D]":

@@ -1,6 +1,7 @@
 """A collection's schema as users see it."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -43,8 +44,8 @@ class Description:
     is_ready: bool
 
 
-def describe(schema: Schema) -> Description:
-    fields = tuple(_describe_field(schema, field) for field in schema.fields.values())
+def describe(schema: Schema, only: Sequence[str] | None = None) -> Description:
+    fields = tuple(_describe_field(schema, schema.field(name)) for name in dict.fromkeys(only or schema.fields))
     is_ready = all(index.state == "ready" for index in schema.kept_indexes)
     return Description(
         schema.name,

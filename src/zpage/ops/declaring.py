@@ -97,7 +97,7 @@ def _create(link: Link, name: str, declaration: Declaration, options: Options) -
 
 def _first_hash(link: Link, schema: Schema) -> Op[bytes | None]:
     for partition in Layout(schema).partitions:
-        scan = Scan(link, partition, partition.prefix, hashes_only=True)
+        scan = Scan(link, partition.state_key, partition.prefix, hashes_only=True)
         while not scan.is_done:
             if keys := (yield from scan.step()):
                 return keys[0]
@@ -141,7 +141,7 @@ def drop(link: Link, name: str) -> Op[bool]:
 
 def _unlink_records(view: View, partition: Partition) -> Op[None]:
     """Spares other programs' hashes under the prefix, such as ``article:1:stats``."""
-    scan, start = Scan(view.link, partition, partition.prefix, hashes_only=True), len(partition.prefix)
+    scan, start = Scan(view.link, partition.state_key, partition.prefix, hashes_only=True), len(partition.prefix)
     while not scan.is_done:
         keys = yield from scan.step()
         if view.codec.id_field.kind is kinds.INT:

@@ -166,7 +166,7 @@ def mend_hashes(handle: Handle, mending: Mending) -> Op[None]:
     """Goes through every hash under the prefix."""
     partitions = handle.view.layout.partitions
     for number, partition in enumerate(partitions):
-        scan = Scan(handle.link, partition, partition.prefix, hashes_only=True)
+        scan = Scan(handle.link, partition.state_key, partition.prefix, hashes_only=True)
         while not scan.is_done:
             keys: list[bytes] = []
             while not scan.is_done and len(keys) < _MOST_KEYS_HELD:

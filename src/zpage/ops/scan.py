@@ -1,11 +1,12 @@
-"""Goes through the keys of one partition that share a prefix."""
+"""Goes through the keys that share a prefix, on the node that owns a given key."""
 
 from collections.abc import Callable
 
+from zpage.model.evolution import expect_adoptable
 from zpage.ops.layout import Partition
-from zpage.wire.effects import Command, Op
+from zpage.wire.effects import Command, Emit, Op, Stream
 from zpage.wire.globs import literal_glob
-from zpage.wire.link import Call, Link
+from zpage.wire.link import Call, Link, as_mapping
 
 _KEYS_PER_STEP = 1000
 
@@ -13,8 +14,8 @@ _KEYS_PER_STEP = 1000
 class Scan:
     """Every key that exists throughout comes at least once, even if the server is replaced on the way."""
 
-    def __init__(self, link: Link, partition: Partition, prefix: bytes, hashes_only: bool = False) -> None:
-        self._link, self._slot_key = link, partition.state_key
+    def __init__(self, link: Link, slot_key: bytes, prefix: bytes, hashes_only: bool = False) -> None:
+        self._link, self._slot_key = link, slot_key
         pattern = literal_glob(prefix) + b"*"
         self._options: Command = (
             b"MATCH",
@@ -41,10 +42,20 @@ class Scan:
         return self._link.losses, self._link.route(Call((), self._slot_key))
 
 
+def read_hashes(link: Link, prefix: bytes) -> Stream[tuple[bytes, dict[bytes, bytes]]]:
+    yield from link.greet()
+    expect_adoptable(link.is_cluster)
+    scan = Scan(link, prefix, prefix, hashes_only=True)
+    while not scan.is_done:
+        keys = yield from scan.step()
+        replies = yield from link.call_all([Call((b"HGETALL", key), key) for key in keys])
+        yield Emit([(key, as_mapping(reply)) for key, reply in zip(keys, replies, strict=True) if reply])
+
+
 def unlink_all(
     link: Link, partition: Partition, prefix: bytes, spares: Callable[[bytes], bool] | None = None
 ) -> Op[None]:
-    scan = Scan(link, partition, prefix)
+    scan = Scan(link, partition.state_key, prefix)
     while not scan.is_done:
         keys = [key for key in (yield from scan.step()) if not (spares and spares(key))]
         if keys:
