@@ -102,6 +102,7 @@ def test_types_whose_input_differs_from_their_value(db):
     things.add(record)
     assert things.where(kind=Kind.CAT).first() == record
     assert things.update(1, text="eW8=").text == "yo"
+    assert things.update(1, point="3,4").point == things.get(1).point == Point("3,4")
 
 
 class Inner(BaseModel):

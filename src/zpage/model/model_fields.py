@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import annotated_types
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError
 
 from zpage.errors import InvalidValue, SchemaError
 from zpage.model import kinds
@@ -93,7 +94,10 @@ class ModelField:
             raise explain_invalid(self._model, error, self.name) from None
 
     def _to_json(self, value: Any) -> Any:
-        return self._converter.dump_python(value, mode="json") if self._is_custom else value
+        try:
+            return self._converter.dump_python(value, mode="json") if self._is_custom else value
+        except PydanticSerializationError as error:
+            raise self._field.misfit(value, "is not what the field's serializer takes") from error
 
     def _reads_back(self, value: Any, plain: Any) -> bool:
         [stored] = self._field.load(self._field.dump([plain]))
