@@ -92,6 +92,15 @@ def test_collections_and_drop(shell, db, books):
     assert db.collections() == []
 
 
+def test_copy_gives_its_retention_only_to_a_new_collection(shell, db):
+    db.collection("feed", {"n": int}, keep=zpage.Keep("id", count=2)).add_many({"id": n, "n": n} for n in (8, 9))
+    db.collection("archive", {"n": int}).add_many({"n": n} for n in range(5))
+    shell("copy", "feed", "--into", "archive", "--replace")
+    assert db.collection("archive").where().count() == 7
+    shell("copy", "feed", "--into", "backup")
+    assert db.collection("backup").describe().keep == zpage.Keep("id", count=2)
+
+
 def test_copy_to_a_cluster(shell, books, cluster):
     books.expire(1, 1000)
     shell("copy", "books", "--to", cluster.url)

@@ -9,7 +9,7 @@ from decimal import Decimal
 import pytest
 
 import zpage
-from zpage.files import dates
+from zpage.files import Dialect, dates
 
 
 def column(*cells, delimiter=",", **others):
@@ -235,3 +235,24 @@ def test_an_empty_string_is_an_empty_list(load):
 
 def test_a_first_row_with_an_id_is_not_a_row_of_units(load):
     assert values(load(column("unknown", "1", "2", y=["unknown", "3", "4"]))) == "['unknown', '1', '2']"
+
+
+def test_a_format_of_digits_alone_needs_them_all(load):
+    [record] = load(column("240131", year=["2013"]), date_formats=["%y%m%d"])
+    assert (record["x"], record["year"]) == (date(2024, 1, 31), 2013)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "message"),
+    [
+        ({"date_formats": ["%d/%m"]}, "no year"),
+        ({"date_formats": ["%d/%Q"]}, "Cannot read the date format"),
+        ({"encoding": "undefined"}, "Unknown encoding"),
+        ({"encoding": "hex"}, "Unknown encoding"),
+        ({"encoding": "utf-9"}, "Unknown encoding"),
+        ({"header": 10**30}, "counts from 1"),
+    ],
+)
+def test_a_dialect_that_cannot_be_meant(dialect, message):
+    with pytest.raises(zpage.InvalidQuery, match=message):
+        Dialect(**dialect)

@@ -31,7 +31,7 @@ def command(
     """Copy a collection to another server or name.
 
     The copy has the same fields, indexes, ids and lifetimes. With --replace, a copy that was cut short can be
-    run again.
+    run again. A collection that is already there keeps its own order and retention.
 
     \b
     Examples:
@@ -51,8 +51,9 @@ def command(
             into,
             {field.name: field.annotation for field in schema.fields},
             prefix=schema.prefix if prefix is None and into == name and not exists else prefix,
-            order_by=schema.order_by or None,
-            keep=schema.keep,
+            # One that exists keeps its own rules: the source's retention would delete its records.
+            order_by=None if exists else schema.order_by or None,
+            keep=None if exists else schema.keep,
             partitions=partitions,
         )
         with progress("Copying") as report:

@@ -26,5 +26,5 @@ def command(name: NameArgument, yes: YesOption = False, url: UrlOption = None) -
                 raise zpage.InvalidQuery(f"This would delete {loss}. Pass --yes to go ahead.")
             typer.confirm(f"Delete {loss}?", abort=True, err=True)
         if not db.drop(name):
-            raise zpage.NotFound(f"There is no collection {name}. `zpage collections` lists them.")
+            raise zpage.NotFound(f"There is no collection called {name}. `zpage collections` lists them.")
     note(f"Dropped {name}.")

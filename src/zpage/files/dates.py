@@ -51,8 +51,15 @@ def _to_moment(cell: str, format: str, kind: str) -> date:
     return moment
 
 
-def in_format(format: str, shape: str = ".{4,60}", convention: tuple[str, str] | None = None) -> Iterator[Spelling]:
-    """Dates in a ``strptime`` format, with a time after them or without."""
+def in_format(format: str) -> Iterator[Spelling]:
+    """Dates in the user's ``strptime`` format."""
+    example = datetime(2001, 1, 1).strftime(format)
+    # strptime does not insist on leading zeros, and would read the year 2013 by %y%m%d as 3 January 2020.
+    return _moments(format, rf"\s*[0-9]{{{len(example)}}}(?:[T, ].*)?" if example.isdigit() else ".{4,60}")
+
+
+def _moments(format: str, shape: str, convention: tuple[str, str] | None = None) -> Iterator[Spelling]:
+    """A time may follow the date without being in the format."""
     for kind in ("date", "datetime", "instant"):
         yield Spelling(kind, shape, partial(_to_moment, format=format, kind=kind), convention)
 
@@ -63,8 +70,8 @@ def _shape(format: str) -> str:
 
 
 USUAL_DATES = (
-    *(one for format in _CLEAR_DATES for one in in_format(format, _shape(format))),
-    *(one for format, first in _RIVAL_DATES.items() for one in in_format(format, _shape(format), ("date", first))),
+    *(one for format in _CLEAR_DATES for one in _moments(format, _shape(format))),
+    *(one for format, first in _RIVAL_DATES.items() for one in _moments(format, _shape(format), ("date", first))),
 )
 
 

@@ -1,6 +1,5 @@
 """The options that say how a file is written."""
 
-import codecs
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -44,18 +43,25 @@ class Dialect:
             raise InvalidQuery(f"The delimiter must be one character such as ';', not {self.delimiter!r}.")
         if self.decimal not in (None, ".", ","):
             raise InvalidQuery(f"The decimal mark must be '.' or ',', not {self.decimal!r}.")
-        if self.header is not None and self.header < 0:
+        if self.header is not None and not 0 <= self.header < 2**60:
             raise InvalidQuery("The header's line counts from 1. Give 0 for a file with no header.")
         if isinstance(self.null, str) or isinstance(self.date_formats, str):
             raise InvalidQuery("null and date_formats each take a list of strings.")
         for format in self.date_formats:
-            try:
-                datetime.strptime(datetime.now(UTC).strftime(format), format)
-            except (ValueError, re.error):
-                raise InvalidQuery(f"Cannot read the date format {format!r}. Write it like %d/%m/%Y.") from None
+            _check_date_format(format)
         try:
-            "".encode(codecs.lookup(self.encoding or "utf-8").name)
-        except LookupError:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, ValueError):
             raise InvalidQuery(
                 f"Unknown encoding {self.encoding!r}. Common ones are utf-8, gb18030, cp1252 and shift_jis."
             ) from None
+
+
+def _check_date_format(format: str) -> None:
+    moment = datetime(2001, 1, 1, tzinfo=UTC)
+    try:
+        year = datetime.strptime(moment.strftime(format), format).year
+    except (ValueError, re.error):
+        raise InvalidQuery(f"Cannot read the date format {format!r}. Write it like %d/%m/%Y.") from None
+    if year != moment.year:
+        raise InvalidQuery(f"The date format {format!r} has no year, so every date would be in {year}. Add %Y.")
