@@ -93,12 +93,20 @@ class Framer:
             return None
         if not self.backlog.startswith(b"*"):
             return self._take_line()
-        if run := self._run.match(self.backlog, 0, _MOST_RUN_BYTES):
-            if len(_SHORT_WORD.findall(self.backlog, run.end(1), run.end())) == int(run[1]):
-                return self._cut(run.end())
-            if last_start := run.start(1) - 1:
-                return self._cut(last_start)
+        if end := self._end_of_run(self.backlog):
+            return self._cut(end)
         return self._begin()
+
+    def is_plain(self, data: bytes) -> bool:
+        """Whether nothing is pending, and ``data`` is whole commands that are not watched."""
+        return not (self.backlog or self._words_left or self._bytes_left) and self._end_of_run(data) == len(data)
+
+    def _end_of_run(self, data: bytes | bytearray) -> int:
+        run = self._run.match(data, 0, _MOST_RUN_BYTES)
+        if not run:
+            return 0
+        is_whole = len(_SHORT_WORD.findall(data, run.end(1), run.end())) == int(run[1])
+        return run.end() if is_whole else run.start(1) - 1
 
     def _begin(self) -> bytes | Command | None:
         count = self._header(_COUNT, 0, _BAD_COUNT)

@@ -39,7 +39,12 @@ class Session(asyncio.Protocol):
         self._connecting = asyncio.create_task(self._connect())
 
     def data_received(self, data: bytes) -> None:
-        if not self._deaf:
+        if self._deaf:
+            return
+        server = self._server
+        if server and not (self._read or self._server_is_full or server.is_closing()) and self._framer.is_plain(data):
+            server.write(self._translator.pass_on(data))  # nearly all traffic, so it skips the backlog
+        else:
             self._framer.backlog += data
             self._pump()
 

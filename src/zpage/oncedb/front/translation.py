@@ -28,9 +28,9 @@ class Translator:
 
     def translate(self, piece: bytes | Command) -> bytes | Request:
         """The bytes to send, or a request to run in steps."""
-        skipped, self._skipping = self._skipping, False
         if not isinstance(piece, Command):
-            return piece
+            return self.pass_on(piece)
+        skipped, self._skipping = self._skipping, False
         if not claims(piece.words):
             self._follow([word.lower() for word in piece.words[:4]])
             return piece.raw
@@ -41,6 +41,10 @@ class Translator:
         if request.stepwise and not (self._queuing or self._silent or skipped):
             return request
         return evaluation(request.script, request.packed(), writes=request.writes)
+
+    def pass_on(self, plain: bytes) -> bytes:
+        self._skipping = False
+        return plain
 
     def refusal(self, message: str) -> bytes:
         """A command that the server answers with this error."""
