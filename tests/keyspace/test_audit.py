@@ -4,6 +4,8 @@ import string
 import uuid
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from tests.keyspace.conftest import fill, numbered
 from zpage.keyspace import audit
@@ -83,6 +85,20 @@ def test_allowed_keys_are_permanent_but_not_leaks(server, either_db):
     result = either_db.keyspace.audit(allow=["config:*", "配*"])
     assert (result.permanent, result.leaks, result.families[0].example) == (4, 1, "stray")
     assert either_db.keyspace.audit(allow="config:*").leaks == 2
+
+
+@settings(max_examples=200)
+@given(st.text("ab*?[]^-!\\", min_size=1, max_size=7))
+@example(r"\*a*")
+@example("[^a]")
+@example("[!a]")
+@example("[b-a]?")
+@example(r"[\]]")
+def test_allow_takes_the_globs_that_scan_does(server, db, glob):
+    names = ["".join(name) for size in (1, 2) for name in itertools.product("ab*[]^-!\\\n", repeat=size)]
+    server.client.mset(dict.fromkeys(names, 1))
+    assert db.keyspace.audit(glob, allow=glob).leaks == 0
+    assert db.keyspace.audit(allow=glob).leaks == len(names) - len(server.client.keys(glob))
 
 
 def test_databases_are_counted_apart(server, db):

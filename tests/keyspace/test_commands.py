@@ -121,3 +121,19 @@ def test_a_page_is_the_object_that_front_ends_expect(server, run):
     assert json.loads(run(*arguments, "--format", "json").stdout)["content"][0]["score"] == "Infinity"
     header, row, _ = run(*arguments, "--max", "(2.5").stdout.splitlines()
     assert (header.split(), row.split()) == (["member", "score", "record.member"], ["a", "1", "ada"])
+
+
+def test_a_long_page_has_a_column_for_every_field(server, run):
+    server.client.rpush("ids", *range(1200))
+    server.client.hset("data:1199", "late", "yes")
+    printed = run("page", "ids", "--size", "1200", "--join", "data:{member}", "--format", "csv").stdout
+    assert list(csv.DictReader(printed.splitlines()))[-1]["record.late"] == "yes"
+
+
+def test_a_change_cut_short_by_a_closed_pipe_says_so(server):
+    fill(server.client, numbered(b"k:%d", 8000))
+    with start(server, "k:*", "--delete", "--yes") as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert process.wait() == 1 and "so far. Run it again" in process.stderr.read()
+    assert 0 < server.client.dbsize() < 8000

@@ -181,3 +181,11 @@ def test_a_key_that_the_user_may_not_read_is_an_error(server, user):
 def test_a_bad_request_names_its_fault(db, options, message):
     with pytest.raises(zpage.InvalidQuery, match=message):
         db.keyspace.scan(**options)
+
+
+def test_an_array_is_a_type_where_the_server_has_them(server, keyspace):
+    if not server.client.execute_command("COMMAND LIST", "FILTERBY", "PATTERN", "arset"):
+        pytest.skip("this server has no arrays")
+    server.client.execute_command("ARSET", "slots", 0, "x")
+    server.client.set("other", 1)
+    assert names(keyspace.keys(type="array")) == [b"slots"]

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import zpage
 from tests.keyspace.conftest import numbered
+from tests.servers import Server, wait_until
 from zpage.keyspace import Entry
 
 MEMBERS = st.lists(st.sampled_from([b"a", b"b", b"\x00", b"\xfe", b"\xff"]), max_size=3).map(b"".join)
@@ -142,3 +143,34 @@ def test_a_bad_request_names_its_fault(server, db, key, options, message):
 def test_a_missing_key_is_not_found(db):
     with pytest.raises(zpage.NotFound, match="no key 'typo'"):
         db.keyspace.page("typo")
+
+
+def test_a_joined_string_that_is_not_json_stays_as_it_is(server, db):
+    server.client.rpush("ids", "a", "b")
+    server.client.mset({"r:a": "NaN", "r:b": "Infinity"})
+    assert [entry.record for entry in db.keyspace.page("ids", join="r:{member}").items] == [b"NaN", b"Infinity"]
+
+
+def test_zero_is_false(server, db):
+    server.client.rpush("ids", "a", "b")
+    server.client.expire("ids", 1000)
+    assert db.keyspace.page("ids", desc=0).items == [Entry(b"a"), Entry(b"b")]
+    assert [key.name for key in db.keyspace.keys(no_ttl=0)] == [b"ids"]
+
+
+@pytest.mark.parametrize("name", [5, None, "\ud800"])
+def test_a_name_must_be_text_or_bytes(db, name):
+    with pytest.raises(zpage.InvalidValue, match="text or bytes"):
+        db.keyspace.page(name)
+
+
+def test_a_page_of_fields_that_have_just_expired_is_empty(program):
+    with Server(program, enable_debug_command="yes") as server, zpage.connect(server.url) as db:
+        client = server.client
+        if not client.execute_command("COMMAND LIST", "FILTERBY", "PATTERN", "hpexpire"):
+            pytest.skip("this server's fields cannot expire")
+        client.execute_command("DEBUG", "SET-ACTIVE-EXPIRE", 0)
+        client.hset("h", mapping={"a": 1, "b": 2})
+        client.hpexpire("h", 1, "b")
+        wait_until(lambda: client.hkeys("h") == [b"a"])
+        assert db.keyspace.page("h", 2, size=1).items == []

@@ -169,11 +169,7 @@ def _parse(*words: Word) -> Request:
     for word in words:
         if not isinstance(word, Word) or isinstance(word, bool):
             raise InvalidValue(f"Cannot tell how to write {word!r}. Pass text, bytes or a number.")
-    try:
-        encoded = [to_bytes(word if isinstance(word, str | bytes) else str(word)) for word in words]
-    except UnicodeEncodeError as error:
-        raise InvalidValue(f"Cannot write {error.object[:40]!r} as UTF-8. Pass it as bytes.") from None
-    return parse(encoded)
+    return parse([to_bytes(word if isinstance(word, str | bytes) else str(word)) for word in words])
 
 
 def _decode(items: Sequence[Any]) -> list[Any]:

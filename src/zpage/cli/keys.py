@@ -102,9 +102,10 @@ def _print_changes(batches: Iterable[ChangeBatch], verb: str, yes: bool, format:
     done = "Deleted" if verb == "delete" else "Set a TTL on"
     try:
         _print_keys(keys(), format, columns)
-    except (zpage.Error, KeyboardInterrupt):
+    except (zpage.Error, KeyboardInterrupt, OSError):
         if yes and counts.changed:
-            note(f"{done} at least {counted(counts.changed, 'key')} so far. Run it again for the rest.")
+            # Not a note, which flushes the output first: that may be what broke, as under `| head`.
+            typer.echo(f"{done} at least {counted(counts.changed, 'key')} so far. Run it again for the rest.", err=True)
         raise
     changed = counted(counts.changed, "key")
     note(f"{done} {changed}." if yes else f"Would {verb} {changed}. Nothing was changed: add --yes to go ahead.")

@@ -47,7 +47,9 @@ def command(
             join=None if join is None else unescape(join),
         )
     rows = [entry.as_dict() for entry in found.items]
-    print_page(found, format, rows if format is Format.JSON else map(_flattened, rows))
+    if format is not Format.JSON:
+        rows = [_flattened(row) for row in rows]
+    print_page(found, format, rows, list(dict.fromkeys(column for row in rows for column in row)))
 
 
 def _flattened(row: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """``zpage ttl``"""
 
-import os
 from typing import Annotated, Any
 
 import typer
@@ -57,7 +56,7 @@ def command(
     allowed = [unescape_pattern(each) for each in allow or ()]
     filters = name_filters(prefix, type, all_databases, pause)
     audits = []
-    for url in dict.fromkeys(urls or [target(os.environ.get("ZPAGE_URL") or None)]):
+    for url in dict.fromkeys(urls or [target(None)]):
         with connect(url) as db, progress("Auditing") as report:
             audits.append(db.keyspace.audit(glob, allow=allowed, progress=report, **filters))
 

@@ -1,6 +1,5 @@
 """The TTL audit: how many keys each family has, what they weigh, and how long they have to live."""
 
-import fnmatch
 import re
 from bisect import bisect_right
 from collections import defaultdict
@@ -15,6 +14,7 @@ from zpage.keyspace.criteria import Columns
 from zpage.keyspace.families import Merger, shapes
 from zpage.keyspace.names import escape, to_bytes
 from zpage.keyspace.owners import INDEX, Owner, Owners, find_owners
+from zpage.keyspace.patterns import any_glob
 from zpage.keyspace.steps import Found
 from zpage.keyspace.walk import Walk
 from zpage.wire.effects import Op
@@ -166,7 +166,7 @@ class _Census:
 def run_audit(
     link: Link, walk: Walk, allow: Iterable[str | bytes], progress: Callable[[int, int], None] | None
 ) -> Op[Audit]:
-    allowed = _any_glob(allow)
+    allowed = any_glob(map(to_bytes, allow))
     censuses: dict[int, _Census] = {}
     has_records = False
     for place in (yield from walk.places()):
@@ -186,9 +186,3 @@ def run_audit(
     families = [family for census in censuses.values() for family in census.families()]
     families.sort(key=lambda family: (-family.leaked_bytes, -family.bytes, family.name))
     return Audit(link.target.label, families)
-
-
-def _any_glob(globs: Iterable[str | bytes]) -> re.Pattern[bytes] | None:
-    # fnmatch translates text only, and Latin-1 gives each byte a character of its own.
-    either = "|".join(fnmatch.translate(to_bytes(glob).decode("latin-1")) for glob in globs)
-    return re.compile(either.encode("latin-1")) if either else None

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from zpage.errors import InvalidQuery
 from zpage.keyspace.names import to_bytes
+from zpage.keyspace.numbers import is_number
 from zpage.model.conditions import Lookup, Q, parse_lookups
 from zpage.model.fields import brief
 from zpage.model.kinds import BOOL
@@ -28,11 +29,6 @@ MOST_VALUES = 10_000
 DEEPEST_LOGIC = 30
 
 _MODULE_TYPE = re.compile(r"[\w-]{9}")
-_NUMBER = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,15})?")
-
-
-def is_number(text: bytes) -> bool:
-    return _NUMBER.fullmatch(text) is not None
 
 
 def _comparison(holds: Callable[[Decimal, Decimal], bool]) -> Callable[[bytes, bytes], bool]:
@@ -122,7 +118,7 @@ def read_criteria(
     where: Where | None = None,
 ) -> Criteria:
     conditions, logic = _read_where(_as_q(where))
-    criteria = Criteria(_read_glob(pattern, prefix), _read_type(type), no_ttl, conditions, logic)
+    criteria = Criteria(_read_glob(pattern, prefix), _read_type(type), bool(no_ttl), conditions, logic)
     if conditions and criteria.type not in (None, "hash", "string"):
         raise InvalidQuery(f"Only strings and hashes can be searched by value, not a {type}. Drop the type.")
     if criteria.type == "string" and not criteria.searches_strings:
@@ -143,9 +139,9 @@ def _read_glob(pattern: str | bytes | None, prefix: str | bytes | None) -> bytes
 def _read_type(type: str | None) -> str | None:
     if type is None:
         return None
-    if type.lower() in TYPES:
+    if type.lower() in (*TYPES, "array"):  # arrays came with Redis 8.8
         return type.lower()
-    if _MODULE_TYPE.fullmatch(type) and type.lower() != "sortedset":
+    if _MODULE_TYPE.fullmatch(type) and type.lower() not in ("sortedset", "hashtable"):
         return type
     raise InvalidQuery(f"No key has the type {type!r}. Use {', '.join(TYPES)}, or what TYPE gives for a module's.")
 

@@ -5,13 +5,20 @@ Printable text stands for itself, a backslash is doubled, and every other byte i
 
 import re
 
+from zpage.errors import InvalidValue
+from zpage.model.fields import brief
 from zpage.wire.globs import literal_glob
 
 _ESCAPE = re.compile(rb"\\x([0-9a-fA-F]{2})|\\\\")
 
 
 def to_bytes(text: str | bytes) -> bytes:
-    return text if isinstance(text, bytes) else text.encode("utf-8", "surrogateescape")
+    if isinstance(text, bytes):
+        return text
+    try:
+        return str.encode(text, "utf-8", "surrogateescape")
+    except (TypeError, UnicodeEncodeError):
+        raise InvalidValue(f"Cannot write {brief(text)} as UTF-8. Pass text or bytes.") from None
 
 
 def escape(name: bytes) -> str:
@@ -23,6 +30,11 @@ def escape(name: bytes) -> str:
         character if character.isprintable() else "".join(f"\\x{byte:02x}" for byte in to_bytes(character))
         for character in text
     )
+
+
+def quoted(word: bytes) -> str:
+    """A word of the user's, fit for a one-line message."""
+    return f"'{escape(word[:40])}{'...' if len(word) > 40 else ''}'"
 
 
 def unescape(text: str) -> bytes:

@@ -1,6 +1,5 @@
 """A page of one key's members, with the total, and optionally the record that each member names."""
 
-import math
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, NamedTuple, TypeAlias
@@ -8,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 from pydantic_core import from_json
 
 from zpage.errors import InvalidQuery, NotFound
-from zpage.keyspace.criteria import is_number
 from zpage.keyspace.names import escape, to_bytes, value_text
+from zpage.keyspace.numbers import read_bound
 from zpage.keyspace.steps import read_only
 from zpage.model.page import check_window
 from zpage.ops.layout import pack
@@ -24,6 +23,8 @@ PLACEHOLDER = b"{member}"
 
 #: A score, or its text. As in Redis, "(5" leaves 5 out.
 Bound: TypeAlias = float | str | None
+#: The ``range`` of ``lua/keyspace/page.lua``.
+Range: TypeAlias = tuple[str | bytes, ...]
 
 
 class Entry(NamedTuple):
@@ -68,13 +69,13 @@ class KeyPage:
         return self.number > 1
 
 
-def read_range(prefix: str | bytes | None, min: Bound, max: Bound) -> tuple[str, bytes, bytes] | None:
-    """The ``range`` of ``lua/keyspace/page.lua``."""
+def read_range(prefix: str | bytes | None, min: Bound, max: Bound) -> Range | None:
     if min is None and max is None:
         return None if prefix is None else _prefix_range(to_bytes(prefix))
     if prefix is not None:
         raise InvalidQuery("A prefix needs equal scores, so it cannot go with min or max. Give one or the other.")
-    return "score", _read_bound(min, b"-inf"), _read_bound(max, b"+inf")
+    ends = "-inf" if min is None else min, "inf" if max is None else max
+    return "score", *(read_bound(to_bytes(str(end))) for end in ends)
 
 
 def read_page(
@@ -82,7 +83,7 @@ def read_page(
     key: bytes,
     number: int,
     size: int,
-    range: tuple[str, bytes, bytes] | None,
+    range: Range | None,
     desc: bool,
     join: bytes | None,
 ) -> Op[KeyPage]:
@@ -93,7 +94,7 @@ def read_page(
     request: dict[str, Any] = {
         "offset": min((number - 1) * size, 2**53),
         "size": size,
-        "desc": desc,
+        "desc": bool(desc),  # to Lua, 0 is true
         "range": range,
     }
     if join and not link.is_cluster:
@@ -119,20 +120,10 @@ def read_page(
     return KeyPage(entries, total, number, size, kind.decode())
 
 
-def _prefix_range(prefix: bytes) -> tuple[str, bytes, bytes]:
+def _prefix_range(prefix: bytes) -> Range:
     # Appending \xff instead would leave out the members that go on with that very byte.
     stem = prefix.rstrip(b"\xff")
     return "prefix", b"[" + prefix, b"(" + stem[:-1] + bytes([stem[-1] + 1]) if stem else b"+"
-
-
-def _read_bound(bound: Bound, otherwise: bytes) -> bytes:
-    if bound is None:
-        return otherwise
-    text = to_bytes(str(bound))
-    score = text.removeprefix(b"(")
-    if score not in (b"inf", b"+inf", b"-inf") and not (is_number(score) and math.isfinite(float(score))):
-        raise InvalidQuery(f"{bound!r} is not a score. Give a number, or '(5' to leave 5 itself out.")
-    return text
 
 
 def _refusal(outcome: bytes, key: str, kind: str) -> Exception:
@@ -162,7 +153,7 @@ def _record(key: bytes, kind: bytes, content: Any) -> Any:
     if kind != b"string":
         raise InvalidQuery(f"Cannot join '{escape(key)}', which is a {kind.decode()}. Join hashes or strings.")
     try:
-        return from_json(content)
+        return from_json(content, allow_inf_nan=False)
     except ValueError:
         return content
 

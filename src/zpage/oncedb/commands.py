@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from zpage.errors import InvalidQuery
+from zpage.keyspace.names import quoted
 from zpage.oncedb import reads, writes
 from zpage.oncedb.request import Request
-from zpage.oncedb.words import is_integer, quoted
+from zpage.oncedb.words import is_integer
 
 _FIELDS = "schema field op value ..."
 

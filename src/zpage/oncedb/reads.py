@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from zpage.errors import InvalidQuery
-from zpage.keyspace.criteria import STRING_FIELD, is_number
+from zpage.keyspace.criteria import STRING_FIELD
+from zpage.keyspace.names import quoted
+from zpage.keyspace.numbers import is_number, read_bound
 from zpage.oncedb.layout import Schema
 from zpage.oncedb.request import Request
-from zpage.oncedb.words import quoted, read_bound, read_clauses, read_integer
+from zpage.oncedb.words import read_clauses, read_integer
 from zpage.wire.scripts import Script
 
 SEARCH = Script("oncedb.search")

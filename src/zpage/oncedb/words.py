@@ -6,16 +6,10 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from zpage.errors import InvalidQuery, InvalidValue
-from zpage.keyspace.criteria import is_number
-from zpage.keyspace.names import escape
+from zpage.keyspace.names import quoted
+from zpage.keyspace.numbers import is_number
 
 _INTEGER = re.compile(rb"-?\d{1,19}")
-_INFINITIES = (b"inf", b"+inf", b"-inf")
-
-
-def quoted(word: bytes) -> str:
-    """A word of the user's, fit for a one-line message."""
-    return f"'{escape(word[:40])}{'...' if len(word) > 40 else ''}'"
 
 
 def is_integer(word: bytes) -> bool:
@@ -33,14 +27,6 @@ def read_score(word: bytes) -> str:
     if not is_number(word) or not math.isfinite(float(word)):
         raise InvalidValue(f"{quoted(word)} is not a number that can be a score. Store other values with = or ?.")
     return repr(float(word))
-
-
-def read_bound(word: bytes) -> str:
-    """One end of a range of scores, as ZRANGEBYSCORE takes it."""
-    number = word.removeprefix(b"(")
-    if not is_number(number) and number.lower() not in _INFINITIES:
-        raise InvalidQuery(f"{quoted(word)} cannot bound a score. Write a number such as 5, (5, -inf or +inf.")
-    return ("" if number == word else "(") + repr(float(number))
 
 
 def read_clauses(words: Sequence[bytes], shape: str, operators: Collection[bytes]) -> list[Any]:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from zpage.errors import InvalidQuery
+from zpage.keyspace.names import quoted
 from zpage.oncedb.layout import Schema
 from zpage.oncedb.request import Request
-from zpage.oncedb.words import quoted, read_clauses, read_integer, read_score
+from zpage.oncedb.words import read_clauses, read_integer, read_score
 from zpage.wire.scripts import Script
 
 _WRITE = Script("oncedb.write")

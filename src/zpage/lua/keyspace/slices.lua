@@ -80,7 +80,8 @@ end
 function slices.hash(key, first, last, total, bookmark)
     if total <= SORTED_UP_TO then
         local fields = sorted(redis.call("HKEYS", key), first, last)
-        return fields, redis.call("HMGET", key, unpack(fields))
+        -- HLEN still counts fields that have just expired, so the page may have none.
+        return fields, #fields > 0 and redis.call("HMGET", key, unpack(fields)) or {}
     end
     return walk(scanner("HSCAN", key, total, unzip), first, last, bookmark or { "0", 0 })
 end
