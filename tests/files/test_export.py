@@ -114,6 +114,8 @@ def test_a_query_is_exported_whole_and_in_order(db, tmp_path):
     lines = gzip.decompress(path.read_bytes()).splitlines()
     assert list(map(json.loads, lines)) == [{"n": n} for n in range(2499, 99, -1)]
 
+    assert next(export_lines(numbers.where().only("other", "id", "other"))) == "other,id\r\n"
+
     nothing = numbers.where(n=-1)
     assert list(export_lines(nothing)) == ["id,n,other\r\n"]
     assert json.loads("".join(export_lines(nothing, "json"))) == []

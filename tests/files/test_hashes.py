@@ -105,3 +105,34 @@ def test_a_lookup_table_under_the_prefix_is_no_record(db, server):
     indexed = index_hashes(db, "user")
     assert list(indexed.collection.where()) == [{"id": 1, "city": "Oslo"}]
     assert [problem.key for problem in indexed.problems] == ["user:by-mail"]
+
+
+def test_a_field_whose_name_is_not_text_is_left_out(db, server):
+    server.client.hset("user:1", mapping={"city": "Oslo", b"\xff": 1, "": 2, "id": "another"})
+    assert list(fields(index_hashes(db, "user").collection)) == ["id", "city"]
+
+
+def test_a_lost_connection_leaves_no_hash_unread(db, server):
+    with server.client.pipeline(transaction=False) as pipeline:
+        for n in range(9000):
+            pipeline.hset(f"user:{n}", "age", n)
+        pipeline.execute()
+    read = []
+
+    def cut_once(done, total, step):
+        if step == "Reading":
+            if not read:
+                server.client.client_kill_filter(_type="normal", skipme=True)
+            read.append(done)
+
+    assert index_hashes(db, "user", sort=["age"], progress=cut_once).collection.where().count() == 9000
+    assert read[-1] > 9000  # it started again, as it must if the server is now another process
+
+
+def test_a_new_field_is_typed_from_every_node_of_a_cluster(cluster):
+    with zpage.connect(cluster.url) as db:
+        db.collection("user", {"n": int}).add_many({"n": n} for n in range(30))
+        assert len(list(db.hashes("user:"))) == 30
+        with pytest.raises(zpage.InvalidQuery, match="Did you mean 'n'"):
+            index_hashes(db, "user", sort=["nn"])
+        assert fields(index_hashes(db, "user", types={"age": "int"}, sort=["age"]).collection)["age"] == ("int", "Sort")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from zpage.errors import InvalidQuery
 from zpage.model.conditions import Q
+from zpage.model.description import Description, describe
 from zpage.model.fields import brief
 from zpage.model.page import Page
 from zpage.ops import aggregates, queries
@@ -111,6 +112,12 @@ class Query(Driven[D], Generic[T, D]):
     def explain(self, number: int = 1, size: int = 20) -> Op[Explanation]:
         """Runs the page stage by stage: which indexes and short cuts served it, and the time of each."""
         return explain(self._handle, self._spec, number, size)
+
+    @operation
+    def describe(self) -> Op[Description]:
+        """The schema as it is stored now. After ``only``, it has just those fields, in that order."""
+        yield from self._handle.refresh()
+        return describe(self._handle.view.schema, self._spec.only)
 
     def __iter__(self: "Query[T, SyncDriver]") -> Iterator[T]:
         """Streams every match in order, holding at most a thousand at a time."""

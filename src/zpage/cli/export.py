@@ -12,7 +12,7 @@ import zpage
 from zpage.cli.options import Format, LookupsArgument, NameArgument, UrlOption, connect
 from zpage.cli.output import counted, note, print_lines, print_rows
 from zpage.cli.progress import progress
-from zpage.cli.selecting import ExcludeOption, OnlyOption, OrderByOption, names, select
+from zpage.cli.selecting import ExcludeOption, OnlyOption, OrderByOption, select
 from zpage.files import export_file, export_lines
 
 
@@ -44,8 +44,7 @@ def command(
       zpage export flights --output flights.jsonl.gz
     """
     with connect(url) as db:
-        collection = db.collection(name)
-        query = select(collection, lookups, exclude, order_by, only)
+        query = select(db.collection(name), lookups, exclude, order_by, only)
         if format == "table":
             if output:
                 raise zpage.InvalidQuery("A table is for reading here. Write csv, jsonl or json to a file.")
@@ -60,7 +59,7 @@ def command(
                 lines = export_lines(query, format or "csv", bar)
                 print("\ufeff" * bom, end="")
                 print_lines(lines)
-        fields = [field for field in collection.describe().fields if not only or field.name in names(only)]
+        fields = query.describe().fields
     # No format has these types, so the values alone would bring them back as floats or text.
     flags = [f"--type {shlex.quote(f'{it.name}={it.kind}')}" for it in fields if _needs_type(it)]
     if flags and format != "table":

@@ -15,7 +15,7 @@ from zpage.cli.options import (
     repeatable,
 )
 from zpage.cli.output import note, print_json, print_page, print_rows, printable
-from zpage.cli.selecting import ExcludeOption, OnlyOption, OrderByOption, names, select
+from zpage.cli.selecting import ExcludeOption, OnlyOption, OrderByOption, select
 
 
 def command(
@@ -62,15 +62,14 @@ def command(
     number, rows = 1 if page is None else page, 20 if size is None else size
 
     with connect(url) as db:
-        collection = db.collection(name)
-        query = select(collection, lookups, exclude, order_by, only)
+        query = select(db.collection(name), lookups, exclude, order_by, only)
         if is_summary:
             _print_summary(query, facet or [], size, measures, format)
         elif explain:
             _print_explanation(query.explain(number, rows), format)
         else:
             found = query.page(number, rows) if after is None else query.after(after or None, rows)
-            columns = None if found.items else names(only) or [field.name for field in collection.describe().fields]
+            columns = None if found.items else [field.name for field in query.describe().fields]
             print_page(found, format, columns=columns)
             if after is not None and format is not Format.JSON and found.next_cursor:
                 note(f"Continue with --after {found.next_cursor}")

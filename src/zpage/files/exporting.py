@@ -12,7 +12,6 @@ from typing import IO, Any, Literal, TypeAlias, get_args
 from zpage.api.query import Query
 from zpage.errors import InvalidQuery, InvalidValue
 from zpage.files.writing import Row, csv_lines, json_lines, jsonl_lines
-from zpage.model import kinds
 
 ExportFormat: TypeAlias = Literal["csv", "jsonl", "json"]
 
@@ -34,14 +33,14 @@ def export_lines(
     if format not in get_args(ExportFormat):
         raise InvalidQuery(f"Cannot export as {format!r}. Choose csv, jsonl or json.")
     total = query.page(1, 1).total
-    fields = query._handle.view.schema.fields
     # By the stored schema, so that a model which lacks some fields does not leave them out.
-    names = list(dict.fromkeys(query._spec.only or fields))
+    fields = query.describe().fields
+    names = [field.name for field in fields]
     rows: Iterable[Row] = query.only(*names)
     if progress:
         rows = _reporting(rows, total, progress)
     if format == "csv":
-        return csv_lines(rows, names, [name for name in names if fields[name].kind is kinds.JSON])
+        return csv_lines(rows, names, [field.name for field in fields if field.kind == "json"])
     return jsonl_lines(rows) if format == "jsonl" else json_lines(rows)
 
 

@@ -4,11 +4,8 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, get_args, get_origin
-
-from redis.exceptions import ResponseError
 
 from zpage.api.collection import Collection
 from zpage.api.database import Database
@@ -32,11 +29,9 @@ from zpage.model import limits
 from zpage.model.declaration import declare
 from zpage.model.evolution import check_name
 from zpage.model.markers import Marker, Sort
-from zpage.wire.effects import Op
-from zpage.wire.globs import literal_glob
-from zpage.wire.link import Call, Link, as_mapping
 
-_KEYS_AT_ONCE = 500
+#: What stands for a byte that is not UTF-8.
+_NOT_TEXT = re.compile("[\udc80-\udcff]")
 _EMPTY_TEXT = "'"
 
 
@@ -94,7 +89,7 @@ def index_hashes(
             columns = [
                 _settle(table, field, markers.get(field, []), kinds.get(field))
                 for field in table.names
-                if field in wanted or not stored
+                if field in wanted or (not stored and field and not _NOT_TEXT.search(field))
             ]
             if picked:
                 markers = pick_markers([column for column in columns if column.name != "id"], notes)
@@ -128,41 +123,19 @@ def _bare(annotation: Any) -> Any:
 
 
 def _records(db: Database, prefix: str, notes: list[str]) -> Iterator[tuple[bytes, dict[str, str]]]:
-    start, too_wide = len(prefix.encode()), []
-    for key, fields in _hashes(db, prefix):
+    start, too_wide = len(prefix.encode()), b""
+    for key, fields in db.hashes(prefix):
         if len(fields) > limits.FIELDS:
-            too_wide.append(key.decode(errors="backslashreplace"))
+            too_wide = key
             continue
-        record = {"id": _cell(key[start:])}
-        for field, value in fields.items():
-            with suppress(UnicodeError):  # a field's name has to be text
-                record.setdefault(field.decode(), _cell(value))
-        record.pop("", None)
-        yield key, record
+        cells = {
+            name.decode(errors="surrogateescape"): value.decode(errors="surrogateescape") or _EMPTY_TEXT
+            for name, value in (fields | {b"id": key[start:]}).items()
+        }
+        yield key, cells
     if too_wide:
-        notes.append(f"Took no fields from hashes with over {limits.FIELDS:,} of them, such as {too_wide[0]}.")
-
-
-def _cell(value: bytes) -> str:
-    return value.decode(errors="surrogateescape") or _EMPTY_TEXT
-
-
-def _hashes(db: Database, prefix: str) -> Iterator[tuple[bytes, dict[bytes, bytes]]]:
-    for node in db._driver.run(db._link.primaries()):
-        pattern, cursor = literal_glob(prefix.encode()) + b"*", b"0"
-        while True:
-            cursor, hashes = db._driver.run(_scan(db._link, node, pattern, cursor))
-            yield from hashes.items()
-            if cursor == b"0":
-                break
-
-
-def _scan(link: Link, node: Any, pattern: bytes, cursor: bytes) -> Op[tuple[bytes, dict[bytes, Any]]]:
-    cursor, keys = yield from link.call(Call((b"SCAN", cursor, b"MATCH", pattern, b"COUNT", _KEYS_AT_ONCE), node=node))
-    calls = [Call((b"HGETALL", key), key) for key in keys]
-    replies = yield from link.call_all(calls, tolerate=(ResponseError,))  # a key of another type
-    pairs = zip(keys, replies, strict=True)
-    return cursor, {key: as_mapping(reply) for key, reply in pairs if reply and not isinstance(reply, Exception)}
+        shown = too_wide.decode(errors="backslashreplace")
+        notes.append(f"Took no fields from hashes with over {limits.FIELDS:,} of them, such as {shown}.")
 
 
 def _settle(table: Table, name: str, markers: list[Marker], kind: str | None) -> Column:
@@ -186,7 +159,7 @@ def _settle(table: Table, name: str, markers: list[Marker], kind: str | None) ->
         is_most = fitted and max(fitted.values()) * 2 > sum(len(it) - it.count("") for it in table.cells(name))
         if is_most and not table.find(name, re.compile("0[0-9]+").fullmatch):
             column.spelling = max(fitted, key=fitted.__getitem__)
-    elif not markers and table.find(name, re.compile("[\udc80-\udcff]").search):
+    elif not markers and table.find(name, _NOT_TEXT.search):
         column.spelling = Spelling("bytes", "", str)
     return column
 

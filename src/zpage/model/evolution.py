@@ -88,7 +88,7 @@ def extend(schema: Schema, declaration: Declaration, options: Options, has_rows:
         if declaration.is_whole and stored.name not in declaration.fields and needs_value:
             schema = _with_field(schema, replace(stored, nullable=True), has_rows)  # its records will lack it
     if options.adopt and not schema.adopted:
-        expect_adoptable(schema.tagged)
+        _expect_adoptable(schema.tagged)
         schema = replace(schema, adopted=True)
     if options.order_by is not None:
         schema = replace(schema, order_by=tuple(options.order_by))
@@ -144,7 +144,7 @@ def expect_same_type(schema: Schema, field: Field) -> None:
         )
 
 
-def expect_adoptable(is_tagged: bool) -> None:
+def _expect_adoptable(is_tagged: bool) -> None:
     if is_tagged:
         raise SchemaError(
             "Existing hashes cannot be adopted on a cluster or into several partitions: a record must carry its "

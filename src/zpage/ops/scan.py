@@ -1,10 +1,10 @@
 """Goes through the keys that share a prefix, on the node that owns a given key."""
 
 from collections.abc import Callable
+from itertools import count
 
-from zpage.model.evolution import expect_adoptable
 from zpage.ops.layout import Partition
-from zpage.wire.effects import Command, Emit, Op, Stream
+from zpage.wire.effects import Command, Emit, Node, Op, Stream
 from zpage.wire.globs import literal_glob
 from zpage.wire.link import Call, Link, as_mapping
 
@@ -43,13 +43,18 @@ class Scan:
 
 
 def read_hashes(link: Link, prefix: bytes) -> Stream[tuple[bytes, dict[bytes, bytes]]]:
-    yield from link.greet()
-    expect_adoptable(link.is_cluster)
-    scan = Scan(link, prefix, prefix, hashes_only=True)
-    while not scan.is_done:
-        keys = yield from scan.step()
-        replies = yield from link.call_all([Call((b"HGETALL", key), key) for key in keys])
-        yield Emit([(key, as_mapping(reply)) for key, reply in zip(keys, replies, strict=True) if reply])
+    primaries = yield from link.primaries()
+    slot_keys: dict[Node, bytes] = {}
+    for slot_key in map(b"%d".__mod__, count()):
+        slot_keys.setdefault(link.route(Call((), slot_key)), slot_key)
+        if len(slot_keys) == len(primaries):
+            break
+    for slot_key in slot_keys.values():
+        scan = Scan(link, slot_key, prefix, hashes_only=True)
+        while not scan.is_done:
+            keys = yield from scan.step()
+            replies = yield from link.call_all([Call((b"HGETALL", key), key) for key in keys])
+            yield Emit([(key, as_mapping(reply)) for key, reply in zip(keys, replies, strict=True) if reply])
 
 
 def unlink_all(
