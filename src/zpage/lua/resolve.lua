@@ -4,29 +4,45 @@
 --
 -- Keys and arguments: see index/partition.lua.
 --   filter   see index/filter.lua
---   from     the slot to go on from, when rows have to be checked one by one
+--   from     where to go on from: 0, then what the last step returned
 --
--- Result: {"bits", a bitmap of all the matches}, or {"slots", some matches, the next `from` or false}.
+-- Result: {a bitmap of matches or false, the slots of more matches (4 bytes each), the next `from` or false}.
 -- Failure: {"too_long"} when the filter has to be split further.
 
 local bitmap = require("index.bitmap")
 local filter = require("index.filter")
 local judge = require("index.judge")
 local partition = require("index.partition")
+local postings = require("index.postings")
 local rows = require("index.rows")
 local script = require("index.script")
 
 local ROWS_AT_ONCE = 32
 
-return partition.read(function(request)
-  local set, doubt = filter.candidates(request.filter)
-  if not doubt and not rows.is_listed(set) then
-    return { "bits", redis.call("GET", rows.key(set)) }
-  elseif not doubt or set.count == 0 then
-    return { "slots", rows.slots(set), false }
+-- Hands over the lists of many terms as they are stored: Python sets their bits in a tenth of Lua's time.
+local function gather_terms(position, terms, from)
+  local index, bitmaps, lists = postings.open(position), {}, {}
+  local heads = script.call("HMGET", index.heads, { unpack(terms, from + 1) })
+  script.spend(0.5 * #heads)
+  for _, head in ipairs(heads) do
+    from = from + 1
+    if head and postings.is_bitmap(head) then
+      bitmaps[#bitmaps + 1] = rows.key(postings.set(index, terms[from], head))
+      script.spend(2 * partition.pass_us())
+    elseif head then
+      lists[#lists + 1] = postings.packed(index, terms[from], head) or partition.damaged(index.chunks)
+    end
+    if not script.has_time() then
+      break
+    end
   end
+  local bits = bitmaps[1] and redis.call("GET", bitmap.combine("OR", bitmaps)) or false
+  return { bits, table.concat(lists), from < #terms and from }
+end
 
-  local key, from, matches = rows.key(set), request.from, {}
+-- Checks the candidates from a slot on, for as long as there is time.
+local function sift(set, doubt, from)
+  local key, matches = rows.key(set), {}
   script.allot(0.8)
   while from and script.has_time() do
     local slots
@@ -40,5 +56,19 @@ return partition.read(function(request)
       end
     end
   end
-  return { "slots", matches, from or false }
+  return { false, postings.pack(matches), from or false }
+end
+
+return partition.read(function(request)
+  local node = request.filter
+  if node[1] == "terms" then
+    return gather_terms(node[2], node[3], request.from)
+  end
+  local set, doubt = filter.candidates(node)
+  if doubt and set.count ~= 0 then
+    return sift(set, doubt, request.from)
+  elseif rows.is_listed(set) then
+    return { false, postings.pack(rows.slots(set)), false }
+  end
+  return { redis.call("GET", rows.key(set)), "", false }
 end)

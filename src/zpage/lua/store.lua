@@ -81,13 +81,6 @@ local function store_row(row)
   shown = request.shown and hashes.read(record.key, request.shown)
 end
 
--- At a power of two, Redis doubles the hash table of every index at once, and each new row then touches
--- fresh pages of memory in all of them.
-local function are_tables_growing()
-  local fraction, exponent = math.frexp(partition.state.rows)
-  return exponent > 16 and fraction < 0.505
-end
-
 local function store_rows()
   if #request.ids > 1 then
     changes.expect_all()
@@ -100,7 +93,7 @@ local function store_rows()
     elseif not (request.skips_taken and (failure[1] == "taken" or failure[1] == "duplicate")) then
       return { row - 1, stored, last_id, failure }, stored
     end
-    if row % ROWS_WHILE_GROWING == 0 and are_tables_growing() then
+    if row % ROWS_WHILE_GROWING == 0 and changes.are_tables_growing() then
       return { row, stored, last_id, false }, stored
     end
   end

@@ -3,6 +3,8 @@
 The partial answers are bitmaps, held here as Python integers, so nothing waits on the server between steps.
 """
 
+import struct
+
 from zpage.model.plan import EVERYTHING, Plan
 from zpage.ops.failures import Failure
 from zpage.ops.handle import View
@@ -12,7 +14,7 @@ from zpage.wire.scripts import Script
 
 _RESOLVE = Script("resolve")
 
-_KEYS_PER_STEP = 1000
+_KEYS_PER_STEP = {"terms": 4000, "among": 1500}
 
 
 def resolve(view: View, partition: Partition, plan: Plan) -> Op[Plan]:
@@ -27,8 +29,8 @@ def _known(bits: int, plan: Plan) -> Plan:
 def _matches(view: View, partition: Partition, plan: Plan, within: int | None) -> Op[int]:
     """The plan's matches, among ``within`` if that is given."""
     kind, *children = plan
-    if kind in ("terms", "among") and len(plan[2]) > _KEYS_PER_STEP:
-        kind, children = "or", _split(plan, _KEYS_PER_STEP)
+    if kind in _KEYS_PER_STEP and len(plan[2]) > _KEYS_PER_STEP[kind]:
+        kind, children = "or", _split(plan, _KEYS_PER_STEP[kind])
     else:
         try:
             # Only a check of the text gains from knowing the other conditions' rows.
@@ -40,7 +42,7 @@ def _matches(view: View, partition: Partition, plan: Plan, within: int | None) -
                 raise
         if narrows:
             return (yield from _ask(view, partition, plan)) & (within or 0)
-        if kind in ("terms", "among"):
+        if kind == "among":
             kind, children = "or", _split(plan, max(1, len(plan[2]) // 8))
 
     if kind == "not":
@@ -59,13 +61,16 @@ def _split(plan: Plan, size: int) -> list[Plan]:
 
 
 def _ask(view: View, partition: Partition, plan: Plan) -> Op[int]:
-    bitmap, start = bytearray(), 0
+    bits, start = 0, 0
     while start is not None:
-        form, found, *rest = yield from view.ask(partition, _RESOLVE, {"filter": plan, "from": start})
-        if form == b"bits":
-            return int.from_bytes(found, "little")
-        bitmap += bytes(max(0, max(found, default=0) // 8 + 1 - len(bitmap)))
-        for slot in found:
-            bitmap[slot >> 3] |= 128 >> (slot & 7)
-        [start] = rest
-    return int.from_bytes(bitmap, "little")
+        bitmap, packed, start = yield from view.ask(partition, _RESOLVE, {"filter": plan, "from": start})
+        bits |= int.from_bytes(bitmap or b"", "little") | int.from_bytes(_bitmap_of(packed), "little")
+    return bits
+
+
+def _bitmap_of(packed: bytes) -> bytearray:
+    slots = struct.unpack(f"<{len(packed) // 4}I", packed)
+    bitmap = bytearray(max(slots, default=0) // 8 + 1)
+    for slot in slots:
+        bitmap[slot >> 3] |= 128 >> (slot & 7)
+    return bitmap

@@ -10,7 +10,6 @@ local posting_changes = require("index.posting_changes")
 local postings = require("index.postings")
 local script = require("index.script")
 local slices = require("index.slices")
-local text_changes = require("index.text_changes")
 
 local ID, kinds = entries.ID, partition.kinds
 
@@ -19,7 +18,7 @@ local changes = {}
 local LIVE = partition.key("live")
 
 local live_words, freed, lowest_freed = {}, 0, math.huge
-local is_staged = false
+local is_staged, has_text = false, false
 
 -- Makes sure that no index has lost a key. A batch must know before it writes its first record.
 function changes.expect_all()
@@ -42,6 +41,13 @@ local function widen()
       order_changes.widen(position)
     end
   end
+end
+
+-- At a power of two, Redis doubles the hash table of every index at once, and each new row then touches fresh
+-- pages of memory in all of them. A batch should be short while that lasts.
+function changes.are_tables_growing()
+  local fraction, exponent = math.frexp(partition.state.rows)
+  return exponent > 16 and fraction < 0.505
 end
 
 -- The lowest free slot, which keeps the bitmaps dense.
@@ -114,7 +120,8 @@ function changes.replace(slot, new, is_newest)
           order_changes.add(position, position == ID and ending or after .. ending, slot, is_newest and position == ID)
         end
       elseif kind == "text" then
-        text_changes.stage(position, slot, old, new)
+        has_text = true
+        require("index.text_changes").stage(position, slot, old, new)
       else
         change_terms(position, slot, before, after)
       end
@@ -139,7 +146,9 @@ function changes.flush(even_if_idle)
   entries.flush()
   bitmap.add_to_words(LIVE, live_words)
   order_changes.flush()
-  text_changes.flush()
+  if has_text or state.backlog then
+    require("index.text_changes").flush()
+  end
   posting_changes.flush()
   state.first_hole = state.holes > 0 and math.min(state.first_hole, lowest_freed) or math.min(state.slots, lowest_freed)
   state.holes, state.writes = state.holes + freed, (state.writes + 1) % 1e12

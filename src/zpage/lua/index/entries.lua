@@ -58,7 +58,11 @@ function entries.load(slots)
 end
 
 function entries.get(slot)
-  return loaded[slot] or entries.load({ slot })[slot]
+  if not loaded[slot] then
+    loaded[slot] = { decode(redis.call("HGET", entries.key, pack("<I4", slot)) or partition.damaged(entries.key)) }
+    script.spend(2)
+  end
+  return loaded[slot]
 end
 
 function entries.long_part(slot, position)

@@ -35,6 +35,10 @@ local function any_has_deadline()
   return partition.state.sizes[entries.EXPIRY] > 0
 end
 
+function lifetimes.can_end()
+  return any_has_deadline() or partition.request.oldest
+end
+
 -- The spans of rows that are over, none of them empty.
 function lifetimes.over()
   local spans = {}
@@ -64,7 +68,7 @@ end
 
 -- The set without the rows that are over, and whether there are any to reclaim.
 function lifetimes.living(set)
-  if not (any_has_deadline() or partition.request.oldest) then
+  if not lifetimes.can_end() then
     return set, false
   end
   expect_no_evictions()

@@ -6,6 +6,7 @@
 local entries = require("index.entries")
 local keys = require("index.keys")
 local order = require("index.order")
+local partition = require("index.partition")
 local rows = require("index.rows")
 local script = require("index.script")
 
@@ -14,6 +15,11 @@ local paging = {}
 -- Whether an index's own order, by value and then id, is all that is left to sort by.
 local function settles_ties(sorts, level)
   return level == #sorts or (level + 1 == #sorts and sorts[level][2] == sorts[level + 1][2])
+end
+
+-- Up to this many listed rows, sorting them all is quicker than making a bitmap of them to cut.
+local function sortable()
+  return math.min(partition.leaf_size / 2 + partition.state.width / 300, 3000)
 end
 
 local function with_value(set, index)
@@ -75,7 +81,7 @@ function take(set, sorts, level, skip, wanted, found)
   end
   local position, descending = unpack(sorts[level])
   local is_span = set.is_everything or (set.index and set.index.position == position)
-  if not (is_span and settles_ties(sorts, level)) and rows.is_listed(set) and set.count <= rows.few() + wanted then
+  if not (is_span and settles_ties(sorts, level)) and rows.is_listed(set) and set.count <= sortable() + wanted then
     script.note("sorted a short list")
     return require("index.sorting").window(rows.slots(set), sorts, level, skip, wanted, found)
   end

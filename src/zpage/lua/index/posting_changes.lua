@@ -58,14 +58,7 @@ local packed_slot = setmetatable({}, {
 })
 
 local function packed(slots)
-  if type(slots) == "number" then
-    return packed_slot[slots]
-  end
-  local pieces = { unpack(slots, 1, math.min(#slots, 1000)) }
-  for i = 1, #slots do
-    pieces[i] = packed_slot[slots[i]]
-  end
-  return table.concat(pieces)
+  return type(slots) == "number" and packed_slot[slots] or postings.pack(slots)
 end
 
 -- Takes slots out of the pieces, filling each gap from the end. Returns which pieces changed.
@@ -198,11 +191,12 @@ local function apply(position, changes)
     terms[#terms + 1] = not added[term] and term or nil
   end
   local heads = script.call("HMGET", index.heads, terms)
-  local kept, size, emptied, longest = {}, 0, {}, longest_list(position)
+  local kept, size, known, emptied, longest = {}, 0, 0, {}, longest_list(position)
   script.allot(0.2)
   for i = 1, #terms do
     local term = terms[i]
     local head = change(index, term, heads[i] or "", removed[term], added[term], longest)
+    known = heads[i] and known + 1 or known
     if head ~= "" then
       kept[size + 1], kept[size + 2], size = term, head, size + 2
     else
@@ -211,7 +205,7 @@ local function apply(position, changes)
   end
   script.call("HSET", index.heads, kept)
   script.call("HDEL", index.heads, emptied)
-  partition.state.sizes[position] = redis.call("HLEN", index.heads)
+  partition.state.sizes[position] = partition.state.sizes[position] + size / 2 - known
 end
 
 function posting_changes.flush()

@@ -14,7 +14,7 @@ local script = require("index.script")
 
 local postings = { CHUNK = 63 }
 
-local PIECES_AT_ONCE = 100 -- struct.unpack, too, stops near 8,000 values
+local SLOTS_AT_ONCE = 4000 -- a call takes and returns fewer than 8,000 values
 
 local opened = {}
 
@@ -76,6 +76,24 @@ function postings.pieces(index, term, head)
   return pieces
 end
 
+-- The same in one string.
+function postings.packed(index, term, head)
+  if #head % 4 == 0 then
+    return head
+  end
+  local pieces = postings.pieces(index, term, head)
+  return pieces and table.concat(pieces)
+end
+
+function postings.pack(slots)
+  local pieces = {}
+  for first = 1, #slots, SLOTS_AT_ONCE do
+    local count = math.min(SLOTS_AT_ONCE, #slots - first + 1)
+    pieces[#pieces + 1] = struct.pack("<" .. string.rep("I", count), unpack(slots, first, first + count - 1))
+  end
+  return table.concat(pieces)
+end
+
 -- Where a slot stands among packed ones, or nil.
 function postings.find_slot(piece, slot)
   local wanted, at = struct.pack("<I4", slot), 0
@@ -86,11 +104,10 @@ function postings.find_slot(piece, slot)
 end
 
 local function list(set)
-  local pieces = postings.pieces(set.postings, set.term, set.head) or partition.damaged(set.postings.chunks)
+  local packed = postings.packed(set.postings, set.term, set.head) or partition.damaged(set.postings.chunks)
   local slots
-  for first = 1, #pieces, PIECES_AT_ONCE do
-    local packed = table.concat(pieces, "", first, math.min(#pieces, first + PIECES_AT_ONCE - 1))
-    local some = { struct.unpack("<" .. string.rep("I", #packed / 4), packed) }
+  for at = 1, #packed, 4 * SLOTS_AT_ONCE do
+    local some = { struct.unpack("<" .. string.rep("I", math.min(SLOTS_AT_ONCE, (#packed - at + 1) / 4)), packed, at) }
     some[#some] = nil -- unpack adds the position where it stopped
     slots = slots and script.extend(slots, some) or some
   end

@@ -15,12 +15,11 @@ local changes = require("index.changes")
 local entries = require("index.entries")
 local hashes = require("index.hashes")
 local ids = require("index.ids")
-local judge = require("index.judge")
 local keys = require("index.keys")
+local lifetimes = require("index.lifetimes")
 local partition = require("index.partition")
 local postings = require("index.postings")
 local receipts = require("index.receipts")
-local reclaim = require("index.reclaim")
 local rows = require("index.rows")
 local script = require("index.script")
 
@@ -46,6 +45,14 @@ local function involve(name)
   involved[name] = true
 end
 
+local function is_reclaimed(slot)
+  return lifetimes.can_end() and require("index.reclaim").if_over(slot)
+end
+
+local function passes(node, entry, slot)
+  return require("index.judge").passes(node, entry, slot)
+end
+
 -- Returns {id, id_text, key, is_newest, exists, slot, entry}. Somebody else may have deleted a slot's hash.
 function records.find(id)
   involve(id)
@@ -53,14 +60,14 @@ function records.find(id)
   local record = { id = id, id_text = text, key = partition.prefix .. text, is_newest = ids.is_newest(id) }
   if not record.is_newest then
     local slot = ids.slot(id)
-    if slot and reclaim.if_over(slot) then
+    if slot and is_reclaimed(slot) then
       slot = ids.slot(id)
     end
     record.slot, record.entry = slot, slot and entries.get(slot)
   end
-  if redis.call("EXISTS", record.key) == 1 then
+  if record.slot or redis.call("EXISTS", record.key) == 1 then
     local kind = redis.call("TYPE", record.key).ok
-    record.exists = kind == "hash" or script.fail("wrong_type", record.key, kind)
+    record.exists = kind == "hash" or kind ~= "none" and script.fail("wrong_type", record.key, kind)
   end
   return record
 end
@@ -106,7 +113,7 @@ function records.guard(record)
   if request.scope or request.only_if then
     records.expect_true_entry(record)
   end
-  if request.scope and not judge.passes(request.scope, record.entry, record.slot) then
+  if request.scope and not passes(request.scope, record.entry, record.slot) then
     script.fail("missing")
   end
   if request.expect then
@@ -114,7 +121,7 @@ function records.guard(record)
   end
   if request.only_if then
     local entry = setmetatable(request.witness or {}, { __index = record.entry })
-    if not judge.passes(request.only_if, entry, record.slot) then
+    if not passes(request.only_if, entry, record.slot) then
       script.fail("unmet")
     end
   end
@@ -134,7 +141,7 @@ local function expect_free(record, position, term)
   end
   local holder = entries.get(slot)
   local id = holder[entries.ID]
-  if involved[id] or reclaim.if_over(slot) then
+  if involved[id] or is_reclaimed(slot) then
     settle()
     return expect_free(record, position, term)
   elseif not hashes.is_true(holder) then
@@ -160,7 +167,7 @@ function records.saver(batch)
         expect_free(record, position, part)
       end
     end
-    if request.scope and not judge.passes(request.scope, entry, record.slot) then
+    if request.scope and not passes(request.scope, entry, record.slot) then
       script.fail("outside")
     end
     local stored = stored_values(record)
@@ -202,8 +209,11 @@ function records.write(main)
     return partition.run(function()
       local result, added = main(request)
       changes.flush()
+      if not (lifetimes.can_end() or partition.keep_count or partition.state.backlog) then
+        return { false, result }
+      end
       local _, owed = script.attempt(function()
-        return reclaim.some(added or 0, SPARE_RECLAIMS)
+        return require("index.reclaim").some(added or 0, SPARE_RECLAIMS)
       end)
       return { owed or false, result }
     end)

@@ -4,13 +4,15 @@
 --   fences    a sorted set that cuts the members into leaves. A member's leaf is its rank among them.
 --   a, b, ..  slices: the lowest bit of a row's leaf number is that row's bit in bitmap a, and so on
 --   present   the rows that have a value. The others have no member, and zeros in every slice.
---   sizes     32 bits for each leaf: how full it is (see leaf_changes.lua)
+--   sizes     32 bits for each leaf: how full it is
 
 local bitmap = require("index.bitmap")
 local order = require("index.order")
 local partition = require("index.partition")
 
 local slices = {}
+
+local LONG_MEMBER = 512
 
 -- How many bits it takes to write the number.
 function slices.bit_length(number)
@@ -35,6 +37,20 @@ function slices.keys(index)
     index.slices = keys
   end
   return index.slices
+end
+
+-- A split costs more as the bitmaps grow, so leaves grow with them and the cost per insert stays level.
+function slices.capacity()
+  return math.max(partition.leaf_size, partition.state.slots / 2500)
+end
+
+-- What a member adds to its leaf's size. Long ones count for more, which keeps the bytes in a leaf bounded too.
+function slices.weight(member)
+  return #member < LONG_MEMBER and 1 or 1 + math.floor(#member / LONG_MEMBER)
+end
+
+function slices.size(index, leaf)
+  return redis.call("BITFIELD_RO", index.base .. "sizes", "GET", "u32", leaf * 32)[1]
 end
 
 function slices.leaf(index, member)
