@@ -2,8 +2,10 @@
 
 import asyncio
 import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import count
 from typing import Annotated
 
 import pytest
@@ -11,9 +13,12 @@ import redis
 import redis.asyncio
 
 import zpage
+from tests.core import oracle
 from tests.core.models import Article, ids
 from tests.servers import Cluster, Server, wait_until
-from zpage import Keep, Sort, Tag, Text
+from zpage import Keep, Q, Sort, Tag, Text
+from zpage.model.kinds import INT
+from zpage.ops.search import Search
 
 FIELDS = {"n": Annotated[int, Sort], "group": Annotated[int, Tag], "name": str | None}
 
@@ -32,6 +37,37 @@ def test_a_collection_spreads_over_the_primaries(cluster):
         assert (page.total, ids(page.items)) == (6000, expected[20 * number - 20 : 20 * number])
     things.put({"id": 50_000, "n": 0, "group": 0})
     assert things.add({"n": 0, "group": 0})["id"] == 50_001
+
+
+@pytest.mark.parametrize("order", ["n", "-n", "group"])
+def test_pages_are_right_when_the_partitions_are_no_fair_samples(db, order):
+    things = db.collection("thing", {"n": Annotated[int | None, Sort], "group": Annotated[int, Sort]}, partitions=3)
+    records = [{"id": id, "n": id % 7 or None, "group": zlib.crc32(INT.key(id)) % 3} for id in range(1, 6001)]
+    things.add_many(records)
+    for tree in ("and",), ("group", 1), ("or", ("group", 2), ("id__lt", 50)):
+        expected, query = oracle.select(records, tree, [order]), things.where(oracle.to_q(tree)).order_by(order)
+        for size in 97, 1500:
+            for number in range(1, len(expected) // size + 3):
+                assert query.page(number, size).items == expected[(number - 1) * size : number * size]
+
+
+@pytest.mark.parametrize("doomed", [Q(), Q(n__lt=1490), Q(n__lt=2500), Q(n__gt=1400)])
+@pytest.mark.parametrize("round", [1, 2])
+@pytest.mark.parametrize("number", [72, 80, 145])
+def test_a_page_ends_in_order_when_rows_go_between_its_rounds(db, server, monkeypatch, doomed, round, number):
+    things = db.collection("thing", FIELDS, partitions=3)
+    fill(things, 3000)
+    rounds, ask_all = count(1), Search.ask_all
+
+    def ask_then_delete(search, script, requests):
+        results = yield from ask_all(search, script, requests)
+        if next(rounds) == round:
+            zpage.connect(server.url).collection("thing").where(doomed).delete(all=True)
+        return results
+
+    monkeypatch.setattr(Search, "ask_all", ask_then_delete)
+    values = [it["n"] for it in things.where().order_by("n").page(number).items]
+    assert values == list(range(min(values, default=0), max(values, default=-1) + 1))
 
 
 def test_cluster_clients_work_too(cluster):
@@ -101,8 +137,8 @@ def writing(things):
             assert things.where(group__in=[0, 1]).count() == 2000
 
     def wait_for_more():
-        count = len(acknowledged)
-        wait_until(lambda: len(acknowledged) > count + 100 or any(worker.done() for worker in workers), 60)
+        before = len(acknowledged)
+        wait_until(lambda: len(acknowledged) > before + 100 or any(worker.done() for worker in workers), 60)
 
     with ThreadPoolExecutor() as pool:
         workers = [pool.submit(work) for work in (write, write, read)]

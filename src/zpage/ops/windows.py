@@ -83,9 +83,14 @@ def _read_merged(
     search: Search, order: Order, anchor: Anchor | None, skip: int, size: int, reading: Reading
 ) -> Op[tuple[Window, list[Any]]]:
     merged = yield from Merge(search, order).window(anchor, skip, size)
-    by_id = yield from _read_rows(search, merged.rows, reading)
+    by_id = _by_id(merged.records)
+    by_id |= yield from _read_rows(search, [row for row in merged.rows if row[1][-1] not in by_id], reading)
     records = [by_id[id] for _, (*_, id) in merged.rows if id in by_id]
     return Window(merged.total, merged.offset, [], merged.rows[-1][1] if merged.rows else None), records
+
+
+def _by_id(replies: list[bytes]) -> dict[bytes, Any]:
+    return {it[-1] if isinstance(it, list) else it: it for packed in replies for it in unpack_records(packed)}
 
 
 def _read_rows(search: Search, rows: list[Row], reading: Reading) -> Op[dict[bytes, Any]]:
@@ -104,8 +109,7 @@ def _read_rows(search: Search, rows: list[Row], reading: Reading) -> Op[dict[byt
             requests[partition] |= {"filter": wanted, "reading": reading.request}
         for partition, result in (yield from search.ask_all(SELECT, requests)).items():
             found, ids = Selection(*result), waiting.pop(partition)
-            records = unpack_records(found.records) if found.taken else []
-            by_id |= {record[-1] if isinstance(record, list) else record: record for record in records}
+            by_id |= _by_id([found.records] if found.taken else [])
             done = ids.index(found.anchors[0][-1]) + 1 if found.taken < found.total else MOST_ROWS
             if ids[done:]:
                 waiting[partition] = ids[done:]
