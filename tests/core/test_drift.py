@@ -1,7 +1,7 @@
 """Other programs write to the hashes, or damage the index."""
 
 import threading
-from typing import Annotated
+from typing import Annotated, Any
 
 import pytest
 
@@ -152,3 +152,14 @@ def test_hashes_can_be_read_before_they_are_adopted(either_db, server):
     server.client.hset("old1:b", "n", 2)
     server.client.set("old[1]:c", "another type")
     assert list(either_db.hashes("old[1]:")) == [(b"old[1]:a", {b"n": b"1"})]
+
+
+@pytest.mark.parametrize("depth", [900, 9000])
+@pytest.mark.parametrize("annotation", [Any, list[str]])
+def test_json_nested_too_deeply_is_an_unfit_value(db, server, annotation, depth):
+    things = db.collection("thing", {"x": annotation})
+    things.add_many([{"x": ["[" * 900]}, {"x": []}])
+    server.client.hset("thing:2", "x", "[" * depth + "]" * depth)
+    with pytest.raises(zpage.InvalidValue, match="nested too deeply"):
+        things.get(2)
+    assert things.where().page().items == [{"id": 1, "x": ["[" * 900]}]

@@ -257,3 +257,8 @@ def test_records_never_share_a_token_or_a_unique_default(db):
     token = (str, Field(default_factory=lambda: uuid4().hex))
     with pytest.raises(zpage.SchemaError, match="without token"):
         db.collection("person", create_model("Secured", __base__=Old, token=token))
+
+
+def test_a_field_that_update_could_not_name_is_refused(db):
+    with pytest.raises(zpage.SchemaError, match="cannot be called only_if"):
+        db.collection("thing", {"only_if": str})

@@ -155,6 +155,8 @@ def _expect_adoptable(is_tagged: bool) -> None:
 def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
     stored = schema.fields.get(field.name)
     if stored is None:
+        if field.name == "only_if":
+            raise SchemaError("A field cannot be called only_if, which update takes for a condition. Rename it.")
         if has_rows and not field.nullable and field.default is None:
             raise SchemaError(
                 f"{schema.name} already has records without {field.name}. Give it a default that they can "

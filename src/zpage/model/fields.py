@@ -122,14 +122,14 @@ class Field:
         """Reads what another program wrote, such as "2.0" for a whole number or "1" for true."""
         try:
             if self.many or self.kind is kinds.JSON:
-                return self.load_list(text) if self.many else json.loads(text)
+                return self.load_list(text) if self.many else self.kind.load(text)
             return self.kind.coerce(text.decode())
         except ValueError as error:
             cause = "is not JSON" if isinstance(error, json.JSONDecodeError) else error
             raise self.misfit(text.decode(errors="backslashreplace"), cause) from None
 
     def load_list(self, text: bytes) -> list[Any]:
-        return self._coerce_list(json.loads(text))
+        return self._coerce_list(kinds.JSON.load(text))
 
     def _coerce_list(self, values: Any) -> list[Any]:
         if not isinstance(values, list | tuple | set | frozenset):

@@ -30,6 +30,7 @@ _MIRRORED_DIGITS = bytes.maketrans(b"0123456789", b"9876543210")
 #: Reverses the order of keys.
 INVERTED = bytes(range(255, -1, -1))
 _DOUBLE = struct.Struct(">d")
+_JSON_DEPTH = 250
 _MICROSECOND = timedelta(microseconds=1)
 _NAIVE_EPOCH, _AWARE_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -213,6 +214,16 @@ def _json_dump(value: Any) -> bytes:
         raise ValueError("cannot be written as JSON") from None
 
 
+def _json_load(text: bytes) -> Any:
+    try:
+        value = json.loads(text)
+        if len(text) > 2 * _JSON_DEPTH and text.count(b"[") + text.count(b"{") > _JSON_DEPTH:
+            to_json(value)  # refuses what is deeper than zpage could have written
+    except (RecursionError, PydanticSerializationError):
+        raise ValueError("is nested too deeply, or is not valid Unicode") from None
+    return value
+
+
 def _no_key(value: Any) -> bytes:
     raise ValueError("is of a type that cannot be compared")
 
@@ -257,7 +268,7 @@ DATETIME = Kind(
     lambda key: _NAIVE_EPOCH + (int.from_bytes(key) - 2**62) * _MICROSECOND,
 )
 BYTES = Kind("bytes", bytes, _to_bytes, bytes, bytes, _no_key, _no_key)
-JSON = Kind("json", Any, lambda value: value, _json_dump, json.loads, _no_key, _no_key)
+JSON = Kind("json", Any, lambda value: value, _json_dump, _json_load, _no_key, _no_key)
 
 KINDS = {kind.name: kind for kind in (STR, INT, FLOAT, DECIMAL, BOOL, DATE, DATETIME, BYTES, JSON)}
 NUMBERS = (INT, FLOAT, DECIMAL)
