@@ -69,17 +69,13 @@ function ways.entries(matches, from)
   else
     slots, from = bitmap.slots(rows.key(matches), from or 0, CHUNK)
   end
-  local fields, pack, decode, select = { unpack(slots) }, struct.pack, cmsgpack.unpack_limit, select
+  local stored, size, bytes, decode, select = entries.packed(slots), #singles, 0, cmsgpack.unpack_limit, select
   for i = 1, #slots do
-    fields[i] = pack("<I4", slots[i])
-  end
-  local stored, size, bytes = script.call("HMGET", entries.key, fields), #singles, 0
-  for i = 1, #slots do
-    local packed = stored[i] or partition.damaged(entries.key)
+    local packed = stored[i]
     local part = select(position + 1, decode(packed, position))
     bytes = bytes + #packed
     if part == true then
-      part = entries.part({ [position] = part }, slots[i], position)
+      part = entries.long_part(slots[i], position)
     end
     if type(part) == "table" then
       size = #script.extend(singles, part)
@@ -88,7 +84,7 @@ function ways.entries(matches, from)
       singles[size] = part
     end
   end
-  script.spend(bytes / 150)
+  script.spend(bytes / 300)
   return from
 end
 
