@@ -1,11 +1,13 @@
 """Reads a Pydantic model, or a mapping of annotations, as fields and markers."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass, replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import partial, reduce
+from operator import or_
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -39,6 +41,8 @@ class Declaration:
     #: By name, the id first if there is one.
     fields: dict[str, Field]
     markers: dict[str, set[Marker]]
+    #: For the fields whose values can be spelt in several ways, as a UUID can: from any spelling to Pydantic's.
+    normalisers: dict[str, Callable[[str], str]]
     #: A model lists all that its program writes, while a mapping may name just a few fields.
     is_whole: bool
 
@@ -58,10 +62,28 @@ def declare(model: object) -> Declaration:
     if len(infos) > limits.FIELDS:
         raise SchemaError(f"{owner} has {len(infos):,} fields, and the limit is {limits.FIELDS:,}.")
 
-    fields, markers = {}, {}
+    fields, markers, normalisers = {}, {}, {}
     for name in sorted(infos, key=lambda name: name != "id"):
         fields[name], markers[name] = _read_field(name, infos[name], f"{name} in {owner}")
-    return Declaration(fields, markers, is_whole=not isinstance(model, Mapping))
+        if fields[name].kind is kinds.STR and (normaliser := _normaliser(_scalars(infos[name], [])[0])):
+            normalisers[name] = normaliser
+    return Declaration(fields, markers, normalisers, is_whole=not isinstance(model, Mapping))
+
+
+def _normaliser(choices: list[Any]) -> Callable[[str], str] | None:
+    """Only for the text types that name a format: another's validator might do anything with a user's text."""
+    if any(issubclass(choice, str) for choice in choices):
+        return None
+    if any(TypeAdapter(choice).json_schema().get("format") in (None, "password") for choice in choices):
+        return None
+    return partial(_normal, TypeAdapter(reduce(or_, choices)))
+
+
+def _normal(adapter: TypeAdapter[Any], text: str) -> str:
+    try:
+        return kinds.STR.coerce(adapter.validate_python(text))  # type: ignore[no-any-return]
+    except ValueError:
+        return text
 
 
 def _info(name: object, annotation: Any) -> FieldInfo:
@@ -72,14 +94,18 @@ def _info(name: object, annotation: Any) -> FieldInfo:
     return FieldInfo.from_annotation(annotation)
 
 
-def _read_field(name: str, info: FieldInfo, label: str) -> tuple[Field, set[Marker]]:
-    notes = list(info.metadata)
+def _scalars(info: FieldInfo, notes: list[Any]) -> tuple[list[Any], bool, bool]:
+    """The types of the field's value or of its items, whether it is a list, and whether it may be None."""
     choices = list(_choices(info.annotation, notes))
     nullable = NoneType in choices or Any in choices
     choices = [choice for choice in choices if choice is not NoneType]
     many = len(choices) == 1 and _is_list(choices[0])
-    if many:
-        choices = list(_choices(get_args(choices[0])[0], notes))
+    return list(_choices(get_args(choices[0])[0], notes)) if many else choices, many, nullable
+
+
+def _read_field(name: str, info: FieldInfo, label: str) -> tuple[Field, set[Marker]]:
+    notes = list(info.metadata)
+    choices, many, nullable = _scalars(info, notes)
     found = {_kind_of(choice) for choice in choices}
     kind = found.pop() if len(found) == 1 else kinds.JSON
     if many and kind in (kinds.JSON, kinds.BYTES):

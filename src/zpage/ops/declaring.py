@@ -32,7 +32,7 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
         if stored and stored.dropping:
             yield from drop(link, name)
         elif stored:
-            schema = yield from _extend(link, stored, declaration or Declaration({}, {}, is_whole=False), options)
+            schema = yield from _extend(link, stored, declaration or Declaration({}, {}, {}, is_whole=False), options)
         elif declaration:
             schema, is_empty = yield from _create(link, name, declaration, options)
 
