@@ -151,6 +151,7 @@ def test_the_message_names_the_option_that_works(db, load, name, content, messag
         ("a.json", '{"total": 0, "data": []}', "the list under 'data' has no records"),
         ("a.gz", reduce(lambda inner, _: gzip.compress(inner), range(9), b"a\n1\n"), "Unpack it first"),
         ("a.csv", "a,b\n", "has no rows"),
+        ("a.csv", "price\n1,5\n2,5\n", "--header 1 or --header 2"),
         ("a.csv", "a,b,a\n1,2,3\n", "line 1: two columns are called 'a'"),
         ("a.csv", "a,,c\n1,2,3\n4,5,6\n", "line 2, column 2: '2' has no column name"),
         ("a.csv", 'a,b\n"x\ny",1\n2,"open\n3,4\n', "line 4: a quoted cell"),
@@ -243,6 +244,23 @@ def test_a_sheet_gives_what_it_shows(load):
     assert load(content, "a.xlsx", into="second", part="Second") == [
         {"id": 1, "zip": "02134", "at": moment, "ok": True, "note": "'=x"}
     ]
+
+
+def test_only_control_characters_are_unescaped(load):
+    content = workbook(S=[["a", "b"], ["First_x0020_Name", "one_x000D_\ntwo"]])
+    assert load(content, "a.xlsx") == [{"id": 1, "a": "First_x0020_Name", "b": "one\r\ntwo"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.xlsx", workbook(S=[["x"], [1.234], ["5,5"]])), ("a.jsonl", '{"x": 1.234}\n{"x": "5,5"}')],
+    ids=["xlsx", "jsonl"],
+)
+def test_a_files_own_numbers_are_not_read_by_its_texts_convention(db, load, name, content):
+    db.collection("data", {"x": float})
+    with pytest.raises(zpage.InvalidValue, match=r"'1\.234' .*--decimal ','"):
+        load(content, name)
+    assert [record["x"] for record in load(content, name, decimal=",")] == [1.234, 5.5]
 
 
 def test_a_calculated_formula_gives_its_result(load):

@@ -256,3 +256,10 @@ def test_a_format_of_digits_alone_needs_them_all(load):
 def test_a_dialect_that_cannot_be_meant(dialect, message):
     with pytest.raises(zpage.InvalidQuery, match=message):
         Dialect(**dialect)
+
+
+@pytest.mark.parametrize("decimal", [None, ","])
+def test_a_json_field_takes_each_value_as_it_is(load, decimal):
+    given = ['"quoted"', '{"a": 1}\n', " [1]", "[1]", "[x]", "1,5", "1e1000", "true", 1.5, 1e-07, True, [1], {"a": 0.5}]
+    text = "\n".join(json.dumps({"x": value}) for value in given)
+    assert values(load(text, "a.jsonl", options={"types": {"x": "json"}}, decimal=decimal)) == repr(given)

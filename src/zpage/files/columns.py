@@ -16,7 +16,7 @@ from zpage.files.dates import SHORT_YEAR
 from zpage.files.dialect import Dialect
 from zpage.files.marks import mark, unmark
 from zpage.files.spelling import Spelling
-from zpage.files.spellings import MISSING, OF_JSON, spellings
+from zpage.files.spellings import ANY_OF_JSON, MISSING, OF_JSON, spellings
 from zpage.files.table import Table, shown
 
 #: The types that a column can be declared, and the spellings' kinds that satisfy each.
@@ -154,11 +154,10 @@ def _choose(column: Column, dialect: Dialect, evidence: defaultdict[str, set[str
     rivals = [one for one in candidates if one.convention and one.convention[0] == question]
     rival = next(column.fitting([one for one in rivals if one.convention != chosen.convention], True), None)
     if rival is None:
-        if answer == "," and not (kind or dialect.decimal or table.delimiter in (";", "\t", "|")):
-            if found := table.find(column.name, re.compile("[,，]").search):
-                raise _ambiguous(column, found, _LIST_ADVICE)
-            raise _ambiguous(column, table.find(column.name, re.compile("[.．]").search), _CODE_ADVICE)
-        evidence[question].add(answer)
+        if answer == "," and not (dialect.decimal or table.delimiter in (";", "\t", "|")):
+            _expect_clear_commas(column)
+        if table.delimiter or answer != ",":  # a sheet's or JSON's own numbers have points whatever its text has
+            evidence[question].add(answer)
         return None
     found = table.find(
         column.name, lambda cell: cell not in column.missing and chosen.convert(cell) != rival.convert(cell)
@@ -166,9 +165,20 @@ def _choose(column: Column, dialect: Dialect, evidence: defaultdict[str, set[str
     return _Dispute(column, rival, found) if found else None
 
 
+def _expect_clear_commas(column: Column) -> None:
+    """For a column that fits only with a decimal comma, in a file that does not look European."""
+    commas, points = (column.table.find(column.name, re.compile(it).search) for it in ("[,，]", "[.．]"))
+    if not column.declared:
+        raise _ambiguous(column, commas or points, _LIST_ADVICE if commas else _CODE_ADVICE)
+    if points and not column.table.delimiter:
+        raise _ambiguous(column, points, _ADVICE["decimal"])
+
+
 def _candidates(table: Table, dialect: Dialect, kind: str | None) -> list[Spelling]:
     if not kind:
         return [*spellings(dialect), *(OF_JSON if table.from_json else ())]
+    if table.from_json and kind == "json":
+        return [or_marked(ANY_OF_JSON)]
     candidates = [spelling for spelling in spellings(dialect, declared=True) if spelling.kind in KINDS[kind]]
     return list(map(or_marked, candidates)) if table.from_json or kind in ("json", "list", "bytes") else candidates
 

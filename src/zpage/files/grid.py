@@ -87,10 +87,11 @@ def _read_header(
     index = 0 if given else find_header(sample)
     place, cells = sample[index]
     body = sample[index + 1 :]
-    if not given and (rival := _second_header(sample[index:])):
+    if not given and (rival := _header_above(sample, index) or _second_header(sample[index:])):
+        first, second = sorted([place, rival])
         raise InvalidValue(
-            f"{table.name}: the column names may be in {table.unit} {place} or in {table.unit} {rival}. "
-            f"Say which with --header {place} or --header {rival}."
+            f"{table.name}: the column names may be in {table.unit} {first} or in {table.unit} {second}. "
+            f"Say which with --header {first} or --header {second}."
         )
     names = [unmark(cell.strip()) for cell in cells]
     for number in range(len(names) if given else 1):
@@ -109,6 +110,11 @@ def _read_header(
     while names and not names[-1]:
         names.pop()
     return sample[index], names, chain(body, rows)
+
+
+def _header_above(sample: Sequence[Row], index: int) -> int | None:
+    """A row of nothing but numbers is more likely data, under a header that has passed for a title."""
+    return sample[index - 1][0] if index and all(map(looks_typed, sample[index][1])) else None
 
 
 def _second_header(sample: Sequence[Row]) -> int | None:

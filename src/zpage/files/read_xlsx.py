@@ -9,7 +9,6 @@ from itertools import islice
 from typing import Any
 
 import openpyxl
-from openpyxl.utils.escape import unescape
 
 from zpage.errors import Error, InvalidValue
 from zpage.files.grid import ROWS_TO_SAMPLE, Row, load_grid
@@ -17,6 +16,9 @@ from zpage.files.marks import mark
 from zpage.files.source import Source, choose_part
 from zpage.files.table import Table
 from zpage.present import as_text
+
+#: Excel's escapes of control characters. openpyxl has already undone those that protect text such as "_x0020_".
+_CONTROL = re.compile("_x(00[01][0-9A-F])_")
 
 
 def load(source: Source, table: Table) -> None:
@@ -76,7 +78,7 @@ def _rows(source: Source, sheet: Any) -> Iterator[Row]:
 def _text(cell: Any, point: str) -> str:
     value = cell.value
     if isinstance(value, str):
-        text: str = unescape(value)
+        text = _CONTROL.sub(lambda found: chr(int(found[1], 16)), value)
         return mark(text) if text.startswith("'") else text
     if isinstance(value, datetime) and value.time() == time():
         return value.date().isoformat()

@@ -62,6 +62,16 @@ OF_JSON = (
     ),
 )
 
+
+def _to_value_of_json(cell: str) -> Any:
+    if re.fullmatch(PLAIN_NUMBER, number := cell.replace(",", ".")):
+        return json.loads(number)
+    return _to_declared_json(cell) if re.fullmatch(r"(?s)true|false|-?Infinity|\[.*\]|\{.*\}", cell) else cell
+
+
+#: For a field of any JSON value. A string stays one, even if its text is JSON too.
+ANY_OF_JSON = Spelling("json", "(?s:.*)", _to_value_of_json)
+
 #: What zpage reads from a hash as it stands, for hashes that it may not rewrite.
 OF_HASHES = (
     Spelling("bool", "(?i:true|false)", str),
