@@ -21,7 +21,7 @@ for at = 3, #ARGV do
     table.insert(as_asked and changed or pending, ARGV[at])
 end
 
-local found, unchecked = sieve.sift(criteria, pending, false, sieve.BUDGET_BYTES)
+local found, unchecked = sieve.sift(criteria, pending, false)
 for _, key in ipairs(found.keys) do
     if deadline_ms then
         redis.call("PEXPIREAT", key, deadline_ms)

@@ -16,7 +16,7 @@ local STRIDE = 100
 local criteria, cursor, count = cmsgpack.unpack(ARGV[1]), ARGV[2], tonumber(ARGV[3])
 local left_over = { unpack(ARGV, 4) }
 
-local found, add = sieve.open(criteria, #left_over == 0, sieve.BUDGET_BYTES)
+local found, add = sieve.open(criteria, #left_over == 0)
 local unchecked
 if #left_over > 0 then
     unchecked = add(left_over)

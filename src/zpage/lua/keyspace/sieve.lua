@@ -14,7 +14,7 @@ local match = require("keyspace.match")
 local sieve = {}
 
 -- Reading this many bytes of values takes a millisecond or two.
-sieve.BUDGET_BYTES = 512 * 1024
+local BUDGET_BYTES = 512 * 1024
 
 -- One SCAN step: the next cursor, which stays a string because it has 64 bits, and the keys to sift.
 function sieve.scan(criteria, cursor, count)
@@ -25,11 +25,11 @@ function sieve.scan(criteria, cursor, count)
     return unpack(redis.call(unpack(command)))
 end
 
--- A result, and a function that adds the matches among some keys to it. Once `budget_bytes` of values have
+-- A result, and a function that adds the matches among some keys to it. Once BUDGET_BYTES of values have
 -- been read, that function stops and returns the keys left unchecked.
 -- `scanned` says that sieve.scan gives the keys in this same script, so they exist and have the right type.
-function sieve.open(criteria, scanned, budget_bytes)
-    local call = redis.call
+function sieve.open(criteria, scanned)
+    local call, budget_bytes = redis.call, BUDGET_BYTES
     local only_type, no_ttl, strings = criteria.type, criteria.no_ttl, criteria.strings
     local with_ttl, with_type, with_size = criteria.with_ttl, criteria.with_type, criteria.with_size
     local read = criteria.conditions and match.reader(criteria.conditions, criteria.logic)
@@ -74,8 +74,8 @@ function sieve.open(criteria, scanned, budget_bytes)
 end
 
 -- The matches among `keys`, then the keys left unchecked.
-function sieve.sift(criteria, keys, scanned, budget_bytes)
-    local found, add = sieve.open(criteria, scanned, budget_bytes)
+function sieve.sift(criteria, keys, scanned)
+    local found, add = sieve.open(criteria, scanned)
     return found, add(keys) or {}
 end
 

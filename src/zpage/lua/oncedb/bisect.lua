@@ -1,6 +1,10 @@
+-- Binary search.
+
+local bisect = {}
+
 -- The first whole number from `low` to `high` for which `reached` is true, or high + 1.
 -- Once `reached` is true it must stay so.
-return function(low, high, reached)
+function bisect.first(low, high, reached)
     while low <= high do
         local middle = math.floor((low + high) / 2)
         if reached(middle) then
@@ -11,3 +15,5 @@ return function(low, high, reached)
     end
     return low
 end
+
+return bisect

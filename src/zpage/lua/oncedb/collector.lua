@@ -3,12 +3,14 @@
 local match = require("keyspace.match")
 local columns = require("oncedb.columns")
 
+local collector = {}
+
 -- Fetching a hash, and each of its values, takes about as long as reading this many more bytes.
 local HASH_BYTES, VALUE_BYTES = 200, 50
 
 -- Returns a function that adds a member's row to `rows` if it matches and `window` = {skip, want} has reached it.
 -- That function returns its work, in bytes read.
-return function(query, window, rows)
+function collector.open(query, window, rows)
     local wanted, prefix, scored = query.columns, query.prefix, query.scored
     local fields, tests = {}, {}
     for at, column in ipairs(wanted) do
@@ -44,3 +46,5 @@ return function(query, window, rows)
         return bytes
     end
 end
+
+return collector

@@ -32,7 +32,7 @@ local SMALL_INDEX = 50000
 -- Goes along the index from `rank` for one step.
 local function walk(query, window, rank, last)
     local index, rows = query.index, {}
-    local collect = collector(query, window, rows)
+    local collect = collector.open(query, window, rows)
     local stride, budget_bytes = math.ceil(MEMBERS_PER_READ / math.max(#query.others, 1)), BYTES_PER_STEP
     local until_rank = rank + stride * READS_PER_STEP
     while rank <= last and window.want > 0 do
@@ -58,7 +58,7 @@ end
 -- Goes along a list of members for one step, and leaves the rest with the caller.
 local function read_list(query, window, members, at, last)
     local rows, unread = {}, {}
-    local collect, budget_bytes = collector(query, window, rows), steps.limit(BYTES_PER_STEP)
+    local collect, budget_bytes = collector.open(query, window, rows), steps.limit(BYTES_PER_STEP)
     while at <= last and window.want > 0 and budget_bytes > 0 do
         at, budget_bytes = at + 1, budget_bytes - collect(members[at])
     end

@@ -1,7 +1,9 @@
 -- Names the group indexes that a stored value belongs to.
 
+local groups = {}
+
 -- `index` is `*schema.field`. The operator "?" files the whole value, and "*" each keyword between commas.
-return function(index, operator, value)
+function groups.keys(index, operator, value)
     if not value then
         return {}
     end
@@ -14,3 +16,5 @@ return function(index, operator, value)
     end
     return keys
 end
+
+return groups

@@ -31,7 +31,7 @@ end
 -- The position of the first item that does not come before `number`; that item; and whether they are equal.
 function integers.seek(list, number)
     local compare, sign = numbers.comparer(number), list.direction < 0 and -1 or 1
-    local position = bisect(0, list.size - 1, function(at) return compare(item_at(list.key, at)) * sign >= 0 end)
+    local position = bisect.first(0, list.size - 1, function(at) return compare(item_at(list.key, at)) * sign >= 0 end)
     local item = position < list.size and item_at(list.key, position)
     return position, item, item and compare(item) == 0
 end

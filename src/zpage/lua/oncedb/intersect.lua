@@ -105,7 +105,7 @@ function intersect.matches(query, survey, first, last, enough, budget)
         return found, 0, #found
     end
     local function count_below(rank)
-        return bisect(1, #found, function(at) return ranks.of(index, found[at]) >= rank end) - 1
+        return bisect.first(1, #found, function(at) return ranks.of(index, found[at]) >= rank end) - 1
     end
     local before = count_below(first)
     return found, before, count_below(last + 1) - before

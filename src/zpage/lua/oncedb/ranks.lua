@@ -47,7 +47,7 @@ function ranks.after(index, member, score)
         return ranks.of(index, member) + 1
     end
     local first, last = ranks.between(index, score, score)
-    return bisect(first, last, function(rank)
+    return bisect.first(first, last, function(rank)
         return ranks.precedes(member, ranks.members(index, rank, rank)[1]) ~= index.reverse
     end)
 end

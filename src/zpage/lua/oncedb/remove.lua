@@ -22,7 +22,7 @@ for _, index in ipairs(removal.sorts) do
 end
 for _, group in ipairs(removal.groups) do
     local field, index, operator = unpack(group)
-    for _, old in ipairs(groups(index, operator, exists and redis.call("HGET", key, field))) do
+    for _, old in ipairs(groups.keys(index, operator, exists and redis.call("HGET", key, field))) do
         plan.add("zset", "ZREM", old, id)
     end
 end

@@ -19,7 +19,7 @@ return steps.run(function(query, state)
     if scanned then
         cursor, keys = sieve.scan(criteria, cursor, KEYS_PER_STEP)
     end
-    local found, unchecked = sieve.sift(criteria, keys, scanned, sieve.BUDGET_BYTES)
+    local found, unchecked = sieve.sift(criteria, keys, scanned)
 
     local rows = {}
     for at, key in ipairs(found.keys) do

@@ -4,7 +4,7 @@
 -- A sweep goes along the smallest set and counts the matches. They come in no useful order, so the caller has to
 -- sort them (see steps.lua). To spare it most of that, two fences are set around the page beforehand, from a
 -- random sample. Matches outside them are only counted. In the rare case that the page turns out to reach
--- beyond a fence, the sweep runs once more.
+-- beyond a fence, the sweep runs again with wider ones.
 --
 -- If the index that gives the order is about as small, the sweep goes along that instead. A match's number then
 -- stands in for its score, and the fences are exact.
@@ -65,7 +65,8 @@ local function matcher(query, key)
     end
 end
 
-local function sampled_fences(query, survey, start, stop)
+local function sampled_fences(query, state)
+    local survey = state.survey
     local drawn = math.ceil(math.min(survey.size / 50, MOST_SAMPLED / #query.others))
     local members, scores = matcher(query, survey.smallest)(redis.call("ZRANDMEMBER", survey.smallest, -drawn))
     local sample = {}
@@ -77,40 +78,35 @@ local function sampled_fences(query, survey, start, stop)
     -- Where the match at `position` should fall in the sample, give or take the margin.
     local function place(position, side)
         local expected = position * drawn / survey.size
-        local margin = MARGIN * math.sqrt(math.abs(expected)) + 6
+        local margin = MARGIN * math.sqrt(math.abs(expected)) + 6 * 4 ^ state.misses
         return math.floor((position < 0 and #sample or 0) + expected + side * margin)
     end
-    return sample[math.min(place(start, -1), #sample)], sample[math.max(place(stop, 1), 1)]
+    return sample[math.min(place(state.start, -1), #sample)], sample[math.max(place(state.stop, 1), 1)]
 end
 
-local function exact_fences(skip, count)
-    return { skip, "" }, { skip + count, "" }
-end
-
-local function begin(query, state)
+-- Sets out from the start. `total` is what the sweep before counted, if there was one.
+local function begin(query, state, total)
     local survey, first, last = state.survey, ranks.between(query.index, query.index.min, query.index.max)
-    state.total, state.before, state.inside = 0, 0, 0
-    if last - first < survey.size * 1.5 then
-        state.along = query.index
-        state.low, state.high = exact_fences(ranks.window(state.start, state.stop, ranks.ENDLESS))
+    state.misses = total and state.misses + 1 or 0
+    state.member, state.total, state.before, state.inside = nil, 0, 0, 0
+    if survey.smallest == query.index.key or last - first < survey.size * 1.5 then
+        local skip, count = ranks.window(state.start, state.stop, total or ranks.ENDLESS)
+        state.along, state.low, state.high = query.index, { skip, "" }, { skip + count, "" }
+        -- Only others' writes can make these fences miss, and they might do so for ever.
+        state.is_last = total ~= nil
     else
         state.along = { key = survey.smallest, min = "-inf", max = "+inf", reverse = false }
-        state.low, state.high = sampled_fences(query, survey, state.start, state.stop)
+        state.low, state.high = sampled_fences(query, state)
     end
 end
 
 local function finish(query, state, later)
     local skip, count = ranks.window(state.start, state.stop, state.total)
-    if count == 0 or state.is_repeat or (state.before <= skip and skip + count <= state.before + state.inside) then
+    if count == 0 or state.is_last or (state.before <= skip and skip + count <= state.before + state.inside) then
         later.pick = { math.max(skip - state.before, 0), count }
         return { rows = {}, later = later, state = {}, head = query.filters and -1 or state.total }
     end
-    if state.along.key == query.index.key then
-        state.low, state.high = exact_fences(skip, count)
-    else
-        state.low, state.high = nil, nil
-    end
-    state.is_repeat, state.member, state.total, state.before, state.inside = true, nil, 0, 0, 0
+    begin(query, state, state.total)
     return { rows = {}, later = { pick = { 0, 0 }, sweeping = true }, state = state }
 end
 

@@ -36,13 +36,13 @@ end
 for _, group in ipairs(write.groups) do
     local field, index, operator, value = unpack(group)
     local stored = kind == "hash" and redis.call("HGET", key, field)
-    for _, old in ipairs(groups(index, operator, stored ~= value and stored)) do
+    for _, old in ipairs(groups.keys(index, operator, stored ~= value and stored)) do
         plan.add("zset", "ZREM", old, id)
     end
 end
 -- Joining comes after all leaving, for the groups that both the old and the new value belong to.
 for _, group in ipairs(write.groups) do
-    for _, new in ipairs(groups(unpack(group, 2))) do
+    for _, new in ipairs(groups.keys(unpack(group, 2))) do
         plan.add("zset", "ZADD", new, now_ms, id)
     end
 end
