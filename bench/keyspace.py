@@ -2,7 +2,8 @@
 
 A keyspace of sessions with hexadecimal ids, cart hashes, cached pages and counters, of which a fifth never
 expire. The listings take turns three times, each audit runs twice, and the answers are compared. The listing
-peers scan 1,000 keys at a time. Client memory is the peak of a fresh process, measured again on ten times the keys.
+peers scan 2,000 keys at a time, as zpage does.
+Client memory is the peak of a fresh process, measured again on ten times the keys.
 The sorted set has ten times as many members as the keyspace has keys.
 """
 
@@ -35,7 +36,7 @@ FILL_RANKING = """
 for n = tonumber(ARGV[1]), tonumber(ARGV[2]) - 1 do redis.call("ZADD", "ranking", n, n) end
 """
 BARE_SCAN = """
-local step, permanent = redis.call("SCAN", ARGV[1], "COUNT", 1000), {}
+local step, permanent = redis.call("SCAN", ARGV[1], "COUNT", 2000), {}
 for _, key in ipairs(step[2]) do
     if redis.call("TTL", key) == -1 then permanent[#permanent + 1] = key end
 end
@@ -71,7 +72,7 @@ def listing(bench, server, db):
     def pipelined():
         permanent, cursor = [], None
         while cursor != 0:
-            cursor, keys = client.scan(cursor or 0, count=1000)
+            cursor, keys = client.scan(cursor or 0, count=2000)
             pipeline = client.pipeline(transaction=False)
             for key in keys:
                 pipeline.ttl(key)

@@ -7,7 +7,8 @@ from typing import TypedDict, Unpack
 from zpage.errors import InvalidQuery
 from zpage.keyspace.audit import Audit, run_audit
 from zpage.keyspace.changes import ChangeBatch, Changer, Changes
-from zpage.keyspace.criteria import Where, read_criteria
+from zpage.keyspace.conditions import Where
+from zpage.keyspace.criteria import read_criteria
 from zpage.keyspace.listing import Key, KeyBatch, Lister
 from zpage.keyspace.names import to_bytes
 from zpage.keyspace.paging import Bound, KeyPage, read_page, read_range
@@ -160,7 +161,7 @@ class Keyspace(Driven[D]):
         return Changer(self._link, self._walk(pattern, filters), ttl_ms(ttl), dry_run)
 
     def _walk(
-        self, pattern: str | bytes | None, filters: Filters, cursor: str | None = None, count: int = STEP_KEYS
+        self, pattern: str | bytes | None, filters: Filters, cursor: str | None = None, count: int | None = None
     ) -> Walk:
         all_databases, pause = filters.pop("all_databases", False), filters.pop("pause", 0)
         criteria = read_criteria(pattern, **filters)  # type: ignore[misc]

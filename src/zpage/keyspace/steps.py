@@ -9,6 +9,7 @@ import msgpack
 from redis.exceptions import ResponseError
 
 from zpage.errors import AccessDenied
+from zpage.keyspace.conditions import accepts
 from zpage.keyspace.criteria import Columns, Criteria
 from zpage.keyspace.places import slots_moved
 from zpage.wire.effects import Command, Node, Op
@@ -112,7 +113,8 @@ class Stepper:
             rows = [
                 [row] * len(fields) if isinstance(row, bytes) else row for row in (yield from self._ask(node, reads))
             ]
-            found = found._replace(values=rows).only([bool(row) and criteria.accepts(row) for row in rows])
+            kept = [bool(row) and accepts(criteria.conditions, criteria.logic, row) for row in rows]
+            found = found._replace(values=rows).only(kept)
 
         if self._columns.with_size:
             sizes = yield from self._ask(node, [(b"MEMORY", b"USAGE", key) for key in found.keys])

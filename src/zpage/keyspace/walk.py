@@ -39,13 +39,15 @@ class Walk:
         *,
         all_databases: bool = False,
         cursor: str | None = None,
-        count: int = STEP_KEYS,
+        count: int | None = None,
         pause: float = 0,
     ) -> None:
         if not 0 <= pause < inf:
             raise InvalidQuery(f"Cannot pause for {pause} seconds. Give 0 or more.")
         self._link, self._all_databases = link, all_databases
-        self._resume_at, self._count, self._pause = cursor, count, pause
+        self._resume_at, self._pause = cursor, pause
+        # A key with a TTL is dismissed by one cheap command, so more of them fit in a step.
+        self._count = count or STEP_KEYS * (2 if criteria.no_ttl else 1)
         self.criteria = criteria
         self.want(Columns())
         self._ahead: list[Place] | None = None
