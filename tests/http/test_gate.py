@@ -41,7 +41,7 @@ def test_a_foreign_origin_is_refused(api, products):
 
 def test_an_allowed_origin_and_host(server, products):
     origin = {"origin": "http://localhost:5173"}
-    app = whole_app(server.url, write=True, token="s3cret", origins=[origin["origin"]], hosts=["data.example"])
+    app = whole_app(server.url, write=True, token="s3cret", origins=[origin["origin"]], hosts=["Data.example."])
     with client_of(app) as api:
         asks = {
             "access-control-request-method": "PATCH",

@@ -14,7 +14,7 @@ import pytest
 
 import zpage
 from tests.http.apps import refusal
-from tests.servers import free_port
+from tests.servers import Server, free_port
 
 SERVE = [sys.executable, "-m", "zpage", "serve"]
 
@@ -53,6 +53,25 @@ def test_workers_share_the_settings(server, products):
     with serving(server.url, "--workers", "2", "--write", ZPAGE_TOKEN="s3cret") as api:
         assert refusal(api.delete("/api/product/records/1"), 401)
         assert api.delete("/api/product/records/1", headers={"authorization": "Bearer s3cret"}).status_code == 204
+
+
+def test_requests_as_other_clients_send_them(server, products):
+    with serving(server.url, "--write") as api:
+        from_java = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEAAEAA"}
+        for price in (7, 8):
+            assert (
+                api.patch("/api/product/records/1", json={"price": price}, headers=from_java).json()["price"] == price
+            )
+        with socket.create_connection(("127.0.0.1", api.base_url.port)) as typed:
+            typed.sendall("GET /api/product/page?q=分页 HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+            assert b"percent-encoded" in typed.makefile("rb").read()
+
+
+def test_ctrl_c_during_a_long_request_prints_no_traceback(program):
+    with Server(program) as server, serving(server.url) as api:
+        server.client.client_pause(60_000)
+        with pytest.raises(httpx.ReadTimeout):
+            api.get("/api/ttl", timeout=0.5)
 
 
 def test_an_oversized_request_is_refused_early(server, products):

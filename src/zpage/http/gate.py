@@ -129,7 +129,7 @@ class Gate:
             return False
         host = parts[1] or parts[2]
         is_address = bool(parts[1] or re.fullmatch(r"[\d.]+", host))  # which nobody can point elsewhere
-        is_named = host in map(str.lower, self._access.hosts)
+        is_named = host in (name.lower().removesuffix(".") for name in self._access.hosts)
         return is_loopback(host) or is_named or (is_address and self._access.token is not None)
 
     def _has_token(self, authorization: bytes) -> bool:

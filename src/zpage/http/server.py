@@ -1,6 +1,8 @@
 """Runs the app under uvicorn, in one process or several."""
 
+import asyncio
 import json
+import logging
 import os
 import socket
 import threading
@@ -10,37 +12,15 @@ from dataclasses import asdict
 
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 import zpage
 from zpage.http.app import create_app
 from zpage.http.gate import Access, is_loopback
+from zpage.http.protocol import Protocol
 
 #: How the workers learn what to serve. Unlike arguments, a process's environment is hidden from other users.
 _SETTINGS = "ZPAGE_SERVE_SETTINGS"
-_MOST_HEAD_BYTES = 2**20
 _EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-
-
-class _BoundedProtocol(HttpToolsProtocol):
-    """httptools would go on reading a request's headers for as long as they come."""
-
-    _head_bytes: int | None = 0
-
-    def data_received(self, data: bytes) -> None:
-        if self._head_bytes is not None:
-            if self._head_bytes > _MOST_HEAD_BYTES:
-                return self.send_400_response("The request's headers are too large.")
-            self._head_bytes += len(data)
-        return super().data_received(data)
-
-    def on_headers_complete(self) -> None:
-        self._head_bytes = None
-        super().on_headers_complete()
-
-    def on_message_complete(self) -> None:
-        self._head_bytes = 0
-        super().on_message_complete()
 
 
 def serve(
@@ -53,6 +33,7 @@ def serve(
     announce: Callable[[str], None],
 ) -> None:
     """Runs until a signal stops it. ``announce`` is given the page's URL once that can be opened."""
+    host = host.removeprefix("[").removesuffix("]")
     if access.token is None and not is_loopback(host):
         raise zpage.InvalidQuery(
             f"Other machines could reach {host or 'every address'}, so it needs a token. "
@@ -70,7 +51,7 @@ def serve(
         host=host,
         port=port,
         workers=workers,
-        http=_BoundedProtocol,
+        http=Protocol,
         ws="none",
         log_level="warning",
         access_log=False,
@@ -80,8 +61,14 @@ def serve(
 
 
 def _app_of_worker() -> ASGIApp:
+    logging.getLogger("uvicorn.error").addFilter(_is_news)
     target, access, collections = json.loads(os.environ[_SETTINGS])
     return create_app(zpage.asyncio.connect(target), Access(**access), collections)
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Ctrl-C cancels a long request, which needs no traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
 def _free_port(host: str, port: int) -> int:
