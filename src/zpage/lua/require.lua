@@ -1,4 +1,5 @@
--- Begins every script. wire/scripts.py follows it with `pieces`: a function for each shared file, by name.
+-- Begins every script. wire/scripts.py follows it with `pieces`: for each shared file, a function that returns
+-- its table.
 --
 -- Redis runs a script from the top on every call, and making its functions is a good part of a quick one.
 -- So a piece that only some calls need is required where it is used, and costs the others nothing.

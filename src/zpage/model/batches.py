@@ -16,7 +16,7 @@ from zpage.model.schema import Schema
 from zpage.model.shapes import DictShape
 
 #: The work that one writing script is given, which leaves it time to split leaves too.
-_SCRIPT_US = 5000
+_SCRIPT_US = 4000
 
 
 @dataclass(slots=True)

@@ -30,7 +30,7 @@ function bitmap.count(key)
   return redis.call("BITCOUNT", key)
 end
 
--- Creates the key, or pads it with zeros.
+-- Creates the key, or pads it with zeros in place.
 function bitmap.widen(key)
   redis.call("BITFIELD", key, "INCRBY", "u1", partition.state.width * 8 - 1, "0")
   return key
@@ -38,6 +38,15 @@ end
 
 function bitmap.blank()
   return bitmap.widen(partition.scratch())
+end
+
+local zeros
+
+-- Pads a bitmap that is here to stay. Growing a string in place would reserve as much memory again.
+function bitmap.pad(key)
+  zeros = zeros or bitmap.blank()
+  bitmap.combine("OR", { key, zeros }, key)
+  script.spend(10 * partition.pass_us()) -- for touching fresh memory
 end
 
 function bitmap.copy(key)

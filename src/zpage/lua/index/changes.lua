@@ -16,6 +16,7 @@ local ID, kinds = entries.ID, partition.kinds
 local changes = {}
 
 local LIVE = partition.key("live")
+local FULL = 0.995 -- the bitmaps widen a little early, so that the postings can follow a few in each script
 
 local live_words, freed, lowest_freed = {}, 0, math.huge
 local is_staged, has_text = false, false
@@ -58,7 +59,7 @@ local function take_slot()
     state.holes, state.first_hole = state.holes - 1, slot + 1
     return slot
   end
-  if state.slots == state.width * 8 then
+  if state.slots >= state.width * 8 * FULL then
     widen()
   end
   state.slots = state.slots + 1

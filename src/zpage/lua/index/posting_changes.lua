@@ -128,8 +128,8 @@ local function change_bitmap(index, term, head, removed, added)
   local width = redis.call("STRLEN", key)
   if width == 0 then
     return head -- left as it is, so that readers go on noticing the loss
-  elseif width < partition.state.width then
-    bitmap.widen(key)
+  elseif width < partition.state.width and script.has_time() then
+    bitmap.pad(key)
   end
   for _, was in ipairs(removed and bitmap.write(key, as_list(removed), "0") or NOTHING) do
     count = count - was

@@ -115,7 +115,7 @@ local function list(set)
   return slots
 end
 
--- A bitmap is padded when it is next written, so one that has not been lately is short.
+-- A bitmap is padded when it is written and there is time, so one that has not been lately is short.
 local function paint(set)
   local key = set.postings.bits .. set.term
   local width = redis.call("STRLEN", key)
