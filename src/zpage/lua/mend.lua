@@ -26,6 +26,7 @@ local partition = require("index.partition")
 local ROWS_WHILE_GROWING = 48
 
 local request = partition.request
+local positions, parts = request.positions, request.parts
 
 local function true_entry(row, key)
   local deadline = hashes.deadline(key)
@@ -34,8 +35,8 @@ local function true_entry(row, key)
   end
   local entry = { unpack(request.blank) }
   entry[entries.DIGEST], entry[entries.ID], entry[entries.EXPIRY] = request.digests[row], request.ids[row], deadline
-  for i, position in ipairs(request.positions) do
-    entry[position] = request.parts[i][row]
+  for i = 1, #positions do
+    entry[positions[i]] = parts[i][row]
   end
   return entry
 end
@@ -72,18 +73,13 @@ local function mend_row(row)
   end
 end
 
-local function are_tables_growing()
-  local fraction, exponent = math.frexp(partition.state.rows)
-  return exponent > 16 and fraction < 0.505
-end
-
 return partition.run(function()
   changes.expect_all()
   local row = request.from
   repeat
     mend_row(row)
     row = row + 1
-  until row > #request.ids or (#differed >= ROWS_WHILE_GROWING and are_tables_growing())
+  until row > #request.ids or (#differed >= ROWS_WHILE_GROWING and changes.are_tables_growing())
   changes.flush()
   return { row, partition.state.backlog and 0 or false, request.dry and differed or #differed }
 end)

@@ -98,9 +98,9 @@ class Field:
         value = self.kind.unkey(key)
         return value.replace(tzinfo=UTC) if self.aware else value
 
-    def load(self, texts: Sequence[bytes | None]) -> list[Any]:
+    def load(self, texts: Sequence[bytes | Literal[False] | None]) -> list[Any]:
         """The values of a column of stored texts."""
-        if None not in texts and not self.many:
+        if not self.many and (all(texts) or (None not in texts and False not in texts)):
             with suppress(ValueError, KeyError):
                 return list(map(self.kind.load, texts))  # type: ignore[arg-type]
         return list(map(self.read, texts))

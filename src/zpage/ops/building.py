@@ -20,8 +20,11 @@ from zpage.ops.verify import find_duplicates
 from zpage.wire.effects import Op
 
 
-def finish(handle: Handle, progress: Progress | None, is_empty: bool = False) -> Op[list[Problem]]:
-    """Completes whatever the schema has under way. Returns the records that do not fit."""
+def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> Op[list[Problem]]:
+    """Completes whatever the schema has under way. Returns the records that do not fit.
+
+    ``is_new`` promises that no earlier index has left keys, and that there are no hashes unless they are adopted.
+    """
     began = handle.view.schema
     building = [index for index in began.indexes if index.state == "building"]
     dropping = [index for index in began.indexes if index.state == "dropping"]
@@ -29,10 +32,11 @@ def finish(handle: Handle, progress: Progress | None, is_empty: bool = False) ->
         return []
 
     mending, problems = Mending(progress=progress), []
-    if building and not is_empty:
+    if building and (began.adopted or not is_new):
         if building[0].position == ID:
             yield from mend_hashes(handle, mending)
-            yield from _remove_earlier_generations(handle, began)
+            if not is_new:
+                yield from _remove_earlier_generations(handle, began)
         else:
             rows = yield from catalog.install(handle.link, began)
             for number in range(len(began.partitions)):

@@ -26,7 +26,7 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
     evolution.check_name(name)
     declaration = None if model is None else declare(model)
     yield from _refuse_evicting_server(link)
-    schema, is_empty = None, False
+    schema, is_new = None, False
     while not schema:
         stored = yield from (catalog.load if declaration else catalog.require)(link, name)
         if stored and stored.dropping:
@@ -34,13 +34,13 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
         elif stored:
             schema = yield from _extend(link, stored, declaration or Declaration({}, {}, {}, is_whole=False), options)
         elif declaration:
-            schema, is_empty = yield from _create(link, name, declaration, options)
+            schema, is_new = yield from _create(link, name, declaration, options)
 
     shape = DictShape(schema, declaration.fields if declaration and declaration.fields else None)
     if declaration and isinstance(model, type):
         shape = ModelShape(schema, model, declaration)
     handle = Handle(link, schema, shape)
-    problems = (yield from building.finish(handle, progress, is_empty)) if declaration else []
+    problems = (yield from building.finish(handle, progress, is_new)) if declaration else []
     if options.adopt and stored and not stored.adopted:
         problems += (yield from checking.sync(handle, progress)).problems
     if options.keep:
@@ -70,7 +70,7 @@ def _extend(link: Link, stored: Schema, declaration: Declaration, options: Optio
 
 
 def _create(link: Link, name: str, declaration: Declaration, options: Options) -> Op[tuple[Schema | None, bool]]:
-    """The new schema, unless another process was first, and whether there is nothing to index."""
+    """The new schema, unless another process was first, and whether no earlier index has left keys."""
     primaries = len((yield from link.primaries())) if link.is_cluster else None
     schema = evolution.create(name, declaration, options, primaries)
     for other, prefix in (yield from catalog.prefixes(link)).items():
@@ -92,7 +92,7 @@ def _create(link: Link, name: str, declaration: Declaration, options: Options) -
         except AccessDenied:
             yield from catalog.remove(link, saved)
             raise
-    return saved, not options.adopt and not leftover
+    return saved, not leftover
 
 
 def _first_hash(link: Link, schema: Schema) -> Op[bytes | None]:

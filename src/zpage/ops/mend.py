@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
+from itertools import islice
+from operator import not_
 from typing import Any, Literal, TypeAlias
 
 from zpage.errors import Error, InvalidValue, Problem
@@ -15,6 +17,7 @@ from zpage.ops import failures
 from zpage.ops.handle import Handle, View
 from zpage.ops.layout import Partition
 from zpage.ops.scan import Scan
+from zpage.ops.selection import unpack_records
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
@@ -24,9 +27,12 @@ _INSPECT, _MEND, _SWEEP, _TIDY = Script("inspect"), Script("mend"), Script("swee
 Progress: TypeAlias = Callable[[int, int | None], object]
 
 _Request: TypeAlias = dict[str, Any]
+#: As inspect.lua gives it.
+_Row: TypeAlias = Sequence[Any]
+_ID, _TEXTS = 0, 3
 
-_MOST_IDS = 500
-_KEYS_PER_REPORT = 10 * _MOST_IDS
+_MOST_IDS = 750
+_KEYS_PER_REPORT = 10_000
 _RECLAIMS_PER_READ = 100
 _MOST_KEYS_HELD = 1_000_000
 
@@ -60,17 +66,24 @@ class Mending:
             self.progress(self.records, total)
 
 
-def mend(view: View, partition: Partition, ids: Sequence[bytes], mending: Mending) -> Op[None]:
-    """Each batch that has been read is encoded while the server indexes the one before."""
+def mend(view: View, partition: Partition, ids: Iterable[bytes], mending: Mending) -> Op[None]:
+    """Each batch that has been read is encoded, and the next ids are drawn, while the server indexes the one before."""
     names = view.names_to_read(list(view.schema.fields.values())[1:])
-    start, requests = 0, list[_Request]()
-    while start < len(ids) or requests:
-        rows = []
-        if start < len(ids):
-            request = {"ids": ids[start : start + _MOST_IDS], "names": names, "all": mending.thorough}
+    ids, waiting = iter(ids), list[bytes]()
+    most = _MOST_IDS - _MOST_IDS % view.codec.rows_per_script or _MOST_IDS  # so that no script is left a few rows
+
+    def prepare(rows: bytes | None) -> list[_Request]:
+        waiting.extend(islice(ids, most - len(waiting)))
+        return _requests(view, names, unpack_records(rows) if rows else [], mending)
+
+    requests = prepare(None)
+    while waiting or requests:
+        rows = None
+        if waiting:
+            request = {"ids": waiting, "names": names, "all": mending.thorough}
             done, rows = yield from view.ask(partition, _INSPECT, request)
-            start += done
-        following = cache(partial(_requests, view, names, rows, mending))
+            del waiting[:done]
+        following = cache(partial(prepare, rows))
         for request in requests:
             yield from _send(view, partition, request, mending, following)
         requests = following()
@@ -94,30 +107,26 @@ def _send(
             yield from finish_write(view, partition, owed)
 
 
-def _requests(view: View, names: list[str], rows: list[list[Any]], mending: Mending) -> list[_Request]:
+def _requests(view: View, names: list[str], rows: list[_Row], mending: Mending) -> list[_Request]:
     """Turns what inspect.lua read into what mend.lua takes, a script's worth in each."""
     if not rows:
         return []
-    present = [row for row in rows if row[-3] is not None]
+    present = [row for row in rows if row[_TEXTS]]
     try:
         batch = _index_rows(view, present)
     except InvalidValue:
         present = [row for row in present if _fits(view, row, mending)]
         batch = _index_rows(view, present)
     if mending.snapshots is not None:
-        mending.snapshots |= {row[-1]: (row[-3], dict(zip(names, row, strict=False))) for row in present}
+        mending.snapshots |= {id: (digest, dict(zip(names, texts, strict=True))) for id, digest, _, texts in present}
 
     # Rows to take out go last, where the batch's columns have no parts for them.
     indexed = set(batch.ids)
-    rows = present + [row for row in rows if row[-1] not in indexed]
-    whole = {
-        "ids": [row[-1] for row in rows],
-        "seen": [False if row[-2] is None else row[-2] for row in rows],
-        "digests": [row[-3] if row[-1] in indexed else False for row in rows],
-        "gone": [row[-3] is None for row in rows],
-    }
+    unwanted = [(id, False, seen, texts) for id, _, seen, texts in rows if id not in indexed]
+    ids, digests, seen, texts = zip(*present, *unwanted, strict=True)
+    whole = {"ids": ids, "seen": seen, "digests": digests, "gone": tuple(map(not_, texts))}
     shared = {"positions": batch.positions, "blank": view.codec.blank_entry, "dry": mending.dry}
-    costs = view.codec.costs(batch) + [view.codec.removal_cost] * (len(rows) - len(present))
+    costs = view.codec.costs(batch) + [view.codec.removal_cost] * len(unwanted)
     return [
         {name: column[start:stop] for name, column in whole.items()}
         | {"parts": [column[start:stop] for column in batch.parts], **shared}
@@ -125,20 +134,20 @@ def _requests(view: View, names: list[str], rows: list[list[Any]], mending: Mend
     ]
 
 
-def _index_rows(view: View, rows: list[list[Any]]) -> Batch:
-    batch = Batch([row[-1] for row in rows], [], [], [], [])
+def _index_rows(view: View, rows: list[_Row]) -> Batch:
+    batch = Batch([row[_ID] for row in rows], [], [], [], [])
     id_field, *others = view.schema.fields.values()
     view.codec.add_parts(batch, id_field, list(map(id_field.kind.unkey, batch.ids)))
-    for other, texts in zip(others, zip(*rows, strict=True), strict=False):
+    for other, texts in zip(others, zip(*[row[_TEXTS] for row in rows], strict=True), strict=False):
         view.codec.add_parts(batch, other, other.coerce(other.load(texts)))
     return batch
 
 
-def _fits(view: View, row: list[Any], mending: Mending) -> bool:
+def _fits(view: View, row: _Row, mending: Mending) -> bool:
     try:
         _index_rows(view, [row])
     except InvalidValue as error:
-        mending.unfit[failures.printable(view.record_key(row[-1]))] = str(error)
+        mending.unfit[failures.printable(view.record_key(row[_ID]))] = str(error)
         return False
     return True
 
@@ -147,19 +156,21 @@ def mend_keys(handle: Handle, number: int, keys: Sequence[bytes], mending: Mendi
     """The same for keys under the prefix of the partition with this number."""
 
     def attempt(view: View) -> Op[None]:
-        partition, ids = view.layout.partitions[number], []
-        id_key_of_text, start, is_tagged = view.codec.id_key_of_text, len(partition.prefix), view.schema.tagged
-        for key in dict.fromkeys(keys):
-            try:
-                id_key = id_key_of_text(key[start:])
-                if is_tagged and view.layout.place(id_key) is not partition:
-                    raise InvalidValue("Its id belongs under another hash tag.")
-                ids.append(id_key)
-            except InvalidValue as error:
-                mending.unfit[failures.printable(key)] = str(error)
-        yield from mend(view, partition, ids, mending)
+        partition = view.layout.partitions[number]
+        return mend(view, partition, _id_keys(view, partition, keys, mending), mending)
 
     return handle.current(attempt)
+
+
+def _id_keys(view: View, partition: Partition, keys: Sequence[bytes], mending: Mending) -> Iterator[bytes]:
+    for key in dict.fromkeys(keys):
+        try:
+            id_key = view.codec.id_key_of_text(key[len(partition.prefix) :])
+            if view.layout.place(id_key) is not partition:
+                raise InvalidValue("Its id belongs under another hash tag.")
+            yield id_key
+        except InvalidValue as error:
+            mending.unfit[failures.printable(key)] = str(error)
 
 
 def mend_hashes(handle: Handle, mending: Mending) -> Op[None]:
