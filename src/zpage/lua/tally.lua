@@ -29,7 +29,7 @@ local byte, sub = string.byte, string.sub
 local request = partition.request
 local position = request.position
 
-local ENTRY_US, MEMBER_US, TERM_US, BIT_US = 1.3, 0.3, 1, 0.15
+local ENTRY_US, MEMBER_US, TERM_US, BIT_US = 1.3, 0.45, 1, 0.15
 local SAMPLES = 8
 local CHUNK = 4 * partition.leaf_size
 
