@@ -70,6 +70,17 @@ def test_a_page_ends_in_order_when_rows_go_between_its_rounds(db, server, monkey
     assert values == list(range(min(values, default=0), max(values, default=-1) + 1))
 
 
+@pytest.mark.parametrize(("name", "scripts"), [("short", 3), ("long" * 10_000, 6)], ids=["small", "large"])
+def test_a_first_page_takes_one_round_unless_its_records_are_large(db, server, name, scripts):
+    things = db.collection("thing", FIELDS, partitions=3)
+    things.add_many({"n": -n, "group": 0, "name": name} for n in range(200))
+    things.where().first()
+    server.client.config_resetstat()
+    page = things.where().order_by("n").page()
+    assert [(it["id"], it["name"]) for it in page.items] == [(id, name) for id in range(200, 180, -1)]
+    assert server.client.info("commandstats")["cmdstat_evalsha"]["calls"] == scripts
+
+
 def test_cluster_clients_work_too(cluster):
     fill(zpage.connect(cluster.client).collection("thing", FIELDS), 100)
 

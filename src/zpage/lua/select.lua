@@ -7,6 +7,7 @@
 --   anchor      optional: a key, or false, for each sort. The window is placed relative to it.
 --   skip, size  the window: `size` rows, starting `skip` rows after the anchor (before it, if negative)
 --   reading, snapshots   optional: see index/fetch.lua
+--   spare_bytes optional: take the whole window with all its anchors, but only about this much of its records
 --   oldest, swept   see index/lifetimes.lua
 --   explain     optional: report the short cuts taken
 --
@@ -42,9 +43,12 @@ return partition.read(function()
 
   local anchors, records, taken = {}, false, #slots
   if request.reading and slots[1] then
-    records, taken = require("index.fetch").records(slots)
+    records, taken = require("index.fetch").records(slots, request.spare_bytes)
+  end
+  if records and not request.spare_bytes then
     anchors[1] = anchor_of(slots[taken])
   else
+    taken = #slots
     entries.load(slots)
     for i, slot in ipairs(slots) do
       anchors[i] = anchor_of(slot)

@@ -46,7 +46,7 @@ class Merged:
 class Merge:
     """Places are counted from the pivot: 0 is the first row after it, and the pivot's own row is -1."""
 
-    def __init__(self, search: Search, order: Order, reading: Reading | None = None) -> None:
+    def __init__(self, search: Search, order: Order, reading: Reading) -> None:
         self._search, self._order, self._reading = search, order, reading
         self._partitions = search.view.layout.partitions
         self._near = _NEAR_ROWS_PER_PARTITION * len(self._partitions)
@@ -141,7 +141,7 @@ class Merge:
         low = self._share(start, -1)
         high = min(self._share(stop, 1), low + MOST_ROWS) if stop > start else low
         request = window_request(self._order, self._pivot, low, high - low)
-        if self._reading and 0 < high - low <= self._share(self._size, 1) + _SPARE_RECORDS:
+        if 0 < high - low <= self._share(self._size, 1) + _SPARE_RECORDS:
             request |= {"reading": self._reading.request, "spare_bytes": (high - low) * _SPARE_RECORD_BYTES}
         results = yield from self._search.ask_all(SELECT, dict.fromkeys(self._partitions, request))
         self._answers = {partition: Selection(*result) for partition, result in results.items()}

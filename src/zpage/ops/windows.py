@@ -82,7 +82,7 @@ def _read_one(
 def _read_merged(
     search: Search, order: Order, anchor: Anchor | None, skip: int, size: int, reading: Reading
 ) -> Op[tuple[Window, list[Any]]]:
-    merged = yield from Merge(search, order).window(anchor, skip, size)
+    merged = yield from Merge(search, order, reading).window(anchor, skip, size)
     by_id = _by_id(merged.records)
     by_id |= yield from _read_rows(search, [row for row in merged.rows if row[1][-1] not in by_id], reading)
     records = [by_id[id] for _, (*_, id) in merged.rows if id in by_id]

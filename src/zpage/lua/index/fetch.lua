@@ -31,14 +31,14 @@ end
 
 -- Returns a MessagePack array, and how many of the slots it accounts for. Each item is a record's values and
 -- then its id key, or the id key alone.
-function fetch.records(slots)
+function fetch.records(slots, most_bytes)
   local names, shown, places = unpack(request.reading)
   local call, digest, id_text, prefix = redis.pcall, hashes.digest, keys.id_text, partition.prefix
   local pack, decode_first, length = cmsgpack.pack, cmsgpack.unpack_limit, #partition.kinds
   local of_nothing = digest({}, length) -- which a missing hash, or a key of another type, seems to have
   local must_retest = request.filter[1] == "known" -- worked out in steps, so a row may have changed since
   local records, kept, taken, bytes, drifted = entries.packed(slots), 0, 0, 0, {}
-  while taken < #slots and bytes < MOST_BYTES do
+  while taken < #slots and bytes < (most_bytes or MOST_BYTES) do
     taken = taken + 1
     local _, expected, id = decode_first(records[taken], entries.ID)
     local values = call("HMGET", prefix .. id_text(id), unpack(names))
