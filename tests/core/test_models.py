@@ -1,9 +1,12 @@
 """A model's own code runs on input, and never again on what was stored."""
 
 import enum
+import sys
 from datetime import datetime
 from functools import cached_property
+from ipaddress import IPv6Address
 from typing import Annotated, Any, Literal
+from uuid import UUID
 
 import pytest
 from pydantic import (
@@ -13,6 +16,8 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    HttpUrl,
+    ImportString,
     Json,
     PlainSerializer,
     PlainValidator,
@@ -24,7 +29,7 @@ from pydantic import (
 )
 
 import zpage
-from zpage import Sort, Tag, Unique
+from zpage import Q, Sort, Tag, Text, Unique
 
 
 class Account(BaseModel):
@@ -133,3 +138,74 @@ def test_an_error_quotes_no_secret(db):
     logins.add(model(password="long enough"))
     with pytest.raises(zpage.InvalidValue, match="password cannot take this value"):
         logins.update(1, password="hunter2")
+
+
+ID = "0190b6a2-7c1e-7def-8abc-0123456789ab"
+SPELLINGS = [
+    (UUID, ID.upper()),
+    (UUID, ID.replace("-", "")),
+    (HttpUrl, "https://Example.com"),
+    (IPv6Address, "2001:DB8:0:0::1"),
+]
+
+
+@pytest.mark.parametrize(("kind", "text"), SPELLINGS)
+@pytest.mark.parametrize("marker", [Tag, Sort, Unique, Text, None])
+def test_a_lookup_takes_any_spelling_that_the_model_does(db, kind, text, marker):
+    model = create_model("Thing", id=(int, 1), value=Annotated[kind | None, marker], tags=Annotated[list[kind], Tag])
+    things = db.collection("thing", model)
+    things.add_many([model(value=text, tags=[text]), model(id=2, value=None, tags=[])])
+    db.collection("thing", {"later": int | None})
+    conditions = [Q(tags=text), Q(tags__all=[text]), Q(tags__in=["junk", text])]
+    conditions += {None: [], Sort: [Q(value=text), Q(value__gte=text, value__lte=text)]}.get(marker, [Q(value=text)])
+    for condition in conditions:
+        assert [it.id for it in things.where(condition)] == [1], condition
+    assert things.delete(1, only_if=Q(value=text))
+
+
+def test_an_id_takes_any_spelling_too(db):
+    model = create_model("Thing", id=UUID, n=(int, 0))
+    things = db.collection("thing", model)
+    things.add(model(id=ID))
+    assert (things.increment(ID.upper(), "n"), things.get(ID.upper()).n, things.get("junk")) == (1, 1, None)
+    assert things.where(id=ID.upper()).rank(ID.upper()) == 1
+
+
+def test_a_value_stored_in_another_spelling_is_still_found_by_it(db):
+    model = create_model("Thing", id=UUID, owner=Annotated[UUID, Tag])
+    things, copies = db.collection("thing", model), db.collection("copy", model)
+    as_dicts = db.collection("thing", {"id": UUID, "owner": UUID})
+    stored = as_dicts.add({"id": ID.upper(), "owner": ID.upper()})
+    assert (things.where(owner=ID.upper()).count(), things.check().problems) == (1, [])
+    assert (things.copy_to(copies), db.collection("copy").get(ID.upper())) == (1, stored)
+    assert as_dicts.get(ID.upper()) == stored
+
+
+def test_a_lookup_runs_no_validator_that_could_act_on_its_text(db):
+    things = db.collection("thing", {"plugin": Annotated[ImportString, Tag]})
+    assert (things.where(plugin="this").count(), "this" in sys.modules) == (0, False)
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda it: it.where(author__age=3),
+        lambda it: it.where(author__age__gt=3),
+        lambda it: it.where(author=3),
+        lambda it: it.where().order_by("-author.age"),
+    ],
+)
+def test_a_lookup_says_that_a_nested_marker_does_nothing(db, ask):
+    author = create_model("Author", id=int, age=Annotated[int, Sort])
+    books = db.collection("book", create_model("Book", id=int, author=author))
+    with pytest.raises(zpage.InvalidQuery, match=r"author is stored as JSON.*markers inside it do nothing"):
+        ask(books).page()
+
+
+def test_records_with_an_empty_list_can_be_found(db):
+    things = db.collection("thing", {"tags": Annotated[list[str] | None, Tag]})
+    things.add_many({"tags": tags} for tags in (["a"], [], None))
+    untagged = things.where().exclude(tags__in=list(things.where().facets("tags")))
+    assert ([it["id"] for it in untagged], things.where(tags__isnull=True).first()["id"]) == ([2, 3], 3)
+    with pytest.raises(zpage.InvalidQuery, match="is empty, which no index records"):
+        things.where(tags=[]).count()

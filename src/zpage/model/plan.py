@@ -28,6 +28,8 @@ def split_lookup(schema: Schema, name: str) -> tuple[Field, str]:
     field_name, _, lookup = name.rpartition("__")
     field = schema.field(field_name)
     if lookup not in ANSWERED_BY:
+        if field.kind is kinds.JSON:
+            raise schema.nested_error(field, f"use {name!r}")
         raise InvalidQuery(f"{name} has no lookup called {lookup!r}. The lookups are {', '.join(ANSWERED_BY)}.")
     return field, lookup
 
@@ -64,13 +66,18 @@ class Planner:
                 return _is_null(index) if kinds.BOOL.coerce(value) else negate(_is_null(index))
             if lookup in ("in", "all"):
                 return self._plan_list(field, index, lookup, value)
+            if value == () and field.many:
+                raise ValueError(f"is empty, which no index records; exclude {field.name}__in with every value instead")
             if isinstance(value, tuple):
                 raise ValueError(f"is a list; use {field.name}__in for any of its values")
+            if index.role in ("folded", "grams") and lookup == "eq":
+                texts = self._spellings(field, [kinds.STR.coerce(value)])
+                return any_of([self._plan_text(index, lookup, text) for text in texts])
             if index.role in ("folded", "grams"):
                 return self._plan_text(index, lookup, kinds.STR.coerce(value))
             if lookup == "eq":
                 return _one_of(index, self._exact_keys(field, [value]))
-            return _compare(index, lookup, *self._locate(field, value))
+            return _compare(index, lookup, *self._locate(field, self._spellings(field, [value])[-1]))
         except ValueError as error:
             raise error if isinstance(error, InvalidQuery) else _misfit(name, field, value, error) from None
 
@@ -103,13 +110,19 @@ class Planner:
 
     def _exact_keys(self, field: Field, values: list[Any]) -> list[bytes]:
         self._count(len(values), 0)
-        kind = field.kind
+        kind, values = field.kind, self._spellings(field, values)
         if kind is not kinds.DATETIME and all(type(value) is kind.type for value in values):
             keys = list(map(kind.key, values))
         else:
             keys = [key for key, side in (self._locate(field, value) for value in values) if side == 0]
         self._count(0, sum(map(len, keys)))
         return keys
+
+    def _spellings(self, field: Field, values: list[Any]) -> list[Any]:
+        """Adds each text's usual spelling. The given one stays, since another program may have stored that."""
+        if normalise := self._schema.normalisers.get(field.name):
+            return values + [usual for text in values if type(text) is str and (usual := normalise(text)) != text]
+        return values
 
     def _locate(self, field: Field, value: Any) -> tuple[bytes, int]:
         """The key of the nearest value that the field can hold, and on which side of it (-1, 0, 1) this lies."""

@@ -1,7 +1,8 @@
 """A collection's schema as the catalog stores it, which is all that is needed to read, write and query it."""
 
+import dataclasses
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -10,7 +11,7 @@ from typing import Any, Self
 from zpage.errors import InvalidQuery, NotReady, Unsupported
 from zpage.model.fields import Field, FirstTime, brief
 from zpage.model.indexes import MARKERS, Index, Role, State, suits
-from zpage.model.kinds import KINDS
+from zpage.model.kinds import JSON, KINDS
 from zpage.model.markers import Keep
 
 #: The version of the stored format (docs/format.md).
@@ -37,6 +38,8 @@ class Schema:
     version: int = 0
     #: The version at which the index was last started afresh. Its keys carry this number.
     generation: int = 0
+    #: Not stored, since only a declaration knows them: see ``Declaration.normalisers``.
+    normalisers: Mapping[str, Callable[[str], str]] = dataclasses.field(default_factory=dict, compare=False)
 
     @cached_property
     def kept_indexes(self) -> list[Index]:
@@ -49,9 +52,18 @@ class Schema:
     def field(self, name: object) -> Field:
         if isinstance(name, str) and name in self.fields:
             return self.fields[name]
+        for outer in self.fields.values():
+            if outer.kind is JSON and str(name).startswith((f"{outer.name}.", f"{outer.name}__")):
+                raise self.nested_error(outer, f"use {brief(name)}")
         close = get_close_matches(str(name)[:200], self.fields, 1)
         hint = f"Did you mean {close[0]}?" if close else f"Its fields are {', '.join(self.fields)}."
         raise InvalidQuery(f"{self.name} has no field {brief(name)}. {hint}")
+
+    def nested_error(self, field: Field, action: str) -> InvalidQuery:
+        return InvalidQuery(
+            f"Cannot {action} in {self.name}: {field.name} is stored as JSON, which is not indexed, and markers "
+            "inside it do nothing. Copy the value to a field of the record itself, and mark that."
+        )
 
     def find_index(self, field: str, roles: Iterable[Role]) -> Index | None:
         """The first of these that the field has, and preferably one that is ready."""
@@ -75,6 +87,8 @@ class Schema:
             )
         markers = sorted({MARKERS[role].name for role in roles if suits(role, field)}, key="Sort Tag Text".find)
         markers = [marker for marker in markers if marker != "Unique"]
+        if field.kind is JSON:
+            raise self.nested_error(field, f"{action} {field.name}")
         if not markers:
             raise InvalidQuery(f"Cannot {action} {field.name} in {self.name}: its type is {field.type_name}.")
         raise InvalidQuery(
@@ -94,7 +108,7 @@ class Schema:
         return replace(self, indexes=tuple(replace(it, state=state) if applies(it) else it for it in self.indexes))
 
     def to_json(self) -> str:
-        plain = {name: getattr(self, name) for name in self.__dataclass_fields__} | {
+        plain = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "normalisers"} | {
             "format": FORMAT,
             "fields": [_field_to_json(field) for field in self.fields.values()],
             "indexes": [asdict(index) for index in self.indexes],

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache, partial
@@ -82,6 +83,7 @@ class Handle:
         self.refreshed_at = time.monotonic()
 
     def adopt_schema(self, schema: Schema) -> None:
+        schema = replace(schema, normalisers=self.view.schema.normalisers)
         self.view = View(self.link, schema, self.view.codec.shape.for_schema(schema))
 
     def refresh(self) -> Op[None]:
