@@ -37,9 +37,7 @@ return partition.read(function()
   script.notes = request.explain and {}
   local matches, is_untidy = lifetimes.living(filter.rows(request.filter))
   local total = rows.count(matches)
-  local before = request.anchor and paging.count_through(matches, request.sorts, request.anchor) or 0
-  local start = before + request.skip
-  local slots = paging.slots(matches, request.sorts, math.max(start, 0), request.size + math.min(start, 0))
+  local slots, before = paging.window(matches, request.sorts, request.anchor, request.skip, request.size)
 
   local anchors, records, taken = {}, false, #slots
   if request.reading and slots[1] then

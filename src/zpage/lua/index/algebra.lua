@@ -1,33 +1,64 @@
 -- Intersects, unites and subtracts sets of rows (see rows.lua), in whichever form is cheaper.
 
 local bitmap = require("index.bitmap")
+local partition = require("index.partition")
 local rows = require("index.rows")
 local script = require("index.script")
 
 local algebra = {}
 
--- Those of the slots that are in the set (`wanted` is 1) or are not (0).
-local function pick(slots, set, wanted)
-  local kept = {}
+local BIT_AT = { [0] = 128, 64, 32, 16, 8, 4, 2, 1 }
+
+-- Each slot's bit in the set. Once there are enough to pay for a copy of its bitmap, Lua tests them in a third
+-- of BITFIELD's time.
+local function bits_in(set, slots)
+  set.tested = (set.tested or 0) + #slots
+  if set.tested < partition.state.width / 250 then
+    return bitmap.read(rows.key(set), slots)
+  elseif not set.bytes then
+    set.bytes = redis.call("GET", rows.key(set))
+    script.spend(#set.bytes / 1000)
+  end
+  local bits, bytes, byte = {}, set.bytes, string.byte
+  for i = 1, #slots do
+    local place = slots[i] % 8
+    local weight = BIT_AT[place]
+    bits[i] = (byte(bytes, (slots[i] - place) / 8 + 1) or 0) % (2 * weight) >= weight and 1 or 0
+  end
+  script.spend(0.15 * #slots)
+  return bits
+end
+
+-- Those of the items whose slot is in the set (`wanted` is 1) or is not (0). They are the slots, unless given.
+function algebra.pick(slots, set, wanted, items)
+  local kept, count = {}, 0
+  items = items or slots
   if set.key or not rows.is_listed(set) then
-    local bits = bitmap.read(rows.key(set), slots)
+    local bits = bits_in(set, slots)
     for i = 1, #slots do
       if bits[i] == wanted then
-        kept[#kept + 1] = slots[i]
+        count = count + 1
+        kept[count] = items[i]
       end
     end
     return kept
   end
-  local bits, others = {}, rows.slots(set)
-  for i = 1, #others do
-    bits[others[i]] = 1
-  end
+  local is_in, others = {}, rows.slots(set)
   for i = 1, #slots do
-    if (bits[slots[i]] or 0) == wanted then
-      kept[#kept + 1] = slots[i]
+    is_in[slots[i]] = 0 -- a table of these few is quicker to make than one of all the others
+  end
+  for i = 1, #others do
+    if is_in[others[i]] then
+      is_in[others[i]] = 1
     end
   end
-  script.spend(0.15 * (#slots + #others))
+  for i = 1, #slots do
+    if is_in[slots[i]] == wanted then
+      count = count + 1
+      kept[count] = items[i]
+    end
+  end
+  script.spend(0.15 * #slots + 0.05 * #others)
   return kept
 end
 
@@ -68,9 +99,9 @@ function algebra.intersect(sets)
   end
   local slots = rows.slots(lists[1])
   for i = 2, #lists do
-    slots = pick(slots, lists[i], 1)
+    slots = algebra.pick(slots, lists[i], 1)
   end
-  return rows.of(dense and pick(slots, dense, 1) or slots)
+  return rows.of(dense and algebra.pick(slots, dense, 1) or slots)
 end
 
 function algebra.unite(sets)
@@ -99,7 +130,7 @@ function algebra.subtract(set, unwanted)
   if set.count == 0 or unwanted.count == 0 then
     return set
   elseif rows.is_listed(set) then
-    return rows.of(pick(rows.slots(set), unwanted, 0))
+    return rows.of(algebra.pick(rows.slots(set), unwanted, 0))
   elseif rows.is_listed(unwanted) then
     local key = bitmap.copy(rows.key(set))
     bitmap.write(key, rows.slots(unwanted), "0")

@@ -41,7 +41,7 @@ function filter.rows(node)
   if not doubt then
     return set
   end
-  script.afford(2.5 * rows.count(set))
+  script.afford(2 * rows.count(set))
   script.note("checked row by row")
   return rows.of(require("index.judge").sift(rows.slots(set), doubt, true))
 end

@@ -14,11 +14,11 @@ end
 
 -- Those of the slots whose rows pass. With `may_give_up`, it stays within the script's budget.
 function judge.sift(slots, node, may_give_up)
-  local loaded, test, kept = entries.load(slots), tests[node[1]], {}
+  local packed, test, decode, kept = entries.packed(slots), tests[node[1]], cmsgpack.unpack, {}
+  script.spend(0.7 * #slots)
   for i = 1, #slots do
-    local slot = slots[i]
-    if test(node, loaded[slot], slot) then
-      kept[#kept + 1] = slot
+    if test(node, { decode(packed[i]) }, slots[i]) then
+      kept[#kept + 1] = slots[i]
     end
     if may_give_up and i % 8 == 0 then
       script.afford(0)

@@ -97,17 +97,28 @@ function order.span(index, from, to)
   return { index = index, from = from, to = to, count = to - from, list = list, paint = paint }
 end
 
+-- A span of the index that is known to hold all the set's rows, or nil.
+function order.bounds(set, index)
+  return set.index == index and set or set.spans and set.spans[index]
+end
+
 -- Those of the set's rows whose member is at least `low` and, unless `high` is false, below it.
 function order.clip(set, index, low, high)
-  local from, to = order.rank(index, low), high and order.rank(index, high) or index.count
-  if set.index == index then
-    return order.span(index, math.max(from, set.from), math.min(to, set.to))
-  elseif set.is_everything then
+  local bounds = order.bounds(set, index)
+  local from = math.max(order.rank(index, low), bounds and bounds.from or 0)
+  local to = math.min(high and order.rank(index, high) or index.count, bounds and bounds.to or index.count)
+  if set.index == index or set.is_everything then
     return order.span(index, from, to)
-  elseif to - from == partition.state.rows then
+  elseif to - from == (bounds and bounds.count or partition.state.rows) then
     return set
   end
-  return require("index.algebra").intersect({ set, order.span(index, from, to) })
+  local span = order.span(index, from, to)
+  if bounds and span.paint then -- an end that the set does not reach beyond need not be painted
+    from, to = from > bounds.from and from or 0, to < bounds.to and to or index.count
+  end
+  local clipped = require("index.algebra").intersect({ set, order.span(index, from, to) })
+  clipped.spans = clipped == set and set.spans or { [index] = span }
+  return clipped
 end
 
 return order

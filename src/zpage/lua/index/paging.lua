@@ -35,15 +35,14 @@ local function count_before(set, index, descending, key)
 end
 
 -- The `wanted` slots after the first `skip`. Every row of the set has a value, and there are enough of them.
--- `bounds`, if given, is a span that holds the whole set.
-local function by_one_field(set, index, descending, skip, wanted, bounds)
+local function by_one_field(set, index, descending, skip, wanted)
   skip = descending and set.count - skip - wanted or skip
   local slots
   if set.index == index then
     script.note("read by rank")
     slots = order.slots(index, set.from + skip, set.from + skip + wanted)
   else
-    slots = require("index.seek").slots(set, index, skip, wanted, bounds or { from = 0, to = index.count })
+    slots = require("index.seek").slots(set, index, skip, wanted)
   end
   return descending and script.reverse(slots) or slots
 end
@@ -89,7 +88,7 @@ function take(set, sorts, level, skip, wanted, found)
   local valued = with_value(set, index)
   local valued_wanted = math.max(0, math.min(wanted, rows.count(valued) - skip))
   if valued_wanted > 0 then
-    local slots = by_one_field(valued, index, descending, skip, valued_wanted, set.spans and set.spans[index])
+    local slots = by_one_field(valued, index, descending, skip, valued_wanted)
     if settles_ties(sorts, level) then
       script.extend(found, slots)
     else
@@ -102,15 +101,15 @@ function take(set, sorts, level, skip, wanted, found)
   end
 end
 
--- The slots of up to `wanted` rows, after the first `skip`.
-function paging.slots(set, sorts, skip, wanted)
-  local found = {}
-  take(set, sorts, 1, skip, wanted, found)
-  return found
+-- Those of the set's rows that have a value and sort after the anchor, when that index settles ties.
+local function beyond(set, sorts, level, anchor)
+  local index, descending, key = order.open(sorts[level][1]), sorts[level][2], anchor[level]
+  local stem = level == #sorts and key or key .. anchor[#sorts]
+  return descending and order.clip(set, index, "", stem) or order.clip(set, index, stem .. keys.PAST, false)
 end
 
 -- How many of the set's rows sort no later than `anchor`: a sort key, or false, for each of `sorts`.
-function paging.count_through(set, sorts, anchor)
+local function count_through(set, sorts, anchor)
   local count = 0
   for level, sort in ipairs(sorts) do
     if rows.count(set) == 0 then
@@ -121,14 +120,31 @@ function paging.count_through(set, sorts, anchor)
       local valued = with_value(set, index)
       count, set = count + rows.count(valued), require("index.algebra").subtract(set, valued)
     elseif settles_ties(sorts, level) then
-      local stem = level == #sorts and key or key .. anchor[#sorts]
-      local passed = descending and order.clip(set, index, stem, false) or order.clip(set, index, "", stem .. keys.PAST)
-      return count + rows.count(passed)
+      return count + rows.count(with_value(set, index)) - rows.count(beyond(set, sorts, level, anchor))
     else
       count, set = count + count_before(set, index, descending, key), equal_to(set, index, key)
     end
   end
   return count
+end
+
+-- The slots of up to `wanted` rows, starting `skip` rows after the anchor (before it, if negative) or the start,
+-- and how many rows sort no later than the anchor.
+function paging.window(set, sorts, anchor, skip, wanted)
+  local found, before = {}, 0
+  if anchor and anchor[1] and settles_ties(sorts, 1) and rows.count(set) > 0 then
+    -- A cursor's page is the first of the rows ahead, and so is found with no deep search.
+    local ahead, valued = beyond(set, sorts, 1, anchor), with_value(set, order.open(sorts[1][1]))
+    before = rows.count(valued) - rows.count(ahead)
+    if skip >= 0 and (skip + wanted <= ahead.count or valued.count == set.count) then
+      take(ahead, sorts, 1, skip, wanted, found)
+      return found, before
+    end
+  elseif anchor then
+    before = count_through(set, sorts, anchor)
+  end
+  take(set, sorts, 1, math.max(before + skip, 0), wanted + math.min(before + skip, 0), found)
+  return found, before
 end
 
 return paging

@@ -133,8 +133,9 @@ function search(index, stretch, skip, wanted, trusts_guesses, found)
   return cut(index, stretch, leaf, skip, wanted, trusts_guesses, found)
 end
 
--- The `wanted` slots after the first `skip`, of a set that has enough. `bounds` is a span that holds it all.
-function seek.slots(set, index, skip, wanted, bounds)
+-- The `wanted` slots after the first `skip`, of a set that has enough.
+function seek.slots(set, index, skip, wanted)
+  local bounds = order.bounds(set, index) or { from = 0, to = index.count }
   local stretch, found = { count = set.count, from = bounds.from, to = bounds.to }, {}
   stretch.key = set.count < bounds.to - bounds.from and rows.key(set)
   search(index, stretch, skip, wanted, true, found)

@@ -11,7 +11,8 @@ local rows = require("index.rows")
 local text = { WORD = "\255", unsettled_key = partition.key("unsettled") }
 
 local CHARACTER = "[\1-\127\194-\244][\128-\191\254\255]*"
-local MOST_GRAMS = 8
+local MOST_GRAMS, FEW_CANDIDATES = 8, 16
+local SLOTS_PER_CHECK = 8 -- how many of a list can be read in the time that checking one row's text takes
 
 -- Calls `visit` with each gram of at least `shortest` characters.
 function text.each_gram(folded, shortest, visit)
@@ -71,14 +72,18 @@ local function candidates(position, needle)
   table.sort(sets, function(left, right)
     return left.count < right.count
   end)
-  -- Reading a slot of a list costs about a twentieth of checking a row's text.
-  local useful = { sets[1] }
-  for i = 2, sets[1].count > 12 and math.min(#sets, MOST_GRAMS) or 0 do
-    if not rows.is_listed(sets[i]) or (#useful < 3 and sets[i].count < 8 * sets[1].count) then
-      useful[#useful + 1] = sets[i]
+  -- From the rarest gram on, for as long as narrowing costs less than checking the rows that it would spare.
+  local set, bitmaps = sets[1], {}
+  for i = 2, math.min(#sets, MOST_GRAMS) do
+    if set.count <= FEW_CANDIDATES then
+      return set, false
+    elseif not (rows.is_listed(set) and rows.is_listed(sets[i])) then
+      bitmaps[#bitmaps + 1] = sets[i]
+    elseif sets[i].count < SLOTS_PER_CHECK * set.count then
+      set = require("index.algebra").intersect({ set, sets[i] })
     end
   end
-  return useful[2] and require("index.algebra").intersect(useful) or useful[1], false
+  return bitmaps[1] and require("index.algebra").intersect({ set, unpack(bitmaps) }) or set, false
 end
 
 -- Corrects a set that came from the postings for the rows whose postings are not written yet.
