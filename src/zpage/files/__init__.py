@@ -1,6 +1,7 @@
 """Import and export, and the indexing of existing hashes. All take a sync connection.
 
 Reading goes ``source`` → a reader → ``table`` → ``columns`` → ``planning`` → ``checks`` → ``importing``.
+What a cell may mean is in ``spellings``, with ``numbers`` and ``dates``.
 """
 
 from zpage.files.dialect import Dialect
