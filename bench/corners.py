@@ -221,6 +221,12 @@ def other_reads(trial):
             lambda field=field: query.facets(field),
             lambda field=field: dict(select(f"SELECT {field}, count(*) {matches} GROUP BY {field}")),
         )
+    commonest = "SELECT topic, count(*) FROM t WHERE level = 0 GROUP BY topic ORDER BY 2 DESC, 1 LIMIT 10"
+    trial.compare(
+        ("ten commonest topics", select("SELECT count(*) FROM t WHERE level = 0")[0][0], None),
+        lambda: trial.collection.where(level=0).facets("topic", limit=10),
+        lambda: dict(select(commonest)),
+    )
 
 
 def churn(collection, rows):
