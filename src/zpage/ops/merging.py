@@ -12,7 +12,7 @@ Where those stretches overlap, every row's place is exact. Chance only decides h
 import math
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from zpage.model.sorts import Anchor, Order
 from zpage.ops.handle import Reading
@@ -21,8 +21,6 @@ from zpage.ops.mend import tidy
 from zpage.ops.search import Search
 from zpage.ops.selection import MOST_ROWS, SELECT, Selection, window_request
 from zpage.wire.effects import Op
-
-Row: TypeAlias = tuple[Partition, Anchor]
 
 #: Farther than this, another jump costs less than the keys that the margins add.
 _NEAR_ROWS_PER_PARTITION = 150
@@ -38,7 +36,7 @@ class Merged:
     total: int
     #: How many matches come before the window.
     offset: int
-    rows: list[Row]
+    rows: list[Anchor]
     #: The records that came along with the keys, for ``unpack_records``.
     records: list[bytes]
 
@@ -76,8 +74,7 @@ class Merge:
         if self._size > 0:
             yield from self._jump_to(start)
             rows = yield from self._gather(start - self._rank)
-        place = self._search.view.layout.place
-        return Merged(self._total, start, [(place(row[-1] or b""), row) for row in rows], self._records)
+        return Merged(self._total, start, rows, self._records)
 
     def _look_from_afar(self, start: int) -> Op[None]:
         """One partition's answer is enough to choose the first pivot."""

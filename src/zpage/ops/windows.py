@@ -11,7 +11,7 @@ from zpage.ops import reads
 from zpage.ops.handle import Reading
 from zpage.ops.layout import Partition
 from zpage.ops.mend import tidy
-from zpage.ops.merging import Merge, Row
+from zpage.ops.merging import Merge
 from zpage.ops.search import Search
 from zpage.ops.selection import MOST_ROWS, SELECT, Selection, unpack_records, window_request
 from zpage.wire.effects import Op
@@ -83,27 +83,27 @@ def _read_merged(
     search: Search, order: Order, anchor: Anchor | None, skip: int, size: int, reading: Reading
 ) -> Op[tuple[Window, list[Any]]]:
     merged = yield from Merge(search, order, reading).window(anchor, skip, size)
+    ids: list[Any] = [row[-1] for row in merged.rows]
     by_id = _by_id(merged.records)
-    by_id |= yield from _read_rows(search, [row for row in merged.rows if row[1][-1] not in by_id], reading)
-    records = [by_id[id] for _, (*_, id) in merged.rows if id in by_id]
-    return Window(merged.total, merged.offset, [], merged.rows[-1][1] if merged.rows else None), records
+    by_id |= yield from _read_rows(search, [id for id in ids if id not in by_id], reading)
+    records = [by_id[id] for id in ids if id in by_id]
+    return Window(merged.total, merged.offset, [], merged.rows[-1] if merged.rows else None), records
 
 
 def _by_id(replies: list[bytes]) -> dict[bytes, Any]:
     return {it[-1] if isinstance(it, list) else it: it for packed in replies for it in unpack_records(packed)}
 
 
-def _read_rows(search: Search, rows: list[Row], reading: Reading) -> Op[dict[bytes, Any]]:
+def _read_rows(search: Search, id_keys: list[bytes], reading: Reading) -> Op[dict[bytes, Any]]:
     """The records of those rows that still match, by id key."""
     waiting: dict[Partition, list[Any]] = {}
-    for partition, anchor in rows:
-        waiting.setdefault(partition, []).append(anchor[-1])
+    for id in sorted(id_keys):
+        waiting.setdefault(search.view.layout.place(id), []).append(id)
     by_id: dict[bytes, Any] = {}
     by_id_order = search.view.order(())
     while waiting:
         requests = {}
         for partition, ids in waiting.items():
-            ids.sort()
             wanted = all_of([("among", ID, ids[:MOST_ROWS]), search.plan])
             requests[partition] = window_request(by_id_order, None, 0, MOST_ROWS)
             requests[partition] |= {"filter": wanted, "reading": reading.request}
