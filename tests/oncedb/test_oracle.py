@@ -199,6 +199,20 @@ def test_a_long_find_leaves_out_what_has_left_a_group_meanwhile(server):
     assert reply[1::3] == [b"t:" + id for id in ids[:4000] + ids[4001:-1]]
 
 
+def test_the_last_page_of_a_large_find_is_full_while_records_arrive(server):
+    client, ids = server.client, [b"%05d" % n for n in range(30_000)]
+    for group in ("*t.a:y", "*t.b:y"):
+        client.zadd(group, dict.fromkeys(ids, 5))
+    gathering, reply = Gathering(parse(b"find t -20 -1 a ? y b ? y".split())), []
+    while not gathering.is_complete:
+        reply += gathering.take(client.eval(gathering.script.source, 0, *gathering.arguments()))
+        ids += [b"%05d" % (len(ids) + n) for n in range(50)]
+        for group in ("*t.a:y", "*t.b:y"):
+            client.zadd(group, dict.fromkeys(ids[-50:], 5))
+    assert reply[0] > 30_000
+    assert reply[1::3] == [b"t:" + id for id in ids[reply[0] - 20 : reply[0]]]
+
+
 words = st.sampled_from(["a", "b", "a,b", "b,c,", "", "c d"])
 writes = st.tuples(
     st.sampled_from(["insert", "update", "upsert", "remove"]),

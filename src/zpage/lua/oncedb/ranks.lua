@@ -6,6 +6,8 @@ local bisect = require("oncedb.bisect")
 
 local ranks = {}
 
+local byte = string.byte
+
 -- A total for what has not been counted.
 ranks.ENDLESS = 2 ^ 53
 
@@ -35,10 +37,10 @@ end
 -- Byte order, as among equal scores. Lua's own `<` follows the server's locale.
 function ranks.precedes(a, b)
     local at = 1
-    while at <= #a and string.byte(a, at) == string.byte(b, at) do
+    while at <= #a and byte(a, at) == byte(b, at) do
         at = at + 1
     end
-    return (string.byte(a, at) or -1) < (string.byte(b, at) or -1)
+    return (byte(a, at) or -1) < (byte(b, at) or -1)
 end
 
 -- The rank that follows the place where `member` stood, even if it has since moved or gone.

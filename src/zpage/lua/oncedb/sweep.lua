@@ -6,8 +6,8 @@
 -- random sample. Matches outside them are only counted. In the rare case that the page turns out to reach
 -- beyond a fence, the sweep runs again with wider ones.
 --
--- If the index that gives the order is about as small, the sweep goes along that instead. A match's number then
--- stands in for its score, and the fences are exact.
+-- If the index that gives the order is about as small, the sweep goes along that instead, from the end that
+-- `start` counts from. A match's position then stands in for its score, and the fences are exact.
 --
 -- A fence is {score, member}, and stands just before that place in the order. A missing one shuts nothing out.
 --
@@ -19,7 +19,7 @@ local intersect = require("oncedb.intersect")
 local ranks = require("oncedb.ranks")
 local steps = require("oncedb.steps")
 
-local PROBES_PER_STEP = 8000
+local PROBES_PER_STEP = 6000
 local PROBES_PER_READ = 500
 local MOST_SAMPLED = 2000
 -- How far a fence stands from the page, in standard deviations of the sample.
@@ -29,8 +29,9 @@ local function is_before(score, member, fence)
     return score < fence[1] or score == fence[1] and ranks.precedes(member, fence[2])
 end
 
-local function score_at(index, rank)
-    return tonumber(ranks.members(index, rank, rank, "WITHSCORES")[2])
+local function fence_at(index, rank)
+    local member, score = unpack(ranks.members(index, rank, rank, "WITHSCORES"))
+    return { tonumber(score), member }
 end
 
 -- Returns a function that gives the matches among some members of `key`, their scores, and the probes it took.
@@ -48,7 +49,7 @@ local function matcher(query, key)
     local first, last = ranks.between(index, index.min, index.max)
     local lowest, highest = math.huge, -math.huge
     if first <= last then
-        lowest, highest = score_at(index, first), score_at(index, last)
+        lowest, highest = fence_at(index, first)[1], fence_at(index, last)[1]
     end
     return function(members)
         local kept, probes = intersect.keep(members, others)
@@ -68,12 +69,11 @@ end
 local function sampled_fences(query, state)
     local survey = state.survey
     local drawn = math.ceil(math.min(survey.size / 50, MOST_SAMPLED / #query.others))
-    local members, scores = matcher(query, survey.smallest)(redis.call("ZRANDMEMBER", survey.smallest, -drawn))
-    local sample = {}
-    for at, member in ipairs(members) do
-        sample[at] = { scores[at], member }
+    local sample = matcher(query, survey.smallest)(redis.call("ZRANDMEMBER", survey.smallest, -drawn))
+    for at, member in ipairs(sample) do
+        sample[at] = ranks.of(query.index, member)
     end
-    table.sort(sample, function(a, b) return is_before(a[1], a[2], b) end)
+    table.sort(sample)
 
     -- Where the match at `position` should fall in the sample, give or take the margin.
     local function place(position, side)
@@ -81,19 +81,18 @@ local function sampled_fences(query, state)
         local margin = MARGIN * math.sqrt(math.abs(expected)) + 6 * 4 ^ state.misses
         return math.floor((position < 0 and #sample or 0) + expected + side * margin)
     end
-    return sample[math.min(place(state.start, -1), #sample)], sample[math.max(place(state.stop, 1), 1)]
+    local low, high = sample[math.min(place(state.start, -1), #sample)], sample[math.max(place(state.stop, 1), 1)]
+    return low and fence_at(query.index, low), high and fence_at(query.index, high)
 end
 
--- Sets out from the start. `total` is what the sweep before counted, if there was one.
-local function begin(query, state, total)
-    local survey, first, last = state.survey, ranks.between(query.index, query.index.min, query.index.max)
-    state.misses = total and state.misses + 1 or 0
+local function begin(query, state)
+    local index, survey, start, stop = query.index, state.survey, state.start, state.stop
+    local first, last = ranks.between(index, index.min, index.max)
+    state.misses = state.misses and state.misses + 1 or 0
     state.member, state.total, state.before, state.inside = nil, 0, 0, 0
-    if survey.smallest == query.index.key or last - first < survey.size * 1.5 then
-        local skip, count = ranks.window(state.start, state.stop, total or ranks.ENDLESS)
-        state.along, state.low, state.high = query.index, { skip, "" }, { skip + count, "" }
-        -- Only others' writes can make these fences miss, and they might do so for ever.
-        state.is_last = total ~= nil
+    if survey.smallest == index.key or last - first < survey.size * 1.5 then
+        state.along = { key = index.key, min = index.min, max = index.max, reverse = start < 0 }
+        state.low, state.high = { start, "" }, (start < 0) == (stop < 0) and { stop + 1, "" } or nil
     else
         state.along = { key = survey.smallest, min = "-inf", max = "+inf", reverse = false }
         state.low, state.high = sampled_fences(query, state)
@@ -102,11 +101,11 @@ end
 
 local function finish(query, state, later)
     local skip, count = ranks.window(state.start, state.stop, state.total)
-    if count == 0 or state.is_last or (state.before <= skip and skip + count <= state.before + state.inside) then
-        later.pick = { math.max(skip - state.before, 0), count }
+    if count == 0 or (state.before <= skip and skip + count <= state.before + state.inside) then
+        later.pick = { skip - state.before, count }
         return { rows = {}, later = later, state = {}, head = query.filters and -1 or state.total }
     end
-    begin(query, state, state.total)
+    begin(query, state)
     return { rows = {}, later = { pick = { 0, 0 }, sweeping = true }, state = state }
 end
 
@@ -125,7 +124,8 @@ return steps.run(function(query, state)
         local members = ranks.members(along, rank, math.min(rank + stride - 1, last))
         local matches, scores, probes = match(members)
         for at = 1, #matches do
-            local member, score = matches[at], scores and scores[at] or total + at - 1
+            local member = matches[at]
+            local score = scores and scores[at] or along.reverse and -(total + at) or total + at - 1
             if low and score <= low[1] and is_before(score, member, low) then
                 before = before + 1
             elseif not high or score <= high[1] and is_before(score, member, high) then
