@@ -13,6 +13,7 @@
 -- each match. `counts` maps a key to its whole count, and a later step may give the same key again.
 -- Failures: {"too_long"}, {"evicted", count}.
 
+local algebra = require("index.algebra")
 local bitmap = require("index.bitmap")
 local entries = require("index.entries")
 local filter = require("index.filter")
@@ -29,7 +30,7 @@ local byte, sub = string.byte, string.sub
 local request = partition.request
 local position = request.position
 
-local ENTRY_US, MEMBER_US, TERM_US, BIT_US = 1.3, 0.45, 1, 0.15
+local ENTRY_US, MEMBER_US, TERM_US, BIT_US = 1.3, 0.45, 1, 0.2
 local SAMPLES = 8
 local CHUNK = 4 * partition.leaf_size
 
@@ -38,27 +39,10 @@ local singles, counts = {}, {}
 -- Each way adds a little to `singles` or `counts`, and returns where to go on from, or nil at the end.
 local ways = {}
 
-local BIT_AT = { [0] = 128, 64, 32, 16, 8, 4, 2, 1 }
-local match_bits
-
--- Keeps the items whose slot is among the matches. Testing a copy of the bitmap takes a third of BITFIELD's time.
+-- Those of the items whose slot is among the matches.
 local function pick(matches, slots, items)
-  if not match_bits then
-    match_bits = redis.call("GET", rows.key(matches))
-    script.spend(#match_bits / 1000)
-  end
-  local bits, count = match_bits, 0
-  for i = 1, #slots do
-    local slot = slots[i]
-    local place = slot % 8
-    local weight = BIT_AT[place]
-    if (byte(bits, (slot - place) / 8 + 1) or 0) % (2 * weight) >= weight then
-      count = count + 1
-      items[count] = items[i]
-    end
-  end
-  script.spend(BIT_US * #slots)
-  return count
+  rows.key(matches) -- so that a list of matches is not gone through each time
+  return algebra.pick(slots, matches, 1, items)
 end
 
 -- Reads each match's entry, as far as the field's part: best for few matches.
@@ -90,7 +74,7 @@ end
 
 -- The ranks of an ordered index outside which there is no match.
 local function bounds(matches, index)
-  local span = matches.index == index and matches or matches.spans and matches.spans[index]
+  local span = order.bounds(matches, index)
   return span and span.from or 0, span and span.to or index.count, matches.is_everything or span == matches
 end
 
@@ -104,13 +88,9 @@ function ways.members(matches, last)
   last = from + count < to and members[count] or nil
   script.spend(MEMBER_US * count)
   if not do_all_match then
-    local slots = order.to_digits({ unpack(members) })
-    for i = 1, count do
-      slots[i] = slots[i] + 0
-    end
-    count = pick(matches, slots, members)
+    members = pick(matches, order.to_digits({ unpack(members) }), members)
   end
-  for i = 1, count do
+  for i = 1, #members do
     local member = members[i]
     local digits = key_bytes == 0 and byte(member) - 128
     singles[size + i] = sub(member, 1, digits and 1 + (digits < 0 and -digits or digits) or key_bytes)
@@ -142,8 +122,7 @@ local both
 
 local function count_among(matches, posting)
   if rows.is_listed(posting) then
-    local slots = rows.slots(posting)
-    return pick(matches, slots, slots)
+    return #pick(matches, rows.slots(posting))
   end
   both = bitmap.combine("AND", { rows.key(matches), rows.key(posting) }, both) -- one key, whose memory stays warm
   return bitmap.count(both)
