@@ -97,43 +97,21 @@ function bitmap.read(key, slots)
   return script.call("BITFIELD_RO", key, arguments, 3 * #slots)
 end
 
--- Adds `amounts[n]` to the 32-bit word number n, from 0. When the old bits are known, that sets and clears up
--- to 32 slots in one operation. Returns the new values of the words that changed, by number.
-function bitmap.add_to_words(key, amounts)
-  local arguments, at, words = write_arguments, 0, {}
+-- Adds `amounts[n]`, or `amounts[n][column]`, to the 32-bit word number n, from 0. When the old bits are known,
+-- that sets and clears up to 32 slots in one operation. Returns the words that changed, in the order of `pairs`.
+function bitmap.add_to_words(key, amounts, column)
+  local arguments, at = write_arguments, 0
   for word, amount in next, amounts do
+    amount = column and amount[column] or amount
     if amount ~= 0 then
-      arguments[at + 1], arguments[at + 2] = "INCRBY", "u32"
-      arguments[at + 3], arguments[at + 4] = format("%d", word * 32), format("%d", amount)
-      at, words[at / 4 + 1] = at + 4, word
+      arguments[at + 1] = "INCRBY"
+      arguments[at + 2] = "u32"
+      arguments[at + 3] = format("%d", word * 32)
+      arguments[at + 4] = format("%d", amount)
+      at = at + 4
     end
   end
-  local values = {}
-  for i, value in ipairs(script.call("BITFIELD", key, arguments, at)) do
-    values[words[i]] = value
-  end
-  return values
-end
-
--- The same for several bitmaps: `amounts[n]` has one amount for each key.
-function bitmap.add_to_each(keys, amounts)
-  local word, of_word = next(amounts)
-  if next(amounts, word) == nil then -- as for a single record
-    local offset = format("%d", word * 32)
-    for i = 1, #keys do
-      if of_word[i] ~= 0 then
-        redis.call("BITFIELD", keys[i], "INCRBY", "u32", offset, format("%d", of_word[i]))
-      end
-    end
-    return
-  end
-  for i = 1, #keys do
-    local column = {}
-    for each, of_each in next, amounts do
-      column[each] = of_each[i]
-    end
-    bitmap.add_to_words(keys[i], column)
-  end
+  return at > 0 and script.call("BITFIELD", key, arguments, at)
 end
 
 -- The word that holds a slot, and the value of its bit there.

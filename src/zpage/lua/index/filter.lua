@@ -116,18 +116,23 @@ function find_rows.among(node)
   if not node[3][2] then
     return span(node[2], node[3][1], node[3][1] .. keys.PAST)
   end
-  script.afford(5 * #node[3])
-  local index, slots, sets = order.open(node[2]), {}, {}
+  script.afford(4 * #node[3])
+  local index, members, sets, most = order.open(node[2]), {}, {}, tostring(SHORT_RUN)
   for _, key in ipairs(node[3]) do
-    local found = order.find(index, key, SHORT_RUN)
-    if #found < SHORT_RUN then
-      script.extend(slots, found)
+    local found = order.find(index, key, most)
+    if #found < 2 then
+      members[#members + 1] = found[1]
     else
-      sets[#sets + 1] = span(node[2], key, key .. keys.PAST)
+      script.spend(0.4 * #found)
+      script.afford(0)
+      if #found < SHORT_RUN then
+        script.extend(members, found)
+      else
+        sets[#sets + 1] = span(node[2], key, key .. keys.PAST)
+      end
     end
-    script.afford(0)
   end
-  sets[#sets + 1] = slots[1] and rows.of(slots)
+  sets[#sets + 1] = members[1] and rows.of(order.to_slots(members))
   return unite(sets)
 end
 

@@ -29,7 +29,7 @@ function ids.record(id)
 end
 
 function ids.slot(id)
-  return order.find(order.open(entries.ID), id, "1")[1]
+  return order.to_slots(order.find(order.open(entries.ID), id, "1"))[1]
 end
 
 return ids

@@ -51,7 +51,7 @@ function order.to_digits(members)
   return members
 end
 
-local function to_slots(members)
+function order.to_slots(members)
   order.to_digits(members)
   for i = 1, #members do
     members[i] = members[i] + 0
@@ -65,14 +65,13 @@ function order.members(index, from, to)
 end
 
 function order.slots(index, from, to)
-  return to_slots(order.members(index, from, to))
+  return order.to_slots(order.members(index, from, to))
 end
 
--- The slots of the first `most` rows that have this key.
+-- The first `most` members that have this key.
 function order.find(index, key, most)
-  script.spend(4)
-  local low, high = "[" .. key, "(" .. key .. keys.PAST
-  return to_slots(redis.call("ZRANGE", index.members, low, high, "BYLEX", "LIMIT", "0", most))
+  script.spend(3)
+  return redis.call("ZRANGE", index.members, "[" .. key, "(" .. key .. keys.PAST, "BYLEX", "LIMIT", "0", most)
 end
 
 -- How many members are below `bound`.

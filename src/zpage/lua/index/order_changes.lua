@@ -73,10 +73,14 @@ end
 
 -- Records the leaves' new sizes, and returns those that are too full or have run low.
 local function resize(index, size_changes)
+  local sizes, at = bitmap.add_to_words(index.base .. "sizes", size_changes), 0
   local uneven, full = {}, slices.capacity()
-  for leaf, size in pairs(bitmap.add_to_words(index.base .. "sizes", size_changes)) do
-    if size > full or (size <= full / 4 and size_changes[leaf] < 0) then
-      uneven[#uneven + 1] = leaf
+  for leaf, change in pairs(size_changes) do
+    if change ~= 0 then
+      at = at + 1
+      if sizes[at] > full or (sizes[at] <= full / 4 and change < 0) then
+        uneven[#uneven + 1] = leaf
+      end
     end
   end
   return uneven
@@ -94,7 +98,9 @@ local function apply(changes)
     redis.call("DEL", index.present, index.fences, index.base .. "sizes", unpack(index.slices))
     index.leaves, index.slices = 1, {}
   else
-    bitmap.add_to_each(script.extend({ unpack(index.slices) }, { index.present }), changes.words)
+    for column = 1, changes.depth + 1 do
+      bitmap.add_to_words(index.slices[column] or index.present, changes.words, column)
+    end
     local uneven = resize(index, changes.sizes)
     if uneven[1] then
       require("index.leaf_changes").even_out(index, uneven, #changes.removed)

@@ -1,15 +1,9 @@
 -- Finding, guarding and saving one record: the steps that the writing scripts share.
 --
--- Request fields, all optional but the first two:
---   lane, number   see receipts.lua
---   oldest         see lifetimes.lua
---   scope          a filter; other records do not exist for this request
---   only_if        a filter that the record must pass
---   witness        {position = part} for fields of `only_if` that have no index
---   expect         {names, values}: what the client read, and built this request on
+-- Request fields: see receipts.lua, lifetimes.lua and guards.lua.
 --
--- Failures: {"missing"}, {"wrong_type", key, type}, {"unmet"}, {"outside"}, {"duplicate", position, owner's id},
--- {"changed"} when `expect` no longer holds, and {"drifted", id...} when an entry must be mended first.
+-- Failures: those of guards.lua, {"wrong_type", key, type}, {"outside"}, {"duplicate", position, owner's id},
+-- and {"drifted", id...} when an entry must be mended first.
 
 local changes = require("index.changes")
 local entries = require("index.entries")
@@ -27,7 +21,6 @@ local request, kinds = partition.request, partition.kinds
 
 local records = {}
 
-local TURN_MS = 250
 local SPARE_RECLAIMS = 16
 
 -- The ids and unique values that staged changes involve. Meeting one again calls for a flush.
@@ -47,10 +40,6 @@ end
 
 local function is_reclaimed(slot)
   return lifetimes.can_end() and require("index.reclaim").if_over(slot)
-end
-
-local function passes(node, entry, slot)
-  return require("index.judge").passes(node, entry, slot)
 end
 
 -- Returns {id, id_text, key, is_newest, exists, slot, entry}. Somebody else may have deleted a slot's hash.
@@ -86,25 +75,6 @@ function records.expect_true_entry(record)
   end
 end
 
--- A client that loses the race gets the next turn, so a slow one is not starved by faster ones.
-local function expect_unchanged(record)
-  local turn = partition.home .. "turn:" .. record.id
-  local holder = redis.call("GET", turn)
-  if holder and holder ~= request.expect.client then
-    script.fail("changed", 0)
-  end
-  local values = hashes.read(record.key, request.expect.names)
-  for i, value in ipairs(request.expect.values) do
-    if values[i] ~= value then
-      redis.call("SET", turn, request.expect.client, "PX", TURN_MS)
-      script.fail("changed", 1)
-    end
-  end
-  if holder then
-    redis.call("DEL", turn)
-  end
-end
-
 -- Fails unless the record exists for this request and meets its conditions.
 function records.guard(record)
   if not record.exists then
@@ -113,17 +83,8 @@ function records.guard(record)
   if request.scope or request.only_if then
     records.expect_true_entry(record)
   end
-  if request.scope and not passes(request.scope, record.entry, record.slot) then
-    script.fail("missing")
-  end
-  if request.expect then
-    expect_unchanged(record)
-  end
-  if request.only_if then
-    local entry = setmetatable(request.witness or {}, { __index = record.entry })
-    if not passes(request.only_if, entry, record.slot) then
-      script.fail("unmet")
-    end
+  if request.scope or request.only_if or request.expect then
+    require("index.guards").check(record)
   end
 end
 
@@ -167,7 +128,7 @@ function records.saver(batch)
         expect_free(record, position, part)
       end
     end
-    if request.scope and not passes(request.scope, entry, record.slot) then
+    if request.scope and not require("index.judge").passes(request.scope, entry, record.slot) then
       script.fail("outside")
     end
     local stored = stored_values(record)
