@@ -40,3 +40,12 @@ def test_slots_and_leaves_are_reused(db, server, monkeypatch):
         things.add_many({"n": 1000 * turn + rng.randrange(5000), "group": turn} for _ in range(250))
     assert state(server)["slots"] == state(server)["rows"] == 1000
     assert (state(server)["leaves"][3] < 100, things.check().problems) == (True, [])
+
+
+def test_a_common_tag_reserves_no_spare_memory_as_it_grows(db, server):
+    things = db.collection("thing", {"group": Annotated[int, Tag]})
+    for _ in range(12):
+        things.add_many({"group": n % 2} for n in range(3000))
+        [key] = server.client.keys("zpage:thing:*:bits:*1")
+        assert server.client.memory_usage(key) < 1.3 * state(server)["width"] + 200
+    assert things.where(group=1).count() == 18_000

@@ -185,3 +185,29 @@ def test_a_loop_that_moves_its_records_meets_each_once(db):
     things.add_many({"n": n} for n in range(700))
     raised = [things.increment(thing["id"], "n", 300) for thing in things.where().order_by("n")]
     assert raised == list(range(300, 1000))
+
+
+def test_thousands_of_tags_that_are_common_middling_and_rare(db):
+    things = db.collection("thing", {"tag": Annotated[int, Tag]})
+    tags = [n % 3 if n % 4 == 0 else n % 80 if n % 4 == 1 else n for n in range(12_000)]
+    things.add_many({"tag": tag} for tag in tags)
+    wanted = {tag for tag in range(15_000) if tag % 7}
+    expected = [id for id, tag in enumerate(tags, 1) if tag in wanted]
+    query = things.where(tag__in=wanted)
+    assert (query.count(), ids(query.page(300).items)) == (len(expected), expected[5980:6000])
+    assert "worked out in steps" in str(query.explain())
+
+
+def test_a_fields_name_is_never_code(db):
+    names = ["'}] + [1 / 0", "text0", "key", "__import__('os')", "a\nb"]
+    things = db.collection("thing", dict.fromkeys(names, str))
+    record = things.add({name: name[::-1] for name in names})
+    assert things.where().page().items == [things.get(1)] == [record]
+    assert things.where().only(*names[:2]).first() == {name: name[::-1] for name in names[:2]}
+
+
+@pytest.mark.parametrize("kind", [int, float, bool, Decimal, str, bytes])
+def test_an_absent_value_is_not_read_as_zero_or_empty(db, kind):
+    things = db.collection("thing", {"value": kind | None})
+    things.add_many([{"value": None}, {"value": kind()}])
+    assert [repr(thing["value"]) for thing in things.where()] == ["None", repr(kind())]

@@ -117,7 +117,7 @@ class Collection(Driven[D], Generic[T, D]):
 
     def validate(self, record: T) -> None:
         """Raises what ``add`` would for a value that does not fit, without asking the server."""
-        self._handle.view.codec.validate(record)
+        self._handle.view.encoder.validate(record)
 
     @operation
     def describe(self) -> Op[Description]:

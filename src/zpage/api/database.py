@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from zpage.api.collection import Collection
 from zpage.model.evolution import Options
 from zpage.model.markers import Keep
-from zpage.ops import catalog, declaring
+from zpage.ops import catalog, declaring, dropping
 from zpage.ops.mend import Progress
 from zpage.ops.scan import read_hashes
 from zpage.wire.effects import Op, Stream
@@ -90,12 +90,12 @@ class Database(Driven[D]):
     @operation
     def drop(self, name: str) -> Op[bool]:
         """Removes a collection and its records, and says whether it existed. Adopted hashes are left alone."""
-        return declaring.drop(self._link, name)
+        return dropping.drop(self._link, name)
 
     @operation
     def drop_index(self, name: str, field: str) -> Op[None]:
         """Removes a field's indexes. Its values stay in the records."""
-        return declaring.drop_index(self._link, name, field)
+        return dropping.drop_index(self._link, name, field)
 
     @streaming
     def hashes(self, prefix: str) -> Stream[tuple[bytes, dict[bytes, bytes]]]:

@@ -9,7 +9,7 @@ from zpage.model.conditions import Q
 from zpage.model.description import Description, describe
 from zpage.model.fields import brief
 from zpage.model.page import Page
-from zpage.ops import aggregates, queries
+from zpage.ops import aggregates, deleting, iteration, queries
 from zpage.ops.explain import Explanation, explain
 from zpage.ops.handle import Handle
 from zpage.ops.queries import Spec
@@ -83,7 +83,7 @@ class Query(Driven[D], Generic[T, D]):
     @operation
     def delete(self, *, all: bool = False) -> Op[int]:
         """Deletes the matches, in steps, and returns how many. With no filter it needs ``all=True``."""
-        return queries.delete(self._handle, self._spec, all)
+        return deleting.delete(self._handle, self._spec, all)
 
     @operation
     def facets(self, field: str, limit: int | None = None) -> Op[dict[Any, int]]:
@@ -123,10 +123,10 @@ class Query(Driven[D], Generic[T, D]):
         """Streams every match in order, holding at most a thousand at a time."""
         if not isinstance(self._driver, SyncDriver):
             raise InvalidQuery("This query is async. Iterate it with `async for`.")
-        return self._driver.stream(queries.iterate(self._handle, self._spec))
+        return self._driver.stream(iteration.iterate(self._handle, self._spec))
 
     def __aiter__(self: "Query[T, AsyncDriver]") -> AsyncIterator[T]:
-        return self._driver.stream(queries.iterate(self._handle, self._spec))
+        return self._driver.stream(iteration.iterate(self._handle, self._spec))
 
 
 def _names(fields: tuple[str, ...]) -> tuple[str, ...]:

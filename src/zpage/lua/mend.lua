@@ -23,8 +23,6 @@ local ids = require("index.ids")
 local lifetimes = require("index.lifetimes")
 local partition = require("index.partition")
 
-local ROWS_WHILE_GROWING = 48
-
 local request = partition.request
 local positions, parts = request.positions, request.parts
 
@@ -79,7 +77,7 @@ return partition.run(function()
   repeat
     mend_row(row)
     row = row + 1
-  until row > #request.ids or (#differed >= ROWS_WHILE_GROWING and changes.are_tables_growing())
+  until row > #request.ids or changes.should_pause()
   changes.flush()
   return { row, partition.state.backlog and 0 or false, request.dry and differed or #differed }
 end)

@@ -25,8 +25,6 @@ local partition = require("index.partition")
 local records = require("index.records")
 local script = require("index.script")
 
-local ROWS_WHILE_GROWING = 48
-
 local request = partition.request
 local save = records.saver(request)
 local last_id, shown = false, nil
@@ -93,7 +91,7 @@ local function store_rows()
     elseif not (request.skips_taken and (failure[1] == "taken" or failure[1] == "duplicate")) then
       return { row - 1, stored, last_id, failure }, stored
     end
-    if row % ROWS_WHILE_GROWING == 0 and changes.are_tables_growing() then
+    if changes.should_pause() then
       return { row, stored, last_id, false }, stored
     end
   end

@@ -1,8 +1,8 @@
-"""Compiles a ``Q`` into the plain nested tuples that lua/index/filter.lua evaluates, which lists the nodes."""
+"""Compiles a ``Q`` into a plan (see logic.py) for one schema."""
 
 import math
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any
 
 from zpage.errors import InvalidQuery
 from zpage.model import folding, kinds, limits
@@ -10,15 +10,8 @@ from zpage.model.conditions import Lookup, Q
 from zpage.model.fields import Field, FirstTime, brief
 from zpage.model.indexes import ANSWERED_BY, EXPIRY, Index, Role, suits, text_mark
 from zpage.model.kinds import PAST
+from zpage.model.logic import NOTHING, Plan, all_of, any_of, negate
 from zpage.model.schema import Schema
-
-Plan: TypeAlias = tuple[Any, ...]
-
-EVERYTHING: Plan = ("and",)
-NOTHING: Plan = ("or",)
-
-#: Lua stops at the first condition that leaves only a few rows, so the quick and narrow ones go first.
-_EFFORT = {"terms": 0, "word": 0, "span": 1, "same": 1, "among": 0, "contains": 3, "or": 4, "not": 5}
 
 
 def split_lookup(schema: Schema, name: str) -> tuple[Field, str]:
@@ -196,53 +189,3 @@ def _compare(index: Index, lookup: str, key: bytes, side: int) -> Plan:
     is_past_key = side > 0 or (side == 0 and lookup in ("gt", "lte"))
     bound = key + PAST if is_past_key else key
     return ("span", index.position, bound, False) if lookup[0] == "g" else ("span", index.position, b"", bound)
-
-
-def negate(plan: Plan) -> Plan:
-    if plan in (EVERYTHING, NOTHING):
-        return NOTHING if plan == EVERYTHING else EVERYTHING
-    return plan[1] if plan[0] == "not" else ("not", plan)
-
-
-def all_of(plans: list[Plan]) -> Plan:
-    """Their intersection, with the ranges on each field merged into one."""
-    if len(plans) == 1:
-        return plans[0]
-    children: list[Plan] = []
-    spans: dict[int, Plan] = {}
-    for child in _flattened("and", plans):
-        if child == NOTHING:
-            return NOTHING
-        if child[0] != "span":
-            children.append(child)
-        elif other := spans.get(child[1]):
-            highs = [high for high in (child[3], other[3]) if high]
-            spans[child[1]] = ("span", child[1], max(child[2], other[2]), min(highs, default=False))
-        else:
-            spans[child[1]] = child
-    children += spans.values()
-    children.sort(key=_effort)
-    return children[0] if len(children) == 1 else ("and", *children)
-
-
-def any_of(plans: list[Plan]) -> Plan:
-    """Their union, with the equalities on each field merged into one list."""
-    children: list[Plan] = []
-    lists: dict[tuple[str, int], dict[bytes, None]] = {}
-    for child in _flattened("or", plans):
-        if child == EVERYTHING:
-            return EVERYTHING
-        if child[0] in ("terms", "among"):
-            lists.setdefault(child[:2], {}).update(dict.fromkeys(child[2]))
-        else:
-            children.append(child)
-    children += [(*where, tuple(keys)) for where, keys in lists.items()]
-    return children[0] if len(children) == 1 else ("or", *children)
-
-
-def _flattened(operator: str, plans: list[Plan]) -> list[Plan]:
-    return [child for plan in plans for child in (plan[1:] if plan[0] == operator else [plan])]
-
-
-def _effort(plan: Plan) -> int:
-    return _EFFORT["or"] if plan[0] in ("terms", "among") and len(plan[2]) > 100 else _EFFORT.get(plan[0], 4)

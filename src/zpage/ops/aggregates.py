@@ -18,10 +18,11 @@ from zpage.errors import InvalidQuery
 from zpage.model import kinds
 from zpage.model.fields import Field, brief
 from zpage.model.indexes import COUNTED_BY, SORTED_BY
-from zpage.ops.handle import Handle, View
+from zpage.ops.handle import Handle
 from zpage.ops.layout import Partition
 from zpage.ops.queries import Spec
 from zpage.ops.search import Search
+from zpage.ops.view import View
 from zpage.ops.windows import read_window
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script

@@ -14,8 +14,9 @@ from zpage.model.indexes import ID
 from zpage.model.schema import Schema
 from zpage.ops import catalog
 from zpage.ops.handle import Handle
-from zpage.ops.mend import Mending, Progress, Sweep, finish_write, mend_hashes
+from zpage.ops.mend import Mending, Progress, finish_write
 from zpage.ops.scan import unlink_all
+from zpage.ops.sweeps import Sweep, mend_hashes
 from zpage.ops.verify import find_duplicates
 from zpage.wire.effects import Op
 

@@ -11,9 +11,10 @@ from zpage.model.conditions import Q
 from zpage.model.fields import Field, FirstTime
 from zpage.ops import failures, lanes, reads
 from zpage.ops.guards import Guard, persist, ttl_ms
-from zpage.ops.handle import Handle, View
+from zpage.ops.handle import Handle
 from zpage.ops.mend import finish_write
 from zpage.ops.storing import STORE
+from zpage.ops.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
@@ -40,14 +41,14 @@ def _store_changes(
     view: View, id_key: bytes, changes: dict[str, Any], row: dict[str, Any] | None, guard: Guard
 ) -> Op[Any]:
     """Returns the record."""
-    codec = view.codec
-    changes = codec.shape.validate_changes(changes, row)
+    encoder = view.encoder
+    changes = encoder.shape.validate_changes(changes, row)
     try:
-        batch = codec.encode_columns([id_key], {name: [value] for name, value in changes.items()})
+        batch = encoder.encode_columns([id_key], {name: [value] for name, value in changes.items()})
     except FirstTime:
         yield from guard.read(view, id_key, view.reading(()))  # a record that is missing settles nothing
         raise
-    codec.costs(batch)
+    encoder.costs.of(batch)
     if view.schema.adopted and None in changes.values():  # or the hash could lose its last field, and vanish
         batch.write_ids()
     request = batch.as_request() | guard.request
@@ -71,7 +72,7 @@ def update(handle: Handle, scope: Q | None, id: object, changes: dict[str, Any],
             _changeable(view, name)
         yield from guard.begin(view, id_key)
         row = None
-        if view.codec.shape.needs_whole_record(list(changes)):
+        if view.encoder.shape.needs_whole_record(list(changes)):
             row = yield from guard.read(view, id_key, view.whole)
         return (yield from _store_changes(view, id_key, changes, row, guard))
 
@@ -91,17 +92,17 @@ def increment(handle: Handle, scope: Q | None, id: object, name: str, by: object
             raise field.misfit(by, error) from None
         yield from guard.begin(view, id_key)
 
-        limits = view.codec.shape.counter_range(name) if field.kind is kinds.INT else None
+        limits = view.encoder.shape.counter_range(name) if field.kind is kinds.INT else None
         if limits and abs(step) < 10**15:
             request = {"id": id_key, "name": name, "by": step, "absent": field.default or b"0"}
-            request |= {"lowest": limits[0], "highest": limits[1], "positions": view.codec.positions(name)}
+            request |= {"lowest": limits[0], "highest": limits[1], "positions": view.encoder.positions(name)}
             try:
                 return int((yield from _write(view, _INCREMENT, id_key, request | guard.request))[0])
             except failures.Failure as failure:
                 if failure.name != "inexact":
                     raise
 
-        is_whole = view.codec.shape.needs_whole_record([name])
+        is_whole = view.encoder.shape.needs_whole_record([name])
         row = yield from guard.read(view, id_key, view.whole if is_whole else view.reading((name,)))
         old = row.get(name) or 0
         total = Context(prec=MAX_PREC).add(old, step) if field.kind is kinds.DECIMAL else old + step

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from zpage.errors import IndexDamaged, Problem
 from zpage.ops import building, catalog
 from zpage.ops.handle import Handle
-from zpage.ops.mend import Mending, Progress, Sweep, mend_hashes
+from zpage.ops.mend import Mending, Progress
+from zpage.ops.sweeps import Sweep, mend_hashes
 from zpage.ops.verify import find_duplicates, verify
 from zpage.wire.effects import Op
 

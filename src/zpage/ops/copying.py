@@ -6,8 +6,9 @@ from zpage.model import kinds
 from zpage.model.conditions import Q
 from zpage.ops.feed import Chunk
 from zpage.ops.handle import Handle
+from zpage.ops.iteration import Reader
 from zpage.ops.mend import Progress
-from zpage.ops.queries import Reader, Spec, count
+from zpage.ops.queries import Spec, count
 from zpage.ops.storing import RESERVE, Storing
 from zpage.wire.effects import Delegate, Op
 from zpage.wire.link import Call
@@ -28,7 +29,7 @@ def copy(
     while not reader.is_done:
         records = yield from reader.next()
         view = source.view
-        keys = [view.record_key(view.codec.id_key(record["id"], is_stored=True)) for record in records]
+        keys = [view.record_key(view.encoder.id_key(record["id"], is_stored=True)) for record in records]
         ttls_ms = yield from view.link.call_all([Call((b"PTTL", key), key) for key in keys])
         living = [row for row, ttl_ms in enumerate(ttls_ms) if ttl_ms > 0 or ttl_ms == -1]
         if living:
@@ -36,7 +37,7 @@ def copy(
             yield Delegate(target_driver, storing.store(Chunk([records[row] for row in living], living, lifetimes)))
         if progress:
             progress(storing.stored, total)
-    if source.view.codec.id_field.kind is kinds.INT and scope is None:  # the ids of deleted records stay used
+    if source.view.encoder.id_field.kind is kinds.INT and scope is None:  # the ids of deleted records stay used
         last_id = yield from _last_id(source, above=False)
         yield Delegate(target_driver, _last_id(target, above=kinds.INT.key(int(last_id))))
     return storing.stored

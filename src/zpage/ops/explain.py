@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 
 from zpage.model.conditions import Q
 from zpage.model.indexes import MARKERS
+from zpage.model.logic import NOTHING, Plan
 from zpage.model.page import check_window
-from zpage.model.plan import NOTHING, Plan, Planner
-from zpage.ops.handle import Handle, View
+from zpage.model.plan import Planner
+from zpage.ops.handle import Handle
 from zpage.ops.queries import Spec
 from zpage.ops.search import Search
 from zpage.ops.selection import MOST_ROWS, SELECT, Selection, window_request
+from zpage.ops.view import View
 from zpage.ops.windows import read_window
 from zpage.wire.effects import Op
 

@@ -12,7 +12,8 @@ from pydantic import BaseModel
 from zpage.errors import InvalidQuery, InvalidValue
 from zpage.model.batches import Batch
 from zpage.model.fields import brief
-from zpage.ops.handle import Handle, View
+from zpage.ops.handle import Handle
+from zpage.ops.view import View
 from zpage.wire.effects import Op, Take
 
 _MOST_PARTITIONS_AT_ONCE = 8
@@ -47,8 +48,8 @@ class Chunk:
         self.view = view
 
     def _encode(self, view: View, records: list[Any]) -> None:
-        self.batch = view.codec.encode(records)
-        self.costs = view.codec.costs(self.batch)
+        self.batch = view.encoder.encode(records)
+        self.costs = view.encoder.costs.of(self.batch)
 
     def keep(self, rows: Sequence[int]) -> None:
         """Forgets all but these rows and those that were not encoded."""
@@ -69,7 +70,7 @@ class Feed:
         else:  # a generator may yield one object again and again, changing it in between
             self._source = map(copy, records) if isinstance(records, Iterable) else _copies(records)
         self._handle, self._ttl_ms = handle, ttl_ms
-        self._size = handle.view.codec.rows_per_script * min(
+        self._size = handle.view.encoder.costs.rows_per_script * min(
             len(handle.view.layout.partitions), _MOST_PARTITIONS_AT_ONCE
         )
         self._ahead: Chunk | None = None

@@ -13,7 +13,8 @@ from zpage.errors import OutcomeUnknown, Unavailable
 from zpage.ops import building
 from zpage.ops.checking import Report, sync
 from zpage.ops.handle import Handle
-from zpage.ops.mend import Mending, mend_keys
+from zpage.ops.mend import Mending
+from zpage.ops.sweeps import mend_keys
 from zpage.wire.effects import LISTEN, Command, Emit, Exchange, Line, Lost, Node, Op, Sleep, Stream
 from zpage.wire.refusals import explain
 

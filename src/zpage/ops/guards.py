@@ -15,11 +15,13 @@ from zpage.model import limits
 from zpage.model.conditions import Q
 from zpage.model.fields import brief
 from zpage.model.indexes import ID
-from zpage.model.plan import Planner, all_of
+from zpage.model.logic import all_of
+from zpage.model.plan import Planner
 from zpage.ops import failures, reads
-from zpage.ops.handle import Handle, Reading, View
+from zpage.ops.handle import Handle
 from zpage.ops.mend import Mending, mend
 from zpage.ops.search import Search
+from zpage.ops.view import Reading, View
 from zpage.ops.windows import read_window
 from zpage.wire.effects import Op, Sleep
 
@@ -113,7 +115,7 @@ def persist(handle: Handle, guard: Guard, id: object, attempt: Callable[[View, b
     """Runs a write to one record until it is applied or refused."""
 
     def retrying(view: View) -> Op[T]:
-        id_key, retries = view.codec.id_key(id), None
+        id_key, retries = view.encoder.id_key(id), None
         while True:
             try:
                 return (yield from attempt(view, id_key))

@@ -1,79 +1,21 @@
 """An open collection: the schema as this process last saw it, kept current as operations run."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
-from decimal import Decimal
-from functools import lru_cache, partial
-from typing import Any, TypeVar
+from functools import partial
+from typing import TypeVar
 
 from zpage.errors import IndexDamaged, InvalidQuery, NotReady
-from zpage.model import kinds
-from zpage.model.batches import Codec
-from zpage.model.decoding import Decoder
-from zpage.model.fields import Field, FirstTime
+from zpage.model.fields import FirstTime
 from zpage.model.schema import Schema
 from zpage.model.shapes import DictShape
-from zpage.model.sorts import Order
 from zpage.ops import catalog, failures
-from zpage.ops.layout import Layout, Partition
+from zpage.ops.view import View
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
-from zpage.wire.scripts import Script
 
 T = TypeVar("T")
-
-_REMEMBERED = 1000
-
-
-class Reading(Decoder):
-    """Some fields to read, with what lua/index/fetch.lua is told about them."""
-
-    def __init__(self, view: "View", fields: Sequence[Field]) -> None:
-        super().__init__(view.codec.id_field, fields)
-        self.names = [field.name for field in fields]
-        names = view.names_to_read(fields)
-        self.request = (names, len(fields), [names.index(name) + 1 for name in view.layout.digested])
-
-
-class View:
-    """Everything that follows from one version of the schema."""
-
-    def __init__(self, link: Link, schema: Schema, shape: DictShape) -> None:
-        self.link, self.schema = link, schema
-        self.codec, self.layout = Codec(schema, shape), Layout(schema)
-        self.order: Callable[[tuple[str, ...]], Order] = lru_cache(_REMEMBERED)(partial(Order.of, schema))
-        #: For the names of some fields, the id aside.
-        self.reading: Callable[[tuple[str, ...]], Reading] = lru_cache(_REMEMBERED)(self._reading)
-        #: The id comes from the key, so an adopted hash need not hold it.
-        self.whole = Reading(self, shape.fields[1:])
-
-    def _reading(self, names: tuple[str, ...]) -> Reading:
-        return Reading(self, [self.schema.field(name) for name in dict.fromkeys(names) if name != "id"])
-
-    def record_key(self, id_key: bytes) -> bytes:
-        return self.layout.place(id_key).prefix + self.codec.id_text(id_key)
-
-    def names_to_read(self, fields: Sequence[Field]) -> list[str]:
-        """The fields' names, then those of the other fields that a digest needs."""
-        return list(dict.fromkeys([*(field.name for field in fields), *self.layout.digested]))
-
-    def oldest(self) -> bytes | None:
-        """The sort key below which records are too old to keep, by this machine's clock."""
-        keep = self.schema.keep
-        if not (keep and keep.age and self.layout.is_keeping):
-            return None
-        assert not isinstance(keep.age, timedelta)
-        field, seconds = self.schema.fields[keep.field], time.time() - keep.age
-        if field.kind in kinds.NUMBERS:
-            return field.kind.key(field.kind.type(Decimal(seconds)))
-        moment = datetime.fromtimestamp(seconds, UTC if field.aware else None)
-        return field.kind.key(moment.date() if field.kind is kinds.DATE else moment)
-
-    def ask(self, partition: Partition, script: Script, request: dict[str, Any]) -> Op[Any]:
-        """The result of a script that is harmless to repeat."""
-        return failures.result((yield from self.link.call(partition.call(script, request))))
 
 
 class Handle:
@@ -84,7 +26,7 @@ class Handle:
 
     def adopt_schema(self, schema: Schema) -> None:
         schema = replace(schema, normalisers=self.view.schema.normalisers)
-        self.view = View(self.link, schema, self.view.codec.shape.for_schema(schema))
+        self.view = View(self.link, schema, self.view.encoder.shape.for_schema(schema))
 
     def refresh(self) -> Op[None]:
         schema = yield from catalog.require(self.link, self.name)

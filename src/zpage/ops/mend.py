@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from itertools import islice
 from operator import not_
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from zpage.errors import Error, InvalidValue, Problem
 from zpage.model.batches import Batch
 from zpage.model.fields import FirstTime
 from zpage.ops import failures
-from zpage.ops.handle import Handle, View
 from zpage.ops.layout import Partition
-from zpage.ops.scan import Scan
 from zpage.ops.selection import unpack_records
+from zpage.ops.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
-_INSPECT, _MEND, _SWEEP, _TIDY = Script("inspect"), Script("mend"), Script("sweep"), Script("tidy")
+_INSPECT, _MEND, _TIDY = Script("inspect"), Script("mend"), Script("tidy")
 
 #: Called with how many records are done, and how many there are if that is known.
 Progress: TypeAlias = Callable[[int, int | None], object]
@@ -32,9 +31,7 @@ _Row: TypeAlias = Sequence[Any]
 _ID, _TEXTS = 0, 3
 
 _MOST_IDS = 750
-_KEYS_PER_REPORT = 10_000
 _RECLAIMS_PER_READ = 100
-_MOST_KEYS_HELD = 1_000_000
 
 
 @dataclass
@@ -70,7 +67,9 @@ def mend(view: View, partition: Partition, ids: Iterable[bytes], mending: Mendin
     """Each batch that has been read is encoded, and the next ids are drawn, while the server indexes the one before."""
     names = view.names_to_read(list(view.schema.fields.values())[1:])
     ids, waiting = iter(ids), list[bytes]()
-    most = _MOST_IDS - _MOST_IDS % view.codec.rows_per_script or _MOST_IDS  # so that no script is left a few rows
+    most = (
+        _MOST_IDS - _MOST_IDS % view.encoder.costs.rows_per_script or _MOST_IDS
+    )  # so that no script is left a few rows
 
     def prepare(rows: bytes | None) -> list[_Request]:
         waiting.extend(islice(ids, most - len(waiting)))
@@ -125,21 +124,21 @@ def _requests(view: View, names: list[str], rows: list[_Row], mending: Mending) 
     unwanted = [(id, False, seen, texts) for id, _, seen, texts in rows if id not in indexed]
     ids, digests, seen, texts = zip(*present, *unwanted, strict=True)
     whole = {"ids": ids, "seen": seen, "digests": digests, "gone": tuple(map(not_, texts))}
-    shared = {"positions": batch.positions, "blank": view.codec.blank_entry, "dry": mending.dry}
-    costs = view.codec.costs(batch) + [view.codec.removal_cost] * len(unwanted)
+    shared = {"positions": batch.positions, "blank": view.encoder.blank_entry, "dry": mending.dry}
+    costs = view.encoder.costs.of(batch) + [view.encoder.costs.of_removal] * len(unwanted)
     return [
         {name: column[start:stop] for name, column in whole.items()}
         | {"parts": [column[start:stop] for column in batch.parts], **shared}
-        for start, stop in view.codec.pieces(costs)
+        for start, stop in view.encoder.costs.pieces(costs)
     ]
 
 
 def _index_rows(view: View, rows: list[_Row]) -> Batch:
     batch = Batch([row[_ID] for row in rows], [], [], [], [])
     id_field, *others = view.schema.fields.values()
-    view.codec.add_parts(batch, id_field, list(map(id_field.kind.unkey, batch.ids)))
+    view.encoder.add_parts(batch, id_field, list(map(id_field.kind.unkey, batch.ids)))
     for other, texts in zip(others, zip(*[row[_TEXTS] for row in rows], strict=True), strict=False):
-        view.codec.add_parts(batch, other, other.coerce(other.load(texts)))
+        view.encoder.add_parts(batch, other, other.coerce(other.load(texts)))
     return batch
 
 
@@ -150,65 +149,6 @@ def _fits(view: View, row: _Row, mending: Mending) -> bool:
         mending.unfit[failures.printable(view.record_key(row[_ID]))] = str(error)
         return False
     return True
-
-
-def mend_keys(handle: Handle, number: int, keys: Sequence[bytes], mending: Mending) -> Op[None]:
-    """The same for keys under the prefix of the partition with this number."""
-
-    def attempt(view: View) -> Op[None]:
-        partition = view.layout.partitions[number]
-        return mend(view, partition, _id_keys(view, partition, keys, mending), mending)
-
-    return handle.current(attempt)
-
-
-def _id_keys(view: View, partition: Partition, keys: Sequence[bytes], mending: Mending) -> Iterator[bytes]:
-    for key in dict.fromkeys(keys):
-        try:
-            id_key = view.codec.id_key_of_text(key[len(partition.prefix) :])
-            if view.layout.place(id_key) is not partition:
-                raise InvalidValue("Its id belongs under another hash tag.")
-            yield id_key
-        except InvalidValue as error:
-            mending.unfit[failures.printable(key)] = str(error)
-
-
-def mend_hashes(handle: Handle, mending: Mending) -> Op[None]:
-    """Goes through every hash under the prefix."""
-    partitions = handle.view.layout.partitions
-    for number, partition in enumerate(partitions):
-        scan = Scan(handle.link, partition.state_key, partition.prefix, hashes_only=True)
-        while not scan.is_done:
-            keys: list[bytes] = []
-            while not scan.is_done and len(keys) < _MOST_KEYS_HELD:
-                keys += yield from scan.step()
-            # Rising whole-number ids go on the end of the index, with no lookup.
-            keys.sort()
-            keys.sort(key=len)
-            total = mending.records + len(keys) if scan.is_done and partition is partitions[-1] else None
-            for start in range(0, len(keys), _KEYS_PER_REPORT):
-                some = keys[start : start + _KEYS_PER_REPORT]
-                yield from mend_keys(handle, number, some, mending)
-                mending.advance(len(some), total)
-
-
-class Sweep:
-    """Goes through the rows of one partition's index (see sweep.lua)."""
-
-    def __init__(self, number: int, look_for: Literal["behind", "evicted", "drifted"], mending: Mending) -> None:
-        self._number, self._look_for, self._mending = number, look_for, mending
-        self._from: int | None = 0
-
-    def run(self, view: View, total: int | None = None) -> Op[None]:
-        """After a failure, running it again goes on where it stopped."""
-        partition = view.layout.partitions[self._number]
-        while self._from is not None:
-            request = {"from": self._from, "look_for": self._look_for}
-            following, seen, ids = yield from view.ask(partition, _SWEEP, request)
-            yield from mend(view, partition, ids, self._mending)
-            self._from = following
-            if total is not None:
-                self._mending.advance(seen, total)
 
 
 def finish_write(view: View, partition: Partition, owed: int | None) -> Op[None]:

@@ -15,11 +15,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from zpage.model.sorts import Anchor, Order
-from zpage.ops.handle import Reading
 from zpage.ops.layout import Partition
 from zpage.ops.mend import tidy
 from zpage.ops.search import Search
 from zpage.ops.selection import MOST_ROWS, SELECT, Selection, window_request
+from zpage.ops.view import Reading
 from zpage.wire.effects import Op
 
 #: Farther than this, another jump costs less than the keys that the margins add.

@@ -7,7 +7,8 @@ from typing import Any
 from zpage.errors import InvalidValue, ServerError
 from zpage.model.decoding import Row
 from zpage.ops import failures
-from zpage.ops.handle import Handle, Reading, View
+from zpage.ops.handle import Handle
+from zpage.ops.view import Reading, View
 from zpage.wire.effects import Op
 from zpage.wire.link import Call
 
@@ -54,10 +55,10 @@ def to_dicts(view: View, reading: Reading, rows: Sequence[Row]) -> list[dict[str
 
 def to_records(view: View, dicts: list[dict[str, Any]]) -> list[Any]:
     try:
-        return view.codec.shape.build(dicts)
+        return view.encoder.shape.build(dicts)
     except InvalidValue as error:
         if len(dicts) == 1:
-            raise _unreadable(view, view.codec.id_key(dicts[0]["id"]), error) from None
+            raise _unreadable(view, view.encoder.id_key(dicts[0]["id"]), error) from None
         return [to_records(view, [row])[0] for row in dicts]
 
 
@@ -71,7 +72,7 @@ def get_many(handle: Handle, ids: Sequence[object]) -> Op[list[Any]]:
     if time.monotonic() > handle.refreshed_at + _SCHEMA_SECONDS:
         yield from handle.refresh()
     view = handle.view
-    id_keys, names = list(map(view.codec.id_key, ids)), view.whole.names
+    id_keys, names = list(map(view.encoder.id_key, ids)), view.whole.names
     shown, oldest = len(names), view.oldest()
     if oldest and view.schema.keep and view.schema.keep.field != "id":
         names = [*names, view.schema.keep.field]

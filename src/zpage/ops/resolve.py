@@ -5,10 +5,10 @@ The partial answers are bitmaps, held here as Python integers, so nothing waits 
 
 import struct
 
-from zpage.model.plan import EVERYTHING, Plan
+from zpage.model.logic import EVERYTHING, Plan
 from zpage.ops.failures import Failure
-from zpage.ops.handle import View
 from zpage.ops.layout import Partition
+from zpage.ops.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 

@@ -4,12 +4,13 @@ import logging
 from collections.abc import Mapping
 from typing import Any
 
-from zpage.model.plan import Plan
+from zpage.model.logic import Plan
 from zpage.ops import failures
-from zpage.ops.handle import View
 from zpage.ops.layout import Partition
-from zpage.ops.mend import Mending, Sweep, mend, tidy
+from zpage.ops.mend import Mending, mend, tidy
 from zpage.ops.resolve import resolve
+from zpage.ops.sweeps import Sweep
+from zpage.ops.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 

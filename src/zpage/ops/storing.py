@@ -12,9 +12,10 @@ from zpage.model.conditions import Q
 from zpage.ops import failures, lanes, reads
 from zpage.ops.feed import Chunk, Feed
 from zpage.ops.guards import Guard
-from zpage.ops.handle import Handle, View
+from zpage.ops.handle import Handle
 from zpage.ops.layout import Partition
 from zpage.ops.mend import finish_write
+from zpage.ops.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
@@ -42,11 +43,11 @@ class Storing:
         chunk = Chunk([record], [1], [ttl_ms] if ttl_ms else None)
         yield from self.store(chunk)
         assert chunk.view
-        view, codec = chunk.view, chunk.view.codec
+        view, encoder = chunk.view, chunk.view.encoder
         if isinstance(record, BaseModel):
             if record.id is not None:  # type: ignore[attr-defined]
                 return record
-            if codec.id_field.kind is kinds.INT:
+            if encoder.id_field.kind is kinds.INT:
                 return record.model_copy(update={"id": kinds.INT.unkey(self._last_id)})
         written = dict(zip(chunk.batch.names, chunk.batch.values, strict=True))
         reading = view.reading(tuple(name for name in view.whole.names if name in written))
@@ -105,14 +106,14 @@ class Storing:
             return {0: missing}
         shared = self._guard.request | {
             "mode": self._mode,
-            "blank": view.codec.blank_entry,
-            "is_whole": view.codec.is_whole(chunk.batch),
+            "blank": view.encoder.blank_entry,
+            "is_whole": view.encoder.is_whole(chunk.batch),
             "skips_taken": self._skips_conflicts,
         }
         requests = []
         for partition, rows in queues.items():
             if len(rows) > 1:
-                rows = rows[: next(view.codec.pieces(map(chunk.costs.__getitem__, rows)))[1]]
+                rows = rows[: next(view.encoder.costs.pieces(map(chunk.costs.__getitem__, rows)))[1]]
             ttls_ms = chunk.ttls_ms and [chunk.ttls_ms[row] for row in rows]
             requests.append((partition, chunk.batch.pick(rows).as_request() | shared | {"ttls_ms": ttls_ms}))
         replies = yield from lanes.write(view, STORE, requests, meanwhile)
@@ -136,7 +137,7 @@ def _queue_by_partition(view: View, batch: Batch) -> Op[dict[Partition, Sequence
     partitions = view.layout.partitions
     if len(partitions) == 1 or not batch.ids:
         return {partitions[0]: range(len(batch.ids))} if batch.ids else {}
-    if view.codec.id_field.kind is kinds.INT:
+    if view.encoder.id_field.kind is kinds.INT:
         # The id decides the partition, so it has to be chosen before the write.
         count = batch.ids.count(False)
         request = {"above": max(filter(None, batch.ids), default=False), "count": count}

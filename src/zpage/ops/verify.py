@@ -5,8 +5,8 @@ from typing import Any
 from zpage.errors import Problem
 from zpage.model.indexes import STRUCTURES, Index
 from zpage.ops import failures
-from zpage.ops.handle import View
 from zpage.ops.layout import Partition
+from zpage.ops.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 

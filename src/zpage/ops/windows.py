@@ -5,15 +5,15 @@ from typing import Any
 
 from zpage.errors import InvalidValue
 from zpage.model.indexes import ID
-from zpage.model.plan import all_of
+from zpage.model.logic import all_of
 from zpage.model.sorts import Anchor, Order
 from zpage.ops import reads
-from zpage.ops.handle import Reading
 from zpage.ops.layout import Partition
 from zpage.ops.mend import tidy
 from zpage.ops.merging import Merge
 from zpage.ops.search import Search
 from zpage.ops.selection import MOST_ROWS, SELECT, Selection, unpack_records, window_request
+from zpage.ops.view import Reading
 from zpage.wire.effects import Op
 
 

@@ -17,9 +17,10 @@ local changes = {}
 
 local LIVE = partition.key("live")
 local FULL = 0.995 -- the bitmaps widen a little early, so that the postings can follow a few in each script
+local ROWS_WHILE_GROWING = 48
 
 local live_words, freed, lowest_freed = {}, 0, math.huge
-local is_staged, has_text = false, false
+local is_staged, has_text, replaced = false, false, 0
 
 -- Makes sure that no index has lost a key. A batch must know before it writes its first record.
 function changes.expect_all()
@@ -44,11 +45,11 @@ local function widen()
   end
 end
 
--- At a power of two, Redis doubles the hash table of every index at once, and each new row then touches fresh
--- pages of memory in all of them. A batch should be short while that lasts.
-function changes.are_tables_growing()
+-- Whether a batch should end here. At a power of two, Redis doubles the hash table of every index at once, and
+-- for a while each new row touches fresh pages of memory in all of them.
+function changes.should_pause()
   local fraction, exponent = math.frexp(partition.state.rows)
-  return exponent > 16 and fraction < 0.505
+  return replaced >= ROWS_WHILE_GROWING and exponent > 16 and fraction < 0.505
 end
 
 -- The lowest free slot, which keeps the bitmaps dense.
@@ -103,7 +104,7 @@ function changes.replace(slot, new, is_newest)
   if not is_staged and partition.state.rows > 0 then
     partition.expect(LIVE, entries.key)
   end
-  is_staged = true
+  is_staged, replaced = true, replaced + 1
   local old = slot and entries.get(slot)
   slot = slot or take_slot()
   local ending = order.ending((new or old)[ID], slot)

@@ -1,0 +1,72 @@
+"""Estimates what writing rows costs the server, so that a batch can be cut into short scripts."""
+
+from bisect import bisect
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import accumulate
+
+from zpage.errors import InvalidValue
+from zpage.model import limits
+from zpage.model.batches import Batch
+from zpage.model.indexes import STRUCTURES
+from zpage.model.schema import Schema
+
+#: The work that one writing script is given, which leaves it time to split leaves too.
+_SCRIPT_US = 4000
+
+
+class Costs:
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+
+    def of(self, batch: Batch) -> list[float]:
+        """What each row is likely to cost the server, in microseconds. Refuses a record that is too large."""
+        costs = [self._row_cost] * len(batch.ids)
+        sizes = [0] * len(batch.ids)
+        for column in batch.values:
+            if max(map(len, filter(None, column)), default=0) > 100:
+                sizes = [size + len(text or b"") for size, text in zip(sizes, column, strict=True)]
+        if any(sizes):
+            if max(sizes) > limits.RECORD_BYTES:
+                raise InvalidValue(f"The record has {max(sizes):,} bytes, and the limit is {limits.RECORD_BYTES:,}.")
+            costs = [cost + size / 200 for cost, size in zip(costs, sizes, strict=True)]
+        for position, column in zip(batch.positions, batch.parts, strict=True):
+            if rate := self._cost_per_item.get(position):
+                costs = [cost + rate * len(part or b"") for cost, part in zip(costs, column, strict=True)]
+        return costs
+
+    @staticmethod
+    def pieces(costs: Iterable[float]) -> Iterator[tuple[int, int]]:
+        """Cuts rows into ranges that each suit one script."""
+        totals, start = [0, *accumulate(costs)], 0
+        while start < len(totals) - 1:
+            stop = max(start + 1, bisect(totals, totals[start] + _SCRIPT_US) - 1)
+            yield start, stop
+            start = stop
+
+    @property
+    def rows_per_script(self) -> int:
+        return max(1, int(_SCRIPT_US / self._row_cost) - 1)
+
+    @property
+    def of_removal(self) -> float:
+        return 2 * self._row_cost + 100 * len(self._cost_per_item)
+
+    @property
+    def removals_per_script(self) -> int:
+        return max(1, int(_SCRIPT_US / self.of_removal))
+
+    @cached_property
+    def _row_cost(self) -> float:
+        orders = sum(STRUCTURES[index.role] == "order" for index in self._schema.kept_indexes)
+        uniques = sum(index.role == "unique" for index in self._schema.kept_indexes)
+        return 4 + 0.3 * len(self._schema.fields) + len(self._schema.kept_indexes) + 3 * orders + 5 * uniques
+
+    @cached_property
+    def _cost_per_item(self) -> dict[int, float]:
+        """For the parts that grow: per byte of a text, and per tag of a list."""
+        return {
+            index.position: 1.5 if self._schema.fields[index.field].many else 1.8
+            for index in self._schema.kept_indexes
+            if index.role in ("folded", "grams") or self._schema.fields[index.field].many
+        }
