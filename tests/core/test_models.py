@@ -163,12 +163,11 @@ def test_a_lookup_takes_any_spelling_that_the_model_does(db, kind, text, marker)
     assert things.delete(1, only_if=Q(value=text))
 
 
-def test_an_id_takes_any_spelling_too(db):
-    model = create_model("Thing", id=UUID, n=(int, 0))
-    things = db.collection("thing", model)
-    things.add(model(id=ID))
-    assert (things.increment(ID.upper(), "n"), things.get(ID.upper()).n, things.get("junk")) == (1, 1, None)
-    assert things.where(id=ID.upper()).rank(ID.upper()) == 1
+def test_each_spelling_of_an_id_is_a_record_of_its_own(db):
+    sites = db.collection("site", create_model("Site", id=HttpUrl, n=(int, 0)))
+    db.collection("site").add_many([{"id": "https://a.com", "n": 1}, {"id": "https://a.com/", "n": 2}])
+    assert (sites.get("https://a.com").n, sites.where(id="https://a.com").count()) == (1, 2)
+    assert (sites.delete("https://a.com"), [site.n for site in sites.where()]) == (True, [2])
 
 
 def test_a_value_stored_in_another_spelling_is_still_found_by_it(db):

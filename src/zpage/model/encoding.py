@@ -43,10 +43,8 @@ class Encoder:
     def positions(self, name: str) -> list[int]:
         return [index.position for index in self._indexes[name]]
 
-    def id_key(self, id: object, is_stored: bool = False) -> bytes:
+    def id_key(self, id: object) -> bytes:
         kind = self.id_field.kind
-        if type(id) is str and not is_stored and "id" in self.schema.normalisers:
-            id = self.schema.normalisers["id"](id)
         try:
             key = kind.key(id if type(id) is kind.type else kind.coerce(id))
             if not 1 < len(key) <= limits.ID_BYTES + 1:
@@ -61,7 +59,7 @@ class Encoder:
 
     def id_key_of_text(self, text: bytes) -> bytes:
         """For the end of a key that another program may have named."""
-        key = self.id_key(self.id_field.load([text])[0], is_stored=True)
+        key = self.id_key(self.id_field.load([text])[0])
         if self.id_text(key) != text:
             raise InvalidValue("Its id is not a whole number in its plain form. Declare id as a str to include it.")
         return key

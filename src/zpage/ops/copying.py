@@ -1,7 +1,5 @@
 """Copies a collection's records, with their ids and lifetimes, into another, which may be on another server."""
 
-from dataclasses import replace
-
 from zpage.model import kinds
 from zpage.model.conditions import Q
 from zpage.ops.feed import Chunk
@@ -24,12 +22,12 @@ def copy(
 ) -> Op[int]:
     # By the stored schemas, so that fields which either model lacks come along too.
     source, spec = Handle(source.link, source.view.schema), Spec(Q(), scope, order_by=("id",))
-    storing = Storing(Handle(target.link, replace(target.view.schema, normalisers={})), "put", target_scope)
+    storing = Storing(Handle(target.link, target.view.schema), "put", target_scope)
     reader, total = Reader(source, spec), (yield from count(source, spec))
     while not reader.is_done:
         records = yield from reader.next()
         view = source.view
-        keys = [view.record_key(view.encoder.id_key(record["id"], is_stored=True)) for record in records]
+        keys = [view.record_key(view.encoder.id_key(record["id"])) for record in records]
         ttls_ms = yield from view.link.call_all([Call((b"PTTL", key), key) for key in keys])
         living = [row for row, ttl_ms in enumerate(ttls_ms) if ttl_ms > 0 or ttl_ms == -1]
         if living:

@@ -40,11 +40,7 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
     shape = DictShape(schema, declaration.fields if declaration and declaration.fields else None)
     if declaration and isinstance(model, type):
         shape = ModelShape(schema, model, declaration)
-    normalisers = dict(declaration.normalisers) if declaration else {}
-    if schema.adopted or not isinstance(model, type):
-        # These ids were stored as they were given, and each spelling is a record of its own.
-        normalisers.pop("id", None)
-    handle = Handle(link, replace(schema, normalisers=normalisers), shape)
+    handle = Handle(link, replace(schema, normalisers=declaration.normalisers if declaration else {}), shape)
     problems = (yield from building.finish(handle, progress, is_new)) if declaration else []
     if options.adopt and stored and not stored.adopted:
         problems += (yield from checking.sync(handle, progress)).problems
