@@ -70,7 +70,10 @@ def test_another_machine_needs_a_token(server, products):
 def test_a_proxy_on_this_machine_does_not_make_its_clients_local(api, products):
     for name, value in [
         ("x-forwarded-for", "127.0.0.1, {}"),
+        ("x-forwarded-for", "::1, [::1]:4711, {}:4711"),
         ("x-real-ip", "{}"),
+        ("x-real-ip", "::ffff:{}"),
+        ("forwarded", 'for="{}:4711"'),
         ("forwarded", "proto=http;For={}"),
         ("forwarded", 'for="[::1]:4711", for="{}";by=x'),
     ]:

@@ -22,7 +22,7 @@ _LISTED = re.compile(r"[^,\s]+")
 _PROXIED = {
     b"x-forwarded-for": _LISTED,
     b"x-real-ip": _LISTED,
-    b"forwarded": re.compile(r'for="?\[?([^\]";,\s]+)', re.IGNORECASE),
+    b"forwarded": re.compile(r'for="?([^";,\s]+)', re.IGNORECASE),
 }
 _HEADERS = [
     (b"x-content-type-options", b"nosniff"),
@@ -78,7 +78,9 @@ def _senders(scope: Scope) -> Iterator[str]:
         yield scope["client"][0]
     for name, value in scope["headers"]:
         if name in _PROXIED:
-            yield from _PROXIED[name].findall(value.decode("latin-1"))
+            for sender in _PROXIED[name].findall(value.decode("latin-1")):
+                parts = _HOST.fullmatch(sender)  # some proxies add the port
+                yield parts[1] or parts[2] if parts else sender
 
 
 class Gate:
