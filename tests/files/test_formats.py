@@ -184,6 +184,27 @@ def test_a_broken_file_is_refused(server, load, name, content, message):
     assert server.client.dbsize() == 0
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "part"),
+    [
+        ("a.csv", "id,tags\n", None),
+        ("a.jsonl", "", None),
+        ("a.json", "[\n]\n", None),
+        ("a.json", '{"total": 0, "result": {"rows": []}}', None),
+        ("a.json", '{"data": [], "errors": [{"code": 1}]}', "data"),
+    ],
+)
+def test_a_file_with_no_records_adds_none_to_a_collection(load, name, content, part):
+    before = load('{"tags": ["x"]}', "first.jsonl")
+    assert load(content, name, part=part) == before
+    assert "is empty" in load.last.notes[-1]
+
+
+def test_a_lone_record_may_have_an_empty_list(load):
+    load('{"n": 1, "tags": ["x"]}', "a.json")
+    assert load('{"n": 2, "tags": []}', "a.json")[1] == {"id": 2, "n": 2, "tags": []}
+
+
 def test_any_garbled_byte_of_a_zip_is_an_error_of_ours(db):
     content = zipped(a_csv="a\n")
     for at in range(len(content)):

@@ -71,10 +71,10 @@ def import_file(
     stored = existing.describe() if existing is not None else None
 
     with read_table(file, dialect, notes, lambda done, total: report(done, total, "Reading")) as table:
-        if not table.rows:
+        if emptiness := _emptiness(table, stored):
             if existing is None:
-                raise InvalidValue(f"{table.name} has no rows, so the types of its columns cannot be told.")
-            return Imported(existing, 0, 0, False, notes)
+                raise InvalidValue(f"{emptiness} A new collection needs some rows, to tell the types of its columns.")
+            return Imported(existing, 0, 0, False, [*notes, emptiness])
         report(0, None, "Checking")
         planned = plan(table, dialect, wishes, stored, notes)
         _check(table, planned.feeds, on_conflict, existing, stored)
@@ -83,6 +83,18 @@ def import_file(
         )
         count = _store(collection, table, planned.feeds, on_conflict, report)
         return Imported(collection, count, table.rows - count, planned.picked, notes)
+
+
+def _emptiness(table: Table, stored: Description | None) -> str | None:
+    """Why there is nothing to store, if so. An object is a record if its empty lists all lie in known fields."""
+    fields = {field.name.casefold() for field in stored.fields} if stored else set()
+    for path in table.empty_lists:
+        if fields.isdisjoint({path.casefold(), path.casefold().partition(".")[0]}):
+            return (
+                f"{table.name} is empty: the list under {path!r} has no records. "
+                "If the whole file is one record, put it between [ and ]."
+            )
+    return None if table.rows else f"{table.name} is empty: it has no rows."
 
 
 def _check(

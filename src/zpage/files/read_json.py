@@ -31,9 +31,9 @@ def load(source: Source, table: Table) -> None:
         objects = _from_lines(source)
     else:
         table.unit = "record"
-        objects = _from_document(source)
+        objects = _from_document(source, table)
     table.extend(_rows(source, objects, table.unit))
-    if not table.names:
+    if table.rows and not table.names:
         raise InvalidValue(f"{source.name} is empty.")
 
 
@@ -95,16 +95,16 @@ def _from_lines(source: Source) -> Iterator[tuple[int, Any]]:
             ) from None
 
 
-def _from_document(source: Source) -> Iterator[tuple[int, Any]]:
+def _from_document(source: Source, table: Table) -> Iterator[tuple[int, Any]]:
     """The items of a list, of the list inside an object, or objects one after another."""
     try:
-        prefix = _rows_prefix(source)
+        prefix = _rows_prefix(source, table)
         yield from enumerate(ijson.items(ijson.from_iter(_chunks(source)), prefix, multiple_values=True), 1)
     except (ijson.JSONError, ArithmeticError):
         raise _syntax_error(source) from None
 
 
-def _rows_prefix(source: Source) -> str:
+def _rows_prefix(source: Source, table: Table) -> str:
     events = ijson.parse(ijson.from_iter(_chunks(source)), multiple_values=True)
     if next(events, ("", "", None))[1] != "start_map":
         return "item"
@@ -127,13 +127,11 @@ def _rows_prefix(source: Source) -> str:
             return ""  # a second object follows the first
     if not (filled or source.dialect.part):
         if empty and source.format == "json":
-            raise InvalidValue(
-                f"{source.name} is empty: the list under {empty[0]!r} has no records. "
-                "If the whole file is one record, put it between [ and ]."
-            )
-        source.notes.append("Read the whole file as one record.")
+            table.empty_lists = empty
+        else:
+            source.notes.append("Read the whole file as one record.")
         return ""
-    key = choose_part(source.name, list(filled), source.dialect.part)
+    key = choose_part(source.name, [*filled, *(it for it in empty if it == source.dialect.part)], source.dialect.part)
     source.notes.append(f"Read the list under {key!r}.")
     return f"{key}.item"
 

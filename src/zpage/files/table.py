@@ -26,6 +26,8 @@ class Table:
         self.unit = "line"
         self.delimiter: str | None = None
         self.from_json = False
+        #: When the one row is a whole JSON file, the paths of the empty lists that may have been meant for the rows.
+        self.empty_lists: list[str] = []
         self.rows = 0
         #: No row has more bytes than this.
         self.largest_batch = 0
