@@ -10,22 +10,25 @@ local algebra = {}
 local BIT_AT = { [0] = 128, 64, 32, 16, 8, 4, 2, 1 }
 
 -- Each slot's bit in the set. Once there are enough to pay for a copy of its bitmap, Lua tests them in a third
--- of BITFIELD's time.
+-- of GETBIT's time.
 local function bits_in(set, slots)
+  local bits, key, byte = {}, rows.key(set), string.byte
   set.tested = (set.tested or 0) + #slots
-  if set.tested < partition.state.width / 250 then
-    return bitmap.read(rows.key(set), slots)
-  elseif not set.bytes then
-    set.bytes = redis.call("GET", rows.key(set))
+  if not set.bytes and set.tested >= partition.state.width / 250 then
+    set.bytes = redis.call("GET", key)
     script.spend(#set.bytes / 1000)
   end
-  local bits, bytes, byte = {}, set.bytes, string.byte
+  local bytes = set.bytes
   for i = 1, #slots do
-    local place = slots[i] % 8
-    local weight = BIT_AT[place]
-    bits[i] = (byte(bytes, (slots[i] - place) / 8 + 1) or 0) % (2 * weight) >= weight and 1 or 0
+    if bytes then
+      local place = slots[i] % 8
+      local weight = BIT_AT[place]
+      bits[i] = (byte(bytes, (slots[i] - place) / 8 + 1) or 0) % (2 * weight) >= weight and 1 or 0
+    else
+      bits[i] = redis.call("GETBIT", key, string.format("%d", slots[i]))
+    end
   end
-  script.spend(0.15 * #slots)
+  script.spend((bytes and 0.15 or 0.4) * #slots)
   return bits
 end
 

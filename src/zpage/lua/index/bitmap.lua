@@ -75,26 +75,14 @@ function bitmap.write(key, slots, value)
   return script.call("BITFIELD", key, arguments, 4 * #slots)
 end
 
--- A new bitmap of these slots.
+-- A scratch bitmap of these slots. Where nothing is replicated, a command for each is the quicker way.
 function bitmap.of(slots)
-  local key = bitmap.blank()
-  bitmap.write(key, slots, "1")
-  return key
-end
-
-local read_arguments = {}
-
--- Each slot's bit, as 0 or 1.
-function bitmap.read(key, slots)
-  local arguments, is_text = read_arguments, type(slots[1]) == "string"
+  local key, call = bitmap.blank(), redis.call
   for i = 1, #slots do
-    local at = 3 * i
-    arguments[at - 2] = "GET"
-    arguments[at - 1] = "u1"
-    arguments[at] = is_text and slots[i] or format("%d", slots[i])
+    call("SETBIT", key, format("%d", slots[i]), "1")
   end
   script.spend(0.4 * #slots)
-  return script.call("BITFIELD_RO", key, arguments, 3 * #slots)
+  return key
 end
 
 -- Adds `amounts[n]`, or `amounts[n][column]`, to the 32-bit word number n, from 0. When the old bits are known,

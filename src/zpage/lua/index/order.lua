@@ -41,21 +41,28 @@ function order.ending(id, slot)
   return id .. digits .. string.char(#digits)
 end
 
--- Replaces each member by its slot, left in decimal because a command takes that faster than a number.
+-- A member's slot, left in decimal because a command takes that faster than a number.
+function order.slot_of(member)
+  return sub(member, -1 - byte(member, -1), -2)
+end
+
+local slot_of = order.slot_of
+
+-- These two replace each member by its slot: in decimal, or as a number.
+
 function order.to_digits(members)
   for i = 1, #members do
-    local member = members[i]
-    members[i] = sub(member, -1 - byte(member, -1), -2)
+    members[i] = slot_of(members[i])
   end
   script.spend(0.3 * #members)
   return members
 end
 
 function order.to_slots(members)
-  order.to_digits(members)
   for i = 1, #members do
-    members[i] = members[i] + 0
+    members[i] = slot_of(members[i]) + 0
   end
+  script.spend(0.4 * #members)
   return members
 end
 

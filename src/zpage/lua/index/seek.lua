@@ -27,31 +27,26 @@ end
 
 -- Reads members from the nearer end of the stretch and tests their bits. Gives up (nil) after `most`.
 local function walk(index, stretch, skip, wanted, most)
-  local from, to = stretch.from, stretch.to
+  local from, to, key, call, slot_of = stretch.from, stretch.to, stretch.key, redis.call, order.slot_of
   local backwards = skip > stretch.count - skip - wanted
-  skip = backwards and stretch.count - skip - wanted or skip
   local found, per_match = {}, (to - from) / stretch.count
-  while #found < wanted do
-    if most <= 0 or from >= to then
-      return nil
-    end
-    local needed = skip + wanted - #found
-    local size = min(ceil((needed + needed ^ 0.5) * per_match) + 4, most, to - from)
+  local needed = wanted + (backwards and stretch.count - skip - wanted or skip)
+  while most > 0 and from < to do
+    local size = min(ceil((needed + needed ^ 0.5 / 2) * per_match) + 4, most, to - from)
     local start = backwards and to - size or from
-    local slots = order.to_digits(order.members(index, start, start + size))
-    local bits = bitmap.read(stretch.key, slots)
+    local members = order.members(index, start, start + size)
+    script.spend(0.5 * size)
     for i = backwards and size or 1, backwards and 1 or size, backwards and -1 or 1 do
-      if bits[i] == 1 then
-        if skip > 0 then
-          skip = skip - 1
-        elseif #found < wanted then
-          found[#found + 1] = tonumber(slots[i])
+      local slot = slot_of(members[i])
+      if call("GETBIT", key, slot) == 1 then
+        found[#found + 1], needed = needed <= wanted and slot + 0 or nil, needed - 1
+        if needed == 0 then
+          return backwards and script.reverse(found) or found
         end
       end
     end
     from, to, most = backwards and from or from + size, backwards and start or to, most - size
   end
-  return backwards and script.reverse(found) or found
 end
 
 -- The leaf in (low, high] that ends in the most zero bits. A cut there reads the fewest slices.
