@@ -157,10 +157,16 @@ def test_a_lookup_takes_any_spelling_that_the_model_does(db, kind, text, marker)
     things.add_many([model(value=text, tags=[text]), model(id=2, value=None, tags=[])])
     db.collection("thing", {"later": int | None})
     conditions = [Q(tags=text), Q(tags__all=[text]), Q(tags__in=["junk", text])]
-    conditions += {None: [], Sort: [Q(value=text), Q(value__gte=text, value__lte=text)]}.get(marker, [Q(value=text)])
+    conditions += [Q(value=text)] if marker else []
     for condition in conditions:
         assert [it.id for it in things.where(condition)] == [1], condition
     assert things.delete(1, only_if=Q(value=text))
+
+
+def test_a_range_of_urls_takes_its_bounds_as_they_are(db):
+    sites = db.collection("site", {"url": Annotated[HttpUrl, Sort]})
+    sites.add_many({"url": f"https://{host}.com/x"} for host in "abc")
+    assert [site["id"] for site in sites.where(url__gte="https://b", url__lt="https://c")] == [2]
 
 
 def test_each_spelling_of_an_id_is_a_record_of_its_own(db):

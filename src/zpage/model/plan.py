@@ -70,7 +70,7 @@ class Planner:
                 return self._plan_text(index, lookup, kinds.STR.coerce(value))
             if lookup == "eq":
                 return _one_of(index, self._exact_keys(field, [value]))
-            return _compare(index, lookup, *self._locate(field, self._spellings(field, [value])[-1]))
+            return _compare(index, lookup, *self._locate(field, value))
         except ValueError as error:
             raise error if isinstance(error, InvalidQuery) else _misfit(name, field, value, error) from None
 
