@@ -4,7 +4,7 @@ import enum
 import sys
 from datetime import datetime
 from functools import cached_property
-from ipaddress import IPv6Address
+from ipaddress import IPv4Interface, IPv4Network, IPv6Address
 from typing import Annotated, Any, Literal
 from uuid import UUID
 
@@ -146,6 +146,8 @@ SPELLINGS = [
     (UUID, ID.replace("-", "")),
     (HttpUrl, "https://Example.com"),
     (IPv6Address, "2001:DB8:0:0::1"),
+    (IPv4Network, "10.0.0.0/255.0.0.0"),
+    (IPv4Interface, "10.0.0.1"),
 ]
 
 

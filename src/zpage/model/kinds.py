@@ -16,6 +16,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal, InvalidOperation
 from enum import Enum
 from functools import cache
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -76,8 +77,10 @@ def number(value: Any) -> int | float | Decimal:
 
 def _to_str(value: Any) -> str:
     value = plain(value)
+    if isinstance(value, IPv4Address | IPv6Address | IPv4Network | IPv6Network):  # which Pydantic 2.11 cannot write
+        return str(value)
     if not isinstance(value, str | bytes | int | float | Decimal | date):
-        # A UUID, URL, path, address or time of day stands for its text.
+        # A UUID, URL, path or time of day stands for its text.
         value = to_jsonable_python(value, fallback=lambda _: None) if not hasattr(value, "__next__") else None
     if not isinstance(value, str):
         raise ValueError("is not text")
