@@ -10,21 +10,22 @@ from bench.harness.contest import fastest
 
 
 @pytest.fixture
-def run_paging(tmp_path, monkeypatch):
-    """Runs the suite at a tiny size beside SQLite and the recipes, the peers that need no install."""
+def run_suite(tmp_path, monkeypatch):
+    """Runs a suite at a tiny size beside SQLite and the recipes, the peers that need no install."""
     monkeypatch.setenv("ZPAGE_BENCH_INITDB", str(tmp_path / "absent"))
     monkeypatch.setenv("ZPAGE_BENCH_REDISEARCH", str(tmp_path / "absent"))
     monkeypatch.setattr("bench.harness.timing.PATIENCE", 0)
+    monkeypatch.setattr("bench.interfaces.LOADED", 100)
 
-    def run():
-        status = main(["paging", "--rows", "2000", "--out", str(tmp_path)])
-        return status, json.loads((tmp_path / "paging-2000.json").read_bytes())
+    def run(suite, rows):
+        status = main([suite, "--rows", str(rows), "--out", str(tmp_path)])
+        return status, json.loads((tmp_path / f"{suite}-{rows}.json").read_bytes())
 
     return run
 
 
-def test_all_contenders_give_the_right_pages_and_missing_ones_are_named(run_paging):
-    status, report = run_paging()
+def test_all_contenders_give_the_right_pages_and_missing_ones_are_named(run_suite):
+    status, report = run_suite("paging", 2000)
     assert (status, report["failure"]) == (0, None)
     assert set(report["missing"]) == {"PostgreSQL", "RediSearch"}
     pages = next(table for table in report["tables"] if table["title"] == "Pages")
@@ -37,9 +38,9 @@ def test_all_contenders_give_the_right_pages_and_missing_ones_are_named(run_pagi
     assert verdicts["Bulk load, against RediSearch through redis-py"] == "not measured"
 
 
-def test_a_wrong_page_fails_the_run(run_paging, monkeypatch):
+def test_a_wrong_page_fails_the_run(run_suite, monkeypatch):
     monkeypatch.setattr("bench.peers.sql.backwards", lambda order: order)
-    status, report = run_paging()
+    status, report = run_suite("paging", 2000)
     assert status == 1
     assert report["failure"].startswith("Disagreement: SQLite")
 
@@ -49,20 +50,8 @@ def test_every_way_is_checked_and_not_only_the_fastest():
         fastest("one and one", 2, {"first": lambda: 2, "second": lambda: 3})
 
 
-@pytest.fixture
-def run_interfaces(tmp_path, monkeypatch):
-    monkeypatch.setattr("bench.harness.timing.PATIENCE", 0)
-    monkeypatch.setattr("bench.interfaces.LOADED", 100)
-
-    def run():
-        status = main(["interfaces", "--rows", "1000", "--out", str(tmp_path)])
-        return status, json.loads((tmp_path / "interfaces-1000.json").read_bytes())
-
-    return run
-
-
-def test_every_interface_gives_the_right_answers(run_interfaces):
-    status, report = run_interfaces()
+def test_every_interface_gives_the_right_answers(run_suite):
+    status, report = run_suite("interfaces", 1000)
     assert (status, report["failure"]) == (0, None)
     [table] = report["tables"]
     lines = {feature: times for feature, *times in table["rows"]}
@@ -70,8 +59,8 @@ def test_every_interface_gives_the_right_answers(run_interfaces):
     assert [time is None for time in lines["rank"]] == [False, False, True, True, True, False]
 
 
-def test_a_write_that_does_nothing_fails_the_run(run_interfaces, monkeypatch):
+def test_a_write_that_does_nothing_fails_the_run(run_suite, monkeypatch):
     monkeypatch.setattr("bench.clients.Library.update", lambda *arguments: None)
-    status, report = run_interfaces()
+    status, report = run_suite("interfaces", 1000)
     assert status == 1
     assert report["failure"].startswith("Disagreement: update")

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
-import msgpack
 from redis.exceptions import ResponseError
 
 from zpage.errors import AccessDenied
 from zpage.keyspace.conditions import accepts
 from zpage.keyspace.criteria import Columns, Criteria
 from zpage.keyspace.places import slots_moved
+from zpage.ops.layout import unpack
 from zpage.wire.effects import Command, Node, Op
 from zpage.wire.link import Call, Link
 from zpage.wire.refusals import explain
@@ -78,7 +78,7 @@ class Stepper:
             except AccessDenied:
                 self._may_script, meanwhile = False, None
             else:
-                position, unchecked, *columns = msgpack.unpackb(reply, raw=True)
+                position, unchecked, *columns = unpack(reply)
                 return Step(position, unchecked, Found(*columns))
         keys = unchecked
         if not keys:

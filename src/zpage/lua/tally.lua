@@ -53,14 +53,10 @@ function ways.entries(matches, from)
   else
     slots, from = bitmap.slots(rows.key(matches), from or 0, CHUNK)
   end
-  local stored, size, bytes, decode, select = entries.packed(slots), #singles, 0, cmsgpack.unpack_limit, select
+  local stored, size, bytes = entries.packed(slots), #singles, 0
   for i = 1, #slots do
-    local packed = stored[i]
-    local part = select(position + 1, decode(packed, position))
-    bytes = bytes + #packed
-    if part == true then
-      part = entries.long_part(slots[i], position)
-    end
+    local part = entries.packed_part(stored[i], slots[i], position)
+    bytes = bytes + #stored[i]
     if type(part) == "table" then
       size = #script.extend(singles, part)
     elseif part then

@@ -73,7 +73,7 @@ local function expect_posted(position, term, slot)
   if postings.is_bitmap(head) then
     expect(redis.call("GETBIT", index.bits .. term, slot) == 1, index.bits .. term)
   else
-    local listed = table.concat(postings.pieces(index, term, head) or {})
+    local listed = postings.packed(index, term, head) or ""
     expect(postings.find_slot(listed, slot), index.chunks)
   end
   script.spend(3)
@@ -150,7 +150,7 @@ function steps.postings(request)
       if postings.is_bitmap(head) then
         expect(bitmap.count(index.bits .. term) == set.count, index.bits .. term)
       else
-        expect(#table.concat(postings.pieces(index, term, head) or {}) == 4 * set.count, index.chunks)
+        expect(#(postings.packed(index, term, head) or "") == 4 * set.count, index.chunks)
       end
       if set.count > 1 and term ~= entries.NO_TERM and partition.kinds[request.position] == "unique" then
         note_sharing(set)

@@ -63,11 +63,11 @@ class Planner:
                 raise ValueError(f"is empty, which no index records; exclude {field.name}__in with every value instead")
             if isinstance(value, tuple):
                 raise ValueError(f"is a list; use {field.name}__in for any of its values")
-            if index.role in ("folded", "grams") and lookup == "eq":
-                texts = self._spellings(field, [kinds.STR.coerce(value)])
-                return any_of([self._plan_text(index, lookup, text) for text in texts])
             if index.role in ("folded", "grams"):
-                return self._plan_text(index, lookup, kinds.STR.coerce(value))
+                text = kinds.STR.coerce(value)
+                if lookup != "eq":
+                    return self._plan_text(index, lookup, text)
+                return any_of([self._plan_text(index, lookup, each) for each in self._spellings(field, [text])])
             if lookup == "eq":
                 return _one_of(index, self._exact_keys(field, [value]))
             return _compare(index, lookup, *self._locate(field, value))

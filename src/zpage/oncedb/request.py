@@ -7,9 +7,7 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any
 
-import msgpack
-
-from zpage.ops.layout import pack
+from zpage.ops.layout import pack, unpack
 from zpage.wire.scripts import Script
 
 _SWEEP = Script("oncedb.sweep")
@@ -52,7 +50,7 @@ class Gathering:
     def take(self, envelope: list[Any]) -> list[Any]:
         """What a step adds to the reply. SCAN may repeat a key, and a member may move on ahead of a walk."""
         _, _, state, packed, head, rows, _ = envelope
-        later = msgpack.unpackb(packed, raw=True) or {}
+        later = unpack(packed) or {}
         self._hold(later)
         batch = self._next_batch()
         self.is_complete = state is None or (b"unread" in later and not batch)

@@ -12,14 +12,12 @@ from itertools import chain, repeat
 from operator import mul
 from typing import Any
 
-import msgpack
-
 from zpage.errors import InvalidQuery
 from zpage.model import kinds
 from zpage.model.fields import Field, brief
 from zpage.model.indexes import COUNTED_BY, SORTED_BY
 from zpage.ops.handle import Handle
-from zpage.ops.layout import Partition
+from zpage.ops.layout import Partition, unpack
 from zpage.ops.queries import Spec
 from zpage.ops.search import Search
 from zpage.ops.view import View
@@ -49,8 +47,8 @@ def _tally(
         results = yield from search.ask_all(_TALLY, {part: request | {"cursor": at} for part, at in cursors.items()})
         cursors = {partition: cursor for partition, (cursor, _, _) in results.items() if cursor}
         for partition, (_, singles, counted) in results.items():
-            take(msgpack.unpackb(singles, raw=True))
-            counts[partition].update(msgpack.unpackb(counted, raw=True))
+            take(unpack(singles))
+            counts[partition].update(unpack(counted))
             if limit and len(counts) == 1 and len(counts[partition]) >= limit:
                 counts[partition] = _largest(counts[partition], limit)
                 request["least"] = min(counts[partition].values())

@@ -23,6 +23,11 @@ def pack(value: object) -> bytes:
     return msgpack.packb(value, use_bin_type=False)
 
 
+def unpack(packed: bytes) -> Any:
+    """What a script has packed, with its strings as bytes."""
+    return msgpack.unpackb(packed, raw=True)
+
+
 class Partition:
     """A share of the records with an index of its own, all in one hash slot."""
 

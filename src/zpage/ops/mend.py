@@ -14,8 +14,7 @@ from zpage.errors import Error, InvalidValue, Problem
 from zpage.model.batches import Batch
 from zpage.model.fields import FirstTime
 from zpage.ops import failures
-from zpage.ops.layout import Partition
-from zpage.ops.selection import unpack_records
+from zpage.ops.layout import Partition, unpack
 from zpage.ops.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
@@ -73,7 +72,7 @@ def mend(view: View, partition: Partition, ids: Iterable[bytes], mending: Mendin
 
     def prepare(rows: bytes | None) -> list[_Request]:
         waiting.extend(islice(ids, most - len(waiting)))
-        return _requests(view, names, unpack_records(rows) if rows else [], mending)
+        return _requests(view, names, unpack(rows) if rows else [], mending)
 
     requests = prepare(None)
     while waiting or requests:

@@ -37,7 +37,7 @@ class Merged:
     #: How many matches come before the window.
     offset: int
     rows: list[Anchor]
-    #: The records that came along with the keys, for ``unpack_records``.
+    #: The records that came along with the keys, in MessagePack.
     records: list[bytes]
 
 

@@ -2,8 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import msgpack
-
 from zpage.model.sorts import Anchor, Order
 from zpage.wire.scripts import Script
 
@@ -23,13 +21,9 @@ class Selection(NamedTuple):
     taken: int
     is_untidy: bool
     anchors: list[Anchor]
-    #: For ``unpack_records``, if any were read.
+    #: In MessagePack, if any were read.
     records: bytes
     notes: list[bytes]
-
-
-def unpack_records(packed: bytes) -> list[Any]:
-    return msgpack.unpackb(packed, raw=True)  # type: ignore[no-any-return]
 
 
 def window_request(order: Order, anchor: Anchor | None, skip: int, size: int) -> dict[str, Any]:

@@ -21,7 +21,7 @@ _MOST_KEYS_HELD = 1_000_000
 
 
 def mend_keys(handle: Handle, number: int, keys: Sequence[bytes], mending: Mending) -> Op[None]:
-    """The same for keys under the prefix of the partition with this number."""
+    """Mends keys under the prefix of the partition with this number."""
 
     def attempt(view: View) -> Op[None]:
         partition = view.layout.partitions[number]

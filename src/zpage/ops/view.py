@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from zpage.model import kinds
@@ -29,8 +29,7 @@ class Reading(Decoder):
     def __init__(self, view: "View", fields: Sequence[Field]) -> None:
         super().__init__(view.encoder.id_field, fields)
         self.names = [field.name for field in fields]
-        names = view.names_to_read(fields)
-        self.request = (names, len(fields), [names.index(name) + 1 for name in view.layout.digested])
+        self.request = (view.names_to_read(fields), len(fields))
 
 
 class View:
@@ -40,8 +39,11 @@ class View:
         self.order: Callable[[tuple[str, ...]], Order] = lru_cache(_REMEMBERED)(partial(Order.of, schema))
         #: For the names of some fields, the id aside.
         self.reading: Callable[[tuple[str, ...]], Reading] = lru_cache(_REMEMBERED)(self._reading)
-        #: The id comes from the key, so an adopted hash need not hold it.
-        self.whole = Reading(self, shape.fields[1:])
+
+    @cached_property
+    def whole(self) -> Reading:
+        """Every field but the id, which comes from the key, so an adopted hash need not hold it."""
+        return Reading(self, self.encoder.shape.fields[1:])
 
     def _reading(self, names: tuple[str, ...]) -> Reading:
         return Reading(self, [self.schema.field(name) for name in dict.fromkeys(names) if name != "id"])

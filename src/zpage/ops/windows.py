@@ -8,11 +8,11 @@ from zpage.model.indexes import ID
 from zpage.model.logic import all_of
 from zpage.model.sorts import Anchor, Order
 from zpage.ops import reads
-from zpage.ops.layout import Partition
+from zpage.ops.layout import Partition, unpack
 from zpage.ops.mend import tidy
 from zpage.ops.merging import Merge
 from zpage.ops.search import Search
-from zpage.ops.selection import MOST_ROWS, SELECT, Selection, unpack_records, window_request
+from zpage.ops.selection import MOST_ROWS, SELECT, Selection, window_request
 from zpage.ops.view import Reading
 from zpage.wire.effects import Op
 
@@ -68,7 +68,7 @@ def _read_one(
         total, before, taken, is_untidy, anchors, packed, _ = yield from search.ask(partition, SELECT, request)
         window = window or Window(total, before + skip, [], None)
         if taken:
-            records += unpack_records(packed)
+            records += unpack(packed)
             anchor = window.last = anchors[0]
         size -= taken
         if size == 0 or before + skip + taken >= total:
@@ -91,7 +91,7 @@ def _read_merged(
 
 
 def _by_id(replies: list[bytes]) -> dict[bytes, Any]:
-    return {it[-1] if isinstance(it, list) else it: it for packed in replies for it in unpack_records(packed)}
+    return {it[-1] if isinstance(it, list) else it: it for packed in replies for it in unpack(packed)}
 
 
 def _read_rows(search: Search, id_keys: list[bytes], reading: Reading) -> Op[dict[bytes, Any]]:

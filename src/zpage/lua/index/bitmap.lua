@@ -17,7 +17,7 @@ local DENSE_GAP, DENSE_BYTES = 128, 256
 -- BITOP over the inputs, or the first `count` of them, into `target` or a new scratch key.
 function bitmap.combine(operator, inputs, target, count)
   target, count = target or partition.scratch(), count or #inputs
-  redis.call("BITOP", operator, target, unpack(inputs, 1, count < MOST_INPUTS and count or MOST_INPUTS))
+  redis.call("BITOP", operator, target, unpack(inputs, 1, math.min(count, MOST_INPUTS)))
   for first = MOST_INPUTS + 1, count, MOST_INPUTS - 1 do
     redis.call("BITOP", operator, target, target, unpack(inputs, first, math.min(count, first + MOST_INPUTS - 2)))
   end

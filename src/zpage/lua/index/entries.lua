@@ -8,7 +8,7 @@
 local partition = require("index.partition")
 local script = require("index.script")
 
-local pack, decode = struct.pack, cmsgpack.unpack
+local pack, decode, decode_first = struct.pack, cmsgpack.unpack, cmsgpack.unpack_limit
 
 local entries = {
   DIGEST = 1,
@@ -65,7 +65,7 @@ function entries.get(slot)
   return loaded[slot]
 end
 
-function entries.long_part(slot, position)
+local function long_part(slot, position)
   local part = redis.call("HGET", long_key(position), pack("<I4", slot)) or partition.damaged(long_key(position))
   script.spend(2 + #part / 400)
   return part
@@ -73,7 +73,13 @@ end
 
 function entries.part(entry, slot, position)
   local part = entry[position]
-  return part == true and entries.long_part(slot, position) or part
+  return part == true and long_part(slot, position) or part
+end
+
+-- The same from an entry as it is stored, decoding no further than that part.
+function entries.packed_part(packed, slot, position)
+  local part = select(position + 1, decode_first(packed, position))
+  return part == true and long_part(slot, position) or part
 end
 
 -- Returns whether it has moved any out of `new`.

@@ -1,8 +1,8 @@
 -- Reads the records of a page, and makes sure that each still is what its entry says.
 --
 -- Request fields:
---   reading     {names, shown, places}: the fields to read, how many of them from the first to send back, and
---               where each digested field stands among them
+--   reading     {names, shown}: the fields to read, which include every digested field, and how many of them
+--               from the first to send back
 --   snapshots   optional: {id key = digest} of records that the client has just read and mended
 --
 -- Failure: {"drifted", id...}.
@@ -32,7 +32,8 @@ end
 -- Returns a MessagePack array, and how many of the slots it accounts for. Each item is a record's values and
 -- then its id key, or the id key alone.
 function fetch.records(slots, most_bytes)
-  local names, shown, places = unpack(request.reading)
+  local names, shown = unpack(request.reading)
+  local places = hashes.digest_places(names)
   local call, digest, id_text, prefix = redis.pcall, hashes.digest, keys.id_text, partition.prefix
   local pack, decode_first, length = cmsgpack.pack, cmsgpack.unpack_limit, #partition.kinds
   local of_nothing = digest({}, length) -- which a missing hash, or a key of another type, seems to have

@@ -97,7 +97,7 @@ end
 
 -- The set of rows between two ranks. It remembers them, so a page of it is a single ZRANGE.
 function order.span(index, from, to)
-  to = to > from and to or from
+  to = math.max(from, to)
   local is_short = to - from <= 2 * rows.few()
   local list, paint = is_short and list_span or nil, not is_short and paint_span or nil
   return { index = index, from = from, to = to, count = to - from, list = list, paint = paint }

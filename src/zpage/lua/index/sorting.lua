@@ -7,7 +7,7 @@
 local entries = require("index.entries")
 local keys = require("index.keys")
 
-local byte, sub, select, decode_first = string.byte, string.sub, select, cmsgpack.unpack_limit
+local byte, sub = string.byte, string.sub
 
 local sorting = {}
 
@@ -18,8 +18,7 @@ local NO_VALUE = 2 ^ 40
 local function read_keys(slots, packed, position)
   local parts, shared, length, are_alike = { unpack(slots) }, nil, 0, true
   for i = 1, #slots do
-    local key = select(position + 1, decode_first(packed[i], position))
-    key = key == true and entries.long_part(slots[i], position) or key
+    local key = entries.packed_part(packed[i], slots[i], position)
     if key and (not shared or sub(key, 1, length) ~= shared) then
       length = shared and keys.shared_length(shared, key) or #key
       shared = sub(key, 1, length)
