@@ -2,13 +2,13 @@
 
 import csv
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
 from typing import Any
 
 from pydantic_core import to_json
 
 from zpage.files.marks import mark
 from zpage.files.spellings import looks_typed
+from zpage.model.weights import batched
 from zpage.present import as_text
 
 Row = Mapping[str, Any]
@@ -26,9 +26,8 @@ def csv_lines(rows: Iterable[Row], columns: Sequence[str], as_json: Collection[s
     """``as_json`` names the columns that hold any JSON value, where even a string is written as JSON."""
     line = csv.writer(_Echo).writerow
     yield line([mark(column, typed_too=False) for column in columns])
-    rows = iter(rows)
     plainly_text: set[str] = set()
-    while batch := list(islice(rows, _ROWS_AT_ONCE)):
+    for batch in batched(rows, _ROWS_AT_ONCE):
         cells = []
         for column in columns:
             values = [row.get(column) for row in batch]

@@ -2,9 +2,7 @@
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from copy import copy
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel
@@ -12,6 +10,8 @@ from pydantic import BaseModel
 from zpage.errors import InvalidQuery, InvalidValue
 from zpage.model.batches import Batch
 from zpage.model.fields import brief
+from zpage.model.snapshots import snapshot
+from zpage.model.weights import BATCH_BYTES, take, weigh
 from zpage.ops.handle import Handle
 from zpage.ops.view import View
 from zpage.wire.effects import Op, Take
@@ -68,7 +68,7 @@ class Feed:
         if isinstance(records, list | tuple):
             self._source = iter(records)
         else:  # a generator may yield one object again and again, changing it in between
-            self._source = map(copy, records) if isinstance(records, Iterable) else _copies(records)
+            self._source = map(snapshot, records) if isinstance(records, Iterable) else aiter(records)
         self._handle, self._ttl_ms = handle, ttl_ms
         self._size = handle.view.encoder.costs.rows_per_script * min(
             len(handle.view.layout.partitions), _MOST_PARTITIONS_AT_ONCE
@@ -81,8 +81,10 @@ class Feed:
     def next(self) -> Op[Chunk | None]:
         if not self._ahead and not self.error:
             records: list[Any] = []
+            source, size = self._source, self._size
+            some = take(source, size) if isinstance(source, Iterator) else _take_async(source, size)
             try:
-                yield Take(self._source, self._size, records)
+                yield Take(some, size + 1, records)  # one more, so that the generator runs to its end
             except Exception as error:
                 self.error = error
             self._receive(records)
@@ -96,7 +98,7 @@ class Feed:
             return
         records: list[Any] = []
         try:
-            records.extend(islice(self._source, self._size))
+            records.extend(take(self._source, self._size))
         except Exception as error:
             self.error = error
         if chunk := self._receive(records):
@@ -111,6 +113,10 @@ class Feed:
         return self._ahead
 
 
-async def _copies(records: AsyncIterable[Any]) -> AsyncIterator[Any]:
+async def _take_async(records: AsyncIterator[Any], most: int) -> AsyncIterator[Any]:
+    room = BATCH_BYTES
     async for record in records:
-        yield copy(record)
+        most, room = most - 1, room - weigh(record)
+        yield snapshot(record)
+        if most == 0 or room <= 0:
+            return

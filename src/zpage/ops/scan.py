@@ -3,12 +3,17 @@
 from collections.abc import Callable
 from itertools import count
 
+from redis.exceptions import ResponseError
+
+from zpage.model.weights import BATCH_BYTES, batched
 from zpage.ops.layout import Partition
 from zpage.wire.effects import Command, Emit, Node, Op, Stream
 from zpage.wire.globs import literal_glob
 from zpage.wire.link import Call, Link, as_mapping
 
 _KEYS_PER_STEP = 1000
+#: What a hash counts as on a host that refuses MEMORY USAGE.
+_UNKNOWN_BYTES = BATCH_BYTES // 50
 
 
 class Scan:
@@ -52,9 +57,16 @@ def read_hashes(link: Link, prefix: bytes) -> Stream[tuple[bytes, dict[bytes, by
     for slot_key in slot_keys.values():
         scan = Scan(link, slot_key, prefix, hashes_only=True)
         while not scan.is_done:
-            keys = yield from scan.step()
-            replies = yield from link.call_all([Call((b"HGETALL", key), key) for key in keys])
-            yield Emit([(key, as_mapping(reply)) for key, reply in zip(keys, replies, strict=True) if reply])
+            for keys in (yield from _cut_by_size(link, (yield from scan.step()))):
+                replies = yield from link.call_all([Call((b"HGETALL", key), key) for key in keys])
+                yield Emit([(key, as_mapping(reply)) for key, reply in zip(keys, replies, strict=True) if reply])
+
+
+def _cut_by_size(link: Link, keys: list[bytes]) -> Op[list[list[bytes]]]:
+    calls = [Call((b"MEMORY", b"USAGE", key, b"SAMPLES", 0), key) for key in keys]
+    replies = yield from link.call_all(calls, None, (ResponseError,))
+    sizes = {key: size if isinstance(size, int) else _UNKNOWN_BYTES for key, size in zip(keys, replies, strict=True)}
+    return list(batched(keys, _KEYS_PER_STEP, sizes.__getitem__))
 
 
 def unlink_all(
