@@ -35,7 +35,7 @@ RECORDS[-1] |= {"title": "Crème 分页 " * 20, "ratio": -0.1, "price": Decimal(
 RECORDS[-2] |= {"title": "a\x00", "ratio": 2.5, "at": datetime(2024, 5, 17, tzinfo=UTC), "done": True}
 
 
-@pytest.mark.parametrize("format", range(1, FORMAT + 1))
+@pytest.mark.parametrize("format", range(1, FORMAT))
 def test_it_opens_whole(db, server, format):
     for command in json.loads((FOLDER / f"format-{format}.json").read_text()):
         server.client.execute_command(*(word.encode("latin-1") for word in command))

@@ -107,7 +107,8 @@ def test_a_feed_keeps_its_newest_and_stays_the_same_size(db, server, small_leave
     assert max(sizes[40:]) < 1.15 * max(sizes[10:20])
     feed.add({"n": 0, "batch": 0})
     assert len(server.client.keys("feed:*")) == 100
-    assert db.collection("feed", fields, keep=Keep("n", count=7)).where().count() == 7
+    db.set_keep("feed", Keep("n", count=7))
+    assert feed.where().count() == 7
     assert feed.check().problems == []
 
 

@@ -58,6 +58,37 @@ def test_drop_leaves_nothing_of_its_own(db, server):
     assert server.client.keys() == [b"a1:other"]
 
 
+@pytest.mark.parametrize("successor", ["post", "other"])
+def test_a_slow_drop_spares_the_next_collection(db, server, successor):
+    """The drop is paused before each of its round trips in turn, while another client finishes it and goes on."""
+    slow, pause_at = zpage.connect(server.url), 0
+    exchange = slow._driver._exchange
+
+    def paused(effect):
+        nonlocal trips, has_successor
+        trips += 1
+        if trips > pause_at and not has_successor and b'"dropping": false' not in (catalog() or b""):
+            db.drop("post")
+            db.collection(successor, {"n": Annotated[int, Sort]}, prefix="p:").add_many([{"n": 2}] * 30)
+            has_successor = True
+        return exchange(effect)
+
+    def catalog():
+        return server.client.hget("zpage:catalog", "post")
+
+    slow._driver._exchange, has_successor = paused, True
+    while has_successor:
+        server.client.flushall()
+        db.collection("post", {"n": int}, prefix="p:").add_many([{"n": 1}] * 20)
+        trips, has_successor, pause_at = 0, False, pause_at + 1
+        assert slow.drop("post")
+        if has_successor:
+            posts = db.collection(successor)
+            assert (ids(posts.where(n=2)), posts.check().problems) == (list(range(1, 31)), [])
+            assert len(server.client.keys("zpage:*:state")) == 1
+    assert pause_at > 8
+
+
 class Vault(BaseModel):
     id: int
     keys: list[SecretStr] | dict[str, SecretStr]
@@ -107,11 +138,14 @@ def test_a_model_gains_fields_and_markers(either_db):
     assert (people.increment(1, "score"), people.check().problems) == (8, [])
 
 
-def test_a_field_that_may_now_be_none(db):
-    db.collection("person", Old).add(Old(city="Oslo"))
-    db.collection("person", New)
+def test_a_default_outlasts_a_field_that_may_now_be_none(db, small_leaves):
+    db.collection("person", Old).add_many([Old(city="Oslo")] * 300)
+    db.collection("person", New).update(2, score=8)
     people = db.collection("person", {"score": Annotated[int | None, Sort]})
-    assert (people.get(1)["score"], ids(people.where(score=None)), people.check().problems) == (None, [1], [])
+    people.update(3, score=None)
+    assert [person["score"] for person in people.get_many([1, 2, 3, 300])] == [7, 8, None, 7]
+    people = db.collection("person", New)
+    assert (people.get(1).score, people.where(score=7).count(), people.check().problems) == (7, 298, [])
 
 
 def test_an_older_model_keeps_the_new_indexes_true(db):
@@ -199,7 +233,7 @@ def test_an_adopted_collection_goes_on_from_its_hashes(db, server):
 def test_a_later_format_is_refused(db, server):
     db.collection("person", Old)
     stored = server.client.hget("zpage:catalog", "person")
-    server.client.hset("zpage:catalog", "person", stored.replace(b'"format": 1', b'"format": 2'))
+    server.client.hset("zpage:catalog", "person", stored.replace(b'"format": 2', b'"format": 3'))
     with pytest.raises(zpage.Unsupported, match="Upgrade zpage"):
         db.collection("person")
 

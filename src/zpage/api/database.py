@@ -97,6 +97,11 @@ class Database(Driven[D]):
         """Removes a field's indexes. Its values stay in the records."""
         return dropping.drop_index(self._link, name, field)
 
+    @operation
+    def set_keep(self, name: str, keep: Keep | None) -> Op[None]:
+        """Replaces a collection's retention rule, and deletes what it does not keep. A declaration only loosens it."""
+        return declaring.set_keep(self._link, name, keep)
+
     @streaming
     def hashes(self, prefix: str) -> Stream[tuple[bytes, dict[bytes, bytes]]]:
         """The key and fields of each hash that ``adopt`` would find. Some may come twice, as with SCAN."""

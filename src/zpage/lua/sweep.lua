@@ -1,4 +1,4 @@
-#!lua flags=no-writes
+#!lua flags=allow-oom
 -- One step of going through the rows in slot order, looking for those that need mending.
 --
 -- Keys and arguments: see index/partition.lua.
@@ -12,6 +12,7 @@
 local bitmap = require("index.bitmap")
 local entries = require("index.entries")
 local hashes = require("index.hashes")
+local order = require("index.order")
 local partition = require("index.partition")
 local rows = require("index.rows")
 local script = require("index.script")
@@ -24,19 +25,23 @@ end
 
 function suspects.evicted(entry)
   script.spend(2)
-  return entry[entries.EXPIRY] and redis.call("EXISTS", hashes.key(entry[entries.ID])) == 0
+  return redis.call("EXISTS", hashes.key(entry[entries.ID])) == 0
 end
 
 function suspects.drifted(entry)
   return not hashes.is_true(entry)
 end
 
-return partition.run(function(request)
+return partition.read(function(request)
   local found, seen, is_suspect = {}, 0, suspects[request.look_for]
-  if partition.state.rows == 0 then
+  local candidates = rows.everything()
+  if request.look_for == "evicted" then
+    candidates = order.clip(candidates, order.open(entries.EXPIRY), "", false)
+  end
+  if candidates.count == 0 then
     return { false, 0, found }
   end
-  local slots, from = bitmap.slots(rows.key(rows.everything()), request.from, 500)
+  local slots, from = bitmap.slots(rows.key(candidates), request.from, 500)
   local loaded = entries.load(slots)
   for _, slot in ipairs(slots) do
     if seen > 0 and not script.has_time() then

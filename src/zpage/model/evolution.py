@@ -5,14 +5,15 @@ the older must not undo the newer.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from zpage.errors import InvalidQuery, SchemaError
-from zpage.model import kinds, limits
+from zpage.model import kinds, limits, retention
 from zpage.model.declaration import Declaration
 from zpage.model.fields import Field
 from zpage.model.indexes import EXPIRY, ID, ROLES, SORTED_BY, Index, Role
@@ -92,10 +93,23 @@ def extend(schema: Schema, declaration: Declaration, options: Options, has_rows:
         schema = replace(schema, adopted=True)
     if options.order_by is not None:
         schema = replace(schema, order_by=tuple(options.order_by))
-    if options.keep is not None:
-        schema = replace(schema, keep=options.keep if options.keep.count or options.keep.age else None)
+    if options.keep or declaration.fields:  # a reader with no model has no say in the zone of naive times
+        with _as_schema_error():
+            schema = retention.declare(schema, options.keep)
     check_rules(schema)
     return schema
+
+
+def with_keep(schema: Schema, keep: Keep | None) -> Schema:
+    schema = retention.assign(schema, keep)
+    check_rules(schema)
+    return schema
+
+
+def lost_defaults(old: Schema, new: Schema) -> dict[str, bytes]:
+    """The defaults that records without those fields read as now, and no longer would."""
+    defaults = {name: field.default for name, field in old.fields.items() if field.default is not None}
+    return {name: default for name, default in defaults.items() if new.fields[name].default is None}
 
 
 def without_indexes(schema: Schema, name: str) -> Schema:
@@ -116,16 +130,17 @@ def check_rules(schema: Schema) -> None:
             f"{schema.name} has several partitions, and Unique and Keep(count=...) need a single one to be "
             "checked atomically. Declare a new collection with partitions=1."
         )
-    ready = schema.with_state("ready", lambda index: index.is_kept)
-    try:
+    with _as_schema_error():
         for spec in schema.order_by:
-            ready.index(split_direction(schema, spec)[0], SORTED_BY, "sort by default by")
+            schema.as_if_built().index(split_direction(schema, spec)[0], SORTED_BY, "sort by default by")
         if schema.keep:
-            field = schema.field(schema.keep.field)
-            ready.index(field, ("sort",), "keep the newest records by")
-            is_time = field.name != "id" and field.kind in (kinds.DATE, kinds.DATETIME, *kinds.NUMBERS)
-            if schema.keep.age and not is_time:
-                raise SchemaError(f"Keep(age=...) needs a field of times or Unix seconds, which {field.name} is not.")
+            retention.check(schema, schema.keep)
+
+
+@contextmanager
+def _as_schema_error() -> Iterator[None]:
+    try:
+        yield
     except InvalidQuery as error:
         raise SchemaError(str(error)) from None
 
@@ -147,8 +162,8 @@ def expect_same_type(schema: Schema, field: Field) -> None:
 def _expect_adoptable(is_tagged: bool) -> None:
     if is_tagged:
         raise SchemaError(
-            "Existing hashes cannot be adopted on a cluster or into several partitions: a record must carry its "
-            "partition's hash tag to share a node with its index. Adopt them on one server, then use `zpage copy`."
+            "Existing hashes cannot be adopted on a cluster, a sharded host or several partitions: a record must "
+            "carry its partition's hash tag to stay with its index. Adopt them on one server, then use `zpage copy`."
         )
 
 

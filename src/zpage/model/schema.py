@@ -12,10 +12,10 @@ from zpage.errors import InvalidQuery, NotReady, Unsupported
 from zpage.model.fields import Field, FirstTime, brief
 from zpage.model.indexes import MARKERS, Index, Role, State, suits
 from zpage.model.kinds import JSON, KINDS
-from zpage.model.markers import Keep
+from zpage.model.markers import UNKNOWN_OFFSET, Keep
 
 #: The version of the stored format (docs/format.md).
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,18 @@ class Schema:
     tagged: bool = False
     order_by: tuple[str, ...] = ()
     keep: Keep | None = None
+    #: Whether a rule has been lifted, which no later declaration may undo.
+    keeps_all: bool = False
     adopted: bool = False
     dropping: bool = False
-    #: Rises with every change, and is never below the time in ms, so a name that is used again differs too.
+    #: Rises with every change, and is never below the server's time in µs, so a name that is used again differs too.
     version: int = 0
     #: The version at which the index was last started afresh. Its keys carry this number.
     generation: int = 0
+    #: Whether the index is being made anew because an earlier format stored it.
+    migrating: bool = False
+    #: As it was read from the catalog, in whatever format, for replacing it only if it is still the same.
+    stored_text: bytes = dataclasses.field(default=b"", compare=False, repr=False)
     #: Not stored, since only a declaration knows them: see ``Declaration.normalisers``.
     normalisers: Mapping[str, Callable[[str], str]] = dataclasses.field(default_factory=dict, compare=False)
 
@@ -107,8 +113,11 @@ class Schema:
     def with_state(self, state: State, applies: Callable[[Index], bool]) -> Self:
         return replace(self, indexes=tuple(replace(it, state=state) if applies(it) else it for it in self.indexes))
 
+    def as_if_built(self) -> Self:
+        return self.with_state("ready", lambda index: index.is_kept)
+
     def to_json(self) -> str:
-        plain = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "normalisers"} | {
+        plain = {it.name: getattr(self, it.name) for it in dataclasses.fields(self) if it.compare} | {
             "format": FORMAT,
             "fields": [_field_to_json(field) for field in self.fields.values()],
             "indexes": [asdict(index) for index in self.indexes],
@@ -119,16 +128,17 @@ class Schema:
     @classmethod
     def from_json(cls, text: bytes) -> Self:
         plain = json.loads(text)
-        if (found := plain.pop("format")) != FORMAT:
+        if (found := plain.pop("format")) > FORMAT:
             raise Unsupported(
-                f"{plain.get('name')} is stored in format {found}, and this zpage reads {FORMAT}. Upgrade zpage."
+                f"{plain.get('name')} is stored in format {found}, and this zpage reads up to {FORMAT}. Upgrade zpage."
             )
         typed = {
             "fields": {field["name"]: _field_from_json(field) for field in plain["fields"]},
             "indexes": tuple(Index(**index) for index in plain["indexes"]),
             "partitions": tuple(plain["partitions"]),
             "order_by": tuple(plain["order_by"]),
-            "keep": plain["keep"] and Keep(**plain["keep"]),
+            "keep": plain["keep"] and Keep(**{"utc_offset": UNKNOWN_OFFSET} | plain["keep"]),
+            "stored_text": text,
         }
         return cls(**plain | typed)
 

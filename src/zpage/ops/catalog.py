@@ -1,7 +1,6 @@
 """The catalog of schemas. A change goes here first, and is then installed in each partition."""
 
 import json
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from difflib import get_close_matches
@@ -26,8 +25,14 @@ def prefixes(link: Link, node: Node = HOME) -> Op[dict[str, bytes]]:
 
 
 def load(link: Link, name: str) -> Op[Schema | None]:
-    text = yield from link.call(Call((b"HGET", CATALOG, name), CATALOG))
-    return Schema.from_json(text) if text else None
+    """A collection in an earlier format is moved to this one, with an empty index that its opener then builds."""
+    while text := (yield from link.call(Call((b"HGET", CATALOG, name), CATALOG))):
+        schema = Schema.from_json(text)
+        if json.loads(text)["format"] == FORMAT:
+            return schema
+        upgraded = replace(schema.with_state("building", lambda index: index.is_kept), migrating=True)
+        yield from save(link, schema, upgraded, starts_afresh=True)
+    return None
 
 
 def require(link: Link, name: str) -> Op[Schema]:
@@ -46,9 +51,11 @@ def overlap_error(prefix: str, other: str, other_prefix: str) -> SchemaError:
 
 def save(link: Link, old: Schema | None, new: Schema, starts_afresh: bool = False) -> Op[Schema | None]:
     """Returns the schema with its new version, or None if somebody else has changed ``old``."""
-    version = max(new.version + 1, time.time_ns() // 10**6)
+    seconds, microseconds = map(int, (yield from link.call(Call((b"TIME",), CATALOG))))
+    version = max(new.version + 1, seconds * 10**6 + microseconds)
     new = replace(new, version=version, generation=version if starts_afresh else new.generation)
-    arguments = (new.name, old.to_json() if old else "", new.to_json())
+    new = replace(new, stored_text=new.to_json().encode())
+    arguments = (new.name, old.stored_text if old else "", new.stored_text)
     outcome, *details = yield from link.call(evaluate(_DECLARE, [CATALOG], arguments))
     if outcome == b"overlap":
         raise overlap_error(new.prefix, details[0].decode(), details[1].decode())
@@ -56,12 +63,12 @@ def save(link: Link, old: Schema | None, new: Schema, starts_afresh: bool = Fals
 
 
 def remove(link: Link, schema: Schema) -> Op[None]:
-    yield from link.call(evaluate(_DECLARE, [CATALOG], (schema.name, schema.to_json(), "")))
+    yield from link.call(evaluate(_DECLARE, [CATALOG], (schema.name, schema.stored_text, "")))
 
 
 def install(link: Link, schema: Schema) -> Op[int]:
     """Makes the partitions refuse scripts with any older version. Returns how many rows they have."""
-    may_create = schema.indexes[0].state == "building" and not schema.dropping
+    may_create = schema.indexes[0].state == "building"
     request = {"format": FORMAT, "generation": schema.generation, "may_create": may_create}
     replies = yield from link.call_all([part.call(_INSTALL, request) for part in Layout(schema).partitions])
     try:
@@ -75,7 +82,7 @@ def change(link: Link, name: str, transform: Callable[[Schema], Schema]) -> Op[S
     while True:
         old = yield from require(link, name)
         new = transform(old)
-        saved = old if new == old else (yield from save(link, old, new))
+        saved = old if new.to_json() == old.to_json() else (yield from save(link, old, new))
         if saved:
             yield from install(link, saved)
             return saved

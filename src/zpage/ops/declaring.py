@@ -1,37 +1,50 @@
 """Opens and declares collections."""
 
-import re
+import logging
 from contextlib import suppress
 from dataclasses import replace
 
-from zpage.errors import AccessDenied, IndexDamaged, SchemaError, ServerError, UnfitRecords, Unsupported
+from zpage.errors import AccessDenied, IndexDamaged, SchemaError, UnfitRecords, Unsupported
 from zpage.model import evolution
 from zpage.model.declaration import Declaration, declare
 from zpage.model.evolution import Options
+from zpage.model.markers import Keep
 from zpage.model.model_shape import ModelShape
 from zpage.model.schema import Schema
 from zpage.model.shapes import DictShape
-from zpage.ops import building, catalog, checking, failures
-from zpage.ops.dropping import drop
+from zpage.ops import building, catalog, checking, failures, hosts
+from zpage.ops.dropping import finish_drop
 from zpage.ops.handle import Handle
-from zpage.ops.layout import Layout
+from zpage.ops.layout import CATALOG, Layout
 from zpage.ops.mend import Progress
 from zpage.ops.scan import Scan
+from zpage.ops.view import View
 from zpage.wire.effects import Op
-from zpage.wire.link import Call, Link
+from zpage.wire.link import Link
+from zpage.wire.scripts import Script
 
+log = logging.getLogger("zpage")
+
+_FILL = Script("fill")
 _PROBLEMS_SHOWN = 5
 
 
 def open_collection(link: Link, name: str, model: object, options: Options, progress: Progress | None) -> Op[Handle]:
     evolution.check_name(name)
     declaration = None if model is None else declare(model)
-    yield from _refuse_evicting_server(link)
+    yield from hosts.refuse_evicting_server(link)
     schema, is_new = None, False
     while not schema:
         stored = yield from (catalog.load if declaration else catalog.require)(link, name)
         if stored and stored.dropping:
-            yield from drop(link, name)
+            yield from finish_drop(link, stored)
+        elif stored and not stored.tagged and (yield from hosts.is_sharded(link, CATALOG)):
+            raise Unsupported(
+                f"{link.target.label} has several shards behind one address, and the keys of {name} have no hash tag "
+                "to keep them with their index. Export it from a server with one shard, and import it here."
+            )
+        elif stored and stored.migrating:
+            yield from _migrate(Handle(link, stored), progress)
         elif stored:
             schema = yield from _extend(link, stored, declaration or Declaration({}, {}, {}, is_whole=False), options)
         elif declaration:
@@ -46,6 +59,7 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
         problems += (yield from checking.sync(handle, progress)).problems
     if options.keep:
         yield from building.trim(handle)
+        _report_looser_rule(handle.view.schema, options.keep)
     if problems:
         shown = "".join(f"\n  {key}: {reason}" for key, reason in problems[:_PROBLEMS_SHOWN])
         raise UnfitRecords(
@@ -57,22 +71,63 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
     return handle
 
 
+def set_keep(link: Link, name: str, keep: Keep | None) -> Op[None]:
+    options = Options(keep=keep)
+    handle = yield from open_collection(link, name, None, Options(), None)
+    yield from handle.change_schema(lambda schema: evolution.with_keep(schema, options.keep))
+    yield from building.trim(handle)
+
+
+def _migrate(handle: Handle, progress: Progress | None) -> Op[None]:
+    """Hashes that do not fit are not reported: they were left out of the old index too."""
+    yield from catalog.install(handle.link, handle.view.schema)
+    yield from building.finish(handle, progress)
+    yield from handle.change_schema(lambda schema: replace(schema, migrating=False))
+
+
+def _report_looser_rule(schema: Schema, declared: Keep) -> None:
+    in_force = schema.keep or Keep(declared.field)
+    if (in_force.count, in_force.age) != (declared.count, declared.age):
+        message = "%s goes by %r, to keep all that earlier rules did. To apply %r, call db.set_keep."
+        log.warning(message, schema.name, in_force, declared)
+
+
 def _extend(link: Link, stored: Schema, declaration: Declaration, options: Options) -> Op[Schema | None]:
     has_rows = True
     with suppress(IndexDamaged):  # it must still open, so that it can be repaired
         has_rows = (yield from catalog.install(link, stored)) > 0 or stored.indexes[0].state != "ready"
     schema = evolution.extend(stored, declaration, options, has_rows)
-    if schema == stored:
+    if schema.to_json() == stored.to_json():
         return stored
+    if has_rows and (defaults := evolution.lost_defaults(stored, schema)):
+        yield from _fill(Handle(link, stored), defaults)
     saved = yield from catalog.save(link, stored, schema)
     if saved:
         yield from catalog.install(link, saved)
     return saved
 
 
+def _fill(handle: Handle, defaults: dict[str, bytes]) -> Op[None]:
+    """An absent field is about to mean None, so the records that read it as its default are given that for good."""
+    yield from building.finish(handle, None)
+    if handle.view.schema.adopted:
+        yield from checking.sync(handle, None)
+
+    def attempt(view: View) -> Op[None]:
+        still_due = {name: text for name, text in defaults.items() if view.schema.field(name).default == text}
+        for partition in view.layout.partitions:
+            start = 0
+            while start is not None:
+                start = yield from view.ask(partition, _FILL, {"defaults": still_due, "from": start})
+
+    yield from handle.current(attempt)
+
+
 def _create(link: Link, name: str, declaration: Declaration, options: Options) -> Op[tuple[Schema | None, bool]]:
     """The new schema, unless another process was first, and whether no earlier index has left keys."""
     primaries = len((yield from link.primaries())) if link.is_cluster else None
+    if not primaries and (yield from hosts.is_sharded(link)):
+        primaries = 1
     schema = evolution.create(name, declaration, options, primaries)
     for other, prefix in (yield from catalog.prefixes(link)).items():
         if other != name and (prefix.startswith(schema.prefix.encode()) or schema.prefix.encode().startswith(prefix)):
@@ -103,19 +158,3 @@ def _first_hash(link: Link, schema: Schema) -> Op[bytes | None]:
             if keys := (yield from scan.step()):
                 return keys[0]
     return None
-
-
-def _refuse_evicting_server(link: Link) -> Op[None]:
-    calls = [Call((b"INFO", b"memory"), node=node) for node in (yield from link.primaries())]
-    try:
-        replies = yield from link.call_all(calls)
-    except ServerError as error:
-        if type(error) not in (ServerError, AccessDenied):
-            raise
-        return  # INFO is withheld. A lost index key is still noticed when it is next needed.
-    for reply in replies:
-        if policy := re.search(rb"maxmemory_policy:(allkeys-\w+)", reply):
-            raise Unsupported(
-                f"{link.target.label} has maxmemory-policy {policy[1].decode()}, which can evict the keys of an "
-                "index. Set it to noeviction or a volatile-* policy, or use another server."
-            )

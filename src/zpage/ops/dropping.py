@@ -4,48 +4,68 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from zpage.errors import IndexDamaged
 from zpage.model import evolution, kinds
+from zpage.model.schema import Schema
 from zpage.ops import building, catalog
+from zpage.ops.failures import Failure
 from zpage.ops.handle import Handle
-from zpage.ops.layout import Layout, Partition
-from zpage.ops.scan import Scan, unlink_all
+from zpage.ops.layout import Partition
+from zpage.ops.scan import Scan
 from zpage.ops.view import View
 from zpage.wire.effects import Op
 from zpage.wire.link import Call, Link
+from zpage.wire.scripts import Script
+
+_DROP = Script("drop")
 
 
 def drop(link: Link, name: str) -> Op[bool]:
     """Writers are turned away first, and the name is freed last, so a drop that is cut short can be run again."""
     evolution.check_name(name)
-    schema = yield from catalog.load(link, name)
-    while schema and not schema.dropping:
-        yield from catalog.save(link, schema, replace(schema, dropping=True))
-        schema = yield from catalog.load(link, name)
-    if not schema:
-        return False
-    with suppress(IndexDamaged):
-        yield from catalog.install(link, schema)
-    for partition in Layout(schema).partitions:
-        if not schema.adopted:
-            yield from _unlink_records(Handle(link, schema).view, partition)
-        yield from unlink_all(link, partition, partition.home)
-    yield from catalog.remove(link, schema)
+    schema = None
+    while not schema:
+        stored = yield from catalog.load(link, name)
+        if not stored:
+            return False
+        schema = stored if stored.dropping else (yield from catalog.save(link, stored, replace(stored, dropping=True)))
+    yield from finish_drop(link, schema)
     return True
 
 
-def _unlink_records(view: View, partition: Partition) -> Op[None]:
+def finish_drop(link: Link, schema: Schema) -> Op[None]:
+    """Safe beside other clients that finish the same drop, and beside whatever takes its name: see drop.lua."""
+    view = Handle(link, schema).view
+
+    def step(name: str) -> Op[list[object]]:
+        return link.call_all([partition.call(_DROP, {"step": name}) for partition in view.layout.partitions])
+
+    yield from step("begin")
+    if (yield from catalog.load(link, schema.name)) == schema:
+        for partition in view.layout.partitions:
+            with suppress(Failure):
+                yield from _unlink_partition(view, partition)
+        yield from step("end")
+        yield from catalog.remove(link, schema)
+    yield from step("forget")
+
+
+def _unlink_partition(view: View, partition: Partition) -> Op[None]:
+    for prefix in [partition.home] if view.schema.adopted else [partition.prefix, partition.home]:
+        holds_records = prefix == partition.prefix
+        scan = Scan(view.link, partition.state_key, prefix, hashes_only=holds_records)
+        while not scan.is_done:
+            keys = [key for key in (yield from scan.step()) if key != partition.state_key]
+            if keys := (yield from _records_among(view, partition, keys)) if holds_records else keys:
+                yield from view.ask(partition, _DROP, {"step": "unlink", "keys": keys})
+
+
+def _records_among(view: View, partition: Partition, keys: list[bytes]) -> Op[list[bytes]]:
     """Spares other programs' hashes under the prefix, such as ``article:1:stats``."""
-    scan, start = Scan(view.link, partition.state_key, partition.prefix, hashes_only=True), len(partition.prefix)
-    while not scan.is_done:
-        keys = yield from scan.step()
-        if view.encoder.id_field.kind is kinds.INT:
-            keys = [key for key in keys if re.fullmatch(rb"0|-?[1-9]\d*", key[start:])]
-        else:
-            ids = yield from view.link.call_all([Call((b"HGET", key, b"id"), key) for key in keys])
-            keys = [key for key, id in zip(keys, ids, strict=True) if id == key[start:]]
-        if keys:
-            yield from view.link.call(Call((b"UNLINK", *keys), partition.state_key))
+    start = len(partition.prefix)
+    if view.encoder.id_field.kind is kinds.INT:
+        return [key for key in keys if re.fullmatch(rb"0|-?[1-9]\d*", key[start:])]
+    ids = yield from view.link.call_all([Call((b"HGET", key, b"id"), key) for key in keys])
+    return [key for key, id in zip(keys, ids, strict=True) if id == key[start:]]
 
 
 def drop_index(link: Link, name: str, field: str) -> Op[None]:

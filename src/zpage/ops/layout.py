@@ -6,6 +6,7 @@ from typing import Any
 import msgpack
 
 from zpage.model.indexes import EXPIRY, ID, STRUCTURES
+from zpage.model.kinds import NUMBERS
 from zpage.model.schema import Schema
 from zpage.wire.link import Call, evaluate
 from zpage.wire.scripts import Script
@@ -46,6 +47,15 @@ class Partition:
         return evaluate(script, self._keys, (self._layout, pack(request)), writes=writes)
 
 
+def _age_limit(schema: Schema) -> tuple[int, str] | None:
+    """See lua/index/ages.lua."""
+    if not (schema.keep and schema.keep.seconds):
+        return None
+    field = schema.fields[schema.keep.field]
+    utc_offset = 0 if field.aware or field.kind in NUMBERS else schema.keep.utc_offset or 0
+    return round(1000 * (schema.keep.seconds - utc_offset)), field.kind.name
+
+
 class Layout:
     def __init__(self, schema: Schema) -> None:
         kinds: list[str | bool] = [False, "order", "order"]
@@ -69,8 +79,10 @@ class Layout:
             "covers": covers,
             "keep_position": kept_by.position if kept_by else ID,
             "keep_count": schema.keep.count if schema.keep and is_keeping else None,
+            "keep_age": _age_limit(schema) if is_keeping else None,
         }
         self.is_keeping = bool(is_keeping)
+        self.has_age_limit = bool(shared["keep_age"])
         self.partitions = [Partition(schema, tag, shared) for tag in schema.partitions]
 
     def place(self, id_key: bytes) -> Partition:

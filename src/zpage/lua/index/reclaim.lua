@@ -60,6 +60,10 @@ function reclaim.if_over(slot)
   return reclaim.drifted[#reclaim.drifted] ~= entry[entries.ID]
 end
 
+local function first_slots(span, most)
+  return order.slots(span.index, span.from, span.from + math.min(span.count, most))
+end
+
 local function surplus()
   return partition.keep_count and order.open(partition.keep_position).count - partition.keep_count or 0
 end
@@ -70,13 +74,13 @@ function reclaim.some(owed, spare)
   local state = partition.state
   local span = not state.backlog and owed + spare > 0 and lifetimes.over()[1]
   if span then
-    owed = owed - reclaim_rows(order.slots(span.index, 0, math.min(span.count, owed + spare)))
+    owed = owed - reclaim_rows(first_slots(span, owed + spare))
   end
   local is_any_over = (owed > 0 or surplus() > 0) and lifetimes.over()[1]
   if surplus() > 0 and not state.backlog then
     -- Rows that are over must not count among the newest, so they all go first.
     span = is_any_over or order.span(order.open(partition.keep_position), 0, surplus())
-    reclaim_rows(order.slots(span.index, 0, math.min(span.count, MOST_SURPLUS)), not is_any_over)
+    reclaim_rows(first_slots(span, MOST_SURPLUS), not is_any_over)
   end
   owed = is_any_over and math.max(owed, 0) or 0
   return (owed > 0 or surplus() > 0 or state.backlog ~= nil) and owed
