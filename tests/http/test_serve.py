@@ -57,14 +57,12 @@ def test_workers_share_the_settings(server, products):
 
 def test_requests_as_other_clients_send_them(server, products):
     with serving(server.url, "--write") as api:
-        from_java = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEAAEAA"}
-        for price in (7, 8):
-            assert (
-                api.patch("/api/product/records/1", json={"price": price}, headers=from_java).json()["price"] == price
-            )
+        for price, name in enumerate(["Upgrade", "upgrade", "UPGRADE"], 7):
+            offer = {"Connection": "Upgrade, HTTP2-Settings", name: "h2c", "HTTP2-Settings": "AAEAAEAA"}
+            assert api.patch("/api/product/records/1", json={"price": price}, headers=offer).json()["price"] == price
         with socket.create_connection(("127.0.0.1", api.base_url.port)) as typed:
             typed.sendall("GET /api/product/page?q=分页 HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
-            assert b"percent-encoded" in typed.makefile("rb").read()
+            assert typed.makefile("rb").read().startswith(b"HTTP/1.1 400 ")
 
 
 def test_ctrl_c_during_a_long_request_prints_no_traceback(program):

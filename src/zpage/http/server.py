@@ -16,11 +16,11 @@ from starlette.types import ASGIApp
 import zpage
 from zpage.http.app import create_app
 from zpage.http.gate import Access, is_loopback
-from zpage.http.protocol import Protocol
 
 #: How the workers learn what to serve. Unlike arguments, a process's environment is hidden from other users.
 _SETTINGS = "ZPAGE_SERVE_SETTINGS"
 _EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_MOST_HEAD_BYTES = 2**20
 
 
 def serve(
@@ -51,7 +51,10 @@ def serve(
         host=host,
         port=port,
         workers=workers,
-        http=Protocol,
+        # httptools is quicker, but reads headers without limit, and drops the body after an offer to upgrade,
+        # which Java's client and `curl --http2` make.
+        http="h11",
+        h11_max_incomplete_event_size=_MOST_HEAD_BYTES,
         ws="none",
         log_level="warning",
         access_log=False,
@@ -67,7 +70,9 @@ def _app_of_worker() -> ASGIApp:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """Ctrl-C cancels a long request, which needs no traceback."""
+    """A declined upgrade needs no warning, and a long request that Ctrl-C cancels needs no traceback."""
+    if record.getMessage().startswith(("Unsupported upgrade", "No supported WebSocket")):
+        return False
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 
