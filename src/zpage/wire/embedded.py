@@ -1,7 +1,8 @@
 """The embedded server: a stock valkey-server or redis-server that keeps its data in one folder.
 
 The server process inherits a lock on the folder and holds it for as long as it lives, so no crash or race
-can leave two servers on the same files. Its parent is ``watchdog.py``, which ends it once it is idle.
+can leave two servers on the same files. Its parent is ``watchdog.py``, which ends it once it is idle or
+its files are gone. Its socket is always in the folder, so whoever removes the folder removes the way to it.
 """
 
 import fcntl
@@ -23,9 +24,11 @@ from zpage.errors import Unavailable
 IDLE_SECONDS = 600.0
 _PATIENCE_SECONDS = 600.0
 _LONGEST_SOCKET_PATH = 100
+_SOCKET = "server.sock"
 
 _SETTINGS = {
     "port": "0",
+    "unixsocket": _SOCKET,
     "unixsocketperm": "600",
     "appendonly": "yes",
     "appendfsync": "always",
@@ -41,7 +44,9 @@ _open_privately = partial(os.open, mode=0o600)
 class EmbeddedServer:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder).expanduser().resolve()
-        self.socket = self.folder / "server.sock"
+        self._real_socket = self.folder / _SOCKET
+        #: Where to connect: the socket, or a link to it if its path is too long for an address.
+        self.socket = self._real_socket
         if len(bytes(self.socket)) > _LONGEST_SOCKET_PATH:
             name = hashlib.sha256(bytes(self.folder)).hexdigest()[:32]
             self.socket = Path(f"/tmp/zpage-{os.getuid()}/{name}.sock")
@@ -72,6 +77,14 @@ class EmbeddedServer:
                 self._send(b"SHUTDOWN")
         return was_running
 
+    def identify(self) -> object:
+        """A value that changes when the server's socket is removed or replaced."""
+        try:
+            status = os.stat(self.socket)
+        except OSError:
+            return object()  # equal to nothing
+        return status.st_ino, status.st_mtime_ns
+
     def _spawn(self, lock: IO[bytes]) -> "subprocess.Popen[bytes]":
         program = shutil.which("valkey-server") or shutil.which("redis-server")
         if not program:
@@ -80,13 +93,15 @@ class EmbeddedServer:
                 "`sudo apt-get install redis-server`, `brew install valkey` or "
                 "`conda install -c conda-forge valkey-server`."
             )
-        settings = {**_SETTINGS, "unixsocket": str(self.socket)}
-        server = [program, *(word for name, value in settings.items() for word in (f"--{name}", value))]
+        for leftover in (self.socket, self._real_socket):
+            leftover.unlink(missing_ok=True)
+        server = [program, *(word for name, value in _SETTINGS.items() for word in (f"--{name}", value))]
         watchdog = [sys.executable, "-I", str(Path(__file__).with_name("watchdog.py"))]
         with open(self.folder / "server.log", "wb", opener=_open_privately) as log:
             return subprocess.Popen(
-                [*watchdog, str(self.socket), str(IDLE_SECONDS), *server],
+                [*watchdog, _SOCKET, str(IDLE_SECONDS), *server],
                 cwd=self.folder,
+                env=os.environ | {"LC_ALL": "C"},  # Redis exits if the locale is not installed
                 stdin=lock,  # passed on to the server, which so holds the lock
                 stdout=log,
                 stderr=log,
@@ -113,6 +128,10 @@ class EmbeddedServer:
                 yield lock
 
     def _send(self, command: bytes) -> bytes:
+        if self.socket != self._real_socket and not os.path.lexists(self.socket):
+            self._make_private(self.socket.parent)
+            with suppress(FileExistsError):
+                self.socket.symlink_to(self._real_socket)
         with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(5)
             connection.connect(str(self.socket))
