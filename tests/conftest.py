@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -57,15 +58,22 @@ def db(server):
 
 
 @pytest.fixture(params=["sync", "async"])
-def either_db(request, server):
-    """A database behind each driver in turn, for one test body written in the sync style."""
-    with asyncio.Runner() as runner:
-        if request.param == "sync":
-            database = zpage.connect(server.url)
-        else:
-            database = Awaiting(zpage.asyncio.connect(server.url), runner)
-        yield database
-        database.close()
+def either_connect(request):
+    """``connect`` with each driver in turn, for one test body written in the sync style."""
+    with asyncio.Runner() as runner, ExitStack() as stack:
+
+        def connect(target):
+            is_sync = request.param == "sync"
+            database = zpage.connect(target) if is_sync else Awaiting(zpage.asyncio.connect(target), runner)
+            stack.callback(database.close)
+            return database
+
+        yield connect
+
+
+@pytest.fixture
+def either_db(either_connect, server):
+    return either_connect(server.url)
 
 
 class Awaiting:

@@ -1,10 +1,12 @@
 """The embedded server."""
 
 import os
+import shutil
 import signal
 import stat
 import subprocess
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -53,6 +55,63 @@ def test_a_folder_too_deep_for_a_socket(folder):
         assert zpage.connect(deep).collections() == []
     finally:
         assert zpage.stop(deep)
+
+
+@pytest.fixture(params=["short", "long"])
+def any_folder(request, folder):
+    """A folder whose socket's path fits in an address, and one whose does not."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as parent:
+        chosen = Path(parent) / ("x" if request.param == "short" else "x" * 120)
+        yield chosen
+        zpage.stop(chosen)
+
+
+def has_ended(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return True
+    return False
+
+
+def test_a_removed_folder_takes_no_more_writes(any_folder, either_connect):
+    old = either_connect(any_folder).collection("article", Article)
+    old.add(Article())
+    pid = facts(any_folder)["process_id"]
+    shutil.rmtree(any_folder)
+    with pytest.raises(zpage.NotFound):
+        old.add(Article())
+    new = either_connect(any_folder).collection("article", Article)
+    assert new.add(Article(title="new")).id == 1
+    wait_until(lambda: has_ended(pid), 5)
+    assert zpage.stop(any_folder)
+    assert [article.title for article in new.where()] == ["new"]
+
+
+def test_it_ends_when_its_folder_is_removed(any_folder):
+    zpage.connect(any_folder).close()
+    pid = facts(any_folder)["process_id"]
+    shutil.rmtree(any_folder)
+    wait_until(lambda: has_ended(pid), 5)
+    assert not any_folder.exists()
+
+
+def test_it_stops_and_starts_when_its_socket_is_gone(any_folder, monkeypatch):
+    monkeypatch.setattr("zpage.wire.embedded._PATIENCE_SECONDS", 10)
+    zpage.connect(any_folder).collection("article", Article).add(Article())
+    EmbeddedServer(any_folder).socket.unlink()
+    assert zpage.connect(any_folder).collection("article").where().count() == 1
+    pid = facts(any_folder)["process_id"]
+    EmbeddedServer(any_folder).socket.resolve().unlink()
+    zpage.stop(any_folder)
+    assert has_ended(pid)
+
+
+@pytest.mark.parametrize("variable", ["LANG", "LC_ALL"])
+def test_a_locale_that_is_not_installed(folder, monkeypatch, variable):
+    monkeypatch.delenv("LC_ALL", raising=False)
+    monkeypatch.setenv(variable, "xx_XX.UTF-8")
+    assert zpage.connect(folder).collections() == []
 
 
 def test_processes_share_one_server(folder):

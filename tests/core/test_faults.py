@@ -1,12 +1,13 @@
 """Races, lost replies and killed clients. Each ends with the right data and a clean check."""
 
 import asyncio
+import copy
+import ctypes
+import gc
 import os
-import select
 import socket
 import subprocess
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from decimal import Decimal
@@ -16,8 +17,10 @@ import pytest
 
 import zpage
 from tests.core.models import Article, ids
+from tests.proxy import Proxy
 from tests.servers import wait_until
 from zpage import Q, Sort, Tag
+from zpage.ops import lanes
 
 
 def race(*functions):
@@ -97,60 +100,83 @@ def test_threads_and_tasks_race_while_an_index_is_built(db, server, small_leaves
     assert articles.check().problems == []
 
 
-def test_a_forked_child_has_its_own_connections_and_receipts(db):
+@pytest.mark.parametrize("fork", [os.fork, ctypes.PyDLL(None).fork], ids=["with hooks", "without"])
+def test_a_forked_child_has_its_own_connections_and_receipts(db, fork):
     articles = db.collection("article", Article)
     articles.add(Article())
-    child = os.fork()
-    for _ in range(100):
-        articles.increment(1, "visits")
-    if not child:
-        os._exit(0)
+    child = fork()
+    try:
+        for _ in range(100):
+            articles.increment(1, "visits")
+    finally:
+        if not child:
+            os._exit(0)
     assert (os.waitpid(child, 0)[1], articles.get(1).visits) == (0, 200)
 
 
-class Cutter:
-    """A proxy that lets a write through to the server, then drops the connection in place of the reply."""
+def test_a_forked_child_leaves_its_parents_async_connections_alone(server):
+    with asyncio.Runner() as runner:
+        db = zpage.asyncio.connect(server.url)
+        articles = runner.run(db.collection("article", Article))
+        runner.run(articles.add(Article()))
 
-    def __init__(self, port):
-        self._port, self._listener = port, socket.create_server(("127.0.0.1", 0))
-        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
-        self.cuts, self.after_cut = 0, lambda: None
-        threading.Thread(target=self._accept, daemon=True).start()
+        async def visit():
+            await articles.increment(1, "visits")
+            gc.collect()
 
-    def close(self):
-        with suppress(OSError):
-            self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                threading.Thread(target=self._relay, args=[self._listener.accept()[0]], daemon=True).start()
-
-    def _relay(self, client):
-        with client, socket.create_connection(("127.0.0.1", self._port)) as server:
-            is_write = False
-            while data := (source := select.select([client, server], [], [])[0][0]).recv(1 << 20):
-                if source is client:
-                    is_write |= b"\xa4lane" in data
-                elif is_write and self.cuts and not data.startswith(b"-"):
-                    self.cuts -= 1
-                    return self.after_cut()
-                else:
-                    is_write = False
-                (server if source is client else client).sendall(data)
-        return None
+        if not (child := os.fork()):
+            try:
+                asyncio.run(visit())
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        assert runner.run(asyncio.wait_for(articles.increment(1, "visits"), 5)) == 2
+        runner.run(db.close())
 
 
 @pytest.fixture
 def cutter(server):
-    cutter = Cutter(server.port)
+    cutter = Proxy(server.port)
     yield cutter
     cutter.close()
 
 
-def test_a_write_whose_reply_is_lost_takes_effect_once(cutter, db, server):
+def test_copies_of_one_process_never_share_a_receipt(cutter, db, monkeypatch):
+    """Restored snapshots have the same memory and the same pid. Here one writes while the other's reply is lost."""
+    first, second = zpage.connect(cutter.url).collection("article", Article), zpage.connect(cutter.url)
+    first.add(Article())
+    snapshot = copy.deepcopy(lanes._spent)
+
+    def write_as_a_copy():
+        monkeypatch.setattr(lanes, "_spent", snapshot)
+        second.collection("article", Article).increment(1, "visits", 10)
+
+    cutter.cuts, cutter.after_cut = 1, write_as_a_copy
+    assert (first.increment(1, "visits"), first.get(1).visits) == (1, 11)
+
+
+def test_receipts_do_not_pile_up(db, server):
+    things = db.collection("thing", {"id": str}, partitions=3)
+    for n in range(60):
+        things.add({"id": str(n)})
+    assert [server.client.hlen(key) for key in server.client.keys("*:receipts")] == [2, 2, 2]  # one, and the date
+
+
+def test_a_copy_of_a_write_that_arrives_late_does_nothing(cutter, server):
     articles = zpage.connect(cutter.url).collection("article", Article)
+    articles.add(Article())
+    cutter.cuts = 1
+    articles.add(Article())
+    late = cutter.last_write
+    articles.add(Article())
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.sendall(late)
+        assert b"ok" in connection.recv(1000)
+    assert ids(articles.where()) == [1, 2, 3]
+
+
+def test_a_write_whose_reply_is_lost_takes_effect_once(either_connect, cutter, db, server):
+    articles = either_connect(cutter.url).collection("article", Article)
     writes = [
         (lambda: articles.add(Article(slug="a")).id, 1),
         (lambda: articles.add_many([Article()] * 700), 700),
@@ -170,12 +196,51 @@ def test_a_write_whose_reply_is_lost_takes_effect_once(cutter, db, server):
     assert (articles.where().count(), articles.check().problems) == (700, [])
 
 
-def test_a_write_whose_fate_cannot_be_learned(cutter, monkeypatch):
+def test_a_write_whose_fate_cannot_be_learned(either_connect, cutter, monkeypatch):
     monkeypatch.setattr("zpage.wire.link.RESTART_SECONDS", 0.05)
-    articles = zpage.connect(cutter.url).collection("article", Article)
+    articles = either_connect(cutter.url).collection("article", Article)
     cutter.cuts, cutter.after_cut = 1, cutter.close
     with pytest.raises(zpage.OutcomeUnknown, match="once or not at all"):
         articles.add(Article())
+
+
+@pytest.mark.parametrize("place", ["server", "cluster"])
+def test_a_cancelled_task_leaves_no_unread_reply_and_repeats_no_write(place, server, request):
+    async def main(url):
+        async with zpage.asyncio.connect(url) as db:
+            things = await db.collection("thing", {"id": str, "n": Annotated[int, Sort]}, partitions=3)
+            await things.add_many({"id": str(n), "n": 0} for n in range(9))
+            cancelled = 0
+            for steps in range(60):  # so that it is cancelled at each point where it waits
+                before = (await things.get("0"))["n"]
+                tasks = [asyncio.create_task(call) for call in (things.increment("0", "n"), things.where().page())]
+                for _ in range(steps):
+                    await asyncio.sleep(0)
+                cancelled += sum(task.cancel() for task in tasks)
+                outcome, _ = await asyncio.gather(*tasks, return_exceptions=True)
+                assert ids(await things.get_many(list("12345678"))) == list("12345678")
+                assert await things.where().count() == 9
+                assert (await things.get("0"))["n"] - before in ((1,) if isinstance(outcome, int) else (0, 1))
+            assert cancelled and (await things.check()).problems == []
+
+    asyncio.run(main(request.getfixturevalue(place).url))
+
+
+def test_a_task_cancelled_while_it_retries_has_written_once(cutter, db):
+    async def main():
+        async with zpage.asyncio.connect(cutter.url) as remote:
+            articles = await remote.collection("article", Article)
+            cutter.cuts = 1000
+            task = asyncio.create_task(articles.add(Article(title="first")))
+            await asyncio.to_thread(wait_until, lambda: cutter.cuts < 998)
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+            cutter.cuts = 0
+            return await articles.add(Article(title="second"))
+
+    assert asyncio.run(main()).id == 2
+    assert [article.title for article in db.collection("article", Article).where()] == ["first", "second"]
 
 
 def kill_when(condition, code, url):

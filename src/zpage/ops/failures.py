@@ -6,6 +6,9 @@ from zpage.errors import AccessDenied, Conflict, Error, Forbidden, IndexDamaged,
 from zpage.model.fields import brief
 from zpage.model.schema import Schema
 
+#: The ACL rule of docs/connecting.md.
+_COMMANDS = "+@read +@write -@dangerous -@scripting +evalsha +evalsha_ro +script|load +select +time +info"
+
 
 class Failure(Exception):
     """Operations recover from "stale", "drifted", "changed", "inexact", "too_long" and "evicted".
@@ -67,6 +70,6 @@ def explain(failure: Failure, schema: Schema, id_key: bytes | None = None) -> Er
         case "denied", [command]:
             return AccessDenied(
                 f"This user may write {name}'s records but may not run {command.decode()} on its index. "
-                "Allow it the keys zpage:* and the commands +@read +@write +@scripting +time +info."
+                f"Allow it the keys zpage:* and the commands {_COMMANDS}."
             )
     return ServerError(f"{name}'s script failed with {failure.name}.")

@@ -4,6 +4,7 @@ Client tracking reports each key under the prefix that is written, and needs no 
 after a lost connection, so every new subscription is followed by a full sync.
 """
 
+import os
 import time
 from typing import Any
 
@@ -46,6 +47,8 @@ def follow(handle: Handle) -> Stream[Report]:
 
 def _exchange(handle: Handle, node: Node, command: Command) -> Op[Any]:
     """Never retried: a new connection would not be subscribed."""
+    if node.line and node.line.pid != os.getpid():  # the subscription is the parent process's
+        raise _Interrupted
     [[reply]] = yield Exchange([(node, [command])])
     if isinstance(reply, Lost):
         raise _Interrupted

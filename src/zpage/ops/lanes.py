@@ -1,6 +1,8 @@
 """The client's half of taking a write only once (see lua/index/receipts.lua)."""
 
 import os
+import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,11 +11,9 @@ from zpage.ops.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
-#: Each is a name and the number of its last write. Reuse keeps the server's receipts few.
-_free: list[tuple[bytes, int]] = []
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_free.clear)
+#: By server and partition, the receipts that no repeated write can ask for. Each new write deletes one.
+#: A copy of this process may delete the same ones, which is harmless.
+_spent: defaultdict[tuple[str, bytes], list[bytes]] = defaultdict(list)
 
 
 def write(
@@ -23,17 +23,35 @@ def write(
     meanwhile: Callable[[], None] | None = None,
 ) -> Op[list[Any]]:
     """Sends each partition its request, and returns the replies."""
-    try:
-        lane, number = _free.pop()
-    except IndexError:
-        lane, number = os.urandom(12), 0
-    view.link.writes += 1
-    stamp = {"lane": lane, "number": number + 1, "oldest": view.oldest()}
-    calls = [partition.call(script, request | stamp, writes=True) for partition, request in requests]
+    link = view.link
+    link.writes += 1
+    shared = {"oldest": view.oldest()}
+    calls, receipts, losses = [], [], link.losses
+    for partition, request in requests:
+        spent, receipt = _spent[link.target.label, partition.home], _new_receipt()
+        stamp = {"receipt": receipt, "spent": _pop(spent)}
+        calls.append(partition.call(script, request | shared | stamp, writes=True))
+        receipts.append((spent, receipt))
     if len(calls) == 1 and not meanwhile:
-        replies = [(yield from view.link.call(calls[0]))]
+        replies = [(yield from link.call(calls[0]))]
     else:
-        replies = yield from view.link.call_all(calls, meanwhile)
-    # A lane whose write is in doubt is never used again.
-    _free.append((lane, number + 1))
+        replies = yield from link.call_all(calls, meanwhile)
+    if link.losses == losses:  # otherwise a copy of the write may still be on its way
+        for spent, receipt in receipts:
+            spent.append(receipt)
     return replies
+
+
+def _new_receipt() -> bytes:
+    """Uses nothing in this process's memory, which a fork or a snapshot copies.
+
+    The clock tells apart restored virtual machines whose kernels have not reseeded yet.
+    """
+    return os.urandom(10) + time.time_ns().to_bytes(8)
+
+
+def _pop(spent: list[bytes]) -> bytes | None:
+    try:
+        return spent.pop()
+    except IndexError:  # testing first would race with other threads
+        return None

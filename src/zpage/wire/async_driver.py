@@ -1,6 +1,7 @@
 """Runs operations on asyncio connections. Safe to share between the tasks of one event loop."""
 
 import asyncio
+import os
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
@@ -24,6 +25,7 @@ from zpage.wire.effects import (
     Take,
     pack,
 )
+from zpage.wire.refusals import is_from_wrong_server
 from zpage.wire.target import Target
 
 T = TypeVar("T")
@@ -32,13 +34,27 @@ T = TypeVar("T")
 MOST_EXCHANGES = 32
 
 
+class _Pool:
+    """The connections of one event loop in one process."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
+        self.loop, self.pid = loop, os.getpid()
+        self.idle: defaultdict[Node, list[Any]] = defaultdict(list)
+        self.turns = asyncio.Semaphore(MOST_EXCHANGES)
+
+    def idle_for(self, node: Node) -> list[Any]:
+        return node.line.idle if node.line else self.idle[node]
+
+
+#: A forked child shares its parent's epoll set, so closing or collecting these would leave the parent deaf to them.
+_inherited: list[_Pool] = []
+
+
 class AsyncDriver:
     def __init__(self, target: Target) -> None:
         self._target = target
         self._seconds = target.settings.get("socket_timeout")
-        self._loop: asyncio.AbstractEventLoop | None = None
-        self._idle: defaultdict[Node, list[Any]] = defaultdict(list)
-        self._turns = asyncio.Semaphore(MOST_EXCHANGES)
+        self._pool = _Pool(None)
 
     async def run(self, op: Op[T]) -> T:
         try:
@@ -67,16 +83,18 @@ class AsyncDriver:
                     effect = op.send(await self._perform(effect))
 
     async def close(self) -> None:
-        self._follow_loop()
-        for connections in list(self._idle.values()):
+        for connections in list(self._current_pool().idle.values()):
             while connections:
                 await connections.pop().disconnect()
 
-    def _follow_loop(self) -> None:
-        """A connection belongs to the loop that opened it."""
-        loop = asyncio.get_running_loop()
-        if loop is not self._loop:
-            self._loop, self._idle, self._turns = loop, defaultdict(list), asyncio.Semaphore(MOST_EXCHANGES)
+    def _current_pool(self) -> _Pool:
+        pool, loop = self._pool, asyncio.get_running_loop()
+        if pool.pid != os.getpid():
+            _inherited.append(pool)
+        elif pool.loop is loop:
+            return pool
+        self._pool = pool = _Pool(loop)
+        return pool
 
     async def _perform(self, effect: Effect) -> Any:
         if isinstance(effect, Exchange):
@@ -90,21 +108,29 @@ class AsyncDriver:
         return await _take(effect)
 
     async def _exchange(self, exchange: Exchange) -> list[list[Any]]:
-        self._follow_loop()
-        async with self._turns:
-            sent = [
-                (node, len(commands), await self._send(node, commands, exchange.writes))
-                for node, commands in exchange.batches
-            ]
-            if exchange.meanwhile:
-                exchange.meanwhile()
-            return [await self._receive(*batch) for batch in sent]
+        pool = self._current_pool()
+        sent: list[Any] = []
+        replies: list[list[Any]] = []
+        async with pool.turns:
+            try:
+                for node, commands in exchange.batches:
+                    sent.append(await self._send(pool, node, commands, exchange.writes))
+                if exchange.meanwhile:
+                    exchange.meanwhile()
+                for (node, commands), connection in zip(exchange.batches, sent, strict=True):
+                    replies.append(await self._receive(pool, node, len(commands), connection))
+            except asyncio.CancelledError:
+                for unread in sent[len(replies) :]:
+                    if not isinstance(unread, Lost):
+                        await unread.disconnect(nowait=True)
+                raise
+        return replies
 
-    async def _send(self, node: Node, commands: Sequence[Command], writes: bool) -> Any:
+    async def _send(self, pool: _Pool, node: Node, commands: Sequence[Command], writes: bool) -> Any:
         """The connection that will carry the replies, or why there is none."""
         connected = False
         try:
-            connection = await self._borrow(node, writes)
+            connection = await self._borrow(pool, node, writes)
             connected = True
             async with asyncio.timeout(self._seconds):
                 await connection.send_packed_command(pack(commands), False)
@@ -112,23 +138,25 @@ class AsyncDriver:
             return Lost(error, sent=connected)
         return connection
 
-    async def _borrow(self, node: Node, writes: bool) -> Any:
-        idle = node.line.idle if node.line else self._idle[node]
+    async def _borrow(self, pool: _Pool, node: Node, writes: bool) -> Any:
+        idle = pool.idle_for(node)
         while idle:
             connection = idle.pop()
-            # A write sent down a dead connection would be in doubt for no reason.
-            if not (writes and connection._reader.at_eof()):
-                return connection
+            with suppress(RedisError, OSError):
+                # A write sent down a dead connection would be in doubt for no reason.
+                if not (writes and (await _can_read(connection) or self._target.is_outdated(connection))):
+                    return connection
             await connection.disconnect(nowait=True)
         connection = self._target.open(node)
         await connection.connect()
         connection.socket_timeout = None  # redis-py would start a task for every send, to time it
         return connection
 
-    async def _receive(self, node: Node, count: int, connection: Any) -> list[Any]:
+    async def _receive(self, pool: _Pool, node: Node, count: int, connection: Any) -> list[Any]:
         if isinstance(connection, Lost):
             return [connection] * count
         replies: list[Any] = []
+        is_usable = True
         try:
             async with asyncio.timeout(self._seconds):
                 while len(replies) < count:
@@ -136,13 +164,21 @@ class AsyncDriver:
                         replies.append(await connection.read_response(disable_decoding=True))
                     except ResponseError as error:
                         replies.append(error)
+                        is_usable &= not is_from_wrong_server(error)
         except (RedisError, OSError) as error:
-            # Whatever cut this connection has cut the others.
-            for cut in [connection, *self._idle.pop(node, ())]:
-                await cut.disconnect(nowait=True)
-            return replies + [Lost(error, sent=True)] * (count - len(replies))
-        (node.line.idle if node.line else self._idle[node]).append(connection)
+            replies += [Lost(error, sent=True)] * (count - len(replies))
+            is_usable = False
+        if is_usable:
+            pool.idle_for(node).append(connection)
+        else:
+            for unusable in [connection, *pool.idle.pop(node, ())]:  # the others lead to the same server
+                await unusable.disconnect(nowait=True)
         return replies
+
+
+def _can_read(connection: Any) -> Any:
+    """redis-py 8 renamed this method."""
+    return connection.can_read() if hasattr(connection, "can_read") else connection.can_read_destructive()
 
 
 async def _take(take: Take) -> None:

@@ -4,6 +4,7 @@ An operation is a generator. It yields these effects, receives each one's outcom
 It never touches a connection or a clock that blocks, so the sync and async drivers can both run it.
 """
 
+import os
 from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -28,6 +29,7 @@ class Line:
 
     def __init__(self) -> None:
         self.idle: list[Any] = []
+        self.pid = os.getpid()
 
 
 class Node(NamedTuple):

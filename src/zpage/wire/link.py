@@ -14,7 +14,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from zpage.errors import Error, OutcomeUnknown, Unsupported
 from zpage.wire.effects import HOME, Blocking, Command, Exchange, Lost, Node, Op, Sleep
-from zpage.wire.refusals import explain, is_from_replica
+from zpage.wire.refusals import explain, is_from_replica, is_from_wrong_server
 from zpage.wire.scripts import Script
 from zpage.wire.target import Target
 
@@ -58,7 +58,7 @@ class Link:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._is_greeted = False
-        #: How often a connection has been lost. A SCAN cursor does not outlive its server.
+        #: How often a connection has been lost or given up. A SCAN cursor does not outlive its server.
         self.losses = 0
         #: How many writes to collections have been sent.
         self.writes = 0
@@ -139,7 +139,7 @@ class Link:
         started, pause, in_doubt = time.monotonic(), 0.0, False
         while failed := [at for at, reply in enumerate(replies) if _needs_recovery(reply, tolerate)]:
             in_doubt |= any(calls[at].writes and _may_have_run(replies[at]) for at in failed)
-            self.losses += any(isinstance(replies[at], Lost) for at in failed)
+            self.losses += any(isinstance(replies[at], Lost) or is_from_wrong_server(replies[at]) for at in failed)
             waited = time.monotonic() - started
             for at in failed:
                 cause = replies[at].cause if isinstance(replies[at], Lost) else replies[at]
@@ -158,8 +158,8 @@ class Link:
         if isinstance(cause, exceptions.AuthenticationError):
             return 0
         fails_over = self.is_cluster or (self.target.fails_over and self._is_greeted)
-        if isinstance(cause, exceptions.ResponseError):
-            return FAILOVER_SECONDS if fails_over and is_from_replica(cause) else 0
+        if isinstance(cause, exceptions.ResponseError) and not is_from_replica(cause):
+            return 0
         if fails_over or self.target.revive:
             return FAILOVER_SECONDS
         return 5 * RESTART_SECONDS if in_doubt else RESTART_SECONDS

@@ -12,8 +12,15 @@ def explain(cause: Exception, server: str) -> Error:
     return error
 
 
-def is_from_replica(cause: Exception) -> bool:
-    return isinstance(cause, exceptions.ReadOnlyError) or "readonly replica" in str(cause)
+def is_from_replica(reply: object) -> bool:
+    return isinstance(reply, exceptions.ResponseError) and (
+        isinstance(reply, exceptions.ReadOnlyError) or "readonly replica" in str(reply)
+    )
+
+
+def is_from_wrong_server(reply: object) -> bool:
+    """Whether to connect anew, because the server's name may lead to another primary by now."""
+    return is_from_replica(reply) or isinstance(reply, exceptions.MasterDownError)
 
 
 def _choose(cause: Exception, server: str) -> Error:

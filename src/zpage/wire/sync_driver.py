@@ -12,6 +12,7 @@ from redis.exceptions import RedisError, ResponseError
 
 from zpage.errors import InvalidQuery
 from zpage.wire.effects import Blocking, Command, Delegate, Effect, Emit, Exchange, Lost, Node, Op, Sleep, Stream, pack
+from zpage.wire.refusals import is_from_wrong_server
 from zpage.wire.target import Target
 
 T = TypeVar("T")
@@ -97,7 +98,7 @@ class SyncDriver:
                 break
             try:
                 # A write sent down a dead connection would be in doubt for no reason.
-                if not (writes and connection.can_read()):
+                if not (writes and (connection.can_read() or self._target.is_outdated(connection))):
                     return connection
             except (RedisError, OSError):
                 pass
@@ -110,14 +111,19 @@ class SyncDriver:
         if isinstance(connection, Lost):
             return [connection] * count
         replies: list[Any] = []
+        is_usable = True
         while len(replies) < count:
             try:
                 replies.append(connection.read_response(disable_decoding=True))
             except ResponseError as error:
                 replies.append(error)
+                is_usable &= not is_from_wrong_server(error)
             except (RedisError, OSError) as error:
-                connection.disconnect()
-                self._idle[node] = []  # whatever cut this one has cut the others
-                return replies + [Lost(error, sent=True)] * (count - len(replies))
-        (node.line.idle if node.line else self._idle[node]).append(connection)
+                replies += [Lost(error, sent=True)] * (count - len(replies))
+                is_usable = False
+        if is_usable:
+            (node.line.idle if node.line else self._idle[node]).append(connection)
+        else:
+            connection.disconnect()
+            self._idle[node] = []  # the others lead to the same server
         return replies

@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
+from weakref import WeakKeyDictionary
 
 from zpage.errors import InvalidQuery
 from zpage.wire.effects import Node
@@ -28,7 +29,10 @@ class Target:
     sentinel_pool: object = None
     #: Starts the embedded server if it is not running.
     revive: Callable[[], None] | None = None
+    #: Tells the embedded server that has the folder now from any that had it before.
+    identify: Callable[[], object] | None = None
     remap: Callable[[tuple[str, int]], tuple[str, int]] | None = None
+    _identities: WeakKeyDictionary[Any, object] = field(default_factory=WeakKeyDictionary)
 
     @property
     def fails_over(self) -> bool:
@@ -43,7 +47,14 @@ class Target:
             settings["db"] = node.db
         if node.line:
             settings["protocol"] = 2
-        return self.connection_class(**settings)
+        connection = self.connection_class(**settings)
+        if self.identify:
+            self._identities[connection] = self.identify()
+        return connection
+
+    def is_outdated(self, connection: Any) -> bool:
+        """Whether it leads to an embedded server whose folder has been removed, where a write would be lost."""
+        return self.identify is not None and self._identities[connection] != self.identify()
 
     def locate(self, host: bytes | None, port: int) -> tuple[str, int]:
         """Where to reach a cluster node. One that gives no host is on the host that we know."""
@@ -104,7 +115,9 @@ def _sentinel_pool(url: str, library: ModuleType) -> Any:
     service, _, db = parts.path.strip("/").partition("/")
     if not service:
         raise ValueError
-    options = dict(parse_qsl(parts.query))
+    # redis-py gives each option its type, as it does in any other URL.
+    options = library.connection.parse_url(f"redis://?{parts.query}")
+    db = options.pop("db", db)
     shared = {"ssl": True} if parts.scheme.startswith("rediss") else {}
     login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
     sentinels = library.Sentinel(
@@ -132,12 +145,12 @@ def _from_pool(pool: Any, library: ModuleType) -> Target:
 
 
 def _from_cluster(client: Any) -> Target:
-    manager = client.nodes_manager
-    node = next(iter(manager.nodes_cache.values() or manager.startup_nodes.values()))
+    node = (client.get_nodes() or client.startup_nodes)[0]  # an async client knows no nodes until it is used
     # A sync client keeps a pool for each node, and an async one keeps the settings on the node.
     holder = client.get_redis_connection(node).connection_pool if hasattr(node, "redis_connection") else node
     settings = _without_retries(holder.connection_kwargs) | {"redis_connect_func": None}
-    return Target(node.name, holder.connection_class, settings, remap=manager.address_remap)
+    # redis-py has no accessor for address_remap, and without it nodes behind NAT cannot be reached.
+    return Target(node.name, holder.connection_class, settings, remap=client.nodes_manager.address_remap)
 
 
 def _from_folder(folder: Path, library: ModuleType) -> Target:
@@ -146,7 +159,7 @@ def _from_folder(folder: Path, library: ModuleType) -> Target:
     server = EmbeddedServer(folder)
     settings = {"path": str(server.socket), "socket_timeout": 120}
     label = f"the embedded server in {server.folder}"
-    return Target(label, library.UnixDomainSocketConnection, settings, revive=server.start)
+    return Target(label, library.UnixDomainSocketConnection, settings, revive=server.start, identify=server.identify)
 
 
 def _without_retries(settings: dict[str, Any]) -> dict[str, Any]:
