@@ -16,7 +16,7 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter
 from pydantic.fields import FieldInfo
 
 from zpage.errors import Error, SchemaError
-from zpage.model import kinds, limits
+from zpage.model import kinds, limits, stray_markers
 from zpage.model.fields import Field, FirstTime
 from zpage.model.indexes import ROLES, suits
 from zpage.model.kinds import Kind
@@ -55,6 +55,7 @@ def declare(model: object) -> Declaration:
             raise SchemaError(f"{owner} names a type that is not defined yet. Define it, then declare the collection.")
         if "id" not in infos:
             raise SchemaError(f"{owner} has no id. Add the field `id: int | None = None`, or `id: str`.")
+        stray_markers.check_other_attributes(model)
     elif isinstance(model, Mapping):
         infos, owner = {name: _info(name, annotation) for name, annotation in model.items()}, "the mapping"
     else:
@@ -117,6 +118,7 @@ def _read_field(name: str, info: FieldInfo, label: str) -> tuple[Field, set[Mark
     aware = zones.get(choices[0]) if kind is kinds.DATETIME else None
     field = Field(name, kind, many, nullable, aware=aware)
     markers = {note for note in notes if isinstance(note, Marker)}
+    stray_markers.check_field(info, markers, label)
     if name == "id":
         if many or kind not in (kinds.INT, kinds.STR):
             raise SchemaError(f"{label} is {field.type_name}. An id is an int, a str or a UUID.")
