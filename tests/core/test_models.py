@@ -1,11 +1,13 @@
 """A model's own code runs on input, and never again on what was stored."""
 
 import enum
+import json
 import sys
 from datetime import datetime
+from decimal import Decimal
 from functools import cached_property
 from ipaddress import IPv4Interface, IPv4Network, IPv6Address
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 from uuid import UUID
 
 import pytest
@@ -24,6 +26,7 @@ from pydantic import (
     PrivateAttr,
     SecretStr,
     StringConstraints,
+    computed_field,
     create_model,
     model_validator,
 )
@@ -204,7 +207,8 @@ def test_a_lookup_runs_no_validator_that_could_act_on_its_text(db):
 )
 def test_a_lookup_says_that_a_nested_marker_does_nothing(db, ask):
     author = create_model("Author", id=int, age=Annotated[int, Sort])
-    books = db.collection("book", create_model("Book", id=int, author=author))
+    with pytest.warns(UserWarning, match=r"author in Book .* do nothing: zpage.Sort on Author.age"):
+        books = db.collection("book", create_model("Book", id=int, author=author))
     with pytest.raises(zpage.InvalidQuery, match=r"author is stored as JSON.*markers inside it do nothing"):
         ask(books).page()
 
@@ -216,3 +220,65 @@ def test_records_with_an_empty_list_can_be_found(db):
     assert ([it["id"] for it in untagged], things.where(tags__isnull=True).first()["id"]) == ([2, 3], 3)
     with pytest.raises(zpage.InvalidQuery, match="is empty, which no index records"):
         things.where(tags=[]).count()
+
+
+class Computed(BaseModel):
+    id: int
+
+    @computed_field
+    def slug(self) -> Annotated[str, Unique]:
+        return "x"
+
+
+class Private(BaseModel):
+    id: int
+    _slug: "Annotated[str, Unique]" = ""
+
+
+class Shared(BaseModel):
+    id: int
+    slug: ClassVar[Annotated[str, Unique]] = ""
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Computed,
+        Private,
+        Shared,
+        create_model("Default", id=int, slug=(str, Unique)),
+        {"slug": dict[str, Annotated[str, Unique]]},
+        {"slug": tuple[int, Annotated[str, Unique]]},
+        {"slug": list[list[Annotated[str, Unique]]]},
+        {"slug": Annotated[str, [Unique]]},
+    ],
+)
+def test_a_marker_that_would_index_nothing_is_refused(db, model):
+    with pytest.raises(zpage.SchemaError, match=r"slug in .*zpage\.Unique"):
+        db.collection("thing", model)
+
+
+@pytest.mark.parametrize("kind", [int, float, Decimal, Annotated[int, AfterValidator(abs)]])
+@pytest.mark.parametrize("marker", [Sort, None])
+def test_only_if_is_checked_before_the_sum_is_validated(db, kind, marker):
+    check = {"check": model_validator(mode="after")(lambda self: self)}
+    model = create_model("Item", __validators__=check, id=int, stock=(Annotated[kind, marker], Field(ge=0)))
+    items = db.collection("item", model)
+    items.add(model(id=1, stock=3))
+    assert items.increment(1, "stock", -2, only_if=Q(stock__gte=2)) == 1
+    with pytest.raises(zpage.Conflict):
+        items.increment(1, "stock", -2, only_if=Q(stock__gte=2))
+    with pytest.raises(zpage.InvalidValue):
+        items.update(1, stock="many", only_if=Q(stock__gte=1))
+    assert (items.get(1).stock, items.check().problems) == (1, [])
+
+
+def test_an_infinity_is_stored_as_json(db, server):
+    things = db.collection("thing", {"data": dict, "floats": list[float]})
+    record = {"id": 1, "data": {'"Infinity': float("inf"), "NaN": "\\"}, "floats": [float("-inf")]}
+    things.add(record)
+    for text in server.client.hmget("thing:1", "data", "floats"):
+        json.loads(text, parse_constant=pytest.fail)
+    assert things.get(1) == record
+    with pytest.raises(zpage.InvalidValue, match="NaN"):
+        things.update(1, data={"a": float("nan")})

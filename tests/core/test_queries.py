@@ -1,7 +1,7 @@
 """Paging and values: the cases that are easy to get wrong, each with its right answer."""
 
 import time
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from functools import reduce
 from operator import or_
@@ -211,3 +211,36 @@ def test_an_absent_value_is_not_read_as_zero_or_empty(db, kind):
     things = db.collection("thing", {"value": kind | None})
     things.add_many([{"value": None}, {"value": kind()}])
     assert [repr(thing["value"]) for thing in things.where()] == ["None", repr(kind())]
+
+
+def test_a_query_is_true_when_something_matches(db):
+    things = lettered(db, "n", Annotated[int, Sort], 1)
+    assert (bool(things.where(n=1)), bool(things.where(n=2))) == (True, False)
+
+
+@pytest.mark.parametrize("either_db", ["async"], indirect=True)
+def test_an_async_query_has_no_truth_value(either_db):
+    query = either_db.collection("thing", {"n": int}).where()
+    with pytest.raises(zpage.InvalidQuery, match=r"await query\.count"):
+        bool(query._target)
+
+
+@pytest.mark.parametrize("day", [date(2024, 3, 10), "2024-03-10"])
+@pytest.mark.parametrize("is_aware", [False, True])
+def test_a_date_means_its_whole_day(db, day, is_aware):
+    midnight, tick = datetime(2024, 3, 10), timedelta(microseconds=1)
+    times = [midnight + after for after in (-tick, 0 * tick, timedelta(hours=15), timedelta(1) - tick, timedelta(1))]
+    if is_aware:
+        times = [it.replace(tzinfo=UTC).astimezone(timezone(timedelta(hours=8))) for it in times]
+    things = db.collection("thing", {"at": Annotated[datetime, Sort, Tag], "tag": Annotated[datetime, Tag]})
+    things.add_many({"at": it, "tag": it} for it in times)
+    expected = {"at": [2, 3, 4], "at__lt": [1], "at__lte": [1, 2, 3, 4], "at__gt": [5], "at__gte": [2, 3, 4, 5]}
+    assert {name: ids(things.where(**{name: day})) for name in expected} == expected
+    assert ids(things.where(at__in=[day, times[0], date.max])) == [1, 2, 3, 4]
+    assert ids(things.where(at__all=[day, times[2]])) == [3]
+    assert [bool(it) for it in things.within(at=day).get_many([1, 3])] == [False, True]
+    with pytest.raises(zpage.InvalidQuery, match=r"whole day in tag.*zpage\.Sort"):
+        things.where(tag=day).count()
+    with pytest.raises(zpage.Conflict):
+        things.delete(5, only_if=Q(tag=day))
+    assert things.delete(3, only_if=Q(tag=day))

@@ -119,6 +119,12 @@ class Query(Driven[D], Generic[T, D]):
         yield from self._handle.refresh()
         return describe(self._handle.view.schema, self._spec.only)
 
+    def __bool__(self) -> bool:
+        """Whether anything matches. It asks the server."""
+        if not isinstance(self._driver, SyncDriver):
+            raise InvalidQuery("An async query has no truth value. Write `if await query.count():`.")
+        return bool(self._driver.run(queries.count(self._handle, self._spec)))
+
     def __iter__(self: "Query[T, SyncDriver]") -> Iterator[T]:
         """Streams every match in order, holding at most a thousand at a time."""
         if not isinstance(self._driver, SyncDriver):

@@ -9,6 +9,7 @@ Every function here raises ValueError with a phrase that completes "the value ..
 
 import json
 import math
+import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ _MIRRORED_DIGITS = bytes.maketrans(b"0123456789", b"9876543210")
 INVERTED = bytes(range(255, -1, -1))
 _DOUBLE = struct.Struct(">d")
 _JSON_DEPTH = 250
+_STRING_OR_CONSTANT = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|Infinity|NaN')
 _MICROSECOND = timedelta(microseconds=1)
 _NAIVE_EPOCH, _AWARE_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -212,9 +214,17 @@ def _to_bytes(value: Any) -> bytes:
 
 def _json_dump(value: Any) -> bytes:
     try:
-        return to_json(value, by_alias=False, round_trip=True, inf_nan_mode="constants")
+        text = to_json(value, by_alias=False, round_trip=True, inf_nan_mode="constants")
     except PydanticSerializationError:
         raise ValueError("cannot be written as JSON") from None
+    return _STRING_OR_CONSTANT.sub(_as_json, text) if b"Infinity" in text or b"NaN" in text else text
+
+
+def _as_json(token: re.Match[bytes]) -> bytes:
+    """JSON has no word for infinity, but a number too large for a float reads back as one."""
+    if token[0] == b"NaN":
+        raise ValueError("holds NaN, which JSON does not have; use None for a missing value")
+    return b"1e999" if token[0] == b"Infinity" else token[0]
 
 
 def _json_load(text: bytes) -> Any:

@@ -1,6 +1,8 @@
 """Compiles a ``Q`` into a plan (see logic.py) for one schema."""
 
 import math
+from contextlib import suppress
+from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
@@ -69,12 +71,15 @@ class Planner:
                     return self._plan_text(index, lookup, text)
                 return any_of([self._plan_text(index, lookup, each) for each in self._spellings(field, [text])])
             if lookup == "eq":
-                return _one_of(index, self._exact_keys(field, [value]))
+                return self._plan_equal(field, index, [value])
+            if field.kind is kinds.DATETIME and (day := _as_day(value)):
+                first, last = _ends(day)
+                return _compare(index, lookup, last if lookup in ("gt", "lte") else first, 0)
             return _compare(index, lookup, *self._locate(field, value))
         except ValueError as error:
             raise error if isinstance(error, InvalidQuery) else _misfit(name, field, value, error) from None
 
-    def _index(self, field: Field, lookup: str) -> Index:
+    def _index(self, field: Field, lookup: str, action: str | None = None) -> Index:
         roles = ANSWERED_BY[lookup]
         if self._improvises and (
             (index := self._schema.find_index(field.name, roles)) is None or index.state != "ready"
@@ -82,7 +87,7 @@ class Planner:
             role = next((role for role in roles if suits(role, field)), None)
             if role:
                 return self._improvise(field, role)
-        return self._schema.index(field, roles, "filter by" if lookup == "eq" else f"use {lookup} on")
+        return self._schema.index(field, roles, action or ("filter by" if lookup == "eq" else f"use {lookup} on"))
 
     def _improvise(self, field: Field, role: Role) -> Index:
         for each in ("folded", role) if role == "grams" else (role,):
@@ -96,10 +101,26 @@ class Planner:
         given = [value for value in values if value is not None]
         nulls = [_is_null(index)] if len(given) < len(values) else []
         if lookup == "in":
-            return any_of([_one_of(index, self._exact_keys(field, given)), *nulls])
+            return any_of([self._plan_equal(field, index, given), *nulls])
         if len(values) > limits.CONDITIONS:
             raise ValueError(f"has more than {limits.CONDITIONS:,} values")
-        return all_of([*(_one_of(index, self._exact_keys(field, [value])) for value in given), *nulls])
+        return all_of([*(self._plan_equal(field, index, [value]) for value in given), *nulls])
+
+    def _plan_equal(self, field: Field, index: Index, values: list[Any]) -> Plan:
+        """The field has one of these values. Among times, a date stands for its whole day, which is a range."""
+        days = list(map(_as_day, values)) if field.kind is kinds.DATETIME else []
+        if not any(days):
+            return _one_of(index, self._exact_keys(field, values))
+        if field.many:
+            raise ValueError("is a whole day, and a list is searched for exact times only")
+        ranges = [_ends(day) for day in dict.fromkeys(days) if day]
+        self._conditions += len(ranges) - 1
+        if self._conditions >= limits.CONDITIONS:
+            raise InvalidQuery(f"The filter has more than {limits.CONDITIONS:,} days and conditions. Use a range.")
+        position = self._index(field, "gte", "look for a whole day in").position
+        times = [value for value, day in zip(values, days, strict=True) if not day]
+        spans: list[Plan] = [("span", position, first, last + PAST) for first, last in ranges]
+        return any_of([*spans, _one_of(index, self._exact_keys(field, times))])
 
     def _exact_keys(self, field: Field, values: list[Any]) -> list[bytes]:
         self._count(len(values), 0)
@@ -171,6 +192,20 @@ def _misfit(name: str, field: Field, value: Any, cause: Exception) -> InvalidQue
     reason = "is not valid Unicode text" if isinstance(cause, UnicodeError) else cause
     subject = "one of its values" if isinstance(value, tuple) and name != field.name else "it"
     return InvalidQuery(f"{name} cannot take {brief(value)}: {subject} {reason}. The field is {field.type_name}.")
+
+
+def _as_day(value: Any) -> date | None:
+    """The date, if the value is one with no time of day, or the text of one."""
+    value = kinds.plain(value)
+    if isinstance(value, str):
+        with suppress(ValueError):
+            return date.fromisoformat(value.strip())
+    return value if isinstance(value, date) and not isinstance(value, datetime) else None
+
+
+def _ends(day: date) -> tuple[bytes, bytes]:
+    """The keys of a day's first and last moments. Aware times are keyed in UTC, so for them it is the UTC day."""
+    return kinds.DATETIME.key(datetime.combine(day, time.min)), kinds.DATETIME.key(datetime.combine(day, time.max))
 
 
 def _is_null(index: Index) -> Plan:

@@ -7,6 +7,7 @@ from typing import Any
 
 from zpage.errors import InvalidValue, UnfitRecords
 from zpage.model import kinds
+from zpage.model.batches import Batch
 from zpage.model.conditions import Q
 from zpage.model.fields import Field, FirstTime
 from zpage.ops import failures, lanes, reads
@@ -37,29 +38,40 @@ def _changeable(view: View, name: str) -> Field:
     return field
 
 
+def _update(view: View, batch: Batch, guard: Guard) -> Op[list[Any]]:
+    """Returns the record's texts, and then its id's."""
+    request = batch.as_request() | guard.request
+    request |= {"mode": "update", "shown": [*view.whole.names, "id"]}
+    (_, _, _, failure), *texts = yield from _write(view, STORE, batch.ids[0], request)
+    if failure:
+        raise failures.Failure(failure)
+    if not texts:  # the reply was lost, and the record was deleted before the write was sent again
+        raise failures.Failure([b"missing"])
+    return list(texts[0])
+
+
 def _store_changes(
     view: View, id_key: bytes, changes: dict[str, Any], row: dict[str, Any] | None, guard: Guard
 ) -> Op[Any]:
     """Returns the record."""
     encoder = view.encoder
-    changes = encoder.shape.validate_changes(changes, row)
     try:
+        changes = encoder.shape.validate_changes(changes, row)
         batch = encoder.encode_columns([id_key], {name: [value] for name, value in changes.items()})
     except FirstTime:
         yield from guard.read(view, id_key, view.reading(()))  # a record that is missing settles nothing
         raise
+    except InvalidValue:
+        if "only_if" in guard.request and "expect" in guard.request:
+            # The values may follow from a record that only_if rules out. Changing nothing has the server say so.
+            yield from _update(view, encoder.encode_columns([id_key], {}), guard)
+        raise
     encoder.costs.of(batch)
     if view.schema.adopted and None in changes.values():  # or the hash could lose its last field, and vanish
         batch.write_ids()
-    request = batch.as_request() | guard.request
-    request |= {"mode": "update", "shown": [*view.whole.names, "id"]}
-    (_, _, _, failure), *texts = yield from _write(view, STORE, id_key, request)
-    if failure:
-        raise failures.Failure(failure)
-    if not texts:  # the reply was lost, and the record was deleted before the write was sent again
-        raise failures.Failure([b"missing"])
+    texts = yield from _update(view, batch, guard)
     try:
-        return reads.to_records(view, reads.to_dicts(view, view.whole, [[*texts[0][:-1], id_key]]))[0]
+        return reads.to_records(view, reads.to_dicts(view, view.whole, [[*texts[:-1], id_key]]))[0]
     except InvalidValue as error:
         raise UnfitRecords(f"The change was made, but another field does not fit. {error}") from None
 
