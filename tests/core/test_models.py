@@ -13,6 +13,8 @@ from uuid import UUID
 import pytest
 from pydantic import (
     AfterValidator,
+    AliasChoices,
+    AliasPath,
     Base64Str,
     BaseModel,
     BeforeValidator,
@@ -28,6 +30,7 @@ from pydantic import (
     StringConstraints,
     computed_field,
     create_model,
+    field_validator,
     model_validator,
 )
 
@@ -74,7 +77,7 @@ def test_a_stricter_model_still_reads_older_records(db):
     db.collection("thing", {"name": str, "n": Annotated[int | None, Sort]}).add({"name": "a long name"})
     stricter = create_model("Stricter", id=int, name=(str, Field(max_length=3)), n=(Annotated[int, Sort], 7))
     things = db.collection("thing", stricter)
-    assert (things.where(n=None).first().n, things.update(1, n=5).name) == (None, "a long name")
+    assert (things.where(n=None).first().n, things.update(1, n=5).name) == (7, "a long name")
     assert things.update(1, name="ok").name == "ok"
 
 
@@ -282,3 +285,47 @@ def test_an_infinity_is_stored_as_json(db, server):
     assert things.get(1) == record
     with pytest.raises(zpage.InvalidValue, match="NaN"):
         things.update(1, data={"a": float("nan")})
+
+
+def test_a_dict_may_be_keyed_by_aliases(db):
+    model = create_model(
+        "Person",
+        id=int,
+        name=(str, Field(alias="fullName")),
+        city=(str, Field(validation_alias=AliasChoices("town", AliasPath("address", "city")))),
+    )
+    people = db.collection("person", model)
+    people.add({"id": 1, "fullName": "Ada", "address": {"city": "Oslo"}})
+    people.add({"id": 2, "name": "Ada", "town": "Oslo"})
+    assert [(it.name, it.city) for it in people.where()] == [("Ada", "Oslo")] * 2
+    with pytest.raises(zpage.InvalidValue, match="would be lost"):
+        people.add({"id": 3, "name": "Ada", "town": "Oslo", "age": 3})
+
+
+def test_use_enum_values_reads_back_values(db):
+    config = ConfigDict(use_enum_values=True)
+    model = create_model("Pet", __config__=config, id=int, kind=Kind, kinds=list[Kind], by_name=dict[str, Kind])
+    pets, pet = db.collection("pet", model), model(id=1, kind="cat", kinds=["cat"], by_name={"a": "cat"})
+    pets.add(pet)
+    assert pets.get(1) == pets.update(1, kind=Kind.CAT) == pet
+
+
+class Span(BaseModel):
+    id: int
+    start: int
+    end: int
+    inner: "Span | None" = None
+
+    @field_validator("end")
+    @classmethod
+    def is_after_start(cls, end, info):
+        assert end > info.data["start"]
+        return end
+
+
+def test_a_field_validator_sees_the_stored_fields(db):
+    spans = db.collection("span", Span)
+    spans.add(Span(id=1, start=5, end=6))
+    assert spans.update(1, end=7).end == 7
+    with pytest.raises(zpage.InvalidValue, match="end cannot take 4"):
+        spans.increment(1, "end", -3)

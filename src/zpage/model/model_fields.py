@@ -1,6 +1,8 @@
 """One field of a Pydantic model, without the model's own validators: its type and its declared constraints."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import is_dataclass
 from enum import Enum
 from functools import cached_property
 from types import NoneType, UnionType
@@ -8,29 +10,45 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import annotated_types
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
-from pydantic_core import PydanticSerializationError
+from pydantic_core import ErrorDetails, PydanticSerializationError
+from typing_extensions import is_typeddict
 
 from zpage.errors import InvalidValue, SchemaError
 from zpage.model import kinds
 from zpage.model.fields import Field, brief
 from zpage.model.shapes import EXACT
+from zpage.model.unknown_fields import carry_over
+from zpage.model.unknown_values import Misfits, adapter_for, misfit, rebuild
 
 _CONSTRAINTS = (annotated_types.BaseMetadata, annotated_types.GroupedMetadata)
 
 
 class ModelField:
-    def __init__(self, model: type[BaseModel], field: Field) -> None:
+    def __init__(self, model: type[BaseModel], field: Field, misfits: Misfits) -> None:
         self.name, self._model, self._field = field.name, model, field
+        self._misfits, self._enum_values = misfits, bool(model.model_config.get("use_enum_values"))
         self._info = model.model_fields[field.name]
         self._type = _bare(self._info.annotation)
         self._constraints = [rule for rule in self._info.metadata if isinstance(rule, _CONSTRAINTS)]
         stored_type = list[field.kind.type] if field.many else field.kind.type  # type: ignore[name-defined]
         #: Whether the stored kind is not the model's type yet, as for an enum, a set or a nested model.
         self.converts = field.kind is kinds.JSON or self._type not in (stored_type, stored_type | None)
+        self.is_nested = field.kind is kinds.JSON and _nests(self._type, set())
 
     def convert(self, value: Any) -> Any:
         """The model's value for a stored one."""
-        return None if value is None else self._validate(self._converter, value)
+        return None if value is None else self._validate(self._converter, value, is_stored=True)
+
+    def has_met(self, error: ErrorDetails) -> bool:
+        """Whether a stored value has failed in this way."""
+        return self._misfits.has(self.name, *misfit(error))
+
+    def carry_over(self, stored: bytes, new: bytes) -> bytes:
+        with suppress(ValueError):  # a value that the model cannot read is replaced whole
+            old = kinds.JSON.load(stored)
+            seen = kinds.JSON.load(kinds.JSON.dump(self._to_json(self.convert(old))))
+            return kinds.JSON.dump(carry_over(old, seen, kinds.JSON.load(new)))
+        return new
 
     def check(self, column: Sequence[Any]) -> Sequence[Any]:
         """The values to store. An instance's may have been assigned, which Pydantic does not check."""
@@ -76,7 +94,7 @@ class ModelField:
     @cached_property
     def _converter(self) -> TypeAdapter[Any]:
         try:
-            return TypeAdapter(self._info.rebuild_annotation() if self._is_custom else self._type)
+            return adapter_for(self._info.rebuild_annotation() if self._is_custom else self._type, self._enum_values)
         except PydanticUserError:
             raise SchemaError(f"{self.name} has a type that cannot be stored. Give it a serializer.") from None
 
@@ -85,12 +103,18 @@ class ModelField:
         if self._is_custom:
             return TypeAdapter(Any)
         constrained: Any = Annotated[self._type, *self._constraints] if self._constraints else self._type
-        return TypeAdapter(constrained)
+        return adapter_for(constrained, self._enum_values)
 
-    def _validate(self, adapter: TypeAdapter[Any], value: Any) -> Any:
+    def _validate(self, adapter: TypeAdapter[Any], value: Any, is_stored: bool = False) -> Any:
         try:
             return adapter.validator.validate_python(value, strict=False, by_name=True, by_alias=False)
         except ValidationError as error:
+            if is_stored or all(map(self.has_met, error.errors())):
+                with suppress(ValueError):
+                    rebuilt = rebuild(self._type, value, self._enum_values)
+                    for each in error.errors():
+                        self._misfits.add(self.name, *misfit(each))
+                    return rebuilt
             raise explain_invalid(self._model, error, self.name) from None
 
     def _to_json(self, value: Any) -> Any:
@@ -102,9 +126,20 @@ class ModelField:
     def _reads_back(self, value: Any, plain: Any) -> bool:
         [stored] = self._field.load(self._field.dump([plain]))
         try:
-            return self._is_custom or bool(self.convert(stored) == value)
+            return self._is_custom or bool(self._validate(self._converter, stored) == value)
         except InvalidValue:
             return False
+
+
+def _nests(annotation: Any, seen: set[int]) -> bool:
+    """Whether the type has a part with named fields."""
+    origin = get_origin(annotation) or annotation
+    if isinstance(origin, type) and (issubclass(origin, BaseModel) or is_dataclass(origin) or is_typeddict(origin)):
+        return True
+    parts = list(get_args(annotation))
+    if id(origin) not in seen and (alias := getattr(origin, "__supertype__", getattr(origin, "__value__", None))):
+        parts.append(alias)
+    return any(_nests(part, seen | {id(origin)}) for part in parts)
 
 
 def _bare(annotation: Any) -> Any:

@@ -33,6 +33,8 @@ class DictShape:
         self._known = frozenset(schema.fields if known is None else known)
         #: The fields that are read, the id first.
         self.fields: list[Field] = list(schema.fields.values())
+        #: The fields that hold nested models, to which another version of the model may have added fields.
+        self.nested: list[str] = []
 
     def for_schema(self, schema: Schema) -> "DictShape":
         return DictShape(schema, self._known)
@@ -63,6 +65,10 @@ class DictShape:
 
     def build(self, rows: list[dict[str, Any]]) -> list[Any]:
         return rows
+
+    def carry_over(self, name: str, stored: bytes, new: bytes) -> bytes:
+        """The new text of a ``nested`` field, with the parts of the stored one that this shape does not read."""
+        return new
 
     def needs_whole_record(self, names: Sequence[str]) -> bool:
         """Whether a change to these fields can only be validated along with the other fields."""

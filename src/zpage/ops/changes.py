@@ -69,6 +69,7 @@ def _store_changes(
     encoder.costs.of(batch)
     if view.schema.adopted and None in changes.values():  # or the hash could lose its last field, and vanish
         batch.write_ids()
+    batch = yield from guard.keep_unknown_fields(view, batch)
     texts = yield from _update(view, batch, guard)
     try:
         return reads.to_records(view, reads.to_dicts(view, view.whole, [[*texts[:-1], id_key]]))[0]

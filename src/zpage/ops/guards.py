@@ -7,17 +7,19 @@ import os
 import random
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
 from zpage.errors import InvalidQuery, InvalidValue
 from zpage.model import limits
+from zpage.model.batches import Batch
 from zpage.model.conditions import Q
 from zpage.model.fields import brief
 from zpage.model.indexes import ID
 from zpage.model.logic import all_of
 from zpage.model.plan import Planner
-from zpage.ops import failures, reads
+from zpage.ops import catalog, failures, reads
 from zpage.ops.handle import Handle
 from zpage.ops.mend import Mending, mend
 from zpage.ops.search import Search
@@ -49,10 +51,12 @@ class Guard:
             raise InvalidQuery(f"only_if takes a zpage.Q(...), not {brief(only_if)}.")
         self._scope, self._only_if = scope, only_if
         self._client = b""
+        self._retries: Retries | None = None
         self.request: dict[str, Any] = {}
 
     def retries(self) -> Retries:
-        return Retries(is_scoped=self._scope is not None)
+        self._retries = Retries(is_scoped=self._scope is not None)
+        return self._retries
 
     def begin(self, view: View, id_key: bytes | None) -> Op[None]:
         self.request = {}
@@ -77,7 +81,36 @@ class Guard:
         expect = self.request.setdefault("expect", {"client": self._client, "names": [], "values": []})
         expect["names"] += [*reading.names, "id"]
         expect["values"] += [False if text is None else text for text in texts]
-        return reads.to_dicts(view, reading, [[*texts[:-1], id_key]])[0]
+        try:
+            return reads.to_dicts(view, reading, [[*texts[:-1], id_key]])[0]
+        except InvalidValue:
+            if (yield from catalog.require(view.link, view.schema.name)).version != view.schema.version:
+                raise failures.Failure([b"stale"]) from None  # a newer model may have written the record
+            raise
+
+    def keep_unknown_fields(self, view: View, batch: Batch) -> Op[Batch]:
+        """The batch to send, so that no nested field that the model does not know is erased.
+
+        It goes as it is until the script finds that it would remove a key. From then on, the stored values are read
+        first and merged in.
+        """
+        shape = view.encoder.shape
+        places = [at for at, name in enumerate(batch.names) if name in shape.nested]
+        if not places:
+            return batch
+        self.request["nested"] = {"places": [at + 1 for at in places], "read": {}}
+        if not (self._retries and self._retries.reads_nested):
+            return batch
+        rows = [row for row, id_key in enumerate(batch.ids) if id_key]
+        names, values = [batch.names[at] for at in places], list(map(list, batch.values))
+        stored = yield from reads.read_texts(view, [batch.ids[row] for row in rows], names)
+        for row, texts in zip(rows, stored, strict=True):
+            if texts:
+                self.request["nested"]["read"][batch.ids[row]] = [text or False for text in texts[:-1]]
+                for at, name, text in zip(places, names, texts, strict=False):
+                    if text and values[at][row]:
+                        values[at][row] = shape.carry_over(name, text, values[at][row])
+        return replace(batch, values=values)
 
     def _is_in_scope(self, view: View, id_key: bytes) -> Op[bool]:
         """The script checks this too, but an error from validating the record would quote it first."""
@@ -92,11 +125,16 @@ class Retries:
 
     def __init__(self, is_scoped: bool) -> None:
         self._is_scoped = is_scoped
+        #: Whether a script has asked for the nested models to be read first.
+        self.reads_nested = False
         self._deadline, self._pause = time.monotonic() + _PATIENCE_SECONDS, 0.001
 
     def recover(self, view: View, failure: failures.Failure, id_key: bytes | None) -> Op[None]:
         if failure.name == "stale":
             raise failure
+        if failure.name == "nested":
+            self.reads_nested = True
+            failure = failures.Failure([b"changed", 1])
         if failure.name not in ("drifted", "changed") or time.monotonic() > self._deadline:
             raise failures.explain(failure, view.schema, id_key) from None
         if failure.name == "drifted":
@@ -105,7 +143,7 @@ class Retries:
             if id_key and (reason := mending.unfit.get(key := failures.printable(view.record_key(id_key)))):
                 if self._is_scoped:  # it matches no filter, and may be somebody else's
                     raise failures.explain(failures.Failure([b"missing"]), view.schema, id_key)
-                raise InvalidValue(f"Cannot change {key} as it is. {reason} Replace it with put, or delete it.")
+                raise InvalidValue(f"Cannot change {key} as it is. {reason} Replace it with put.")
         elif not failure.details[0]:  # it is another client's turn
             yield Sleep(random.uniform(0, self._pause))
             self._pause = min(2 * self._pause, 0.02)

@@ -64,7 +64,7 @@ def to_records(view: View, dicts: list[dict[str, Any]]) -> list[Any]:
 
 def _unreadable(view: View, id_key: bytes, cause: InvalidValue) -> InvalidValue:
     key = failures.printable(view.record_key(id_key))
-    return InvalidValue(f"Cannot read {key}. {cause} Replace that record with put, or delete it.")
+    return InvalidValue(f"Cannot read {key}. {cause} Give that field a value with update, or use a model that fits it.")
 
 
 def get_many(handle: Handle, ids: Sequence[object]) -> Op[list[Any]]:
@@ -72,6 +72,16 @@ def get_many(handle: Handle, ids: Sequence[object]) -> Op[list[Any]]:
     if time.monotonic() > handle.refreshed_at + _SCHEMA_SECONDS:
         yield from handle.refresh()
     view = handle.view
+    try:
+        return (yield from _get_many(view, ids))
+    except InvalidValue:  # a newer model may have written the record since
+        yield from handle.refresh()
+        if handle.view is view:
+            raise
+    return (yield from _get_many(handle.view, ids))
+
+
+def _get_many(view: View, ids: Sequence[object]) -> Op[list[Any]]:
     id_keys, names = list(map(view.encoder.id_key, ids)), view.whole.names
     shown, oldest = len(names), view.oldest()
     if oldest and view.schema.keep and view.schema.keep.field != "id":

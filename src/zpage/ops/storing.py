@@ -104,7 +104,7 @@ class Storing:
             yield from self._guard.begin(view, chunk.batch.ids[0])
         except failures.Failure as missing:
             return {0: missing}
-        shared = self._guard.request | {
+        shared = {
             "mode": self._mode,
             "blank": view.encoder.blank_entry,
             "is_whole": view.encoder.is_whole(chunk.batch),
@@ -115,7 +115,10 @@ class Storing:
             if len(rows) > 1:
                 rows = rows[: next(view.encoder.costs.pieces(map(chunk.costs.__getitem__, rows)))[1]]
             ttls_ms = chunk.ttls_ms and [chunk.ttls_ms[row] for row in rows]
-            requests.append((partition, chunk.batch.pick(rows).as_request() | shared | {"ttls_ms": ttls_ms}))
+            batch = chunk.batch.pick(rows)
+            if self._mode == "put":
+                batch = yield from self._guard.keep_unknown_fields(view, batch)
+            requests.append((partition, batch.as_request() | self._guard.request | shared | {"ttls_ms": ttls_ms}))
         replies = yield from lanes.write(view, STORE, requests, meanwhile)
 
         failed, owed = {}, {}

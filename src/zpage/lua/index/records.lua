@@ -83,7 +83,7 @@ function records.guard(record)
   if request.scope or request.only_if then
     records.expect_true_entry(record)
   end
-  if request.scope or request.only_if or request.expect then
+  if request.scope or request.only_if or request.expect or request.nested then
     require("index.guards").check(record)
   end
 end

@@ -1,0 +1,132 @@
+"""Reads stored values that a model's type does not allow, as a newer version of the model may have written them.
+
+An unknown value of an enum becomes a member of its own, and of a literal stays as it is. A field that has no
+value takes its default, or else is left out of the instance.
+"""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from enum import Enum
+from functools import lru_cache
+from types import UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
+
+_REMEMBERED = 100_000
+
+
+class Misfits:
+    """The ways in which the records read so far break the model. A write may break it in those ways, and no others."""
+
+    def __init__(self) -> None:
+        self._met: dict[int, None] = {}
+
+    def add(self, *misfit: object) -> None:
+        if len(self._met) >= _REMEMBERED:
+            self._met = dict.fromkeys(list(self._met)[_REMEMBERED // 2 :])
+        self._met[hash(misfit)] = None
+
+    def has(self, *misfit: object) -> bool:
+        return hash(misfit) in self._met
+
+
+def misfit(error: ErrorDetails) -> tuple[object, ...]:
+    """What an error is about, wherever in a list or a dict it comes up."""
+    if error["type"] in ("missing", "extra_forbidden") or error["input"] is None:
+        return ("absent", *error["loc"][-1:])
+    is_scalar = not isinstance(error["input"], dict | list)
+    return error["type"], error["msg"], repr(error["input"]) if is_scalar else None
+
+
+def adapter_for(annotation: Any, enum_values: bool) -> TypeAdapter[Any]:
+    if enum_values:
+        with suppress(PydanticUserError):  # a nested model takes no config but its own
+            return TypeAdapter(annotation, config=ConfigDict(use_enum_values=True))
+    return TypeAdapter(annotation)
+
+
+_remembered_adapter = lru_cache(1000)(adapter_for)
+
+
+def rebuild(annotation: Any, value: Any, enum_values: bool) -> Any:
+    """The nearest thing to a value of this type. Raises ValueError if the value is of another type altogether."""
+    try:
+        return _validate(annotation, value, enum_values)
+    except ValidationError:
+        pass
+    origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
+    if origin is Annotated:
+        return rebuild(arguments[0], value, enum_values)
+    if alias := getattr(annotation, "__supertype__", getattr(annotation, "__value__", None)):
+        return rebuild(alias, value, enum_values)
+    if origin in (Union, UnionType):
+        for choice in sorted(arguments, key=lambda choice: _count_errors(choice, value)):
+            with suppress(ValueError):
+                return rebuild(choice, value, enum_values)
+    elif isinstance(value, str | int | float):
+        if origin is Literal:
+            return rebuild(type(arguments[0]), value, enum_values) if isinstance(arguments[0], Enum) else value
+        if isinstance(origin, type) and issubclass(origin, Enum):
+            return value if enum_values else _new_member(origin, value)
+    elif isinstance(origin, type) and isinstance(value, dict):
+        if issubclass(origin, Mapping) and len(arguments) == 2:
+            keys = [rebuild(arguments[0], key, enum_values) for key in value]
+            return dict(zip(keys, (rebuild(arguments[1], it, enum_values) for it in value.values()), strict=True))
+        return _rebuild_object(origin, value, enum_values)
+    elif origin in (list, set, frozenset, tuple, Sequence) and arguments and isinstance(value, list):
+        types = arguments if origin is tuple and ... not in arguments else arguments[:1] * len(value)
+        items = [rebuild(each, item, enum_values) for each, item in zip(types, value, strict=True)]
+        return items if origin is Sequence else origin(items)
+    raise ValueError("is of another type")
+
+
+def _validate(annotation: Any, value: Any, enum_values: bool) -> Any:
+    try:
+        adapter = _remembered_adapter(annotation, enum_values)
+    except TypeError:  # it cannot be hashed
+        adapter = adapter_for(annotation, enum_values)
+    return adapter.validate_python(value, strict=False, by_name=True, by_alias=False)
+
+
+def _count_errors(annotation: Any, value: Any) -> int:
+    """How far a value is from one choice of a union. A wrong literal counts most, as it tells models apart."""
+    try:
+        _validate(annotation, value, False)
+    except ValidationError as error:
+        return sum(1000 if it["type"] == "literal_error" else 1 for it in error.errors())
+    return 0
+
+
+def _rebuild_object(cls: type, stored: dict[str, Any], enum_values: bool) -> Any:
+    if issubclass(cls, BaseModel):
+        types = {name: info.rebuild_annotation() for name, info in cls.model_fields.items()}
+        enum_values = bool(cls.model_config.get("use_enum_values"))
+    elif dataclasses.is_dataclass(cls) or issubclass(cls, dict):
+        types = get_type_hints(cls)
+    else:
+        raise ValueError("is of another type")
+    values = {}
+    for name in (name for name in types if name in stored):
+        try:
+            values[name] = rebuild(types[name], stored[name], enum_values)
+        except ValueError:
+            if stored[name] is not None:
+                raise
+    if issubclass(cls, BaseModel):
+        return cls.model_construct(**{name: it for name, it in stored.items() if name not in types} | values)
+    try:
+        return cls(**values)
+    except TypeError as error:
+        raise ValueError("lacks a field") from error
+
+
+@lru_cache(_REMEMBERED)
+def _new_member(cls: type[Enum], value: Any) -> Enum:
+    """Remembered, because members are compared by identity. The enum itself does not list it."""
+    base = next((base for base in (str, int, float) if issubclass(cls, base)), None)
+    member: Enum = base.__new__(cls, value) if base else object.__new__(cls)  # type: ignore[type-var]
+    member._name_, member._value_ = str(value), value
+    return member
