@@ -9,7 +9,7 @@ from zpage.errors import InvalidQuery
 from zpage.model.conditions import Q
 from zpage.model.description import Description, describe
 from zpage.model.fields import brief
-from zpage.ops import changes, checking, copying, following, queries, reads
+from zpage.ops import changes, checking, copying, following, getting, queries, reads
 from zpage.ops.checking import Report
 from zpage.ops.guards import ttl_ms
 from zpage.ops.handle import Handle
@@ -87,7 +87,7 @@ class Collection(Driven[D], Generic[T, D]):
         """One result for each id, in order."""
         if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
             raise InvalidQuery(f"get_many takes a list of ids, not {brief(ids)}.")
-        return self._get_many(list(ids))
+        return getting.in_steps(self._get_many, list(ids))
 
     def _get_many(self, ids: list[object]) -> Op[list[Any]]:
         if self._scope is None:
@@ -142,7 +142,10 @@ class Collection(Driven[D], Generic[T, D]):
 
     @operation
     def copy_to(self, target: "Collection[Any, Any]", progress: Progress | None = None) -> Op[int]:
-        """Puts every record, with its id and lifetime, into a collection that has the same fields."""
+        """Puts every hash, with its id, all its fields and their lifetimes, into a collection that has the same fields.
+
+        If some do not fit the schema, it copies the others and raises ``UnfitRecords``.
+        """
         if not isinstance(target, Collection) or type(target._driver) is not type(self._driver):
             raise InvalidQuery("copy_to takes a collection that is sync or async as this one is.")
         return copying.copy(self._handle, self._scope, target._handle, target._scope, target._driver, progress)

@@ -12,6 +12,9 @@ from typing import IO, Any, Literal, TypeAlias, get_args
 from zpage.api.query import Query
 from zpage.errors import InvalidQuery, InvalidValue
 from zpage.files.writing import Row, csv_lines, json_lines, jsonl_lines
+from zpage.model import kinds
+from zpage.ops import exporting
+from zpage.ops.extraction import Extraction
 
 ExportFormat: TypeAlias = Literal["csv", "jsonl", "json"]
 
@@ -29,19 +32,31 @@ _ROWS_PER_REPORT = 1000
 def export_lines(
     query: Query[Any], format: ExportFormat = "csv", progress: Callable[[int, int], None] | None = None
 ) -> Iterator[str]:
-    """The text of the file, a record at a time. A bad query raises at once, before any text."""
+    """The text of the file, a record at a time. A bad query raises at once, before any text.
+
+    If a hash does not fit the schema, ``UnfitRecords`` is raised at the end.
+    """
     if format not in get_args(ExportFormat):
         raise InvalidQuery(f"Cannot export as {format!r}. Choose csv, jsonl or json.")
-    total = query.page(1, 1).total
-    # By the stored schema, so that a model which lacks some fields does not leave them out.
-    fields = query.describe().fields
-    names = [field.name for field in fields]
-    rows: Iterable[Row] = query.only(*names)
+    driver, extraction = query._driver, Extraction(query._handle, query._spec)
+    driver.run(extraction.begin())
+    schema, names = extraction.handle.view.schema, list(extraction.names)
+    rows: Iterable[Row] = driver.stream(exporting.rows(extraction))
     if progress:
-        rows = _reporting(rows, total, progress)
+        rows = _reporting(rows, extraction.total, progress)
     if format == "csv":
-        return csv_lines(rows, names, [field.name for field in fields if field.kind == "json"])
-    return jsonl_lines(rows) if format == "jsonl" else json_lines(rows)
+        as_json = [name for name in names if schema.fields[name].kind is kinds.JSON]
+        if schema.adopted and not query._spec.only:
+            names = driver.run(exporting.columns(extraction))
+        lines = csv_lines(_within_header(rows, set(names)), names, as_json)
+    else:
+        lines = jsonl_lines(rows) if format == "jsonl" else json_lines(rows)
+
+    def then_check() -> Iterator[str]:
+        yield from lines
+        driver.run(extraction.finish())
+
+    return then_check()
 
 
 def export_file(
@@ -79,6 +94,16 @@ def export_file(
     except OSError as error:
         raise InvalidValue(f"Cannot write {path}: {error.strerror}.") from error
     return written
+
+
+def _within_header(rows: Iterable[Row], names: set[str]) -> Iterator[Row]:
+    for row in rows:
+        if not names.issuperset(row):
+            raise InvalidValue(
+                f"Record {row['id']!r} has a field that the CSV has no column for: {min(row.keys() - names)}. "
+                "Export it as jsonl, or choose the fields with --only."
+            )
+        yield row
 
 
 def _reporting(rows: Iterable[Row], total: int, progress: Callable[[int, int], None]) -> Iterator[Row]:

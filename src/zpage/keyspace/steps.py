@@ -64,7 +64,7 @@ class Stepper:
     def __init__(self, link: Link, criteria: Criteria, columns: Columns, count: int) -> None:
         self._link, self._criteria, self._columns, self._count = link, criteria, columns, count
         self._packed = criteria.packed(columns)
-        self._may_script = self._may_ask_info = True
+        self._may_script = self._may_ask_info = self._has_field_ttls = True
         #: Names the server process that took the last step. Empty if the user may not ask.
         self.run_id = b""
 
@@ -104,6 +104,11 @@ class Stepper:
         types = yield from self._ask(node, [(b"TYPE", key) for key in found.keys])
         found = found._replace(types=types).only([self._takes(kind.decode()) for kind in types])
 
+        lasting = [key for key, ttl, kind in zip(*found[:3], strict=True) if ttl == -1 and kind == b"hash"]
+        if ending := (yield from self._ttls_by_fields(node, lasting)):
+            found = found._replace(ttls=list(map(ending.get, found.keys, found.ttls)))
+            found = found.only([ttl == -1 or not criteria.no_ttl for ttl in found.ttls])
+
         if criteria.conditions:
             fields = [condition.field for condition in criteria.conditions]
             reads = [
@@ -120,6 +125,20 @@ class Stepper:
             sizes = yield from self._ask(node, [(b"MEMORY", b"USAGE", key) for key in found.keys])
             found = found._replace(sizes=sizes).only([size is not None for size in sizes])
         return found
+
+    def _ttls_by_fields(self, node: Node, keys: list[bytes]) -> Op[dict[bytes, int]]:
+        """The TTLs of those hashes whose fields all expire. One field is asked about first, which rules most out."""
+        ending: dict[bytes, int] = {}
+        for listing, *count in ((b"HRANDFIELD", b"1"), (b"HKEYS",)) if self._has_field_ttls else ():
+            names = yield from self._ask(node, [(listing, key, *count) for key in keys])
+            asked = {key: fields for key, fields in zip(keys, names, strict=True) if fields}
+            calls = [Call((b"HTTL", key, b"FIELDS", len(fields), *fields), node=node) for key, fields in asked.items()]
+            replies = yield from self._link.call_all(calls, None, (ResponseError,))
+            self._has_field_ttls &= not any("unknown command" in str(reply) for reply in replies[:1])
+            answers = zip(asked, replies, strict=True)
+            ending = {key: max(ttls) for key, ttls in answers if isinstance(ttls, list) and min(ttls) >= 0}
+            keys = list(ending)
+        return ending
 
     def _takes(self, kind: str) -> bool:
         criteria = self._criteria

@@ -8,6 +8,8 @@
 --   blank           the entry of a new row before the batch's parts go in
 --   is_whole        whether the batch has a part for every index
 --   ttls_ms         optional: each row's lifetime, or false to leave it as it is
+--   extras          optional, for a copy: each row's {id field or false, other fields and their values in turn,
+--                   {field, TTL in milliseconds}...}
 --   skips_taken     optional: pass over rows whose id or unique value is taken
 --   shown           optional: fields of the last record to send back
 --
@@ -69,10 +71,17 @@ local function store_row(row)
   if deadline_ms then
     entry[entries.EXPIRY] = keys.of_number(deadline_ms)
   end
-  if request.names[1] == "id" then -- an adopted hash may have an id of its own, which stays
+  local extra = request.extras and request.extras[row]
+  if extra and extra[1] then
+    request.values[1][row] = extra[1]
+  elseif request.names[1] == "id" then -- an adopted hash may have an id of its own, which stays
     request.values[1][row] = record.exists and redis.call("HGET", record.key, "id") or record.id_text
   end
   save(record, row, entry)
+  if extra then
+    script.call("HSET", record.key, extra[2])
+    require("index.field_ttls").write("HPEXPIRE", record.key, extra[3])
+  end
   if deadline_ms then
     redis.call("PEXPIREAT", record.key, deadline_ms)
   end

@@ -15,6 +15,8 @@ class Batch:
     values: list[list[Any]]
     positions: list[int]
     parts: list[list[Any]]
+    #: For a copy, what else each row's hash holds.
+    extras: list[Any] | None = None
 
     def as_request(self) -> dict[str, Any]:
         return {
@@ -23,6 +25,7 @@ class Batch:
             "values": self.values,
             "positions": self.positions,
             "parts": self.parts,
+            "extras": self.extras,
         }
 
     def write_ids(self) -> None:
@@ -37,4 +40,5 @@ class Batch:
             column[rows.start : rows.stop] if isinstance(rows, range) else [column[row] for row in rows]
             for column in (self.ids, *self.values, *self.parts)
         )
-        return Batch(ids, self.names, columns[: len(self.names)], self.positions, columns[len(self.names) :])
+        values, parts = columns[: len(self.names)], columns[len(self.names) :]
+        return Batch(ids, self.names, values, self.positions, parts, self.extras and [self.extras[row] for row in rows])

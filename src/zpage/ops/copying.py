@@ -1,13 +1,18 @@
-"""Copies a collection's records, with their ids and lifetimes, into another, which may be on another server."""
+"""Copies a collection's hashes, with all their fields and lifetimes, into another, which may be on another server."""
 
+from itertools import chain
+from typing import Any
+
+from zpage.errors import Error, Unsupported
 from zpage.model import kinds
 from zpage.model.conditions import Q
+from zpage.ops.extraction import Extraction, Remainder
 from zpage.ops.feed import Chunk
 from zpage.ops.handle import Handle
-from zpage.ops.iteration import Reader
 from zpage.ops.mend import Progress
-from zpage.ops.queries import Spec, count
+from zpage.ops.queries import Spec
 from zpage.ops.storing import RESERVE, Storing
+from zpage.ops.view import View
 from zpage.wire.effects import Delegate, Op
 from zpage.wire.link import Call
 
@@ -20,25 +25,49 @@ def copy(
     target_driver: object,
     progress: Progress | None,
 ) -> Op[int]:
-    # By the stored schemas, so that fields which either model lacks come along too.
-    source, spec = Handle(source.link, source.view.schema), Spec(Q(), scope, order_by=("id",))
-    storing = Storing(Handle(target.link, target.view.schema), "put", target_scope)
-    reader, total = Reader(source, spec), (yield from count(source, spec))
-    while not reader.is_done:
-        records = yield from reader.next()
-        view = source.view
-        keys = [view.record_key(view.encoder.id_key(record["id"])) for record in records]
-        ttls_ms = yield from view.link.call_all([Call((b"PTTL", key), key) for key in keys])
-        living = [row for row, ttl_ms in enumerate(ttls_ms) if ttl_ms > 0 or ttl_ms == -1]
-        if living:
-            lifetimes = [ttls_ms[row] > 0 and ttls_ms[row] for row in living]
-            yield Delegate(target_driver, storing.store(Chunk([records[row] for row in living], living, lifetimes)))
+    extraction = Extraction(source, Spec(Q(), scope, order_by=("id",)))
+    yield from extraction.begin()
+    target = Handle(target.link, target.view.schema)  # so that fields which its model lacks come along too
+    yield Delegate(target_driver, target.refresh())
+    storing = Storing(target, "put", target_scope)
+    while not extraction.is_done:
+        if found := (yield from extraction.next()):
+            yield Delegate(target_driver, _store(storing, target.view, found))
         if progress:
-            progress(storing.stored, total)
+            progress(storing.stored, extraction.total)
+    source = extraction.handle
     if source.view.encoder.id_field.kind is kinds.INT and scope is None:  # the ids of deleted records stay used
         last_id = yield from _last_id(source, above=False)
         yield Delegate(target_driver, _last_id(target, above=kinds.INT.key(int(last_id))))
+    yield from extraction.finish()
     return storing.stored
+
+
+def _store(storing: Storing, view: View, found: list[tuple[dict[str, Any], Remainder]]) -> Op[None]:
+    if any(remainder.field_ttls_ms for _, remainder in found):
+        yield from _expect_field_ttls(view)
+    named = {name.encode(): field for name, field in view.schema.fields.items() if name != "id"}
+    extras = []
+    for record, remainder in found:
+        others = dict(remainder.fields)
+        for name in others.keys() & named.keys():  # the target may have an index for it
+            record[named[name].name] = named[name].read(others.pop(name))
+        extras.append((others.pop(b"id", False), list(chain.from_iterable(others.items())), remainder.field_ttls_ms))
+    records, ttls_ms = [record for record, _ in found], [remainder.ttl_ms for _, remainder in found]
+    yield from storing.store(Chunk(records, range(1, len(records) + 1), ttls_ms, extras))
+
+
+def _expect_field_ttls(view: View) -> Op[None]:
+    key = view.layout.partitions[0].home + b"absent"
+    try:
+        yield from view.link.call(Call((b"HPTTL", key, b"FIELDS", 1, b"id"), key))
+    except Error as error:
+        if "unknown command" not in str(error).lower():
+            raise
+        raise Unsupported(
+            f"Some fields have a TTL of their own, which {view.link.target.label} cannot keep. "
+            "Copy to Redis 7.4+ or Valkey 9+."
+        ) from None
 
 
 def _last_id(handle: Handle, above: bytes | bool) -> Op[bytes]:

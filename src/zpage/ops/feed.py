@@ -17,6 +17,7 @@ from zpage.ops.view import View
 from zpage.wire.effects import Op, Take
 
 _MOST_PARTITIONS_AT_ONCE = 8
+_BYTES_PER_US = 200
 
 
 @dataclass
@@ -27,6 +28,8 @@ class Chunk:
     #: Each one's place in the whole input, from 1.
     positions: Sequence[int]
     ttls_ms: list[Any] | None = None
+    #: For a copy, what else each hash holds: see lua/store.lua.
+    extras: list[Any] | None = None
 
     view: View | None = None
     batch: Batch = field(init=False)
@@ -50,11 +53,15 @@ class Chunk:
     def _encode(self, view: View, records: list[Any]) -> None:
         self.batch = view.encoder.encode(records)
         self.costs = view.encoder.costs.of(self.batch)
+        if self.extras:
+            self.batch.extras = extras = self.extras[: len(records)]
+            self.costs = [cost + weigh(extra) / _BYTES_PER_US for cost, extra in zip(self.costs, extras, strict=True)]
 
     def keep(self, rows: Sequence[int]) -> None:
         """Forgets all but these rows and those that were not encoded."""
         rows = [*rows, *range(len(self.batch.ids), len(self.records))]
         self.records, self.positions = ([self.records[row] for row in rows], [self.positions[row] for row in rows])
+        self.extras = self.extras and [self.extras[row] for row in rows]
         self.ttls_ms, self.view = self.ttls_ms and [self.ttls_ms[row] for row in rows], None
 
 

@@ -57,7 +57,8 @@ function fetch.records(slots, most_bytes)
     bytes = bytes + #record + BYTES_PER_FIELD * #names
     if most_bytes and #record > most_bytes then -- too large to send on the chance that it is wanted
       break
-    elseif not must_retest or require("index.judge").passes(request.filter, entries.get(slots[taken]), slots[taken]) then
+    end
+    if not must_retest or require("index.judge").passes(request.filter, entries.get(slots[taken]), slots[taken]) then
       kept = kept + 1
       records[kept] = record
     end

@@ -153,7 +153,13 @@ function records.saver(batch)
         absent[#absent + 1] = names[i]
       end
     end
+    -- HSET clears a field's own TTL. A copy brings its own.
+    local field_ttls = record.exists and not batch.extras and require("index.field_ttls")
+    local deadlines = field_ttls and field_ttls.read("HPEXPIRETIME", record.key, names)
     script.call("HSET", record.key, written, count)
+    if deadlines then
+      field_ttls.write("HPEXPIREAT", record.key, deadlines)
+    end
     if absent then
       script.call("HDEL", record.key, absent)
     end

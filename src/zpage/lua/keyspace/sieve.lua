@@ -9,12 +9,14 @@
 --
 -- The result holds parallel lists: keys, ttls (seconds, -1 for none), types, sizes (bytes) and values.
 
+local field_ttls = require("index.field_ttls")
 local match = require("keyspace.match")
 
 local sieve = {}
 
 -- Reading this many bytes of values takes a millisecond or two.
 local BUDGET_BYTES = 512 * 1024
+local BYTES_PER_FIELD = 200 -- asking for a field's TTL costs about as much
 
 -- One SCAN step: the next cursor, which stays a string because it has 64 bits, and the keys to sift.
 function sieve.scan(criteria, cursor, count)
@@ -37,6 +39,21 @@ function sieve.open(criteria, scanned)
     local needs_type = not known_type and (with_type or read or not scanned)
     local names, ttls, types, sizes, rows, count = {}, {}, {}, {}, {}, 0
 
+    -- A hash goes with its last field, so one whose fields all expire has a TTL too.
+    local function ttl_of(key)
+        local ttl = call("TTL", key)
+        if ttl ~= -1 or not field_ttls.exist or (known_type or call("TYPE", key).ok) ~= "hash" then
+            return ttl
+        end
+        if not field_ttls.read("HPTTL", key, call("HRANDFIELD", key, 1))[1] then -- spares listing most hashes' fields
+            return ttl
+        end
+        local fields = call("HKEYS", key)
+        budget_bytes = budget_bytes - BYTES_PER_FIELD * #fields
+        local ttl_ms = field_ttls.of_hash(field_ttls.read("HPTTL", key, fields), #fields)
+        return ttl_ms and math.ceil(ttl_ms / 1000) or -1
+    end
+
     local function check(key)
         local kind, values, bytes = needs_type and call("TYPE", key).ok or known_type, nil, 0
         if needs_type and (kind == "none" or kind ~= (only_type or kind)) then
@@ -55,17 +72,17 @@ function sieve.open(criteria, scanned)
         count = count + 1
         names[count] = key
         if with_type then types[count] = kind end
-        if with_ttl then ttls[count] = no_ttl and -1 or call("TTL", key) end
+        if with_ttl then ttls[count] = no_ttl and -1 or ttl_of(key) end
         if with_size then sizes[count] = call("MEMORY", "USAGE", key) or 0 end
     end
 
     local function add(keys)
         for at = 1, #keys do
-            if not no_ttl or call("TTL", keys[at]) == -1 then
+            if not no_ttl or ttl_of(keys[at]) == -1 then
                 check(keys[at])
-                if budget_bytes <= 0 then
-                    return { unpack(keys, at + 1) }
-                end
+            end
+            if budget_bytes <= 0 then
+                return { unpack(keys, at + 1) }
             end
         end
     end
