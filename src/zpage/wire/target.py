@@ -145,12 +145,14 @@ def _from_pool(pool: Any, library: ModuleType) -> Target:
 
 
 def _from_cluster(client: Any) -> Target:
-    node = (client.get_nodes() or client.startup_nodes)[0]  # an async client knows no nodes until it is used
+    # redis-py has no accessor for address_remap, without which nodes behind NAT cannot be reached, and its
+    # older versions have none for the nodes of an async client that has not been used.
+    manager = client.nodes_manager
+    node = next(iter(client.get_nodes() or manager.startup_nodes.values()))
     # A sync client keeps a pool for each node, and an async one keeps the settings on the node.
     holder = client.get_redis_connection(node).connection_pool if hasattr(node, "redis_connection") else node
     settings = _without_retries(holder.connection_kwargs) | {"redis_connect_func": None}
-    # redis-py has no accessor for address_remap, and without it nodes behind NAT cannot be reached.
-    return Target(node.name, holder.connection_class, settings, remap=client.nodes_manager.address_remap)
+    return Target(node.name, holder.connection_class, settings, remap=manager.address_remap)
 
 
 def _from_folder(folder: Path, library: ModuleType) -> Target:
