@@ -1,10 +1,11 @@
 """An older model reads what a newer one wrote, and loses none of it when it writes."""
 
-from enum import Enum, StrEnum
+import threading
+from enum import Enum, IntEnum, StrEnum
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, ConfigDict, computed_field, create_model, model_validator
+from pydantic import BaseModel, ConfigDict, Field, computed_field, create_model, model_validator
 
 import zpage
 from zpage import Q, Tag
@@ -148,3 +149,44 @@ def test_a_default_that_stands_in_for_none_is_not_stored(db):
     user.plan = "free"
     old.put(user)
     assert new.get(1).plan == "free"
+
+
+Cat, Dog, Fox = (create_model(name, kind=Literal[name], **{name: int}) for name in ("cat", "dog", "fox"))
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+@pytest.mark.parametrize("write", ROUND_TRIPS[:3])
+@pytest.mark.parametrize(
+    ("older", "newer", "value"),
+    [
+        (dict[IntEnum("Size", "S"), int], dict[IntEnum("Size", "S M"), int], {2: 1}),
+        (Annotated[Cat | Dog, Field(discriminator="kind")], Cat | Dog | Fox, {"kind": "fox", "fox": 1}),
+        (create_model("Old", a=(str, "x")), create_model("New", a=str | None), {"a": None}),
+        (create_model("Old", a=(str, Field(max_length=1))), create_model("New", a=str), {"a": "long"}),
+        (list[Line], list[NewLine], [{"sku": "x" * 1000, "gift": str(n)} for n in range(100)]),
+    ],
+)
+def test_a_wider_type_is_read_and_kept(db, older, newer, value, write):
+    old, new = (db.collection("thing", create_model("Thing", id=int, value=it)) for it in (older, newer))
+    added = new.add({"id": 1, "value": value})
+    write(old, old.get(1))
+    assert new.get(1) == added
+
+
+def test_a_nested_field_survives_a_racing_older_model(db):
+    old, new = orders(db)
+    is_done = threading.Event()
+
+    def write():
+        while not is_done.is_set():
+            old.update(1, main=Line(sku="a"))
+
+    thread = threading.Thread(target=write)
+    thread.start()
+    try:
+        for gift in map(str, range(100)):
+            new.update(1, main=NewLine(sku="a", gift=gift))
+            assert new.get(1).main.gift == gift
+    finally:
+        is_done.set()
+        thread.join()

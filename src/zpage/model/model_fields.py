@@ -41,6 +41,8 @@ class ModelField:
 
     def has_met(self, error: ErrorDetails) -> bool:
         """Whether a stored value has failed in this way."""
+        if error["type"] == "union_tag_invalid" and self._misfits.has(self.name, "literal_error"):
+            return True  # it was read without its discriminator, as a wrong literal
         return self._misfits.has(self.name, *misfit(error))
 
     def carry_over(self, stored: bytes, new: bytes) -> bytes:
@@ -114,6 +116,9 @@ class ModelField:
                     rebuilt = rebuild(self._type, value, self._enum_values)
                     for each in error.errors():
                         self._misfits.add(self.name, *misfit(each))
+                        self._misfits.add(self.name, each["type"])
+                        if each["input"] is None:
+                            self._misfits.with_nulls.add(self.name)
                     return rebuilt
             raise explain_invalid(self._model, error, self.name) from None
 

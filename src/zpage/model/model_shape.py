@@ -98,6 +98,9 @@ class ModelShape(DictShape):
     def carry_over(self, name: str, stored: bytes, new: bytes) -> bytes:
         return self._by_name[name].carry_over(stored, new)
 
+    def has_hidden_nulls(self) -> bool:
+        return bool(self._misfits.with_nulls)
+
     def needs_whole_record(self, names: Sequence[str]) -> bool:
         return self._validators.see_whole_record
 

@@ -70,6 +70,10 @@ class DictShape:
         """The new text of a ``nested`` field, with the parts of the stored one that this shape does not read."""
         return new
 
+    def has_hidden_nulls(self) -> bool:
+        """Whether a default has stood in for a nested null. Only ``carry_over`` can tell that a write replaces it."""
+        return False
+
     def needs_whole_record(self, names: Sequence[str]) -> bool:
         """Whether a change to these fields can only be validated along with the other fields."""
         return False

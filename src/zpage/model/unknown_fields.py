@@ -11,6 +11,8 @@ def carry_over(stored: Any, seen: Any, new: Any) -> Any:
     """``new``, with the fields of ``stored`` that are not in ``seen``, which is what the model reads of it."""
     if all(isinstance(it, dict) for it in (stored, seen, new)):
         merged = {key: carry_over(stored.get(key), seen.get(key), value) for key, value in new.items()}
+        # A default that stood in for a null, and was left as it is.
+        merged |= {key: None for key in stored.keys() & new.keys() if stored[key] is None and new[key] == seen.get(key)}
         if seen.keys() <= new.keys() or new.keys() <= seen.keys():  # or else it is another model of a union
             merged |= {key: value for key, value in stored.items() if key not in seen and key not in new}
         return merged

@@ -23,6 +23,8 @@ class Misfits:
 
     def __init__(self) -> None:
         self._met: dict[int, None] = {}
+        #: The fields that were read with a null where the model allows none.
+        self.with_nulls: set[str] = set()
 
     def add(self, *misfit: object) -> None:
         if len(self._met) >= _REMEMBERED:
@@ -70,6 +72,8 @@ def rebuild(annotation: Any, value: Any, enum_values: bool) -> Any:
         if origin is Literal:
             return rebuild(type(arguments[0]), value, enum_values) if isinstance(arguments[0], Enum) else value
         if isinstance(origin, type) and issubclass(origin, Enum):
+            if all(type(member.value) is int for member in origin):
+                value = int(value)  # a dict's key is stored as text
             return value if enum_values else _new_member(origin, value)
     elif isinstance(origin, type) and isinstance(value, dict):
         if issubclass(origin, Mapping) and len(arguments) == 2:

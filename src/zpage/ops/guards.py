@@ -99,7 +99,7 @@ class Guard:
         if not places:
             return batch
         self.request["nested"] = {"places": [at + 1 for at in places], "read": {}}
-        if not (self._retries and self._retries.reads_nested):
+        if not ((self._retries and self._retries.reads_nested) or shape.has_hidden_nulls()):
             return batch
         rows = [row for row, id_key in enumerate(batch.ids) if id_key]
         names, values = [batch.names[at] for at in places], list(map(list, batch.values))

@@ -64,7 +64,7 @@ def to_records(view: View, dicts: list[dict[str, Any]]) -> list[Any]:
 
 def _unreadable(view: View, id_key: bytes, cause: InvalidValue) -> InvalidValue:
     key = failures.printable(view.record_key(id_key))
-    return InvalidValue(f"Cannot read {key}. {cause} Give that field a value with update, or use a model that fits it.")
+    return InvalidValue(f"Cannot read {key}. {cause} Use a model that fits it, or correct it with put.")
 
 
 def get_many(handle: Handle, ids: Sequence[object]) -> Op[list[Any]]:
