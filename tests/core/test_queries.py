@@ -218,7 +218,7 @@ def test_a_query_is_true_when_something_matches(db):
     assert (bool(things.where(n=1)), bool(things.where(n=2))) == (True, False)
 
 
-@pytest.mark.parametrize("either_db", ["async"], indirect=True)
+@pytest.mark.parametrize("either_connect", ["async"], indirect=True)
 def test_an_async_query_has_no_truth_value(either_db):
     query = either_db.collection("thing", {"n": int}).where()
     with pytest.raises(zpage.InvalidQuery, match=r"await query\.count"):
