@@ -48,8 +48,10 @@ end
 -- Reads each match's entry, as far as the field's part: best for few matches.
 function ways.entries(matches, from)
   local slots
-  if not from and rows.is_listed(matches) and matches.count <= 4 * CHUNK then
+  local has_lists = partition.kinds[position] == "tags"
+  if not from and rows.is_listed(matches) and matches.count <= (has_lists and 1 or 4) * CHUNK then
     slots = rows.slots(matches)
+    table.sort(slots) -- so that the next step can go on from one of them
   else
     slots, from = bitmap.slots(rows.key(matches), from or 0, CHUNK)
   end
@@ -57,8 +59,13 @@ function ways.entries(matches, from)
   for i = 1, #slots do
     local part = entries.packed_part(stored[i], slots[i], position)
     bytes = bytes + #stored[i]
-    if type(part) == "table" then
-      size = #script.extend(singles, part)
+    if type(part) == "table" or part and #part > entries.LONG_BYTES then
+      local terms = postings.terms(part)
+      size = #script.extend(singles, terms)
+      script.spend(0.3 * #terms)
+      if i < #slots and not script.has_time() then
+        return slots[i + 1]
+      end
     elseif part then
       size = size + 1
       singles[size] = part
@@ -176,7 +183,9 @@ end
 
 local function cheapest_way(matches)
   local costs, best = { entries = ENTRY_US * rows.count(matches) }, "entries"
-  if partition.kinds[position] ~= "order" then
+  if partition.state.tags_wait and partition.kinds[position] == "tags" then
+    return best -- some postings are not written yet
+  elseif partition.kinds[position] ~= "order" then
     costs.postings = cost_of_postings(matches)
   elseif costs.entries > partition.leaf_size then
     costs_on_order(matches, costs)

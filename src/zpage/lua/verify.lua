@@ -7,9 +7,11 @@
 --        "postings"  each posting of the index at `position`, from the HSCAN cursor `from` on, has its count
 --
 -- Result: {the next `from` or false, state.writes or false if postings are unsettled, how many pairs of row
--- and term were seen, and for a unique index the id keys of each group of rows that share a value}.
+-- and term were seen, and for a unique index the id keys of each group of rows that share a value,
+-- and {slot, position, terms} for each piece of a long text, whose pairs the client counts since pieces share terms}.
 -- The client adds up the pairs from both sides, which shows any posting that no entry accounts for.
 
+local backlog = require("index.backlog")
 local bitmap = require("index.bitmap")
 local changes = require("index.changes")
 local entries = require("index.entries")
@@ -20,10 +22,10 @@ local postings = require("index.postings")
 local rows = require("index.rows")
 local script = require("index.script")
 local slices = require("index.slices")
-local text = require("index.text")
+local unsettled = require("index.unsettled")
 
 local steps = {}
-local pairs_seen, sharing = 0, {}
+local pairs_seen, sharing, uncounted = 0, {}, {}
 
 local function expect(is_true, key)
   if not is_true then
@@ -79,55 +81,60 @@ local function expect_posted(position, term, slot)
   script.spend(3)
 end
 
-local function terms_of(position, entry, slot)
-  if partition.kinds[position] ~= "text" then
-    return postings.terms(entries.part(entry, slot, position))
+local PIECE_WORK = 400
+
+-- Checks a row's postings in one index from a piece on. Returns the piece to go on from, if time runs out.
+local function expect_all_posted(position, entry, slot, first)
+  if unsettled.affects(position) and unsettled.has(slot) then
+    return nil
   end
-  local terms, seen = {}, {}
+  local cutter = backlog.cutter(position)
+  local pieces, terms, seen = cutter.cut(entry, slot, position, PIECE_WORK), {}, {}
   local function visit(term)
-    terms[#terms + 1] = not seen[term] and term or nil
-    seen[term] = true
+    if not seen[term] then
+      seen[term], terms[#terms + 1] = true, term
+      expect_posted(position, term, slot)
+    end
   end
-  local folded, words = text.of(entry, slot, position)
-  if folded and redis.call("SISMEMBER", text.unsettled_key, slot) == 0 then
-    text.each_gram(folded, 1, visit)
-    text.each_word(words, visit)
-    script.spend(0.3 * #folded)
+  local following = first
+  while pieces[following] and (following == first or script.has_time()) do
+    script.spend(0.3 * cutter.each_term(pieces[following], visit))
+    following = following + 1
   end
-  return terms
+  if partition.kinds[position] == "text" and (first > 1 or pieces[following]) then
+    uncounted[#uncounted + 1] = { slot, position, terms }
+  else
+    pairs_seen = pairs_seen + #terms
+  end
+  return pieces[following] and following
 end
 
--- `from` counts in terms within a slot too, since one long text can outlast the budget.
+-- `from` is {slot, position, piece}, since one row can outlast the budget.
 function steps.rows(request)
   if partition.state.rows == 0 then
     return false
   end
-  local first_slot, passed = unpack(request.from == 0 and { 0, 0 } or request.from)
+  local first_slot, first_position, first_piece = unpack(request.from == 0 and { 0, entries.ID, 1 } or request.from)
   local slots, after = bitmap.slots(rows.key(rows.everything()), first_slot, 200)
+  script.allot(1)
   for _, slot in ipairs(slots) do
-    local entry, place = entries.get(slot), 0
-    passed = slot == first_slot and passed or 0
-    for position = entries.ID, #entry do
+    local entry = entries.get(slot)
+    for position = slot == first_slot and first_position or entries.ID, #entry do
       if partition.kinds[position] == "order" then
         expect_ordered(position, entry, slot)
       elseif partition.kinds[position] then
-        for _, term in ipairs(terms_of(position, entry, slot)) do
-          place = place + 1
-          if place > passed then
-            if place > passed + 500 and not script.has_time() then
-              return { slot, place - 1 }
-            end
-            expect_posted(position, term, slot)
-            pairs_seen = pairs_seen + 1
-          end
+        local is_resumed = slot == first_slot and position == first_position
+        local piece = expect_all_posted(position, entry, slot, is_resumed and first_piece or 1)
+        if piece then
+          return { slot, position, piece }
         end
       end
-    end
-    if not script.has_time() then
-      return { slot + 1, 0 }
+      if not script.has_time() then
+        return { slot, position + 1, 1 }
+      end
     end
   end
-  return after and { after, 0 }
+  return after and { after, entries.ID, 1 }
 end
 
 local function note_sharing(set)
@@ -164,5 +171,5 @@ end
 
 return partition.read(function(request)
   local from = steps[request.step](request)
-  return { from or false, not partition.state.backlog and partition.state.writes, pairs_seen, sharing }
+  return { from or false, not partition.state.backlog and partition.state.writes, pairs_seen, sharing, uncounted }
 end)

@@ -8,7 +8,7 @@ from itertools import accumulate
 from zpage.errors import InvalidValue
 from zpage.model import limits
 from zpage.model.batches import Batch
-from zpage.model.indexes import STRUCTURES
+from zpage.model.indexes import STRUCTURES, LongList
 from zpage.model.schema import Schema
 
 #: The work that one writing script is given, which leaves it time to split leaves too.
@@ -32,7 +32,8 @@ class Costs:
             costs = [cost + size / 200 for cost, size in zip(costs, sizes, strict=True)]
         for position, column in zip(batch.positions, batch.parts, strict=True):
             if rate := self._cost_per_item.get(position):
-                costs = [cost + rate * len(part or b"") for cost, part in zip(costs, column, strict=True)]
+                items = [part.tags if type(part) is LongList else len(part or b"") for part in column]
+                costs = [cost + rate * count for cost, count in zip(costs, items, strict=True)]
         return costs
 
     @staticmethod

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any, Literal
 
+import msgpack
+
 from zpage.model import folding, kinds, limits
 from zpage.model.fields import Field
 from zpage.model.markers import Marker
@@ -40,6 +42,10 @@ ANSWERED_BY: dict[str, tuple[Role, ...]] = {
 }
 SORTED_BY: tuple[Role, ...] = ("folded", "sort")
 COUNTED_BY: tuple[Role, ...] = ("tags", "sort", "unique")
+
+#: A list past either of these takes more bytes than lua/index/entries.lua keeps in an entry.
+_SHORT_LIST_TAGS, _SHORT_LIST_BYTES = 64, 1024
+_TAGS_PER_RUN = 200
 
 
 def suits(role: Role, field: Field) -> bool:
@@ -87,10 +93,23 @@ def _short_key(text: str) -> bytes:
     return key
 
 
-def _distinct_keys(field: Field, values: list[Any]) -> list[bytes]:
+class LongList(bytes):
+    """The part for a list of many tags, which Lua can store without decoding it (see lua/index/postings.lua)."""
+
+    tags: int
+
+
+def _distinct_keys(field: Field, values: list[Any]) -> list[bytes] | LongList:
     if len(values) > limits.TAGS:
         raise ValueError(f"has more than {limits.TAGS:,} tags")
-    return list(dict.fromkeys(map(_short_key if field.kind is kinds.STR else field.kind.key, values)))
+    keys = list(dict.fromkeys(map(_short_key if field.kind is kinds.STR else field.kind.key, values)))
+    if len(keys) <= _SHORT_LIST_TAGS and len(b"".join(keys)) <= _SHORT_LIST_BYTES:
+        return keys
+    pack = msgpack.Packer(use_bin_type=False).pack
+    runs = (pack(pack(keys[start : start + _TAGS_PER_RUN])) for start in range(0, len(keys), _TAGS_PER_RUN))
+    part = LongList(b"".join([b"\xff", *runs]))
+    part.tags = len(keys)
+    return part
 
 
 def _folded_key(text: str) -> bytes:

@@ -9,10 +9,10 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from zpage.errors import Problem
-from zpage.model.indexes import ID
+from zpage.errors import Problem, UnfitRecords
+from zpage.model.indexes import ID, Index
 from zpage.model.schema import Schema
-from zpage.ops import catalog
+from zpage.ops import catalog, misfits
 from zpage.ops.handle import Handle
 from zpage.ops.mend import Mending, Progress, finish_write
 from zpage.ops.scan import unlink_all
@@ -24,6 +24,7 @@ from zpage.wire.effects import Op
 def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> Op[list[Problem]]:
     """Completes whatever the schema has under way. Returns the records that do not fit.
 
+    A new index that cannot hold every record is withdrawn, with ``UnfitRecords``.
     ``is_new`` promises that no earlier index has left keys, and that there are no hashes unless they are adopted.
     """
     began = handle.view.schema
@@ -32,32 +33,50 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
     if not building and not dropping:
         return []
 
-    mending, problems = Mending(progress=progress), []
+    # What frees memory goes first, since the server may need it for the rest.
+    yield from _unlink_indexes(handle, dropping)
+    mending, problems = Mending(progress=progress, stops_when_full=True), []
+    unfit: dict[str, list[Problem]] = {}
     if building and (began.adopted or not is_new):
         if building[0].position == ID:
-            yield from mend_hashes(handle, mending)
             if not is_new:
                 yield from _remove_earlier_generations(handle, began)
+            yield from mend_hashes(handle, mending)
         else:
-            rows = yield from catalog.install(handle.link, began)
+            rows, mending.spares_rows = (yield from catalog.install(handle.link, began)), True
             for number in range(len(began.partitions)):
                 sweep = Sweep(number, "behind", mending)
                 yield from handle.current(lambda view: sweep.run(view, rows))  # noqa: B023 (it runs at once)
+            unfit = yield from handle.current(lambda view: misfits.find(view, building))
         problems = mending.problems + (yield from handle.current(lambda view: find_duplicates(view, building)))
-    for partition in handle.view.layout.partitions:
-        for index in dropping:
-            yield from unlink_all(handle.link, partition, b"%b%d:" % (partition.base, index.position))
 
-    if dropping and not building:  # a record whose value was too long for the index was left out of all of them
-        yield from mend_hashes(handle, Mending(progress=progress))
+    if dropping and not building:  # a hash that was too long for the index at adoption is in none of them
+        yield from mend_hashes(handle, mending)
 
     def complete(schema: Schema) -> Schema:
         if schema.generation != began.generation:
             return schema
+        schema = misfits.withdraw(schema, [index for index in building if index.field in unfit])
         return schema.with_state("ready", building.__contains__).with_state("dropped", dropping.__contains__)
 
     yield from handle.change_schema(complete)
+    yield from misfits.forget(handle.view, building)
+    if unfit:
+        yield from _finish_withdrawal(handle, [index.position for index in building])
+        raise UnfitRecords(misfits.describe(began.name, unfit), [it for each in unfit.values() for it in each])
     return problems
+
+
+def _unlink_indexes(handle: Handle, indexes: list[Index]) -> Op[None]:
+    for partition in handle.view.layout.partitions:
+        for index in indexes:
+            yield from unlink_all(handle.link, partition, b"%b%d:" % (partition.base, index.position))
+
+
+def _finish_withdrawal(handle: Handle, positions: list[int]) -> Op[None]:
+    withdrawn = [it for it in handle.view.schema.indexes if it.state == "dropping" and it.position in positions]
+    yield from _unlink_indexes(handle, withdrawn)
+    yield from handle.change_schema(lambda schema: schema.with_state("dropped", withdrawn.__contains__))
 
 
 def rebuild(handle: Handle, progress: Progress | None) -> Op[list[Problem]]:

@@ -26,7 +26,7 @@ def check(handle: Handle, repair: bool, progress: Progress | None) -> Op[Report]
     if not repair and any(index.state == "building" for index in handle.view.schema.indexes):
         reason = f"An index is still being built. If that was cut short, resume it with `zpage index {handle.name}`."
         return Report(0, [Problem(f"zpage:{handle.name}", reason)], 0)
-    mending = Mending(dry=not repair, thorough=True, progress=progress)
+    mending = Mending(dry=not repair, thorough=True, progress=progress, stops_when_full=True)
     try:
         if repair:
             yield from building.finish(handle, progress)
@@ -45,7 +45,7 @@ def check(handle: Handle, repair: bool, progress: Progress | None) -> Op[Report]
 
 
 def sync(handle: Handle, progress: Progress | None) -> Op[Report]:
-    mending = Mending(progress=progress)
+    mending = Mending(progress=progress, stops_when_full=True)
     yield from _compare(handle, mending)
     duplicates = yield from handle.current(lambda view: find_duplicates(view, view.schema.kept_indexes))
     yield from building.trim(handle)

@@ -22,9 +22,15 @@ class _Run:
 
     def count_pairs(self, step: str, index: Index | None = None) -> Op[int]:
         request: dict[str, Any] = {"step": step, "position": index and index.position, "from": 0}
-        pairs = 0
+        pairs, long_text, met = 0, None, set[bytes]()
         while request["from"] is not None:
-            request["from"], writes, seen, sharing = yield from self._view.ask(self._partition, _VERIFY, request)
+            reply = yield from self._view.ask(self._partition, _VERIFY, request)
+            request["from"], writes, seen, sharing, pieces = reply
+            for *place, terms in pieces:
+                if place != long_text:
+                    long_text, met = place, set()
+                pairs += len(set(terms) - met)
+                met.update(terms)
             self.writes.add(writes)
             pairs += seen
             for ids in sharing if index else ():

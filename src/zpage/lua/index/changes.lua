@@ -20,7 +20,9 @@ local FULL = 0.995 -- the bitmaps widen a little early, so that the postings can
 local ROWS_WHILE_GROWING = 48
 
 local live_words, freed, lowest_freed = {}, 0, math.huge
-local is_staged, has_text, replaced = false, false, 0
+local is_staged, replaced = false, 0
+local backlog -- loaded once something is staged in it
+local tags_left = 14 * partition.leaf_size -- how many tags of short lists this script may still change directly
 
 -- Makes sure that no index has lost a key. A batch must know before it writes its first record.
 function changes.expect_all()
@@ -48,6 +50,9 @@ end
 -- Whether a batch should end here. At a power of two, Redis doubles the hash table of every index at once, and
 -- for a while each new row touches fresh pages of memory in all of them.
 function changes.should_pause()
+  if backlog and backlog.is_crowded() then
+    return true
+  end
   local fraction, exponent = math.frexp(partition.state.rows)
   return replaced >= ROWS_WHILE_GROWING and exponent > 16 and fraction < 0.505
 end
@@ -71,6 +76,19 @@ local function count_row(slot, sign)
   local word, amount = bitmap.locate(slot)
   live_words[word] = (live_words[word] or 0) + sign * amount
   partition.state.rows = partition.state.rows + sign
+end
+
+local function is_much(part)
+  if type(part) == "table" then
+    tags_left = tags_left - #part
+    return tags_left < 0
+  end
+  return part and #part > entries.LONG_BYTES
+end
+
+-- Whether a change of tags goes through the backlog. It must if earlier changes to the slot are waiting there.
+local function must_queue(slot, before, after)
+  return is_much(before) or is_much(after) or partition.state.tags_wait and require("index.unsettled").has(slot)
 end
 
 local function change_terms(position, slot, before, after)
@@ -121,9 +139,9 @@ function changes.replace(slot, new, is_newest)
         if after then
           order_changes.add(position, position == ID and ending or after .. ending, slot, is_newest and position == ID)
         end
-      elseif kind == "text" then
-        has_text = true
-        require("index.text_changes").stage(position, slot, old, new)
+      elseif kind == "text" or kind == "tags" and must_queue(slot, before, after) then
+        backlog = backlog or require("index.backlog")
+        backlog.stage(position, slot, old, new)
       else
         change_terms(position, slot, before, after)
       end
@@ -139,7 +157,7 @@ function changes.replace(slot, new, is_newest)
   script.spend(10)
 end
 
--- `even_if_idle` works off the text backlog although nothing is staged.
+-- `even_if_idle` works off the backlog although nothing is staged.
 function changes.flush(even_if_idle)
   if not (is_staged or even_if_idle) then
     return
@@ -148,8 +166,8 @@ function changes.flush(even_if_idle)
   entries.flush()
   bitmap.add_to_words(LIVE, live_words)
   order_changes.flush()
-  if has_text or state.backlog then
-    require("index.text_changes").flush()
+  if backlog or state.backlog then
+    require("index.backlog").flush()
   end
   posting_changes.flush()
   state.first_hole = state.holes > 0 and math.min(state.first_hole, lowest_freed) or math.min(state.slots, lowest_freed)

@@ -16,10 +16,11 @@ local entries = {
   EXPIRY = 3,
   NO_TERM = "", -- what a row with no value is listed under
   MARK_BYTES = 8, -- see text.lua
+  LONG_BYTES = 160,
   key = partition.key("entries"),
 }
 
-local LONG_BYTES = 160
+local LONG_BYTES = entries.LONG_BYTES
 
 local loaded = {}
 local unsaved, unwanted = {}, {}
@@ -59,8 +60,9 @@ end
 
 function entries.get(slot)
   if not loaded[slot] then
-    loaded[slot] = { decode(redis.call("HGET", entries.key, pack("<I4", slot)) or partition.damaged(entries.key)) }
-    script.spend(2)
+    local stored = redis.call("HGET", entries.key, pack("<I4", slot)) or partition.damaged(entries.key)
+    loaded[slot] = { decode(stored) }
+    script.spend(2 + #stored / 100)
   end
   return loaded[slot]
 end

@@ -138,7 +138,8 @@ end
 
 function find_rows.terms(node)
   script.afford(3 * #node[3])
-  return unite(require("index.postings").sets(node[2], node[3]))
+  local set = unite(require("index.postings").sets(node[2], node[3]))
+  return partition.state.tags_wait and require("index.unsettled").correct(set, node) or set
 end
 
 function find_rows.contains(node)

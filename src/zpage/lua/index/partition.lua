@@ -10,8 +10,8 @@
 -- and can reply {"stale"} when the layout is not the installed one, or {"damaged", key}.
 --
 -- State: rows; slots (ever handed out); holes (of those, free now); first_hole (none is lower); width (of
--- every bitmap, in bytes); last_id; writes; evicted; backlog; and two lists by an index's position: sizes
--- (its members or terms) and leaves.
+-- every bitmap, in bytes); last_id; writes; evicted; backlog (its jobs); tags_wait (whether any is for tags);
+-- and two lists by an index's position: sizes (its members or terms) and leaves.
 
 local script = require("index.script")
 

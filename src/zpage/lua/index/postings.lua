@@ -31,9 +31,29 @@ function postings.open(position)
   return index
 end
 
+-- A long list's part is one string, which is stored apart from the entry and is quick to pass around: the byte
+-- 255, which begins no long sort key, then MessagePack strings that each hold a MessagePack list of terms.
+-- Returns those runs, or nil for any other part. An entry that 0.2.0 wrote has a plain list, however long.
+function postings.runs(part)
+  if type(part) == "string" and #part > entries.LONG_BYTES and string.byte(part) == 255 then
+    return { select(2, cmsgpack.unpack(part)) } -- the first byte reads as a number
+  end
+end
+
 -- The terms that an entry's part stands for.
 function postings.terms(part)
-  return type(part) == "table" and part or { part or entries.NO_TERM }
+  if type(part) == "table" then
+    return part
+  end
+  local runs, terms = postings.runs(part), {}
+  if not runs then
+    return { part or entries.NO_TERM }
+  end
+  for _, run in ipairs(runs) do
+    script.extend(terms, cmsgpack.unpack(run))
+  end
+  script.spend(0.3 * #terms)
+  return terms
 end
 
 function postings.is_bitmap(head)

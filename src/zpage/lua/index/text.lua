@@ -4,11 +4,11 @@
 -- text. The one at it is a mark of the exact text (8 bytes), then the distinct words between spaces.
 
 local entries = require("index.entries")
-local partition = require("index.partition")
 local postings = require("index.postings")
 local rows = require("index.rows")
+local unsettled = require("index.unsettled")
 
-local text = { WORD = "\255", unsettled_key = partition.key("unsettled") }
+local text = { WORD = "\255" }
 
 local CHARACTER = "[\1-\127\194-\244][\128-\191\254\255]*"
 local MOST_GRAMS, FEW_CANDIDATES = 8, 16
@@ -46,17 +46,6 @@ function text.of(entry, slot, position)
   end
 end
 
--- The rows whose postings are still being written (see text_changes.lua), or nil.
-local function unsettled_rows()
-  if partition.state.backlog then
-    local slots = redis.call("SMEMBERS", text.unsettled_key)
-    for i = 1, #slots do
-      slots[i] = tonumber(slots[i])
-    end
-    return slots[1] and rows.of(slots) or partition.damaged(text.unsettled_key)
-  end
-end
-
 -- The rows that may hold the needle, and whether they all do. One of up to three characters is one posting.
 local function candidates(position, needle)
   local grams, seen, count = {}, {}, 0
@@ -86,27 +75,15 @@ local function candidates(position, needle)
   return bitmaps[1] and require("index.algebra").intersect({ set, unpack(bitmaps) }) or set, false
 end
 
--- Corrects a set that came from the postings for the rows whose postings are not written yet.
-local function settled(set, node)
-  local unsettled = unsettled_rows()
-  if not unsettled then
-    return set
-  end
-  local algebra = require("index.algebra")
-  local live = algebra.intersect({ unsettled, { key = rows.key(rows.everything()) } })
-  local passing = rows.of(require("index.judge").sift(rows.slots(live), node))
-  return algebra.unite({ algebra.subtract(set, unsettled), passing })
-end
-
 -- These two answer the filter's "contains" and "word" (see filter.lua).
 
 function text.containing(node)
   local set, is_exact = candidates(node[2], node[3])
-  return settled(set, node), not is_exact and node or nil
+  return unsettled.correct(set, node), not is_exact and node or nil
 end
 
 function text.with_word(node)
-  return settled(postings.sets(node[2], { text.WORD .. node[3] })[1], node)
+  return unsettled.correct(postings.sets(node[2], { text.WORD .. node[3] })[1], node)
 end
 
 return text

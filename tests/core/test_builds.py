@@ -1,0 +1,93 @@
+"""A build stops at maxmemory, and never takes a record out of the collection."""
+
+from typing import Annotated
+
+import pytest
+
+import zpage
+from tests.core.models import ids
+from tests.servers import Server
+from zpage import Keep, Sort, Tag, Text
+
+PLAIN = {"n": Annotated[int, Sort], "name": str}
+SEARCHED = PLAIN | {"name": Annotated[str, Text]}
+ROWS = 3000
+
+
+def name(n):
+    return f"{n * 7919**5:x} {n * 104729**4:x}"
+
+
+def used(server):
+    return server.client.info("memory")["used_memory"]
+
+
+@pytest.mark.parametrize("work", ["index", "adopt", "sync", "repair"])
+def test_indexing_stops_at_maxmemory_and_resumes(program, work):
+    with Server(program) as server, zpage.connect(server.url) as db:
+        if work == "index":
+            db.collection("thing", PLAIN).add_many({"n": n, "name": name(n)} for n in range(ROWS))
+        else:
+            things = None if work == "adopt" else db.collection("thing", SEARCHED)
+            with server.client.pipeline(transaction=False) as pipeline:
+                for n in range(ROWS):
+                    pipeline.hset(f"thing:{n + 1}", mapping={"n": n, "name": name(n)})
+                pipeline.execute()
+        run = {
+            "index": lambda: db.collection("thing", SEARCHED),
+            "adopt": lambda: db.collection("thing", SEARCHED, adopt=True),
+            "sync": lambda: things.sync(),
+            "repair": lambda: things.check(repair=True),
+        }[work]
+        limit = used(server) + 500_000
+        server.client.config_set("maxmemory", limit)
+        with pytest.raises(zpage.ServerFull, match="indexing of thing has stopped"):
+            run()
+        assert used(server) < limit + 500_000
+        server.client.config_set("maxmemory", 0)
+        run()
+        things = db.collection("thing")
+        assert (things.where().count(), ids(things.where(name__contains=name(77)))) == (ROWS, [78])
+
+
+def test_a_full_server_still_mends_for_queries_deletes_and_expire(program):
+    with Server(program) as server, zpage.connect(server.url) as db:
+        things = db.collection("thing", SEARCHED)
+        things.add_many({"n": n, "name": name(n)} for n in range(1, 6))
+        server.client.hset("thing:1", "n", 10)
+        server.client.hset("thing:4", "name", "other")
+        server.client.hset("thing:5", "name", "another")
+        server.client.config_set("maxmemory", 100_000)
+        things.expire(4, 1000)
+        assert things.where(n=5).delete() == 1
+        assert ids(things.where().order_by("n")) == [2, 3, 4, 1]
+        assert things.check().problems == []
+
+
+@pytest.mark.parametrize(("marker", "size"), [(Tag, 20_000), (Sort, 20_000), (zpage.Unique, 20_000), (Text, 300_000)])
+def test_an_index_that_cannot_hold_a_record_is_withdrawn(either_db, server, marker, size):
+    things = either_db.collection("thing", PLAIN)
+    things.add_many({"n": n, "name": "x" * size if n == 2 else name(n)} for n in range(1, 4))
+    with pytest.raises(zpage.UnfitRecords, match=r"(?s)index on name .* not added.*thing:2") as caught:
+        either_db.collection("thing", PLAIN | {"name": Annotated[str, marker]})
+    assert [key for key, _ in caught.value.problems] == ["thing:2"]
+    assert (ids(things.where()), things.check().problems) == ([1, 2, 3], [])
+    assert server.client.keys("zpage:thing:*:[56]:*") == []
+    things.update(2, name="short")
+    things = either_db.collection("thing", PLAIN | {"name": Annotated[str, marker]})
+    assert (ids(things.where(name="short")), things.where().delete(all=True)) == ([2], 3)
+
+
+def test_the_record_stays_throughout_even_if_a_writer_reaches_it_first(db):
+    things, counts = db.collection("thing", PLAIN), []
+    things.add_many({"n": n, "name": "x" * 20_000 if n in (1, ROWS) else ""} for n in range(1, ROWS + 1))
+
+    def meanwhile(*_):
+        things.increment(ROWS, "n")
+        counts.append(things.where().order_by("id").count())
+
+    fields = PLAIN | {"name": Annotated[str, Sort]}
+    with pytest.raises(zpage.UnfitRecords) as caught:
+        db.collection("thing", fields, order_by="name", keep=Keep("name", count=5), progress=meanwhile)
+    assert [key for key, _ in caught.value.problems] == ["thing:1", f"thing:{ROWS}"]
+    assert (set(counts), things.where().page().total, things.where().delete(all=True)) == ({ROWS}, ROWS, ROWS)
