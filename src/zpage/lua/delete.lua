@@ -5,9 +5,10 @@
 --   ids   the records' id keys, all different
 --
 -- Result: {how many ids it got through in the time, how many were deleted, how many failed `only_if`}.
--- Failures: those of index/records.lua; nothing is deleted then.
+-- Failures: those of index/records.lua, and {"unruled", terms}; nothing is deleted then.
 
 local changes = require("index.changes")
+local partition = require("index.partition")
 local records = require("index.records")
 local script = require("index.script")
 
@@ -25,6 +26,7 @@ return records.write(function(request)
     end
   end
 
+  partition.expect_rulings()
   changes.expect_all()
   script.allot(0.5)
   local passed, deleted, unmet = 0, 0, 0

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 Plan: TypeAlias = tuple[Any, ...]
 EVERYTHING: Plan = ("and",)
 NOTHING: Plan = ("or",)
+BYTES_PER_VALUE = 200
 #: Lua stops at the first condition that leaves only a few rows, so the quick and narrow ones go first.
 _EFFORT = {"terms": 0, "word": 0, "span": 1, "same": 1, "among": 0, "contains": 3, "or": 4, "not": 5}
 
@@ -49,6 +50,22 @@ def any_of(plans: list[Plan]) -> Plan:
             children.append(child)
     children += [(*where, tuple(keys)) for where, keys in lists.items()]
     return children[0] if len(children) == 1 else ("or", *children)
+
+
+def lists_in(plan: Plan) -> list[Plan]:
+    """Its "terms" and "among" nodes."""
+    if plan[0] in ("and", "or", "not"):
+        return [node for child in plan[1:] for node in lists_in(child)]
+    return [plan] if plan[0] in ("terms", "among") else []
+
+
+def weight(plan: Plan) -> int:
+    """What it costs a script to be sent the plan, counted in short values."""
+    if plan[0] in ("and", "or", "not"):
+        return sum(map(weight, plan[1:]))
+    if plan[0] in ("terms", "among"):
+        return len(plan[2]) + sum(map(len, plan[2])) // BYTES_PER_VALUE
+    return 1 + len(plan[2]) // BYTES_PER_VALUE
 
 
 def _flattened(operator: str, plans: list[Plan]) -> list[Plan]:

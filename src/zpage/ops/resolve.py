@@ -4,8 +4,9 @@ The partial answers are bitmaps, held here as Python integers, so nothing waits 
 """
 
 import struct
+from typing import NamedTuple
 
-from zpage.model.logic import EVERYTHING, Plan
+from zpage.model.logic import BYTES_PER_VALUE, EVERYTHING, Plan, weight
 from zpage.ops.failures import Failure
 from zpage.ops.layout import Partition
 from zpage.ops.view import View
@@ -14,63 +15,84 @@ from zpage.wire.scripts import Script
 
 _RESOLVE = Script("resolve")
 
-_KEYS_PER_STEP = {"terms": 4000, "among": 1500}
+#: A heavier plan is never sent whole.
+MOST_WEIGHT = 4000
+_WEIGHT_PER_STEP = {"terms": MOST_WEIGHT, "among": 1500}
 
 
-def resolve(view: View, partition: Partition, plan: Plan) -> Op[Plan]:
-    """The same filter with its matches attached."""
-    return _known((yield from _matches(view, partition, plan, None)), plan)
+class Known(NamedTuple):
+    """A filter's matches in one partition."""
+
+    bitmap: bytes
+    #: The partition's count of writes at the first step. While that stands, no row needs testing again.
+    writes: int | None
+
+    def node(self, plan: Plan) -> Plan:
+        return ("known", self.bitmap, plan, self.writes)
 
 
-def _known(bits: int, plan: Plan) -> Plan:
-    return ("known", bits.to_bytes(-(-bits.bit_length() // 8), "little"), plan)
+def resolve(view: View, partition: Partition, plan: Plan) -> Op[Known]:
+    steps = _Steps(view, partition)
+    return Known(_to_bytes((yield from steps.matches(plan, None))), steps.writes)
 
 
-def _matches(view: View, partition: Partition, plan: Plan, within: int | None) -> Op[int]:
-    """The plan's matches, among ``within`` if that is given."""
-    kind, *children = plan
-    if kind in _KEYS_PER_STEP and len(plan[2]) > _KEYS_PER_STEP[kind]:
-        kind, children = "or", _split(plan, _KEYS_PER_STEP[kind])
-    else:
-        try:
+def _to_bytes(bits: int) -> bytes:
+    return bits.to_bytes(-(-bits.bit_length() // 8), "little")
+
+
+class _Steps:
+    def __init__(self, view: View, partition: Partition) -> None:
+        self._view, self._partition = view, partition
+        self.writes: int | None = None
+
+    def matches(self, plan: Plan, within: int | None) -> Op[int]:
+        """The plan's matches, among ``within`` if that is given."""
+        kind, *children = plan
+        if kind in _WEIGHT_PER_STEP and len(pieces := _split(plan, _WEIGHT_PER_STEP[kind])) > 1:
+            kind, children = "or", pieces
+        elif kind not in ("and", "or", "not") or weight(plan) <= MOST_WEIGHT:
             # Only a check of the text gains from knowing the other conditions' rows.
             narrows = within is not None and kind in ("contains", "same")
-            bits = yield from _ask(view, partition, ("and", _known(within or 0, EVERYTHING), plan) if narrows else plan)
-            return bits if within is None else bits & within
-        except Failure as failure:
-            if failure.name != "too_long":
-                raise
-        if narrows:
-            return (yield from _ask(view, partition, plan)) & (within or 0)
-        if kind == "among":
-            kind, children = "or", _split(plan, max(1, len(plan[2]) // 8))
+            asked = ("and", Known(_to_bytes(within or 0), None).node(EVERYTHING), plan) if narrows else plan
+            try:
+                bits = yield from self._ask(asked)
+                return bits if within is None else bits & within
+            except Failure as failure:
+                if failure.name != "too_long":
+                    raise
+            if narrows:
+                return (yield from self._ask(plan)) & (within or 0)
+            if kind == "among":
+                kind, children = "or", _split(plan, max(1, len(plan[2]) // 8))
 
-    if kind == "not":
-        everything = within if within is not None else (yield from _matches(view, partition, EVERYTHING, None))
-        return everything & ~(yield from _matches(view, partition, children[0], within))
-    bits = 0
-    for child in children:
-        found = yield from _matches(view, partition, child, within)
-        bits, within = (found, found) if kind == "and" else (bits | found, within)
-    return bits
+        if kind == "not":
+            everything = within if within is not None else (yield from self.matches(EVERYTHING, None))
+            return everything & ~(yield from self.matches(children[0], within))
+        bits = 0
+        for child in children:
+            found = yield from self.matches(child, within)
+            bits, within = (found, found) if kind == "and" else (bits | found, within)
+        return bits
+
+    def _ask(self, plan: Plan) -> Op[int]:
+        bits, start = 0, 0
+        while start is not None:
+            request = {"filter": plan, "from": start}
+            bitmap, slots, start, writes, wrong = yield from self._view.ask(self._partition, _RESOLVE, request)
+            self.writes = writes if self.writes is None else self.writes
+            bits |= (int.from_bytes(bitmap or b"", "little") | _bits_of(slots)) & ~_bits_of(wrong)
+        return bits
 
 
-def _split(plan: Plan, size: int) -> list[Plan]:
+def _split(plan: Plan, most_weight: int) -> list[Plan]:
     kind, position, keys = plan
+    size = max(1, most_weight // (1 + max(map(len, keys), default=0) // BYTES_PER_VALUE))
     return [(kind, position, keys[start : start + size]) for start in range(0, len(keys), size)]
 
 
-def _ask(view: View, partition: Partition, plan: Plan) -> Op[int]:
-    bits, start = 0, 0
-    while start is not None:
-        bitmap, packed, start = yield from view.ask(partition, _RESOLVE, {"filter": plan, "from": start})
-        bits |= int.from_bytes(bitmap or b"", "little") | int.from_bytes(_bitmap_of(packed), "little")
-    return bits
-
-
-def _bitmap_of(packed: bytes) -> bytearray:
+def _bits_of(packed: bytes) -> int:
     slots = struct.unpack(f"<{len(packed) // 4}I", packed)
     bitmap = bytearray(max(slots, default=0) // 8 + 1)
     for slot in slots:
         bitmap[slot >> 3] |= 128 >> (slot & 7)
-    return bitmap
+    return int.from_bytes(bitmap, "little")

@@ -7,7 +7,9 @@
 --   {"contains", position, needle}      the folded text holds the needle
 --   {"word", position, word}            the text has this whole word
 --   {"same", position, key, mark}       the text is exactly the one with this sort key and mark
---   {"known", bits, node}               `node`, already worked out in steps (see resolve.lua)
+--   {"known", bits, node, writes}       `node`, worked out in steps (see resolve.lua) from when state.writes was this
+--   {"abridged", node, rulings}         `node` with its long lists cut down, which is right only for rows that have
+--                                       none but the ruled terms. `rulings` is a list of {position, terms}.
 --
 -- Each kind has a function here that asks the indexes. It returns a set and, if that may hold too many, a node
 -- that its rows must still pass in judge.lua.
@@ -43,7 +45,7 @@ function filter.rows(node)
   end
   script.afford(2 * rows.count(set))
   script.note("checked row by row")
-  return rows.of(require("index.judge").sift(rows.slots(set), doubt, true))
+  return rows.of((require("index.judge").sift(rows.slots(set), doubt, "give up")))
 end
 
 find_rows["and"] = function(node)
@@ -105,6 +107,7 @@ find_rows["not"] = function(node)
 end
 
 local function span(position, low, high)
+  script.spend(4)
   return order.clip(rows.everything(), order.open(position), low, high)
 end
 
@@ -143,6 +146,7 @@ function find_rows.terms(node)
 end
 
 function find_rows.contains(node)
+  script.spend(5 + 0.5 * #node[3])
   return require("index.text").containing(node)
 end
 
@@ -152,6 +156,10 @@ end
 
 function find_rows.same(node)
   return span(node[2] - 1, node[3], node[3] .. keys.PAST), node
+end
+
+function find_rows.abridged(node)
+  return rows.everything(), node
 end
 
 function find_rows.known(node)

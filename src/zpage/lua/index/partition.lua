@@ -62,13 +62,30 @@ function partition.save()
   redis.call("SET", KEYS[1], cmsgpack.pack(partition.state))
 end
 
+local unruled
+
+-- Notes a term that an abridged filter does not cover (see filter.lua).
+function partition.ask_ruling(position, term)
+  unruled = unruled or {}
+  unruled[#unruled + 1], unruled[#unruled + 2] = position, term
+end
+
+-- Fails with {"unruled", a position and a term for each} if there were any, so that the client can add them.
+function partition.expect_rulings()
+  if unruled then
+    script.fail("unruled", cmsgpack.pack(unruled))
+  end
+end
+
 local function open_then(main)
   local stored = redis.call("GET", KEYS[1])
   partition.state = stored and cmsgpack.unpack(stored)
   if not stored or partition.state.version ~= partition.version then
     script.fail("stale")
   end
-  return main(partition.request)
+  local result = main(partition.request)
+  partition.expect_rulings()
+  return result
 end
 
 -- Replies {"ok", result of main} or main's failure.

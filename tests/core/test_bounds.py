@@ -1,0 +1,121 @@
+"""Work stays in proportion to the job, and is cut into short scripts. It is counted here, never timed."""
+
+from contextlib import contextmanager
+from typing import Annotated
+
+import pytest
+
+import zpage
+from tests.core.models import ids
+from zpage import Q, Sort, Tag, Text
+
+LISTS = {f"list{n}": Annotated[list[str], Tag] for n in range(20)}
+
+
+def tagged(word, count=2000):
+    return {name: [f"{word}{n}" for n in range(count)] for name in LISTS}
+
+
+def received(server):
+    return server.client.info("stats")["total_net_input_bytes"]
+
+
+@contextmanager
+def busiest_script(server):
+    """Gives a list that ends up holding the most command arguments that one script used, and the most bytes sent."""
+    found = []
+    server.client.config_set("slowlog-max-len", 1_000_000, "slowlog-log-slower-than", 0)
+    server.client.slowlog_reset()
+    try:
+        yield found
+    finally:
+        server.client.config_set("slowlog-log-slower-than", 10_000)
+    most = arguments = 0
+    for entry in reversed(server.client.slowlog_get(1_000_000)):
+        words = entry["command"].split(b" ")
+        if words[0].upper().startswith(b"EVAL"):
+            most, arguments = max(most, arguments), 0
+        else:
+            arguments += 31 + int(words[-3][1:]) if words[-1] == b"arguments)" else len(words)
+    server.client.config_set("slowlog-max-len", 128)
+    found.append(most)
+
+
+def test_long_lists_are_written_and_checked_in_short_scripts(db, server):
+    things = db.collection("thing", LISTS)
+    with busiest_script(server) as most:
+        things.add({"id": 1, **tagged("a")})
+        things.put({"id": 1, **tagged("b")})
+        things.expire(1, 1000)
+        assert [things.where(list19=tag).count() for tag in ("a7", "b7")] == [0, 1]
+        assert things.delete(1)
+    assert 0 < most[0] < 15_000
+    assert server.client.keys("*heads") == []
+
+
+@pytest.mark.parametrize("count", [5, 300])
+def test_tags_are_exact_while_the_backlog_waits(db, server, small_leaves, monkeypatch, count):
+    things = db.collection("thing", LISTS)
+    things.add_many({"id": id, **tagged("a", count)} for id in (1, 2, 3))
+    with monkeypatch.context() as patch:
+        for module in ("storing", "changes"):
+            patch.setattr(f"zpage.ops.{module}.finish_write", lambda *_, **__: iter(()))
+        things.put({"id": 1, **tagged("b", 300)})
+        things.delete(2)
+        things.add({"id": 4, **tagged("a", 1)})  # in the slot that is still being emptied
+    assert server.client.keys("*backlog")
+    for _ in ("waiting", "worked off"):
+        assert [ids(things.where(list19=tag)) for tag in ("a0", "a1", "b1")] == [[3, 4], [3], [1]]
+        assert ids(things.where(list19__in=["a1", "b2", *map(str, range(5000))])) == [1, 3]
+        assert ids(things.where().exclude(list19__all=["b1", "b299"])) == [3, 4]
+        facets = things.where().facets("list19", limit=None)
+        assert (len(facets), facets["a0"], facets["a1"], facets["b1"]) == (count + 300, 2, 1, 1)
+        assert things.check().problems == []
+        things.expire(3, None)
+        assert not server.client.keys("*backlog")
+
+
+def test_long_lists_that_stand_in_the_entry_still_work(db, monkeypatch):
+    things = db.collection("thing", LISTS)
+    with monkeypatch.context() as patch:  # as 0.2.0 stored them
+        patch.setattr("zpage.model.indexes._SHORT_LIST_TAGS", 10**6)
+        patch.setattr("zpage.model.indexes._SHORT_LIST_BYTES", 10**6)
+        things.add_many([tagged("a", 300), tagged("a", 300)])
+    assert things.check().problems == []
+    things.put({"id": 2, **tagged("a", 301)})
+    assert (ids(things.where(list19="a299")), things.delete(1), things.check().problems) == ([1, 2], True, [])
+
+
+@pytest.mark.parametrize("marker", [Tag, Sort])
+@pytest.mark.parametrize("job", ["delete", "iterate", "change", "facets", "within"])
+def test_a_long_filter_is_sent_about_once(db, server, marker, job):
+    things, rows = db.collection("thing", {"x": Annotated[int, marker], "y": Annotated[int, Sort]}), 8000
+    things.add_many({"x": n, "y": n} for n in range(rows))
+    values, before = range(1, 40_000), received(server)
+    query = things.where(x__in=values)
+    if job == "delete":
+        done = query.delete()
+    elif job == "iterate":
+        done = len(list(query))
+    elif job == "change":
+        done = 1 + sum(bool(it["x"] % 500 or things.update(rows, x=-it["x"])) for it in query)
+    elif job == "facets":
+        done = len(query.facets("y", limit=None))
+    else:
+        done = len(list(filter(None, things.within(x__in=values).get_many(range(1, rows + 1)))))
+    assert done == rows - 1
+    assert received(server) - before < 1_500_000  # the values take 270,000
+
+
+def test_a_row_that_stops_matching_a_long_filter_is_not_deleted(db, monkeypatch):
+    things = db.collection("thing", {"x": Annotated[int, Tag]})
+    things.add_many({"x": n} for n in range(3000))
+    changed = []
+
+    def meanwhile(*_):
+        changed.append(changed or (things.update(900, x=10_000), things.update(2900, x=10_001)))
+        return iter(())
+
+    monkeypatch.setattr("zpage.ops.deleting.finish_write", meanwhile)
+    assert things.where(~Q(x__in=range(5000, 20_000))).delete() == 2998
+    assert ids(things.where()) == [900, 2900]
