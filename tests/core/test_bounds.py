@@ -5,9 +5,8 @@ from typing import Annotated
 
 import pytest
 
-import zpage
 from tests.core.models import ids
-from zpage import Q, Sort, Tag, Text
+from zpage import Q, Sort, Tag
 
 LISTS = {f"list{n}": Annotated[list[str], Tag] for n in range(20)}
 

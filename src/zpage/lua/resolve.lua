@@ -26,7 +26,7 @@ local function gather_terms(node, from)
   local position, terms = node[2], node[3]
   local index, bitmaps, lists = postings.open(position), {}, {}
   local heads = script.call("HMGET", index.heads, { unpack(terms, from + 1) })
-  script.spend(0.5 * #heads)
+  script.allot(0.8)
   for _, head in ipairs(heads) do
     from = from + 1
     if head and postings.is_bitmap(head) then

@@ -192,7 +192,7 @@ def _may_stay(view: View, row: _Row, mending: Mending, misfits: dict[bytes, list
         return True
     except InvalidValue as error:
         objection = str(error)
-    key, reasons = failures.printable(view.record_key(row[_ID])), {}
+    key, reasons = failures.printable(view.record_key(row[_ID])), dict[str, str]()
     if row[_SEEN] is not False and view.schema.indexes[0].state == "ready":
         for each, text in zip(list(view.schema.fields.values())[1:], row[_TEXTS], strict=False):
             indexes = [index for index in view.schema.kept_indexes if index.field == each.name]
