@@ -3,6 +3,6 @@
 --
 -- Keys and arguments: see index/partition.lua.
 --
--- Replies with a list of ranges {low, high} of sort keys.
+-- Result: a list of ranges {low, high} of sort keys.
 
-return require("index.lifetimes").too_old()
+return require("index.partition").run(require("index.lifetimes").too_old)

@@ -19,6 +19,7 @@ from zpage.ops.layout import CATALOG, Layout
 from zpage.ops.mend import Progress
 from zpage.ops.scan import Scan
 from zpage.ops.view import View
+from zpage.wire import shards
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
 from zpage.wire.scripts import Script
@@ -38,7 +39,7 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
         stored = yield from (catalog.load if declaration else catalog.require)(link, name)
         if stored and stored.dropping:
             yield from finish_drop(link, stored)
-        elif stored and not stored.tagged and (yield from hosts.is_sharded(link, CATALOG)):
+        elif stored and not stored.tagged and (yield from shards.is_sharded(link, CATALOG)):
             raise Unsupported(
                 f"{link.target.label} has several shards behind one address, and the keys of {name} have no hash tag "
                 "to keep them with their index. Export it from a server with one shard, and import it here."
@@ -126,7 +127,7 @@ def _fill(handle: Handle, defaults: dict[str, bytes]) -> Op[None]:
 def _create(link: Link, name: str, declaration: Declaration, options: Options) -> Op[tuple[Schema | None, bool]]:
     """The new schema, unless another process was first, and whether no earlier index has left keys."""
     primaries = len((yield from link.primaries())) if link.is_cluster else None
-    if not primaries and (yield from hosts.is_sharded(link)):
+    if not primaries and (yield from shards.is_sharded_for_writing(link, b"zpage:probe:")):
         primaries = 1
     schema = evolution.create(name, declaration, options, primaries)
     for other, prefix in (yield from catalog.prefixes(link)).items():

@@ -19,7 +19,7 @@ from zpage.model.fields import brief
 from zpage.model.indexes import ID
 from zpage.model.logic import all_of
 from zpage.model.plan import Planner
-from zpage.ops import catalog, failures, reads
+from zpage.ops import failures, reads
 from zpage.ops.handle import Handle
 from zpage.ops.mend import Mending, mend
 from zpage.ops.search import Search
@@ -84,8 +84,7 @@ class Guard:
         try:
             return reads.to_dicts(view, reading, [[*texts[:-1], id_key]])[0]
         except InvalidValue:
-            if (yield from catalog.require(view.link, view.schema.name)).version != view.schema.version:
-                raise failures.Failure([b"stale"]) from None  # a newer model may have written the record
+            yield from reads.expect_current(view)  # a newer model may have written the record
             raise
 
     def keep_unknown_fields(self, view: View, batch: Batch) -> Op[Batch]:

@@ -24,13 +24,11 @@ def write(
 ) -> Op[list[Any]]:
     """Sends each partition its request, and returns the replies."""
     link = view.link
-    link.writes += 1
-    shared = {"oldest": view.oldest()}
     calls, receipts, losses = [], [], link.losses
     for partition, request in requests:
         spent, receipt = _spent[link.target.label, partition.home], _new_receipt()
         stamp = {"receipt": receipt, "spent": _pop(spent)}
-        calls.append(partition.call(script, request | shared | stamp, writes=True))
+        calls.append(partition.call(script, request | stamp, writes=True))
         receipts.append((spent, receipt))
     if len(calls) == 1 and not meanwhile:
         replies = [(yield from link.call(calls[0]))]

@@ -6,11 +6,16 @@ from typing import Any
 
 from zpage.errors import InvalidValue, ServerError
 from zpage.model.decoding import Row
+from zpage.model.fields import Field
 from zpage.ops import failures
 from zpage.ops.handle import Handle
+from zpage.ops.layout import CATALOG
 from zpage.ops.view import Reading, View
 from zpage.wire.effects import Op
 from zpage.wire.link import Call
+from zpage.wire.scripts import Script
+
+_TOO_OLD = Script("too_old")
 
 _MOST_IDS = 500
 _SCHEMA_SECONDS = 1
@@ -71,35 +76,38 @@ def get_many(handle: Handle, ids: Sequence[object]) -> Op[list[Any]]:
     # No script checks the schema's version here, so it is looked up now and then.
     if time.monotonic() > handle.refreshed_at + _SCHEMA_SECONDS:
         yield from handle.refresh()
-    view = handle.view
-    try:
-        return (yield from _get_many(view, ids))
-    except InvalidValue:  # a newer model may have written the record since
-        yield from handle.refresh()
-        if handle.view is view:
-            raise
-    return (yield from _get_many(handle.view, ids))
+    return (yield from handle.current(lambda view: _get_many(view, ids)))
 
 
 def _get_many(view: View, ids: Sequence[object]) -> Op[list[Any]]:
-    id_keys, names = list(map(view.encoder.id_key, ids)), view.whole.names
-    shown, oldest = len(names), view.oldest()
-    if oldest and view.schema.keep and view.schema.keep.field != "id":
-        names = [*names, view.schema.keep.field]
+    id_keys, fields = list(map(view.encoder.id_key, ids)), view.whole.fields
+    names, too_old = view.whole.names, []
+    if view.schema.keep and view.layout.has_age_limit:
+        names, too_old = (
+            [*names, view.schema.keep.field],
+            (yield from view.ask(view.layout.partitions[0], _TOO_OLD, {})),
+        )
     found: dict[bytes, Any] = {}
     for start in range(0, len(id_keys), _MOST_IDS):
         some = id_keys[start : start + _MOST_IDS]
         rows = {
-            id_key: [*texts[:shown], id_key]
+            id_key: [*texts[: len(fields)], id_key]
             for id_key, texts in zip(some, (yield from read_texts(view, some, names)), strict=True)
-            if texts and not (oldest and _is_older(view, id_key, texts, oldest))
+            if texts and not (too_old and _is_among(view.schema.fields[names[-1]], texts[-2], too_old))
         }
+        for row in rows.values():
+            if None in row and any(text is None and not it.nullable for it, text in zip(fields, row, strict=False)):
+                yield from expect_current(view)  # a newer model may have let the field be None
+                break
         found.update(zip(rows, to_records(view, to_dicts(view, view.whole, list(rows.values()))), strict=True))
     return list(map(found.get, id_keys))
 
 
-def _is_older(view: View, id_key: bytes, row: list[Any], oldest: bytes) -> bool:
-    assert view.schema.keep
-    field = view.schema.fields[view.schema.keep.field]
-    [key] = [id_key] if field.name == "id" else field.keys(field.load([row[-2]]))
-    return bool(key) and key < oldest
+def expect_current(view: View) -> Op[None]:
+    if (yield from view.link.call(Call((b"HGET", CATALOG, view.schema.name), CATALOG))) != view.schema.stored_text:
+        raise failures.Failure([b"stale"])
+
+
+def _is_among(field: Field, text: bytes | None, ranges: list[list[bytes]]) -> bool:
+    [key] = field.keys(field.load([text]))
+    return bool(key) and any(low <= key < high for low, high in ranges)

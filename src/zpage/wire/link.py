@@ -60,8 +60,8 @@ class Link:
         self._is_greeted = False
         #: How often a connection has been lost or given up. A SCAN cursor does not outlive its server.
         self.losses = 0
-        #: How many writes to collections have been sent.
-        self.writes = 0
+        #: None until shards.py has found out.
+        self.is_sharded: bool | None = None
         #: On a cluster, the primary of each hash slot.
         self._owners: list[Node] = []
         self._members: list[Node] = [HOME]
