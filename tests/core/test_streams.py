@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 import zpage
 from zpage import Sort, Tag
+from zpage.ops import iteration
 
 PRICED = {"price": Annotated[int, Sort]}
 
@@ -42,6 +43,14 @@ def test_a_loop_that_adds_records_does_not_meet_them(db, order):
     items = db.collection("item", PRICED, order_by=order)
     items.add_many({"price": n} for n in range(2000))
     assert items.add_many({"price": item["price"] + 2000} for item in islice(items.where(), 9000)) == 2000
+
+
+@pytest.mark.parametrize("partitions", [1, 3])
+def test_a_loop_keeps_its_order_where_large_records_cut_a_window_short(db, monkeypatch, partitions):
+    monkeypatch.setattr(iteration, "BATCH_BYTES", 2**20)
+    items = db.collection("item", {**PRICED, "body": str}, order_by="-price", partitions=partitions)
+    items.add_many({"price": n, "body": "x" * (400_000 if 100 <= n < 140 else 1)} for n in range(400))
+    assert [item["price"] for item in items.where()] == list(range(399, -1, -1))
 
 
 class Address(BaseModel):

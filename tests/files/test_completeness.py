@@ -56,6 +56,15 @@ def test_a_field_that_only_the_target_names_is_indexed_there(users, db):
     assert [user["id"] for user in copy.where(nick="al")] == [1]
 
 
+def test_large_unnamed_fields_stay_with_their_records(db, server):
+    source, copy = db.collection("user", FIELDS, partitions=2), db.collection("copy", FIELDS)
+    source.add_many({"age": n} for n in range(1, 21))
+    for key in server.client.keys("user:*"):
+        server.client.hset(key, "bio", key.rpartition(b":")[2] * 300_000)
+    assert source.copy_to(copy) == 20
+    assert all(server.client.hget(f"copy:{n}", "bio") == b"%d" % n * 300_000 for n in range(1, 21))
+
+
 def test_an_export_has_unsynced_hashes_and_unnamed_fields(users):
     assert list(map(json.loads, export_lines(users.where(age__gt=0), "jsonl"))) == [
         {"id": 1, "age": 30, "visits": None, "nick": "al", "photo": "_wA="},
@@ -98,6 +107,7 @@ def test_the_commands_exit_with_an_error_after_giving_what_fits(users, db, serve
     server.client.hset("user:3", "age", "old")
     shell = Shell(tmp_path, server.url)
     assert len(shell("export", "user", status=1).splitlines()) == 3 and "user:3" in shell.errors
+    shell("export", "user", "--format", "table", status=1)
     shell("copy", "user", "--into", "copy", status=1)
     assert db.collection("copy").where().count() == 2 and "user:3" in shell.errors
 

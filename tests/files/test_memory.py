@@ -11,7 +11,7 @@ from tests.servers import Server, programs
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux enforces the cap.")
 
-ROWS = int(os.environ.get("ZPAGE_TEST_LARGE_ROWS", "400"))
+ROWS = int(os.environ.get("ZPAGE_TEST_LARGE_ROWS", "160"))
 RECORD_BYTES = 500_000
 
 PROGRAM = """
@@ -68,7 +68,7 @@ def url():
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_stream_takes_less_memory_than_its_records(url, tmp_path, case):
-    room = 128 * 2**20 + (ROWS * RECORD_BYTES if case == "get_many" else 0)  # which returns them all
+    room = 64 * 2**20 + (ROWS * RECORD_BYTES if case == "get_many" else 0)  # which returns them all
     command = [sys.executable, "-c", PROGRAM, url, *map(str, (ROWS, RECORD_BYTES, room)), CASES[case]]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     with zpage.connect(url) as db:

@@ -13,7 +13,7 @@ from zpage.cli.options import Format, LookupsArgument, NameArgument, UrlOption, 
 from zpage.cli.output import counted, note, print_lines, print_rows
 from zpage.cli.progress import progress
 from zpage.cli.selecting import ExcludeOption, OnlyOption, OrderByOption, select
-from zpage.files import export_file, export_lines
+from zpage.files.exporting import export_file, export_lines, export_rows
 
 
 def command(
@@ -48,7 +48,7 @@ def command(
         if format == "table":
             if output:
                 raise zpage.InvalidQuery("A table is for reading here. Write csv, jsonl or json to a file.")
-            print_rows(query, Format.TABLE)
+            print_rows(export_rows(query), Format.TABLE)
         elif output and output != Path("-"):
             with progress("Exporting") as report:
                 count = export_file(query, output, format, bom=bom, progress=report)

@@ -8,7 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, NamedTuple
 
 from zpage.errors import InvalidValue
@@ -18,6 +18,7 @@ from zpage.files.marks import mark, unmark
 from zpage.files.spelling import Spelling
 from zpage.files.spellings import ANY_OF_JSON, MISSING, OF_JSON, spellings
 from zpage.files.table import Table, shown
+from zpage.model.weights import take
 
 #: The types that a column can be declared, and the spellings' kinds that satisfy each.
 KINDS = {
@@ -54,7 +55,7 @@ class Column:
 
     def sample(self) -> list[str]:
         cells = chain.from_iterable(self.table.cells(self.name))
-        return list(islice((cell for cell in cells if cell not in self.missing), _CELLS_TO_SAMPLE))
+        return list(take((cell for cell in cells if cell not in self.missing), _CELLS_TO_SAMPLE, len))
 
     def values(self) -> Iterator[Sequence[Any]]:
         """Every row's value, batch by batch."""

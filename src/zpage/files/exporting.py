@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import IO, Any, Literal, TypeAlias, get_args
+from typing import IO, Any, Literal, TypeAlias, TypeVar, get_args
 
 from zpage.api.query import Query
 from zpage.errors import InvalidQuery, InvalidValue
@@ -15,6 +15,8 @@ from zpage.files.writing import Row, csv_lines, json_lines, jsonl_lines
 from zpage.model import kinds
 from zpage.ops import exporting
 from zpage.ops.extraction import Extraction
+
+T = TypeVar("T")
 
 ExportFormat: TypeAlias = Literal["csv", "jsonl", "json"]
 
@@ -51,12 +53,19 @@ def export_lines(
         lines = csv_lines(_within_header(rows, set(names)), names, as_json)
     else:
         lines = jsonl_lines(rows) if format == "jsonl" else json_lines(rows)
+    return _then_finish(lines, query, extraction)
 
-    def then_check() -> Iterator[str]:
-        yield from lines
-        driver.run(extraction.finish())
 
-    return then_check()
+def export_rows(query: Query[Any]) -> Iterator[Row]:
+    """The rows that ``export_lines`` writes."""
+    extraction = Extraction(query._handle, query._spec)
+    query._driver.run(extraction.begin())
+    return _then_finish(query._driver.stream(exporting.rows(extraction)), query, extraction)
+
+
+def _then_finish(items: Iterable[T], query: Query[Any], extraction: Extraction) -> Iterator[T]:
+    yield from items
+    query._driver.run(extraction.finish())
 
 
 def export_file(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain
 from statistics import mode
 from typing import TypeAlias
 
@@ -11,6 +11,7 @@ from zpage.files.marks import unmark
 from zpage.files.source import Source
 from zpage.files.spellings import MISSING, looks_typed
 from zpage.files.table import Table, batches, shown
+from zpage.model.weights import take
 
 Row: TypeAlias = tuple[int, list[str]]
 
@@ -75,7 +76,7 @@ def _read_header(
 ) -> tuple[Row, list[str], Iterator[Row]]:
     """The header's row, the names in it, and the rows below."""
     given = source.dialect.header
-    sample = list(islice((row for row in rows if row[0] >= (given or 0)), ROWS_TO_SAMPLE))
+    sample = list(take((row for row in rows if row[0] >= (given or 0)), ROWS_TO_SAMPLE))
     if not sample:
         raise InvalidValue(f"{table.name} is empty{f' from {table.unit} {given} on' if given else ''}.")
     if ragged:

@@ -11,6 +11,7 @@ from zpage.errors import InvalidValue
 from zpage.files.grid import ROWS_TO_SAMPLE, Row, find_header, is_blank, load_grid
 from zpage.files.source import LONGEST_LINE, Source
 from zpage.files.table import Table
+from zpage.model.weights import take
 
 #: In the order of preference: a comma is the likeliest of them to be part of a column's name.
 _DELIMITERS = "\t;|,"
@@ -23,7 +24,7 @@ def load(source: Source, table: Table) -> None:
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     dialect = source.dialect
     start = max((dialect.header or 1) - 1, 0)
-    head = list(islice(source.lines(), start, start + ROWS_TO_SAMPLE))
+    head = list(take(islice(source.lines(), start, None), ROWS_TO_SAMPLE, len))
     is_tabbed = source.format == "tsv" and any("\t" in line for line in head)
     delimiter = dialect.delimiter or (not is_tabbed and _sniff(head)) or ("\t" if source.format == "tsv" else ",")
     names = [cell for _, cells in _from_header(head, delimiter)[:1] for cell in cells[1:] if cell]
