@@ -5,8 +5,9 @@ from typing import Annotated
 
 import pytest
 
+import zpage
 from tests.core.models import ids
-from zpage import Q, Sort, Tag
+from zpage import Q, Sort, Tag, Text
 
 LISTS = {f"list{n}": Annotated[list[str], Tag] for n in range(20)}
 
@@ -118,3 +119,22 @@ def test_a_row_that_stops_matching_a_long_filter_is_not_deleted(db, monkeypatch)
     monkeypatch.setattr("zpage.ops.deleting.finish_write", meanwhile)
     assert things.where(~Q(x__in=range(5000, 20_000))).delete() == 2998
     assert ids(things.where()) == [900, 2900]
+
+
+def test_a_long_text_is_checked_in_short_scripts(db, server):
+    things = db.collection("thing", {"body": Annotated[str, Text]})
+    things.add({"body": "".join(chr(0x4E00 + n * n % 20_011) for n in range(9000))})
+    with busiest_script(server) as most:
+        assert things.check().problems == []
+    assert 0 < most[0] < 15_000
+
+
+def test_a_record_with_too_much_to_index_is_refused_but_one_that_is_stored_stays(db, server, monkeypatch):
+    things = db.collection("thing", {"a": Annotated[str, Text], "b": Annotated[str, Text], "c": Annotated[str, Text]})
+    before = received(server)
+    with pytest.raises(zpage.InvalidValue, match="the limit is 2,097,152"):
+        things.add(dict.fromkeys("abc", "x" * 200_000))
+    assert received(server) - before < 1000
+    things.add(dict.fromkeys("abc", "x" * 1000))
+    monkeypatch.setattr("zpage.model.limits.INDEXED_RECORD_BYTES", 1000)
+    assert (things.check(repair=True).problems, ids(things.where(c__contains="x")), things.delete(1)) == ([], [1], True)

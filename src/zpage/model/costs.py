@@ -29,12 +29,28 @@ class Costs:
         if any(sizes):
             if max(sizes) > limits.RECORD_BYTES:
                 raise InvalidValue(f"The record has {max(sizes):,} bytes, and the limit is {limits.RECORD_BYTES:,}.")
+            if max(sizes) * limits.TEXT_WEIGHT > limits.INDEXED_RECORD_BYTES:
+                self._expect_indexable(batch)
             costs = [cost + size / 200 for cost, size in zip(costs, sizes, strict=True)]
         for position, column in zip(batch.positions, batch.parts, strict=True):
             if rate := self._cost_per_item.get(position):
                 items = [part.tags if type(part) is LongList else len(part or b"") for part in column]
                 costs = [cost + rate * count for cost, count in zip(costs, items, strict=True)]
         return costs
+
+    def _expect_indexable(self, batch: Batch) -> None:
+        indexes = self._schema.kept_indexes
+        by_name = {it.field: 1 for it in indexes} | {
+            it.field: limits.TEXT_WEIGHT for it in indexes if it.role == "grams"
+        }
+        weights = [by_name.get(name, 0) for name in batch.names]
+        for texts in zip(*batch.values, strict=True):
+            size = sum(weight * len(text or b"") for weight, text in zip(weights, texts, strict=True))
+            if size > limits.INDEXED_RECORD_BYTES:
+                raise InvalidValue(
+                    f"The record's indexed values come to {size:,} bytes, with Text counted {limits.TEXT_WEIGHT} "
+                    f"times, and the limit is {limits.INDEXED_RECORD_BYTES:,}. Split it, or index fewer of its fields."
+                )
 
     @staticmethod
     def pieces(costs: Iterable[float]) -> Iterator[tuple[int, int]]:

@@ -3,6 +3,10 @@
 FIELDS = 1_000
 INDEXES = 200
 RECORD_BYTES = 16 * 2**20
+#: All of a record's indexed values together, since the script that writes it has to handle each several times.
+INDEXED_RECORD_BYTES = 2 * 2**20
+#: How many times the bytes of a Text value count towards that.
+TEXT_WEIGHT = 4
 ID_BYTES = 1_024
 INDEXED_VALUE_BYTES = 16 * 2**10
 TEXT_BYTES = 256 * 2**10

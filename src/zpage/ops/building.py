@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from zpage.errors import Problem, UnfitRecords
+from zpage.errors import Problem
 from zpage.model.indexes import ID, Index
 from zpage.model.schema import Schema
 from zpage.ops import catalog, misfits
@@ -63,7 +63,7 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
     yield from misfits.forget(handle.view, building)
     if unfit:
         yield from _finish_withdrawal(handle, [index.position for index in building])
-        raise UnfitRecords(misfits.describe(began.name, unfit), [it for each in unfit.values() for it in each])
+        raise misfits.error(began.name, unfit)
     return problems
 
 

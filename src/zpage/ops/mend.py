@@ -20,7 +20,7 @@ from zpage.ops.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
-_INSPECT, _MEND, _BUILD, _TIDY = Script("inspect"), Script("mend"), Script("build"), Script("tidy")
+INSPECT, _MEND, _BUILD, _TIDY = Script("inspect"), Script("mend"), Script("build"), Script("tidy")
 
 #: Called with how many records are done, and how many there are if that is known.
 Progress: TypeAlias = Callable[[int, int | None], object]
@@ -86,7 +86,7 @@ def mend(view: View, partition: Partition, ids: Iterable[bytes], mending: Mendin
         rows = None
         if waiting:
             request = {"ids": waiting, "names": names, "all": mending.thorough}
-            done, rows = yield from view.ask(partition, _INSPECT, request)
+            done, rows = yield from view.ask(partition, INSPECT, request)
             del waiting[:done]
         following = cache(partial(prepare, rows))
         for request in requests:
@@ -174,7 +174,7 @@ def _index_rows(view: View, rows: list[_Row], misfits: dict[bytes, list[str]]) -
     return batch
 
 
-def _objection(field: Field, text: bytes | None, indexes: list[Index]) -> str | None:
+def objection_to(field: Field, text: bytes | None, indexes: list[Index]) -> str | None:
     """Why the stored text does not suit the field or one of these indexes."""
     try:
         column = field.coerce(field.load([text]))
@@ -197,8 +197,8 @@ def _may_stay(view: View, row: _Row, mending: Mending, misfits: dict[bytes, list
         for each, text in zip(list(view.schema.fields.values())[1:], row[_TEXTS], strict=False):
             indexes = [index for index in view.schema.kept_indexes if index.field == each.name]
             ready = [index for index in indexes if index.state == "ready"]
-            if reason := _objection(each, text, indexes):
-                if _objection(each, text, ready) if ready else not (indexes or mending.spares_rows):
+            if reason := objection_to(each, text, indexes):
+                if objection_to(each, text, ready) if ready else not (indexes or mending.spares_rows):
                     objection, reasons = reason, {}
                     break
                 reasons[each.name] = reason

@@ -4,14 +4,19 @@ Whoever mends such a row gives it no value in the new index, and notes its id in
 the row stays in the collection, and the build learns of it even if another client reached it first.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
-from zpage.errors import Problem
+from zpage.errors import InvalidValue, Problem, SchemaError, UnfitRecords
+from zpage.model.fields import Field, FirstTime
 from zpage.model.indexes import ID, SORTED_BY, Index
 from zpage.model.schema import Schema
 from zpage.model.sorts import split_direction
-from zpage.ops.layout import Partition
-from zpage.ops.mend import Mending, mend
+from zpage.ops import failures
+from zpage.ops.handle import Handle
+from zpage.ops.layout import Partition, unpack
+from zpage.ops.mend import INSPECT, Mending, mend, objection_to
+from zpage.ops.scan import Scan
 from zpage.ops.view import View
 from zpage.wire.effects import Op
 from zpage.wire.link import Call
@@ -52,11 +57,52 @@ def withdraw(schema: Schema, indexes: list[Index]) -> Schema:
     return replace(schema, order_by=tuple(order_by), keep=schema.keep if can_keep else None)
 
 
-def describe(name: str, unfit: dict[str, list[Problem]]) -> str:
+def error(name: str, unfit: dict[str, list[Problem]]) -> UnfitRecords:
     problems = [problem for each in unfit.values() for problem in each]
+    return _error(f"The new index on {' and '.join(unfit)}", name, problems, "leave out the marker")
+
+
+def _error(subject: str, name: str, problems: list[Problem], other_way: str) -> UnfitRecords:
     shown = "".join(f"\n  {key}: {reason}" for key, reason in problems[:_SHOWN])
-    return (
-        f"The new index on {' and '.join(unfit)} cannot hold {len({key for key, _ in problems}):,} of the records of "
-        f"{name}, so it was not added. Every record is still there. Change or delete those and declare it again, "
-        f"or leave out the marker.{shown}"
+    return UnfitRecords(
+        f"{subject} cannot hold {len({key for key, _ in problems}):,} of the records of {name}, so it was not added. "
+        f"Every record is still there. Change or delete those and declare it again, or {other_way}.{shown}",
+        problems,
     )
+
+
+def expect_room(handle: Handle, extended: Schema) -> Op[None]:
+    """Refuses, before it is saved, a schema whose new fields or defaults would not fit the records."""
+    stored = handle.view.schema
+    for index in extended.kept_indexes:
+        field = extended.fields[index.field]
+        if field.default is not None and index not in stored.indexes:
+            with suppress(FirstTime):
+                if reason := objection_to(field, None, [index]):
+                    raise SchemaError(f"The default of {field.name} cannot be indexed. {reason}")
+    fields = [field for name, field in extended.fields.items() if name not in stored.fields]
+    if fields and stored.adopted:  # only there may a hash have the field already
+        problems = yield from handle.current(lambda view: _read_ahead(view, fields))
+        if problems:
+            subject = f"The new field {' or '.join(field.name for field in fields)}"
+            raise _error(subject, stored.name, sorted(problems), "give it a type that suits them, such as str")
+
+
+def _read_ahead(view: View, fields: list[Field]) -> Op[set[Problem]]:
+    problems, names = set(), view.names_to_read(fields)
+    for partition in view.layout.partitions:
+        scan = Scan(view.link, partition.state_key, partition.prefix, hashes_only=True)
+        while not scan.is_done:
+            ids = []
+            for key in (yield from scan.step()):
+                with suppress(InvalidValue):
+                    ids.append(view.encoder.id_key_of_text(key[len(partition.prefix) :]))
+            while ids:
+                done, rows = yield from view.ask(partition, INSPECT, {"ids": ids, "names": names, "all": True})
+                del ids[:done]
+                for id, _, seen, texts in unpack(rows):
+                    for field, text in zip(fields, texts if texts and seen is not False else (), strict=False):
+                        with suppress(FirstTime):
+                            if text is not False and (reason := objection_to(field, text, [])):
+                                problems.add(Problem(failures.printable(view.record_key(id)), reason))
+    return problems
