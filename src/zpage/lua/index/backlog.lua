@@ -87,6 +87,7 @@ end
 
 -- Stages what it can as posting changes, and queues the rest.
 function backlog.flush()
+  allowance = backlog.is_crowded() and 0 or allowance -- moving that many bytes is work enough
   work_off()
   local state, waiting, slots = partition.state, {}, {}
   for _, job in ipairs(script.extend(removals, additions)) do

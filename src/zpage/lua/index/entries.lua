@@ -73,9 +73,14 @@ local function long_part(slot, position)
   return part
 end
 
+-- A long part is read once, and then kept in the entry's table at minus its position.
 function entries.part(entry, slot, position)
   local part = entry[position]
-  return part == true and long_part(slot, position) or part
+  if part ~= true then
+    return part
+  end
+  entry[-position] = entry[-position] or long_part(slot, position)
+  return entry[-position]
 end
 
 -- The same from an entry as it is stored, decoding no further than that part.

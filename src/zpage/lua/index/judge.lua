@@ -9,19 +9,15 @@ local judge = {}
 
 local tests = {}
 local is_sifting = false
-local last_entry, long_parts, long_lists
+local long_lists
 
--- A row's part. A long one is read once, however many conditions look at it.
+-- A row's part. Each condition pays for looking through a long one.
 local function part_of(entry, slot, position)
   local part = entry[position]
-  if part ~= true then
-    return part
-  elseif entry ~= last_entry then
-    last_entry, long_parts = entry, {}
+  if part == true then
+    part = entries.part(entry, slot, position)
+    script.spend(#part / 400)
   end
-  part = long_parts[position] or entries.part(entry, slot, position)
-  long_parts[position] = part
-  script.spend(#part / 400)
   return part
 end
 
