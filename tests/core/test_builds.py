@@ -3,6 +3,7 @@
 from typing import Annotated
 
 import pytest
+from pydantic import create_model
 
 import zpage
 from tests.core.models import ids
@@ -91,3 +92,21 @@ def test_the_record_stays_throughout_even_if_a_writer_reaches_it_first(db):
         db.collection("thing", fields, order_by="name", keep=Keep("name", count=5), progress=meanwhile)
     assert [key for key, _ in caught.value.problems] == ["thing:1", f"thing:{ROWS}"]
     assert (set(counts), things.where().page().total, things.where().delete(all=True)) == ({ROWS}, ROWS, ROWS)
+
+
+def test_a_new_field_that_adopted_hashes_do_not_fit_is_refused(db, server):
+    server.client.hset("thing:1", mapping={"n": 1, "name": "a", "age": "old"})
+    server.client.hset("thing:2", mapping={"n": 2, "name": "b"})
+    db.collection("thing", PLAIN, adopt=True)
+    with pytest.raises(zpage.UnfitRecords, match=r"(?s)new field age .* not added.*thing:1"):
+        db.collection("thing", PLAIN | {"age": int | None})
+    assert ids(db.collection("thing").where()) == [1, 2]
+    assert db.collection("thing", PLAIN | {"age": str | None}).get(1)["age"] == "old"
+
+
+def test_a_default_that_its_index_cannot_hold_is_refused(db):
+    old = create_model("Old", id=(int | None, None))
+    db.collection("thing", old).add(old())
+    with pytest.raises(zpage.SchemaError, match="default of name"):
+        db.collection("thing", create_model("New", __base__=old, name=(Annotated[str, Tag], "x" * 20_000)))
+    assert ids(db.collection("thing").where()) == [1]

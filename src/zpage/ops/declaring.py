@@ -12,7 +12,7 @@ from zpage.model.markers import Keep
 from zpage.model.model_shape import ModelShape
 from zpage.model.schema import Schema
 from zpage.model.shapes import DictShape
-from zpage.ops import building, catalog, checking, failures, hosts
+from zpage.ops import building, catalog, checking, failures, hosts, misfits
 from zpage.ops.dropping import finish_drop
 from zpage.ops.handle import Handle
 from zpage.ops.layout import CATALOG, Layout
@@ -100,6 +100,8 @@ def _extend(link: Link, stored: Schema, declaration: Declaration, options: Optio
     schema = evolution.extend(stored, declaration, options, has_rows)
     if schema.to_json() == stored.to_json():
         return stored
+    if has_rows:
+        yield from misfits.expect_room(Handle(link, stored), schema)
     if has_rows and (defaults := evolution.lost_defaults(stored, schema)):
         yield from _fill(Handle(link, stored), defaults)
     saved = yield from catalog.save(link, stored, schema)

@@ -77,7 +77,7 @@ def _catch_up(handle: Handle, nodes: list[Node]) -> Op[Report]:
             keys.update(dict.fromkeys(message[2]))
             message = yield from _exchange(handle, node, LISTEN)
 
-    mending = Mending()
+    mending = Mending(stops_when_full=True)
     for number, partition in enumerate(handle.view.layout.partitions):
         if ours := [key for key in keys if key.startswith(partition.prefix)]:
             yield from mend_keys(handle, number, ours, mending)

@@ -39,7 +39,8 @@ function fetch.records(slots, most_bytes)
   local of_nothing = digest({}, length) -- which a missing hash, or a key of another type, seems to have
   local must_retest = request.filter[1] == "known" -- worked out in steps, so a row may have changed since
   local records, kept, taken, bytes, drifted = entries.packed(slots), 0, 0, 0, {}
-  while taken < #slots and bytes < (most_bytes or MOST_BYTES) do
+  script.allot(1) -- for the retests, which many conditions make slow
+  while taken < #slots and bytes < (most_bytes or MOST_BYTES) and (not must_retest or script.has_time()) do
     taken = taken + 1
     local _, expected, id = decode_first(records[taken], entries.ID)
     local values = call("HMGET", prefix .. id_text(id), unpack(names))
