@@ -21,7 +21,7 @@ from bench.harness.shapes import SIZE, page_numbers
 from bench.harness.subject import declare, load
 from bench.harness.texts import bodies, needles, places
 from bench.peers.sql_text import Fts5, Trigram
-from zpage.model.folding import fold  # only to prepare the peers' column and the expected answers
+from zpage.indexes.text.folding import fold  # only to prepare the peers' column and the expected answers
 
 SIZES = (100_000, 1_000_000)
 NEEDLES_OF_EACH_LENGTH = 5

@@ -12,6 +12,7 @@ from zpage.errors import (
     Forbidden,
     IndexDamaged,
     InvalidQuery,
+    InvalidSetting,
     InvalidValue,
     NotFound,
     NotReady,
@@ -24,12 +25,15 @@ from zpage.errors import (
     UnfitRecords,
     Unsupported,
 )
-from zpage.model.conditions import Q, parse_lookups
-from zpage.model.description import Description, FieldDescription
-from zpage.model.markers import Keep, Sort, Tag, Text, Unique
-from zpage.model.page import Page
-from zpage.ops.checking import Report
-from zpage.ops.explain import Explanation
+from zpage.indexes.order import Sort
+from zpage.indexes.tag import Tag, Unique
+from zpage.indexes.text import Text
+from zpage.query.explain import Explanation
+from zpage.query.filter.conditions import Q, parse_lookups
+from zpage.query.paging.page import Page
+from zpage.schema.description import Description, FieldDescription
+from zpage.schema.keep import Keep
+from zpage.upkeep.checking import Report
 
 __all__ = [
     "AccessDenied",
@@ -43,6 +47,7 @@ __all__ = [
     "Forbidden",
     "IndexDamaged",
     "InvalidQuery",
+    "InvalidSetting",
     "InvalidValue",
     "Keep",
     "NotFound",

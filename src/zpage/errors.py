@@ -3,6 +3,7 @@
 Error
 ├── InvalidQuery      an unknown field or lookup, a bad page, cursor or option
 ├── InvalidValue      a value that does not fit its field
+├── InvalidSetting    a URL, port or other setting that cannot be used
 ├── SchemaError       a model, name or prefix that cannot be declared
 ├── NotFound          no such record, collection or key
 ├── Conflict          a taken id or unique value, or a false ``only_if``
@@ -18,8 +19,9 @@ Error
     └── Unsupported   it is too old, or set up in a way that is unsafe for zpage
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from typing import Literal, NamedTuple
 
 
 class Error(Exception):
@@ -30,6 +32,11 @@ class Error(Exception):
     #: Set by ``add_many`` and ``put_many``: how many records were stored before the failure.
     stored: int | None = None
 
+    def __init__(self, *args: object, field: str | None = None) -> None:
+        super().__init__(*args)
+        #: The one field that the error is about. The message then quotes the values of no other.
+        self.field = field
+
 
 class InvalidQuery(Error, ValueError):
     """The request cannot be answered as it is written."""
@@ -37,6 +44,10 @@ class InvalidQuery(Error, ValueError):
 
 class InvalidValue(Error, ValueError):
     """A value does not fit its field. Nothing was changed."""
+
+
+class InvalidSetting(Error, ValueError):
+    """A URL, a port or another setting cannot be used."""
 
 
 class SchemaError(Error):
@@ -49,6 +60,13 @@ class NotFound(Error, LookupError):
 
 class Conflict(Error):
     """The id or a unique value is taken, or ``only_if`` is false. Nothing was changed."""
+
+    def __init__(
+        self, *args: object, field: str | None = None, reason: Literal["id", "unique", "only_if"] | None = None
+    ) -> None:
+        super().__init__(*args, field=field)
+        #: None when other clients kept changing the record, or outside a collection.
+        self.reason = reason
 
 
 class Forbidden(Error):
@@ -63,7 +81,7 @@ class Problem(NamedTuple):
 
 
 class UnfitRecords(Error):
-    """Some existing hashes do not fit the schema. All the others were indexed."""
+    """Some hashes do not fit the schema, or a new index or field. ``problems`` lists them."""
 
     def __init__(self, message: str, problems: Sequence[Problem] = ()) -> None:
         super().__init__(message)
@@ -100,3 +118,10 @@ class ServerFull(ServerError):
 
 class Unsupported(ServerError):
     """The server is too old, or is set up in a way that would corrupt an index."""
+
+
+def did_you_mean(name: object, names: Iterable[str]) -> str | None:
+    """A question that offers the closest of the names, if any is close."""
+    by_lower = {each.lower(): each for each in names}
+    close = get_close_matches(str(name)[:200].lower(), by_lower, 1)
+    return f"Did you mean {by_lower[close[0]]}?" if close else None

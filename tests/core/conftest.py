@@ -1,6 +1,6 @@
 import pytest
 
-from zpage.ops import layout
+from zpage.storage import layout
 
 
 @pytest.fixture

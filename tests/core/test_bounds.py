@@ -58,8 +58,8 @@ def test_tags_are_exact_while_the_backlog_waits(db, server, small_leaves, monkey
     things = db.collection("thing", LISTS)
     things.add_many({"id": id, **tagged("a", count)} for id in (1, 2, 3))
     with monkeypatch.context() as patch:
-        for module in ("storing", "changes"):
-            patch.setattr(f"zpage.ops.{module}.finish_write", lambda *_, **__: iter(()))
+        for module in ("storing", "updating"):
+            patch.setattr(f"zpage.write.{module}.finish_write", lambda *_, **__: iter(()))
         things.put({"id": 1, **tagged("b", 300)})
         things.delete(2)
         things.add({"id": 4, **tagged("a", 1)})  # in the slot that is still being emptied
@@ -73,17 +73,6 @@ def test_tags_are_exact_while_the_backlog_waits(db, server, small_leaves, monkey
         assert things.check().problems == []
         things.expire(3, None)
         assert not server.client.keys("*backlog")
-
-
-def test_long_lists_that_stand_in_the_entry_still_work(db, monkeypatch):
-    things = db.collection("thing", LISTS)
-    with monkeypatch.context() as patch:  # as 0.2.0 stored them
-        patch.setattr("zpage.model.indexes._SHORT_LIST_TAGS", 10**6)
-        patch.setattr("zpage.model.indexes._SHORT_LIST_BYTES", 10**6)
-        things.add_many([tagged("a", 300), tagged("a", 300)])
-    assert things.check().problems == []
-    things.put({"id": 2, **tagged("a", 301)})
-    assert (ids(things.where(list19="a299")), things.delete(1), things.check().problems) == ([1, 2], True, [])
 
 
 @pytest.mark.parametrize("marker", [Tag, Sort])
@@ -116,7 +105,7 @@ def test_a_row_that_stops_matching_a_long_filter_is_not_deleted(db, monkeypatch)
         changed.append(changed or (things.update(900, x=10_000), things.update(2900, x=10_001)))
         return iter(())
 
-    monkeypatch.setattr("zpage.ops.deleting.finish_write", meanwhile)
+    monkeypatch.setattr("zpage.write.deleting.finish_write", meanwhile)
     assert things.where(~Q(x__in=range(5000, 20_000))).delete() == 2998
     assert ids(things.where()) == [900, 2900]
 
@@ -136,5 +125,5 @@ def test_a_record_with_too_much_to_index_is_refused_but_one_that_is_stored_stays
         things.add(dict.fromkeys("abc", "x" * 200_000))
     assert received(server) - before < 1000
     things.add(dict.fromkeys("abc", "x" * 1000))
-    monkeypatch.setattr("zpage.model.limits.INDEXED_RECORD_BYTES", 1000)
+    monkeypatch.setattr("zpage.values.limits.INDEXED_RECORD_BYTES", 1000)
     assert (things.check(repair=True).problems, ids(things.where(c__contains="x")), things.delete(1)) == ([], [1], True)

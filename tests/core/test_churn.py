@@ -19,7 +19,7 @@ def state(server):
 
 @pytest.mark.parametrize("value", [int, lambda n: -n, lambda n: n * 7919 % ROWS, lambda n: 0])
 def test_leaves_stay_even(db, server, monkeypatch, value):
-    monkeypatch.setattr("zpage.ops.layout.LEAF_SIZE", 32)
+    monkeypatch.setattr("zpage.storage.layout.LEAF_SIZE", 32)
     things = db.collection("thing", FIELDS)
     things.add_many({"n": value(n), "group": n % 3} for n in range(1, ROWS + 1))
     assert ROWS / 64 <= state(server)["leaves"][3] <= ROWS / 12
@@ -32,13 +32,13 @@ def test_leaves_stay_even(db, server, monkeypatch, value):
     assert sorted(server.client.keys("zpage:thing:*")) == [b"zpage:thing:{p0}:receipts", b"zpage:thing:{p0}:state"]
 
 
-def test_slots_and_leaves_are_reused(db, server, monkeypatch):
-    monkeypatch.setattr("zpage.ops.layout.LEAF_SIZE", 32)
+def test_rows_and_leaves_are_reused(db, server, monkeypatch):
+    monkeypatch.setattr("zpage.storage.layout.LEAF_SIZE", 32)
     things, rng = db.collection("thing", FIELDS), random.Random(1)
     for turn in range(20):
         things.where(group=turn - 4).delete()
         things.add_many({"n": 1000 * turn + rng.randrange(5000), "group": turn} for _ in range(250))
-    assert state(server)["slots"] == state(server)["rows"] == 1000
+    assert state(server)["extent"] == state(server)["rows"] == 1000
     assert (state(server)["leaves"][3] < 100, things.check().problems) == (True, [])
 
 

@@ -17,8 +17,8 @@ from tests.core import oracle
 from tests.core.models import Article, ids
 from tests.servers import Cluster, Server, wait_until
 from zpage import Keep, Q, Sort, Tag, Text
-from zpage.model.kinds import INT
-from zpage.ops.search import Search
+from zpage.query.filter.evaluation import Evaluation
+from zpage.values.types import INT
 
 FIELDS = {"n": Annotated[int, Sort], "group": Annotated[int, Tag], "name": str | None}
 
@@ -57,7 +57,7 @@ def test_pages_are_right_when_the_partitions_are_no_fair_samples(db, order):
 def test_a_page_ends_in_order_when_rows_go_between_its_rounds(db, server, monkeypatch, doomed, round, number):
     things = db.collection("thing", FIELDS, partitions=3)
     fill(things, 3000)
-    rounds, ask_all = count(1), Search.ask_all
+    rounds, ask_all = count(1), Evaluation.ask_all
 
     def ask_then_delete(search, script, requests):
         results = yield from ask_all(search, script, requests)
@@ -65,7 +65,7 @@ def test_a_page_ends_in_order_when_rows_go_between_its_rounds(db, server, monkey
             zpage.connect(server.url).collection("thing").where(doomed).delete(all=True)
         return results
 
-    monkeypatch.setattr(Search, "ask_all", ask_then_delete)
+    monkeypatch.setattr(Evaluation, "ask_all", ask_then_delete)
     values = [it["n"] for it in things.where().order_by("n").page(number).items]
     assert values == list(range(min(values, default=0), max(values, default=-1) + 1))
 

@@ -67,7 +67,7 @@ def test_the_environment_is_the_only_default(server, monkeypatch):
 )
 def test_a_bad_target_is_refused_without_its_password(target, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(zpage.InvalidQuery) as caught:
+    with pytest.raises(zpage.InvalidSetting) as caught:
         zpage.connect(target)
     assert ("hunter2" not in str(caught.getrepr(style="native").reprcrash), list(tmp_path.iterdir())) == (True, [])
 

@@ -7,8 +7,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import zpage
-from zpage.model import characters
-from zpage.model.folding import fold, unspaced_runs, words
+from zpage.indexes.text import characters
+from zpage.indexes.text.folding import fold, unspaced_runs, words
 
 ALIKE = [
     ("Nora's", "Nora’s", "Noraʼs", "Nora´s", "NORA＇S"),

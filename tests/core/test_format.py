@@ -15,8 +15,8 @@ import zpage
 from tests.core import oracle
 from tests.servers import Server
 from zpage import Sort, Tag, Text, Unique
-from zpage.model.schema import FORMAT
-from zpage.ops import layout
+from zpage.schema.schema import FORMAT
+from zpage.storage import layout
 
 FOLDER = Path(__file__).parent
 FIELDS = {

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from zpage.model.kinds import KINDS, PAST
+from zpage.values.types import PAST, TYPES
 
 VALUES = {
     "str": st.text("ab\x00\x01\x02\uffff\U0010ffff", max_size=4) | st.text(),
@@ -23,7 +23,7 @@ VALUES = {
 @settings(max_examples=200)
 @given(data=st.data())
 def test_keys(name, data):
-    kind = KINDS[name]
+    kind = TYPES[name]
     low, high = sorted(data.draw(st.tuples(VALUES[name], VALUES[name])))
     assert kind.load(kind.dump(low)) == kind.unkey(kind.key(low)) == low
     assert kind.key(low) == kind.key(high) if low == high else kind.key(low) + PAST < kind.key(high)
@@ -32,4 +32,4 @@ def test_keys(name, data):
 @given(st.datetimes(timezones=st.timezones()))
 def test_an_aware_time_has_its_instants_key(time):
     if 1 < time.year < 9999:
-        assert KINDS["datetime"].key(time) == KINDS["datetime"].key(time.astimezone(UTC))
+        assert TYPES["datetime"].key(time) == TYPES["datetime"].key(time.astimezone(UTC))

@@ -97,6 +97,47 @@ def test_records_that_are_evicted_early_leave_the_totals(program):
         assert articles.check().problems == []
 
 
+def evict(server, count):
+    server.client.config_set("maxmemory", server.client.info("memory")["used_memory"] - 15_000 * count)
+    wait_until(lambda: server.client.info("stats")["evicted_keys"] > count)
+    server.client.config_set("maxmemory", 0)
+
+
+def test_evictions_before_a_restart_leave_the_totals(program):
+    with Server(program, maxmemory_policy="volatile-lru") as server, zpage.connect(server.url) as db:
+        articles = db.collection("article", Article)
+        articles.add_many((Article(body="x" * 10_000) for _ in range(400)), ttl=3600)
+        assert articles.where().count() == 400
+        evict(server, 100)
+        server.client.save()
+        server.kill()
+        server.start()
+        assert articles.where().count() == len(server.client.keys("article:*")) < 300
+
+
+def test_other_evictions_cost_a_look_at_the_records_with_a_ttl_alone(program):
+    with Server(program, maxmemory_policy="volatile-ttl") as server, zpage.connect(server.url) as db:
+        things = db.collection("thing", {"n": int})
+        things.add_many({"n": n} for n in range(5000))
+        things.add({"n": 0}, ttl=3600)
+        for n in range(400):
+            server.client.set(f"cache:{n}", "x" * 10_000, ex=60)
+        evict(server, 50)
+        before = server.client.info("stats")["total_commands_processed"]
+        assert things.where().count() == 5001
+        assert server.client.info("stats")["total_commands_processed"] < before + 60
+
+
+def test_evicted_records_do_not_count_among_the_newest(program):
+    with Server(program, maxmemory_policy="volatile-lru") as server, zpage.connect(server.url) as db:
+        feed = db.collection("feed", {"body": str}, keep=Keep("id", count=410))
+        feed.add_many([{"body": ""}] * 10)
+        feed.add_many([{"body": "x" * 10_000}] * 400, ttl=3600)
+        evict(server, 100)
+        feed.add_many([{"body": ""}] * 10)
+        assert ids(feed.where(id__lte=10)) == list(range(1, 11))
+
+
 def test_a_feed_keeps_its_newest_and_stays_the_same_size(db, server, small_leaves):
     fields = {"n": Annotated[int, Sort], "batch": Annotated[int, Tag]}
     feed, sizes = db.collection("feed", fields, keep=Keep("n", count=100)), []

@@ -33,7 +33,7 @@ def test_real_leaves_through_both_drivers(either_db, seed):
 @examples(8)
 @given(seed=seeds)
 def test_several_partitions(db, small_leaves, monkeypatch, seed):
-    monkeypatch.setattr("zpage.ops.merging._NEAR_ROWS_PER_PARTITION", 3)
+    monkeypatch.setattr("zpage.query.paging.merging._NEAR_ROWS_PER_PARTITION", 3)
     World(db, random.Random(seed), partitions=5).run(30)
 
 

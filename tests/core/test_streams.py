@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 import zpage
 from zpage import Sort, Tag
-from zpage.ops import iteration
+from zpage.query import iteration
 
 PRICED = {"price": Annotated[int, Sort]}
 

@@ -90,7 +90,7 @@ def test_a_writer_that_dies_with_a_backlog_leaves_answers_exact(db, server, monk
     things = db.collection("thing", {"body": Annotated[str, Text]})
     things.add({"id": 1, "body": "old " + article(random.Random(1), 5000)})
     with monkeypatch.context() as patch:
-        patch.setattr("zpage.ops.storing.finish_write", lambda *_, **__: iter(()))
+        patch.setattr("zpage.write.storing.finish_write", lambda *_, **__: iter(()))
         things.put({"id": 1, "body": article(random.Random(2), 5000) + " finale"})
     assert server.client.keys("*backlog")
     assert [things.where(body__words=word).count() for word in ("old", "finale")] == [0, 1]

@@ -6,18 +6,21 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 from zpage.api.query import Query
 from zpage.errors import InvalidQuery
-from zpage.model.conditions import Q
-from zpage.model.description import Description, describe
-from zpage.model.fields import brief
-from zpage.ops import changes, checking, copying, following, getting, queries, reads
-from zpage.ops.checking import Report
-from zpage.ops.guards import ttl_ms
-from zpage.ops.handle import Handle
-from zpage.ops.mend import Progress
-from zpage.ops.queries import Spec
-from zpage.ops.storing import Storing
+from zpage.query import by_id, long_id_lists, spec
+from zpage.query.filter.conditions import Q
+from zpage.query.spec import Spec
+from zpage.repair.entries import Progress
+from zpage.schema.description import Description, describe
+from zpage.storage.handle import Handle
+from zpage.transfer import copying
+from zpage.upkeep import checking, following
+from zpage.upkeep.checking import Report
+from zpage.values.fields import brief
 from zpage.wire.effects import Op, Stream
 from zpage.wire.methods import D, Driven, operation, streaming
+from zpage.write import updating
+from zpage.write.guards import ttl_ms
+from zpage.write.storing import Storing
 
 T = TypeVar("T")
 
@@ -87,33 +90,33 @@ class Collection(Driven[D], Generic[T, D]):
         """One result for each id, in order."""
         if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
             raise InvalidQuery(f"get_many takes a list of ids, not {brief(ids)}.")
-        return getting.in_steps(self._get_many, list(ids))
+        return long_id_lists.in_steps(self._get_many, list(ids))
 
     def _get_many(self, ids: list[object]) -> Op[list[Any]]:
         if self._scope is None:
-            return reads.get_many(self._handle, ids)
-        return queries.get_within(self._handle, self._scope, ids)
+            return by_id.get_many(self._handle, ids)
+        return spec.get_within(self._handle, self._scope, ids)
 
     @operation
     def update(self, id: object = None, /, *, only_if: Q | None = None, **values: Any) -> Op[T]:
         """Changes only these fields, and returns the record. A missing one raises ``NotFound``."""
         id = values.pop("id", None) if id is None else id
-        return changes.update(self._handle, self._scope, id, values, only_if)
+        return updating.update(self._handle, self._scope, id, values, only_if)
 
     @operation
     def increment(self, id: object, field: str, by: Any = 1, *, only_if: Q | None = None) -> Op[Any]:
         """Adds to a number, counting None as 0, and returns the new value."""
-        return changes.increment(self._handle, self._scope, id, field, by, only_if)
+        return updating.increment(self._handle, self._scope, id, field, by, only_if)
 
     @operation
     def delete(self, id: object, *, only_if: Q | None = None) -> Op[bool]:
         """Returns whether the record existed."""
-        return changes.delete(self._handle, self._scope, id, only_if)
+        return updating.delete(self._handle, self._scope, id, only_if)
 
     @operation
     def expire(self, id: object, ttl: Ttl) -> Op[None]:
         """Sets a record's lifetime from now. None makes it permanent."""
-        return changes.expire(self._handle, self._scope, id, ttl)
+        return updating.expire(self._handle, self._scope, id, ttl)
 
     def validate(self, record: T) -> None:
         """Raises what ``add`` would for a value that does not fit, without asking the server."""

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 from pydantic import BaseModel
 
 from zpage.api.collection import Collection
-from zpage.model.evolution import Options
-from zpage.model.markers import Keep
-from zpage.ops import catalog, declaring, dropping
-from zpage.ops.mend import Progress
-from zpage.ops.scan import read_hashes
+from zpage.repair.entries import Progress
+from zpage.schema.evolution import Options
+from zpage.schema.keep import Keep
+from zpage.storage import catalog
+from zpage.storage.scan import read_hashes
+from zpage.upkeep import declaring, dropping
 from zpage.wire.effects import Op, Stream
 from zpage.wire.link import Link
 from zpage.wire.methods import D, Driven, operation, streaming

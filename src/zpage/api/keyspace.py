@@ -13,10 +13,10 @@ from zpage.keyspace.listing import Key, KeyBatch, Lister
 from zpage.keyspace.names import to_bytes
 from zpage.keyspace.paging import Bound, KeyPage, read_page, read_range
 from zpage.keyspace.walk import STEP_KEYS, Walk
-from zpage.ops.guards import ttl_ms
 from zpage.wire.effects import Emit, Op, Stream
 from zpage.wire.link import Link
 from zpage.wire.methods import D, Driven, operation, streaming
+from zpage.write.guards import ttl_ms
 
 #: ``scan`` returns what it has after looking at this many keys.
 MOST_KEYS_PER_SCAN = 100_000

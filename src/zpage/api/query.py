@@ -5,17 +5,18 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from zpage.errors import InvalidQuery
-from zpage.model.conditions import Q
-from zpage.model.description import Description, describe
-from zpage.model.fields import brief
-from zpage.model.page import Page
-from zpage.ops import aggregates, deleting, iteration, queries
-from zpage.ops.explain import Explanation, explain
-from zpage.ops.handle import Handle
-from zpage.ops.queries import Spec
+from zpage.query import aggregates, iteration, spec
+from zpage.query.explain import Explanation, explain
+from zpage.query.filter.conditions import Q
+from zpage.query.paging.page import Page
+from zpage.query.spec import Spec
+from zpage.schema.description import Description, describe
+from zpage.storage.handle import Handle
+from zpage.values.fields import brief
 from zpage.wire.effects import Op
 from zpage.wire.methods import D, Driven, operation
 from zpage.wire.sync_driver import SyncDriver
+from zpage.write import deleting
 
 if TYPE_CHECKING:
     from zpage.wire.async_driver import AsyncDriver
@@ -56,7 +57,7 @@ class Query(Driven[D], Generic[T, D]):
     @operation
     def page(self, number: int = 1, size: int = 20) -> Op[Page[T]]:
         """One page, from 1, with the exact total. The last costs about what the first does."""
-        return queries.page(self._handle, self._spec, None, number, size)
+        return spec.page(self._handle, self._spec, None, number, size)
 
     @operation
     def after(self, cursor: str | None, size: int = 20) -> Op[Page[T]]:
@@ -64,21 +65,21 @@ class Query(Driven[D], Generic[T, D]):
 
         While others write, each row whose sort values stay the same comes exactly once.
         """
-        return queries.page(self._handle, self._spec, cursor, 1, size)
+        return spec.page(self._handle, self._spec, cursor, 1, size)
 
     @operation
     def count(self) -> Op[int]:
-        return queries.count(self._handle, self._spec)
+        return spec.count(self._handle, self._spec)
 
     @operation
     def first(self) -> Op[T | None]:
-        page = yield from queries.page(self._handle, self._spec, None, 1, 1)
+        page = yield from spec.page(self._handle, self._spec, None, 1, 1)
         return page.items[0] if page.items else None
 
     @operation
     def rank(self, id: object) -> Op[int | None]:
         """A record's position among the sorted matches, from 1, or None if it is not one of them."""
-        return queries.rank(self._handle, self._spec, id)
+        return spec.rank(self._handle, self._spec, id)
 
     @operation
     def delete(self, *, all: bool = False) -> Op[int]:
@@ -123,7 +124,7 @@ class Query(Driven[D], Generic[T, D]):
         """Whether anything matches. It asks the server."""
         if not isinstance(self._driver, SyncDriver):
             raise InvalidQuery("An async query has no truth value. Write `if await query.count():`.")
-        return bool(self._driver.run(queries.count(self._handle, self._spec)))
+        return bool(self._driver.run(spec.count(self._handle, self._spec)))
 
     def __iter__(self: "Query[T, SyncDriver]") -> Iterator[T]:
         """Streams every match in order, holding at most a thousand at a time."""

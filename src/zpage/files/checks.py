@@ -13,17 +13,17 @@ from zpage.api.query import Query
 from zpage.errors import Conflict, InvalidValue
 from zpage.files.columns import Column
 from zpage.files.table import Table, shown
-from zpage.model import kinds, limits
-from zpage.model.conditions import Q
-from zpage.model.fields import Field, FirstTime
-from zpage.model.indexes import ROLES, Index
-from zpage.model.markers import Marker
+from zpage.indexes.kind import Marker
+from zpage.indexes.registry import MADE_BY
 from zpage.present import as_text
+from zpage.query.filter.conditions import Q
+from zpage.values import limits, types
+from zpage.values.fields import Field, ZonesUndecided
 
 #: No limit can be passed by a cell that is shorter than this.
 _SAFE_LENGTH = limits.ID_BYTES // 4
 #: The kinds whose every value is acceptable once it has been converted.
-_PLAIN = (kinds.INT, kinds.FLOAT, kinds.BOOL, kinds.DATE, kinds.DATETIME, kinds.STR)
+_PLAIN = (types.INT, types.FLOAT, types.BOOL, types.DATE, types.DATETIME, types.STR)
 _ADVICE = "Pass --on-conflict skip or --on-conflict replace"
 
 
@@ -43,7 +43,7 @@ class Feed:
             return None
         if field.default is not None:
             return field.load([None])[0]
-        return [] if field.many else "" if field.kind is kinds.STR else None
+        return [] if field.many else "" if field.type is types.STR else None
 
     def values(self) -> Iterator[Sequence[Any]]:
         if (blank := self.blank) is None:
@@ -62,7 +62,7 @@ def check_values(feed: Feed, needs_value: bool = False) -> None:
         raise InvalidValue(f"{feed.where(row)}: {field.name} needs a value. Fill it in{advice}.")
     for cell in _doubtful(feed):
         try:
-            with suppress(FirstTime):
+            with suppress(ZonesUndecided):
                 _encode(feed, column.convert([cell]))
         except InvalidValue as error:
             row, _ = column.table.find(column.name, cell.__eq__) or (0, "")
@@ -73,9 +73,9 @@ def _doubtful(feed: Feed) -> Iterator[str]:
     """The cells that the field may refuse. One stands for the rest where all are spelled alike."""
     column, field = feed.column, feed.field
     yield from column.sample()[:1]
-    if field.many or field.kind not in _PLAIN:
+    if field.many or field.type not in _PLAIN:
         yield from chain.from_iterable(column.distinct())
-    elif field.kind is kinds.STR:
+    elif field.type is types.STR:
         for cells in column.distinct():
             if max(map(len, cells), default=0) > _SAFE_LENGTH:
                 safe = _SAFE_LENGTH if field.name == "id" else limits.INDEXED_VALUE_BYTES // 4
@@ -94,7 +94,7 @@ def _encode(feed: Feed, values: Sequence[Any]) -> None:
     if field.name == "id" and not 0 < len(text) <= limits.ID_BYTES:
         raise field.misfit(values[0], f"must have from 1 to {limits.ID_BYTES:,} bytes")
     for marker in feed.markers:
-        Index(0, field.name, ROLES[marker][0]).parts(field, values)
+        MADE_BY[marker][0].parts([field], [values])
 
 
 def check_sizes(table: Table, feeds: Sequence[Feed]) -> None:

@@ -18,7 +18,7 @@ from zpage.files.marks import mark, unmark
 from zpage.files.spelling import Spelling
 from zpage.files.spellings import ANY_OF_JSON, MISSING, OF_JSON, spellings
 from zpage.files.table import Table, shown
-from zpage.model.weights import take
+from zpage.values.sizes import take
 
 #: The types that a column can be declared, and the spellings' kinds that satisfy each.
 KINDS = {
@@ -78,8 +78,8 @@ class Column:
         sample = set(self.sample())
         for spelling in candidates:
             if spelling.fits(sample) and all(map(spelling.fits, self.distinct())):
-                witness = re.compile(spelling.witness).fullmatch
-                if declared or not spelling.witness or self.table.find(self.name, witness):
+                unindexed = re.compile(spelling.unindexed).fullmatch
+                if declared or not spelling.unindexed or self.table.find(self.name, unindexed):
                     yield spelling
 
     def likeliest(self, candidates: Sequence[Spelling]) -> tuple[Spelling, float]:

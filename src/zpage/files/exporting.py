@@ -12,9 +12,9 @@ from typing import IO, Any, Literal, TypeAlias, TypeVar, get_args
 from zpage.api.query import Query
 from zpage.errors import InvalidQuery, InvalidValue
 from zpage.files.writing import Row, csv_lines, json_lines, jsonl_lines
-from zpage.model import kinds
-from zpage.ops import exporting
-from zpage.ops.extraction import Extraction
+from zpage.transfer import exporting
+from zpage.transfer.extraction import Extraction
+from zpage.values import types
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ def export_lines(
     if progress:
         rows = _reporting(rows, extraction.total, progress)
     if format == "csv":
-        as_json = [name for name in names if schema.fields[name].kind is kinds.JSON]
+        as_json = [name for name in names if schema.fields[name].type is types.JSON]
         if schema.adopted and not query._spec.only:
             names = driver.run(exporting.columns(extraction))
         lines = csv_lines(_within_header(rows, set(names)), names, as_json)

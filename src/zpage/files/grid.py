@@ -11,7 +11,7 @@ from zpage.files.marks import unmark
 from zpage.files.source import Source
 from zpage.files.spellings import MISSING, looks_typed
 from zpage.files.table import Table, batches, shown
-from zpage.model.weights import take
+from zpage.values.sizes import take
 
 Row: TypeAlias = tuple[int, list[str]]
 

@@ -25,10 +25,11 @@ from zpage.files.indexing import (
 from zpage.files.spelling import Spelling
 from zpage.files.spellings import OF_HASHES
 from zpage.files.table import Table
-from zpage.model import limits
-from zpage.model.declaration import declare
-from zpage.model.evolution import check_name
-from zpage.model.markers import Marker, Sort
+from zpage.indexes.kind import Marker
+from zpage.indexes.order import Sort
+from zpage.schema.declaration import declare
+from zpage.schema.evolution import check_name
+from zpage.values import limits
 
 #: What stands for a byte that is not UTF-8.
 _NOT_TEXT = re.compile("[\udc80-\udcff]")

@@ -15,9 +15,9 @@ from zpage.files.dialect import Dialect
 from zpage.files.indexing import asked_markers
 from zpage.files.planning import Wishes, plan
 from zpage.files.table import Table
-from zpage.model.description import Description
-from zpage.model.evolution import check_name
-from zpage.model.markers import Unique
+from zpage.indexes.tag import Unique
+from zpage.schema.description import Description
+from zpage.schema.evolution import check_name
 
 OnConflict: TypeAlias = Literal["error", "skip", "replace"]
 #: Takes how much is done, how much there is if that is known, and the step's name.

@@ -10,9 +10,12 @@ from pydantic import AwareDatetime, NaiveDatetime
 
 from zpage.errors import InvalidQuery, SchemaError
 from zpage.files.columns import KINDS, Column
-from zpage.model import limits
-from zpage.model.description import FieldDescription
-from zpage.model.markers import Marker, Sort, Tag, Text, Unique
+from zpage.indexes.kind import Marker
+from zpage.indexes.order import Sort
+from zpage.indexes.tag import Tag, Unique
+from zpage.indexes.text import Text
+from zpage.schema.description import FieldDescription
+from zpage.values import limits
 
 _TYPES: dict[str, Any] = {
     "str": str,

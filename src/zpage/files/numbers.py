@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from zpage.files.spelling import Spelling
-from zpage.model import limits
+from zpage.values import limits
 
 _TO_ASCII = str.maketrans("０１２３４５６７８９．，－−", "0123456789.,--")
 _NOT_OF_THE_NUMBER = re.compile(r"[^-+0-9.eE]")
@@ -73,8 +73,8 @@ def number_spellings(point: str, declared: bool) -> Iterator[Spelling]:
         plus = r"\+" if declared else r"\+(?![0-9]{7})"  # or it is a telephone number
         return rf"\s*(?:(?:[-−－]|{plus})?{number}|{number}-|\({number}\))\s*"
 
-    def spelling(kind: str, pattern: str, convert: Callable[..., Any], witness: str) -> Spelling:
-        return Spelling(kind, pattern, partial(convert, point=point), ("decimal", point), witness)
+    def spelling(kind: str, pattern: str, convert: Callable[..., Any], unindexed: str) -> Spelling:
+        return Spelling(kind, pattern, partial(convert, point=point), ("decimal", point), unindexed)
 
     fraction = f".*(?:{mark}|[eE][-+]|[fy]).*"  # "12e3" alone is as likely part of a hash
     yield spelling("int", signed(real if declared else whole), to_int, _BARE_NUMBER)

@@ -12,9 +12,9 @@ from zpage.files.indexing import annotation, declared_kinds, expect_columns, pic
 from zpage.files.numbers import WHOLE_ID
 from zpage.files.remarks import remarks
 from zpage.files.table import Table, shown
-from zpage.model.declaration import declare
-from zpage.model.description import Description, FieldDescription
-from zpage.model.markers import Marker
+from zpage.indexes.kind import Marker
+from zpage.schema.declaration import declare
+from zpage.schema.description import Description, FieldDescription
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from zpage.errors import InvalidValue
 from zpage.files.grid import ROWS_TO_SAMPLE, Row, find_header, is_blank, load_grid
 from zpage.files.source import LONGEST_LINE, Source
 from zpage.files.table import Table
-from zpage.model.weights import take
+from zpage.values.sizes import take
 
 #: In the order of preference: a comma is the likeliest of them to be part of a column's name.
 _DELIMITERS = "\t;|,"

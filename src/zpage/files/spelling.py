@@ -16,7 +16,7 @@ class Spelling:
     #: A question that other spellings of the same shape answer differently, and this one's answer.
     convention: tuple[str, str] | None = None
     #: What at least one cell must look like, lest a column of "(212)" or "+44" be taken for numbers.
-    witness: str = ""
+    unindexed: str = ""
 
     def fits(self, cells: Collection[str]) -> bool:
         """Whether every cell is spelled this way."""

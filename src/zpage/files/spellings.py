@@ -56,9 +56,9 @@ _DECLARED_BOOL = Spelling("bool", r"\s*(?i:true|false|yes|no|[tfyn10])\s*", lamb
 #: JSON's own numbers are never codes, and it carries a Decimal or an infinity as a string.
 OF_JSON = (
     ANY_INT,
-    Spelling("float", f"'-?Infinity|{PLAIN_NUMBER}", lambda cell: float(cell.strip("'")), witness="[^']+"),
+    Spelling("float", f"'-?Infinity|{PLAIN_NUMBER}", lambda cell: float(cell.strip("'")), unindexed="[^']+"),
     Spelling(
-        "decimal", r"'-?(?:0|[1-9][0-9]*)(?:\.(?!0{6})[0-9]+)?", lambda cell: Decimal(cell[1:]), witness=r".*\..*"
+        "decimal", r"'-?(?:0|[1-9][0-9]*)(?:\.(?!0{6})[0-9]+)?", lambda cell: Decimal(cell[1:]), unindexed=r".*\..*"
     ),
 )
 
@@ -79,7 +79,7 @@ OF_HASHES = (
     Spelling("int", "0|-?[1-9][0-9]{0,18}", to_int),
     SHORT_FLOAT,
     *(
-        Spelling(kind, PLAIN_NUMBER, convert, witness=".*[.eE].*")
+        Spelling(kind, PLAIN_NUMBER, convert, unindexed=".*[.eE].*")
         for kind, convert in (("float", to_exact_float), ("decimal", Decimal))
     ),
     *ISO,

@@ -11,7 +11,7 @@ from itertools import chain, islice
 from typing import IO, Any, TypeVar
 
 from zpage.errors import InvalidValue
-from zpage.model import limits
+from zpage.values import limits
 
 T = TypeVar("T")
 

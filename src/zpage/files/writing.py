@@ -8,8 +8,8 @@ from pydantic_core import to_json
 
 from zpage.files.marks import mark
 from zpage.files.spellings import looks_typed
-from zpage.model.weights import batched
 from zpage.present import as_text
+from zpage.values.sizes import batched
 
 Row = Mapping[str, Any]
 

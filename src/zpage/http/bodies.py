@@ -12,8 +12,8 @@ from starlette.requests import ClientDisconnect
 
 from zpage import InvalidQuery
 from zpage.http.exposure import Resource
-from zpage.model.fields import brief
-from zpage.model.limits import RECORD_BYTES
+from zpage.values.fields import brief
+from zpage.values.limits import RECORD_BYTES
 
 MOST_BODY_BYTES = RECORD_BYTES
 _BODY = "zpage.body"

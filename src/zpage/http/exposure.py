@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from zpage import Description, FieldDescription, InvalidQuery, NotFound, Q, SchemaError
 from zpage.asyncio import Collection
-from zpage.model.fields import brief
+from zpage.values.fields import brief
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from zpage import InvalidQuery
-from zpage.model.fields import brief
+from zpage.values.fields import brief
 
 MOST_QUERY_BYTES = 60_000
 MOST_PARAMETERS = 200

@@ -13,8 +13,8 @@ from zpage import FieldDescription, InvalidQuery, Q, parse_lookups
 from zpage.asyncio import Query
 from zpage.http.exposure import Resource
 from zpage.http.parameters import FacetParameters, Filter, PageParameters, Parameters, read_id, split_pair
-from zpage.model.fields import brief
 from zpage.present import page_object
+from zpage.values.fields import brief
 
 
 async def page(resource: Resource, given: PageParameters, request: Request) -> dict[str, Any]:

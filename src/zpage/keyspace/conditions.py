@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 from zpage.errors import InvalidQuery
 from zpage.keyspace.names import to_bytes
 from zpage.keyspace.numbers import is_number
-from zpage.model.conditions import Lookup, Q, parse_lookups
-from zpage.model.fields import brief
-from zpage.model.kinds import BOOL
+from zpage.query.filter.conditions import Lookup, Q, parse_lookups
+from zpage.values.fields import brief
+from zpage.values.types import BOOL
 
 Where: TypeAlias = Q | Mapping[str, object] | Iterable[tuple[str, object]]
 #: How conditions combine: one's number, from 1, or an operator of ``Q`` followed by its operands.

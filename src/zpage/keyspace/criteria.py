@@ -7,7 +7,7 @@ from typing import NamedTuple
 from zpage.errors import InvalidQuery
 from zpage.keyspace.conditions import Condition, Logic, Where, read_where
 from zpage.keyspace.names import to_bytes
-from zpage.ops.layout import pack
+from zpage.storage.layout import pack
 from zpage.wire.globs import literal_glob
 
 TYPES = ("string", "hash", "list", "set", "zset", "stream")

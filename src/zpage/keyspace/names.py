@@ -6,7 +6,7 @@ Printable text stands for itself, a backslash is doubled, and every other byte i
 import re
 
 from zpage.errors import InvalidValue
-from zpage.model.fields import brief
+from zpage.values.fields import brief
 from zpage.wire.globs import literal_glob
 
 _ESCAPE = re.compile(rb"\\x([0-9a-fA-F]{2})|\\\\")

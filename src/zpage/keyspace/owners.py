@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from zpage.errors import Unsupported
 from zpage.keyspace.places import Place, own_database
-from zpage.ops import catalog
+from zpage.storage import catalog
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
 

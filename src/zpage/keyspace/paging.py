@@ -10,8 +10,8 @@ from zpage.errors import InvalidQuery, NotFound
 from zpage.keyspace.names import escape, to_bytes, value_text
 from zpage.keyspace.numbers import read_bound
 from zpage.keyspace.steps import read_only
-from zpage.model.page import check_window
-from zpage.ops.layout import pack
+from zpage.query.paging.page import check_window
+from zpage.storage.layout import pack
 from zpage.wire.effects import HOME, Op
 from zpage.wire.link import Link, as_mapping
 from zpage.wire.scripts import Script

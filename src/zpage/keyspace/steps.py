@@ -11,7 +11,7 @@ from zpage.errors import AccessDenied
 from zpage.keyspace.conditions import accepts
 from zpage.keyspace.criteria import Columns, Criteria
 from zpage.keyspace.places import slots_moved
-from zpage.ops.layout import unpack
+from zpage.storage.layout import unpack
 from zpage.wire.effects import Command, Node, Op
 from zpage.wire.link import Call, Link
 from zpage.wire.refusals import explain

@@ -7,7 +7,7 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any
 
-from zpage.ops.layout import pack, unpack
+from zpage.storage.layout import pack, unpack
 from zpage.wire.scripts import Script
 
 _SWEEP = Script("oncedb.sweep")

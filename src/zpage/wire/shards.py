@@ -11,7 +11,7 @@ from zpage.wire.effects import Op
 from zpage.wire.link import Call, Link, evaluate
 from zpage.wire.scripts import Script
 
-_SEES = Script("sees")
+_SEES = Script("wire.sees")
 
 #: With two shards, all of them land on the same one once in four billion times.
 _PROBES = 32

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 from weakref import WeakKeyDictionary
 
-from zpage.errors import InvalidQuery
+from zpage.errors import InvalidSetting
 from zpage.wire.effects import Node
 
 #: A URL that has lost its scheme must not become a folder inside somebody's container.
@@ -69,11 +69,11 @@ def resolve(target: object, library: ModuleType) -> Target:
     if isinstance(target, str):
         target = target.strip()
         if not target:
-            raise InvalidQuery("No server given. Pass a Redis URL or a folder to connect, or set ZPAGE_URL.")
+            raise InvalidSetting("No server given. Pass a Redis URL or a folder to connect, or set ZPAGE_URL.")
         if "://" in target:
             return _from_url(target, library)
         if re.fullmatch(_SERVER_LIKE, target):
-            raise InvalidQuery(
+            raise InvalidSetting(
                 "The target looks like a server, not a folder. Write redis://HOST:PORT, or ./NAME for a folder."
             )
     if isinstance(target, str | os.PathLike):
@@ -82,7 +82,7 @@ def resolve(target: object, library: ModuleType) -> Target:
         return _from_cluster(target)
     if isinstance(target, library.Redis):
         return _from_pool(target.connection_pool, library)
-    raise InvalidQuery(
+    raise InvalidSetting(
         f"Cannot connect to a {type(target).__module__}.{type(target).__name__}. "
         f"Pass a Redis URL, a folder or a {library.__name__}.Redis client."
     )
@@ -101,7 +101,7 @@ def _from_url(url: str, library: ModuleType) -> Target:
         target.open(Node())
     except (TypeError, ValueError):
         # The cause is dropped because it may quote the password.
-        raise InvalidQuery(
+        raise InvalidSetting(
             "Cannot read the server's URL. Write redis://[USER:PASSWORD@]HOST[:PORT][/DB] "
             "(rediss:// for TLS), unix://PATH or redis+sentinel://HOST:PORT[,HOST:PORT]/SERVICE[/DB], "
             "and percent-encode any /, ?, # or @ in the password."

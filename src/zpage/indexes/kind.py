@@ -1,0 +1,112 @@
+"""What a kind of index provides.
+
+In Python it is a subclass of ``IndexKind``. Its folder also holds the Lua, in files with these names:
+
+find.lua    For each of its plan nodes, ``op(node)``. It returns a set of rows (see rows/rowset.lua) and, if that may
+            hold too many, a node that each row must still pass.
+test.lua    For each of its plan nodes, ``op(node, entry, row)``: whether one row passes.
+write.lua   ``expect(position)`` fails if a key is lost, before anything is written. ``write(position, changes)``
+            applies a batch of changes (see storage/changes.lua). Optional: ``finish()`` after the batch's last
+            ``write``, and ``widen(position)`` when bitmaps have grown.
+verify.lua  A function of ``(position, cursor)`` that compares a stretch of the index with the entries (see
+            upkeep/verify.lua).
+steps.lua   Optional: its own way to find many rows over several scripts (see query/filter/step.lua).
+count.lua   If it ``counts``: its ways of counting the matches by value (see query/tally.lua).
+
+Every key of an index begins with ``partition.index_base(position)``, so dropping one needs no code of its own.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from zpage.indexes.nodes import Node
+from zpage.indexes.operands import Operands
+from zpage.values.fields import Field
+from zpage.wire.effects import Op
+from zpage.wire.scripts import Script
+
+#: An entry's first three places, counted from 1 as Lua does. The fields' indexes follow.
+DIGEST, ID, EXPIRY = 1, 2, 3
+
+State: TypeAlias = Literal["building", "ready", "dropping", "dropped"]
+#: Runs a script on one partition, with a request, and gives its result.
+Ask: TypeAlias = Callable[[Script, dict[str, Any]], Op[Any]]
+
+
+@dataclass(frozen=True)
+class Marker:
+    """Goes in a field's ``Annotated[...]``. Markers combine."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f"zpage.{self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class Index:
+    """A position is never used again, so an entry written under any version of the schema still reads."""
+
+    position: int
+    #: The fields that it covers.
+    paths: tuple[str, ...]
+    kind: IndexKind
+    state: State = "building"
+    #: The position of the index before it, when one marker makes several. It may read that one's parts.
+    source: int | None = None
+
+    @property
+    def label(self) -> str:
+        return ", ".join(self.paths)
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether writes keep it true."""
+        return self.state in ("building", "ready")
+
+
+class IndexKind(ABC):
+    #: As the catalog stores it.
+    name: ClassVar[str]
+    marker: ClassVar[Marker]
+    #: Where its Lua is, under ``indexes/``.
+    folder: ClassVar[str]
+    lookups: ClassVar[tuple[str, ...]] = ()
+    #: How well it serves ``order_by``, and counts by value. 0 is not at all, and a field's highest is used.
+    sorts: ClassVar[int] = 0
+    counts: ClassVar[int] = 0
+    is_unique: ClassVar[bool] = False
+    #: What writing a row costs the server, in microseconds.
+    row_us: ClassVar[float] = 1
+    #: How many times its values count towards ``limits.INDEXED_RECORD_BYTES``.
+    byte_weight: ClassVar[int] = 1
+
+    @abstractmethod
+    def suits(self, fields: Sequence[Field]) -> bool:
+        """Whether it can cover fields of these types."""
+
+    @abstractmethod
+    def parts(self, fields: Sequence[Field], columns: Sequence[Sequence[Any]]) -> list[Any]:
+        """What each record puts into its entry, from a column of coerced values for each field. False is none."""
+
+    @abstractmethod
+    def plan(self, index: Index, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
+        """Raises ValueError for a value that does not suit.
+
+        Equality arrives as ``in`` with a list of values, and ``isnull`` always asks for the rows with no value.
+        """
+
+    def growing_us(self, fields: Sequence[Field]) -> Callable[[Any], float] | None:
+        """If a part costs more to write the longer it is: how much, beyond ``row_us``."""
+        return None
+
+    def maintain(self, index: Index, ask: Ask, due: Any, more_follows: bool) -> Op[None]:
+        """Does the client's share of a write. ``due`` is what write.lua put into ``partition.due[position]``.
+
+        Answers must be right without it, and several clients may run it at once.
+        """
+        yield from ()

@@ -1,0 +1,131 @@
+-- Reading an ordered index by rank. slices.lua has the bitmaps that go with it.
+--
+--   members   a sorted set, all scores 0, of: sort key, id key, row in decimal, a byte for the row's length
+
+local keys = require("rows.keys")
+local partition = require("rows.partition")
+local rowset = require("rows.rowset")
+local script = require("rows.script")
+
+local byte, format, sub = string.byte, string.format, string.sub
+
+local order = {}
+
+local opened = {}
+
+function order.open(position)
+  local index = opened[position]
+  if not index then
+    local base, state = partition.index_base(position), partition.state
+    index = {
+      position = position,
+      base = base,
+      members = base .. "members",
+      fences = base .. "fences",
+      present = base .. "present",
+      count = state.sizes[position],
+      leaves = state.leaves[position],
+      slices = false,
+    }
+    if redis.call("ZCARD", index.members) ~= index.count then
+      partition.damaged(index.members)
+    end
+    opened[position] = index
+  end
+  return index
+end
+
+-- What follows the sort key in each of a row's members, and is the whole of its member in the id's index.
+function order.ending(id, row)
+  local digits = format("%d", row)
+  return id .. digits .. string.char(#digits)
+end
+
+-- A member's row, left in decimal because a command takes that faster than a number.
+function order.row_of(member)
+  return sub(member, -1 - byte(member, -1), -2)
+end
+
+local row_of = order.row_of
+
+-- These two replace each member by its row: in decimal, or as a number.
+
+function order.to_digits(members)
+  for i = 1, #members do
+    members[i] = row_of(members[i])
+  end
+  script.spend(0.3 * #members)
+  return members
+end
+
+function order.to_rows(members)
+  for i = 1, #members do
+    members[i] = row_of(members[i]) + 0
+  end
+  script.spend(0.4 * #members)
+  return members
+end
+
+-- The members whose rank is at least `from` and below `to`.
+function order.members(index, from, to)
+  return from < to and redis.call("ZRANGE", index.members, format("%d", from), format("%d", to - 1)) or {}
+end
+
+function order.rows(index, from, to)
+  return order.to_rows(order.members(index, from, to))
+end
+
+-- The first `most` members that have this key.
+function order.find(index, key, most)
+  script.spend(3)
+  return redis.call("ZRANGE", index.members, "[" .. key, "(" .. key .. keys.PAST, "BYLEX", "LIMIT", "0", most)
+end
+
+-- How many members are below `bound`.
+function order.rank(index, bound)
+  script.spend(3)
+  return bound == "" and 0 or redis.call("ZLEXCOUNT", index.members, "-", "(" .. bound)
+end
+
+local function list_span(span)
+  return order.rows(span.index, span.from, span.to)
+end
+
+local function span_bitmap(span)
+  return require("indexes.order.slices").between(span.index, span.from, span.to)
+end
+
+-- The set of rows between two ranks. It remembers them, so a page of it is a single ZRANGE.
+function order.span(index, from, to)
+  to = math.max(from, to)
+  local is_short = to - from <= 2 * rowset.few()
+  local list, to_bitmap = is_short and list_span or nil, not is_short and span_bitmap or nil
+  local count, us = to - from, 50 + 30 * partition.pass_us()
+  return { index = index, from = from, to = to, count = count, list = list, to_bitmap = to_bitmap, bitmap_us = us }
+end
+
+-- A span of the index that is known to hold all the set's rows, or nil.
+function order.bounds(set, index)
+  return set.index == index and set or set.spans and set.spans[index]
+end
+
+-- Those of the set's rows whose member is at least `low` and, unless `high` is false, below it.
+function order.clip(set, index, low, high)
+  local bounds = order.bounds(set, index)
+  local from = math.max(order.rank(index, low), bounds and bounds.from or 0)
+  local to = math.min(high and order.rank(index, high) or index.count, bounds and bounds.to or index.count)
+  if set.index == index or set.is_everything then
+    return order.span(index, from, to)
+  elseif to - from == (bounds and bounds.count or partition.state.rows) then
+    return set
+  end
+  local span = order.span(index, from, to)
+  if bounds and span.to_bitmap then -- an end that the set does not reach beyond need not be cut
+    from, to = from > bounds.from and from or 0, to < bounds.to and to or index.count
+  end
+  local clipped = require("rows.algebra").intersect({ set, order.span(index, from, to) })
+  clipped.spans = clipped == set and set.spans or { [index] = span }
+  return clipped
+end
+
+return order

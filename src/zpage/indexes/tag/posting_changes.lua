@@ -1,0 +1,219 @@
+-- Writing postings (see postings.lua). Changes are staged by term, so a batch rewrites each head once.
+--
+-- Removals apply before additions. Removing a row that is not there does nothing, and neither does adding
+-- the row that was added last: the pieces of a long text rely on both.
+
+local bitmap = require("rows.bitmap")
+local packing = require("rows.packing")
+local partition = require("rows.partition")
+local postings = require("indexes.tag.postings")
+local rowset = require("rows.rowset")
+local script = require("rows.script")
+
+local pack, sub = struct.pack, string.sub
+
+local posting_changes = {}
+
+local CHUNK_BYTES = 4 * postings.CHUNK
+local NOTHING = {}
+
+local staged = {}
+
+-- The staged changes of an index: tables from term to the rows that it gains, and that it loses.
+function posting_changes.stage(position)
+  local changes = staged[position]
+  if not changes then
+    changes = { index = postings.open(position), added = {}, removed = {} }
+    staged[position] = changes
+  end
+  return changes
+end
+
+-- Most terms of a text get a single row, so that is kept as it is and only a second makes a list.
+function posting_changes.note(rows_by_term, term, row)
+  local rows = rows_by_term[term]
+  if not rows then
+    rows_by_term[term] = row
+  elseif type(rows) == "table" then
+    rows[#rows + 1] = rows[#rows] ~= row and row or nil
+  elseif rows ~= row then
+    rows_by_term[term] = { rows, row }
+  end
+end
+
+local function as_list(rows)
+  return type(rows) == "number" and { rows } or rows or NOTHING
+end
+
+-- A list longer than this becomes a bitmap. Text has far more terms a row than tags, so it waits longer.
+local function longest_list(position)
+  local share = partition.kinds[position] == "text" and 192 or 512
+  return math.max(partition.leaf_size / 4, partition.state.extent / share)
+end
+
+local packed_row = setmetatable({}, {
+  __index = function(cache, row)
+    cache[row] = pack("<I4", row)
+    return cache[row]
+  end,
+})
+
+local function packed(rows)
+  return type(rows) == "number" and packed_row[rows] or packing.pack(rows)
+end
+
+-- Takes rows out of the pieces, filling each gap from the end. Returns which pieces changed.
+local function remove_rows(pieces, removed)
+  local changed = {}
+  for _, row in ipairs(removed) do
+    for number = #pieces, 1, -1 do
+      local at = postings.find_row(pieces[number], row)
+      if at then
+        local piece, last = pieces[number], #pieces
+        pieces[number] = sub(piece, 1, at - 1) .. sub(pieces[last], -4) .. sub(piece, at + 4)
+        pieces[last] = #pieces[last] > 4 and sub(pieces[last], 1, -5) or nil
+        changed[number] = true
+        break
+      end
+    end
+    script.spend(1 + 0.1 * #pieces)
+  end
+  return changed
+end
+
+local function drop_chunks(index, term, first, last)
+  for number = first, last do
+    redis.call("HDEL", index.chunks, postings.chunk_field(number, term))
+  end
+end
+
+local function list_head(chunks, tail)
+  return chunks > 0 and pack("<I3", chunks) .. tail or tail
+end
+
+-- Each of these returns the term's new head, which is "" when no row has the term.
+
+local function remove_from_list(index, term, head, removed)
+  local pieces = postings.pieces(index, term, head)
+  if not pieces then
+    return head -- left as it is, so that readers go on noticing the loss
+  end
+  for number in pairs(remove_rows(pieces, as_list(removed))) do
+    if number < #pieces then
+      redis.call("HSET", index.chunks, postings.chunk_field(number, term), pieces[number])
+    end
+  end
+  drop_chunks(index, term, math.max(#pieces, 1), postings.chunk_count(head))
+  return list_head(#pieces - 1, pieces[#pieces] or "")
+end
+
+local function add_to_list(index, term, head, added)
+  local more = packed(added)
+  if head ~= "" and string.find(more, sub(head, -4), 1, true) == 1 then
+    more = sub(more, 5)
+  end
+  if #head + #more < CHUNK_BYTES + 4 then
+    return head .. more
+  end
+  local chunks, tail = postings.chunk_count(head), postings.tail(head) .. more
+  while #tail > CHUNK_BYTES do
+    chunks = chunks + 1
+    redis.call("HSET", index.chunks, postings.chunk_field(chunks, term), sub(tail, 1, CHUNK_BYTES))
+    tail = sub(tail, CHUNK_BYTES + 1)
+  end
+  return list_head(chunks, tail)
+end
+
+local function change_bitmap(index, term, head, removed, added)
+  local key, count = index.bits .. term, postings.count(head)
+  local width = redis.call("STRLEN", key)
+  if width == 0 then
+    return head -- left as it is, so that readers go on noticing the loss
+  elseif width < partition.state.width and script.has_time() then
+    bitmap.pad(key)
+  end
+  for _, was in ipairs(removed and bitmap.write(key, as_list(removed), "0") or NOTHING) do
+    count = count - was
+  end
+  for _, was in ipairs(added and bitmap.write(key, as_list(added), "1") or NOTHING) do
+    count = count + 1 - was
+  end
+  if count == 0 then
+    redis.call("DEL", key)
+  end
+  return count > 0 and pack("<I5", count) or ""
+end
+
+local function to_bitmap(index, term, head)
+  local failure, rows = script.attempt(rowset.rows, postings.set(index, term, head))
+  if failure then
+    return head
+  end
+  bitmap.write(bitmap.widen(index.bits .. term), rows, "1")
+  drop_chunks(index, term, 1, postings.chunk_count(head))
+  return pack("<I5", #rows)
+end
+
+local function to_list(index, term, head)
+  local key = index.bits .. term
+  local rows = bitmap.rows(key, 0, postings.count(head))
+  if #rows ~= postings.count(head) then
+    return head
+  end
+  redis.call("DEL", key)
+  return add_to_list(index, term, "", rows)
+end
+
+-- A change of form waits for an addition to a list or a removal from a bitmap, and for spare time.
+local function change(index, term, head, removed, added, longest)
+  if postings.is_bitmap(head) then
+    head = change_bitmap(index, term, head, removed, added)
+    local has_thinned = not added and head ~= "" and postings.count(head) < longest / 4
+    return has_thinned and script.has_time() and to_list(index, term, head) or head
+  end
+  if removed and head ~= "" then
+    head = remove_from_list(index, term, head, removed)
+  end
+  if added then
+    head = add_to_list(index, term, head, added)
+    return postings.count(head) > longest and script.has_time() and to_bitmap(index, term, head) or head
+  end
+  return head
+end
+
+local function apply(position, changes)
+  local index, added, removed = changes.index, changes.added, changes.removed
+  local terms, count = {}, 0
+  for term in pairs(added) do
+    count = count + 1
+    terms[count] = term
+  end
+  for term in pairs(removed) do
+    terms[#terms + 1] = not added[term] and term or nil
+  end
+  local heads = script.call("HMGET", index.heads, terms)
+  local kept, size, known, emptied, longest = {}, 0, 0, {}, longest_list(position)
+  script.allot(0.2)
+  for i = 1, #terms do
+    local term = terms[i]
+    local head = change(index, term, heads[i] or "", removed[term], added[term], longest)
+    known = heads[i] and known + 1 or known
+    if head ~= "" then
+      kept[size + 1], kept[size + 2], size = term, head, size + 2
+    else
+      emptied[#emptied + 1] = term
+    end
+  end
+  script.call("HSET", index.heads, kept)
+  script.call("HDEL", index.heads, emptied)
+  partition.state.sizes[position] = partition.state.sizes[position] + size / 2 - known
+end
+
+function posting_changes.flush()
+  for position, changes in pairs(staged) do
+    apply(position, changes)
+  end
+  staged = {}
+end
+
+return posting_changes

@@ -1,0 +1,3 @@
+-- Tests one row against a tag index's plan node.
+
+return { terms = require("rows.parts").has_any }

@@ -1,0 +1,77 @@
+-- Compares a tag index with the entries: first each posting's count, then that each row is in its postings.
+--
+-- The cursor is {scan} for HSCAN's cursor, and then {row, piece}, since one row can outlast the budget.
+
+local backlog = require("indexes.tag.backlog")
+local bitmap = require("rows.bitmap")
+local entries = require("rows.entries")
+local partition = require("rows.partition")
+local postings = require("indexes.tag.postings")
+local rowset = require("rows.rowset")
+local script = require("rows.script")
+local unsettled = require("indexes.tag.unsettled")
+local walk = require("rows.walk")
+
+local assert = partition.assert
+
+local function verify_postings(position, scan)
+  local index, total, sharing = postings.open(position), 0, {}
+  repeat
+    local found
+    scan, found = unpack(redis.call("HSCAN", index.heads, scan, "COUNT", "20"))
+    for i = 1, #found, 2 do
+      local term, head = found[i], found[i + 1]
+      local set = postings.set(index, term, head)
+      if postings.is_bitmap(head) then
+        assert(bitmap.count(index.bits .. term) == set.count, index.bits .. term)
+      else
+        assert(#(postings.packed(index, term, head) or "") == 4 * set.count, index.chunks)
+      end
+      if set.count > 1 and term ~= entries.NO_TERM and partition.unique[position] then
+        sharing[#sharing + 1] = bitmap.rows(rowset.key(set), 0, 1000)
+      end
+      total = total + set.count
+    end
+    script.spend(5 + 1.5 * #found)
+  until scan == "0" or not script.has_time()
+  local rest = not partition.request.only_duplicates and { row = 0, piece = 1 }
+  return scan ~= "0" and { scan = scan } or rest, total, sharing
+end
+
+local function assert_posted(index, term, row)
+  local head = redis.call("HGET", index.heads, term)
+  assert(head, index.heads)
+  if postings.is_bitmap(head) then
+    assert(redis.call("GETBIT", index.bits .. term, row) == 1, index.bits .. term)
+  else
+    assert(postings.find_row(postings.packed(index, term, head) or "", row), index.chunks)
+  end
+  script.spend(3)
+end
+
+local function verify_rows(position, cursor)
+  local index, cutter, total, piece = postings.open(position), backlog.cutter(position), 0, 1
+  local following = walk(rowset.everything(), cursor.row, function(row, entry)
+    local pieces = not (partition.state.backlog and unsettled.has(row)) and cutter.cut(entry, row, position, 400) or {}
+    piece = row == cursor.row and cursor.piece or 1
+    while pieces[piece] do
+      cutter.each_term(pieces[piece], function(term)
+        assert_posted(index, term, row)
+        total = total + 1
+      end)
+      piece = piece + 1
+      if pieces[piece] and not script.has_time() then
+        return true
+      end
+    end
+    piece = 1
+  end)
+  return following and { row = following, piece = piece }, -total
+end
+
+return function(position, cursor)
+  if cursor and cursor.row then
+    return verify_rows(position, cursor)
+  end
+  return verify_postings(position, cursor and cursor.scan or "0")
+end

@@ -1,1 +1,0 @@
-"""Schemas, values and filters, in pure Python. Knows nothing of connections."""

@@ -1,0 +1,1 @@
+"""Reads a collection: by id, or by a filter."""

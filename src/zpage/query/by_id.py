@@ -1,0 +1,113 @@
+"""Reads records by id, straight from their hashes."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from zpage.errors import InvalidValue, ServerError
+from zpage.records.decoding import Row
+from zpage.storage import failures
+from zpage.storage.handle import Handle
+from zpage.storage.layout import CATALOG
+from zpage.storage.view import Projection, View
+from zpage.values.fields import Field
+from zpage.wire.effects import Op
+from zpage.wire.link import Call
+from zpage.wire.scripts import Script
+
+_TOO_OLD = Script("query.too_old")
+
+_MOST_IDS = 500
+_SCHEMA_SECONDS = 1
+
+
+def read_texts(view: View, id_keys: Sequence[bytes], names: Sequence[str]) -> Op[list[list[Any] | None]]:
+    """Each record's stored texts for these fields and then for its id, or None if there is no record."""
+    keys = list(map(view.record_key, id_keys))
+    calls = [Call((b"HMGET", key, *names, b"id"), key) for key in keys]
+    try:
+        if len(calls) == 1:
+            rows = [(yield from view.link.call(calls[0]))]
+        else:
+            rows = yield from view.link.call_all(calls)
+    except ServerError as error:
+        yield from _blame_wrong_type(view, keys, error)
+        raise
+    for at, row in enumerate(rows):
+        # Only a hash that zpage did not write can lack every field, its id included.
+        if row[-1] is None and row.count(None) == len(row):
+            exists = view.schema.adopted and (yield from view.link.call(Call((b"EXISTS", keys[at]), keys[at])))
+            rows[at] = row if exists else None
+    return rows
+
+
+def _blame_wrong_type(view: View, keys: list[bytes], error: ServerError) -> Op[None]:
+    if "WRONGTYPE" in str(error):
+        types = yield from view.link.call_all([Call((b"TYPE", key), key) for key in keys])
+        for key, kind in zip(keys, types, strict=True):
+            if kind not in (b"hash", b"none"):
+                raise failures.explain(failures.Failure([b"wrong_type", key, kind]), view.schema)
+
+
+def to_dicts(view: View, projection: Projection, rows: Sequence[Row]) -> list[dict[str, Any]]:
+    try:
+        return projection.decode(rows)
+    except InvalidValue as error:
+        if len(rows) == 1:
+            raise _unreadable(view, rows[0][-1], error) from None
+        return [to_dicts(view, projection, [row])[0] for row in rows]
+
+
+def to_records(view: View, dicts: list[dict[str, Any]]) -> list[Any]:
+    try:
+        return view.encoder.shape.build(dicts)
+    except InvalidValue as error:
+        if len(dicts) == 1:
+            raise _unreadable(view, view.encoder.id_key(dicts[0]["id"]), error) from None
+        return [to_records(view, [row])[0] for row in dicts]
+
+
+def _unreadable(view: View, id_key: bytes, cause: InvalidValue) -> InvalidValue:
+    key = failures.printable(view.record_key(id_key))
+    return InvalidValue(f"Cannot read {key}. {cause} Use a model that fits it, or correct it with put.")
+
+
+def get_many(handle: Handle, ids: Sequence[object]) -> Op[list[Any]]:
+    # No script checks the schema's version here, so it is looked up now and then.
+    if time.monotonic() > handle.refreshed_at + _SCHEMA_SECONDS:
+        yield from handle.refresh()
+    return (yield from handle.current(lambda view: _get_many(view, ids)))
+
+
+def _get_many(view: View, ids: Sequence[object]) -> Op[list[Any]]:
+    id_keys, fields = list(map(view.encoder.id_key, ids)), view.whole.fields
+    names, too_old = view.whole.names, []
+    if view.schema.keep and view.layout.has_age_limit:
+        names, too_old = (
+            [*names, view.schema.keep.field],
+            (yield from view.ask(view.layout.partitions[0], _TOO_OLD, {})),
+        )
+    found: dict[bytes, Any] = {}
+    for start in range(0, len(id_keys), _MOST_IDS):
+        some = id_keys[start : start + _MOST_IDS]
+        rows = {
+            id_key: [*texts[: len(fields)], id_key]
+            for id_key, texts in zip(some, (yield from read_texts(view, some, names)), strict=True)
+            if texts and not (too_old and _is_among(view.schema.fields[names[-1]], texts[-2], too_old))
+        }
+        for row in rows.values():
+            if None in row and any(text is None and not it.nullable for it, text in zip(fields, row, strict=False)):
+                yield from expect_current(view)  # a newer model may have let the field be None
+                break
+        found.update(zip(rows, to_records(view, to_dicts(view, view.whole, list(rows.values()))), strict=True))
+    return list(map(found.get, id_keys))
+
+
+def expect_current(view: View) -> Op[None]:
+    if (yield from view.link.call(Call((b"HGET", CATALOG, view.schema.name), CATALOG))) != view.schema.stored_text:
+        raise failures.Failure([b"stale"])
+
+
+def _is_among(field: Field, text: bytes | None, ranges: list[list[bytes]]) -> bool:
+    [key] = field.keys(field.load([text]))
+    return bool(key) and any(low <= key < high for low, high in ranges)

@@ -1,0 +1,108 @@
+"""Shows which indexes and short cuts a page uses, and where its time goes.
+
+A script's clock stands still, so each stage is timed from here, by running the query up to that stage.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from zpage.indexes.nodes import NOTHING, Node
+from zpage.query.filter.conditions import Q
+from zpage.query.filter.evaluation import Evaluation
+from zpage.query.filter.planner import Planner
+from zpage.query.paging.page import check_window
+from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
+from zpage.query.paging.windows import read_window
+from zpage.query.spec import Spec
+from zpage.storage.handle import Handle
+from zpage.storage.view import View
+from zpage.wire.effects import Op
+
+_RUNS = 3
+_MOST_LOOKUPS = 20
+
+
+class Step(NamedTuple):
+    name: str
+    #: The indexes or short cuts that served it.
+    how: str
+    rows: int
+    ms: float
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """The steps that begin with "where" are each lookup alone. The others add up to ``ms``."""
+
+    steps: list[Step]
+    ms: float
+
+    def __str__(self) -> str:
+        width = max(len(step.name) for step in self.steps)
+        lines = [f"{it.name:<{width}}  {it.rows:>10,} rows  {it.ms:7.2f} ms  {it.how}".rstrip() for it in self.steps]
+        return "\n".join([*lines, f"{'total':<{width}}  {'':15}  {self.ms:7.2f} ms"])
+
+
+def explain(handle: Handle, spec: Spec, number: int, size: int) -> Op[Explanation]:
+    check_window(number, size)
+    return handle.current(lambda view: _explain(view, spec, (number - 1) * size, size))
+
+
+def _explain(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
+    plan, order = spec.plan(view), spec.order(view)
+    partitions = view.layout.partitions
+
+    def select(plan: Node, size: int) -> Op[tuple[float, int, Counter[str]]]:
+        times = []
+        for _ in range(_RUNS):
+            evaluation, started = Evaluation(view, plan), time.perf_counter()
+            request = window_request(order, None, skip // len(partitions), size) | {"explain": True}
+            results = yield from evaluation.ask_all(SELECT, dict.fromkeys(partitions, request))
+            times.append(1000 * (time.perf_counter() - started))
+        found = [Selection(*result) for result in results.values()]
+        notes = Counter(note.decode() for note in found[0].notes)
+        notes.update(["worked out in steps"] * evaluation.took_steps)
+        return min(times), sum(each.total for each in found), notes
+
+    trip_ms, _, _ = yield from select(NOTHING, 0)
+    steps = []
+    for name, value in list(spec.condition.lookups())[:_MOST_LOOKUPS]:
+        alone = Planner(view.schema).plan((name, value))
+        ms, total, notes = yield from select(spec._replace(condition=Q(**{name: value})).plan(view), 0)
+        how = ", ".join([*dict.fromkeys(_indexes(view, alone)), *notes])
+        steps.append(Step(f"where {name}", how, total, max(0, ms - trip_ms)))
+
+    filter_ms, total, filter_notes = yield from select(plan, 0)
+    sort_ms, _, notes = yield from select(plan, min(size, MOST_ROWS))
+    times = []
+    for _ in range(_RUNS):
+        started = time.perf_counter()
+        window = yield from read_window(Evaluation(view, plan), order, None, skip, size, spec.projection(view))
+        rows = len(spec.items(view, window))
+        times.append(1000 * (time.perf_counter() - started))
+
+    filter_ms = max(filter_ms, trip_ms)
+    sort_ms = max(sort_ms, filter_ms)
+    whole_ms = max(min(times), sort_ms)
+    sorted_by = ", ".join(spec.order_by or view.schema.order_by or ["id"])
+    spread = f"{len(partitions)} partitions, side by side" if len(partitions) > 1 else ""
+    steps += [
+        Step("round trip", spread, 0, trip_ms),
+        Step("filter and count", _counted(filter_notes), total, filter_ms - trip_ms),
+        Step(f"order by {sorted_by}", _counted(notes - filter_notes), rows, sort_ms - filter_ms),
+        Step("read records", "merged by pivot" if spread else "", rows, whole_ms - sort_ms),
+    ]
+    return Explanation(steps, whole_ms)
+
+
+def _indexes(view: View, plan: Node) -> Iterator[str]:
+    for leaf in plan.leaves():
+        index = next(index for index in view.schema.indexes if index.position == leaf.position)
+        yield f"{index.kind.marker.name} index of {index.label}"
+
+
+def _counted(notes: Counter[str]) -> str:
+    return ", ".join(note if times == 1 else f"{note} x{times}" for note, times in notes.items())

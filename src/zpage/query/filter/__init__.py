@@ -1,0 +1,1 @@
+"""From a user's conditions to the rows that match."""

@@ -1,0 +1,128 @@
+"""Runs a filter on each partition, and retries after repairing stale entries or shortening the filter."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from zpage.indexes.kind import ID
+from zpage.indexes.nodes import And, AnyKey, Node
+from zpage.query.filter.pruning import Pruner
+from zpage.query.filter.stepwise import MOST_WEIGHT, Known, work_out
+from zpage.query.paging.selection import MOST_ROWS
+from zpage.repair.cleanup import forget_evicted
+from zpage.repair.entries import Repair, repair_entries
+from zpage.repair.sweeps import Sweep
+from zpage.storage import failures
+from zpage.storage.layout import Partition, unpack
+from zpage.storage.view import View
+from zpage.wire.effects import Op
+from zpage.wire.scripts import Script
+
+log = logging.getLogger("zpage")
+
+#: After this many rounds of mending what one query met, so much has changed that a sweep is quicker.
+_ROUNDS_BEFORE_SWEEP = 5
+
+
+class _LongFilter:
+    """A plan, and what one partition is sent in its place when it is too long for a script."""
+
+    def __init__(self, plan: Node) -> None:
+        self.plan, self.pruner = plan, Pruner(plan)
+        self.known: Known | None = None
+        #: A condition that names a few ids, whose rows are quicker to test than the plan is to work out.
+        self.ids = next(filter(_names_few_ids, plan.children), None) if isinstance(plan, And) else None
+
+    def node(self) -> Node:
+        if self.known:
+            return replace(self.known, plan=self.pruner.plan())
+        assert self.ids
+        return And((self.ids, self.pruner.plan()))
+
+
+def _names_few_ids(plan: Node) -> bool:
+    return isinstance(plan, AnyKey) and plan.position == ID and len(plan.keys) <= MOST_ROWS
+
+
+class Evaluation:
+    def __init__(self, view: View, plan: Node) -> None:
+        self.view, self.plan = view, plan
+        #: What each partition has to be told besides.
+        self._learned: dict[Partition, dict[str, Any]] = {}
+        self._long: dict[Partition, _LongFilter] = {}
+        self._is_heavy = plan.weight() > MOST_WEIGHT
+        #: The records that were mended on the way, as they were read then.
+        self.snapshots: dict[bytes, tuple[int, dict[str, Any]]] = {}
+
+    @property
+    def took_steps(self) -> bool:
+        return any(long.known for long in self._long.values())
+
+    def ask(self, partition: Partition, script: Script, request: dict[str, Any]) -> Op[Any]:
+        if self._is_heavy or self._long:
+            return (yield from self.ask_all(script, {partition: request}))[partition]
+        reply = yield from self.view.link.call(partition.call(script, self._complete(partition, request, None)))
+        return reply[1] if reply[0] == b"ok" else (yield from self._retry(partition, script, request, None, reply))
+
+    def ask_all(self, script: Script, requests: Mapping[Partition, dict[str, Any]]) -> Op[dict[Partition, Any]]:
+        """A request may have a filter of its own."""
+        longs, results = {}, {}
+        for part, request in requests.items():
+            long = None if "filter" in request else self._long.get(part)
+            if not long and (request["filter"].weight() > MOST_WEIGHT if "filter" in request else self._is_heavy):
+                long = self._shorten(part, request)
+                long.known = None if long.ids else (yield from work_out(self.view, part, long.plan))
+            if long:
+                long.pruner.forget()
+            longs[part] = long
+        calls = [part.call(script, self._complete(part, request, longs[part])) for part, request in requests.items()]
+        for (part, request), reply in zip(requests.items(), (yield from self.view.link.call_all(calls)), strict=True):
+            results[part] = yield from self._retry(part, script, request, longs[part], reply)
+        return results
+
+    def _shorten(self, partition: Partition, request: dict[str, Any]) -> _LongFilter:
+        long = _LongFilter(request.get("filter", self.plan))
+        if "filter" not in request:
+            self._long[partition] = long
+        return long
+
+    def _complete(self, partition: Partition, request: dict[str, Any], long: _LongFilter | None) -> dict[str, Any]:
+        if long:
+            request = request | {"filter": long.node()}
+        return {"filter": self.plan, **self._learned.get(partition, {}), **request}
+
+    def _retry(
+        self, partition: Partition, script: Script, request: dict[str, Any], long: _LongFilter | None, reply: list[Any]
+    ) -> Op[Any]:
+        rounds = 0
+        while reply[0] != b"ok":
+            failure, learned = failures.Failure(reply), self._learned.setdefault(partition, {})
+            number = self.view.layout.partitions.index(partition)
+            if failure.name == "too_long":
+                long = long or self._shorten(partition, request)
+                long.known = yield from work_out(self.view, partition, long.plan)
+            elif failure.name == "uncovered" and long:
+                long.pruner.cover(unpack(failure.details[0]))
+            elif failure.name == "evicted":
+                yield from forget_evicted(self.view, partition, failure.details[0])
+                learned["swept"] = True
+            elif failure.name == "drifted":
+                rounds += 1
+                if rounds == _ROUNDS_BEFORE_SWEEP:
+                    yield from Sweep(number, "drifted", Repair()).run(self.view)
+                yield from self.repair(partition, failure.details)
+            else:
+                raise failure
+            reply = yield from self.view.link.call(partition.call(script, self._complete(partition, request, long)))
+        return reply[1]
+
+    def repair(self, partition: Partition, ids: list[bytes]) -> Op[None]:
+        repair = Repair(thorough=True, snapshots={})
+        yield from repair_entries(self.view, partition, ids, repair)
+        for key, reason in repair.unfit.items():
+            log.warning("%s was changed outside zpage, and is left out of queries. %s", key, reason)
+        assert repair.snapshots is not None
+        self.snapshots |= repair.snapshots
+        learned = self._learned.setdefault(partition, {})
+        learned.setdefault("snapshots", {}).update({id: digest for id, (digest, _) in repair.snapshots.items()})

@@ -1,0 +1,97 @@
+"""Works out a filter that is too long for one script, in several short ones.
+
+The partial answers are bitmaps, held here as Python integers, so nothing waits on the server between steps.
+"""
+
+import struct
+from dataclasses import dataclass, replace
+
+from zpage.indexes.nodes import BYTES_PER_VALUE, EVERYTHING, And, AnyKey, Branch, Leaf, Node, Not, Or
+from zpage.storage.failures import Failure
+from zpage.storage.layout import Partition
+from zpage.storage.view import View
+from zpage.wire.effects import Op
+from zpage.wire.scripts import Script
+
+_STEP = Script("query.filter.step")
+
+#: A heavier plan is never sent whole.
+MOST_WEIGHT = 4000
+
+
+@dataclass
+class Known(Node):
+    """A plan with its matches in one partition attached."""
+
+    plan: Node
+    bitmap: bytes
+    #: The partition's count of writes at the first step. While that stands, no row needs testing again.
+    writes: int | None = None
+
+    op = "known"
+
+
+def work_out(view: View, partition: Partition, plan: Node) -> Op[Known]:
+    steps = _Steps(view, partition)
+    return Known(plan, _to_bytes((yield from steps.matches(plan, None))), steps.writes)
+
+
+class _Steps:
+    def __init__(self, view: View, partition: Partition) -> None:
+        self._view, self._partition = view, partition
+        self.writes: int | None = None
+
+    def matches(self, plan: Node, within: int | None) -> Op[int]:
+        """The plan's matches, among ``within`` if that is given."""
+        if isinstance(plan, AnyKey) and len((pieces := _split(plan, plan.weight_per_step)).children) > 1:
+            plan = pieces
+        elif isinstance(plan, Leaf) or plan.weight() <= MOST_WEIGHT:
+            # Only a condition that tests its candidates one by one gains from knowing the others' rows.
+            narrows = within is not None and isinstance(plan, Leaf) and plan.needs_recheck
+            try:
+                bits = yield from self._ask(And((Known(EVERYTHING, _to_bytes(within or 0)), plan)) if narrows else plan)
+                return bits if within is None else bits & within
+            except Failure as failure:
+                if failure.name != "too_long":
+                    raise
+            if narrows:
+                return (yield from self._ask(plan)) & (within or 0)
+            if isinstance(plan, AnyKey):
+                plan = _split(plan, max(1, len(plan.keys) // 8))
+
+        assert isinstance(plan, Branch)  # any other leaf goes on from where its last step stopped
+        if isinstance(plan, Not):
+            everything = within if within is not None else (yield from self.matches(EVERYTHING, None))
+            return everything & ~(yield from self.matches(plan.children[0], within))
+        bits = 0
+        for child in plan.children:
+            found = yield from self.matches(child, within)
+            bits, within = (found, found) if isinstance(plan, And) else (bits | found, within)
+        return bits
+
+    def _ask(self, plan: Node) -> Op[int]:
+        bits, start = 0, 0
+        while start is not None:
+            request = {"filter": plan, "from": start}
+            bitmap, rows, start, writes, wrong = yield from self._view.ask(self._partition, _STEP, request)
+            self.writes = writes if self.writes is None else self.writes
+            bits |= (int.from_bytes(bitmap or b"", "little") | _bits_of(rows)) & ~_bits_of(wrong)
+        return bits
+
+
+def _split(plan: AnyKey, most_weight: int) -> Or:
+    keys = plan.keys
+    size = max(1, most_weight // (1 + max(map(len, keys), default=0) // BYTES_PER_VALUE))
+    return Or(tuple(replace(plan, keys=keys[start : start + size]) for start in range(0, len(keys), size)))
+
+
+def _to_bytes(bits: int) -> bytes:
+    return bits.to_bytes(-(-bits.bit_length() // 8), "little")
+
+
+def _bits_of(packed: bytes) -> int:
+    rows = struct.unpack(f"<{len(packed) // 4}I", packed)
+    bitmap = bytearray(max(rows, default=0) // 8 + 1)
+    for row in rows:
+        bitmap[row >> 3] |= 128 >> (row & 7)
+    return int.from_bytes(bitmap, "little")

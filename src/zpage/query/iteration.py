@@ -1,0 +1,86 @@
+"""Streams a query's matches, each at most once.
+
+A write can move a record that was met to a place still ahead, and it can come from any client at any time. So
+every id is remembered, unless the order is by id, which never changes.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from zpage.query.filter.conditions import Q
+from zpage.query.filter.evaluation import Evaluation
+from zpage.query.paging.selection import MOST_ROWS
+from zpage.query.paging.windows import read_window
+from zpage.query.spec import Spec
+from zpage.schema.ordering import Anchor
+from zpage.storage.handle import Handle
+from zpage.storage.view import View
+from zpage.values.sizes import BATCH_BYTES
+from zpage.wire.effects import Emit, Op, Stream
+
+_BUCKETS = 2**16
+
+
+class Reader:
+    """Goes through a query's matches a window at a time, as a cursor would."""
+
+    def __init__(self, handle: Handle, spec: Spec) -> None:
+        self._handle, self._spec = handle, spec
+        self._evaluation: Evaluation | None = None
+        self._anchor: Anchor | None = None
+        self._size = 100  # small at first, for the loop that soon breaks
+        self._met = _Ids()
+        #: The highest id at the start. A loop that adds records would otherwise meet them, and never end.
+        self._highest: Any = None
+        self.is_done = False
+
+    def next(self) -> Op[list[Any]]:
+        return self._handle.current(self._attempt)
+
+    def _attempt(self, view: View) -> Op[list[Any]]:
+        spec, order = self._spec, self._spec.order(view)
+        if not self._evaluation or self._evaluation.view is not view:
+            self._evaluation = Evaluation(view, spec.plan(view))
+        window = yield from read_window(
+            self._evaluation, order, self._anchor, 0, self._size, spec.projection(view), BATCH_BYTES
+        )
+        is_done = not window.last or window.offset + window.taken >= window.total
+        if self._highest is not None:
+            window.rows = [row for row in window.rows if row["id"] <= self._highest]
+        elif not is_done:
+            self._highest = yield from _highest_id(view)
+        if len(order.sorts) > 1:
+            window.rows = [row for row in window.rows if self._met.add(row["id"])]
+        fitting = window.taken * BATCH_BYTES // (2 * window.size_bytes + 1)
+        self.is_done, self._anchor, self._size = is_done, window.last, max(1, min(4 * self._size, fitting, MOST_ROWS))
+        return spec.items(view, window)
+
+
+def _highest_id(view: View) -> Op[Any]:
+    everything = Evaluation(view, Spec(Q(), None).plan(view))
+    last = (yield from read_window(everything, view.order(("-id",)), None, 0, 1)).last
+    return view.encoder.id_field.type.unkey(last[-1]) if last and last[-1] else None
+
+
+class _Ids:
+    """A set that takes about the length of each id's text, where a ``set`` takes some hundred bytes more."""
+
+    def __init__(self) -> None:
+        self._buckets: defaultdict[int, bytearray] = defaultdict(bytearray)
+
+    def add(self, id: int | str) -> bool:
+        """Returns whether it is new."""
+        text = b"\xff%b\xff" % str(id).encode()  # UTF-8 never has that byte
+        bucket = self._buckets[hash(text) % _BUCKETS]
+        if text in bucket:
+            return False
+        bucket += text
+        return True
+
+
+def iterate(handle: Handle, spec: Spec) -> Stream[Any]:
+    reader = Reader(handle, spec)
+    while not reader.is_done:
+        yield Emit((yield from reader.next()))

@@ -1,0 +1,1 @@
+"""From the rows that match to a page of them in order."""

@@ -1,0 +1,74 @@
+-- Reads the records of a page, and makes sure that each still is what its entry says.
+--
+-- Request fields:
+--   projection  {names, shown}: the fields to read, which include every digested field, and how many of them
+--               from the first to send back
+--   snapshots   optional: {id key = digest} of records that the client has just read and mended
+--
+-- Failure: {"drifted", id...}.
+
+local entries = require("rows.entries")
+local hashes = require("storage.hashes")
+local keys = require("rows.keys")
+local partition = require("rows.partition")
+local script = require("rows.script")
+
+local fetch = {}
+
+local request = partition.request
+
+local MOST_BYTES, BYTES_PER_FIELD = 2 * 1024 * 1024, 100 -- a short field costs about as much as 100 bytes
+
+-- For a row whose digest seems wrong, as it does until a new index reaches it: its values, its id key if the
+-- client's snapshot stands in, or nil.
+local function look_again(entry, names, places)
+  local id, values = entry[entries.ID], hashes.read(hashes.key(entry[entries.ID]), names)
+  if values and hashes.digest(values, #entry, places) == entry[entries.DIGEST] then
+    return values
+  end
+  return values and request.snapshots and request.snapshots[id] == entry[entries.DIGEST] and id or nil
+end
+
+-- Returns a MessagePack array, and how many of the rows it accounts for. Each item is a record's values and
+-- then its id key, or the id key alone.
+function fetch.records(rows, most_bytes)
+  local names, shown = unpack(request.projection)
+  local places = hashes.digest_places(names)
+  local call, digest, id_text, prefix = redis.pcall, hashes.digest, keys.id_text, partition.prefix
+  local pack, decode_first, length = cmsgpack.pack, cmsgpack.unpack_limit, #partition.kinds
+  local of_nothing = digest({}, length) -- which a missing hash, or a key of another type, seems to have
+  local must_retest = request.filter.op == "known" -- worked out in steps, so a row may have changed since
+  local records, kept, taken, bytes, drifted = entries.packed(rows), 0, 0, 0, {}
+  script.allot(1) -- for the retests, which many conditions make slow
+  while taken < #rows and bytes < (most_bytes or MOST_BYTES) and (not must_retest or script.has_time()) do
+    taken = taken + 1
+    local _, expected, id = decode_first(records[taken], entries.ID)
+    local values = call("HMGET", prefix .. id_text(id), unpack(names))
+    if digest(values, length, places) ~= expected or expected == of_nothing then
+      values = look_again({ cmsgpack.unpack(records[taken]) }, names, places)
+      drifted[#drifted + 1] = not values and id or nil
+    end
+    if values and values ~= id then
+      for i = #names, shown + 1, -1 do
+        bytes, values[i] = bytes + #(values[i] or ""), nil
+      end
+      values[shown + 1] = id
+    end
+    local record = pack(values)
+    bytes = bytes + #record + BYTES_PER_FIELD * #names
+    if most_bytes and #record > most_bytes then -- too large to send on the chance that it is wanted
+      break
+    end
+    local row = rows[taken]
+    if not must_retest or require("query.filter.test").passes(request.filter, entries.get(row), row) then
+      kept = kept + 1
+      records[kept] = record
+    end
+  end
+  if drifted[1] then
+    script.fail("drifted", unpack(drifted))
+  end
+  return struct.pack(">BH", 0xdc, kept) .. table.concat(records, "", 1, kept), taken
+end
+
+return fetch

@@ -1,0 +1,154 @@
+"""Reads a window of a query's sorted matches: the step behind pages, cursors, counts and iteration."""
+
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+from zpage.errors import InvalidValue
+from zpage.indexes.nodes import all_of
+from zpage.indexes.order import with_ids
+from zpage.query import by_id
+from zpage.query.filter.evaluation import Evaluation
+from zpage.query.paging.merging import Merge
+from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
+from zpage.repair.cleanup import clean_up
+from zpage.schema.ordering import Anchor, Order
+from zpage.storage.layout import Partition, unpack
+from zpage.storage.view import Projection
+from zpage.wire.effects import Op
+
+
+@dataclass(slots=True)
+class Window:
+    total: int
+    #: How many matches come before it.
+    offset: int
+    rows: list[dict[str, Any]]
+    #: The sort keys of the last row that it accounts for.
+    last: Anchor | None
+    #: How many matches it accounts for, and the size of their records as they were sent.
+    taken: int = 0
+    size_bytes: int = 0
+
+
+def read_window(
+    evaluation: Evaluation,
+    order: Order,
+    anchor: Anchor | None,
+    skip: int,
+    size: int,
+    projection: Projection | None = None,
+    most_bytes: float = inf,
+) -> Op[Window]:
+    """``size`` rows as typed dicts, starting ``skip`` rows after the anchor. Without ``reading``, only their ids.
+
+    Records of over ``most_bytes`` in all end the window early.
+    """
+    view = evaluation.view
+    projection = projection or view.projection(())
+    read = _read_one if len(view.layout.partitions) == 1 else _read_merged
+    for is_last_try in (False, False, True):
+        window, records = yield from read(evaluation, order, anchor, skip, size, projection, most_bytes)
+        if evaluation.snapshots:
+            records = [_from_snapshot(evaluation, record, projection) for record in records]
+        try:
+            window.rows = by_id.to_dicts(view, projection, records)
+            break
+        except InvalidValue:
+            if is_last_try:
+                raise
+            # Another program has spoilt a field that has no index, so no digest showed it.
+            for *_, id in records:
+                yield from evaluation.repair(view.layout.place(id), [id])
+    return window
+
+
+def _from_snapshot(evaluation: Evaluation, record: Any, projection: Projection) -> Any:
+    if isinstance(record, list):
+        return record
+    texts = evaluation.snapshots[record][1]
+    return [*(texts[name] for name in projection.names), record]
+
+
+def _read_one(
+    evaluation: Evaluation,
+    order: Order,
+    anchor: Anchor | None,
+    skip: int,
+    size: int,
+    projection: Projection,
+    most_bytes: float,
+) -> Op[tuple[Window, list[Any]]]:
+    [partition] = evaluation.view.layout.partitions
+    window, records = None, []
+    while True:
+        request = window_request(order, anchor, skip, min(size, MOST_ROWS))
+        request["projection"] = projection.request
+        total, before, taken, needs_cleanup, anchors, packed, _ = yield from evaluation.ask(partition, SELECT, request)
+        window = window or Window(total, before + skip, [], None)
+        if taken:
+            records += unpack(packed)
+            anchor = window.last = anchors[0]
+            window.taken += taken
+            window.size_bytes += len(packed)
+        size -= taken
+        if size == 0 or before + skip + taken >= total or window.size_bytes >= most_bytes:
+            break
+        skip = 0
+    if needs_cleanup:
+        yield from clean_up(evaluation.view, partition)
+    return window, records
+
+
+def _read_merged(
+    evaluation: Evaluation,
+    order: Order,
+    anchor: Anchor | None,
+    skip: int,
+    size: int,
+    projection: Projection,
+    most_bytes: float,
+) -> Op[tuple[Window, list[Any]]]:
+    merged = yield from Merge(evaluation, order, projection).window(anchor, skip, size)
+    ids: list[Any] = [row[-1] for row in merged.rows]
+    by_id = _by_id(merged.records)
+    while True:
+        replies, is_whole = yield from _read_rows(
+            evaluation, [id for id in ids if id not in by_id], projection, most_bytes
+        )
+        if is_whole:
+            break
+        # They came in the order of their ids, so start again with as many of the first rows as are likely to fit.
+        del ids[max(1, min(len(ids), len(_by_id(replies))) // 2) :]
+    by_id |= _by_id(replies)
+    last, size_bytes = merged.rows[len(ids) - 1] if ids else None, sum(map(len, merged.records + replies))
+    records = [by_id[id] for id in ids if id in by_id]
+    return Window(merged.total, merged.offset, [], last, len(ids), size_bytes), records
+
+
+def _by_id(replies: list[bytes]) -> dict[bytes, Any]:
+    return {it[-1] if isinstance(it, list) else it: it for packed in replies for it in unpack(packed)}
+
+
+def _read_rows(
+    evaluation: Evaluation, id_keys: list[bytes], projection: Projection, most_bytes: float
+) -> Op[tuple[list[bytes], bool]]:
+    """The packed records of those rows that still match, and whether it read them all within ``most_bytes``."""
+    waiting: dict[Partition, list[Any]] = {}
+    for id in sorted(id_keys):
+        waiting.setdefault(evaluation.view.layout.place(id), []).append(id)
+    replies: list[bytes] = []
+    by_id_order = evaluation.view.order(())
+    while waiting and sum(map(len, replies)) < most_bytes:
+        requests = {}
+        for partition, ids in waiting.items():
+            wanted = all_of([with_ids(ids[:MOST_ROWS]), evaluation.plan])
+            requests[partition] = window_request(by_id_order, None, 0, MOST_ROWS)
+            requests[partition] |= {"filter": wanted, "projection": projection.request}
+        for partition, result in (yield from evaluation.ask_all(SELECT, requests)).items():
+            found, ids = Selection(*result), waiting.pop(partition)
+            replies += [found.records] if found.taken else []
+            done = ids.index(found.anchors[0][-1]) + 1 if found.taken < found.total else MOST_ROWS
+            if ids[done:]:
+                waiting[partition] = ids[done:]
+    return replies, not waiting

@@ -1,0 +1,81 @@
+"""Estimates what writing rows costs the server, so that a batch can be cut into short scripts."""
+
+from bisect import bisect
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+from zpage.errors import InvalidValue
+from zpage.records.batches import Batch
+from zpage.schema.schema import Schema
+from zpage.values import limits
+
+#: The work that one writing script is given, which leaves it time to split leaves too.
+_SCRIPT_US = 4000
+
+
+class Costs:
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+
+    def of(self, batch: Batch) -> list[float]:
+        """What each row is likely to cost the server, in microseconds. Refuses a record that is too large."""
+        costs = [self._row_cost] * len(batch.ids)
+        sizes = [0] * len(batch.ids)
+        for column in batch.values:
+            if max(map(len, filter(None, column)), default=0) > 100:
+                sizes = [size + len(text or b"") for size, text in zip(sizes, column, strict=True)]
+        if any(sizes):
+            if max(sizes) > limits.RECORD_BYTES:
+                raise InvalidValue(f"The record has {max(sizes):,} bytes, and the limit is {limits.RECORD_BYTES:,}.")
+            if max(sizes) * limits.TEXT_WEIGHT > limits.INDEXED_RECORD_BYTES:
+                self._expect_indexable(batch)
+            costs = [cost + size / 200 for cost, size in zip(costs, sizes, strict=True)]
+        for position, column in zip(batch.positions, batch.parts, strict=True):
+            if growing_us := self._growing.get(position):
+                costs = [cost + growing_us(part) if part else cost for cost, part in zip(costs, column, strict=True)]
+        return costs
+
+    def _expect_indexable(self, batch: Batch) -> None:
+        indexes = sorted(self._schema.kept_indexes, key=lambda index: index.kind.byte_weight)
+        by_name = {path: index.kind.byte_weight for index in indexes for path in index.paths}
+        weights = [by_name.get(name, 0) for name in batch.names]
+        for texts in zip(*batch.values, strict=True):
+            size = sum(weight * len(text or b"") for weight, text in zip(weights, texts, strict=True))
+            if size > limits.INDEXED_RECORD_BYTES:
+                raise InvalidValue(
+                    f"The record's indexed values come to {size:,} bytes, with Text counted {limits.TEXT_WEIGHT} "
+                    f"times, and the limit is {limits.INDEXED_RECORD_BYTES:,}. Split it, or index fewer of its fields."
+                )
+
+    @staticmethod
+    def pieces(costs: Iterable[float]) -> Iterator[tuple[int, int]]:
+        """Cuts rows into ranges that each suit one script."""
+        totals, start = [0, *accumulate(costs)], 0
+        while start < len(totals) - 1:
+            stop = max(start + 1, bisect(totals, totals[start] + _SCRIPT_US) - 1)
+            yield start, stop
+            start = stop
+
+    @property
+    def rows_per_script(self) -> int:
+        return max(1, int(_SCRIPT_US / self._row_cost) - 1)
+
+    @property
+    def of_removal(self) -> float:
+        return 2 * self._row_cost + 100 * len(self._growing)
+
+    @property
+    def removals_per_script(self) -> int:
+        return max(1, int(_SCRIPT_US / self.of_removal))
+
+    @cached_property
+    def _row_cost(self) -> float:
+        return 4 + 0.3 * len(self._schema.fields) + sum(index.kind.row_us for index in self._schema.kept_indexes)
+
+    @cached_property
+    def _growing(self) -> dict[int, Callable[[Any], float]]:
+        fields, indexes = self._schema.fields, self._schema.kept_indexes
+        found = {it.position: it.kind.growing_us([fields[path] for path in it.paths]) for it in indexes}
+        return {position: growing_us for position, growing_us in found.items() if growing_us}

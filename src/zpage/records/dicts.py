@@ -1,0 +1,87 @@
+"""Records as dicts. model_shape.py has the other shape that a record takes in a program."""
+
+import secrets
+import time
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from zpage.errors import InvalidValue
+from zpage.schema.schema import Schema
+from zpage.values import types
+from zpage.values.fields import Field, brief
+
+#: The server adds in doubles, which are exact this far.
+EXACT = 10**15 - 1
+
+
+def _new_text_id() -> str:
+    """A version 7 UUID, so that ids sort by the time they were made."""
+    ms, ns = divmod(time.time_ns(), 10**6)
+    return str(uuid.UUID(int=ms << 80 | 7 << 76 | ns * 4096 // 10**6 << 64 | 2 << 62 | secrets.randbits(62)))
+
+
+class DictShape:
+    """Reads every field of the stored schema, and has no rules but their types.
+
+    ``known`` names the fields that the program was written for. A record that lacks one of those has no
+    value for it, while any other field is left as it is: another program may have added it since.
+    """
+
+    def __init__(self, schema: Schema, known: Iterable[str] | None = None) -> None:
+        self._schema = schema
+        self._known = frozenset(schema.fields if known is None else known)
+        #: The fields that are read, the id first.
+        self.fields: list[Field] = list(schema.fields.values())
+        #: The fields that hold nested models, to which another version of the model may have added fields.
+        self.nested: list[str] = []
+
+    def for_schema(self, schema: Schema) -> "DictShape":
+        return DictShape(schema, self._known)
+
+    def columns(self, records: Sequence[Any]) -> dict[str, Sequence[Any]]:
+        """The values of each field to write, the id first."""
+        given: set[str] = set()
+        for record in records:
+            if type(record) is not dict and not isinstance(record, Mapping):
+                raise InvalidValue(f"{self._schema.name} takes dicts as records, not {brief(record)}.")
+            given.update(record)
+        for name in given.difference(self._schema.fields):
+            self._schema.field(name)
+        records = self._with_text_ids(records)
+        columns: dict[str, Sequence[Any]] = {}
+        for field in self.fields:
+            name = field.name
+            if name in self._known or name in given or field.is_required or name == "id":
+                default = None if field.is_required or field.default is None else field.load([None])[0]
+                columns[name] = [record.get(name, default) for record in records]
+        return columns
+
+    def _with_text_ids(self, rows: Sequence[Any]) -> Sequence[Any]:
+        """Whole-number ids are the server's to choose."""
+        if self._schema.fields["id"].type is not types.STR:
+            return rows
+        return [{**row, "id": _new_text_id()} if row.get("id") is None else row for row in rows]
+
+    def build(self, rows: list[dict[str, Any]]) -> list[Any]:
+        return rows
+
+    def carry_over(self, name: str, stored: bytes, new: bytes) -> bytes:
+        """The new text of a ``nested`` field, with the parts of the stored one that this shape does not read."""
+        return new
+
+    def has_hidden_nulls(self) -> bool:
+        """Whether a default has stood in for a nested null. Only ``carry_over`` can tell that a write replaces it."""
+        return False
+
+    def needs_whole_record(self, names: Sequence[str]) -> bool:
+        """Whether a change to these fields can only be validated along with the other fields."""
+        return False
+
+    def validate_changes(self, changes: dict[str, Any], row: dict[str, Any] | None) -> dict[str, Any]:
+        """The changes to store. ``row`` is the current record, if it was read."""
+        return changes
+
+    def counter_range(self, name: str) -> tuple[int, int] | None:
+        """The values that are valid for a whole-number field, if a range says it all."""
+        return -EXACT, EXACT

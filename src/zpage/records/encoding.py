@@ -1,0 +1,105 @@
+"""Turns records into batches, and ids into keys."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from zpage.errors import InvalidValue
+from zpage.indexes.kind import EXPIRY, ID, Index
+from zpage.records.batches import Batch
+from zpage.records.costs import Costs
+from zpage.records.dicts import DictShape
+from zpage.schema.schema import Schema
+from zpage.values import limits
+from zpage.values.fields import ZonesUndecided
+
+
+class Encoder:
+    """For one version of a schema and one shape of record."""
+
+    def __init__(self, schema: Schema, shape: DictShape) -> None:
+        self.schema, self.shape = schema, shape
+        self.id_field, self.costs = schema.fields["id"], Costs(schema)
+        self._indexes = [index for index in schema.kept_indexes if index.position != ID]
+        self._has_id_index = any("id" in index.paths for index in self._indexes)
+
+    @cached_property
+    def blank_entry(self) -> list[Any]:
+        """The entry of a record that has none of its fields: what a model leaves for those it does not know."""
+        entry = [False] * max(self.schema.indexes[-1].position, EXPIRY)
+        defaults = {name: it.load([None]) for name, it in self.schema.fields.items() if it.default is not None}
+        for index in self._covered_by(defaults):
+            [entry[index.position - 1]] = self.schema.parts(index, defaults)
+        return entry
+
+    def is_whole(self, batch: Batch) -> bool:
+        """Whether the batch has a part for every index. The id's own is the script's to make."""
+        return len(batch.positions) == len(self.schema.kept_indexes) - 1
+
+    def positions(self, name: str) -> list[int]:
+        return [index.position for index in self._indexes if name in index.paths]
+
+    def id_key(self, id: object) -> bytes:
+        kind = self.id_field.type
+        try:
+            key = kind.key(id if type(id) is kind.python_type else kind.coerce(id))
+            if not 1 < len(key) <= limits.ID_BYTES + 1:
+                raise ValueError(f"must have from 1 to {limits.ID_BYTES:,} bytes")
+        except ValueError as error:
+            raise self.id_field.misfit(id, error) from None
+        return key
+
+    def id_text(self, key: bytes) -> bytes:
+        kind = self.id_field.type
+        return kind.dump(kind.unkey(key))
+
+    def id_key_of_text(self, text: bytes) -> bytes:
+        """For the end of a key that another program may have named."""
+        key = self.id_key(self.id_field.load([text])[0])
+        if self.id_text(key) != text:
+            raise InvalidValue("Its id is not a whole number in its plain form. Declare id as a str to include it.")
+        return key
+
+    def encode(self, records: Sequence[Any]) -> Batch:
+        columns = self.shape.columns(records)
+        ids = columns.pop("id")
+        batch = self.encode_columns([False if id is None else self.id_key(id) for id in ids], columns)
+        batch.write_ids()
+        if self._has_id_index:
+            if None in ids:
+                raise InvalidValue("An id that has a marker cannot be automatic. Give each record an id.")
+            self.add_parts(batch, {"id": self.id_field.coerce(ids)})
+        return batch
+
+    def validate(self, record: Any) -> None:
+        with suppress(ZonesUndecided):
+            self.costs.of(self.encode([record]))
+
+    def encode_columns(self, ids: list[Any], columns: Mapping[str, Sequence[Any]]) -> Batch:
+        batch, coerced = Batch(ids, [], [], [], []), {}
+        try:
+            for name, column in columns.items():
+                field = self.schema.fields[name]
+                column = coerced[name] = field.coerce(column)
+                if self.schema.keep and name == self.schema.keep.field and None in column:
+                    raise InvalidValue(f"{name} needs a value: {self.schema.name} keeps its records by it.", field=name)
+                batch.names.append(name)
+                batch.values.append(field.dump(column))
+        except ZonesUndecided as first:
+            # Only values that are otherwise fit to store may settle a field's time zones for good.
+            settled = self.schema.with_zones(first)
+            with suppress(ZonesUndecided):
+                self.costs.of(Encoder(settled, DictShape(settled)).encode_columns(ids, columns))
+            raise
+        self.add_parts(batch, coerced)
+        return batch
+
+    def add_parts(self, batch: Batch, columns: Mapping[str, Sequence[Any]]) -> None:
+        """Adds a column for each index whose fields are all among these coerced ones."""
+        for index in self._covered_by(columns):
+            batch.positions.append(index.position)
+            batch.parts.append(self.schema.parts(index, columns))
+
+    def _covered_by(self, columns: Mapping[str, object]) -> list[Index]:
+        return [index for index in self._indexes if all(map(columns.__contains__, index.paths))]

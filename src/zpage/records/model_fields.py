@@ -1,0 +1,171 @@
+"""One field of a Pydantic model, without the model's own validators: its type and its declared constraints."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import is_dataclass
+from enum import Enum
+from functools import cached_property
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import annotated_types
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails, PydanticSerializationError
+from typing_extensions import is_typeddict
+
+from zpage.errors import InvalidValue, SchemaError
+from zpage.records.dicts import EXACT
+from zpage.records.unknown_fields import carry_over
+from zpage.records.unknown_values import Misfits, adapter_for, misfit, rebuild
+from zpage.values import types
+from zpage.values.fields import Field, brief
+
+_CONSTRAINTS = (annotated_types.BaseMetadata, annotated_types.GroupedMetadata)
+
+
+class ModelField:
+    def __init__(self, model: type[BaseModel], field: Field, misfits: Misfits) -> None:
+        self.name, self._model, self._field = field.name, model, field
+        self._misfits, self._enum_values = misfits, bool(model.model_config.get("use_enum_values"))
+        self._info = model.model_fields[field.name]
+        self._type = _bare(self._info.annotation)
+        self._constraints = [rule for rule in self._info.metadata if isinstance(rule, _CONSTRAINTS)]
+        stored_type = list[field.type.python_type] if field.many else field.type.python_type  # type: ignore[name-defined]
+        #: Whether the stored kind is not the model's type yet, as for an enum, a set or a nested model.
+        self.converts = field.type is types.JSON or self._type not in (stored_type, stored_type | None)
+        self.is_nested = field.type is types.JSON and _nests(self._type, set())
+
+    def convert(self, value: Any) -> Any:
+        """The model's value for a stored one."""
+        return None if value is None else self._validate(self._converter, value, is_stored=True)
+
+    def has_met(self, error: ErrorDetails) -> bool:
+        """Whether a stored value has failed in this way."""
+        if error["type"] == "union_tag_invalid" and self._misfits.has(self.name, "literal_error"):
+            return True  # it was read without its discriminator, as a wrong literal
+        return self._misfits.has(self.name, *misfit(error))
+
+    def carry_over(self, stored: bytes, new: bytes) -> bytes:
+        with suppress(ValueError):  # a value that the model cannot read is replaced whole
+            old = types.JSON.load(stored)
+            seen = types.JSON.load(types.JSON.dump(self._to_json(self.convert(old))))
+            return types.JSON.dump(carry_over(old, seen, types.JSON.load(new)))
+        return new
+
+    def check(self, column: Sequence[Any]) -> Sequence[Any]:
+        """The values to store. An instance's may have been assigned, which Pydantic does not check."""
+        if self.converts or self._constraints:
+            column = [None if value is None else self._validate(self._checker, value) for value in column]
+        if self._field.type is not types.JSON:
+            return column
+        written = [None if value is None else self._to_json(value) for value in column]
+        for value, plain in zip(column, written, strict=True):
+            if value is not None and not self._reads_back(value, plain):
+                raise InvalidValue(
+                    f"{self.name} is stored as JSON, and would not read back the same. Give each part of it an "
+                    "exact type, and let no nested field be excluded, or changed by a serializer or validator."
+                )
+        return written
+
+    def counter_range(self) -> tuple[int, int] | None:
+        """The values that are valid for a whole-number field, if a range says it all."""
+        lowest, highest = -EXACT, EXACT
+        for rule in self._constraints:
+            match rule:
+                case annotated_types.Ge(int(bound)):
+                    lowest = max(lowest, bound)
+                case annotated_types.Gt(int(bound)):
+                    lowest = max(lowest, bound + 1)
+                case annotated_types.Le(int(bound)):
+                    highest = min(highest, bound)
+                case annotated_types.Lt(int(bound)):
+                    highest = min(highest, bound - 1)
+                case _:
+                    return None
+        return None if self._info.frozen or self._info.annotation not in (int, int | None) else (lowest, highest)
+
+    @cached_property
+    def _is_custom(self) -> bool:
+        """Whether Pydantic knows the type only through the field's own validator and serializer."""
+        try:
+            TypeAdapter(self._type)
+        except PydanticUserError:
+            return True
+        return False
+
+    @cached_property
+    def _converter(self) -> TypeAdapter[Any]:
+        try:
+            return adapter_for(self._info.rebuild_annotation() if self._is_custom else self._type, self._enum_values)
+        except PydanticUserError:
+            raise SchemaError(f"{self.name} has a type that cannot be stored. Give it a serializer.") from None
+
+    @cached_property
+    def _checker(self) -> TypeAdapter[Any]:
+        if self._is_custom:
+            return TypeAdapter(Any)
+        constrained: Any = Annotated[self._type, *self._constraints] if self._constraints else self._type
+        return adapter_for(constrained, self._enum_values)
+
+    def _validate(self, adapter: TypeAdapter[Any], value: Any, is_stored: bool = False) -> Any:
+        try:
+            return adapter.validator.validate_python(value, strict=False, by_name=True, by_alias=False)
+        except ValidationError as error:
+            if is_stored or all(map(self.has_met, error.errors())):
+                with suppress(ValueError):
+                    rebuilt = rebuild(self._type, value, self._enum_values)
+                    for each in error.errors():
+                        self._misfits.add(self.name, *misfit(each))
+                        self._misfits.add(self.name, each["type"])
+                        if each["input"] is None:
+                            self._misfits.with_nulls.add(self.name)
+                    return rebuilt
+            raise explain_invalid(self._model, error, self.name) from None
+
+    def _to_json(self, value: Any) -> Any:
+        try:
+            return self._converter.dump_python(value, mode="json") if self._is_custom else value
+        except PydanticSerializationError as error:
+            raise self._field.misfit(value, "is not what the field's serializer takes") from error
+
+    def _reads_back(self, value: Any, plain: Any) -> bool:
+        [stored] = self._field.load(self._field.dump([plain]))
+        try:
+            return self._is_custom or bool(self._validate(self._converter, stored) == value)
+        except InvalidValue:
+            return False
+
+
+def _nests(annotation: Any, seen: set[int]) -> bool:
+    """Whether the type has a part with named fields."""
+    origin = get_origin(annotation) or annotation
+    if isinstance(origin, type) and (issubclass(origin, BaseModel) or is_dataclass(origin) or is_typeddict(origin)):
+        return True
+    parts = list(get_args(annotation))
+    if id(origin) not in seen and (alias := getattr(origin, "__supertype__", getattr(origin, "__value__", None))):
+        parts.append(alias)
+    return any(_nests(part, seen | {id(origin)}) for part in parts)
+
+
+def _bare(annotation: Any) -> Any:
+    """The type alone, without what ``Annotated`` adds to it or to its members."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _bare(arguments[0])
+    if origin is Literal and isinstance(arguments[0], Enum):
+        return type(arguments[0])  # a literal does not take its members' values
+    if origin in (Union, UnionType):
+        return Union[tuple(map(_bare, arguments))]  # noqa: UP007
+    if origin in (list, set, frozenset) and arguments:
+        return origin[_bare(arguments[0])]
+    return NoneType if annotation is None else annotation
+
+
+def explain_invalid(model: type[BaseModel], error: ValidationError, *within: str) -> InvalidValue:
+    first = error.errors()[0]
+    path = [*within, *map(str, first["loc"])]
+    info = model.model_fields.get(path[0]) if path else None
+    is_secret = model.model_config.get("hide_input_in_errors") or (info and "Secret" in repr(info.annotation))
+    shown = "this value" if is_secret else brief(first["input"])
+    subject = ".".join(path) + ("" if first["type"] == "missing" else f" cannot take {shown}") + ": " if path else ""
+    return InvalidValue(f"Invalid {model.__name__}: {subject}{first['msg']}.")

@@ -1,0 +1,54 @@
+"""Removes the rows of records that have expired, are no longer kept, or were evicted: see reclaim.lua."""
+
+from contextlib import suppress
+from typing import Any
+
+from zpage.errors import Error
+from zpage.repair.entries import Repair, maintain, repair_entries
+from zpage.repair.sweeps import Sweep
+from zpage.storage.failures import Failure
+from zpage.storage.layout import Partition
+from zpage.storage.view import View
+from zpage.values.fields import ZonesUndecided
+from zpage.wire.effects import Op
+from zpage.wire.scripts import Script
+
+_CLEANUP = Script("repair.cleanup")
+_RECLAIMS_PER_READ = 100
+
+
+def finish_write(view: View, partition: Partition, follow_up: Any, more_follows: bool = False) -> Op[None]:
+    """Does what a writing script has left to its client: the rows still to reclaim, and the indexes that are due."""
+    if follow_up:
+        owed, due = follow_up
+        yield from maintain(view, partition, due, more_follows)
+        request = {"owed": owed, "spare": 0}
+        while request["owed"] is not None:
+            request["owed"] = yield from _step(view, partition, request)
+
+
+def clean_up(view: View, partition: Partition) -> Op[None]:
+    """One step, after a read that met rows to reclaim."""
+    yield from _step(view, partition, {"owed": 0, "spare": _RECLAIMS_PER_READ})
+
+
+def forget_evicted(view: View, partition: Partition, mark: bytes) -> Op[None]:
+    """Removes the rows whose hashes the server evicted before it gave this mark."""
+    yield from Sweep(view.layout.partitions.index(partition), "evicted", Repair()).run(view)
+    yield from _step(view, partition, {"owed": 0, "spare": 0, "evicted": mark, "swept": True})
+
+
+def _step(view: View, partition: Partition, request: dict[str, Any]) -> Op[int | None]:
+    # Answers are right without it, and an error from here would pass for that of a write which was applied.
+    with suppress(Error, Failure, ZonesUndecided):
+        reply = yield from view.link.call(partition.call(_CLEANUP, request))
+        if reply[0] == b"evicted":
+            yield from forget_evicted(view, partition, reply[1])
+            request["swept"] = True
+            return int(request["owed"])
+        if reply[0] == b"ok":
+            owed, due, drifted = reply[1]
+            yield from maintain(view, partition, due)
+            yield from repair_entries(view, partition, drifted, Repair())
+            return owed  # type: ignore[no-any-return]
+    return None

@@ -1,0 +1,165 @@
+"""Brings entries into line with the hashes, whoever wrote those. It never changes a hash."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, partial
+from itertools import islice
+from operator import not_
+from typing import Any, TypeAlias
+
+from zpage.errors import Error, InvalidValue, Problem, ServerFull
+from zpage.repair.rows import Hash, index_hashes, objections
+from zpage.storage import failures
+from zpage.storage.layout import Partition, unpack
+from zpage.storage.view import View
+from zpage.wire.effects import Op
+from zpage.wire.scripts import Script
+
+INSPECT, _REPAIR, _BUILD = Script("repair.inspect"), Script("repair.repair"), Script("repair.build")
+
+#: Called with how many records are done, and how many there are if that is known.
+Progress: TypeAlias = Callable[[int, int | None], object]
+
+_Request: TypeAlias = dict[str, Any]
+
+_MOST_IDS = 750
+
+
+@dataclass
+class Repair:
+    """One run over some records: how to treat them, and what was found."""
+
+    #: Whether only to compare.
+    dry: bool = False
+    #: Whether to look at records whose digest says that nothing has changed, too.
+    thorough: bool = False
+    progress: Progress | None = None
+    #: Whether it is a build or a sync, which stops at ``maxmemory``. A repair that a query waits for goes on.
+    stops_when_full: bool = False
+    #: Whether a row stays although a field with no index does not fit.
+    spares_rows: bool = False
+
+    records: int = 0
+    #: The keys whose entries differed. Only a dry run keeps them.
+    differing: dict[str, None] = field(default_factory=dict)
+    mended: int = 0
+    #: By key, why a hash cannot be indexed.
+    unfit: dict[str, str] = field(default_factory=dict)
+    #: By field, the records that its new indexes cannot hold. They keep their place in the other indexes.
+    misfits: dict[str, dict[str, str]] = field(default_factory=dict)
+    #: By id key, the digest and the texts that were read, if the caller wants them.
+    snapshots: dict[bytes, tuple[int, dict[str, Any]]] | None = None
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [Problem(key, reason) for key, reason in self.unfit.items()]
+
+    def advance(self, records: int, total: int | None = None) -> None:
+        self.records += records
+        if self.progress:
+            self.progress(self.records, total)
+
+
+def repair_entries(view: View, partition: Partition, ids: Iterable[bytes], repair: Repair) -> Op[None]:
+    """Each batch that has been read is encoded, and the next ids are drawn, while the server indexes the one before."""
+    names = view.names_to_read(list(view.schema.fields.values())[1:])
+    ids, waiting = iter(ids), list[bytes]()
+    # A whole number of scripts, so that none is left a few rows.
+    most = _MOST_IDS - _MOST_IDS % view.encoder.costs.rows_per_script or _MOST_IDS
+
+    def prepare(rows: bytes | None) -> list[_Request]:
+        waiting.extend(islice(ids, most - len(waiting)))
+        return _requests(view, names, list(map(Hash._make, unpack(rows))) if rows else [], repair)
+
+    requests = prepare(None)
+    while waiting or requests:
+        rows = None
+        if waiting:
+            request = {"ids": waiting, "names": names, "all": repair.thorough}
+            done, rows = yield from view.ask(partition, INSPECT, request)
+            del waiting[:done]
+        following = cache(partial(prepare, rows))
+        for request in requests:
+            yield from _send(view, partition, request, repair, following)
+        requests = following()
+
+
+def _send(
+    view: View, partition: Partition, request: _Request, repair: Repair, prepare: Callable[[], object]
+) -> Op[None]:
+    def meanwhile() -> None:
+        with suppress(Exception):  # it is raised again when the result is needed
+            prepare()
+
+    start, script = 1, _BUILD if repair.stops_when_full and not repair.dry else _REPAIR
+    while start <= len(request["ids"]):
+        try:
+            [reply] = yield from view.link.call_all([partition.call(script, request | {"from": start})], meanwhile)
+        except ServerFull as error:
+            raise ServerFull(
+                f"{view.link.target.label} is full, so the indexing of {view.schema.name} has stopped. Delete data or "
+                "raise its maxmemory, then repeat the call or the command: what is indexed already is kept."
+            ) from error
+        start, due, differed = failures.result(reply)
+        if repair.dry:
+            repair.differing |= dict.fromkeys(failures.printable(view.record_key(id)) for id in differed)
+        else:
+            repair.mended += differed
+            yield from maintain(view, partition, due, False)
+
+
+def _requests(view: View, names: list[str], rows: list[Hash], repair: Repair) -> list[_Request]:
+    """Turns what inspect.lua read into what repair.lua takes, a script's worth in each."""
+    if not rows:
+        return []
+    present = [row for row in rows if row.texts]
+    left_out: dict[bytes, set[int]] = {}
+    try:
+        batch = index_hashes(view, present, left_out)
+    except InvalidValue:
+        present = [row for row in present if _may_stay(view, row, repair, left_out)]
+        batch = index_hashes(view, present, left_out)
+    if repair.snapshots is not None:
+        repair.snapshots |= {id: (digest, dict(zip(names, texts, strict=True))) for id, digest, _, texts in present}
+
+    # Rows to take out go last, where the batch's columns have no parts for them.
+    indexed = set(batch.ids)
+    unwanted = [(id, False, seen, texts) for id, _, seen, texts in rows if id not in indexed]
+    ids, digests, seen, texts = zip(*present, *unwanted, strict=True)
+    whole = {"ids": ids, "seen": seen, "digests": digests, "gone": tuple(map(not_, texts))}
+    shared = {"positions": batch.positions, "blank": view.encoder.blank_entry, "dry": repair.dry}
+    costs = view.encoder.costs.of(batch) + [view.encoder.costs.of_removal] * len(unwanted)
+    return [
+        {name: column[start:stop] for name, column in whole.items()}
+        | {"parts": [column[start:stop] for column in batch.parts], **shared}
+        | {"misfits": [(at, id) for id in ids[start:stop] for at in left_out.get(id, ())] if left_out else []}
+        for start, stop in view.encoder.costs.pieces(costs)
+    ]
+
+
+def _may_stay(view: View, row: Hash, repair: Repair, left_out: dict[bytes, set[int]]) -> bool:
+    """Whether the row is to be in the collection. A new index never puts one out: its build fails instead."""
+    key = failures.printable(view.record_key(row.id))
+    is_member = row.seen is not False and view.schema.indexes[0].state == "ready"
+    for index, reason in objections(view.schema, row):
+        if is_member and index and index.state == "building":
+            left_out.setdefault(row.id, set()).add(index.position)
+            repair.misfits.setdefault(index.label, {}).setdefault(key, reason)
+        elif index or not (is_member and repair.spares_rows):
+            repair.unfit[key] = reason
+            return False
+        else:
+            left_out.setdefault(row.id, set())
+    return True
+
+
+def maintain(view: View, partition: Partition, due: list[tuple[int, Any]], more_follows: bool = False) -> Op[None]:
+    """Does the client's share of a write, for the indexes that asked for it."""
+    by_position = {index.position: index for index in view.schema.indexes}
+    for position, detail in due:
+        index = by_position[position]
+        with suppress(Error, failures.Failure):  # answers are right without it, and the write is applied
+            yield from index.kind.maintain(index, partial(view.ask, partition), detail, more_follows)

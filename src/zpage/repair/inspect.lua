@@ -1,0 +1,34 @@
+#!lua flags=no-writes
+-- Reads records for repair.lua, leaving out those whose entry is already true.
+--
+-- Keys and arguments: see rows/partition.lua.
+--   ids     the records' id keys
+--   names   the fields to read. They include every digested field.
+--   all     whether to include records whose entry looks true
+--
+-- Result: {how many ids it got through, MessagePack of rows}. A row is the id key, the digest of its values, the
+-- digest in its entry, and its values. The last three are false when there is no hash, or no entry.
+
+local entries = require("rows.entries")
+local hashes = require("storage.hashes")
+local ids = require("storage.ids")
+local partition = require("rows.partition")
+local script = require("rows.script")
+
+return partition.run(function(request)
+  local names, length, wanted = request.names, #partition.kinds, request.ids
+  local places, found, done = hashes.digest_places(names), {}, 0
+  repeat
+    done = done + 1
+    local id = wanted[done]
+    local key, row = hashes.key(id), not ids.is_newest(id) and ids.row(id)
+    local entry, values = row and entries.get(row), hashes.read(key, names)
+    local digest = values and hashes.digest(values, length, places) or false
+    local is_true = entry and #entry == length and entry[entries.DIGEST] == digest
+      and entry[entries.EXPIRY] == hashes.deadline(key)
+    if (entry or values) and (request.all or not is_true) then
+      found[#found + 1] = { id, digest, entry and entry[entries.DIGEST] or false, values or false }
+    end
+  until done == #wanted or not script.has_time()
+  return { done, cmsgpack.pack(found) }
+end)

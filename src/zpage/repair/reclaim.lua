@@ -1,0 +1,91 @@
+-- Takes rows that are over (see lifetimes.lua), or beyond the count that the collection keeps, out for good.
+
+local changes = require("storage.changes")
+local entries = require("rows.entries")
+local hashes = require("storage.hashes")
+local lifetimes = require("storage.lifetimes")
+local order = require("indexes.order.members")
+local partition = require("rows.partition")
+local script = require("rows.script")
+
+local reclaim = {}
+
+local MOST_SURPLUS = 500
+
+-- The ids of rows that were due to go, but that another program has changed: they need mending first.
+reclaim.drifted = {}
+
+-- No hash is deleted on the word of its entry alone, since another program may have renewed it.
+local function reclaim_row(row, is_surplus)
+  local entry = entries.get(row)
+  local key = hashes.key(entry[entries.ID])
+  local deadline = hashes.deadline(key)
+  if deadline == nil then
+    changes.replace(row, nil)
+  elseif deadline ~= entry[entries.EXPIRY] then
+    local renewed = { unpack(entry) }
+    renewed[entries.EXPIRY] = deadline
+    changes.replace(row, renewed)
+  elseif lifetimes.has_expired(entry) or hashes.is_true(entry) then
+    if is_surplus or lifetimes.has_expired(entry) or lifetimes.is_too_old(entry, row) then
+      changes.replace(row, nil)
+      redis.call("UNLINK", key)
+    end
+  else
+    reclaim.drifted[#reclaim.drifted + 1] = entry[entries.ID]
+  end
+end
+
+-- Returns how many it got through in the time.
+local function reclaim_rows(rows, are_surplus)
+  changes.flush()
+  changes.expect_all()
+  script.allot(0.5)
+  local done = 0
+  repeat
+    done = done + 1
+    reclaim_row(rows[done], are_surplus)
+  until done == #rows or not script.has_time()
+  changes.flush()
+  return done
+end
+
+-- Reclaims the row if it is over, and says whether that changed it.
+function reclaim.if_over(row)
+  local entry = entries.get(row)
+  if not (lifetimes.has_expired(entry) or lifetimes.is_too_old(entry, row)) then
+    return false
+  end
+  reclaim_rows({ row })
+  return reclaim.drifted[#reclaim.drifted] ~= entry[entries.ID]
+end
+
+local function first_rows(span, most)
+  return order.rows(span.index, span.from, span.from + math.min(span.count, most))
+end
+
+function reclaim.surplus()
+  return partition.keep_count and order.open(partition.keep_position).count - partition.keep_count or 0
+end
+
+local surplus = reclaim.surplus
+
+-- Reclaims the `owed` rows that a writer has added in their place, and `spare` more, as far as time allows.
+-- Returns what is still owed if the writer has to call cleanup.lua, else false. A backlog goes first.
+function reclaim.some(owed, spare)
+  local state = partition.state
+  local span = not state.backlog and owed + spare > 0 and lifetimes.over()[1]
+  if span then
+    owed = owed - reclaim_rows(first_rows(span, owed + spare))
+  end
+  local is_any_over = (owed > 0 or surplus() > 0) and lifetimes.over()[1]
+  if surplus() > 0 and not state.backlog and not lifetimes.eviction_mark() then
+    -- Rows that are over must not count among the newest, so they all go first.
+    span = is_any_over or order.span(order.open(partition.keep_position), 0, surplus())
+    reclaim_rows(first_rows(span, MOST_SURPLUS), not is_any_over)
+  end
+  owed = is_any_over and math.max(owed, 0) or 0
+  return (owed > 0 or surplus() > 0 or state.backlog ~= nil) and owed
+end
+
+return reclaim

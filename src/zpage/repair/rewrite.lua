@@ -1,0 +1,86 @@
+-- Makes entries say what inspect.lua read from the hashes, and changes no hash. Harmless to repeat.
+--
+-- A row whose entry has changed since is left alone, because a zpage write has made it true. A hash that
+-- another program has changed again is indexed as it was read, and its digest goes on showing the drift.
+--
+-- Keys and arguments: see rows/partition.lua.
+--   ids         the records' id keys, all different
+--   seen        the digest that each one's entry had, or false
+--   digests     the digest of each one's values, or false to take the row out
+--   gone        whether each had no hash
+--   positions, parts, blank   a part for every index (see store.lua)
+--   misfits     {position, id key} wherever a row stands as having no value, because a new index cannot hold it
+--   dry         whether only to compare
+--   from        the row to begin with, from 1
+--
+-- Result: {the row to go on from; the indexes that are due; how many rows differed or, when
+-- `dry`, their id keys}.
+
+local changes = require("storage.changes")
+local entries = require("rows.entries")
+local hashes = require("storage.hashes")
+local ids = require("storage.ids")
+local lifetimes = require("storage.lifetimes")
+local partition = require("rows.partition")
+
+local request = partition.request
+local positions, parts = request.positions, request.parts
+
+local function true_entry(at, key)
+  local deadline = hashes.deadline(key)
+  if not request.digests[at] or deadline == nil then
+    return nil
+  end
+  local entry = { unpack(request.blank) }
+  entry[entries.DIGEST], entry[entries.ID], entry[entries.EXPIRY] = request.digests[at], request.ids[at], deadline
+  for i = 1, #positions do
+    entry[positions[i]] = parts[i][at]
+  end
+  return entry
+end
+
+local function differs(old, row, new)
+  if not old or not new or #old ~= #new or old[entries.DIGEST] ~= new[entries.DIGEST] then
+    return old or new
+  end
+  for position, kind in ipairs(partition.kinds) do
+    if kind and cmsgpack.pack(entries.part(old, row, position)) ~= cmsgpack.pack(new[position]) then
+      return true
+    end
+  end
+  return false
+end
+
+local differed = {}
+
+local function repair_row(at)
+  local id = request.ids[at]
+  local key, is_newest = hashes.key(id), ids.is_newest(id)
+  local row = not is_newest and ids.row(id) or nil
+  local old, new = row and entries.get(row), true_entry(at, key)
+  local is_back = request.gone[at] and hashes.read(key, partition.digested)
+  if (old and old[entries.DIGEST] or false) == request.seen[at] and not is_back and differs(old, row, new) then
+    local has_run_out = not new and lifetimes.has_expired(old)
+    differed[#differed + 1] = not has_run_out and id or nil
+    if not request.dry then
+      changes.replace(row, new, is_newest)
+      if is_newest then
+        ids.record(id)
+      end
+    end
+  end
+end
+
+return function()
+  changes.expect_all()
+  for _, misfit in ipairs(request.dry and {} or request.misfits) do
+    redis.call("SADD", partition.index_base(misfit[1]) .. "misfits", misfit[2])
+  end
+  local at = request.from
+  repeat
+    repair_row(at)
+    at = at + 1
+  until at > #request.ids or changes.should_pause()
+  changes.flush()
+  return { at, changes.due(), request.dry and differed or #differed }
+end

@@ -1,0 +1,69 @@
+"""Works out what hashes put into the indexes, and why one cannot, from the texts that they hold."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from zpage.errors import InvalidValue
+from zpage.indexes.kind import ID, Index
+from zpage.records.batches import Batch
+from zpage.schema.schema import Schema
+from zpage.storage.view import View
+
+
+class Hash(NamedTuple):
+    """As inspect.lua gives it. Each of the last three may be False."""
+
+    id: bytes
+    digest: Any
+    #: The digest in its entry.
+    seen: Any
+    #: Those of the schema's fields after the id, in order.
+    texts: Any
+
+
+def index_hashes(view: View, rows: list[Hash], left_out: Mapping[bytes, set[int]]) -> Batch:
+    """``left_out`` has, by id key, the positions at which a row that does not quite fit is to have no value."""
+    schema, batch = view.schema, Batch([row.id for row in rows], [], [], [], [])
+    if not left_out:
+        view.encoder.add_parts(batch, _values(schema, _texts(schema, rows)))
+        return batch
+    for index in (index for index in schema.kept_indexes if index.position != ID):
+        fitting = [row for row in rows if index.position not in left_out.get(row.id, ())]
+        texts = _texts(schema, fitting)
+        parts = schema.parts(index, _values(schema, {path: texts[path] for path in index.paths}))
+        by_id = dict(zip([row.id for row in fitting], parts, strict=True))
+        batch.positions.append(index.position)
+        batch.parts.append([by_id.get(id, False) for id in batch.ids])
+    return batch
+
+
+def objections(schema: Schema, row: Hash) -> Iterator[tuple[Index | None, str]]:
+    """Each index that cannot hold the hash, and None for each field with no index that does not fit, with why."""
+    texts = {name: text for name, [text] in _texts(schema, [row]).items()}
+    for index in schema.kept_indexes:
+        if reason := objection_to(schema, {path: texts[path] for path in index.paths}, index):
+            yield index, reason
+    for name in texts.keys() - {path for index in schema.kept_indexes for path in index.paths}:
+        if reason := objection_to(schema, {name: texts[name]}):
+            yield None, reason
+
+
+def objection_to(schema: Schema, texts: Mapping[str, Any], index: Index | None = None) -> str | None:
+    """Why one record's stored texts do not suit their fields, or the index."""
+    try:
+        columns = _values(schema, {name: [text] for name, text in texts.items()})
+        if index:
+            schema.parts(index, columns)
+    except InvalidValue as error:
+        return str(error)
+    return None
+
+
+def _texts(schema: Schema, rows: list[Hash]) -> dict[str, Sequence[Any]]:
+    id_type, (_, *names) = schema.fields["id"].type, schema.fields
+    columns = zip(*[row.texts for row in rows], strict=True) if rows else [()] * len(names)
+    return {"id": [id_type.dump(id_type.unkey(row.id)) for row in rows], **dict(zip(names, columns, strict=False))}
+
+
+def _values(schema: Schema, texts: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
+    return {name: schema.fields[name].coerce(schema.fields[name].load(column)) for name, column in texts.items()}

@@ -1,0 +1,45 @@
+#!lua flags=allow-oom
+-- One step of going through the rows in row order, looking for those that need mending.
+--
+-- Keys and arguments: see rows/partition.lua.
+--   from      the row to go on from
+--   look_for  "behind": entries that a new index has not reached
+--             "evicted": rows with a deadline whose hash is gone
+--             "drifted": rows whose hash is gone or differs from the entry
+--
+-- Result: {the next `from` or false, rows looked at, id keys}.
+
+local entries = require("rows.entries")
+local hashes = require("storage.hashes")
+local order = require("indexes.order.members")
+local partition = require("rows.partition")
+local rowset = require("rows.rowset")
+local script = require("rows.script")
+local walk = require("rows.walk")
+
+local suspects = {}
+
+function suspects.behind(entry)
+  return #entry < #partition.kinds
+end
+
+function suspects.evicted(entry)
+  script.spend(2)
+  return redis.call("EXISTS", hashes.key(entry[entries.ID])) == 0
+end
+
+function suspects.drifted(entry)
+  return not hashes.is_true(entry)
+end
+
+return partition.read(function(request)
+  local found, seen, is_suspect = {}, 0, suspects[request.look_for]
+  local candidates = rowset.everything()
+  if request.look_for == "evicted" then
+    candidates = order.clip(candidates, order.open(entries.EXPIRY), "", false)
+  end
+  local from = walk(candidates, request.from, function(_, entry)
+    found[#found + 1], seen = is_suspect(entry) and entry[entries.ID] or nil, seen + 1
+  end)
+  return { from, seen, found }
+end)

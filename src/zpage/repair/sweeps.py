@@ -1,0 +1,79 @@
+"""Finds the records that need mending: among the hashes under a prefix, or among the rows of the index."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+from zpage.errors import InvalidValue
+from zpage.repair.entries import Repair, repair_entries
+from zpage.storage import failures
+from zpage.storage.handle import Handle
+from zpage.storage.layout import Partition
+from zpage.storage.scan import Scan
+from zpage.storage.view import View
+from zpage.wire.effects import Op
+from zpage.wire.scripts import Script
+
+_SWEEP = Script("repair.sweep")
+_KEYS_PER_REPORT = 10_000
+_MOST_KEYS_HELD = 1_000_000
+
+
+def repair_keys(handle: Handle, number: int, keys: Sequence[bytes], repair: Repair) -> Op[None]:
+    """Mends keys under the prefix of the partition with this number."""
+
+    def attempt(view: View) -> Op[None]:
+        partition = view.layout.partitions[number]
+        return repair_entries(view, partition, _id_keys(view, partition, keys, repair), repair)
+
+    return handle.current(attempt)
+
+
+def _id_keys(view: View, partition: Partition, keys: Sequence[bytes], repair: Repair) -> Iterator[bytes]:
+    for key in dict.fromkeys(keys):
+        try:
+            id_key = view.encoder.id_key_of_text(key[len(partition.prefix) :])
+            if view.layout.place(id_key) is not partition:
+                raise InvalidValue("Its id belongs under another hash tag.")
+            yield id_key
+        except InvalidValue as error:
+            repair.unfit[failures.printable(key)] = str(error)
+
+
+def repair_hashes(handle: Handle, repair: Repair) -> Op[None]:
+    """Goes through every hash under the prefix."""
+    partitions = handle.view.layout.partitions
+    for number, partition in enumerate(partitions):
+        scan = Scan(handle.link, partition.state_key, partition.prefix, hashes_only=True)
+        while not scan.is_done:
+            keys: list[bytes] = []
+            while not scan.is_done and len(keys) < _MOST_KEYS_HELD:
+                keys += yield from scan.step()
+            # Rising whole-number ids go on the end of the index, with no lookup.
+            keys.sort()
+            keys.sort(key=len)
+            total = repair.records + len(keys) if scan.is_done and partition is partitions[-1] else None
+            for start in range(0, len(keys), _KEYS_PER_REPORT):
+                some = keys[start : start + _KEYS_PER_REPORT]
+                yield from repair_keys(handle, number, some, repair)
+                repair.advance(len(some), total)
+
+
+class Sweep:
+    """Goes through the rows of one partition's index (see sweep.lua)."""
+
+    def __init__(self, number: int, look_for: Literal["behind", "evicted", "drifted"], repair: Repair) -> None:
+        self._number, self._look_for, self._repair = number, look_for, repair
+        self._from: int | None = 0
+
+    def run(self, view: View, total: int | None = None) -> Op[None]:
+        """After a failure, running it again goes on where it stopped."""
+        partition = view.layout.partitions[self._number]
+        while self._from is not None:
+            request = {"from": self._from, "look_for": self._look_for}
+            following, seen, ids = yield from view.ask(partition, _SWEEP, request)
+            yield from repair_entries(view, partition, ids, self._repair)
+            self._from = following
+            if total is not None:
+                self._repair.advance(seen, total)

@@ -1,0 +1,128 @@
+-- Forward entries: what each row has put into the indexes, so that it can be taken out again after its
+-- hash has expired or been changed by another program.
+--
+-- An entry is a run of MessagePack values, with one part at each index's position: a sort key, a list of
+-- them, or false for no value. It is shorter than the layout until a new index has reached its row. A long part is
+-- stored apart and stands as `true`, so that sorting by price never loads an article's body.
+
+local partition = require("rows.partition")
+local script = require("rows.script")
+
+local pack, decode, decode_first = struct.pack, cmsgpack.unpack, cmsgpack.unpack_limit
+
+local entries = {
+  DIGEST = 1,
+  ID = 2,
+  EXPIRY = 3,
+  NO_TERM = "", -- what a row with no value is listed under
+  MARK_BYTES = 8, -- see text.lua
+  LONG_BYTES = 160,
+  key = partition.key("entries"),
+}
+
+local LONG_BYTES = entries.LONG_BYTES
+
+local loaded = {}
+local unsaved, unwanted = {}, {}
+
+local function long_key(position)
+  return partition.index_base(position) .. "long"
+end
+
+-- The entries of these rows as they are stored, which is quicker for those who need only a part or two.
+function entries.packed(rows)
+  local fields = { unpack(rows) } -- sized at once, not by doubling
+  for i = 1, #rows do
+    fields[i] = pack("<I4", rows[i])
+  end
+  local stored = script.call("HMGET", entries.key, fields)
+  for i = 1, #rows do
+    if not stored[i] then
+      partition.damaged(entries.key)
+    end
+  end
+  script.spend(0.8 * #rows)
+  return stored
+end
+
+-- Returns a table from row to entry that covers at least these rows.
+function entries.load(rows)
+  local missing = {}
+  for i = 1, #rows do
+    missing[#missing + 1] = not loaded[rows[i]] and rows[i] or nil
+  end
+  for i, stored in ipairs(entries.packed(missing)) do
+    loaded[missing[i]] = { decode(stored) }
+  end
+  script.spend(0.7 * #missing)
+  return loaded
+end
+
+function entries.get(row)
+  if not loaded[row] then
+    local stored = redis.call("HGET", entries.key, pack("<I4", row)) or partition.damaged(entries.key)
+    loaded[row] = { decode(stored) }
+    script.spend(2 + #stored / 100)
+  end
+  return loaded[row]
+end
+
+local function long_part(row, position)
+  local part = redis.call("HGET", long_key(position), pack("<I4", row)) or partition.damaged(long_key(position))
+  script.spend(2 + #part / 400)
+  return part
+end
+
+-- A long part is read once, and then kept in the entry's table at minus its position.
+function entries.part(entry, row, position)
+  local part = entry[position]
+  if part ~= true then
+    return part
+  end
+  entry[-position] = entry[-position] or long_part(row, position)
+  return entry[-position]
+end
+
+-- The same from an entry as it is stored, decoding no further than that part.
+function entries.packed_part(packed, row, position)
+  local part = select(position + 1, decode_first(packed, position))
+  return part == true and long_part(row, position) or part
+end
+
+-- Returns whether it has moved any out of `new`.
+local function put_long_parts(field, old, new)
+  local has_moved = false
+  for position = entries.EXPIRY + 1, #partition.kinds do
+    local part = new and new[position]
+    if type(part) == "string" and #part > LONG_BYTES then
+      redis.call("HSET", long_key(position), field, part)
+      new[position], has_moved = true, true
+    elseif old and old[position] == true and part ~= true then
+      redis.call("HDEL", long_key(position), field)
+    end
+  end
+  return has_moved
+end
+
+-- Stages a row's new entry, which it takes over; nil removes it. Long parts are written at once.
+function entries.put(row, old, new)
+  local field, packed = pack("<I4", row), new and cmsgpack.pack(unpack(new))
+  if old or #packed > LONG_BYTES then
+    packed = put_long_parts(field, old, new) and cmsgpack.pack(unpack(new)) or packed
+  end
+  loaded[row] = new
+  if new then
+    local size = #unsaved
+    unsaved[size + 1], unsaved[size + 2] = field, packed
+  else
+    unwanted[#unwanted + 1] = field
+  end
+end
+
+function entries.flush()
+  script.call("HSET", entries.key, unsaved)
+  script.call("HDEL", entries.key, unwanted)
+  unsaved, unwanted = {}, {}
+end
+
+return entries

@@ -1,0 +1,121 @@
+-- The partition that a script works on. Every script over a collection takes:
+--
+--   KEYS[1]  the partition's state: MessagePack with the schema's version and the counters below
+--   KEYS[2]  a key that never exists. While the hash slot migrates, a cluster refuses a script whose keys
+--            are not all in one place, so none can be cut off half way.
+--   ARGV[1]  the layout, in MessagePack, with the fields that storage/layout.py lists
+--   ARGV[2]  the request, in MessagePack; each script lists its fields
+--
+-- and can reply {"stale"} when the layout is not the installed one, or {"damaged", key}.
+--
+-- State:
+--   rows, extent        how many rows are in use, and how many numbers have been handed out
+--   holes, first_hole   how many of those numbers are free now, and a bound below which none is
+--   width               the bytes of every bitmap
+--   last_id, writes     the highest id, and a count of changes
+--   evicted             the server's mark at the last sweep for evicted records
+--   backlog             how many changes to postings are waiting
+--   sizes, leaves       by an index's position: its members or terms, and its leaves
+
+local script = require("rows.script")
+
+local partition = cmsgpack.unpack(ARGV[1])
+
+partition.request = cmsgpack.unpack(ARGV[2])
+-- By position, what an index asks of the client after this write (see `maintain` in indexes/kind.py).
+partition.due = {}
+script.budget_us = partition.budget_us
+
+local scratch_keys = {}
+
+function partition.key(name)
+  return partition.base .. name
+end
+
+-- What the keys of the index at a position begin with.
+function partition.index_base(position)
+  return partition.base .. string.format("%d:", position)
+end
+
+-- The estimated cost of reading one bitmap once.
+function partition.pass_us()
+  return 1 + partition.state.width / 20000
+end
+
+-- A key that is deleted when the script ends.
+function partition.scratch()
+  local key = partition.home .. string.format("scratch:%d", #scratch_keys)
+  scratch_keys[#scratch_keys + 1] = key
+  return key
+end
+
+function partition.damaged(key)
+  script.fail("damaged", key)
+end
+
+function partition.assert(is_intact, key)
+  if not is_intact then
+    partition.damaged(key)
+  end
+end
+
+-- Fails unless all the keys exist, so that a lost one is never read as empty.
+function partition.expect(...)
+  if redis.call("EXISTS", ...) < select("#", ...) then
+    for _, key in ipairs({ ... }) do
+      if redis.call("EXISTS", key) == 0 then
+        partition.damaged(key)
+      end
+    end
+  end
+end
+
+function partition.save()
+  redis.call("SET", KEYS[1], cmsgpack.pack(partition.state))
+end
+
+-- Saves the state after a change to an index, which work that spans several scripts has to notice.
+function partition.save_change()
+  partition.state.writes = (partition.state.writes + 1) % 1e12
+  partition.save()
+end
+
+-- Fails with {"uncovered", a position and a key for each} if a pruned filter met keys that it does not cover.
+function partition.expect_covered()
+  local uncovered = partition.uncovered
+  if uncovered then
+    partition.uncovered = nil
+    script.fail("uncovered", cmsgpack.pack(uncovered))
+  end
+end
+
+local function open_then(main)
+  local stored = redis.call("GET", KEYS[1])
+  partition.state = stored and cmsgpack.unpack(stored)
+  if not stored or partition.state.version ~= partition.version then
+    script.fail("stale")
+  end
+  local result = main(partition.request)
+  partition.expect_covered()
+  return result
+end
+
+-- Replies {"ok", result of main} or main's failure.
+function partition.run(main)
+  local finished, failure, result = pcall(script.attempt, open_then, main)
+  for first = 1, #scratch_keys, 1000 do
+    redis.call("DEL", unpack(scratch_keys, first, math.min(first + 999, #scratch_keys)))
+  end
+  if not finished then
+    error(failure, 0)
+  end
+  return failure or { "ok", result }
+end
+
+-- The same for a script that writes nothing but scratch keys, which stay out of the AOF and the replicas.
+function partition.read(main)
+  redis.set_repl(redis.REPL_NONE)
+  return partition.run(main)
+end
+
+return partition

@@ -1,0 +1,52 @@
+-- Sets of rows. A set is a table that holds, or knows how to make, either form of itself:
+--
+--   rows, or list(set)   its rows, when it is small enough for that to be the cheaper form
+--   key, or to_bitmap(set)    a bitmap, which must not be changed
+--   bitmap_us             what making that costs, if it is much
+--   count                 its size, when that is known without counting
+--
+-- Nothing is read until a form is asked for, so a query can compare sizes before it does any work.
+
+local partition = require("rows.partition")
+
+local rowset = {}
+
+function rowset.of(rows)
+  return { rows = rows, count = #rows }
+end
+
+local function live()
+  local key = partition.key("live")
+  partition.expect(key)
+  return key
+end
+
+function rowset.everything()
+  return { count = partition.state.rows, to_bitmap = live, is_everything = true }
+end
+
+-- Up to this many rows, looking at each is quicker than working on bitmaps.
+function rowset.few()
+  return math.min(partition.leaf_size / 3 + partition.state.width / 1200, 2000)
+end
+
+function rowset.is_listed(set)
+  return set.rows ~= nil or set.list ~= nil
+end
+
+function rowset.key(set)
+  set.key = set.key or set.to_bitmap and set:to_bitmap() or require("rows.bitmap").of(rowset.rows(set))
+  return set.key
+end
+
+function rowset.count(set)
+  set.count = set.count or require("rows.bitmap").count(rowset.key(set))
+  return set.count
+end
+
+function rowset.rows(set)
+  set.rows = set.rows or set.list and set:list() or require("rows.bitmap").rows(rowset.key(set), 0, rowset.count(set))
+  return set.rows
+end
+
+return rowset

@@ -1,0 +1,84 @@
+"""A collection's schema as users see it."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import pydantic
+
+from zpage.indexes.registry import ANSWERED_BY
+from zpage.schema.keep import Keep
+from zpage.schema.schema import Schema
+from zpage.values.fields import Field
+
+
+@dataclass(frozen=True)
+class FieldDescription:
+    name: str
+    #: str, int, float, decimal, bool, date, datetime, bytes or json.
+    kind: str
+    many: bool
+    nullable: bool
+    #: Whether a new record has to give it.
+    required: bool
+    aware: bool | None
+    markers: tuple[str, ...]
+    #: The lookups that an index serves.
+    lookups: tuple[str, ...]
+    sortable: bool
+    #: Declares the same field, with its markers, in a mapping.
+    annotation: Any = dataclasses.field(compare=False)
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    prefix: str
+    fields: tuple[FieldDescription, ...]
+    order_by: tuple[str, ...]
+    keep: Keep | None
+    partitions: int
+    adopted: bool
+    #: False while an index is being built.
+    is_ready: bool
+
+
+def describe(schema: Schema, only: Sequence[str] | None = None) -> Description:
+    fields = tuple(_describe_field(schema, schema.field(name)) for name in dict.fromkeys(only or schema.fields))
+    is_ready = all(index.state == "ready" for index in schema.kept_indexes)
+    return Description(
+        schema.name,
+        schema.prefix,
+        fields,
+        schema.order_by,
+        schema.keep,
+        len(schema.partitions),
+        schema.adopted,
+        is_ready,
+    )
+
+
+def _describe_field(schema: Schema, field: Field) -> FieldDescription:
+    kinds = [index.kind for index in schema.kept_indexes if index.paths == (field.name,)]
+    markers = list(dict.fromkeys(kind.marker for kind in kinds))
+    notes: list[Any] = list(markers)
+    annotation = {True: pydantic.AwareDatetime, False: pydantic.NaiveDatetime, None: field.type.python_type}[
+        field.aware
+    ]
+    annotation = list[annotation] if field.many else annotation  # type: ignore[valid-type]
+    annotation = annotation | None if field.nullable else annotation
+    if field.default is not None and not field.default_varies:
+        notes.append(pydantic.Field(default=field.load([None])[0]))
+    return FieldDescription(
+        field.name,
+        field.type.name,
+        field.many,
+        field.nullable,
+        required=field.is_required,
+        aware=field.aware,
+        markers=tuple(marker.name for marker in markers),
+        lookups=tuple(lookup for lookup, able in ANSWERED_BY.items() if set(able) & set(kinds)),
+        sortable=any(kind.sorts for kind in kinds),
+        annotation=Annotated[annotation, *notes] if notes else annotation,
+    )

@@ -1,0 +1,211 @@
+"""How a declaration makes a schema, or extends the stored one.
+
+A declaration only ever adds. During a rolling deploy two models of one collection are in use at once, and
+the older must not undo the newer.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import count
+
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
+from zpage.errors import InvalidQuery, SchemaError
+from zpage.indexes.kind import ID, Index
+from zpage.indexes.registry import MADE_BY, SORT, SORTED_BY
+from zpage.indexes.tag import Unique
+from zpage.schema import retention
+from zpage.schema.declaration import Declaration
+from zpage.schema.keep import Keep
+from zpage.schema.ordering import split_direction
+from zpage.schema.schema import Schema
+from zpage.values import limits, types
+from zpage.values.fields import Field
+
+#: Each costs a query a script, so the default only leaves room for the cluster to double.
+_PARTITIONS_PER_PRIMARY = 2
+
+
+@dataclass(frozen=True)
+class Options:
+    """What ``Database.collection`` takes besides the model. None leaves the stored choice as it is."""
+
+    prefix: str | None = None
+    order_by: Sequence[str] | None = None
+    keep: Keep | None = None
+    adopt: bool = False
+    partitions: int | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.keep, Keep | None):
+            raise SchemaError(f"keep takes a zpage.Keep(field, count=..., age=...), not {self.keep!r}.")
+        if not isinstance(self.order_by, Sequence | None):
+            raise SchemaError(f"order_by takes a field's name or a list of them, not {self.order_by!r}.")
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str) or not re.fullmatch(r"[\w.-]{1,128}", name) or name == "zpage":
+        raise SchemaError(
+            f"{name!r} cannot name a collection. Use up to 128 letters, digits, '_', '.' or '-', and not 'zpage'."
+        )
+
+
+def create(name: str, declaration: Declaration, options: Options, primaries: int | None) -> Schema:
+    """A new schema. ``primaries`` is None on a lone server."""
+    prefix = f"{name}:" if options.prefix is None else options.prefix
+    if not isinstance(prefix, str) or "zpage:".startswith(prefix[:6]):
+        raise SchemaError(f"The prefix {prefix!r} would cover zpage's own keys. Choose one like '{name}:'.")
+    if primaries and re.search("[{}]", prefix):
+        raise SchemaError(f"On a cluster the prefix cannot hold braces, as {prefix!r} does: zpage adds the hash tag.")
+
+    has_unique = any(Unique in markers for markers in declaration.markers.values())
+    is_single = not primaries or has_unique or (options.keep and options.keep.count)
+    wanted = options.partitions
+    if wanted is None:
+        wanted = 1 if is_single else _PARTITIONS_PER_PRIMARY * (primaries or 1)
+    if type(wanted) is not int or not 1 <= wanted <= limits.PARTITIONS:
+        raise SchemaError(f"partitions must be from 1 to {limits.PARTITIONS:,}, not {wanted!r}.")
+    tagged = bool(primaries) or wanted > 1
+    fields = {"id": declaration.fields.get("id", Field("id", types.INT))}
+    tags = _spread_tags(wanted) if tagged else ("p0",)
+    blank = Schema(name, prefix, fields, (Index(ID, ("id",), SORT),), tags, tagged)
+    return extend(blank, declaration, options, has_rows=False)
+
+
+def extend(schema: Schema, declaration: Declaration, options: Options, has_rows: bool) -> Schema:
+    if options.prefix not in (None, schema.prefix):
+        raise SchemaError(f"{schema.name} keeps its records under {schema.prefix!r}, and a prefix cannot change.")
+    if options.partitions not in (None, len(schema.partitions)):
+        raise SchemaError(
+            f"{schema.name} has {len(schema.partitions)} partitions, fixed when it was made. "
+            "Copy it to a new collection to change that."
+        )
+    for field in declaration.fields.values():
+        schema = _with_field(schema, field, has_rows)
+        for marker, kinds in MADE_BY.items():
+            if marker in declaration.markers[field.name] and not schema.find_index(field.name, kinds):
+                schema = replace(schema, indexes=(*schema.indexes, *schema.new_indexes((field.name,), kinds)))
+    for stored in schema.fields.values():
+        needs_value = stored.default is None or schema.find_index(stored.name, MADE_BY[Unique])
+        if declaration.is_whole and stored.name not in declaration.fields and needs_value:
+            schema = _with_field(schema, replace(stored, nullable=True), has_rows)  # its records will lack it
+    if options.adopt and not schema.adopted:
+        _expect_adoptable(schema.tagged)
+        schema = replace(schema, adopted=True)
+    if options.order_by is not None:
+        schema = replace(schema, order_by=tuple(options.order_by))
+    if options.keep or declaration.fields:  # a reader with no model has no say in the zone of naive times
+        with _as_schema_error():
+            schema = retention.declare(schema, options.keep)
+    check_rules(schema)
+    return schema
+
+
+def with_keep(schema: Schema, keep: Keep | None) -> Schema:
+    schema = retention.assign(schema, keep)
+    check_rules(schema)
+    return schema
+
+
+def lost_defaults(old: Schema, new: Schema) -> dict[str, bytes]:
+    """The defaults that records without those fields read as now, and no longer would."""
+    defaults = {name: field.default for name, field in old.fields.items() if field.default is not None}
+    return {name: default for name, default in defaults.items() if new.fields[name].default is None}
+
+
+def without_indexes(schema: Schema, name: str) -> Schema:
+    schema.field(name)
+    if name == "id":
+        raise SchemaError("The id's index cannot be dropped. Drop the collection instead.")
+    schema = schema.with_state("dropping", lambda index: name in index.paths and index.is_kept)
+    check_rules(schema)
+    return schema
+
+
+def check_rules(schema: Schema) -> None:
+    if len(schema.kept_indexes) > limits.INDEXES or len(schema.fields) > limits.FIELDS:
+        raise SchemaError(f"{schema.name} would pass {limits.INDEXES} indexes or {limits.FIELDS:,} fields.")
+    needs_one = any(index.kind.is_unique for index in schema.kept_indexes) or (schema.keep and schema.keep.count)
+    if needs_one and len(schema.partitions) > 1:
+        raise SchemaError(
+            f"{schema.name} has several partitions, and Unique and Keep(count=...) need a single one to be "
+            "checked atomically. Declare a new collection with partitions=1."
+        )
+    with _as_schema_error():
+        for spec in schema.order_by:
+            schema.as_if_built().index(split_direction(schema, spec)[0], SORTED_BY, "sort by default by")
+        if schema.keep:
+            retention.check(schema, schema.keep)
+
+
+@contextmanager
+def _as_schema_error() -> Iterator[None]:
+    try:
+        yield
+    except InvalidQuery as error:
+        raise SchemaError(str(error)) from None
+
+
+def expect_same_type(schema: Schema, field: Field) -> None:
+    stored = schema.fields[field.name]
+    zones_differ = {stored.aware, field.aware} == {True, False}
+    if (stored.type, stored.many) != (field.type, field.many) or zones_differ:
+        was, now = (
+            f"{'aware ' if it.aware else 'naive '}{it.type_name}" if zones_differ else it.type_name
+            for it in (stored, field)
+        )
+        raise SchemaError(
+            f"{schema.name} stores {field.name} as {was}, and it is now declared as {now}. A type cannot change: "
+            "add a field with a new name, copy the records to a new collection, or drop this one and start again."
+        )
+
+
+def _expect_adoptable(is_tagged: bool) -> None:
+    if is_tagged:
+        raise SchemaError(
+            "Existing hashes cannot be adopted on a cluster, a sharded host or several partitions: a record must "
+            "carry its partition's hash tag to stay with its index. Adopt them on one server, then use `zpage copy`."
+        )
+
+
+def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
+    stored = schema.fields.get(field.name)
+    if stored is None:
+        if field.name == "only_if":
+            raise SchemaError("A field cannot be called only_if, which update takes for a condition. Rename it.")
+        if has_rows and not field.nullable and field.default is None:
+            raise SchemaError(
+                f"{schema.name} already has records without {field.name}. Give it a default that they can "
+                "all share, or let it be None."
+            )
+        return schema.with_field(field)
+    expect_same_type(schema, field)
+    if field.nullable and not stored.nullable:
+        schema = schema.with_field(replace(stored, nullable=True, default=None))
+        if stored.default is not None and has_rows:
+            schema = _reindexed(schema, field.name)  # records that lack the field are indexed as the default
+    elif not stored.nullable and stored.default is None:
+        schema = schema.with_field(replace(stored, default=field.default, default_varies=field.default_varies))
+    return schema
+
+
+def _reindexed(schema: Schema, name: str) -> Schema:
+    old = [index for index in schema.kept_indexes if name in index.paths]
+    schema = schema.with_state("dropping", old.__contains__)
+    for paths, marker in dict.fromkeys((index.paths, index.kind.marker) for index in old):
+        schema = replace(schema, indexes=(*schema.indexes, *schema.new_indexes(paths, MADE_BY[marker])))
+    return schema
+
+
+def _spread_tags(partitions: int) -> tuple[str, ...]:
+    """One hash tag from each equal share of the slots, so that evenly split nodes get equal loads."""
+    tags: dict[int, str] = {}
+    for number in count():
+        share, offset = divmod(key_slot(b"p%d" % number) * partitions / REDIS_CLUSTER_HASH_SLOTS, 1)
+        if 0.25 <= offset <= 0.75:
+            tags.setdefault(int(share), f"p{number}")
+        if len(tags) == partitions:
+            break
+    return tuple(tags[share] for share in range(partitions))

@@ -1,0 +1,86 @@
+"""Orders, and the cursors that mark a place in one."""
+
+import base64
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import msgpack
+
+from zpage.errors import InvalidQuery
+from zpage.indexes.kind import ID
+from zpage.indexes.registry import SORT, SORTED_BY
+from zpage.schema.schema import Schema
+from zpage.values import limits
+from zpage.values.fields import Field, brief
+from zpage.values.types import INVERTED
+
+#: A row's sort key for each field of an order, its id last; None for no value.
+Anchor: TypeAlias = Sequence[bytes | None]
+
+
+def split_direction(schema: Schema, spec: object) -> tuple[Field, bool]:
+    """The field of ``"name"`` or ``"-name"``, and whether it descends."""
+    if isinstance(spec, str) and spec.startswith("-") and spec not in schema.fields:
+        return schema.field(spec[1:]), True
+    return schema.field(spec), False
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    #: (position, descending) for each field, ending with the id.
+    sorts: tuple[tuple[int, bool], ...]
+    #: The same in words, which outlast a rebuilt index.
+    label: str
+
+    @classmethod
+    def of(cls, schema: Schema, specs: Sequence[str]) -> "Order":
+        if len(specs) > limits.SORT_FIELDS:
+            raise InvalidQuery(f"A query can sort by at most {limits.SORT_FIELDS} fields, not {len(specs)}.")
+        schema.index(schema.fields["id"], (SORT,), "query by")
+        sorts: dict[int, bool] = {}
+        words, descending = [], False
+        for spec in specs:
+            field, descending = split_direction(schema, spec)
+            index = schema.index(field, SORTED_BY, "sort by")
+            if ID not in sorts and index.position not in sorts:
+                sorts[index.position] = descending
+                words.append(f"{spec}:{index.kind.name}")
+        sorts.setdefault(ID, descending)
+        return cls(tuple(sorts.items()), f"{schema.name} {words} {sorts[ID]}")
+
+    def merge_key(self, anchor: Anchor) -> bytes:
+        """Bytes that sort as the row does, for merging the rows of several partitions."""
+        return b"".join(
+            b"\x01" if key is None else b"\x00" + (key.translate(INVERTED) if descending else key)
+            for key, (_, descending) in zip(anchor, self.sorts, strict=True)
+        )
+
+    def cursor(self, anchor: Anchor | None) -> str:
+        """Holds values and an id, never a slot, so it stays good whatever is written. None is the start."""
+        body = msgpack.packb(anchor)
+        return base64.urlsafe_b64encode(self._checksum(body) + body).rstrip(b"=").decode()
+
+    def anchor(self, cursor: object) -> Anchor | None:
+        if cursor is None:
+            return None
+        try:
+            packed = base64.urlsafe_b64decode(f"{cursor}==")
+            if packed[:4] == self._checksum(packed[4:]):
+                anchor = msgpack.unpackb(packed[4:])
+                if anchor is None or self._fits(anchor):
+                    return anchor  # type: ignore[no-any-return]
+        except ValueError:
+            pass
+        raise InvalidQuery(
+            f"{brief(cursor)} is not a cursor of this query. Pass the next_cursor of a page with the same order."
+        )
+
+    def _checksum(self, body: bytes) -> bytes:
+        return zlib.crc32(self.label.encode() + body).to_bytes(4)
+
+    def _fits(self, anchor: Any) -> bool:
+        if not isinstance(anchor, list) or len(anchor) != len(self.sorts) or anchor[-1] is None:
+            return False
+        return all(key is None or isinstance(key, bytes) for key in anchor)

@@ -1,0 +1,177 @@
+"""A collection's schema as the catalog stores it, which is all that is needed to read, write and query it."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from zpage.errors import InvalidQuery, NotReady, Unsupported, did_you_mean
+from zpage.indexes.kind import EXPIRY, Index, IndexKind, State
+from zpage.indexes.registry import KINDS, Kinds
+from zpage.schema.keep import UNKNOWN_OFFSET, Keep
+from zpage.values.fields import Field, ZonesUndecided, brief
+from zpage.values.types import JSON, TYPES
+
+#: The version of the stored format (docs/format.md).
+FORMAT = 2
+
+
+@dataclass(frozen=True)
+class Schema:
+    name: str
+    prefix: str
+    #: By name, the id first.
+    fields: dict[str, Field]
+    #: By position, the id's first.
+    indexes: tuple[Index, ...]
+    #: Each partition's hash tag.
+    partitions: tuple[str, ...] = ("p0",)
+    #: Whether record keys carry the tag too, as they must on a cluster.
+    tagged: bool = False
+    order_by: tuple[str, ...] = ()
+    keep: Keep | None = None
+    #: Whether a rule has been lifted, which no later declaration may undo.
+    keeps_all: bool = False
+    adopted: bool = False
+    dropping: bool = False
+    #: Rises with every change, and is never below the server's time in µs, so a name that is used again differs too.
+    version: int = 0
+    #: The version at which the index was last started afresh. Its keys carry this number.
+    generation: int = 0
+    #: Whether the index is being made anew because an earlier format stored it.
+    migrating: bool = False
+    #: As it was read from the catalog, in whatever format, for replacing it only if it is still the same.
+    stored_text: bytes = dataclasses.field(default=b"", compare=False, repr=False)
+    #: Not stored, since only a declaration knows them: see ``Declaration.normalisers``.
+    normalisers: Mapping[str, Callable[[str], str]] = dataclasses.field(default_factory=dict, compare=False)
+
+    @cached_property
+    def kept_indexes(self) -> list[Index]:
+        return [index for index in self.indexes if index.is_kept]
+
+    @cached_property
+    def _by_kind(self) -> dict[tuple[tuple[str, ...], IndexKind], Index]:
+        return {(index.paths, index.kind): index for index in self.kept_indexes}
+
+    def field(self, name: object) -> Field:
+        if isinstance(name, str) and name in self.fields:
+            return self.fields[name]
+        for outer in self.fields.values():
+            if outer.type is JSON and str(name).startswith((f"{outer.name}.", f"{outer.name}__")):
+                raise self.nested_error(outer, f"use {brief(name)}")
+        hint = did_you_mean(name, self.fields) or f"Its fields are {', '.join(self.fields)}."
+        raise InvalidQuery(f"{self.name} has no field {brief(name)}. {hint}")
+
+    def nested_error(self, field: Field, action: str) -> InvalidQuery:
+        return InvalidQuery(
+            f"Cannot {action} in {self.name}: {field.name} is stored as JSON, which is not indexed, and markers "
+            "inside it do nothing. Copy the value to a field of the record itself, and mark that.",
+            field=field.name,
+        )
+
+    def find_index(self, field: str, kinds: Kinds) -> Index | None:
+        """The first of these that the field has, and preferably one that is ready."""
+        building = None
+        for kind in kinds:
+            if index := self._by_kind.get(((field,), kind)):
+                if index.state == "ready":
+                    return index
+                building = index
+        return building
+
+    def index(self, field: Field, kinds: Kinds, action: str) -> Index:
+        """The index that serves an action such as "sort by", or an error that says how to get one."""
+        index = self.find_index(field.name, kinds)
+        if index and index.state == "ready":
+            return index
+        if index:
+            raise NotReady(
+                f"Cannot {action} {field.name} yet: {self.name} is still being indexed. Wait for the build, "
+                f"or, if it was cut short, resume it with `zpage index {self.name}` or by declaring the model."
+            )
+        markers = sorted({kind.marker.name for kind in kinds if kind.suits([field]) and not kind.is_unique})
+        if field.type is JSON:
+            raise self.nested_error(field, f"{action} {field.name}")
+        if not markers:
+            raise InvalidQuery(
+                f"Cannot {action} {field.name} in {self.name}: its type is {field.type_name}.", field=field.name
+            )
+        raise InvalidQuery(
+            f"Cannot {action} {field.name} in {self.name}: no index serves that. Mark the field with "
+            f"{' or '.join('zpage.' + marker for marker in markers)}, or run "
+            f"`zpage index {self.name} --{markers[0].lower()} {field.name}`.",
+            field=field.name,
+        )
+
+    def parts(self, index: Index, columns: Mapping[str, Sequence[Any]]) -> list[Any]:
+        """What each record puts into an index, from columns of coerced values by field."""
+        return index.kind.parts([self.fields[path] for path in index.paths], [columns[path] for path in index.paths])
+
+    def new_indexes(self, paths: tuple[str, ...], kinds: Sequence[IndexKind]) -> list[Index]:
+        """The indexes that one marker makes, at the next free positions."""
+        first = max(self.indexes[-1].position, EXPIRY) + 1
+        return [Index(at, paths, kind, source=at - 1 if at > first else None) for at, kind in enumerate(kinds, first)]
+
+    def with_field(self, field: Field) -> Self:
+        return replace(self, fields={**self.fields, field.name: field})
+
+    def with_zones(self, first: ZonesUndecided) -> Self:
+        field = self.fields[first.name]
+        return self.with_field(replace(field, aware=first.aware)) if field.aware is None else self
+
+    def with_state(self, state: State, applies: Callable[[Index], bool]) -> Self:
+        return replace(self, indexes=tuple(replace(it, state=state) if applies(it) else it for it in self.indexes))
+
+    def as_if_built(self) -> Self:
+        return self.with_state("ready", lambda index: index.is_kept)
+
+    def to_json(self) -> str:
+        plain = {it.name: getattr(self, it.name) for it in dataclasses.fields(self) if it.compare} | {
+            "format": FORMAT,
+            "fields": [_field_to_json(field) for field in self.fields.values()],
+            "indexes": [_index_to_json(index) for index in self.indexes],
+            "keep": self.keep and asdict(self.keep),
+        }
+        return json.dumps(plain, sort_keys=True)
+
+    @classmethod
+    def from_json(cls, text: bytes) -> Self:
+        plain = json.loads(text)
+        if (found := plain.pop("format")) > FORMAT:
+            raise Unsupported(
+                f"{plain.get('name')} is stored in format {found}, and this zpage reads up to {FORMAT}. Upgrade zpage."
+            )
+        typed = {
+            "fields": {field["name"]: _field_from_json(field) for field in plain["fields"]},
+            "indexes": tuple(map(_index_from_json if found > 1 else _index_from_format_1, plain["indexes"])),
+            "partitions": tuple(plain["partitions"]),
+            "order_by": tuple(plain["order_by"]),
+            "keep": plain["keep"] and Keep(**{"utc_offset": UNKNOWN_OFFSET} | plain["keep"]),
+            "stored_text": text,
+        }
+        return cls(**plain | typed)
+
+
+def _index_to_json(index: Index) -> dict[str, Any]:
+    return {name: getattr(index, name) for name in Index.__slots__} | {"kind": index.kind.name}
+
+
+def _index_from_json(plain: dict[str, Any]) -> Index:
+    return replace(Index(**plain), paths=tuple(plain["paths"]), kind=KINDS[plain["kind"]])
+
+
+def _index_from_format_1(plain: dict[str, Any]) -> Index:
+    source = plain["position"] - 1 if plain["role"] == "grams" else None
+    return Index(plain["position"], (plain["field"],), KINDS[plain["role"]], plain["state"], source)
+
+
+def _field_to_json(field: Field) -> dict[str, Any]:
+    plain = {name: getattr(field, name) for name in Field.__slots__ if name != "type"}
+    return plain | {"kind": field.type.name, "default": None if field.default is None else field.default.hex()}
+
+
+def _field_from_json(plain: dict[str, Any]) -> Field:
+    default = None if plain["default"] is None else bytes.fromhex(plain["default"])
+    return replace(Field(type=TYPES[plain.pop("kind")], **plain), default=default)

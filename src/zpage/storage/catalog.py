@@ -1,0 +1,92 @@
+"""The catalog of schemas. A change goes here first, and is then installed in each partition."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+
+import msgpack
+
+from zpage.errors import NotFound, SchemaError, did_you_mean
+from zpage.schema.schema import FORMAT, Schema
+from zpage.storage import failures
+from zpage.storage.layout import CATALOG, Layout
+from zpage.wire.effects import HOME, Node, Op
+from zpage.wire.link import Call, Link, as_mapping, evaluate
+from zpage.wire.scripts import Script
+
+_DECLARE, _INSTALL = Script("storage.declare"), Script("storage.install")
+
+
+def prefixes(link: Link, node: Node = HOME) -> Op[dict[str, bytes]]:
+    """Each collection's record prefix, by name."""
+    stored = as_mapping((yield from link.call(Call((b"HGETALL", CATALOG), CATALOG, node))))
+    return {name.decode(): json.loads(text)["prefix"].encode() for name, text in sorted(stored.items())}
+
+
+def load(link: Link, name: str) -> Op[Schema | None]:
+    """A collection in an earlier format is moved to this one, with an empty index that its opener then builds."""
+    while text := (yield from link.call(Call((b"HGET", CATALOG, name), CATALOG))):
+        schema = Schema.from_json(text)
+        if json.loads(text)["format"] == FORMAT:
+            return schema
+        upgraded = replace(schema.with_state("building", lambda index: index.is_kept), migrating=True)
+        yield from save(link, schema, upgraded, starts_afresh=True)
+    return None
+
+
+def require(link: Link, name: str) -> Op[Schema]:
+    schema = yield from load(link, name)
+    if schema and not schema.dropping:
+        return schema
+    others = [other for other in (yield from prefixes(link)) if other != name]
+    hint = did_you_mean(name, others) or "Declare it with a model, or import a file into it."
+    raise NotFound(f"There is no collection called {name}. {hint}")
+
+
+def overlap_error(prefix: str, other: str, other_prefix: str) -> SchemaError:
+    return SchemaError(f"The prefix {prefix!r} overlaps {other_prefix!r} of {other}. Choose another prefix.")
+
+
+def save(link: Link, old: Schema | None, new: Schema, starts_afresh: bool = False) -> Op[Schema | None]:
+    """Returns the schema with its new version, or None if somebody else has changed ``old``."""
+    seconds, microseconds = map(int, (yield from link.call(Call((b"TIME",), CATALOG))))
+    version = max(new.version + 1, seconds * 10**6 + microseconds)
+    new = replace(new, version=version, generation=version if starts_afresh else new.generation)
+    new = replace(new, stored_text=new.to_json().encode())
+    arguments = (new.name, old.stored_text if old else "", new.stored_text)
+    outcome, *details = yield from link.call(evaluate(_DECLARE, [CATALOG], arguments))
+    if outcome == b"overlap":
+        raise overlap_error(new.prefix, details[0].decode(), details[1].decode())
+    return new if outcome == b"ok" else None
+
+
+def remove(link: Link, schema: Schema) -> Op[None]:
+    yield from link.call(evaluate(_DECLARE, [CATALOG], (schema.name, schema.stored_text, "")))
+
+
+def install(link: Link, schema: Schema) -> Op[int]:
+    """Makes the partitions refuse scripts with any older version. Returns how many rows they have."""
+    may_create = schema.indexes[0].state == "building"
+    request = {"format": FORMAT, "generation": schema.generation, "may_create": may_create}
+    replies = yield from link.call_all([part.call(_INSTALL, request) for part in Layout(schema).partitions])
+    try:
+        return sum(map(failures.result, replies))
+    except failures.Failure as failure:
+        raise failures.explain(failure, schema) from None
+
+
+def change(link: Link, name: str, transform: Callable[[Schema], Schema]) -> Op[Schema]:
+    """Applies ``transform`` to the latest schema, again if another process gets in between."""
+    while True:
+        old = yield from require(link, name)
+        new = transform(old)
+        saved = old if new.to_json() == old.to_json() else (yield from save(link, old, new))
+        if saved:
+            yield from install(link, saved)
+            return saved
+
+
+def installed_version(link: Link, schema: Schema) -> Op[int]:
+    """The highest version that any partition has seen, which a fresh start has to pass."""
+    reads = [Call((b"GET", part.state_key), part.state_key) for part in Layout(schema).partitions]
+    return max((msgpack.unpackb(state)["version"] for state in (yield from link.call_all(reads)) if state), default=0)

@@ -1,0 +1,198 @@
+-- Moves rows into, within and out of all the indexes. Changes are staged, then flushed together, so a batch
+-- costs a few commands for each index. A row may change only once between flushes.
+--
+-- An index is given the rows whose part it must change, as a table of columns:
+--   rows, ids       their numbers and id keys
+--   before, after   their parts: false for no value, and nil where the row is new or goes
+--   old, new        their whole entries, or nil
+--   newest          true where the id is above every id that has ever been stored
+
+local bitmap = require("rows.bitmap")
+local entries = require("rows.entries")
+local partition = require("rows.partition")
+local script = require("rows.script")
+
+local ID, kinds = entries.ID, partition.kinds
+
+local changes = {}
+
+local LIVE = partition.key("live")
+local FULL = 0.995 -- the bitmaps widen a little early, so that the postings can follow a few in each script
+local ROWS_WHILE_GROWING = 48
+
+local rows, ids, olds, news, newest, count, has_old = {}, {}, {}, {}, {}, 0, false
+local expected, are_all_expected, replaced = {}, false, 0
+
+local function writer(position)
+  return require("indexes." .. kinds[position] .. ".write")
+end
+
+local function expect(position)
+  if not expected[position] then
+    expected[position] = true
+    writer(position).expect(position)
+  end
+end
+
+-- Makes sure that no index has lost a key. A batch must know before it writes its first record.
+function changes.expect_all()
+  for position = ID, are_all_expected and 0 or #kinds do
+    if kinds[position] then
+      expect(position)
+    end
+  end
+  are_all_expected = true
+end
+
+local function widen()
+  changes.expect_all()
+  local state = partition.state
+  state.width = state.width + 64 * math.ceil((state.width + 1) / 1024)
+  bitmap.widen(LIVE)
+  for position = ID, #kinds do
+    if kinds[position] and writer(position).widen then
+      writer(position).widen(position)
+    end
+  end
+end
+
+-- Whether a batch should end here. At a power of two, Redis doubles the hash table of every index at once, and
+-- for a while each new row touches fresh pages of memory in all of them.
+function changes.should_pause()
+  local fraction, exponent = math.frexp(partition.state.rows)
+  return replaced >= ROWS_WHILE_GROWING and exponent > 16 and fraction < 0.505
+end
+
+-- The lowest free row, which keeps the bitmaps dense.
+local function take_row()
+  local state = partition.state
+  state.rows = state.rows + 1
+  if state.holes > 0 then
+    local row = redis.call("BITPOS", LIVE, "0", state.first_hole, "-1", "BIT")
+    state.holes, state.first_hole = state.holes - 1, row + 1
+    return row
+  end
+  if state.extent >= state.width * 8 * FULL then
+    widen()
+  end
+  state.extent = state.extent + 1
+  return state.extent - 1
+end
+
+-- Checks the indexes that a change to a row touches, and counts the work of taking its parts out of them.
+local function expect_changed(row, old, new)
+  for position = ID, #kinds do
+    local before = old[position]
+    if kinds[position] and before ~= (new and new[position]) then
+      expect(position)
+      before = entries.part(old, row, position)
+      script.spend(type(before) == "table" and 6 * #before or before and 2 + #before / 5 or 0)
+    end
+  end
+end
+
+-- Gives a row (nil for a new one) the entry `new` (nil to remove it).
+-- `is_newest` promises that its id is above every id that has ever been stored.
+function changes.replace(row, new, is_newest)
+  if replaced == 0 and partition.state.rows > 0 then
+    partition.expect(LIVE, entries.key)
+  end
+  local old = row and entries.get(row)
+  if old then
+    expect_changed(row, old, new)
+    has_old, partition.state.rows = true, partition.state.rows - (new and 0 or 1)
+  elseif not are_all_expected then
+    changes.expect_all()
+  end
+  row = row or take_row()
+  count, replaced = count + 1, replaced + 1
+  rows[count], ids[count], olds[count], news[count], newest[count] = row, (new or old)[ID], old, new, is_newest
+  script.spend(10)
+end
+
+local function columns(position)
+  local after = {}
+  if not has_old then
+    for i = 1, count do
+      after[i] = news[i][position]
+    end
+    return { rows = rows, ids = ids, before = olds, after = after, old = olds, new = news, newest = newest }
+  end
+  local found, size = nil, 0
+  for i = 1, count do
+    local old, new = olds[i], news[i]
+    local was, now = old and old[position], new and new[position]
+    was = was == true and now ~= true and entries.part(old, rows[i], position) or was
+    if was ~= now then
+      found = found or { rows = {}, ids = {}, before = {}, after = after, old = {}, new = {}, newest = {} }
+      size = size + 1
+      found.rows[size], found.ids[size], found.newest[size] = rows[i], ids[i], newest[i]
+      found.before[size], after[size], found.old[size], found.new[size] = was, now, old, new
+    end
+  end
+  return found
+end
+
+local function write_indexes()
+  local writers = {}
+  for position = ID, #kinds do
+    local changed = kinds[position] and count > 0 and columns(position)
+    if changed then
+      writer(position).write(position, changed)
+    end
+    if changed or kinds[position] and partition.state.backlog then
+      writers[writer(position)] = true
+    end
+  end
+  for each in pairs(writers) do
+    if each.finish then
+      each.finish()
+    end
+  end
+end
+
+local function write_entries()
+  local state, words, freed, lowest_freed = partition.state, {}, 0, math.huge
+  for i = 1, count do
+    local row, old, new = rows[i], olds[i], news[i]
+    entries.put(row, old, new)
+    if not (old and new) then
+      local word, amount = bitmap.locate(row)
+      words[word] = (words[word] or 0) + (new and amount or -amount)
+    end
+    if not new then
+      freed, lowest_freed = freed + 1, math.min(lowest_freed, row)
+    end
+  end
+  entries.flush()
+  bitmap.add_to_words(LIVE, words)
+  state.first_hole = math.min(state.holes > 0 and state.first_hole or state.extent, lowest_freed)
+  state.holes = state.holes + freed
+end
+
+-- `even_if_idle` works off some of the backlog although nothing is staged.
+function changes.flush(even_if_idle)
+  if count == 0 and not even_if_idle then
+    return
+  end
+  local state = partition.state
+  write_indexes()
+  write_entries()
+  if state.rows == 0 and not state.backlog then
+    redis.call("DEL", LIVE)
+    state.extent, state.holes, state.width = 0, 0, 0
+  end
+  partition.save_change()
+  rows, ids, olds, news, newest, count, has_old = {}, {}, {}, {}, {}, 0, false
+end
+
+-- The {position, detail} of each index that has work for the client.
+function changes.due()
+  local due = {}
+  for position, detail in pairs(partition.due) do
+    due[#due + 1] = { position, detail }
+  end
+  return due
+end
+
+return changes

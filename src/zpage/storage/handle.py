@@ -1,0 +1,65 @@
+"""An open collection: the schema as this process last saw it, kept current as operations run."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from zpage.errors import IndexDamaged, InvalidQuery, NotReady
+from zpage.records.dicts import DictShape
+from zpage.schema.schema import Schema
+from zpage.storage import catalog, failures
+from zpage.storage.view import View
+from zpage.values.fields import ZonesUndecided
+from zpage.wire.effects import Op
+from zpage.wire.link import Link
+
+T = TypeVar("T")
+
+
+class Handle:
+    def __init__(self, link: Link, schema: Schema, shape: DictShape | None = None) -> None:
+        self.link, self.name = link, schema.name
+        self.view = View(link, schema, shape or DictShape(schema))
+        self.refreshed_at = time.monotonic()
+
+    def adopt_schema(self, schema: Schema) -> None:
+        schema = replace(schema, normalisers=self.view.schema.normalisers)
+        self.view = View(self.link, schema, self.view.encoder.shape.for_schema(schema))
+
+    def refresh(self) -> Op[None]:
+        schema = yield from catalog.require(self.link, self.name)
+        self.refreshed_at = time.monotonic()
+        if schema.version != self.view.schema.version:
+            self.adopt_schema(schema)
+
+    def change_schema(self, transform: Callable[[Schema], Schema]) -> Op[None]:
+        self.adopt_schema((yield from catalog.change(self.link, self.name, transform)))
+
+    def current(self, attempt: Callable[[View], Op[T]]) -> Op[T]:
+        """Runs ``attempt``, and runs it again with the latest schema whenever it meets an older one."""
+        reinstalled = None
+        while True:
+            view = self.view
+            try:
+                return (yield from attempt(view))
+            except failures.Failure as failure:
+                if failure.name != "stale":
+                    raise failures.explain(failure, view.schema) from None
+                yield from self.refresh()
+                if self.view is view:
+                    if reinstalled is view:
+                        raise IndexDamaged(
+                            f"The index of {self.name} is newer than its schema in zpage:catalog. "
+                            f"Rebuild it with `zpage check {self.name} --repair`."
+                        ) from None
+                    # Whoever changed the schema may have died before telling the partitions.
+                    yield from catalog.install(self.link, view.schema)
+                    reinstalled = view
+            except ZonesUndecided as first:
+                yield from self.change_schema(partial(Schema.with_zones, first=first))
+            except (InvalidQuery, NotReady):
+                yield from self.refresh()  # another process may have added the field or finished the index
+                if self.view is view:
+                    raise

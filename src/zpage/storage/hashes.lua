@@ -1,0 +1,68 @@
+-- The records' own hashes, and the digest that shows when another program has changed one.
+
+local entries = require("rows.entries")
+local keys = require("rows.keys")
+local partition = require("rows.partition")
+local script = require("rows.script")
+
+local hashes = {}
+
+local prefix = partition.prefix
+
+function hashes.key(id)
+  return prefix .. keys.id_text(id)
+end
+
+-- The values of some fields, false where absent, or nil if there is no hash at the key.
+function hashes.read(key, names)
+  local values = redis.pcall("HMGET", key, unpack(names))
+  if values.err then
+    return not string.find(values.err, "WRONGTYPE", 1, true) and error(values) or nil
+  end
+  local size = 0
+  for i = 1, #values do
+    size = size + #(values[i] or "")
+  end
+  script.spend(3 + 0.3 * #names + size / 150) -- with the digest that always follows
+  return (size > 0 or redis.call("EXISTS", key) == 1) and values or nil
+end
+
+-- Where each digested field stands among `names`.
+function hashes.digest_places(names)
+  local place_of, places = {}, {}
+  for place, name in ipairs(names) do
+    place_of[name] = place
+  end
+  for i, name in ipairs(partition.digested) do
+    places[i] = place_of[name] or false
+  end
+  return places
+end
+
+local pieces, concat, sha1, sub, tonumber = {}, table.concat, redis.sha1hex, string.sub, tonumber
+
+-- 32 bits of a hash over the indexed fields that an entry of this length covers.
+-- `values` are in the order of partition.digested, unless `places` says where they are.
+function hashes.digest(values, length, places)
+  local count = partition.covers[length]
+  for i = 1, count do
+    pieces[i] = values[places and places[i] or i] or "\254"
+  end
+  return tonumber(sub(sha1(concat(pieces, "\255", 1, count)), 1, 8), 16)
+end
+
+-- Whether the entry was made from what its hash holds now. `values` spares reading the digested fields.
+function hashes.is_true(entry, values)
+  values = values or hashes.read(hashes.key(entry[entries.ID]), partition.digested)
+  return values ~= nil and hashes.digest(values, #entry) == entry[entries.DIGEST]
+end
+
+-- The expiry part that the key's TTL calls for: false if it has none, nil if there is no such key.
+function hashes.deadline(key)
+  local deadline_ms = redis.call("PEXPIRETIME", key)
+  if deadline_ms ~= -2 then
+    return deadline_ms >= 0 and keys.of_number(deadline_ms)
+  end
+end
+
+return hashes

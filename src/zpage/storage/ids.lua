@@ -1,0 +1,35 @@
+-- Whole-number ids. `state.last_id` is the highest ever stored or reserved, in decimal so that it stays exact.
+
+local entries = require("rows.entries")
+local keys = require("rows.keys")
+local order = require("indexes.order.members")
+local partition = require("rows.partition")
+
+local ids = {}
+
+function ids.successor(digits, step)
+  if #digits <= 14 then
+    return string.format("%d", digits + step)
+  end
+  local high, low = string.sub(digits, 1, -10), string.sub(digits, -9) + step
+  return (low >= 1e9 and ids.successor(high, 1) or high) .. string.format("%09d", low % 1e9)
+end
+
+-- Whether the id is above all that came before. Digits compare alike in every locale.
+function ids.is_newest(id)
+  if not partition.whole_ids or string.byte(id) < 128 then
+    return false
+  end
+  local digits, last = string.sub(id, 2), partition.state.last_id
+  return #digits > #last or (#digits == #last and digits > last)
+end
+
+function ids.record(id)
+  partition.state.last_id = keys.id_text(id)
+end
+
+function ids.row(id)
+  return order.to_rows(order.find(order.open(entries.ID), id, "1"))[1]
+end
+
+return ids

@@ -1,0 +1,64 @@
+#!lua flags=allow-oom
+-- Tells a partition which version of the schema is current. Harmless to repeat, and never goes back.
+--
+-- KEYS, ARGV[1]: see rows/partition.lua.
+-- ARGV[2], in MessagePack:
+--   format       the version of the stored format
+--   generation   which build of the index the keys belong to. A later one starts empty.
+--   may_create   whether a missing state is expected, and not a loss
+--
+-- Replies {"ok", rows}, {"damaged", key}, or {"denied", command} when the user could start a write but not
+-- finish it.
+
+local partition = require("rows.partition")
+
+local request = partition.request
+
+local WRITING_COMMANDS = {
+  "BITFIELD K", "BITFIELD_RO K", "BITOP AND K K", "BITPOS K 1", "COPY K K", "DEL K", "EXISTS K", "GETRANGE K 0 0",
+  "HDEL K f", "HGET K f", "HLEN K", "HMGET K f", "LPOP K", "PERSIST K", "PEXPIREAT K 0", "PEXPIRETIME K",
+  "RENAME K K", "RPUSH K v", "SADD K v", "SET K v", "STRLEN K", "TIME", "TYPE K", "UNLINK K", "ZADD K 0 m",
+  "ZCARD K", "ZLEXCOUNT K - +", "ZRANGE K 0 0", "ZREM K m", "ZREMRANGEBYRANK K 0 0",
+}
+
+-- A script is not rolled back, so a command that the ACL denies half way would tear the index.
+local function denied_command()
+  if not redis.acl_check_cmd("HSET", partition.prefix .. "0", "f", "v") then
+    return nil
+  end
+  for _, command in ipairs(WRITING_COMMANDS) do
+    local words = {}
+    for word in string.gmatch(command, "%S+") do
+      words[#words + 1] = word == "K" and partition.key("live") or word
+    end
+    if not redis.acl_check_cmd(unpack(words)) then
+      return words[1]
+    end
+  end
+end
+
+local denied = denied_command()
+if denied then
+  return { "denied", denied }
+end
+
+local stored = redis.call("GET", KEYS[1])
+local state = stored and cmsgpack.unpack(stored)
+if not state and not request.may_create then
+  return { "damaged", KEYS[1] }
+elseif state and state.version >= partition.version then
+  return { "ok", state.rows }
+elseif not state or state.generation < request.generation then
+  local last_id = state and state.last_id or "0"
+  state = { rows = 0, extent = 0, holes = 0, first_hole = 0, width = 0, writes = 0, evicted = "0", last_id = last_id }
+  state.sizes, state.leaves = {}, {}
+end
+
+state.format, state.generation, state.version = request.format, request.generation, partition.version
+for position, kind in ipairs(partition.kinds) do
+  state.sizes[position] = kind and state.sizes[position] or 0
+  state.leaves[position] = kind and state.leaves[position] or 1
+end
+partition.state = state
+partition.save()
+return { "ok", state.rows }

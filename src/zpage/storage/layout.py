@@ -1,0 +1,93 @@
+"""Where a collection lives: its key names, its partitions, and what each script is told about them."""
+
+import zlib
+from typing import Any
+
+import msgpack
+
+from zpage.indexes.kind import EXPIRY, ID
+from zpage.indexes.nodes import Node
+from zpage.indexes.registry import SORT
+from zpage.schema.schema import Schema
+from zpage.values.types import NUMBERS
+from zpage.wire.link import Call, evaluate
+from zpage.wire.scripts import Script
+
+CATALOG = b"zpage:catalog"
+
+#: The most rows in a leaf of a small index. The other sizes in Lua scale with it, so tests shrink it.
+LEAF_SIZE = 256
+#: The work after which a script stops, or asks to be run in steps.
+BUDGET_US = 9000
+
+
+def pack(value: object) -> bytes:
+    """Redis's MessagePack has one string type, and knows nothing of the newer binary one."""
+    return msgpack.packb(value, use_bin_type=False, default=Node.as_request)
+
+
+def unpack(packed: bytes) -> Any:
+    """What a script has packed, with its strings as bytes."""
+    return msgpack.unpackb(packed, raw=True)
+
+
+class Partition:
+    """A share of the records with an index of its own, all in one hash slot."""
+
+    def __init__(self, schema: Schema, tag: str, shared: dict[str, Any]) -> None:
+        self.tag = tag
+        #: What every key of the partition but the records begins with.
+        self.home = f"zpage:{schema.name}:{{{tag}}}:".encode()
+        #: What the keys of the index's current generation begin with.
+        self.base = b"%b%d:" % (self.home, schema.generation)
+        self.prefix = (f"{schema.prefix}{{{tag}}}:" if schema.tagged else schema.prefix).encode()
+        self.state_key = self.home + b"state"
+        self._keys = (self.state_key, self.home + b"absent")
+        self._layout = pack(shared | {"home": self.home, "base": self.base, "prefix": self.prefix})
+
+    def call(self, script: Script, request: dict[str, Any], writes: bool = False) -> Call:
+        return evaluate(script, self._keys, (self._layout, pack(request)), writes=writes)
+
+
+def _age_limit(schema: Schema) -> tuple[int, str] | None:
+    """See storage/ages.lua."""
+    if not (schema.keep and schema.keep.seconds):
+        return None
+    field = schema.fields[schema.keep.field]
+    utc_offset = 0 if field.aware or field.type in NUMBERS else schema.keep.utc_offset or 0
+    return round(1000 * (schema.keep.seconds - utc_offset)), field.type.name
+
+
+class Layout:
+    def __init__(self, schema: Schema) -> None:
+        kinds: list[str | bool] = [False, "order", "order"]
+        digested, covers = {"id": None}, [1] * EXPIRY
+        for index in schema.indexes[1:]:
+            digested |= dict.fromkeys(index.paths)
+            kinds.append(index.is_kept and index.kind.folder)
+            covers.append(len(digested))
+        #: The fields that an entry's digest covers. A dropped index's stay, so that old digests hold.
+        self.digested = list(digested)
+
+        kept_by = schema.keep and schema.find_index(schema.keep.field, (SORT,))
+        is_keeping = schema.keep and kept_by and kept_by.state == schema.indexes[0].state == "ready"
+        shared = {
+            "version": schema.version,
+            "whole_ids": schema.fields["id"].type.name == "int",
+            "leaf_size": LEAF_SIZE,
+            "budget_us": BUDGET_US,
+            "kinds": kinds,
+            "unique": {index.position: True for index in schema.kept_indexes if index.kind.is_unique},
+            "sources": {index.position: index.source for index in schema.kept_indexes if index.source},
+            "digested": self.digested,
+            "covers": covers,
+            "keep_position": kept_by.position if kept_by else ID,
+            "keep_count": schema.keep.count if schema.keep and is_keeping else None,
+            "keep_age": _age_limit(schema) if is_keeping else None,
+        }
+        self.is_keeping = bool(is_keeping)
+        self.has_age_limit = bool(shared["keep_age"])
+        self.partitions = [Partition(schema, tag, shared) for tag in schema.partitions]
+
+    def place(self, id_key: bytes) -> Partition:
+        return self.partitions[zlib.crc32(id_key) % len(self.partitions)]

@@ -1,0 +1,112 @@
+-- Which rows are over: past their deadline, or older than the collection keeps (see ages.lua).
+--
+-- Both are a range of an ordered index, so every query leaves them out from the instant it happens, however
+-- many there are. Taking them out of the indexes (reclaim.lua) can then be lazy.
+
+local entries = require("rows.entries")
+local keys = require("rows.keys")
+local order = require("indexes.order.members")
+local partition = require("rows.partition")
+local script = require("rows.script")
+
+local lifetimes = {}
+
+local now_ms
+
+function lifetimes.now_ms()
+  if not now_ms then
+    local time = redis.call("TIME")
+    now_ms = time[1] * 1000 + math.floor(time[2] / 1000)
+  end
+  return now_ms
+end
+
+function lifetimes.has_expired(entry)
+  local deadline = entry[entries.EXPIRY]
+  return deadline and keys.less(deadline, keys.of_number(lifetimes.now_ms()))
+end
+
+local too_old
+
+-- The ranges {low, high} of the sort keys that are no longer kept.
+function lifetimes.too_old()
+  too_old = too_old or partition.keep_age and require("storage.ages").ranges(lifetimes.now_ms()) or {}
+  return too_old
+end
+
+function lifetimes.is_too_old(entry, row)
+  for _, range in ipairs(lifetimes.too_old()) do
+    local key = entries.part(entry, row, partition.keep_position)
+    if key and keys.less(key, range[2]) and not keys.less(key, range[1]) then
+      return true
+    end
+  end
+  return false
+end
+
+local function any_has_deadline()
+  return partition.state.sizes[entries.EXPIRY] > 0
+end
+
+function lifetimes.can_end()
+  return any_has_deadline() or partition.keep_age
+end
+
+-- The spans of rows that are over, none of them empty.
+function lifetimes.over()
+  local spans = {}
+  local function add(index, from, high)
+    local to = order.rank(index, high)
+    spans[#spans + 1] = to > from and order.span(index, from, to) or nil
+  end
+  if any_has_deadline() then
+    add(order.open(entries.EXPIRY), 0, keys.of_number(lifetimes.now_ms()))
+  end
+  for _, range in ipairs(lifetimes.too_old()) do
+    local index = order.open(partition.keep_position)
+    local from = order.rank(index, range[1])
+    if from == index.count then
+      break
+    end
+    add(index, from, range[2])
+  end
+  return spans
+end
+
+local function info_value(info, name)
+  local _, stop = string.find(info, name, 1, true)
+  return stop and string.match(info, "%w+", stop) or ""
+end
+
+-- A volatile-* policy can drop a record before its deadline, and the only trace is a counter in INFO. Each run of
+-- a server counts from 0, so the mark has the run's id too. Returns it if rows may have gone since the last sweep.
+function lifetimes.eviction_mark()
+  local info = any_has_deadline() and not partition.request.swept and redis.pcall("INFO", "server", "stats")
+  local mark = type(info) == "string" and info_value(info, "run_id:") .. info_value(info, "evicted_keys:")
+  return mark ~= partition.state.evicted and mark
+end
+
+function lifetimes.expect_no_evictions()
+  local mark = lifetimes.eviction_mark()
+  if mark then
+    script.fail("evicted", mark)
+  end
+end
+
+-- The set without the rows that are over, and whether there are any to reclaim.
+function lifetimes.living(set)
+  if not lifetimes.can_end() then
+    return set, false
+  end
+  lifetimes.expect_no_evictions()
+  local spans = lifetimes.over()
+  if not spans[1] then
+    return set, false
+  end
+  local algebra = require("rows.algebra")
+  local living = algebra.subtract(set, algebra.unite(spans))
+  living.spans = set.spans
+  return living, true
+end
+
+return lifetimes

@@ -1,0 +1,79 @@
+"""Goes through the keys that share a prefix, on the node that owns a given key."""
+
+from collections.abc import Callable
+from itertools import count
+
+from redis.exceptions import ResponseError
+
+from zpage.storage.layout import Partition
+from zpage.values.sizes import BATCH_BYTES, batched
+from zpage.wire.effects import Command, Emit, Node, Op, Stream
+from zpage.wire.globs import literal_glob
+from zpage.wire.link import Call, Link, as_mapping
+
+_KEYS_PER_STEP = 1000
+#: What a hash counts as on a host that refuses MEMORY USAGE.
+_UNKNOWN_BYTES = BATCH_BYTES // 50
+
+
+class Scan:
+    """Every key that exists throughout comes at least once, even if the server is replaced on the way."""
+
+    def __init__(self, link: Link, slot_key: bytes, prefix: bytes, hashes_only: bool = False) -> None:
+        self._link, self._slot_key = link, slot_key
+        pattern = literal_glob(prefix) + b"*"
+        self._options: Command = (
+            b"MATCH",
+            pattern,
+            b"COUNT",
+            _KEYS_PER_STEP,
+            *((b"TYPE", b"hash") if hashes_only else ()),
+        )
+        self._cursor, self._server = b"0", self._identify()
+        self.is_done = False
+
+    def step(self) -> Op[list[bytes]]:
+        command = (b"SCAN", self._cursor, *self._options)
+        self._cursor, keys = yield from self._link.call(Call(command, self._slot_key))
+        if self._cursor == b"0":
+            yield from self._link.primaries()  # SCAN is never redirected, so ask where the slot is now
+        server = self._identify()
+        self.is_done = self._cursor == b"0" and server == self._server
+        if server != self._server:
+            self._cursor, self._server = b"0", server  # a cursor means nothing to another process
+        return list(keys)
+
+    def _identify(self) -> object:
+        return self._link.losses, self._link.route(Call((), self._slot_key))
+
+
+def read_hashes(link: Link, prefix: bytes) -> Stream[tuple[bytes, dict[bytes, bytes]]]:
+    primaries = yield from link.primaries()
+    slot_keys: dict[Node, bytes] = {}
+    for slot_key in map(b"%d".__mod__, count()):
+        slot_keys.setdefault(link.route(Call((), slot_key)), slot_key)
+        if len(slot_keys) == len(primaries):
+            break
+    for slot_key in slot_keys.values():
+        scan = Scan(link, slot_key, prefix, hashes_only=True)
+        while not scan.is_done:
+            for keys in (yield from _cut_by_size(link, (yield from scan.step()))):
+                replies = yield from link.call_all([Call((b"HGETALL", key), key) for key in keys])
+                yield Emit([(key, as_mapping(reply)) for key, reply in zip(keys, replies, strict=True) if reply])
+
+
+def _cut_by_size(link: Link, keys: list[bytes]) -> Op[list[list[bytes]]]:
+    calls = [Call((b"MEMORY", b"USAGE", key, b"SAMPLES", 0), key) for key in keys]
+    replies = yield from link.call_all(calls, None, (ResponseError,))
+    sizes = {key: size if isinstance(size, int) else _UNKNOWN_BYTES for key, size in zip(keys, replies, strict=True)}
+    return list(batched(keys, _KEYS_PER_STEP, sizes.__getitem__))
+
+
+def unlink_all(
+    link: Link, partition: Partition, prefix: bytes, spares: Callable[[bytes], bool] | None = None
+) -> Op[None]:
+    scan = Scan(link, partition.state_key, prefix)
+    while not scan.is_done:
+        keys = [key for key in (yield from scan.step()) if not (spares and spares(key))]
+        if keys:
+            yield from link.call(Call((b"UNLINK", *keys), partition.state_key))

@@ -1,0 +1,56 @@
+"""What follows from one version of a schema: how to encode, read, order and find its records."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache, partial
+from typing import Any
+
+from zpage.records.decoding import Decoder
+from zpage.records.dicts import DictShape
+from zpage.records.encoding import Encoder
+from zpage.schema.ordering import Order
+from zpage.schema.schema import Schema
+from zpage.storage import failures
+from zpage.storage.layout import Layout, Partition
+from zpage.values.fields import Field
+from zpage.wire.effects import Op
+from zpage.wire.link import Link
+from zpage.wire.scripts import Script
+
+_REMEMBERED = 1000
+
+
+class Projection(Decoder):
+    """Some fields to read, with what query/paging/fetch.lua is told about them."""
+
+    def __init__(self, view: "View", fields: Sequence[Field]) -> None:
+        super().__init__(view.encoder.id_field, fields)
+        self.names = [field.name for field in fields]
+        self.request = (view.names_to_read(fields), len(fields))
+
+
+class View:
+    def __init__(self, link: Link, schema: Schema, shape: DictShape) -> None:
+        self.link, self.schema = link, schema
+        self.encoder, self.layout = Encoder(schema, shape), Layout(schema)
+        self.order: Callable[[tuple[str, ...]], Order] = lru_cache(_REMEMBERED)(partial(Order.of, schema))
+        #: For the names of some fields, the id aside.
+        self.projection: Callable[[tuple[str, ...]], Projection] = lru_cache(_REMEMBERED)(self._projection)
+
+    @cached_property
+    def whole(self) -> Projection:
+        """Every field but the id, which comes from the key, so an adopted hash need not hold it."""
+        return Projection(self, self.encoder.shape.fields[1:])
+
+    def _projection(self, names: tuple[str, ...]) -> Projection:
+        return Projection(self, [self.schema.field(name) for name in dict.fromkeys(names) if name != "id"])
+
+    def record_key(self, id_key: bytes) -> bytes:
+        return self.layout.place(id_key).prefix + self.encoder.id_text(id_key)
+
+    def names_to_read(self, fields: Sequence[Field]) -> list[str]:
+        """The fields' names, then those of the other fields that a digest needs."""
+        return list(dict.fromkeys([*(field.name for field in fields), *self.layout.digested]))
+
+    def ask(self, partition: Partition, script: Script, request: dict[str, Any]) -> Op[Any]:
+        """The result of a script that is harmless to repeat."""
+        return failures.result((yield from self.link.call(partition.call(script, request))))

@@ -1,0 +1,1 @@
+"""Takes all of a collection's data out, for a copy or an export."""

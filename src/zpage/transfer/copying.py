@@ -1,0 +1,74 @@
+"""Copies a collection's hashes, with all their fields and lifetimes, into another, which may be on another server."""
+
+from itertools import chain
+from typing import Any
+
+from zpage.errors import Error, Unsupported
+from zpage.query.filter.conditions import Q
+from zpage.query.spec import Spec
+from zpage.repair.entries import Progress
+from zpage.storage.handle import Handle
+from zpage.storage.view import View
+from zpage.transfer.extraction import Extraction, Remainder
+from zpage.values import types
+from zpage.wire.effects import Delegate, Op
+from zpage.wire.link import Call
+from zpage.write.chunks import Chunk
+from zpage.write.storing import RESERVE, Storing
+
+
+def copy(
+    source: Handle,
+    scope: Q | None,
+    target: Handle,
+    target_scope: Q | None,
+    target_driver: object,
+    progress: Progress | None,
+) -> Op[int]:
+    extraction = Extraction(source, Spec(Q(), scope, order_by=("id",)))
+    yield from extraction.begin()
+    target = Handle(target.link, target.view.schema)  # so that fields which its model lacks come along too
+    yield Delegate(target_driver, target.refresh())
+    storing = Storing(target, "put", target_scope)
+    while not extraction.is_done:
+        if found := (yield from extraction.next()):
+            yield Delegate(target_driver, _store(storing, target.view, found))
+        if progress:
+            progress(storing.stored, extraction.total)
+    source = extraction.handle
+    if source.view.encoder.id_field.type is types.INT and scope is None:  # the ids of deleted records stay used
+        last_id = yield from _last_id(source, above=False)
+        yield Delegate(target_driver, _last_id(target, above=types.INT.key(int(last_id))))
+    yield from extraction.finish()
+    return storing.stored
+
+
+def _store(storing: Storing, view: View, found: list[tuple[dict[str, Any], Remainder]]) -> Op[None]:
+    if any(remainder.field_ttls_ms for _, remainder in found):
+        yield from _expect_field_ttls(view)
+    named = {name.encode(): field for name, field in view.schema.fields.items() if name != "id"}
+    extras = []
+    for record, remainder in found:
+        others = dict(remainder.fields)
+        for name in others.keys() & named.keys():  # the target may have an index for it
+            record[named[name].name] = named[name].read(others.pop(name))
+        extras.append((others.pop(b"id", False), list(chain.from_iterable(others.items())), remainder.field_ttls_ms))
+    records, ttls_ms = [record for record, _ in found], [remainder.ttl_ms for _, remainder in found]
+    yield from storing.store(Chunk(records, range(1, len(records) + 1), ttls_ms, extras))
+
+
+def _expect_field_ttls(view: View) -> Op[None]:
+    key = view.layout.partitions[0].home + b"absent"
+    try:
+        yield from view.link.call(Call((b"HPTTL", key, b"FIELDS", 1, b"id"), key))
+    except Error as error:
+        if "unknown command" not in str(error).lower():
+            raise
+        raise Unsupported(
+            f"Some fields have a TTL of their own, which {view.link.target.label} cannot keep. "
+            "Copy to Redis 7.4+ or Valkey 9+."
+        ) from None
+
+
+def _last_id(handle: Handle, above: bytes | bool) -> Op[bytes]:
+    return handle.current(lambda view: view.ask(view.layout.partitions[0], RESERVE, {"above": above, "count": 0}))

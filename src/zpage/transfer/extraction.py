@@ -1,0 +1,105 @@
+"""Reads records for a copy or an export, which must have everything or fail.
+
+A query is not enough. It knows only the hashes that are indexed, and only the fields that the schema names.
+"""
+
+from typing import Any, NamedTuple
+
+from zpage.errors import UnfitRecords
+from zpage.query.filter.conditions import Q
+from zpage.query.iteration import Reader
+from zpage.query.spec import Spec, count
+from zpage.repair.entries import Repair
+from zpage.repair.sweeps import repair_hashes
+from zpage.storage import failures
+from zpage.storage.handle import Handle
+from zpage.storage.layout import Partition, unpack
+from zpage.storage.view import View
+from zpage.wire.effects import Op
+from zpage.wire.scripts import Script
+
+_REMAINDER = Script("transfer.remainder")
+_PROBLEMS_SHOWN = 5
+
+
+class Remainder(NamedTuple):
+    """What a hash holds besides the schema's fields."""
+
+    ttl_ms: int | bool
+    fields: list[tuple[bytes, bytes]]
+    field_ttls_ms: list[tuple[bytes, int]]
+
+
+_NOTHING = Remainder(False, [], [])
+
+
+class Extraction:
+    """Call ``begin``, then ``next`` until ``is_done``, then ``finish``. With ``only``, it reads just those fields."""
+
+    def __init__(self, handle: Handle, spec: Spec) -> None:
+        # By the stored schema, so that a model which lacks some fields does not leave them out.
+        self.handle, self._spec = Handle(handle.link, handle.view.schema), spec
+        self._repair = Repair()
+        self.names: tuple[str, ...] = ()
+        self.total = 0
+
+    @property
+    def is_done(self) -> bool:
+        return self._reader.is_done and not self._waiting
+
+    def begin(self) -> Op[None]:
+        yield from self.handle.refresh()
+        self.total = yield from count(self.handle, self._spec)  # refuses a bad query before the long part
+        # A few matches do not justify a scan of a prefix that belongs to zpage.
+        view = self.handle.view
+        if view.schema.adopted or Spec(self._spec.condition, None).plan(view) == Spec(Q(), None).plan(view):
+            yield from repair_hashes(self.handle, self._repair)
+            self.total = yield from count(self.handle, self._spec)
+        self.names = tuple(dict.fromkeys(self._spec.only or self.handle.view.schema.fields))
+        self.rewind()
+
+    def rewind(self) -> None:
+        self._reader, self._count = Reader(self.handle, self._spec._replace(only=self.names)), 0
+        self._waiting: list[dict[str, Any]] = []
+
+    def next(self) -> Op[list[tuple[dict[str, Any], Remainder]]]:
+        records = self._waiting or (yield from self._reader.next())
+        if self._spec.only or not records:
+            found = [(record, _NOTHING) for record in records]
+        else:
+            rows = yield from self.handle.current(lambda view: self._read_remainders(view, records))
+            found = [(record, Remainder(*row)) for record, row in zip(records, rows, strict=False) if row]
+            self._waiting = records[len(rows) :]
+        self._count += len(found)
+        return found
+
+    def finish(self) -> Op[None]:
+        """Raises if a hash was left out."""
+        if self._count != self.total:  # reading takes a record out of the index if it turns out not to fit
+            yield from repair_hashes(self.handle, self._repair)
+        if problems := self._repair.problems:
+            name, is_scoped = self.handle.name, self._spec.scope is not None
+            told = [] if is_scoped else problems  # the keys may be another tenant's
+            raise UnfitRecords(
+                f"This is incomplete: {len(problems):,} of the hashes of {name} do not fit its fields, and were left "
+                f"out. Put them right or delete them, then run it again. `zpage check {name}` lists them all."
+                + "".join(f"\n  {key}: {reason}" for key, reason in told[:_PROBLEMS_SHOWN]),
+                told,
+            )
+
+    def _read_remainders(self, view: View, records: list[dict[str, Any]]) -> Op[list[Any]]:
+        """The rows of remainder.lua for the first records, as far as one script on each partition gets."""
+        id_keys = [view.encoder.id_key(record["id"]) for record in records]
+        places = list(map(view.layout.place, id_keys))
+        wanted: dict[Partition, list[bytes]] = {}
+        for partition, id_key in zip(places, id_keys, strict=True):
+            wanted.setdefault(partition, []).append(id_key)
+        calls = [partition.call(_REMAINDER, {"ids": ids, "names": self.names}) for partition, ids in wanted.items()]
+        replies = yield from view.link.call_all(calls)
+        answers = {part: unpack(failures.result(reply))[::-1] for part, reply in zip(wanted, replies, strict=True)}
+        rows = []
+        for partition in places:
+            if not answers[partition]:
+                break
+            rows.append(answers[partition].pop())
+        return rows

@@ -1,0 +1,1 @@
+"""Declares, builds, checks, follows and drops collections."""

@@ -1,0 +1,111 @@
+"""Builds and removes indexes while others read and write. Every step can be repeated, so a kill loses nothing.
+
+Writers keep an index true from the moment that it is declared. A build only has to reach the rows that no
+writer has touched since, and queries may use the index once it has.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from zpage.errors import Problem
+from zpage.indexes.kind import ID, Index
+from zpage.repair.cleanup import finish_write
+from zpage.repair.entries import Progress, Repair
+from zpage.repair.sweeps import Sweep, repair_hashes
+from zpage.schema.schema import Schema
+from zpage.storage import catalog
+from zpage.storage.handle import Handle
+from zpage.storage.scan import unlink_all
+from zpage.upkeep import misfits
+from zpage.upkeep.verify import find_duplicates
+from zpage.wire.effects import Op
+
+
+def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> Op[list[Problem]]:
+    """Completes whatever the schema has under way. Returns the records that do not fit.
+
+    A new index that cannot hold every record is withdrawn, with ``UnfitRecords``.
+    ``is_new`` promises that no earlier index has left keys, and that there are no hashes unless they are adopted.
+    """
+    began = handle.view.schema
+    building = [index for index in began.indexes if index.state == "building"]
+    dropping = [index for index in began.indexes if index.state == "dropping"]
+    if not building and not dropping:
+        return []
+
+    # What frees memory goes first, since the server may need it for the rest.
+    yield from _unlink_indexes(handle, dropping)
+    repair, problems = Repair(progress=progress, stops_when_full=True), []
+    unfit: dict[str, list[Problem]] = {}
+    if building and (began.adopted or not is_new):
+        if building[0].position == ID:
+            if not is_new:
+                yield from _remove_earlier_generations(handle, began)
+            yield from repair_hashes(handle, repair)
+        else:
+            rows, repair.spares_rows = (yield from catalog.install(handle.link, began)), True
+            for number in range(len(began.partitions)):
+                sweep = Sweep(number, "behind", repair)
+                yield from handle.current(lambda view: sweep.run(view, rows))  # noqa: B023 (it runs at once)
+            unfit = yield from handle.current(lambda view: misfits.find(view, building))
+        problems = repair.problems + (yield from handle.current(lambda view: find_duplicates(view, building)))
+
+    if dropping and not building:  # a hash that was too long for the index at adoption is in none of them
+        yield from repair_hashes(handle, repair)
+
+    def complete(schema: Schema) -> Schema:
+        if schema.generation != began.generation:
+            return schema
+        schema = misfits.withdraw(schema, [index for index in building if index.label in unfit])
+        return schema.with_state("ready", building.__contains__).with_state("dropped", dropping.__contains__)
+
+    yield from handle.change_schema(complete)
+    yield from misfits.forget(handle.view, building)
+    if unfit:
+        yield from _finish_withdrawal(handle, [index.position for index in building])
+        raise misfits.error(began.name, unfit)
+    return problems
+
+
+def _unlink_indexes(handle: Handle, indexes: list[Index]) -> Op[None]:
+    for partition in handle.view.layout.partitions:
+        for index in indexes:
+            yield from unlink_all(handle.link, partition, b"%b%d:" % (partition.base, index.position))
+
+
+def _finish_withdrawal(handle: Handle, positions: list[int]) -> Op[None]:
+    withdrawn = [it for it in handle.view.schema.indexes if it.state == "dropping" and it.position in positions]
+    yield from _unlink_indexes(handle, withdrawn)
+    yield from handle.change_schema(lambda schema: schema.with_state("dropped", withdrawn.__contains__))
+
+
+def rebuild(handle: Handle, progress: Progress | None) -> Op[list[Problem]]:
+    """Indexes the hashes afresh, under new keys."""
+    saved = None
+    while not saved:
+        old = yield from catalog.require(handle.link, handle.name)
+        version = max(old.version, (yield from catalog.installed_version(handle.link, old)))
+        new = replace(old.with_state("building", lambda index: index.is_kept), version=version)
+        saved = yield from catalog.save(handle.link, old, new, starts_afresh=True)
+    yield from catalog.install(handle.link, saved)
+    handle.adopt_schema(saved)
+    return (yield from finish(handle, progress))
+
+
+def trim(handle: Handle) -> Op[None]:
+    """Drops the records beyond the count that the collection keeps."""
+    view = handle.view
+    if view.schema.keep and view.schema.keep.count:
+        yield from finish_write(view, view.layout.partitions[0], [0, []])
+
+
+def _remove_earlier_generations(handle: Handle, schema: Schema) -> Op[None]:
+    for partition in handle.view.layout.partitions:
+
+        def is_current(key: bytes, start: int = len(partition.home)) -> bool:
+            generation = re.match(rb"\d+(?=:)", key[start:])
+            return not generation or int(generation[0]) >= schema.generation
+
+        yield from unlink_all(handle.link, partition, partition.home, spares=is_current)

@@ -1,0 +1,58 @@
+"""Compares a collection's records with its indexes, and catches up with other programs' writes."""
+
+from dataclasses import dataclass
+
+from zpage.errors import IndexDamaged, Problem
+from zpage.repair.entries import Progress, Repair
+from zpage.repair.sweeps import Sweep, repair_hashes
+from zpage.storage import catalog
+from zpage.storage.handle import Handle
+from zpage.upkeep import building
+from zpage.upkeep.verify import find_duplicates, verify
+from zpage.wire.effects import Op
+
+
+@dataclass(frozen=True)
+class Report:
+    #: How many records were looked at.
+    records: int
+    #: What is still wrong.
+    problems: list[Problem]
+    #: How many records' entries were put right.
+    mended: int
+
+
+def check(handle: Handle, repair: bool, progress: Progress | None) -> Op[Report]:
+    yield from handle.refresh()
+    if not repair and any(index.state == "building" for index in handle.view.schema.indexes):
+        reason = f"An index is still being built. If that was cut short, resume it with `zpage index {handle.name}`."
+        return Report(0, [Problem(f"zpage:{handle.name}", reason)], 0)
+    run = Repair(dry=not repair, thorough=True, progress=progress, stops_when_full=True)
+    try:
+        if repair:
+            yield from building.finish(handle, progress)
+        yield from _compare(handle, run)
+        duplicates = yield from handle.current(verify)
+    except IndexDamaged as damage:
+        if not repair:
+            return Report(run.records, [Problem(f"zpage:{handle.name}", str(damage)), *run.problems], 0)
+        problems = yield from building.rebuild(handle, progress)
+        rows = yield from catalog.install(handle.link, handle.view.schema)
+        return Report(rows, problems, rows)
+    differing = [Problem(key, "Its index entry differs from it.") for key in run.differing if key not in run.unfit]
+    return Report(run.records, [*differing, *run.problems, *duplicates], run.mended)
+
+
+def sync(handle: Handle, progress: Progress | None) -> Op[Report]:
+    repair = Repair(progress=progress, stops_when_full=True)
+    yield from _compare(handle, repair)
+    duplicates = yield from handle.current(lambda view: find_duplicates(view, view.schema.kept_indexes))
+    yield from building.trim(handle)
+    return Report(repair.records, repair.problems + duplicates, repair.mended)
+
+
+def _compare(handle: Handle, repair: Repair) -> Op[None]:
+    """The hashes show what is new or changed, and only the entries show what is gone."""
+    yield from repair_hashes(handle, repair)
+    for number in range(len(handle.view.layout.partitions)):
+        yield from handle.current(Sweep(number, "drifted", repair).run)

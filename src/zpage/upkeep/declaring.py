@@ -1,0 +1,164 @@
+"""Opens and declares collections."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+
+from zpage.errors import AccessDenied, IndexDamaged, SchemaError, UnfitRecords, Unsupported
+from zpage.records.dicts import DictShape
+from zpage.records.models import ModelShape
+from zpage.repair.entries import Progress
+from zpage.schema import evolution
+from zpage.schema.declaration import Declaration, declare
+from zpage.schema.evolution import Options
+from zpage.schema.keep import Keep
+from zpage.schema.schema import Schema
+from zpage.storage import catalog, failures
+from zpage.storage.handle import Handle
+from zpage.storage.layout import CATALOG, Layout
+from zpage.storage.scan import Scan
+from zpage.storage.view import View
+from zpage.upkeep import building, checking, eviction_policy, misfits
+from zpage.upkeep.dropping import finish_drop
+from zpage.wire import shards
+from zpage.wire.effects import Op
+from zpage.wire.link import Link
+from zpage.wire.scripts import Script
+
+log = logging.getLogger("zpage")
+
+_FILL = Script("upkeep.fill")
+_PROBLEMS_SHOWN = 5
+
+
+def open_collection(link: Link, name: str, model: object, options: Options, progress: Progress | None) -> Op[Handle]:
+    evolution.check_name(name)
+    declaration = None if model is None else declare(model)
+    yield from eviction_policy.refuse_evicting_server(link)
+    schema, is_new = None, False
+    while not schema:
+        stored = yield from (catalog.load if declaration else catalog.require)(link, name)
+        if stored and stored.dropping:
+            yield from finish_drop(link, stored)
+        elif stored and not stored.tagged and (yield from shards.is_sharded(link, CATALOG)):
+            raise Unsupported(
+                f"{link.target.label} has several shards behind one address, and the keys of {name} have no hash tag "
+                "to keep them with their index. Export it from a server with one shard, and import it here."
+            )
+        elif stored and stored.migrating:
+            yield from _migrate(Handle(link, stored), progress)
+        elif stored:
+            schema = yield from _extend(link, stored, declaration or Declaration({}, {}, {}, is_whole=False), options)
+        elif declaration:
+            schema, is_new = yield from _create(link, name, declaration, options)
+
+    shape = DictShape(schema, declaration.fields if declaration and declaration.fields else None)
+    if declaration and isinstance(model, type):
+        shape = ModelShape(schema, model, declaration)
+    handle = Handle(link, replace(schema, normalisers=declaration.normalisers if declaration else {}), shape)
+    problems = (yield from building.finish(handle, progress, is_new)) if declaration else []
+    if options.adopt and stored and not stored.adopted:
+        problems += (yield from checking.sync(handle, progress)).problems
+    if options.keep:
+        yield from building.trim(handle)
+        _report_looser_rule(handle.view.schema, options.keep)
+    if problems:
+        shown = "".join(f"\n  {key}: {reason}" for key, reason in problems[:_PROBLEMS_SHOWN])
+        raise UnfitRecords(
+            f"{name} is indexed and can be opened, but {len(problems):,} of its hashes have problems. Those whose "
+            "values do not fit are left out of queries until they are put right. "
+            f"`zpage check {name}` lists them all.{shown}",
+            problems,
+        )
+    return handle
+
+
+def set_keep(link: Link, name: str, keep: Keep | None) -> Op[None]:
+    options = Options(keep=keep)
+    handle = yield from open_collection(link, name, None, Options(), None)
+    yield from handle.change_schema(lambda schema: evolution.with_keep(schema, options.keep))
+    yield from building.trim(handle)
+
+
+def _migrate(handle: Handle, progress: Progress | None) -> Op[None]:
+    """Hashes that do not fit are not reported: they were left out of the old index too."""
+    yield from catalog.install(handle.link, handle.view.schema)
+    yield from building.finish(handle, progress)
+    yield from handle.change_schema(lambda schema: replace(schema, migrating=False))
+
+
+def _report_looser_rule(schema: Schema, declared: Keep) -> None:
+    in_force = schema.keep or Keep(declared.field)
+    if (in_force.count, in_force.age) != (declared.count, declared.age):
+        message = "%s goes by %r, to keep all that earlier rules did. To apply %r, call db.set_keep."
+        log.warning(message, schema.name, in_force, declared)
+
+
+def _extend(link: Link, stored: Schema, declaration: Declaration, options: Options) -> Op[Schema | None]:
+    has_rows = True
+    with suppress(IndexDamaged):  # it must still open, so that it can be repaired
+        has_rows = (yield from catalog.install(link, stored)) > 0 or stored.indexes[0].state != "ready"
+    schema = evolution.extend(stored, declaration, options, has_rows)
+    if schema.to_json() == stored.to_json():
+        return stored
+    if has_rows:
+        yield from misfits.expect_room(Handle(link, stored), schema)
+    if has_rows and (defaults := evolution.lost_defaults(stored, schema)):
+        yield from _fill(Handle(link, stored), defaults)
+    saved = yield from catalog.save(link, stored, schema)
+    if saved:
+        yield from catalog.install(link, saved)
+    return saved
+
+
+def _fill(handle: Handle, defaults: dict[str, bytes]) -> Op[None]:
+    """An absent field is about to mean None, so the records that read it as its default are given that for good."""
+    yield from building.finish(handle, None)
+    if handle.view.schema.adopted:
+        yield from checking.sync(handle, None)
+
+    def attempt(view: View) -> Op[None]:
+        still_due = {name: text for name, text in defaults.items() if view.schema.field(name).default == text}
+        for partition in view.layout.partitions:
+            start = 0
+            while start is not None:
+                start = yield from view.ask(partition, _FILL, {"defaults": still_due, "from": start})
+
+    yield from handle.current(attempt)
+
+
+def _create(link: Link, name: str, declaration: Declaration, options: Options) -> Op[tuple[Schema | None, bool]]:
+    """The new schema, unless another process was first, and whether no earlier index has left keys."""
+    primaries = len((yield from link.primaries())) if link.is_cluster else None
+    if not primaries and (yield from shards.is_sharded_for_writing(link, b"zpage:probe:")):
+        primaries = 1
+    schema = evolution.create(name, declaration, options, primaries)
+    for other, prefix in (yield from catalog.prefixes(link)).items():
+        if other != name and (prefix.startswith(schema.prefix.encode()) or schema.prefix.encode().startswith(prefix)):
+            raise catalog.overlap_error(schema.prefix, other, prefix.decode())
+    existing = None if options.adopt else (yield from _first_hash(link, schema))
+    if existing:
+        if (yield from catalog.load(link, name)):
+            return None, False
+        raise SchemaError(
+            f"There are hashes under {schema.prefix!r} already, such as {failures.printable(existing)}. Index them "
+            f"in place with adopt=True or `zpage index {name}`, or choose another name or prefix."
+        )
+    leftover = yield from catalog.installed_version(link, schema)
+    saved = yield from catalog.save(link, None, replace(schema, version=leftover), starts_afresh=True)
+    if saved:
+        try:
+            yield from catalog.install(link, saved)
+        except AccessDenied:
+            yield from catalog.remove(link, saved)
+            raise
+    return saved, not leftover
+
+
+def _first_hash(link: Link, schema: Schema) -> Op[bytes | None]:
+    for partition in Layout(schema).partitions:
+        scan = Scan(link, partition.state_key, partition.prefix, hashes_only=True)
+        while not scan.is_done:
+            if keys := (yield from scan.step()):
+                return keys[0]
+    return None

@@ -1,0 +1,76 @@
+"""Drops a collection, or the indexes of one field."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from zpage.schema import evolution
+from zpage.schema.schema import Schema
+from zpage.storage import catalog
+from zpage.storage.failures import Failure
+from zpage.storage.handle import Handle
+from zpage.storage.layout import Partition
+from zpage.storage.scan import Scan
+from zpage.storage.view import View
+from zpage.upkeep import building
+from zpage.values import types
+from zpage.wire.effects import Op
+from zpage.wire.link import Call, Link
+from zpage.wire.scripts import Script
+
+_DROP = Script("upkeep.drop")
+
+
+def drop(link: Link, name: str) -> Op[bool]:
+    """Writers are turned away first, and the name is freed last, so a drop that is cut short can be run again."""
+    evolution.check_name(name)
+    schema = None
+    while not schema:
+        stored = yield from catalog.load(link, name)
+        if not stored:
+            return False
+        schema = stored if stored.dropping else (yield from catalog.save(link, stored, replace(stored, dropping=True)))
+    yield from finish_drop(link, schema)
+    return True
+
+
+def finish_drop(link: Link, schema: Schema) -> Op[None]:
+    """Safe beside other clients that finish the same drop, and beside whatever takes its name: see drop.lua."""
+    view = Handle(link, schema).view
+
+    def step(name: str) -> Op[list[object]]:
+        return link.call_all([partition.call(_DROP, {"step": name}) for partition in view.layout.partitions])
+
+    yield from step("begin")
+    if (yield from catalog.load(link, schema.name)) == schema:
+        for partition in view.layout.partitions:
+            with suppress(Failure):
+                yield from _unlink_partition(view, partition)
+        yield from step("end")
+        yield from catalog.remove(link, schema)
+    yield from step("forget")
+
+
+def _unlink_partition(view: View, partition: Partition) -> Op[None]:
+    for prefix in [partition.home] if view.schema.adopted else [partition.prefix, partition.home]:
+        holds_records = prefix == partition.prefix
+        scan = Scan(view.link, partition.state_key, prefix, hashes_only=holds_records)
+        while not scan.is_done:
+            keys = [key for key in (yield from scan.step()) if key != partition.state_key]
+            if keys := (yield from _records_among(view, partition, keys)) if holds_records else keys:
+                yield from view.ask(partition, _DROP, {"step": "unlink", "keys": keys})
+
+
+def _records_among(view: View, partition: Partition, keys: list[bytes]) -> Op[list[bytes]]:
+    """Spares other programs' hashes under the prefix, such as ``article:1:stats``."""
+    start = len(partition.prefix)
+    if view.encoder.id_field.type is types.INT:
+        return [key for key in keys if re.fullmatch(rb"0|-?[1-9]\d*", key[start:])]
+    ids = yield from view.link.call_all([Call((b"HGET", key, b"id"), key) for key in keys])
+    return [key for key, id in zip(keys, ids, strict=True) if id == key[start:]]
+
+
+def drop_index(link: Link, name: str, field: str) -> Op[None]:
+    evolution.check_name(name)
+    schema = yield from catalog.change(link, name, lambda schema: evolution.without_indexes(schema, field))
+    yield from building.finish(Handle(link, schema), None)

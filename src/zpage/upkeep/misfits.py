@@ -1,0 +1,109 @@
+"""The records that a new index cannot hold, and the withdrawal of that index.
+
+Whoever mends such a row gives it no value in the new index, and notes its id in the index's set of misfits. So
+the row stays in the collection, and the build learns of it even if another client reached it first.
+"""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from zpage.errors import InvalidValue, Problem, SchemaError, UnfitRecords
+from zpage.indexes.kind import ID, Index
+from zpage.indexes.registry import SORT, SORTED_BY
+from zpage.repair.entries import INSPECT, Repair, repair_entries
+from zpage.repair.rows import objection_to
+from zpage.schema.ordering import split_direction
+from zpage.schema.schema import Schema
+from zpage.storage import failures
+from zpage.storage.handle import Handle
+from zpage.storage.layout import Partition, unpack
+from zpage.storage.scan import Scan
+from zpage.storage.view import View
+from zpage.values.fields import Field, ZonesUndecided
+from zpage.wire.effects import Op
+from zpage.wire.link import Call
+
+_SHOWN = 5
+
+
+def _key(partition: Partition, index: Index) -> bytes:
+    return b"%b%d:misfits" % (partition.base, index.position)
+
+
+def find(view: View, indexes: list[Index]) -> Op[dict[str, list[Problem]]]:
+    """By field, the records that these indexes still cannot hold. Some may have been put right since."""
+    repair = Repair(thorough=True, spares_rows=True, stops_when_full=True)
+    for partition in view.layout.partitions:
+        for index in indexes:
+            key, cursor = _key(partition, index), None
+            while cursor != b"0":
+                cursor, ids = yield from view.link.call(Call((b"SSCAN", key, cursor or b"0", b"COUNT", 500), key))
+                yield from repair_entries(view, partition, dict.fromkeys(ids), repair)
+    fields = {index.label for index in indexes}
+    return {name: sorted(map(Problem._make, it.items())) for name, it in repair.misfits.items() if name in fields}
+
+
+def forget(view: View, indexes: list[Index]) -> Op[None]:
+    if indexes and indexes[0].position != ID:
+        parts = view.layout.partitions
+        yield from view.link.call_all([Call((b"UNLINK", *(_key(p, it) for it in indexes)), p.state_key) for p in parts])
+
+
+def withdraw(schema: Schema, indexes: list[Index]) -> Schema:
+    """The schema without these indexes, or the default order and the ``Keep`` that would need them."""
+    if not indexes:
+        return schema
+    schema = schema.with_state("dropping", indexes.__contains__)
+    order_by = [it for it in schema.order_by if schema.find_index(split_direction(schema, it)[0].name, SORTED_BY)]
+    can_keep = schema.keep and schema.find_index(schema.keep.field, (SORT,))
+    return replace(schema, order_by=tuple(order_by), keep=schema.keep if can_keep else None)
+
+
+def error(name: str, unfit: dict[str, list[Problem]]) -> UnfitRecords:
+    problems = [problem for each in unfit.values() for problem in each]
+    return _error(f"The new index on {' and '.join(unfit)}", name, problems, "leave out the marker")
+
+
+def _error(subject: str, name: str, problems: list[Problem], other_way: str) -> UnfitRecords:
+    shown = "".join(f"\n  {key}: {reason}" for key, reason in problems[:_SHOWN])
+    return UnfitRecords(
+        f"{subject} cannot hold {len({key for key, _ in problems}):,} of the records of {name}, so it was not added. "
+        f"Every record is still there. Change or delete those and declare it again, or {other_way}.{shown}",
+        problems,
+    )
+
+
+def expect_room(handle: Handle, extended: Schema) -> Op[None]:
+    """Refuses, before it is saved, a schema whose new fields or defaults would not fit the records."""
+    stored = handle.view.schema
+    for index in extended.kept_indexes:
+        if index not in stored.indexes and all(extended.fields[path].default is not None for path in index.paths):
+            with suppress(ZonesUndecided):
+                if reason := objection_to(extended, dict.fromkeys(index.paths), index):
+                    raise SchemaError(f"The default of {index.label} cannot be indexed. {reason}")
+    fields = [field for name, field in extended.fields.items() if name not in stored.fields]
+    if fields and stored.adopted:  # only there may a hash have the field already
+        problems = yield from handle.current(lambda view: _read_ahead(view, extended, fields))
+        if problems:
+            subject = f"The new field {' or '.join(field.name for field in fields)}"
+            raise _error(subject, stored.name, sorted(problems), "give it a type that suits them, such as str")
+
+
+def _read_ahead(view: View, extended: Schema, fields: list[Field]) -> Op[set[Problem]]:
+    problems, names = set(), view.names_to_read(fields)
+    for partition in view.layout.partitions:
+        scan = Scan(view.link, partition.state_key, partition.prefix, hashes_only=True)
+        while not scan.is_done:
+            ids = []
+            for key in (yield from scan.step()):
+                with suppress(InvalidValue):
+                    ids.append(view.encoder.id_key_of_text(key[len(partition.prefix) :]))
+            while ids:
+                done, rows = yield from view.ask(partition, INSPECT, {"ids": ids, "names": names, "all": True})
+                del ids[:done]
+                for id, _, seen, texts in unpack(rows):
+                    for field, text in zip(fields, texts if texts and seen is not False else (), strict=False):
+                        with suppress(ZonesUndecided):
+                            if text is not False and (reason := objection_to(extended, {field.name: text})):
+                                problems.add(Problem(failures.printable(view.record_key(id)), reason))
+    return problems

@@ -1,0 +1,1 @@
+"""Field types, and values on their way in and out. Knows nothing of indexes."""

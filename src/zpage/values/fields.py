@@ -1,0 +1,150 @@
+"""A field of a collection: its kind, and its values on their way in and out, a column at a time."""
+
+import json
+import reprlib
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC
+from typing import Any, Literal
+
+from zpage.errors import InvalidValue
+from zpage.values import types
+from zpage.values.types import ValueType
+
+_NONE_TYPE = type(None)
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 80
+
+
+def brief(value: object) -> str:
+    """A value for a message, cut short if it is long."""
+    if isinstance(value, int) and value.bit_length() > 1000:
+        return "a huge number"
+    return _brief.repr(value)
+
+
+def each(function: Callable[[Any], Any], column: Sequence[Any], none: Any = None) -> list[Any]:
+    """``function`` of each value, and ``none`` for each None."""
+    return [none if value is None else function(value) for value in column]
+
+
+class ZonesUndecided(Exception):
+    """A time field has met its first value, which settles whether it is aware or naive."""
+
+    def __init__(self, name: str, aware: bool) -> None:
+        self.name, self.aware = name, aware
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    name: str
+    type: ValueType
+    #: Whether it holds a list of such values, as JSON.
+    many: bool = False
+    nullable: bool = False
+    #: The text that stands in when a hash lacks a field that may not be None.
+    default: bytes | None = None
+    #: Whether the model makes a new default for each record, so that the stored one is for older records only.
+    default_varies: bool = False
+    #: For times: whether they have a time zone. None until the first is stored.
+    aware: bool | None = None
+
+    @property
+    def type_name(self) -> str:
+        return f"list of {self.type.name}" if self.many else self.type.name
+
+    @property
+    def is_required(self) -> bool:
+        """Whether a new record that has no model has to give it."""
+        return self.name != "id" and not self.nullable and (self.default is None or self.default_varies)
+
+    def misfit(self, value: object, cause: Exception | str) -> InvalidValue:
+        reason = "is not valid Unicode text" if isinstance(cause, UnicodeError) else cause
+        return InvalidValue(f"{self.name} ({self.type_name}) cannot take {brief(value)}: it {reason}.", field=self.name)
+
+    def coerce(self, column: Sequence[Any]) -> Sequence[Any]:
+        """The values as the field's own type."""
+        given = set(map(type, column))
+        if _NONE_TYPE in given and not self.nullable:
+            raise InvalidValue(f"{self.name} needs a value: it may not be None.", field=self.name)
+        if self.many:
+            column = self._apply(self._coerce_list, column)
+        elif not given <= {self.type.python_type, _NONE_TYPE}:
+            column = self._apply(self.type.coerce, column)
+        if self.type is types.DATETIME:
+            self.expect_zones([time for times in column if times for time in times] if self.many else column)
+        return column
+
+    def expect_zones(self, times: Iterable[Any]) -> None:
+        for time in times:
+            if time is not None and (time.tzinfo is not None) is not self.aware:
+                if self.aware is None:
+                    raise ZonesUndecided(self.name, time.tzinfo is not None)
+                fix = "add one, such as Z or +08:00" if self.aware else "leave it out"
+                has, holds = ("no", "have") if self.aware else ("a", "do not have")
+                raise self.misfit(time.isoformat(), f"has {has} time zone, and the field's times {holds} one; {fix}")
+
+    def dump(self, column: Sequence[Any]) -> list[Any]:
+        """The texts of coerced values, with False for None."""
+        return self._apply(types.JSON.dump if self.many else self.type.dump, column, False)
+
+    def keys(self, column: Sequence[Any], key: Callable[[Any], Any] | None = None) -> list[Any]:
+        """The sort keys of coerced values, with False for None."""
+        return self._apply(key or self.type.key, column, False)
+
+    def unkey(self, key: bytes) -> Any:
+        value = self.type.unkey(key)
+        return value.replace(tzinfo=UTC) if self.aware else value
+
+    def load(self, texts: Sequence[bytes | Literal[False] | None]) -> list[Any]:
+        """The values of a column of stored texts."""
+        if not self.many and (all(texts) or (None not in texts and False not in texts)):
+            with suppress(ValueError, KeyError):
+                return list(map(self.type.load, texts))  # type: ignore[arg-type]
+        return list(map(self.read, texts))
+
+    def read(self, text: bytes | Literal[False] | None) -> Any:
+        """The value of a stored text, or of an absent one."""
+        if text is None or text is False:
+            if self.nullable:
+                return None
+            if self.default is None:
+                raise InvalidValue(f"{self.name} is missing, and it may not be None.", field=self.name)
+            text = self.default
+        try:
+            return self.load_list(text) if self.many else self.type.load(text)
+        except (ValueError, KeyError):
+            return self._load_foreign(text)
+
+    def _load_foreign(self, text: bytes) -> Any:
+        """Reads what another program wrote, such as "2.0" for a whole number or "1" for true."""
+        try:
+            if self.many or self.type is types.JSON:
+                return self.load_list(text) if self.many else self.type.load(text)
+            return self.type.coerce(text.decode())
+        except ValueError as error:
+            cause = "is not JSON" if isinstance(error, json.JSONDecodeError) else error
+            raise self.misfit(text.decode(errors="backslashreplace"), cause) from None
+
+    def load_list(self, text: bytes) -> list[Any]:
+        return self._coerce_list(types.JSON.load(text))
+
+    def _coerce_list(self, values: Any) -> list[Any]:
+        if not isinstance(values, list | tuple | set | frozenset):
+            raise ValueError("is not a list")
+        exact, coerce = self.type.python_type, self.type.coerce
+        try:
+            coerced = [value if type(value) is exact and value == value else coerce(value) for value in values]
+        except ValueError as error:
+            raise ValueError(f"holds a value that {error}") from None
+        return sorted(coerced, key=self.type.key) if isinstance(values, set | frozenset) else coerced
+
+    def _apply(self, function: Callable[[Any], Any], column: Sequence[Any], none: Any = None) -> list[Any]:
+        try:
+            return each(function, column, none)
+        except ValueError as error:
+            if len(column) == 1:
+                raise self.misfit(column[0], error) from None
+            return [self._apply(function, [value], none)[0] for value in column]

@@ -1,0 +1,1 @@
+"""Changes records, together with their indexes."""

@@ -1,0 +1,46 @@
+#!lua flags=allow-oom
+-- Deletes records. Those that are missing, or that fail `only_if`, are passed over.
+--
+-- Keys, arguments and shared request fields: see rows/partition.lua and write/records.lua.
+--   ids   the records' id keys, all different
+--
+-- Result: {how many ids it got through in the time, how many were deleted, how many failed `only_if`}.
+-- Failures: those of write/records.lua, and {"uncovered", keys}; nothing is deleted then.
+
+local changes = require("storage.changes")
+local partition = require("rows.partition")
+local records = require("write.records")
+local script = require("rows.script")
+
+return records.write(function(request)
+  local found, verdicts = {}, {}
+  for i, id in ipairs(request.ids) do
+    if i > 1 and not script.has_time() then
+      break
+    end
+    found[i] = records.find(id)
+    local failure = found[i].exists and script.attempt(records.guard, found[i])
+    verdicts[i] = failure and failure[1] or "doomed"
+    if failure and failure[1] ~= "unmet" and failure[1] ~= "missing" then
+      script.fail(unpack(failure))
+    end
+  end
+
+  partition.expect_covered()
+  changes.expect_all()
+  script.allot(0.5)
+  local passed, deleted, unmet = 0, 0, 0
+  repeat
+    passed = passed + 1
+    local record = found[passed]
+    if verdicts[passed] == "doomed" then
+      if record.row then
+        changes.replace(record.row, nil)
+      end
+      deleted = deleted + redis.call("UNLINK", record.key)
+    elseif verdicts[passed] == "unmet" then
+      unmet = unmet + 1
+    end
+  until passed == #found or not script.has_time()
+  return { passed, deleted, unmet }
+end)

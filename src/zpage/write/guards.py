@@ -1,0 +1,165 @@
+"""What a write to one record demands of it, and the retries that meeting those demands can take."""
+
+from __future__ import annotations
+
+import math
+import os
+import random
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import timedelta
+from typing import Any, TypeVar
+
+from zpage.errors import InvalidQuery, InvalidValue
+from zpage.indexes.nodes import all_of
+from zpage.indexes.order import with_ids
+from zpage.query import by_id
+from zpage.query.filter.conditions import Q
+from zpage.query.filter.evaluation import Evaluation
+from zpage.query.filter.planner import Planner
+from zpage.query.paging.windows import read_window
+from zpage.records.batches import Batch
+from zpage.repair.entries import Repair, repair_entries
+from zpage.storage import failures
+from zpage.storage.handle import Handle
+from zpage.storage.view import Projection, View
+from zpage.values import limits
+from zpage.values.fields import brief
+from zpage.wire.effects import Op, Sleep
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 30
+
+
+def ttl_ms(ttl: object) -> int | None:
+    if ttl is None:
+        return None
+    seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 < seconds <= limits.TTL_SECONDS:
+        raise InvalidValue(
+            f"A ttl is a timedelta or a number of seconds, above 0 and up to 1,000 years, not {brief(ttl)}."
+        )
+    return math.ceil(seconds * 1000)
+
+
+class Guard:
+    """Builds the request fields that write/records.lua checks, anew for each attempt."""
+
+    def __init__(self, scope: Q | None, only_if: Q | None) -> None:
+        if not isinstance(only_if, Q | None):
+            raise InvalidQuery(f"only_if takes a zpage.Q(...), not {brief(only_if)}.")
+        self._scope, self._only_if = scope, only_if
+        self._client = b""
+        self._retries: Retries | None = None
+        self.request: dict[str, Any] = {}
+
+    def retries(self) -> Retries:
+        self._retries = Retries(is_scoped=self._scope is not None)
+        return self._retries
+
+    def begin(self, view: View, id_key: bytes | None) -> Op[None]:
+        self.request = {}
+        if self._scope is not None:
+            self.request["scope"] = Planner(view.schema).plan(self._scope)
+        if self._only_if is not None:
+            planner = Planner(view.schema, allows_unindexed=True)
+            self.request["only_if"] = planner.plan(self._only_if)
+            if planner.unindexed and id_key:
+                names = tuple(path for index in planner.unindexed for path in index.paths)
+                row = yield from self.read(view, id_key, view.projection(names))
+                columns = {name: [row[name]] for name in names}
+                self.request["unindexed"] = {
+                    index.position: view.schema.parts(index, columns)[0] for index in planner.unindexed
+                }
+
+    def read(self, view: View, id_key: bytes, projection: Projection) -> Op[dict[str, Any]]:
+        """Reads fields of the record. The write then goes through only if they are still the same."""
+        [texts] = yield from by_id.read_texts(view, [id_key], projection.names)
+        if texts is None or not (yield from self._is_in_scope(view, id_key)):
+            raise failures.Failure([b"missing"])
+        self._client = self._client or os.urandom(12)
+        expect = self.request.setdefault("expect", {"client": self._client, "names": [], "values": []})
+        expect["names"] += [*projection.names, "id"]
+        expect["values"] += [False if text is None else text for text in texts]
+        try:
+            return by_id.to_dicts(view, projection, [[*texts[:-1], id_key]])[0]
+        except InvalidValue:
+            yield from by_id.expect_current(view)  # a newer model may have written the record
+            raise
+
+    def keep_unknown_fields(self, view: View, batch: Batch) -> Op[Batch]:
+        """The batch to send, so that no nested field that the model does not know is erased.
+
+        It goes as it is until the script finds that it would remove a key. From then on, the stored values are read
+        first and merged in.
+        """
+        shape = view.encoder.shape
+        places = [at for at, name in enumerate(batch.names) if name in shape.nested]
+        if not places:
+            return batch
+        self.request["nested"] = {"places": [at + 1 for at in places], "read": {}}
+        if not ((self._retries and self._retries.reads_nested) or shape.has_hidden_nulls()):
+            return batch
+        rows = [row for row, id_key in enumerate(batch.ids) if id_key]
+        names, values = [batch.names[at] for at in places], list(map(list, batch.values))
+        stored = yield from by_id.read_texts(view, [batch.ids[row] for row in rows], names)
+        for row, texts in zip(rows, stored, strict=True):
+            if texts:
+                self.request["nested"]["read"][batch.ids[row]] = [text or False for text in texts[:-1]]
+                for at, name, text in zip(places, names, texts, strict=False):
+                    if text and values[at][row]:
+                        values[at][row] = shape.carry_over(name, text, values[at][row])
+        return replace(batch, values=values)
+
+    def _is_in_scope(self, view: View, id_key: bytes) -> Op[bool]:
+        """The script checks this too, but an error from validating the record would quote it first."""
+        if self._scope is None:
+            return True
+        evaluation = Evaluation(view, all_of([with_ids((id_key,)), self.request["scope"]]))
+        return (yield from read_window(evaluation, view.order(()), None, 0, 0)).total > 0
+
+
+class Retries:
+    """Deals with the failures after which the same write may succeed."""
+
+    def __init__(self, is_scoped: bool) -> None:
+        self._is_scoped = is_scoped
+        #: Whether a script has asked for the nested models to be read first.
+        self.reads_nested = False
+        self._deadline, self._pause = time.monotonic() + _PATIENCE_SECONDS, 0.001
+
+    def recover(self, view: View, failure: failures.Failure, id_key: bytes | None) -> Op[None]:
+        if failure.name == "stale":
+            raise failure
+        if failure.name == "nested":
+            self.reads_nested = True
+            failure = failures.Failure([b"changed", 1])
+        if failure.name not in ("drifted", "changed") or time.monotonic() > self._deadline:
+            raise failures.explain(failure, view.schema, id_key) from None
+        if failure.name == "drifted":
+            repair = Repair()
+            yield from repair_entries(view, view.layout.place(failure.details[0]), failure.details, repair)
+            if id_key and (reason := repair.unfit.get(key := failures.printable(view.record_key(id_key)))):
+                if self._is_scoped:  # it matches no filter, and may be somebody else's
+                    raise failures.explain(failures.Failure([b"missing"]), view.schema, id_key)
+                raise InvalidValue(f"Cannot change {key} as it is. {reason} Replace it with put.")
+        elif not failure.details[0]:  # it is another client's turn
+            yield Sleep(random.uniform(0, self._pause))
+            self._pause = min(2 * self._pause, 0.02)
+
+
+def persist(handle: Handle, guard: Guard, id: object, attempt: Callable[[View, bytes], Op[T]]) -> Op[T]:
+    """Runs a write to one record until it is applied or refused."""
+
+    def retrying(view: View) -> Op[T]:
+        id_key, retries = view.encoder.id_key(id), None
+        while True:
+            try:
+                return (yield from attempt(view, id_key))
+            except failures.Failure as failure:
+                retries = retries or guard.retries()
+                yield from retries.recover(view, failure, id_key)
+
+    return handle.current(retrying)

@@ -1,0 +1,155 @@
+"""Adds and replaces records, in batches. One record is a batch of one."""
+
+from collections.abc import AsyncIterable, Callable, Iterable, Sequence
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from zpage.errors import Error, OutcomeUnknown
+from zpage.query import by_id
+from zpage.query.filter.conditions import Q
+from zpage.records.batches import Batch
+from zpage.repair.cleanup import finish_write
+from zpage.storage import failures
+from zpage.storage.handle import Handle
+from zpage.storage.layout import Partition
+from zpage.storage.view import View
+from zpage.values import types
+from zpage.wire.effects import Op
+from zpage.wire.scripts import Script
+from zpage.write import receipts
+from zpage.write.chunks import Chunk, Feed
+from zpage.write.guards import Guard
+
+STORE, RESERVE = Script("write.store"), Script("write.reserve")
+
+
+class Storing:
+    """One call of ``add``, ``put`` or their plurals."""
+
+    def __init__(
+        self,
+        handle: Handle,
+        mode: Literal["add", "put"],
+        scope: Q | None,
+        only_if: Q | None = None,
+        skips_conflicts: bool = False,
+    ) -> None:
+        self._handle, self._mode, self._skips_conflicts = handle, mode, skips_conflicts
+        self._guard, self._has_condition = Guard(scope, only_if), only_if is not None
+        self._last_id = b""
+        self._position = 0
+        self.stored = 0
+
+    def one(self, record: Any, ttl_ms: int | None) -> Op[Any]:
+        chunk = Chunk([record], [1], [ttl_ms] if ttl_ms else None)
+        yield from self.store(chunk)
+        assert chunk.view
+        view, encoder = chunk.view, chunk.view.encoder
+        if isinstance(record, BaseModel):
+            if record.id is not None:  # type: ignore[attr-defined]
+                return record
+            if encoder.id_field.type is types.INT:
+                return record.model_copy(update={"id": types.INT.unkey(self._last_id)})
+        written = dict(zip(chunk.batch.names, chunk.batch.values, strict=True))
+        projection = view.projection(tuple(name for name in view.whole.names if name in written))
+        row = [*(written[name][0] for name in projection.names), self._last_id]
+        return by_id.to_records(view, projection.decode([row]))[0]
+
+    def many(self, records: Iterable[Any] | AsyncIterable[Any], ttl_ms: int | None) -> Op[int]:
+        feed = Feed(self._handle, records, ttl_ms)
+        try:
+            while chunk := (yield from feed.next()):
+                yield from self.store(chunk, feed.read_ahead)
+        except Exception as error:
+            position = feed.count + 1 if error is feed.error else self._position
+            doubt = ", and perhaps the batch that was on its way" if isinstance(error, OutcomeUnknown) else ""
+            progress = f"Stopped at record {position:,}, with {self.stored:,} stored{doubt}."
+            if not isinstance(error, Error):
+                error.add_note(progress)
+            elif error.position is None:
+                error.args = (f"{error} {progress}",)
+                error.position, error.stored = position, self.stored
+            raise
+        return self.stored
+
+    def store(self, chunk: Chunk, meanwhile: Callable[[], None] | None = None) -> Op[None]:
+        return self._handle.current(lambda view: self._attempt(view, chunk, meanwhile))
+
+    def _attempt(self, view: View, chunk: Chunk, meanwhile: Callable[[], None] | None) -> Op[None]:
+        self._position = chunk.positions[0]
+        if chunk.view is not view:
+            chunk.encode(view)
+        queues = yield from _queue_by_partition(view, chunk.batch)
+        retries = self._guard.retries()
+        try:
+            while queues:
+                self._position = chunk.positions[min(rows[0] for rows in queues.values())]
+                failed = yield from self._send(view, chunk, queues, meanwhile)
+                for row, failure in sorted(failed.items()):
+                    self._position = chunk.positions[row]
+                    if failure.name == "missing":
+                        failure = failures.Failure([b"unmet" if self._has_condition else b"elsewhere"])
+                    yield from retries.recover(view, failure, chunk.batch.ids[row] or None)
+            if chunk.refusal:
+                self._position = chunk.positions[len(chunk.batch.ids)]
+                raise chunk.refusal
+        except Exception:
+            chunk.keep(sorted(row for rows in queues.values() for row in rows))  # in case of another attempt
+            raise
+
+    def _send(
+        self, view: View, chunk: Chunk, queues: dict[Partition, Sequence[int]], meanwhile: Callable[[], None] | None
+    ) -> Op[dict[int, failures.Failure]]:
+        """Sends each partition the next piece of its queue. Returns the failures by row."""
+        try:
+            yield from self._guard.begin(view, chunk.batch.ids[0])
+        except failures.Failure as missing:
+            return {0: missing}
+        shared = {
+            "mode": self._mode,
+            "blank": view.encoder.blank_entry,
+            "is_whole": view.encoder.is_whole(chunk.batch),
+            "skips_taken": self._skips_conflicts,
+        }
+        requests = []
+        for partition, rows in queues.items():
+            if len(rows) > 1:
+                rows = rows[: next(view.encoder.costs.pieces(map(chunk.costs.__getitem__, rows)))[1]]
+            ttls_ms = chunk.ttls_ms and [chunk.ttls_ms[row] for row in rows]
+            batch = chunk.batch.pick(rows)
+            if self._mode == "put":
+                batch = yield from self._guard.keep_unknown_fields(view, batch)
+            requests.append((partition, batch.as_request() | self._guard.request | shared | {"ttls_ms": ttls_ms}))
+        replies = yield from receipts.write(view, STORE, requests, meanwhile)
+
+        failed, follow_up = {}, {}
+        for (partition, _), reply in zip(requests, replies, strict=True):
+            follow_up[partition], result = reply[1] if reply[0] == b"ok" else (None, (0, 0, b"", reply))
+            passed, stored, last_id, failure = result
+            self.stored, self._last_id = self.stored + stored, last_id
+            queues[partition] = queues[partition][passed:]
+            if failure:
+                failed[queues[partition][0]] = failures.Failure(failure)
+            elif not queues[partition]:
+                del queues[partition]
+        for partition in follow_up:
+            yield from finish_write(view, partition, follow_up[partition])
+        return failed
+
+
+def _queue_by_partition(view: View, batch: Batch) -> Op[dict[Partition, Sequence[int]]]:
+    partitions = view.layout.partitions
+    if len(partitions) == 1 or not batch.ids:
+        return {partitions[0]: range(len(batch.ids))} if batch.ids else {}
+    if view.encoder.id_field.type is types.INT:
+        # The id decides the partition, so it has to be chosen before the write.
+        count = batch.ids.count(False)
+        request = {"above": max(filter(None, batch.ids), default=False), "count": count}
+        last = int((yield from view.ask(partitions[0], RESERVE, request)))
+        reserved = map(types.INT.key, range(last - count + 1, last + 1))
+        batch.ids = [id or next(reserved) for id in batch.ids]
+    queues: dict[Partition, Any] = {}
+    for row, id_key in enumerate(batch.ids):
+        queues.setdefault(view.layout.place(id_key), []).append(row)
+    return queues

@@ -1,0 +1,153 @@
+"""Changes to a record that exists: update, increment, expire and delete."""
+
+from __future__ import annotations
+
+from decimal import MAX_PREC, Context
+from typing import Any
+
+from zpage.errors import InvalidValue, UnfitRecords
+from zpage.query import by_id
+from zpage.query.filter.conditions import Q
+from zpage.records.batches import Batch
+from zpage.repair.cleanup import finish_write
+from zpage.storage import failures
+from zpage.storage.handle import Handle
+from zpage.storage.view import View
+from zpage.values import types
+from zpage.values.fields import Field, ZonesUndecided
+from zpage.wire.effects import Op
+from zpage.wire.scripts import Script
+from zpage.write import receipts
+from zpage.write.guards import Guard, persist, ttl_ms
+from zpage.write.storing import STORE
+
+DELETE, _EXPIRE, _INCREMENT = Script("write.delete"), Script("write.expire"), Script("write.increment")
+
+
+def _write(view: View, script: Script, id_key: bytes, request: dict[str, Any]) -> Op[list[Any]]:
+    """The script's result, then whatever else it sent back."""
+    partition = view.layout.place(id_key)
+    [reply] = yield from receipts.write(view, script, [(partition, request)])
+    follow_up, result = failures.result(reply)
+    yield from finish_write(view, partition, follow_up)
+    return [result, *reply[2:]]
+
+
+def _changeable(view: View, name: str) -> Field:
+    field = view.schema.field(name)
+    if name == "id":
+        raise InvalidValue("An id cannot change. Add the record under the new id, then delete the old one.")
+    return field
+
+
+def _update(view: View, batch: Batch, guard: Guard) -> Op[list[Any]]:
+    """Returns the record's texts, and then its id's."""
+    request = batch.as_request() | guard.request
+    request |= {"mode": "update", "shown": [*view.whole.names, "id"]}
+    (_, _, _, failure), *texts = yield from _write(view, STORE, batch.ids[0], request)
+    if failure:
+        raise failures.Failure(failure)
+    if not texts:  # the reply was lost, and the record was deleted before the write was sent again
+        raise failures.Failure([b"missing"])
+    return list(texts[0])
+
+
+def _store_changes(
+    view: View, id_key: bytes, changes: dict[str, Any], row: dict[str, Any] | None, guard: Guard
+) -> Op[Any]:
+    """Returns the record."""
+    encoder = view.encoder
+    try:
+        changes = encoder.shape.validate_changes(changes, row)
+        batch = encoder.encode_columns([id_key], {name: [value] for name, value in changes.items()})
+    except ZonesUndecided:
+        yield from guard.read(view, id_key, view.projection(()))  # a record that is missing settles nothing
+        raise
+    except InvalidValue:
+        if "only_if" in guard.request and "expect" in guard.request:
+            # The values may follow from a record that only_if rules out. Changing nothing has the server say so.
+            yield from _update(view, encoder.encode_columns([id_key], {}), guard)
+        raise
+    encoder.costs.of(batch)
+    if view.schema.adopted and None in changes.values():  # or the hash could lose its last field, and vanish
+        batch.write_ids()
+    batch = yield from guard.keep_unknown_fields(view, batch)
+    texts = yield from _update(view, batch, guard)
+    try:
+        return by_id.to_records(view, by_id.to_dicts(view, view.whole, [[*texts[:-1], id_key]]))[0]
+    except InvalidValue as error:
+        raise UnfitRecords(f"The change was made, but another field does not fit. {error}") from None
+
+
+def update(handle: Handle, scope: Q | None, id: object, changes: dict[str, Any], only_if: Q | None) -> Op[Any]:
+    guard = Guard(scope, only_if)
+
+    def attempt(view: View, id_key: bytes) -> Op[Any]:
+        for name in changes:
+            _changeable(view, name)
+        yield from guard.begin(view, id_key)
+        row = None
+        if view.encoder.shape.needs_whole_record(list(changes)):
+            row = yield from guard.read(view, id_key, view.whole)
+        return (yield from _store_changes(view, id_key, changes, row, guard))
+
+    return persist(handle, guard, id, attempt)
+
+
+def increment(handle: Handle, scope: Q | None, id: object, name: str, by: object, only_if: Q | None) -> Op[Any]:
+    guard = Guard(scope, only_if)
+
+    def attempt(view: View, id_key: bytes) -> Op[Any]:
+        field = _changeable(view, name)
+        if field.many or field.type not in types.NUMBERS:
+            raise InvalidValue(f"Cannot increment {name}: it is {field.type_name}, not a number.")
+        try:
+            step = field.type.coerce(by)
+        except ValueError as error:
+            raise field.misfit(by, error) from None
+        yield from guard.begin(view, id_key)
+
+        limits = view.encoder.shape.counter_range(name) if field.type is types.INT else None
+        if limits and abs(step) < 10**15:
+            request = {"id": id_key, "name": name, "by": step, "absent": field.default or b"0"}
+            request |= {"lowest": limits[0], "highest": limits[1], "positions": view.encoder.positions(name)}
+            try:
+                return int((yield from _write(view, _INCREMENT, id_key, request | guard.request))[0])
+            except failures.Failure as failure:
+                if failure.name != "inexact":
+                    raise
+
+        is_whole = view.encoder.shape.needs_whole_record([name])
+        row = yield from guard.read(view, id_key, view.whole if is_whole else view.projection((name,)))
+        old = row.get(name) or 0
+        total = Context(prec=MAX_PREC).add(old, step) if field.type is types.DECIMAL else old + step
+        record = yield from _store_changes(view, id_key, {name: total}, row if is_whole else None, guard)
+        return record[name] if isinstance(record, dict) else getattr(record, name)
+
+    return persist(handle, guard, id, attempt)
+
+
+def expire(handle: Handle, scope: Q | None, id: object, ttl: object) -> Op[None]:
+    guard, lifetime = Guard(scope, None), ttl_ms(ttl) or False
+
+    def attempt(view: View, id_key: bytes) -> Op[None]:
+        yield from guard.begin(view, id_key)
+        yield from _write(view, _EXPIRE, id_key, {"id": id_key, "ttl_ms": lifetime} | guard.request)
+
+    return persist(handle, guard, id, attempt)
+
+
+def delete(handle: Handle, scope: Q | None, id: object, only_if: Q | None) -> Op[bool]:
+    guard = Guard(scope, only_if)
+
+    def attempt(view: View, id_key: bytes) -> Op[bool]:
+        try:
+            yield from guard.begin(view, id_key)
+        except failures.Failure:
+            return False
+        [(_, deleted, unmet)] = yield from _write(view, DELETE, id_key, {"ids": [id_key]} | guard.request)
+        if unmet:
+            raise failures.Failure([b"unmet"])
+        return bool(deleted)
+
+    return persist(handle, guard, id, attempt)
