@@ -47,9 +47,9 @@ class OnceDB(Driven[D]):
         return (yield from ops.run(self._link, _parse(command, *words)))
 
     @operation
-    def evaluation(self, pattern: Word, operator: str, operand: Word) -> Op[dict[str, str]]:
+    def search(self, pattern: Word, operator: str, operand: Word) -> Op[dict[str, str]]:
         """The strings whose key matches the glob and whose value passes. It scans every key."""
-        return as_mapping((yield from self._read(_parse("evaluation", pattern, operator, operand))))
+        return as_mapping((yield from self._read(_parse("search", pattern, operator, operand))))
 
     @operation
     def hsearch(self, pattern: Word, *conditions: Word) -> Op[Rows]:
