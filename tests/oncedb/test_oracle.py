@@ -13,7 +13,7 @@ import zpage
 from tests.oncedb.clients import Wire, fill, rows, running_front
 from tests.servers import Server
 from zpage.oncedb.commands import parse
-from zpage.oncedb.request import Gathering
+from zpage.oncedb.read.steps import Gathering
 
 SIZE = 60_000
 SHARES = {"most": 0.9, "half": 0.5, "some": 0.05, "few": 0.001}
@@ -128,7 +128,7 @@ def test_a_sweep_finds_any_page_even_if_its_fences_miss(server, seed, scores, sh
         scripts.add(gathering.script.name)
         source = shrunk(gathering.script.source, MOST_VISITS=-1, PROBES_PER_STEP=99, PROBES_PER_READ=50, MARGIN=margin)
         reply += gathering.take(client.eval(source, 0, *gathering.arguments()))
-    assert "oncedb.sweep" in scripts
+    assert "oncedb.read.find.large_intersection" in scripts
     assert (reply[0], reply[1::4]) == (len(matches), window(matches, start, stop))
 
 

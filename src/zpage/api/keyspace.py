@@ -5,14 +5,15 @@ from datetime import timedelta
 from typing import TypedDict, Unpack
 
 from zpage.errors import InvalidQuery
-from zpage.keyspace.audit import Audit, run_audit
-from zpage.keyspace.changes import ChangeBatch, Changer, Changes
-from zpage.keyspace.conditions import Where
-from zpage.keyspace.criteria import read_criteria
-from zpage.keyspace.listing import Key, KeyBatch, Lister
+from zpage.keyspace.audit.counting import run_audit
+from zpage.keyspace.audit.report import Audit
+from zpage.keyspace.change.changes import ChangeBatch, Changer, Changes
+from zpage.keyspace.match.conditions import Where
+from zpage.keyspace.match.criteria import read_criteria
 from zpage.keyspace.names import to_bytes
-from zpage.keyspace.paging import Bound, KeyPage, read_page, read_range
-from zpage.keyspace.walk import STEP_KEYS, Walk
+from zpage.keyspace.page.paging import Bound, KeyPage, read_page, read_range
+from zpage.keyspace.scan.listing import Key, KeyBatch, Lister
+from zpage.keyspace.scan.walk import STEP_KEYS, Walk
 from zpage.wire.effects import Emit, Op, Stream
 from zpage.wire.link import Link
 from zpage.wire.methods import D, Driven, operation, streaming

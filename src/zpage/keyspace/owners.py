@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from zpage.errors import Unsupported
-from zpage.keyspace.places import Place, own_database
+from zpage.keyspace.scan.databases import Place, own_database
 from zpage.storage import catalog
 from zpage.wire.effects import Op
 from zpage.wire.link import Link

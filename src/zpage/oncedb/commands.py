@@ -5,9 +5,11 @@ from functools import partial
 
 from zpage.errors import InvalidQuery
 from zpage.keyspace.names import quoted
-from zpage.oncedb import reads, writes
+from zpage.oncedb.lists import commands as lists
+from zpage.oncedb.read import commands as reads
 from zpage.oncedb.request import Request
 from zpage.oncedb.words import is_integer
+from zpage.oncedb.write import commands as writes
 
 _FIELDS = "schema field op value ..."
 
@@ -33,10 +35,10 @@ COMMANDS: dict[bytes, tuple[str, Callable[[Sequence[bytes]], Request]]] = {
     b"upsert": (_FIELDS, partial(writes.write, existing="allow")),
     b"find": ("schema from to field op operand ...", reads.find),
     b"remove": ("schema @ id ...", writes.remove),
-    b"xinsert": ("key integer", partial(writes.xinsert, direction=1)),
-    b"xinsertdesc": ("key integer", partial(writes.xinsert, direction=-1)),
-    b"xrange": ("key low high", reads.xrange),
-    b"xsearch": ("key integer", reads.xsearch),
+    b"xinsert": ("key integer", partial(lists.xinsert, direction=1)),
+    b"xinsertdesc": ("key integer", partial(lists.xinsert, direction=-1)),
+    b"xrange": ("key low high", lists.xrange),
+    b"xsearch": ("key integer", lists.xsearch),
 }
 
 

@@ -13,8 +13,9 @@ from zpage.errors import (
     Unavailable,
     Unsupported,
 )
-from zpage.oncedb.reads import SEARCH
-from zpage.oncedb.request import Gathering, Request
+from zpage.oncedb.read.commands import SEARCH
+from zpage.oncedb.read.steps import Gathering
+from zpage.oncedb.request import Request
 from zpage.wire.effects import Exchange, Lost, Op
 from zpage.wire.link import Link, evaluate
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from zpage.errors import InvalidQuery, InvalidValue
+from zpage.keyspace.match.numbers import is_number
 from zpage.keyspace.names import quoted
-from zpage.keyspace.numbers import is_number
 
 _INTEGER = re.compile(rb"-?\d{1,19}")
 

@@ -12,7 +12,8 @@ from typing import Any
 
 from zpage.oncedb.front.framing import parse_whole
 from zpage.oncedb.front.translation import evaluation
-from zpage.oncedb.request import Gathering, Request
+from zpage.oncedb.read.steps import Gathering
+from zpage.oncedb.request import Request
 from zpage.wire.effects import pack
 
 #: The whole reply is held, because its length must go first.

@@ -12,7 +12,7 @@ from zpage.wire.scripts import Script
 
 WATCHED = frozenset([*COMMANDS, b"multi", b"exec", b"discard", b"reset", b"client"])
 
-_REFUSE = Script("oncedb.refuse")
+_REFUSE = Script("oncedb.front.refuse")
 
 
 class Translator:

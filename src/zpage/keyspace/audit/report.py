@@ -1,0 +1,72 @@
+"""What an audit returns."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Family:
+    #: What the keys' names have in common, in printed form: ``user:*:cart``.
+    name: str
+    db: int
+    #: "zpage index", "collection NAME", or None for keys that zpage does not know.
+    owner: str | None
+    keys: int
+    bytes: int
+    #: How many keys fall under each bar of the histogram.
+    ttls: dict[str, int]
+    #: The keys that never expire, but for allowed ones and zpage's index.
+    leaks: int
+    leaked_bytes: int
+    #: The name of one leaked key, in printed form.
+    example: str | None
+
+    @property
+    def permanent(self) -> int:
+        return self.ttls["never"]
+
+    @property
+    def permanent_share(self) -> float:
+        return self.permanent / self.keys
+
+    def as_dict(self) -> dict[str, Any]:
+        return {
+            "family": self.name,
+            "db": self.db,
+            "owner": self.owner,
+            "keys": self.keys,
+            "bytes": self.bytes,
+            "permanent": self.permanent,
+            "permanentShare": self.permanent_share,
+            "leaks": self.leaks,
+            "leakedBytes": self.leaked_bytes,
+            "example": self.example,
+            "ttls": self.ttls,
+        }
+
+
+@dataclass(frozen=True)
+class Audit:
+    server: str
+    #: Those that leak the most memory come first.
+    families: list[Family]
+
+    @property
+    def keys(self) -> int:
+        return sum(family.keys for family in self.families)
+
+    @property
+    def bytes(self) -> int:
+        return sum(family.bytes for family in self.families)
+
+    @property
+    def permanent(self) -> int:
+        return sum(family.permanent for family in self.families)
+
+    @property
+    def leaks(self) -> int:
+        return sum(family.leaks for family in self.families)
+
+    def as_dict(self) -> dict[str, Any]:
+        totals = {name: getattr(self, name) for name in ("server", "keys", "bytes", "permanent", "leaks")}
+        return totals | {"families": [family.as_dict() for family in self.families]}

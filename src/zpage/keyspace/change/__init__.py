@@ -1,0 +1,1 @@
+"""Deletes or expires the keys that a scan finds."""

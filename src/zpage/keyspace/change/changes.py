@@ -1,0 +1,90 @@
+"""Deletes the keys that a scan finds, or gives them a lifetime."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from redis.exceptions import ResponseError
+
+from zpage.errors import InvalidQuery
+from zpage.keyspace.match.criteria import Columns, Criteria
+from zpage.keyspace.owners import find_owners
+from zpage.keyspace.scan.listing import Key, Lister
+from zpage.keyspace.scan.step import checked
+from zpage.keyspace.scan.walk import Walk
+from zpage.wire.effects import Node, Op
+from zpage.wire.link import Call, Link, evaluate
+from zpage.wire.scripts import Script
+
+CHANGE = Script("keyspace.change.changes")
+
+#: Even UNLINK frees a string or a small hash on the spot, which can take tens of microseconds.
+KEYS_PER_CHANGE = 100
+
+
+class Changes(NamedTuple):
+    #: Keys that are now deleted or expiring; in a dry run, those that would be.
+    changed: int = 0
+    #: Matches left alone because they belong to zpage or to one of its collections.
+    protected: int = 0
+    #: Matches left alone because they no longer matched when their turn came.
+    skipped: int = 0
+
+
+class ChangeBatch(NamedTuple):
+    #: The keys that this step changed, as they were before.
+    items: list[Key]
+    so_far: Changes
+
+
+class Changer:
+    """Changes what one walk finds, and keeps count. With no ``ttl_ms`` it deletes."""
+
+    def __init__(self, link: Link, walk: Walk, ttl_ms: int | None, dry_run: bool) -> None:
+        if walk.criteria == Criteria():
+            raise InvalidQuery("That would change every key. If you mean it, give the pattern '*'.")
+        self._link, self.walk, self._lister = link, walk, Lister(walk)
+        self._ttl_ms, self._dry_run = ttl_ms, dry_run
+        self._counts = Changes()
+
+    def run(self) -> Op[Changes]:
+        while not self.walk.done:
+            yield from self.step()
+        return self._counts
+
+    def step(self) -> Op[ChangeBatch]:
+        matches = yield from self._lister.step()
+        if not matches:
+            return ChangeBatch([], self._counts)
+        node = self.walk.place.node
+        # Asked after the scan, so that a collection declared meanwhile is known before its keys are touched.
+        owners = yield from find_owners(self._link, self.walk.place)
+        free = [key for key in matches if not owners.of(key.name, key.type == "hash")]
+        changed = free if self._dry_run or not free else (yield from self._change(node, free))
+        self._counts = Changes(
+            self._counts.changed + len(changed),
+            self._counts.protected + len(matches) - len(free),
+            self._counts.skipped + len(free) - len(changed),
+        )
+        return ChangeBatch(changed, self._counts)
+
+    def _change(self, node: Node, keys: list[Key]) -> Op[list[Key]]:
+        action = yield from self._action(node)
+        changed: set[bytes] = set()
+        # The type is checked again too, for a key that has become a hash may now be a collection's record.
+        for kind in dict.fromkeys(key.type for key in keys):
+            criteria = replace(self.walk.criteria, type=kind).packed(Columns())
+            names = [key.name for key in keys if key.type == kind]
+            while names:
+                call = evaluate(CHANGE, (), (criteria, action, *names[:KEYS_PER_CHANGE]), node=node, writes=True)
+                [reply] = yield from self._link.call_all([call], None, (ResponseError,))
+                done, unchecked = checked(self._link, reply)
+                names[:KEYS_PER_CHANGE] = unchecked
+                changed.update(done)
+        return [key for key in keys if key.name in changed]
+
+    def _action(self, node: Node) -> Op[bytes | int]:
+        if self._ttl_ms is None:
+            return b"delete"
+        # A deadline, unlike a lifetime, is the same when it is set twice.
+        seconds, microseconds = yield from self._link.call(Call((b"TIME",), node=node))
+        return int(seconds) * 1000 + int(microseconds) // 1000 + self._ttl_ms

@@ -1,0 +1,1 @@
+"""Which keys a scan keeps: by name, type, TTL and value."""

@@ -1,0 +1,1 @@
+"""Pages of one sorted set, list, set, hash or stream."""

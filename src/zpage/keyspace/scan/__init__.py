@@ -1,0 +1,1 @@
+"""Goes through every key of a server or cluster, in short steps."""

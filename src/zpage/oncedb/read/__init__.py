@@ -1,0 +1,1 @@
+"""The commands that search and read strings and hashes."""

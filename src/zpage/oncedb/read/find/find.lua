@@ -1,0 +1,125 @@
+#!lua flags=no-writes,no-cluster
+-- FIND, ZHSEARCH and the ZRANGEHMGET family: reads hashes in the order of a sorted set.
+--
+-- KEYS   none
+-- ARGV   as in steps.lua. The query holds
+--          index        the sorted set that gives the order (see ranks.lua)
+--          others       the keys of other sorted sets that must hold the member too
+--          prefix       what goes before a member to name its hash
+--          columns      see columns.lua
+--          filters      true if any column is a condition
+--          start, stop  which matches to return, as in ZRANGE. With filters the only negative one is stop = -1
+--          scored       true for the ZRANGEHMGET family
+-- Reply  if scored: rows of the member, its score, the values and two nils.
+--        Otherwise: the total (-1 with filters), then rows of the key and the values
+
+local collector = require("oncedb.read.find.collector")
+local intersect = require("oncedb.read.find.intersect")
+local ranks = require("oncedb.read.find.ranks")
+local steps = require("oncedb.read.steps")
+
+local MEMBERS_PER_READ = 100
+local READS_PER_STEP = 20
+local BYTES_PER_STEP = 512 * 1024
+local ENDLESS = ranks.ENDLESS
+
+-- The largest intersection that is done in one go, in the visits of intersect.lua. It takes some 20 ms.
+local MOST_VISITS = 45000
+
+-- A scan intersects its indexes first if one is this small. Otherwise it probes them as it goes.
+local SMALL_INDEX = 50000
+
+-- Goes along the index from `rank` for one step.
+local function walk(query, window, rank, last)
+    local index, rows = query.index, {}
+    local collect = collector.open(query, window, rows)
+    local stride, budget_bytes = math.ceil(MEMBERS_PER_READ / math.max(#query.others, 1)), BYTES_PER_STEP
+    local until_rank = rank + stride * READS_PER_STEP
+    while rank <= last and window.want > 0 do
+        local size = query.filters and stride or math.min(stride, window.want)
+        local members = ranks.members(index, rank, math.min(rank + size - 1, last))
+        local reached = members[#members]
+        for _, member in ipairs((intersect.keep(members, query.others))) do
+            budget_bytes = budget_bytes - collect(member)
+            if window.want == 0 or budget_bytes <= 0 then
+                reached = member
+                break
+            end
+        end
+        rank = rank + #members
+        if window.want > 0 and (rank >= until_rank or budget_bytes <= 0) then
+            local score = redis.call("ZSCORE", index.key, reached)
+            return { rows = rows, state = { window = window, member = reached, score = score } }
+        end
+    end
+    return { rows = rows }
+end
+
+-- Goes along a list of members for one step, and leaves the rest with the caller.
+local function read_list(query, window, members, at, last)
+    local rows, unread = {}, {}
+    local collect, budget_bytes = collector.open(query, window, rows), steps.limit(BYTES_PER_STEP)
+    while at <= last and window.want > 0 and budget_bytes > 0 do
+        at, budget_bytes = at + 1, budget_bytes - collect(members[at])
+    end
+    for rest = at, last do
+        unread[#unread + 1] = members[rest]
+    end
+    return { rows = rows, later = { unread = unread }, state = window.want > 0 and { window = window } }
+end
+
+-- Which of the members read are to be rows. Only a scan has to count them: otherwise they were picked beforehand.
+local function open_window(query)
+    if not query.filters then
+        return { skip = 0, want = ENDLESS }
+    end
+    local skip, want = ranks.window(query.start, query.stop, ENDLESS)
+    return { skip = skip, want = want }
+end
+
+local function begin_walk(query, first, last)
+    local total = last - first + 1
+    if query.filters then
+        return walk(query, open_window(query), first, last), total
+    end
+    local skip, count = ranks.window(query.start, query.stop, total)
+    -- Members may join between steps, and must not push the last ones out of an open-ended window.
+    return walk(query, { skip = 0, want = query.stop == -1 and ENDLESS or count }, first + skip, last), total
+end
+
+local function begin_intersection(query, first, last)
+    local survey, start, stop = intersect.survey(query), query.start, query.stop
+    if query.filters then
+        if survey.size > SMALL_INDEX then
+            return begin_walk(query, first, last)
+        end
+        start, stop = 0, -1
+    end
+    local enough = (start < 0 or stop < 0) and ENDLESS or stop + 1
+    local members, before, total = intersect.matches(query, survey, first, last, enough, steps.limit(MOST_VISITS))
+    if not members then
+        return { rows = {}, later = { sweeping = true }, state = { survey = survey, start = start, stop = stop } }
+    end
+    local skip, count = ranks.window(start, stop, total)
+    return read_list(query, open_window(query), members, before + skip + 1, before + skip + count), total
+end
+
+local function step(query, state, batch)
+    if state and not state.member then
+        -- Some may have left an index since they were listed.
+        local members = intersect.keep(batch, { query.index.key, unpack(query.others) })
+        return read_list(query, state.window or open_window(query), members, 1, #members)
+    end
+    local index = query.index
+    local first, last = ranks.between(index, index.min, index.max)
+    if state then
+        return walk(query, state.window, ranks.after(index, state.member, state.score), last)
+    end
+    return (#query.others == 0 and begin_walk or begin_intersection)(query, first, last)
+end
+
+return steps.run(function(query, state, batch)
+    local result, total = step(query, state, batch)
+    result.head = total and not query.scored and (query.filters and -1 or total) or nil
+    return result
+end)

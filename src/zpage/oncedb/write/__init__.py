@@ -1,0 +1,1 @@
+"""The commands that write a record together with its indexes."""
