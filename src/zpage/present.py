@@ -57,19 +57,19 @@ def jsonable(value: Any, quote_big_integers: bool = False) -> Any:
     Times become ISO 8601, Decimals and infinities strings, and bytes URL-safe base64.
     ``quote_big_integers`` also makes a string of each integer that JavaScript would round.
     """
-    kind = type(value)
-    if kind is str or kind is bool or value is None:
+    cls = type(value)
+    if cls is str or cls is bool or value is None:
         return value
-    if kind is int:
+    if cls is int:
         return str(value) if quote_big_integers and abs(value) > _LARGEST_JAVASCRIPT_INTEGER else value
-    if kind is float:
+    if cls is float:
         return value if math.isfinite(value) else to_json(value, inf_nan_mode="constants").decode()
-    if kind is dict or isinstance(value, Mapping):
+    if cls is dict or isinstance(value, Mapping):
         return {
             name if type(name) is str else as_text(name): jsonable(item, quote_big_integers)
             for name, item in value.items()
         }
-    if kind is list:
+    if cls is list:
         return [jsonable(item, quote_big_integers) for item in value]
     return jsonable(to_jsonable_python(value, bytes_mode="base64"), quote_big_integers)
 

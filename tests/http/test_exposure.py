@@ -15,6 +15,7 @@ from pydantic import (
     create_model,
     model_validator,
 )
+from pydantic_core import PydanticCustomError
 
 import zpage
 from tests.http.apps import client_of, refusal
@@ -270,7 +271,53 @@ def test_mistakes_in_the_set_up_raise_at_once(db, server):
             exposed_orders(**options)
     with pytest.raises(zpage.SchemaError, match="secret"):
         Exposed("user", create_model("User", password=(SecretStr | None, None)), fields=["password"])
-    with pytest.raises(zpage.Error, match=r"zpage\.asyncio\.connect"):
+    with pytest.raises(zpage.InvalidSetting, match=r"zpage\.asyncio\.connect"):
         router(db, exposed_orders())
     with pytest.raises(zpage.SchemaError, match="twice"):
         router(zpage.asyncio.connect(server.url), exposed_orders(), exposed_orders())
+
+
+def test_an_error_is_passed_on_by_its_field_and_not_by_its_wording(server):
+    class Size(BaseModel):
+        width: int
+
+    class Part(BaseModel):
+        id: int | None = None
+        size: Size
+        stock: int = Field(0, ge=0, alias="inStock")
+        cost: int = 4242
+
+        @model_validator(mode="after")
+        def is_worth_stocking(self):
+            if self.stock > 9:
+                raise PydanticCustomError("costly", f"stock cannot take {self.stock} at a cost of {self.cost}")
+            return self
+
+    with mounted(server.url, Exposed("part", Part, fields=["size", "stock"], writable=["size", "stock"])) as client:
+
+        def said(**values):
+            return refusal(client.post("/v1/part/records", json={"size": {"width": 1}} | values), 422)
+
+        assert said(stock=10) == "The record is not valid as a whole."
+        assert said(size={}) == "Invalid Part: size.width: Field required."
+        assert "stock cannot take -1" in said(stock=-1)
+
+
+def test_a_models_errors_name_their_field(db):
+    class Login(BaseModel):
+        id: int | None = None
+        name: str = Field(alias="userName", frozen=True)
+        password: SecretStr = Field(alias="pass", min_length=8)
+
+    logins = db.collection("login", Login)
+    logins.add({"userName": "a", "pass": "long enough"})
+    for field, call in [
+        ("name", lambda: logins.add({"pass": "hunter2 hunter2"})),
+        ("password", lambda: logins.add({"userName": "a", "pass": "hunter2"})),
+        ("name", lambda: logins.update(1, name="b")),
+        ("password", lambda: logins.add(Login.model_construct(name="a"))),
+    ]:
+        with pytest.raises(zpage.InvalidValue) as raised:
+            call()
+        assert raised.value.field == field
+        assert "hunter2" not in str(raised.value)

@@ -20,7 +20,7 @@ SERVE = [sys.executable, "-m", "zpage", "serve"]
 
 
 @contextmanager
-def serving(url, *options, **environment):
+def serving(url, *options, logs="", **environment):
     command = [*SERVE, "--url", url, "--port", "0", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | environment) as process:
         try:
@@ -31,7 +31,8 @@ def serving(url, *options, **environment):
                 yield client
         finally:
             process.send_signal(signal.SIGINT)
-        assert "Traceback" not in process.stderr.read()
+        log = process.stderr.read()
+        assert "Traceback" not in log and logs in log
 
 
 def test_by_default_it_is_read_only_on_loopback(tmp_path):
@@ -56,7 +57,7 @@ def test_workers_share_the_settings(server, products):
 
 
 def test_requests_as_other_clients_send_them(server, products):
-    with serving(server.url, "--write") as api:
+    with serving(server.url, "--write", logs="percent-encoded") as api:
         for price, name in enumerate(["Upgrade", "upgrade", "UPGRADE"], 7):
             offer = {"Connection": "Upgrade, HTTP2-Settings", name: "h2c", "HTTP2-Settings": "AAEAAEAA"}
             assert api.patch("/api/product/records/1", json={"price": price}, headers=offer).json()["price"] == price

@@ -43,7 +43,7 @@ def command(
       zpage serve --write --allow-origin http://localhost:5173
     """
     require("http", "zpage serve")
-    from zpage.http.gate import Access
+    from zpage.http.access import Access
     from zpage.http.server import serve
 
     def announce(address: str) -> None:

@@ -16,5 +16,5 @@ def command(url: UrlOption = None) -> None:
     """
     folder = target(url)
     if "://" in folder:
-        raise zpage.InvalidQuery("Only the embedded server can be stopped. Name its folder with --url.")
+        raise zpage.InvalidSetting("Only the embedded server can be stopped. Name its folder with --url.")
     note("Stopped the embedded server." if zpage.stop(folder) else "The embedded server is not running.")

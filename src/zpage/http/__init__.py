@@ -4,9 +4,9 @@ from zpage.extras import require
 
 require("http", "zpage.http")
 
+from zpage.http.access import Access  # noqa: E402
 from zpage.http.app import create_app  # noqa: E402
-from zpage.http.exposure import Exposed  # noqa: E402
-from zpage.http.gate import Access  # noqa: E402
-from zpage.http.routing import router  # noqa: E402
+from zpage.http.collection.exposure import Exposed  # noqa: E402
+from zpage.http.collection.router import router  # noqa: E402
 
 __all__ = ["Access", "Exposed", "create_app", "router"]

@@ -8,14 +8,14 @@ from fastapi import APIRouter, HTTPException, Request
 from zpage import parse_lookups
 from zpage.api.keyspace import Filters
 from zpage.asyncio import Database
-from zpage.http import shapes
-from zpage.http.parameters import AuditParameters, KeyFilter, KeyPageParameters, KeysParameters, split_pair
+from zpage.http.messages import models
+from zpage.http.messages.parameters import AuditParameters, KeyFilter, KeyPageParameters, KeysParameters, split_pair
 from zpage.http.route import Route
 from zpage.keyspace import unescape, unescape_pattern
 from zpage.present import page_object
 
 
-class _Answers:
+class _Handlers:
     def __init__(self, db: Database) -> None:
         self._keyspace = db.keyspace
         #: An audit reads every key, so reloading the page must not pile them onto the server.
@@ -54,11 +54,11 @@ class _Answers:
 
 
 def add_key_routes(routes: APIRouter, db: Database) -> None:
-    answers = _Answers(db)
+    handlers = _Handlers(db)
     for route in (
-        Route("GET", "/api/keys", answers.keys, KeysParameters, shapes.KeyBatch),
-        Route("GET", "/api/ttl", answers.audit, AuditParameters, shapes.Audit),
-        Route("GET", "/api/page", answers.key_page, KeyPageParameters, shapes.KeyPage),
+        Route("GET", "/api/keys", handlers.keys, KeysParameters, models.KeyBatch),
+        Route("GET", "/api/ttl", handlers.audit, AuditParameters, models.Audit),
+        Route("GET", "/api/page", handlers.key_page, KeyPageParameters, models.KeyPage),
     ):
         route.add_to(routes, "keys")
 

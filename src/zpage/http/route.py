@@ -9,9 +9,9 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from zpage import Error
-from zpage.http import shapes
-from zpage.http.parameters import Parameters
-from zpage.http.replies import failure, reply
+from zpage.http.messages import models
+from zpage.http.messages.parameters import Parameters
+from zpage.http.messages.responses import failure, reply
 
 Endpoint = Callable[..., Awaitable[Response]]
 
@@ -22,17 +22,17 @@ class Route(NamedTuple):
     method: str
     path: str
     #: Takes the parameters and the request, after the resource if it has one. Its docstring is the route's summary.
-    answer: Callable[..., Awaitable[Any]]
+    handler: Callable[..., Awaitable[Any]]
     parameters: type[Parameters]
-    shape: type[BaseModel] | None
+    response_model: type[BaseModel] | None
     status: int = 200
-    #: Whether the answer depends on which fields there are at this very moment.
+    #: Whether the handler needs the current list of fields, so that a cached one will not do.
     needs_fresh_schema: bool = False
 
     async def respond(self, request: Request, *resource: object) -> Response:
         started = time.perf_counter()
         given = self.parameters.read(request.scope["query_string"])
-        return reply(await self.answer(*resource, given, request), self.status, started)
+        return reply(await self.handler(*resource, given, request), self.status, started)
 
     async def plain_endpoint(self, request: Request) -> Response:
         """For a route that belongs to no collection."""
@@ -53,11 +53,11 @@ class Route(NamedTuple):
             self.path,
             endpoint or self.plain_endpoint,
             methods=[self.method],
-            name=self.answer.__name__,
-            summary=self.answer.__doc__,
+            name=self.handler.__name__,
+            summary=self.handler.__doc__,
             tags=[tag],
             status_code=self.status,
-            response_model=self.shape,
-            responses={status: {"model": shapes.Refusal, "description": text} for status, text in _REFUSALS.items()},
+            response_model=self.response_model,
+            responses={status: {"model": models.Refusal, "description": text} for status, text in _REFUSALS.items()},
             openapi_extra=extra,
         )

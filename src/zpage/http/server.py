@@ -14,8 +14,8 @@ import uvicorn
 from starlette.types import ASGIApp
 
 import zpage
+from zpage.http.access import Access, is_loopback
 from zpage.http.app import create_app
-from zpage.http.gate import Access, is_loopback
 
 #: How the workers learn what to serve. Unlike arguments, a process's environment is hidden from other users.
 _SETTINGS = "ZPAGE_SERVE_SETTINGS"
@@ -35,7 +35,7 @@ def serve(
     """Runs until a signal stops it. ``announce`` is given the page's URL once that can be opened."""
     host = host.removeprefix("[").removesuffix("]")
     if access.token is None and not is_loopback(host):
-        raise zpage.InvalidQuery(
+        raise zpage.InvalidSetting(
             f"Other machines could reach {host or 'every address'}, so it needs a token. "
             "Set ZPAGE_TOKEN or pass --token. `openssl rand -hex 16` makes one."
         )
@@ -64,13 +64,16 @@ def serve(
 
 
 def _app_of_worker() -> ASGIApp:
-    logging.getLogger("uvicorn.error").addFilter(_is_news)
+    logging.getLogger("uvicorn.error").addFilter(_filter_log)
     target, access, collections = json.loads(os.environ[_SETTINGS])
     return create_app(zpage.asyncio.connect(target), Access(**access), collections)
 
 
-def _is_news(record: logging.LogRecord) -> bool:
+def _filter_log(record: logging.LogRecord) -> bool:
     """A declined upgrade needs no warning, and a long request that Ctrl-C cancels needs no traceback."""
+    if record.getMessage().startswith("Invalid HTTP request"):
+        # uvicorn answers these itself, with a fixed text, so only the log can give the usual cause.
+        record.msg += " In a URL, spaces and all that is not ASCII must be percent-encoded."
     if record.getMessage().startswith(("Unsupported upgrade", "No supported WebSocket")):
         return False
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
@@ -82,7 +85,9 @@ def _free_port(host: str, port: int) -> int:
             return int(probe.getsockname()[1])
     except OSError as error:
         cause = str(error.strerror).partition(" (")[0]
-        raise zpage.InvalidQuery(f"Cannot listen on {host}:{port} ({cause}). Pass another --port or --host.") from None
+        raise zpage.InvalidSetting(
+            f"Cannot listen on {host}:{port} ({cause}). Pass another --port or --host."
+        ) from None
 
 
 def _announce_when_up(host: str, port: int, announce: Callable[[str], None]) -> None:

@@ -1,4 +1,4 @@
-"""Records as dicts. model_shape.py has the other shape that a record takes in a program."""
+"""Records as dicts. models.py has the other shape that a record takes in a program."""
 
 import secrets
 import time

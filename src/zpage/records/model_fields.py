@@ -31,7 +31,7 @@ class ModelField:
         self._type = _bare(self._info.annotation)
         self._constraints = [rule for rule in self._info.metadata if isinstance(rule, _CONSTRAINTS)]
         stored_type = list[field.type.python_type] if field.many else field.type.python_type  # type: ignore[name-defined]
-        #: Whether the stored kind is not the model's type yet, as for an enum, a set or a nested model.
+        #: Whether the stored type is not the model's type yet, as for an enum, a set or a nested model.
         self.converts = field.type is types.JSON or self._type not in (stored_type, stored_type | None)
         self.is_nested = field.type is types.JSON and _nests(self._type, set())
 
@@ -63,7 +63,8 @@ class ModelField:
             if value is not None and not self._reads_back(value, plain):
                 raise InvalidValue(
                     f"{self.name} is stored as JSON, and would not read back the same. Give each part of it an "
-                    "exact type, and let no nested field be excluded, or changed by a serializer or validator."
+                    "exact type, and let no nested field be excluded, or changed by a serializer or validator.",
+                    field=self.name,
                 )
         return written
 
@@ -162,10 +163,15 @@ def _bare(annotation: Any) -> Any:
 
 
 def explain_invalid(model: type[BaseModel], error: ValidationError, *within: str) -> InvalidValue:
+    """An error of the model's own validators has no path. It gets no ``field``, since it may quote any value."""
     first = error.errors()[0]
     path = [*within, *map(str, first["loc"])]
-    info = model.model_fields.get(path[0]) if path else None
-    is_secret = model.model_config.get("hide_input_in_errors") or (info and "Secret" in repr(info.annotation))
+    fields = {name: it for name, it in model.model_fields.items() if path[:1] in ([name], [it.validation_alias])}
+    is_secret = model.model_config.get("hide_input_in_errors") or any(
+        "Secret" in repr(info.annotation) for info in fields.values()
+    )
     shown = "this value" if is_secret else brief(first["input"])
+    # The input of a "missing" error is the whole record, so it is left out.
     subject = ".".join(path) + ("" if first["type"] == "missing" else f" cannot take {shown}") + ": " if path else ""
-    return InvalidValue(f"Invalid {model.__name__}: {subject}{first['msg']}.")
+    field = next(iter(fields)) if len(fields) == 1 else None  # one field's alias can be another's name
+    return InvalidValue(f"Invalid {model.__name__}: {subject}{first['msg']}.", field=field)

@@ -63,7 +63,8 @@ class ModelShape(DictShape):
         try:
             return {name: it.check(list(map(itemgetter(name), with_ids))) for name, it in self._by_name.items()}
         except KeyError as missing:
-            raise InvalidValue(f"{missing.args[0]} needs a value: the record was made without it.") from None
+            name = missing.args[0]
+            raise InvalidValue(f"{name} needs a value: the record was made without it.", field=name) from None
 
     def build(self, rows: list[dict[str, Any]]) -> list[Any]:
         for field in self._converted:
@@ -107,7 +108,9 @@ class ModelShape(DictShape):
     def validate_changes(self, changes: dict[str, Any], row: dict[str, Any] | None) -> dict[str, Any]:
         for name in changes:
             if name not in self._by_name or self._model.model_fields[name].frozen:
-                raise InvalidValue(f"{name} cannot be changed: {self._model.__name__} lacks it, or has frozen it.")
+                raise InvalidValue(
+                    f"{name} cannot be changed: {self._model.__name__} lacks it, or has frozen it.", field=name
+                )
         [record] = _construct(self._mutable, [{}]) if row is None else self.build([dict(row)])
         before = dict(record.__dict__)
         # The model's validators run after each assignment, and must see all the changes even at the first.

@@ -1,4 +1,4 @@
-"""Answers the routes that read a collection."""
+"""Handles the routes that read a collection."""
 
 import csv
 import operator
@@ -11,15 +11,15 @@ from fastapi import Request
 
 from zpage import FieldDescription, InvalidQuery, Q, parse_lookups
 from zpage.asyncio import Query
-from zpage.http.exposure import Resource
-from zpage.http.parameters import FacetParameters, Filter, PageParameters, Parameters, read_id, split_pair
+from zpage.http.collection.exposure import Resource
+from zpage.http.messages.parameters import FacetParameters, Filter, PageParameters, Parameters, read_id, split_pair
 from zpage.present import page_object
 from zpage.values.fields import brief
 
 
 async def page(resource: Resource, given: PageParameters, request: Request) -> dict[str, Any]:
     """A page of the matches, with their exact total."""
-    query = _arranged(resource, given)
+    query = _page_query(resource, given)
     if not given.cursor:
         found = await query.page(given.page_index + 1, given.page_size)
     elif given.page_index:
@@ -33,7 +33,7 @@ async def explain(resource: Resource, given: PageParameters, request: Request) -
     """Which indexes and short cuts serve a page, and the time of each step."""
     if given.cursor:
         raise InvalidQuery("A cursor cannot be explained. Give pageIndex.")
-    explanation = await _arranged(resource, given).explain(given.page_index + 1, given.page_size)
+    explanation = await _page_query(resource, given).explain(given.page_index + 1, given.page_size)
     return {"steps": [step._asdict() for step in explanation.steps], "ms": explanation.ms}
 
 
@@ -41,12 +41,12 @@ async def facets(resource: Resource, given: FacetParameters, request: Request) -
     """How many matches have each value, and their sums, averages and extremes."""
     query = _matches(resource, given)
     summary: dict[str, Any] = {"total": await query.count(), "facets": {}}
-    with _blaming("facet"):
+    with _naming("facet"):
         for name in dict.fromkeys(given.facet):
             counts = await query.facets(resource.field(name).name, given.limit)
             summary["facets"][name] = [{"value": value, "count": count} for value, count in counts.items()]
     for measure in ("sum", "avg", "min", "max"):
-        with _blaming(measure):
+        with _naming(measure):
             for name in dict.fromkeys(getattr(given, measure)):
                 summary.setdefault(measure, {})[name] = await getattr(query, measure)(resource.field(name).name)
     return summary
@@ -76,20 +76,20 @@ def _matches(resource: Resource, given: Filter) -> Query[Any]:
     conditions = [_condition(resource, given.lookups)] if given.lookups else []
     for text in given.exclude:
         pair = split_pair("exclude", text)
-        with _blaming("exclude"):
+        with _naming("exclude"):
             conditions.append(~_condition(resource, [pair]))
     if words := given.q.split():
         conditions.append(_search(resource, words))
     return resource.collection.where(*conditions)
 
 
-def _arranged(resource: Resource, given: PageParameters) -> Query[Any]:
+def _page_query(resource: Resource, given: PageParameters) -> Query[Any]:
     query, sort = _matches(resource, given), _names(given.sort, "sort")
-    with _blaming("sort"):
+    with _naming("sort"):
         for spec in sort:
             resource.check_sort(spec)
     if given.only and (only := _names(given.only, "only")):
-        with _blaming("only"):
+        with _naming("only"):
             query = query.only(*(resource.field(name).name for name in only))
     elif resource.exposed:
         query = query.only(*resource.fields)
@@ -118,19 +118,19 @@ def _search(resource: Resource, words: list[str]) -> Q:
 
 
 def _mentions(resource: Resource, fields: list[FieldDescription], text: str) -> Q:
-    """A tag's equality minds case and a search box does not, so the usual spellings are all tried."""
+    """Tags are case-sensitive and a search box is not, so this tries the usual capitalisations."""
     spellings = [text, text.lower(), text.upper(), text.capitalize(), text.title()]
-    places = dict(
+    lookups = dict(
         (f"{field.name}__contains", text) if "contains" in field.lookups else (f"{field.name}__in", spellings)
         for field in fields
     )
-    for name in places:
+    for name in lookups:
         resource.check_lookup(name)
-    return reduce(operator.or_, (Q(**{name: value}) for name, value in places.items()), Q())
+    return reduce(operator.or_, (Q(**{name: value}) for name, value in lookups.items()), Q())
 
 
 def _names(rows: list[str], parameter: str) -> list[str]:
-    """Each is a row of CSV, so that a name with a comma can be quoted."""
+    """Each value of the parameter is a row of CSV, so that a name with a comma can be quoted."""
     try:
         return [name for row in csv.reader(rows, skipinitialspace=True) for name in row]
     except csv.Error:
@@ -138,7 +138,8 @@ def _names(rows: list[str], parameter: str) -> list[str]:
 
 
 @contextmanager
-def _blaming(parameter: str) -> Iterator[None]:
+def _naming(parameter: str) -> Iterator[None]:
+    """Puts the parameter's name before the message of an error."""
     try:
         yield
     except InvalidQuery as error:

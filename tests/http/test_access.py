@@ -63,7 +63,7 @@ def test_another_machine_needs_a_token(server, products):
                 assert refusal(api.get(path, headers={"authorization": sent}), 401)
             assert api.get(path, headers=TOKEN | {"host": "192.0.2.1:8000"}).status_code == 200
         assert api.get("/").status_code == api.get("/static/main.js").status_code == 200
-        for path in ("%2E%2E/api/collections", "%2E%2E/gate.py", "%00", "x" * 5000, "main.js/x"):
+        for path in ("%2E%2E/api/collections", "%2E%2E/access.py", "%00", "x" * 5000, "main.js/x"):
             assert api.get(f"/static/{path}").status_code == 404
 
 
@@ -83,7 +83,7 @@ def test_a_proxy_on_this_machine_does_not_make_its_clients_local(api, products):
 
 @pytest.mark.parametrize("access", [{"token": ""}, {"origins": ["*"]}, {"origins": ["http://a/"]}, {"hosts": ["a:1"]}])
 def test_settings_that_would_not_do_what_they_seem_to(access):
-    with pytest.raises(zpage.InvalidQuery):
+    with pytest.raises(zpage.InvalidSetting):
         Access(**access)
 
 

@@ -1,4 +1,4 @@
-"""The shapes of the responses, for the OpenAPI description. No request builds one of these."""
+"""Models of the responses. They serve only the OpenAPI description: handlers return plain dicts."""
 
 from typing import Any, Literal
 
@@ -6,11 +6,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 
-class _Shape(BaseModel):
+class _Model(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, extra="forbid")
 
 
-class Refusal(_Shape):
+class Refusal(_Model):
     detail: str = Field(description="The cause, and what to do about it.")
 
 
@@ -20,7 +20,7 @@ class Record(BaseModel):
     model_config = ConfigDict(extra="allow")
 
 
-class _Paged(_Shape):
+class _Paged(_Model):
     total: int
     page_index: int
     page_size: int
@@ -35,12 +35,12 @@ class RecordPage(_Paged):
     next_cursor: str
 
 
-class ValueCount(_Shape):
+class ValueCount(_Model):
     value: Any
     count: int
 
 
-class Facets(_Shape):
+class Facets(_Model):
     total: int
     facets: dict[str, list[ValueCount]]
     sum: dict[str, Any] = {}
@@ -49,19 +49,19 @@ class Facets(_Shape):
     max: dict[str, Any] = {}
 
 
-class QueryStep(_Shape):
+class QueryStep(_Model):
     name: str
     how: str
     rows: int
     ms: float
 
 
-class QuerySteps(_Shape):
+class QuerySteps(_Model):
     steps: list[QueryStep]
     ms: float
 
 
-class FieldSchema(_Shape):
+class FieldSchema(_Model):
     name: str
     kind: Literal["str", "int", "float", "decimal", "bool", "date", "datetime", "bytes", "json"]
     many: bool
@@ -73,7 +73,7 @@ class FieldSchema(_Shape):
     sortable: bool
 
 
-class CollectionSchema(_Shape):
+class CollectionSchema(_Model):
     name: str
     total: int | None = Field(description="Null while an index is being built.")
     sort: list[str]
@@ -81,12 +81,12 @@ class CollectionSchema(_Shape):
     fields: list[FieldSchema]
 
 
-class Collections(_Shape):
+class Collections(_Model):
     collections: list[str]
     keyspace: bool = Field(description="Whether the routes for raw keys are served.")
 
 
-class KeyEntry(_Shape):
+class KeyEntry(_Model):
     member: str
     score: float | str = 0
     value: str = ""
@@ -98,7 +98,7 @@ class KeyPage(_Paged):
     content: list[KeyEntry]
 
 
-class Key(_Shape):
+class Key(_Model):
     key: str
     type: str
     ttl: int | None
@@ -106,13 +106,13 @@ class Key(_Shape):
     values: dict[str, str | None] = {}
 
 
-class KeyBatch(_Shape):
+class KeyBatch(_Model):
     content: list[Key]
     has_next: bool
     next_cursor: str | None
 
 
-class KeyFamily(_Shape):
+class KeyFamily(_Model):
     family: str
     db: int
     owner: str | None
@@ -126,7 +126,7 @@ class KeyFamily(_Shape):
     ttls: dict[str, int]
 
 
-class Audit(_Shape):
+class Audit(_Model):
     server: str
     keys: int
     bytes: int

@@ -1,13 +1,13 @@
-"""Answers the routes that change a collection."""
+"""Handles the routes that change a collection."""
 
 from typing import Any
 
 from fastapi import HTTPException, Request
 
 from zpage import NotFound, Q
-from zpage.http.bodies import read_record
-from zpage.http.exposure import Resource
-from zpage.http.parameters import Parameters, read_id
+from zpage.http.collection.body import read_record
+from zpage.http.collection.exposure import Resource
+from zpage.http.messages.parameters import Parameters, read_id
 
 
 async def add(resource: Resource, given: Parameters, request: Request) -> Any:
@@ -62,10 +62,10 @@ def _permitted(resource: Resource, values: dict[str, Any]) -> dict[str, Any]:
 
 
 async def _add(resource: Resource, values: dict[str, Any]) -> Any:
-    return resource.show(await resource.collection.add(_settled_by_scope(resource) | values))
+    return resource.show(await resource.collection.add(_scope_values(resource) | values))
 
 
-def _settled_by_scope(resource: Resource) -> dict[str, Any]:
+def _scope_values(resource: Resource) -> dict[str, Any]:
     """The values that a new record needs to be within ``Q(tenant=7)``, which the client cannot even name."""
     if resource.scope is None:
         return {}

@@ -14,8 +14,8 @@ from ipaddress import ip_address
 from fastapi import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from zpage import InvalidQuery
-from zpage.http.replies import refuse
+from zpage import InvalidSetting
+from zpage.http.messages.responses import refuse
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d+)?", re.ASCII)
 _LISTED = re.compile(r"[^,\s]+")
@@ -53,15 +53,15 @@ class Access:
 
     def __post_init__(self) -> None:
         if self.token is not None and not re.fullmatch(r"[!-~]+", self.token):
-            raise InvalidQuery("A token is printable ASCII with no spaces. `openssl rand -hex 16` makes one.")
+            raise InvalidSetting("A token is printable ASCII with no spaces. `openssl rand -hex 16` makes one.")
         for origin in self.origins:
             if not re.fullmatch(r"https?://[a-z0-9.:\[\]_-]+", origin):
-                raise InvalidQuery(
+                raise InvalidSetting(
                     "Write an origin as a browser sends it, such as http://localhost:5173: no path or *."
                 )
         for host in self.hosts:
             if not re.fullmatch(r"[\w-][\w.-]+", host, re.ASCII):
-                raise InvalidQuery("Write a host as its name alone, such as data.example.com: no port or *.")
+                raise InvalidSetting("Write a host as its name alone, such as data.example.com: no port or *.")
 
 
 @lru_cache(maxsize=64)
@@ -83,7 +83,7 @@ def _senders(scope: Scope) -> Iterator[str]:
                 yield parts[1] or parts[2] if parts else sender
 
 
-class Gate:
+class AccessMiddleware:
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
         self._credentials = f"{access.token}".encode()
@@ -130,7 +130,7 @@ class Gate:
         if not (parts := _HOST.fullmatch(header.decode("latin-1").lower())):
             return False
         host = parts[1] or parts[2]
-        is_address = bool(parts[1] or re.fullmatch(r"[\d.]+", host))  # which nobody can point elsewhere
+        is_address = bool(parts[1] or re.fullmatch(r"[\d.]+", host))  # DNS rebinding needs a name
         is_named = host in (name.lower().removesuffix(".") for name in self._access.hosts)
         return is_loopback(host) or is_named or (is_address and self._access.token is not None)
 

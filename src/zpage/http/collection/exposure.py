@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from difflib import get_close_matches
 from typing import Any, Self
 
 from pydantic import BaseModel
 
 from zpage import Description, FieldDescription, InvalidQuery, NotFound, Q, SchemaError
 from zpage.asyncio import Collection
+from zpage.errors import did_you_mean
 from zpage.values.fields import brief
 
 
@@ -54,9 +54,9 @@ class Resource:
 
     collection: Collection[Any]
     description: Description
-    #: None when all of it is on show, as under ``zpage serve``.
+    #: None when every field is visible, as under ``zpage serve``.
     exposed: Exposed | None
-    #: The visible ones, by name.
+    #: The visible fields, by name.
     fields: dict[str, FieldDescription]
     hidden: frozenset[str]
     scope: Q | None = None
@@ -75,7 +75,7 @@ class Resource:
 
     @property
     def order_by(self) -> list[str]:
-        """The collection's own order, less its hidden fields: a cursor holds the values that it sorts by."""
+        """The collection's own order without its hidden fields, whose values a cursor would reveal."""
         order = self.description.order_by
         return [spec for spec in order if spec not in self.hidden and self._sorted_by(spec) in self.fields]
 
@@ -83,11 +83,10 @@ class Resource:
         return not self.exposed or name in self.exposed.writable
 
     def field(self, name: str) -> FieldDescription:
-        """A hidden field is refused in the very words that an unknown one is."""
+        """A hidden field gets the same error as an unknown one, so that a client cannot tell that it exists."""
         if name in self.fields:
             return self.fields[name]
-        close = get_close_matches(name[:200], self.fields, 1)
-        hint = f"Did you mean {close[0]}?" if close else f"Its fields are {', '.join(self.fields)}."
+        hint = did_you_mean(name, self.fields) or f"Its fields are {', '.join(self.fields)}."
         raise InvalidQuery(f"{self.description.name} has no field {brief(name)}. {hint}")
 
     def check_lookup(self, name: str) -> None:

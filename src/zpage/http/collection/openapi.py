@@ -1,4 +1,4 @@
-"""Spells out the routes under ``/api/{collection}`` for each collection, with its own lookups and types."""
+"""Repeats the OpenAPI paths under ``/api/{collection}`` for each collection, with its own lookups and types."""
 
 import copy
 import json
@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from zpage import FieldDescription
-from zpage.http.exposure import Resource
-from zpage.http.parameters import LOOKUPS
+from zpage.http.collection.exposure import Resource
+from zpage.http.messages.parameters import LOOKUPS
 
 _SCHEMAS = "#/components/schemas/"
 _TYPES: dict[str, dict[str, Any]] = {

@@ -5,14 +5,14 @@ from typing import Any
 
 from zpage import NotFound, SchemaError
 from zpage.asyncio import Database
-from zpage.http.exposure import Exposed, Resource
+from zpage.http.collection.exposure import Exposed, Resource
 
 #: How old a description may be. Queries always run on the current schema; this only picks and checks names.
 _FRESH_SECONDS = 1.0
 
 
-class Shelf:
-    """Holds one exposed collection, or, with None, whichever are asked for."""
+class ResourceCache:
+    """Caches the exposed collection, or, if there is none, each collection that a client asks for."""
 
     def __init__(self, db: Database, exposed: Exposed | None = None, only: frozenset[str] = frozenset()) -> None:
         self.exposed = exposed
@@ -43,7 +43,7 @@ class Shelf:
         collection = await self._db.collection(name, model)
         return Resource.of(collection, await collection.describe(), self.exposed)
 
-    async def everything(self) -> list[Resource]:
+    async def get_all(self) -> list[Resource]:
         resources = []
         for name in await self._db.collections():
             try:

@@ -11,6 +11,7 @@ from pydantic_core import PydanticSerializationError, to_json
 import zpage
 from zpage.present import jsonable
 
+#: Turns each digit into 0, and what can precede a number into a colon, so that one search finds a long integer.
 _NUMBER_SHAPES = bytes.maketrans(b"123456789[,-", b"000000000:::")
 _LONG_INTEGER = b":" + b"0" * 16
 
@@ -29,14 +30,13 @@ def reply(content: Any, status: int = 200, started: float | None = None) -> Resp
     """``started`` is the ``perf_counter`` at which the work began."""
     if status == 204:
         return Response(status_code=status)
-    response = Response(_encode(content), status, media_type="application/json")
-    if started:
-        response.raw_headers.append((b"server-timing", b"zpage;dur=%.3f" % ((time.perf_counter() - started) * 1000)))
-    return response
+    body = _encode(content)
+    timing = {"server-timing": f"zpage;dur={(time.perf_counter() - started) * 1000:.3f}"} if started else None
+    return Response(body, status, timing, "application/json")
 
 
 def _encode(content: Any) -> bytes:
-    """What ``jsonable`` would give, without its walk over every value unless an integer may need quoting."""
+    """The same JSON as ``jsonable`` gives. That is slow, so it runs only if an integer may need quoting."""
     with suppress(PydanticSerializationError):  # half a surrogate pair, which another program's JSON can hold
         body = to_json(content, by_alias=False, bytes_mode="base64", inf_nan_mode="strings")
         if _LONG_INTEGER not in body.translate(_NUMBER_SHAPES):
@@ -46,9 +46,7 @@ def _encode(content: Any) -> bytes:
 
 def refuse(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
     """In the shape of FastAPI's own errors."""
-    response = reply({"detail": message}, status)
-    response.headers.update(headers or {})
-    return response
+    return Response(_encode({"detail": message}), status, headers, "application/json")
 
 
 def failure(error: zpage.Error) -> Response:

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 
 from zpage import InvalidQuery
-from zpage.http.exposure import Resource
+from zpage.http.collection.exposure import Resource
 from zpage.values.fields import brief
 from zpage.values.limits import RECORD_BYTES
 
@@ -21,7 +21,7 @@ _BODY = "zpage.body"
 
 async def read_record(resource: Resource, request: Request) -> dict[str, Any]:
     """The values that were sent, all of visible fields."""
-    if _BODY not in request.scope:  # kept for the second try that a changed schema calls for
+    if _BODY not in request.scope:  # a body can be read once, and the request is retried if the schema has changed
         request.scope[_BODY] = await _read_body(request)
     body = request.scope[_BODY]
     try:
@@ -30,15 +30,19 @@ async def read_record(resource: Resource, request: Request) -> dict[str, Any]:
         raise InvalidQuery(f"The body is not JSON in UTF-8: {error}.") from None
     if not isinstance(values, dict):
         raise InvalidQuery(f"The body is {brief(values)}. Send one record, as a JSON object.")
-    kinds = {name: resource.field(name).kind for name in values}
-    if exact := [name for name, kind in kinds.items() if kind in ("decimal", "int") and _has_float(values[name])]:
-        as_written = json.loads(body, parse_float=_exactly)
+    types = {name: resource.field(name).kind for name in values}
+    if exact := [
+        name for name, type_name in types.items() if type_name in ("decimal", "int") and _has_float(values[name])
+    ]:
+        as_written = json.loads(body, parse_float=_to_decimal)
         values |= {name: as_written[name] for name in exact}
-    return values | {name: _decode_bytes(name, values[name]) for name, kind in kinds.items() if kind == "bytes"}
+    return values | {
+        name: _decode_bytes(name, values[name]) for name, type_name in types.items() if type_name == "bytes"
+    }
 
 
 async def _read_body(request: Request) -> bytes:
-    # A form on another site can post any other type without asking first.
+    # A form on another site can post other types with no CORS preflight.
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise HTTPException(415, "Send the record with Content-Type: application/json.")
     too_large = HTTPException(413, f"The body is over {MOST_BODY_BYTES:,} bytes, which no record may be.")
@@ -59,7 +63,7 @@ def _has_float(value: Any) -> bool:
     return float in map(type, value if isinstance(value, list) else [value])
 
 
-def _exactly(number: str) -> Decimal:
+def _to_decimal(number: str) -> Decimal:
     try:
         return Decimal(number)
     except ArithmeticError:

@@ -1,0 +1,1 @@
+"""The routes of a collection, and what a client may see and change through them."""

@@ -1,0 +1,99 @@
+"""Lists the routes of a collection, and opens the collection for each request."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request, Response
+from starlette.convertors import PathConvertor, register_url_convertor
+
+from zpage import Error, Forbidden, InvalidQuery, InvalidSetting, Q, SchemaError
+from zpage.asyncio import Database
+from zpage.http.collection import read, write
+from zpage.http.collection.cache import ResourceCache
+from zpage.http.collection.exposure import Exposed
+from zpage.http.collection.redaction import redact
+from zpage.http.messages import models
+from zpage.http.messages.parameters import FacetParameters, PageParameters, Parameters
+from zpage.http.messages.responses import failure
+from zpage.http.route import Endpoint, Route
+from zpage.wire.async_driver import AsyncDriver
+
+
+class _AnyText(PathConvertor):
+    """Starlette's ``path`` drops a final line break, so two different ids would reach the same record."""
+
+    regex = "(?s:.+)"
+
+
+register_url_convertor("zpage_id", _AnyText())
+_RECORD = "/records/{id:zpage_id}"
+
+READS = [
+    Route("GET", "/page", read.page, PageParameters, models.RecordPage),
+    Route("GET", "/facets", read.facets, FacetParameters, models.Facets),
+    Route("GET", "/schema", read.schema, Parameters, models.CollectionSchema, needs_fresh_schema=True),
+    Route("GET", "/records", read.page, PageParameters, models.RecordPage),
+    Route("GET", _RECORD, read.get, Parameters, models.Record),
+]
+WRITES = [
+    Route("POST", "/records", write.add, Parameters, models.Record, 201),
+    Route("PUT", _RECORD, write.put, Parameters, models.Record, needs_fresh_schema=True),
+    Route("PATCH", _RECORD, write.update, Parameters, models.Record),
+]
+DELETE = Route("DELETE", _RECORD, write.delete, Parameters, None, 204)
+#: Never for an exposed collection: it would reveal the filter of ``within``.
+EXPLAIN = Route("GET", "/explain", read.explain, PageParameters, models.QuerySteps)
+
+
+def router(db: Database, *collections: Exposed) -> APIRouter:
+    """Routes for ``app.include_router``, under which each collection has ``/NAME/page`` and the rest."""
+    check_is_async(db)
+    if not collections or not all(isinstance(exposed, Exposed) for exposed in collections):
+        raise SchemaError("Name what to serve: router(db, Exposed('article', fields=['title'])).")
+    if len({exposed.name for exposed in collections}) < len(collections):
+        raise SchemaError("A collection is exposed twice. Give each view of it a router with its own prefix.")
+    routes = APIRouter()
+    for exposed in collections:
+        wanted = [*READS, *(WRITES if exposed.writable else ()), *([DELETE] if exposed.deletable else ())]
+        add_collection_routes(routes, f"/{exposed.name}", ResourceCache(db, exposed), wanted)
+    return routes
+
+
+def check_is_async(db: object) -> None:
+    if not isinstance(getattr(db, "_driver", None), AsyncDriver):
+        raise InvalidSetting("The HTTP routes need the async API. Pass zpage.asyncio.connect(...).")
+
+
+def add_collection_routes(routes: APIRouter, prefix: str, cache: ResourceCache, wanted: Iterable[Route]) -> None:
+    tag = cache.exposed.name if cache.exposed else "collections"
+    for route in wanted:
+        route._replace(path=prefix + route.path).add_to(routes, tag, _endpoint(route, cache))
+
+
+def _endpoint(route: Route, cache: ResourceCache) -> Endpoint:
+    exposed = cache.exposed
+
+    async def respond(request: Request, scope: Q | None, fresh: bool = route.needs_fresh_schema) -> Response:
+        resource = None
+        name = exposed.name if exposed else request.path_params["collection"]
+        try:
+            resource = await cache.get(name, fresh)
+            resource = resource if scope is None else resource.within(scope)
+            return await route.respond(request, resource)
+        except Error as error:
+            if isinstance(error, InvalidQuery) and not fresh:
+                return await respond(request, scope, fresh=True)  # the field may be a new one
+            return failure(await redact(error, resource) if exposed else error)
+
+    async def unscoped(request: Request) -> Response:
+        return await respond(request, None)
+
+    if not (exposed and exposed.within):
+        return unscoped
+
+    async def scoped(request: Request, scope: Annotated[Any, Depends(exposed.within)]) -> Response:
+        if not isinstance(scope, Q):  # a forgotten return must not open everything
+            return failure(await redact(Forbidden(f"within returned a {type(scope).__name__}, not a Q."), None))
+        return await respond(request, scope)
+
+    return scoped

@@ -1,0 +1,1 @@
+"""What every route shares: the parameters of a request, and the JSON of a response."""
