@@ -98,7 +98,7 @@ def extend(schema: Schema, declaration: Declaration, options: Options, has_rows:
         schema = replace(schema, order_by=tuple(options.order_by))
     if options.keep or declaration.fields:  # a reader with no model has no say in the zone of naive times
         with _as_schema_error():
-            schema = retention.declare(schema, options.keep)
+            schema = retention.declare(schema, options.keep, has_rows)
     check_rules(schema)
     return schema
 

@@ -15,29 +15,40 @@ from zpage.schema.schema import Schema
 from zpage.values import types
 
 
-def declare(schema: Schema, wanted: Keep | None) -> Schema:
+def declare(schema: Schema, wanted: Keep | None, has_rows: bool) -> Schema:
     """The schema with a rule that keeps all that the stored one and the wanted one do."""
     stored = schema.keep
+    known = _known_offset(stored)
     if wanted is None:
-        return assign(schema, stored) if stored else schema
+        return _with_rule(schema, stored, known) if stored and known is not None else schema
     check(schema, wanted)
     if schema.keeps_all or not stored:
-        return schema if schema.keeps_all else assign(schema, wanted)
+        return schema if schema.keeps_all else _with_rule(schema, wanted, 0)
     if stored.field != wanted.field:
         return assign(schema, None)
     count = stored.count and wanted.count and max(stored.count, wanted.count)
     age = stored.seconds and wanted.seconds and max(stored.seconds, wanted.seconds)
     zones = [rule.tz for rule in (stored, wanted) if rule.tz]
-    return assign(schema, replace(stored, count=count, age=age, tz=min(zones, key=_least_offset, default=None)))
+    if has_rows and not stored.tz and known is not None:  # a zone farther east would make the records older
+        zones = [tz for tz in zones if _least_offset(tz) <= known]
+    tz = min(zones, key=_least_offset, default=None)
+    return _with_rule(schema, replace(stored, count=count, age=age, tz=tz), known or 0)
 
 
 def assign(schema: Schema, keep: Keep | None) -> Schema:
-    """The schema with exactly this rule."""
+    """The schema with exactly this rule. Whoever sets it may be in another zone than the writers."""
+    known = _known_offset(schema.keep) if keep and schema.keep and keep.field == schema.keep.field else None
+    return _with_rule(schema, keep, UNKNOWN_OFFSET if known is None else known)
+
+
+def _with_rule(schema: Schema, keep: Keep | None, others_offset: int) -> Schema:
+    """A naive time is in UTC or in its writer's zone. The reading that is farthest west keeps it longest."""
     if keep is None or not (keep.count or keep.age):
         return replace(schema, keep=None, keeps_all=True)
     field = schema.fields.get(keep.field)
     if keep.age and field and field.type in (types.DATE, types.DATETIME) and not field.aware:
-        keep = replace(keep, utc_offset=_utc_offset(keep, is_stored=keep.utc_offset == _stored_offset(schema)))
+        offset = _least_offset(keep.tz) if keep.tz else min(0, -time.timezone, -time.altzone, others_offset)
+        keep = replace(keep, utc_offset=offset)
     return replace(schema, keep=keep, keeps_all=False)
 
 
@@ -49,16 +60,8 @@ def check(schema: Schema, keep: Keep) -> None:
         raise SchemaError(f"Keep(age=...) needs a field of times or Unix times, which {field.name} is not.")
 
 
-def _stored_offset(schema: Schema) -> int | None:
-    return schema.keep.utc_offset if schema.keep else None
-
-
-def _utc_offset(keep: Keep, is_stored: bool) -> int:
-    """A naive time is in UTC or in its writer's zone. The reading that is farthest west keeps it longest."""
-    if keep.tz:
-        return _least_offset(keep.tz)
-    is_known = keep.utc_offset is not None and not (is_stored and keep.utc_offset == UNKNOWN_OFFSET)
-    return min(0, -time.timezone, -time.altzone, (keep.utc_offset or 0) if is_known else 0)
+def _known_offset(keep: Keep | None) -> int | None:
+    return keep.utc_offset if keep and keep.utc_offset != UNKNOWN_OFFSET else None
 
 
 def _least_offset(tz: str) -> int:

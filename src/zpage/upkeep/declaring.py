@@ -89,7 +89,7 @@ def _migrate(handle: Handle, progress: Progress | None) -> Op[None]:
 
 def _report_looser_rule(schema: Schema, declared: Keep) -> None:
     in_force = schema.keep or Keep(declared.field)
-    if (in_force.count, in_force.age) != (declared.count, declared.age):
+    if (in_force.count, in_force.age) != (declared.count, declared.age) or declared.tz not in (None, in_force.tz):
         message = "%s goes by %r, to keep all that earlier rules did. To apply %r, call db.set_keep."
         log.warning(message, schema.name, in_force, declared)
 
