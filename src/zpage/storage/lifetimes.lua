@@ -78,11 +78,24 @@ local function info_value(info, name)
   return stop and string.match(info, "%w+", stop) or ""
 end
 
--- A volatile-* policy can drop a record before its deadline, and the only trace is a counter in INFO. Each run of
--- a server counts from 0, so the mark has the run's id too. Returns it if rows may have gone since the last sweep.
+local function info(...)
+  local text = redis.pcall("INFO", ...)
+  return type(text) == "string" and text or ""
+end
+
+-- A volatile-* policy can drop a record before its deadline, and the only trace is a counter in INFO. So the mark
+-- also has what shows that the counter tells of another time: the replication id, which a restart or a failover
+-- changes, and how long the last CONFIG RESETSTAT took. Returns it if rows may have gone since the last sweep.
 function lifetimes.eviction_mark()
-  local info = any_has_deadline() and not partition.request.swept and redis.pcall("INFO", "server", "stats")
-  local mark = type(info) == "string" and info_value(info, "run_id:") .. info_value(info, "evicted_keys:")
+  local text = any_has_deadline() and not partition.request.swept and info("memory", "stats", "replication")
+  if not text or text == "" then
+    return false
+  end
+  local mark = info_value(text, "master_replid:")
+  mark = (mark == "" and info_value(info("server"), "run_id:") or mark) .. info_value(text, "evicted_keys:")
+  if info_value(text, "maxmemory_policy:") == "volatile" then
+    mark = mark .. ":" .. info_value(info("commandstats"), "resetstat:calls=1,usec=")
+  end
   return mark ~= partition.state.evicted and mark
 end
 
