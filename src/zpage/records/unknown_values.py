@@ -123,8 +123,17 @@ def _rebuild_object(cls: type, stored: dict[str, Any], enum_values: bool) -> Any
         return cls.model_construct(**{name: it for name, it in stored.items() if name not in types} | values)
     try:
         return cls(**values)
-    except TypeError as error:
-        raise ValueError("lacks a field") from error
+    except TypeError:  # it lacks a field that has no default
+        return _partial_dataclass(cls, values)
+
+
+def _partial_dataclass(cls: type, values: dict[str, Any]) -> Any:
+    instance: Any = object.__new__(cls)
+    for field in dataclasses.fields(cls):
+        default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        if (value := values.get(field.name, default)) is not dataclasses.MISSING:
+            object.__setattr__(instance, field.name, value)  # it may be frozen
+    return instance
 
 
 @lru_cache(_REMEMBERED)
