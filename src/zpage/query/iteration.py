@@ -57,6 +57,15 @@ class Reader:
         self.is_done, self._anchor, self._size = is_done, window.last, max(1, min(4 * self._size, fitting, MOST_ROWS))
         return spec.items(view, window)
 
+    def missed(self) -> Op[list[Any]]:
+        """Once it is done, the ids of the matches that a write moved to a place that it had passed."""
+        if len(self._spec.order(self._handle.view).sorts) == 1:
+            return []
+        by_id, found = Reader(self._handle, self._spec._replace(order_by=("id",), only=("id",))), []
+        while not by_id.is_done:
+            found += [row["id"] for row in (yield from by_id.next()) if self._met.add(row["id"])]
+        return [id for id in found if self._highest is None or id <= self._highest]
+
 
 def _highest_id(view: View) -> Op[Any]:
     everything = Evaluation(view, Spec(Q(), None).plan(view))

@@ -88,5 +88,9 @@ def change(link: Link, name: str, transform: Callable[[Schema], Schema]) -> Op[S
 
 def installed_version(link: Link, schema: Schema) -> Op[int]:
     """The highest version that any partition has seen, which a fresh start has to pass."""
-    reads = [Call((b"GET", part.state_key), part.state_key) for part in Layout(schema).partitions]
-    return max((msgpack.unpackb(state)["version"] for state in (yield from link.call_all(reads)) if state), default=0)
+    return max((msgpack.unpackb(state)["version"] for state in (yield from states(link, schema)) if state), default=0)
+
+
+def states(link: Link, schema: Schema) -> Op[list[bytes | None]]:
+    """Each partition's state as it is stored. Every change to an index changes it."""
+    return link.call_all([Call((b"GET", part.state_key), part.state_key) for part in Layout(schema).partitions])

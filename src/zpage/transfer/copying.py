@@ -5,7 +5,7 @@ from typing import Any
 
 from zpage.errors import Error, Unsupported
 from zpage.query.filter.conditions import Q
-from zpage.query.spec import Spec
+from zpage.query.spec import Spec, count
 from zpage.repair.entries import Progress
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
@@ -13,6 +13,7 @@ from zpage.transfer.extraction import Extraction, Remainder
 from zpage.values import types
 from zpage.wire.effects import Delegate, Op
 from zpage.wire.link import Call
+from zpage.write import updating
 from zpage.write.chunks import Chunk
 from zpage.write.storing import RESERVE, Storing
 
@@ -30,9 +31,13 @@ def copy(
     target = Handle(target.link, target.view.schema)  # so that fields which its model lacks come along too
     yield Delegate(target_driver, target.refresh())
     storing = Storing(target, "put", target_scope)
+    had_records = yield Delegate(target_driver, count(target, Spec(Q(), target_scope)))
     while not extraction.is_done:
         if found := (yield from extraction.next()):
             yield Delegate(target_driver, _store(storing, target.view, found))
+            if had_records:
+                permanent = [record["id"] for record, remainder in found if not remainder.ttl_ms]
+                yield Delegate(target_driver, _make_permanent(target, target_scope, permanent))
         if progress:
             progress(storing.stored, extraction.total)
     source = extraction.handle
@@ -55,6 +60,15 @@ def _store(storing: Storing, view: View, found: list[tuple[dict[str, Any], Remai
         extras.append((others.pop(b"id", False), list(chain.from_iterable(others.items())), remainder.field_ttls_ms))
     records, ttls_ms = [record for record, _ in found], [remainder.ttl_ms for _, remainder in found]
     yield from storing.store(Chunk(records, range(1, len(records) + 1), ttls_ms, extras))
+
+
+def _make_permanent(target: Handle, scope: Q | None, ids: list[Any]) -> Op[None]:
+    """A write with no TTL leaves that of the record which it replaces."""
+    keys = [target.view.record_key(target.view.encoder.id_key(id)) for id in ids]
+    ttls_ms = yield from target.link.call_all([Call((b"PTTL", key), key) for key in keys])
+    for id, ttl_ms in zip(ids, ttls_ms, strict=True):
+        if ttl_ms > 0:
+            yield from updating.expire(target, scope, id, None)
 
 
 def _expect_field_ttls(view: View) -> Op[None]:

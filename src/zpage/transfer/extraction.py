@@ -11,7 +11,7 @@ from zpage.query.iteration import Reader
 from zpage.query.spec import Spec, count
 from zpage.repair.entries import Repair
 from zpage.repair.sweeps import repair_hashes
-from zpage.storage import failures
+from zpage.storage import catalog, failures
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition, unpack
 from zpage.storage.view import View
@@ -45,7 +45,7 @@ class Extraction:
 
     @property
     def is_done(self) -> bool:
-        return self._reader.is_done and not self._waiting
+        return self._reader.is_done and not self._waiting and self._has_caught_up
 
     def begin(self) -> Op[None]:
         yield from self.handle.refresh()
@@ -56,13 +56,18 @@ class Extraction:
             yield from repair_hashes(self.handle, self._repair)
             self.total = yield from count(self.handle, self._spec)
         self.names = tuple(dict.fromkeys(self._spec.only or self.handle.view.schema.fields))
+        self._first_states = yield from catalog.states(self.handle.link, self.handle.view.schema)
         self.rewind()
 
     def rewind(self) -> None:
         self._reader, self._count = Reader(self.handle, self._spec._replace(only=self.names)), 0
         self._waiting: list[dict[str, Any]] = []
+        self._has_caught_up = False
 
     def next(self) -> Op[list[tuple[dict[str, Any], Remainder]]]:
+        if self._reader.is_done and not self._waiting:
+            yield from self._catch_up()
+            return []
         records = self._waiting or (yield from self._reader.next())
         if self._spec.only or not records:
             found = [(record, _NOTHING) for record in records]
@@ -72,6 +77,14 @@ class Extraction:
             self._waiting = records[len(rows) :]
         self._count += len(found)
         return found
+
+    def _catch_up(self) -> Op[None]:
+        """Goes on with the matches that writers have moved behind a sorted read. They come last."""
+        self._has_caught_up = True
+        has_changed = self._first_states != (yield from catalog.states(self.handle.link, self.handle.view.schema))
+        if has_changed and (missed := (yield from self._reader.missed())):
+            condition = Q(self._spec.condition, id__in=missed)
+            self._reader = Reader(self.handle, Spec(condition, self._spec.scope, ("id",), self.names))
 
     def finish(self) -> Op[None]:
         """Raises if a hash was left out."""
