@@ -67,7 +67,7 @@ def test_mistakes_declare_nothing(db, server):
     with pytest.raises(zpage.NotFound, match="--prefix"):
         index_hashes(db, "user", tag=["city"])
     server.client.hset("user:1", "city", "Oslo")
-    with pytest.raises(zpage.InvalidQuery, match="Did you mean 'city'"):
+    with pytest.raises(zpage.InvalidQuery, match=r"Did you mean city\?"):
         index_hashes(db, "user", tag=["cty"])
     assert db.collections() == []
 
@@ -133,6 +133,6 @@ def test_a_new_field_is_typed_from_every_node_of_a_cluster(cluster):
     with zpage.connect(cluster.url) as db:
         db.collection("user", {"n": int}).add_many({"n": n} for n in range(30))
         assert len(list(db.hashes("user:"))) == 30
-        with pytest.raises(zpage.InvalidQuery, match="Did you mean 'n'"):
+        with pytest.raises(zpage.InvalidQuery, match=r"Did you mean n\?"):
             index_hashes(db, "user", sort=["nn"])
         assert fields(index_hashes(db, "user", types={"age": "int"}, sort=["age"]).collection)["age"] == ("int", "Sort")

@@ -72,7 +72,7 @@ def test_a_bad_last_row_stores_nothing(server, load, last, options, error, messa
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"sort": ["nmae"]}, "no column 'nmae'. Did you mean 'name'"),
+        ({"sort": ["nmae"]}, "no column 'nmae'. Did you mean name[?]"),
         ({"id": "key"}, "no column 'key'"),
         ({"types": {"name": "text"}}, "The types are"),
         ({"on_conflict": "merge"}, "on_conflict"),

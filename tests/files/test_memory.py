@@ -16,7 +16,7 @@ RECORD_BYTES = 500_000
 
 PROGRAM = """
 import asyncio, resource, sys
-import zpage, zpage.asyncio, zpage.files.reading
+import zpage, zpage.asyncio, zpage.files.readers
 from zpage.files import export_file, import_file
 
 url, rows, size, room = sys.argv[1], *map(int, sys.argv[2:5])

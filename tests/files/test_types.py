@@ -9,7 +9,8 @@ from decimal import Decimal
 import pytest
 
 import zpage
-from zpage.files import Dialect, dates
+from zpage.files import Dialect
+from zpage.files.cells import dates
 
 
 def column(*cells, delimiter=",", **others):

@@ -88,7 +88,7 @@ def _print_json_list(rows: Iterable[Row]) -> None:
 
 
 def _print_csv(head: list[Row], rest: Iterable[Row], columns: Sequence[str]) -> None:
-    from zpage.files.writing import csv_lines
+    from zpage.files.exporting.formats import csv_lines
 
     print_lines(csv_lines(chain(head, rest), columns))
 

@@ -1,7 +1,7 @@
 """Import and export, and the indexing of existing hashes. All take a sync connection.
 
-Reading goes ``source`` → a reader → ``table`` → ``columns`` → ``planning`` → ``checks`` → ``importing``.
-What a cell may mean is in ``spellings``, with ``numbers`` and ``dates``.
+``readers`` put a file's cells into a ``table``. ``inference`` gives each column a type, by trying the spellings in
+``cells``. ``importing`` then checks the rows and stores them.
 """
 
 from zpage.files.dialect import Dialect

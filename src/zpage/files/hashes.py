@@ -10,20 +10,20 @@ from typing import Annotated, Any, get_args, get_origin
 from zpage.api.collection import Collection
 from zpage.api.database import Database
 from zpage.errors import NotFound, Problem, UnfitRecords
-from zpage.files.columns import KINDS, Column
+from zpage.files.cells.candidates import OF_HASHES
+from zpage.files.cells.spelling import Spelling
 from zpage.files.importing import Progress
-from zpage.files.indexing import (
+from zpage.files.inference.annotations import (
     annotation,
     as_names,
     asked_markers,
-    declared_kinds,
+    declared_types,
     expect_columns,
     pick_markers,
-    stored_kind,
+    stored_type,
     with_markers,
 )
-from zpage.files.spelling import Spelling
-from zpage.files.spellings import OF_HASHES
+from zpage.files.inference.columns import DECLARABLE_TYPES, Column
 from zpage.files.table import Table
 from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort
@@ -67,18 +67,18 @@ def index_hashes(
     check_name(name)
     report = progress or (lambda done, total, step: None)
     markers, notes = asked_markers(tag, sort, text, unique), list[str]()
-    kinds, dropped = declared_kinds(types, markers), as_names(drop)
+    type_names, dropped = declared_types(types, markers), as_names(drop)
     stored = db.collection(name, prefix=prefix).describe() if dropped or name in db.collections() else None
     known = {field.name: field for field in stored.fields} if stored else {}
     expect_columns(dropped, list(known), name)
     annotations = {}
     for field, described in known.items():
-        stored_kind(described, (types or {}).get(field))
+        stored_type(described, (types or {}).get(field))
         if field in markers:
             annotations[field] = with_markers(_bare(described.annotation), markers[field])
 
     picked = not (stored or markers)
-    wanted = [field for field in markers | kinds if field not in known]
+    wanted = [field for field in markers | type_names if field not in known]
     if wanted or not stored:
         start = stored.prefix if stored else f"{name}:" if prefix is None else prefix
         with tempfile.TemporaryFile() as spool:
@@ -88,15 +88,15 @@ def index_hashes(
                 raise NotFound(f"No hash has a key that starts with {start!r}. Give their prefix with --prefix.")
             expect_columns(markers.keys() - (types or {}).keys(), [*dict.fromkeys([*known, *table.names])], table.name)
             columns = [
-                _settle(table, field, markers.get(field, []), kinds.get(field))
+                _infer_column(table, field, markers.get(field, []), type_names.get(field))
                 for field in table.names
                 if field in wanted or (not stored and field and not _NOT_TEXT.search(field))
             ]
             if picked:
                 markers = pick_markers([column for column in columns if column.name != "id"], notes)
-        found = {column.name: column.kind for column in columns}
+        found = {column.name: column.type for column in columns}
         for field in [*found, *wanted]:
-            annotations[field] = annotation(found.get(field) or kinds[field], markers.get(field, ()))
+            annotations[field] = annotation(found.get(field) or type_names[field], markers.get(field, ()))
 
     declare(annotations)  # refuses an index that does not suit its field, before any is dropped
     for field in dropped:
@@ -139,17 +139,17 @@ def _records(db: Database, prefix: str, notes: list[str]) -> Iterator[tuple[byte
         notes.append(f"Took no fields from hashes with over {limits.FIELDS:,} of them, such as {shown}.")
 
 
-def _settle(table: Table, name: str, markers: list[Marker], kind: str | None) -> Column:
+def _infer_column(table: Table, name: str, markers: list[Marker], type_name: str | None) -> Column:
     column = Column(table, name, frozenset({""}))
-    if kind:
+    if type_name:
         # The values still tell whether times have a zone, and what a list holds.
-        candidates = [one for one in OF_HASHES if one.kind in KINDS[kind]]
-        if len(KINDS[kind]) > 1:
+        candidates = [one for one in OF_HASHES if one.type in DECLARABLE_TYPES[type_name]]
+        if len(DECLARABLE_TYPES[type_name]) > 1:
             column.spelling = next(column.fitting(candidates, declared=True), column.likeliest(candidates)[0])
-        elif kind != "str":
-            column.spelling = Spelling(kind, "", str)
+        elif type_name != "str":
+            column.spelling = Spelling(type_name, "", str)
         return column
-    candidates = [one for one in OF_HASHES if name != "id" or one.kind == "int"]
+    candidates = [one for one in OF_HASHES if name != "id" or one.type == "int"]
     column.spelling = next(column.fitting(candidates, declared=False), None)
     if column.spelling or name == "id":
         return column

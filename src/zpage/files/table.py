@@ -1,6 +1,6 @@
 """A file's cells, kept by column in a temporary file.
 
-The file is parsed once. Settling the types, checking the rows and storing them then each go over the whole
+The file is parsed once. Inferring the types, checking the rows and storing them then each go over the whole
 of it in little memory, and all see the same data even if the file changes or was a pipe.
 """
 
@@ -22,7 +22,7 @@ _BATCH_CHARACTERS = 1 << 21
 class Table:
     def __init__(self, spool: IO[bytes], name: str, on_append: Callable[[], None] = lambda: None) -> None:
         self.name = name
-        #: What a place counts: a line, a row of a sheet, or a record.
+        #: What messages call a place in the file: "line", "row" (of a sheet) or "record".
         self.unit = "line"
         self.delimiter: str | None = None
         self.from_json = False
@@ -101,7 +101,7 @@ class Table:
 def batches(
     rows: Iterable[tuple[Any, T]], cells: Callable[[T], Collection[str]]
 ) -> Iterator[tuple[list[Any], list[T]]]:
-    """Groups rows and their places, as many as take little memory."""
+    """Groups rows and their places, in batches that take little memory."""
     rows = iter(rows)
     while True:
         places, batch, room = [], [], _BATCH_CHARACTERS
@@ -114,8 +114,3 @@ def batches(
         if not batch:
             return
         yield places, batch
-
-
-def shown(cell: str) -> str:
-    """A cell, short enough for a message."""
-    return repr(cell if len(cell) <= 60 else cell[:57] + "...")

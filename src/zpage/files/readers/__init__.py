@@ -4,9 +4,9 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from zpage.files import read_csv, read_json
 from zpage.files.dialect import Dialect
-from zpage.files.source import Readable, open_source
+from zpage.files.readers import csv, json
+from zpage.files.readers.source import Readable, open_source
 from zpage.files.table import Table
 
 
@@ -19,12 +19,12 @@ def read_table(
         with open_source(file, dialect) as source:
             table = Table(spool, source.name, on_append=lambda: progress(*source.position()))
             if source.format == "xlsx":
-                from zpage.files import read_xlsx  # openpyxl is slow to import
+                from zpage.files.readers import xlsx  # openpyxl is slow to import
 
-                read_xlsx.load(source, table)
-            elif source.format in ("json", "jsonl") or (source.format is None and read_json.is_json(source)):
-                read_json.load(source, table)
+                xlsx.load(source, table)
+            elif source.format in ("json", "jsonl") or (source.format is None and json.is_json(source)):
+                json.load(source, table)
             else:
-                read_csv.load(source, table)
+                csv.load(source, table)
             notes += source.notes
         yield table

@@ -1,4 +1,4 @@
-"""Imports a file: read it, settle its types, check every row, and only then store it."""
+"""Imports a file: read it, infer its types, check every row, and only then store it."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,10 +10,17 @@ from zpage.api.collection import Collection
 from zpage.api.database import Database
 from zpage.errors import Error, InvalidQuery, InvalidValue
 from zpage.extras import require
-from zpage.files.checks import Feed, check_distinct, check_free, check_given_up, check_sizes, check_values
 from zpage.files.dialect import Dialect
-from zpage.files.indexing import asked_markers
-from zpage.files.planning import Wishes, plan
+from zpage.files.importing.checks import (
+    Binding,
+    check_distinct,
+    check_free,
+    check_free_after_replacing,
+    check_sizes,
+    check_values,
+)
+from zpage.files.importing.plan import Options, plan
+from zpage.files.inference.annotations import asked_markers
 from zpage.files.table import Table
 from zpage.indexes.tag import Unique
 from zpage.schema.description import Description
@@ -59,34 +66,34 @@ def import_file(
     the file, but a temporary file of about its unpacked size is needed.
     """
     require("files", "Importing a file")
-    from zpage.files.reading import read_table  # the only part that needs the extra
+    from zpage.files.readers import read_table  # the only part that needs the extra
 
     if on_conflict not in get_args(OnConflict):
         raise InvalidQuery(f"on_conflict must be 'error', 'skip' or 'replace', not {on_conflict!r}.")
     check_name(into)
     report = progress or (lambda done, total, step: None)
     dialect, notes = dialect or Dialect(), list[str]()
-    wishes = Wishes(id, new_ids, asked_markers(tag, sort, text, unique), types)
+    options = Options(id, new_ids, asked_markers(tag, sort, text, unique), types)
     existing = db.collection(into) if into in db.collections() else None
     stored = existing.describe() if existing is not None else None
 
     with read_table(file, dialect, notes, lambda done, total: report(done, total, "Reading")) as table:
-        if emptiness := _emptiness(table, stored):
+        if why_empty := _why_empty(table, stored):
             if existing is None:
-                raise InvalidValue(f"{emptiness} A new collection needs some rows, to tell the types of its columns.")
-            return Imported(existing, 0, 0, False, [*notes, emptiness])
+                raise InvalidValue(f"{why_empty} A new collection needs some rows, to tell the types of its columns.")
+            return Imported(existing, 0, 0, False, [*notes, why_empty])
         report(0, None, "Checking")
-        planned = plan(table, dialect, wishes, stored, notes)
-        _check(table, planned.feeds, on_conflict, existing, stored)
+        planned = plan(table, dialect, options, stored, notes)
+        _check(table, planned.bindings, on_conflict, existing, stored)
         collection = db.collection(
             into, planned.annotations, progress=lambda done, total: report(done, total, "Indexing")
         )
-        count = _store(collection, table, planned.feeds, on_conflict, report)
+        count = _store(collection, table, planned.bindings, on_conflict, report)
         return Imported(collection, count, table.rows - count, planned.picked, notes)
 
 
-def _emptiness(table: Table, stored: Description | None) -> str | None:
-    """Why there is nothing to store, if so. An object is a record if its empty lists all lie in known fields."""
+def _why_empty(table: Table, stored: Description | None) -> str | None:
+    """Why there is nothing to store, or None. A lone object counts as a record if its empty lists are known fields."""
     fields = {field.name.casefold() for field in stored.fields} if stored else set()
     for path in table.empty_lists:
         if fields.isdisjoint({path.casefold(), path.casefold().partition(".")[0]}):
@@ -99,17 +106,17 @@ def _emptiness(table: Table, stored: Description | None) -> str | None:
 
 def _check(
     table: Table,
-    feeds: list[Feed],
+    bindings: list[Binding],
     on_conflict: OnConflict,
     existing: Collection[Any] | None,
     stored: Description | None,
 ) -> None:
-    for feed in feeds:
-        check_values(feed, needs_value=bool(stored and stored.keep and stored.keep.field == feed.field.name))
-    check_sizes(table, feeds)
+    for binding in bindings:
+        check_values(binding, needs_value=bool(stored and stored.keep and stored.keep.field == binding.field.name))
+    check_sizes(table, bindings)
 
-    ids = feeds[0] if feeds[0].field.name == "id" else None
-    uniques = [feed for feed in feeds if Unique in feed.markers]
+    ids = bindings[0] if bindings[0].field.name == "id" else None
+    uniques = [binding for binding in bindings if Unique in binding.markers]
     has_records = existing is not None and existing.where().count() > 0
     if has_records and on_conflict != "error" and not (ids or (uniques and on_conflict == "skip")):
         raise InvalidQuery(
@@ -118,23 +125,23 @@ def _check(
         )
     searchable = [field.name for field in stored.fields if "in" in field.lookups] if stored and has_records else []
     if on_conflict == "replace":
-        for feed in uniques:
-            check_distinct(feed, ids)
-            if existing is not None and ids and feed.field.name in searchable:
-                check_given_up(feed, ids, existing)
+        for binding in uniques:
+            check_distinct(binding, ids)
+            if existing is not None and ids and binding.field.name in searchable:
+                check_free_after_replacing(binding, ids, existing)
     elif on_conflict == "error":
-        for feed in [ids, *uniques] if ids else uniques:
-            check_distinct(feed)
-            if existing is not None and feed.field.name in searchable:
-                check_free(feed, existing)
+        for binding in [ids, *uniques] if ids else uniques:
+            check_distinct(binding)
+            if existing is not None and binding.field.name in searchable:
+                check_free(binding, existing)
 
 
 def _store(
-    collection: Collection[Any], table: Table, feeds: list[Feed], on_conflict: OnConflict, report: Progress
+    collection: Collection[Any], table: Table, bindings: list[Binding], on_conflict: OnConflict, report: Progress
 ) -> int:
     def batches() -> Iterator[Iterable[dict[str, Any]]]:
-        names, done = [feed.field.name for feed in feeds], 0
-        for columns in zip(*(feed.values() for feed in feeds), strict=True):
+        names, done = [binding.field.name for binding in bindings], 0
+        for columns in zip(*(binding.values() for binding in bindings), strict=True):
             report(done, table.rows, "Storing")
             yield map(dict, map(zip, repeat(names), zip(*columns, strict=True)))
             done += len(columns[0])
@@ -146,7 +153,7 @@ def _store(
             return collection.put_many(records)
         return collection.add_many(records, skip_conflicts=on_conflict == "skip")
     except Error as error:
-        # Only what cannot be known beforehand gets here, such as another writer or a full server.
+        # The rows have been checked, so the cause is something like another writer or a full server.
         if error.position:
             error.args = (f"{table.name}, {table.place(error.position - 1)}: {error}",)
         raise

@@ -7,10 +7,11 @@ from statistics import mode
 from typing import TypeAlias
 
 from zpage.errors import InvalidValue
-from zpage.files.marks import unmark
-from zpage.files.source import Source
-from zpage.files.spellings import MISSING, looks_typed
-from zpage.files.table import Table, batches, shown
+from zpage.files.cells.candidates import MISSING, looks_typed
+from zpage.files.cells.escaping import unescape
+from zpage.files.readers.source import Source
+from zpage.files.table import Table, batches
+from zpage.values.fields import brief
 from zpage.values.sizes import take
 
 Row: TypeAlias = tuple[int, list[str]]
@@ -50,7 +51,7 @@ def load_grid(source: Source, rows: Iterable[Row], table: Table, ragged: bool = 
                 f"{' '.join(f'--skip {place}' for place in again[:20])}, or store it with --header {header[0]}."
             )
         if set(map(len, batch)) != {len(names)}:
-            batch = [_evened(row, len(names), table, ragged) for row in zip(places, batch, strict=True)]
+            batch = [_fit_to_width(row, len(names), table, ragged) for row in zip(places, batch, strict=True)]
         columns = {}
         for number, (name, cells) in enumerate(zip(names, zip(*batch, strict=True), strict=True), 1):
             if name:
@@ -58,7 +59,7 @@ def load_grid(source: Source, rows: Iterable[Row], table: Table, ragged: bool = 
             elif not is_blank(cells):
                 place, cell = next(pair for pair in zip(places, cells, strict=True) if pair[1].strip())
                 raise InvalidValue(
-                    f"{table.name}, {table.unit} {place}, column {number}: {shown(cell)} has no column name "
+                    f"{table.name}, {table.unit} {place}, column {number}: {brief(cell)} has no column name "
                     f"above it. Name the column, or give the header's {table.unit} with --header N."
                 )
         table.append(places, columns)
@@ -88,13 +89,13 @@ def _read_header(
     index = 0 if given else find_header(sample)
     place, cells = sample[index]
     body = sample[index + 1 :]
-    if not given and (rival := _header_above(sample, index) or _second_header(sample[index:])):
-        first, second = sorted([place, rival])
+    if not given and (alternative := _header_above(sample, index) or _second_header(sample[index:])):
+        first, second = sorted([place, alternative])
         raise InvalidValue(
             f"{table.name}: the column names may be in {table.unit} {first} or in {table.unit} {second}. "
             f"Say which with --header {first} or --header {second}."
         )
-    names = [unmark(cell.strip()) for cell in cells]
+    names = [unescape(cell.strip()) for cell in cells]
     for number in range(len(names) if given else 1):
         if not names[number] and any(not is_blank(cells[number : number + 1]) for _, cells in body):
             names[number] = f"column{number + 1}"
@@ -103,7 +104,7 @@ def _read_header(
     for name in filter(None, names):
         if name in seen:
             raise InvalidValue(
-                f"{table.name}, {table.unit} {place}: two columns are called {shown(name)}. Rename one, or {advice}."
+                f"{table.name}, {table.unit} {place}: two columns are called {brief(name)}. Rename one, or {advice}."
             )
         seen.add(name)
     if not given and (index or any(map(looks_typed, names))):
@@ -114,12 +115,12 @@ def _read_header(
 
 
 def _header_above(sample: Sequence[Row], index: int) -> int | None:
-    """A row of nothing but numbers is more likely data, under a header that has passed for a title."""
+    """The place of the row above, if the chosen header is all numbers: that row may be the header, not a title."""
     return sample[index - 1][0] if index and all(map(looks_typed, sample[index][1])) else None
 
 
 def _second_header(sample: Sequence[Row]) -> int | None:
-    """Notes as wide as the table pass for its start. Then comes a gap, a full row of words, and numbers."""
+    """The place of a full row of words between a gap and numbers. If there is one, the rows above may be notes."""
     for (before, first), (place, cells), (_, after) in zip(sample[:10], sample[1:], sample[2:], strict=False):
         if place > before + 1 + "".join(first).count("\n"):
             is_words = _filled(cells) >= _filled(sample[0][1]) and not any(map(looks_typed, cells))
@@ -127,7 +128,7 @@ def _second_header(sample: Sequence[Row]) -> int | None:
     return None
 
 
-def _evened(row: Row, width: int, table: Table, ragged: bool) -> list[str]:
+def _fit_to_width(row: Row, width: int, table: Table, ragged: bool) -> list[str]:
     place, cells = row
     if is_blank(cells[width:]) and (ragged or len(cells) >= width):
         return cells[:width] + [""] * (width - len(cells))

@@ -11,7 +11,7 @@ from typing import IO, Any, Literal, TypeAlias, TypeVar, get_args
 
 from zpage.api.query import Query
 from zpage.errors import InvalidQuery, InvalidValue
-from zpage.files.writing import Row, csv_lines, json_lines, jsonl_lines
+from zpage.files.exporting.formats import Row, csv_lines, json_lines, jsonl_lines
 from zpage.transfer import exporting
 from zpage.transfer.extraction import Extraction
 from zpage.values import types
@@ -40,16 +40,14 @@ def export_lines(
     """
     if format not in get_args(ExportFormat):
         raise InvalidQuery(f"Cannot export as {format!r}. Choose csv, jsonl or json.")
-    driver, extraction = query._driver, Extraction(query._handle, query._spec)
-    driver.run(extraction.begin())
+    extraction, rows = _begin(query)
     schema, names = extraction.handle.view.schema, list(extraction.names)
-    rows: Iterable[Row] = driver.stream(exporting.rows(extraction))
     if progress:
         rows = _reporting(rows, extraction.total, progress)
     if format == "csv":
         as_json = [name for name in names if schema.fields[name].type is types.JSON]
         if schema.adopted and not query._spec.only:
-            names = driver.run(exporting.columns(extraction))
+            names = query._driver.run(exporting.columns(extraction))
         lines = csv_lines(_within_header(rows, set(names)), names, as_json)
     else:
         lines = jsonl_lines(rows) if format == "jsonl" else json_lines(rows)
@@ -58,9 +56,14 @@ def export_lines(
 
 def export_rows(query: Query[Any]) -> Iterator[Row]:
     """The rows that ``export_lines`` writes."""
+    extraction, rows = _begin(query)
+    return _then_finish(rows, query, extraction)
+
+
+def _begin(query: Query[Any]) -> tuple[Extraction, Iterable[Row]]:
     extraction = Extraction(query._handle, query._spec)
     query._driver.run(extraction.begin())
-    return _then_finish(query._driver.stream(exporting.rows(extraction)), query, extraction)
+    return extraction, query._driver.stream(exporting.rows(extraction))
 
 
 def _then_finish(items: Iterable[T], query: Query[Any], extraction: Extraction) -> Iterator[T]:

@@ -5,22 +5,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from zpage.errors import InvalidValue
-from zpage.files.columns import WORDS, Column, or_marked
+from zpage.files.cells.candidates import MISSING, spellings
+from zpage.files.cells.escaping import unescape
+from zpage.files.cells.spelling import Spelling
 from zpage.files.dialect import Dialect
-from zpage.files.marks import unmark
-from zpage.files.spelling import Spelling
-from zpage.files.spellings import MISSING, spellings
-from zpage.files.table import shown
+from zpage.files.inference.columns import WORDS, Column, or_escaped
+from zpage.values.fields import brief
 
 _WITH_UNIT = re.compile(r"\s*-?(?:[$€£¥￥] ?-?[0-9][0-9.,]*|[0-9][0-9.,]*(?: [^\W\d]{1,4}|\s?[$€£¥￥%]))\s*")
 _NAME_OF_A_DATE = re.compile(r"(?i)date|birth|born|created|updated|日期|时间")
 _SERIAL_OF_A_DATE = re.compile(r"[2-5][0-9]{4}(?:\.[0-9]+)?")
 
 
-def remarks(columns: Sequence[Column], dialect: Dialect) -> list[str]:
-    """Raises instead if the first row is plainly not data."""
+def column_notes(columns: Sequence[Column], dialect: Dialect) -> list[str]:
+    """The notes for the user. Raises if the first row holds units or labels and not data."""
     found: list[str] = []
-    spoiled_by_first_row = []
+    text_in_first_row = []
     for column in columns:
         if not column.spelling:
             found += _on_text(column, dialect)
@@ -29,60 +29,60 @@ def remarks(columns: Sequence[Column], dialect: Dialect) -> list[str]:
         if column.spelling:
             found += _on_serials(column)
             found += _on_quoted_decimals(column)
-        elif spelling := _nearly(column, dialect):
+        elif spelling := _majority_spelling(column, dialect):
             misfit = _lenient(column).misfit(spelling)
             found += _on_near_miss(column, spelling, misfit)
             if misfit and misfit[0] == 0 and not any(map(str.isdigit, misfit[1])):
-                spoiled_by_first_row.append((column, misfit[1]))
+                text_in_first_row.append((column, misfit[1]))
         else:
             found += _on_units(column)
-    found += _on_lost_zeros([column for column in columns if column.kind == "float" and not column.declared])
-    if _are_labels(spoiled_by_first_row, [column for column in columns if column.spelling]):
-        column, cell = spoiled_by_first_row[0]
+    found += _on_lost_zeros([column for column in columns if column.type == "float" and not column.declared])
+    if _are_labels(text_in_first_row, [column for column in columns if column.spelling]):
+        column, cell = text_in_first_row[0]
         raise InvalidValue(
-            f"{column.table.where(0, column.name)}: with {shown(unmark(cell))} this looks like a row of "
+            f"{column.table.where(0, column.name)}: with {brief(unescape(cell))} this looks like a row of "
             f"units or labels. Leave it out with --skip {column.table.place(0).split()[-1]}, "
             f"or keep it with {_flag(column, 'str')} for each such column."
         )
     return found
 
 
-def _are_labels(spoilers: Sequence[object], typed: Sequence[Column]) -> bool:
+def _are_labels(texts: Sequence[object], typed: Sequence[Column]) -> bool:
     """Words above numbers are labels, unless the same row has a proper value in some other column."""
-    if len(spoilers) < (1 if typed else 2):
+    if len(texts) < (1 if typed else 2):
         return False
     gaps = {column.table.cell(0, column.name) for column in typed}
-    return gaps <= ({"", *MISSING} if len(spoilers) > 1 else {""})
+    return gaps <= ({"", *MISSING} if len(texts) > 1 else {""})
 
 
-def _flag(column: Column, kind: str) -> str:
-    return f"--type {f'{column.name}={kind}'!r}"
+def _flag(column: Column, type_name: str) -> str:
+    return f"--type {f'{column.name}={type_name}'!r}"
 
 
 def _lenient(column: Column) -> Column:
     return replace(column, missing=column.missing | MISSING)
 
 
-def _nearly(column: Column, dialect: Dialect) -> Spelling | None:
+def _majority_spelling(column: Column, dialect: Dialect) -> Spelling | None:
     """The spelling that most of a text column has. As text, it will sort in another order."""
     sample = _lenient(column).sample()
     if sum(any(map(str.isdigit, cell[:12])) for cell in sample) * 2 <= len(sample):
         return None
-    candidates = [one for one in spellings(dialect) if one.kind != "json" and "list" not in one.kind]
+    candidates = [one for one in spellings(dialect) if one.type != "json" and "list" not in one.type]
     if column.table.from_json:
-        candidates = list(map(or_marked, candidates))
+        candidates = list(map(or_escaped, candidates))
     spelling, share = _lenient(column).likeliest(candidates)
     return spelling if share > 0.5 else None
 
 
 def _on_near_miss(column: Column, spelling: Spelling, misfit: tuple[int, str] | None) -> Iterator[str]:
-    kind = "datetime" if spelling.kind == "instant" else spelling.kind
+    type_name = "datetime" if spelling.type == "instant" else spelling.type
     if not misfit:
-        yield f"Column {column.name!r} is text, as it is written. {_flag(column, kind)} converts it."
-    elif not unmark(misfit[1]).isdigit():  # "007" is meant as text
+        yield f"Column {column.name!r} is text, as it is written. {_flag(column, type_name)} converts it."
+    elif not unescape(misfit[1]).isdigit():  # "007" is meant as text
         yield (
             f"Column {column.name!r} is text, because {column.table.place(misfit[0])} has "
-            f"{shown(unmark(misfit[1]))}. To make it {kind}, correct that, or pass --null or --skip."
+            f"{brief(unescape(misfit[1]))}. To make it {type_name}, correct that, or pass --null or --skip."
         )
 
 
@@ -90,19 +90,19 @@ def _on_units(column: Column) -> Iterator[str]:
     sample = _lenient(column).sample()
     if sample and all(map(_WITH_UNIT.fullmatch, sample)):
         yield (
-            f"Column {column.name!r} is text, because values such as {shown(sample[0])} carry a unit. "
+            f"Column {column.name!r} is text, because values such as {brief(sample[0])} carry a unit. "
             f"{_flag(column, 'float')} drops a currency sign."
         )
 
 
 def _on_serials(column: Column) -> Iterator[str]:
     if _NAME_OF_A_DATE.search(column.name) and all(map(_SERIAL_OF_A_DATE.fullmatch, column.sample())):
-        flag = _flag(column, "date" if column.kind == "int" else "datetime")
+        flag = _flag(column, "date" if column.type == "int" else "datetime")
         yield f"Column {column.name!r} holds numbers. If they are a spreadsheet's dates, pass {flag}."
 
 
 def _on_quoted_decimals(column: Column) -> Iterator[str]:
-    if column.kind == "decimal" and column.sample()[0].startswith("'"):
+    if column.type == "decimal" and column.sample()[0].startswith("'"):
         yield f"Read the strings in column {column.name!r} as decimals. {_flag(column, 'str')} keeps them text."
 
 
@@ -118,20 +118,20 @@ def _on_lost_zeros(floats: Sequence[Column]) -> Iterator[str]:
         column, cell = padded[0]
         others = f" The same goes for {', '.join(repr(it.name) for it, _ in padded[1:])}." if padded[1:] else ""
         yield (
-            f"Column {column.name!r} is float, so {shown(cell)} is stored as {column.convert([cell])[0]}. "
+            f"Column {column.name!r} is float, so {brief(cell)} is stored as {column.convert([cell])[0]}. "
             f"{_flag(column, 'decimal')} keeps every digit.{others}"
         )
 
 
 def _on_text(column: Column, dialect: Dialect) -> Iterator[str]:
-    for marker in sorted(column.holds(MISSING - WORDS)) if dialect.null is None else ():
-        if marker in column.missing:
+    for word in sorted(column.holds(MISSING - WORDS)) if dialect.null is None else ():
+        if word in column.missing:
             yield (
-                f"Read {marker!r} as missing in column {column.name!r}, as the file's other columns do. "
+                f"Read {word!r} as missing in column {column.name!r}, as the file's other columns do. "
                 "--null sets the spellings."
             )
         else:
-            yield f"Kept {marker!r} as text in column {column.name!r}. --null {marker!r} makes it missing."
+            yield f"Kept {word!r} as text in column {column.name!r}. --null {word!r} makes it missing."
     padded = [cell for cell in column.sample() if cell != cell.strip(" ")]
     if padded and not (dialect.trim or column.table.from_json):
-        yield f"Kept the spaces around {shown(padded[0])} in column {column.name!r}. --trim strips them."
+        yield f"Kept the spaces around {brief(padded[0])} in column {column.name!r}. --trim strips them."

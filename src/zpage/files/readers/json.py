@@ -10,9 +10,9 @@ from typing import Any
 import ijson
 
 from zpage.errors import InvalidValue
-from zpage.files.dates import is_iso_moment
-from zpage.files.marks import mark
-from zpage.files.source import Source, choose_part
+from zpage.files.cells.dates import is_iso_moment
+from zpage.files.cells.escaping import escape
+from zpage.files.readers.source import Source, choose_part
 from zpage.files.table import Table
 
 # ijson's C parser crashes the process on an integer that Python refuses to convert.
@@ -67,13 +67,13 @@ def _rows(source: Source, objects: Iterable[tuple[int, Any]], unit: str) -> Iter
 
 def _cell(value: Any, point: str, trim: bool) -> str:
     """The cell that means what the value does. JSON has no dates, so a string in ISO 8601 may be one."""
-    kind = type(value)
-    if kind is str:
+    cls = type(value)
+    if cls is str:
         text: str = value.strip() if trim else value
-        return text if is_iso_moment(text) else mark(text)
-    if kind is int:
+        return text if is_iso_moment(text) else escape(text)
+    if cls is int:
         return str(value)
-    if kind is Decimal:
+    if cls is Decimal:
         text = str(value)
         return f"{text}{point}0" if text.lstrip("-").isdigit() else text.replace(".", point)
     return "" if value is None or value != value else _encode(value)  # Python and pandas write a gap as NaN

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from functools import lru_cache, partial
 
-from zpage.files.spelling import Spelling
+from zpage.files.cells.spelling import Spelling
 
 _ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _CLOCK = r"[0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,6}0*)?)?"
@@ -23,8 +23,8 @@ _CLEAR_DATES = (
     "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日", "%d.%m.%Y",
     "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y",
 )  # fmt: skip
-_RIVAL_DATES = {"%d/%m/%Y": "day", "%m/%d/%Y": "month", "%d-%m-%Y": "day", "%m-%d-%Y": "month"}
-#: Dates whose century nobody can tell.
+_AMBIGUOUS_DATES = {"%d/%m/%Y": "day", "%m/%d/%Y": "month", "%d-%m-%Y": "day", "%m-%d-%Y": "month"}
+#: Dates with a two-digit year, whose century is unknown.
 SHORT_YEAR = re.compile(rf"[0-9]{{1,2}}(?:/[0-9]{{1,2}}/|-[A-Z][a-z]{{2}}-)[0-9]{{2}}(?:{_LOOSE_CLOCK})?")
 
 #: strptime is slow to refuse a cell, and remembers only five formats, so a pattern goes first.
@@ -33,20 +33,20 @@ _SHAPES = {"%Y": r"\d{4}", "%m": r"\d\d?", "%d": r" ?\d\d?", "%b": r"[^\W\d]+", 
 _strptime = lru_cache(maxsize=8192)(datetime.strptime)
 
 
-def _to_moment(cell: str, format: str, kind: str) -> date:
+def _to_moment(cell: str, format: str, type_name: str) -> date:
     cell = cell.strip()
     if re.search("%[HI]", format):
         moment = _strptime(cell, format)
     else:
         day, hour, rest, half, offset = _MOMENT.fullmatch(cell).groups()  # type: ignore[union-attr]
         moment = _strptime(day, format)
-        if hour is None and kind == "date":
+        if hour is None and type_name == "date":
             return moment.date()
         if hour is not None:
             hours = _strptime(f"{hour} {half}", "%I %p").hour if half else int(hour)
             zone = "Z" if offset in ("UTC", "GMT") else offset or ""
             moment = datetime.combine(moment, time.fromisoformat(f"{hours:02}{rest}{zone}"))
-    if kind != ("instant" if moment.tzinfo else "datetime"):
+    if type_name != ("instant" if moment.tzinfo else "datetime"):
         raise ValueError
     return moment
 
@@ -60,8 +60,8 @@ def in_format(format: str) -> Iterator[Spelling]:
 
 def _moments(format: str, shape: str, convention: tuple[str, str] | None = None) -> Iterator[Spelling]:
     """A time may follow the date without being in the format."""
-    for kind in ("date", "datetime", "instant"):
-        yield Spelling(kind, shape, partial(_to_moment, format=format, kind=kind), convention)
+    for type_name in ("date", "datetime", "instant"):
+        yield Spelling(type_name, shape, partial(_to_moment, format=format, type_name=type_name), convention)
 
 
 def _shape(format: str) -> str:
@@ -71,7 +71,7 @@ def _shape(format: str) -> str:
 
 USUAL_DATES = (
     *(one for format in _CLEAR_DATES for one in _moments(format, _shape(format))),
-    *(one for format, first in _RIVAL_DATES.items() for one in _moments(format, _shape(format), ("date", first))),
+    *(one for format, first in _AMBIGUOUS_DATES.items() for one in _moments(format, _shape(format), ("date", first))),
 )
 
 

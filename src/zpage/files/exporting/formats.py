@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from zpage.files.marks import mark
-from zpage.files.spellings import looks_typed
+from zpage.files.cells.candidates import looks_typed
+from zpage.files.cells.escaping import escape
 from zpage.present import as_text
 from zpage.values.sizes import batched
 
@@ -25,7 +25,7 @@ class _Echo:
 def csv_lines(rows: Iterable[Row], columns: Sequence[str], as_json: Collection[str] = ()) -> Iterator[str]:
     """``as_json`` names the columns that hold any JSON value, where even a string is written as JSON."""
     line = csv.writer(_Echo).writerow
-    yield line([mark(column, typed_too=False) for column in columns])
+    yield line([escape(column, typed_too=False) for column in columns])
     plainly_text: set[str] = set()
     for batch in batched(rows, _ROWS_AT_ONCE):
         cells = []
@@ -37,7 +37,7 @@ def csv_lines(rows: Iterable[Row], columns: Sequence[str], as_json: Collection[s
             if any(isinstance(value, str) and value and not looks_typed(value) for value in values):
                 plainly_text.add(column)
             doubtful = column not in plainly_text
-            cells.append([mark(one, doubtful) if isinstance(one, str) else _cell(one) for one in values])
+            cells.append([escape(one, doubtful) if isinstance(one, str) else _cell(one) for one in values])
         yield from map(line, zip(*cells, strict=True))
 
 
@@ -64,4 +64,4 @@ def _cell(value: Any) -> Any:
     if value is None or type(value) is int:
         return value
     text = as_text(value)
-    return mark(text) if isinstance(value, bytes) else text
+    return escape(text) if isinstance(value, bytes) else text

@@ -4,9 +4,9 @@ import bz2
 import errno
 import gzip
 import io
-import json
 import lzma
 import os
+import re
 import shutil
 import tempfile
 import zipfile
@@ -25,13 +25,13 @@ from zpage.files.dialect import Dialect
 Readable: TypeAlias = str | os.PathLike[str] | IO[bytes]
 
 _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
-#: gzip and bz2 raise OSError with no errno, and a zip with wrong offsets seeks to nowhere.
+#: gzip and bz2 raise OSError with no errno, and a zip with wrong offsets makes a seek fail with EINVAL.
 _DAMAGE = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 _FORMATS = {"tab": "tsv", "ndjson": "jsonl", "xlsm": "xlsx"} | {
     name: name for name in ("csv", "tsv", "json", "jsonl", "xlsx")
 }
 _UNSUPPORTED = {"7z", "arrow", "db", "numbers", "ods", "parquet", "pdf", "rar", "sqlite", "tar", "tgz", "xls", "zst"}
-#: No text starts as these do, so they count for more than a name, which a download often gets wrong.
+#: No text file starts with these formats' signatures, so they overrule the file's name.
 _UNMISTAKABLE = {"gz", "xz", "zip", "xlsx"}
 _MOST_LAYERS = 4
 
@@ -46,7 +46,7 @@ class Source:
     name: str
     stream: IO[bytes]
     dialect: Dialect
-    #: None when nothing but the text can tell.
+    #: None if neither the name nor a signature tells.
     format: str | None
     #: How many bytes of the file have been read, and how many it has.
     position: Callable[[], tuple[int, int]]
@@ -56,11 +56,11 @@ class Source:
     def lines(self, cut_at: int = LONGEST_LINE) -> Iterator[str]:
         """The text from its start, with its line ends. Given ``cut_at``, a longer line comes in pieces."""
         self.stream.seek(0)
-        encoding = self.dialect.encoding or json.detect_encoding(self.stream.read(4))  # goes by the BOM
+        encoding = self.dialect.encoding or _encoding(self.stream.read(4))
         self.stream.seek(0)
         text, ended = io.TextIOWrapper(self.stream, encoding, newline=""), 0
         try:
-            line = text.readline(cut_at).removeprefix("\ufeff")
+            line = text.readline(cut_at).lstrip("\ufeff")
             while line:
                 if len(line) >= LONGEST_LINE - 1:
                     raise InvalidValue(
@@ -106,6 +106,14 @@ def choose_part(name: str, parts: Sequence[str], wanted: str | None) -> str:
     raise InvalidValue(f"{name} {problem}. {advice}")
 
 
+def _encoding(start: bytes) -> str:
+    """UTF-8, unless the first character is a BOM or Latin-1 when it is read as UTF-32 or UTF-16."""
+    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
+        if re.match("[\ufeff\x01-\xff]", start.decode(encoding, "replace")):
+            return encoding
+    return "utf-8"
+
+
 def _seekable(file: Readable, name: str, stack: ExitStack) -> IO[bytes]:
     if isinstance(file, io.TextIOBase):
         raise InvalidValue("Pass a path, or a file opened in binary mode.")
@@ -127,10 +135,10 @@ def _copied(stream: IO[bytes], stack: ExitStack) -> IO[bytes]:
 def _unpack(stream: IO[bytes], name: str, dialect: Dialect, stack: ExitStack) -> tuple[IO[bytes], str | None]:
     path = PurePath(name.lower())
     for layer in range(_MOST_LAYERS):
-        kind = _kind(stream, path)
-        if kind in _DECOMPRESSORS:
-            stream, path = stack.enter_context(_DECOMPRESSORS[kind](stream)), PurePath(path.stem)
-        elif kind in ("zip", "xlsx"):
+        binary = _binary_format(stream, path)
+        if binary in _DECOMPRESSORS:
+            stream, path = stack.enter_context(_DECOMPRESSORS[binary](stream)), PurePath(path.stem)
+        elif binary in ("zip", "xlsx"):
             # A zip is read out of order, and each step back in a packed stream unpacks it from its start.
             stream = _copied(stream, stack) if layer else stream
             try:
@@ -143,15 +151,15 @@ def _unpack(stream: IO[bytes], name: str, dialect: Dialect, stack: ExitStack) ->
                 raise
             except (RuntimeError, ValueError) as error:  # encrypted, packed by a method that Python lacks, or garbled
                 raise InvalidValue(f"Cannot unpack {name}. Unzip it first.") from error
-        elif kind in _UNSUPPORTED and not dialect.format:
-            raise InvalidValue(f"{name} is a .{kind} file. Save it as CSV, JSON, JSON Lines or xlsx.")
+        elif binary in _UNSUPPORTED and not dialect.format:
+            raise InvalidValue(f"{name} is a .{binary} file. Save it as CSV, JSON, JSON Lines or xlsx.")
         else:
             return stream, _FORMATS.get(path.suffix[1:])
     raise InvalidValue(f"{name} is packed {_MOST_LAYERS} times or more. Unpack it first.")
 
 
-def _kind(stream: IO[bytes], path: PurePath) -> str | None:
-    """The kind of binary file that it is, if any."""
+def _binary_format(stream: IO[bytes], path: PurePath) -> str | None:
+    """The usual extension of its binary format, if it has one."""
     stream.seek(0)
     found: str | None = filetype.guess_extension(stream.read(8192))
     stream.seek(0)

@@ -11,9 +11,9 @@ from typing import Any
 import openpyxl
 
 from zpage.errors import Error, InvalidValue
-from zpage.files.grid import ROWS_TO_SAMPLE, Row, load_grid
-from zpage.files.marks import mark
-from zpage.files.source import Source, choose_part
+from zpage.files.cells.escaping import escape
+from zpage.files.readers.grid import ROWS_TO_SAMPLE, Row, load_grid
+from zpage.files.readers.source import Source, choose_part
 from zpage.files.table import Table
 from zpage.present import as_text
 
@@ -79,7 +79,7 @@ def _text(cell: Any, point: str) -> str:
     value = cell.value
     if isinstance(value, str):
         text = _CONTROL.sub(lambda found: chr(int(found[1], 16)), value)
-        return mark(text) if text.startswith("'") else text
+        return escape(text) if text.startswith("'") else text
     if isinstance(value, datetime) and value.time() == time():
         return value.date().isoformat()
     if isinstance(value, float):

@@ -1,15 +1,14 @@
-"""Turns settled columns into field annotations, with the indexes that were asked for or that suit them."""
+"""Turns typed columns into field annotations, with the indexes that were asked for or that suit them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
-from difflib import get_close_matches
 from typing import Annotated, Any
 
 from pydantic import AwareDatetime, NaiveDatetime
 
-from zpage.errors import InvalidQuery, SchemaError
-from zpage.files.columns import KINDS, Column
+from zpage.errors import InvalidQuery, SchemaError, did_you_mean
+from zpage.files.inference.columns import DECLARABLE_TYPES, Column
 from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort
 from zpage.indexes.tag import Tag, Unique
@@ -42,9 +41,9 @@ _MOST_LABELS = 10_000
 _LONGEST_LABEL = 200
 
 
-def annotation(kind: str, markers: Iterable[Marker] = ()) -> Any:
+def annotation(type_name: str, markers: Iterable[Marker] = ()) -> Any:
     """Any column may be None, since the next file may have gaps where this one has none."""
-    return with_markers(_TYPES[kind] | None, markers)
+    return with_markers(_TYPES[type_name] | None, markers)
 
 
 def with_markers(annotation: Any, markers: Iterable[Marker]) -> Any:
@@ -65,27 +64,28 @@ def asked_markers(
     return asked
 
 
-def declared_kinds(types: Mapping[str, str] | None, asked: Mapping[str, list[Marker]]) -> dict[str, str]:
+def declared_types(types: Mapping[str, str] | None, asked: Mapping[str, list[Marker]]) -> dict[str, str]:
     """The types that the user gave, or implied by asking for text search."""
-    for name, kind in (types or {}).items():
-        if kind not in KINDS:
-            raise InvalidQuery(f"{name} cannot have the type {kind!r}. The types are {', '.join(KINDS)}.")
+    for name, type_name in (types or {}).items():
+        if type_name not in DECLARABLE_TYPES:
+            raise InvalidQuery(
+                f"{name} cannot have the type {type_name!r}. The types are {', '.join(DECLARABLE_TYPES)}."
+            )
     return {name: "str" for name, markers in asked.items() if Text in markers} | dict(types or {})
 
 
-def stored_kind(field: FieldDescription, asked: str | None) -> str:
+def stored_type(field: FieldDescription, asked: str | None) -> str:
     """The type of a field that exists. Raises if the user has asked for another."""
-    kind = "list" if field.many else field.kind
-    if asked not in (None, kind):
-        raise SchemaError(f"{field.name} is stored as {kind}, and a type cannot change. Use a new collection.")
-    return kind
+    type_name = "list" if field.many else field.kind
+    if asked not in (None, type_name):
+        raise SchemaError(f"{field.name} is stored as {type_name}, and a type cannot change. Use a new collection.")
+    return type_name
 
 
 def expect_columns(wanted: Iterable[str], names: Sequence[str], owner: str) -> None:
     for name in wanted:
         if name not in names:
-            close = get_close_matches(name, names, 1) or [it for it in names if it.lower() == name.lower()]
-            hint = f"Did you mean {close[0]!r}?" if close else f"It has {', '.join(map(repr, names[:50]))}."
+            hint = did_you_mean(name, names) or f"It has {', '.join(map(repr, names[:50]))}."
             raise InvalidQuery(f"{owner} has no column {name!r}. {hint}")
 
 
@@ -96,17 +96,17 @@ def pick_markers(columns: Sequence[Column], notes: list[str]) -> dict[str, list[
 
 
 def _pick(column: Column) -> list[Marker]:
-    if column.kind in ("json", "bytes") or not column.sample():
+    if column.type in ("json", "bytes") or not column.sample():
         return []
-    if column.kind == "bool":
+    if column.type == "bool":
         return [Tag, Sort]
-    if column.kind == "int":
+    if column.type == "int":
         return [Tag, Sort] if _count_distinct(column, _FEW_NUMBERS) <= _FEW_NUMBERS else [Sort]
-    if column.kind != "str" and not column.kind.startswith("list"):
+    if column.type != "str" and not column.type.startswith("list"):
         return [Sort]
 
     longest = max(max(map(len, cells), default=0) for cells in column.table.cells(column.name))
-    if column.kind != "str":
+    if column.type != "str":
         return [Tag] if longest <= 2 * limits.TAGS else []  # each item takes two characters or more
     if longest > _LONGEST_LABEL:
         fits = not column.table.find(column.name, lambda cell: len(cell.encode(errors="replace")) > limits.TEXT_BYTES)

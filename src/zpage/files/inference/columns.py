@@ -1,4 +1,4 @@
-"""Settles each column's type from all of its cells, and converts them.
+"""Infers each column's type from all of its cells, and converts them.
 
 A column gets the narrowest spelling that fits every cell, and is text if none does. Where two spellings fit
 and disagree (01/02/2024, 1,234), the file's other columns decide, or else the user is asked.
@@ -12,17 +12,18 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from zpage.errors import InvalidValue
-from zpage.files.dates import SHORT_YEAR
+from zpage.files.cells.candidates import ANY_OF_JSON, MISSING, OF_JSON, spellings
+from zpage.files.cells.dates import SHORT_YEAR
+from zpage.files.cells.escaping import escape, unescape
+from zpage.files.cells.spelling import Spelling
 from zpage.files.dialect import Dialect
-from zpage.files.marks import mark, unmark
-from zpage.files.spelling import Spelling
-from zpage.files.spellings import ANY_OF_JSON, MISSING, OF_JSON, spellings
-from zpage.files.table import Table, shown
+from zpage.files.table import Table
+from zpage.values.fields import brief
 from zpage.values.sizes import take
 
-#: The types that a column can be declared, and the spellings' kinds that satisfy each.
-KINDS = {
-    **{kind: (kind,) for kind in ("str", "int", "float", "decimal", "bool", "date", "bytes", "json")},
+#: The types that a column can be declared, and the types of spelling that satisfy each.
+DECLARABLE_TYPES = {
+    **{type_name: (type_name,) for type_name in ("str", "int", "float", "decimal", "bool", "date", "bytes", "json")},
     "datetime": ("datetime", "instant"),
     "list": ("list[str]", "list[int]", "list[float]", "list"),
 }
@@ -42,12 +43,12 @@ class Column:
     missing: frozenset[str]
     #: None for text.
     spelling: Spelling | None = None
-    #: The type that the user or the collection has given it, from KINDS.
+    #: The type that the user or the collection has given it, from DECLARABLE_TYPES.
     declared: str | None = None
 
     @property
-    def kind(self) -> str:
-        return self.spelling.kind if self.spelling else "str"
+    def type(self) -> str:
+        return self.spelling.type if self.spelling else "str"
 
     def distinct(self) -> Iterator[set[str]]:
         """The cells that have a value, batch by batch."""
@@ -70,7 +71,7 @@ class Column:
                 return list(map(self.spelling.convert, cells))
             meaning.update(zip(distinct, map(self.spelling.convert, distinct), strict=True))
         elif "'" in "".join(distinct):
-            meaning.update((cell, unmark(cell)) for cell in distinct if cell[0] == "'")
+            meaning.update((cell, unescape(cell)) for cell in distinct if cell[0] == "'")
         return list(map(meaning.get, cells, cells)) if meaning else cells
 
     def fitting(self, candidates: Sequence[Spelling], declared: bool) -> Iterator[Spelling]:
@@ -78,8 +79,8 @@ class Column:
         sample = set(self.sample())
         for spelling in candidates:
             if spelling.fits(sample) and all(map(spelling.fits, self.distinct())):
-                unindexed = re.compile(spelling.unindexed).fullmatch
-                if declared or not spelling.unindexed or self.table.find(self.name, unindexed):
+                must_occur = re.compile(spelling.must_occur).fullmatch
+                if declared or not spelling.must_occur or self.table.find(self.name, must_occur):
                     yield spelling
 
     def likeliest(self, candidates: Sequence[Spelling]) -> tuple[Spelling, float]:
@@ -96,26 +97,26 @@ class Column:
         return self.table.find(self.name, lambda cell: cell not in self.missing and not spelling.fits([cell]))
 
 
-def settle(table: Table, dialect: Dialect, declared: Mapping[str, str]) -> list[Column]:
-    """``declared`` gives the kinds that are already known, by column."""
+def infer_columns(table: Table, dialect: Dialect, declared: Mapping[str, str]) -> list[Column]:
+    """``declared`` gives the types that are already known, by column."""
     nulls = MISSING if dialect.null is None else frozenset(dialect.null)
     told = frozenset({"", *(dialect.null or ())})
     if table.from_json:
-        told |= set(map(mark, dialect.null or ()))
+        told |= set(map(escape, dialect.null or ()))
     columns = [Column(table, name, told, declared=declared.get(name)) for name in table.names]
 
     evidence: defaultdict[str, set[str]] = defaultdict(set)
-    disputes = []
+    ambiguities = []
     for column in columns:
-        kind = column.declared
-        if kind not in ("str", "json", "list", "bytes"):
+        type_name = column.declared
+        if type_name not in ("str", "json", "list", "bytes"):
             column.missing |= nulls
-            if table.from_json and (kind or any(map(_JSON_NUMBER.fullmatch, column.sample()))):
-                column.missing |= {"'", *map(mark, nulls)}
-        if kind != "str" and (dispute := _choose(column, dialect, evidence)):
-            disputes.append(dispute)
-    for dispute in disputes:
-        _decide(dispute, evidence)
+            if table.from_json and (type_name or any(map(_JSON_NUMBER.fullmatch, column.sample()))):
+                column.missing |= {"'", *map(escape, nulls)}
+        if type_name != "str" and (ambiguity := _choose(column, dialect, evidence)):
+            ambiguities.append(ambiguity)
+    for ambiguity in ambiguities:
+        _decide(ambiguity, evidence)
 
     # "NA" may be Namibia. In text it means None only where the file's other columns use it so.
     texts = [column for column in columns if not column.spelling]
@@ -126,44 +127,44 @@ def settle(table: Table, dialect: Dialect, declared: Mapping[str, str]) -> list[
     return columns
 
 
-class _Dispute(NamedTuple):
+class _Ambiguity(NamedTuple):
     """A second spelling that fits a column too, and the first cell that it reads differently."""
 
     column: Column
-    rival: Spelling
+    alternative: Spelling
     found: tuple[int, str]
 
 
-def _choose(column: Column, dialect: Dialect, evidence: defaultdict[str, set[str]]) -> _Dispute | None:
-    """Gives the column its spelling, and adds to the evidence if no other fits."""
-    table, kind = column.table, column.declared
-    if not (kind or column.sample()):
+def _choose(column: Column, dialect: Dialect, evidence: defaultdict[str, set[str]]) -> _Ambiguity | None:
+    """Sets the column's spelling. If only one convention fits, adds it to ``evidence``, for the other columns."""
+    table, type_name = column.table, column.declared
+    if not (type_name or column.sample()):
         return None
-    candidates = _candidates(table, dialect, kind)
-    chosen = column.spelling = next(column.fitting(candidates, bool(kind)), None)
+    candidates = _candidates(table, dialect, type_name)
+    chosen = column.spelling = next(column.fitting(candidates, bool(type_name)), None)
     if chosen is None:
-        if kind:
-            raise _unfit(column, candidates, kind)
+        if type_name:
+            raise _unfit(column, candidates, type_name)
         if all(all(map(SHORT_YEAR.fullmatch, cells)) for cells in column.distinct()):
             raise _ambiguous(column, table.find(column.name, SHORT_YEAR.fullmatch), _SHORT_YEAR_ADVICE)
     if chosen is None or chosen.convention is None:
         return None
 
     question, answer = chosen.convention
-    if kind == "int" and (answer == "," or table.delimiter == ";"):
+    if type_name == "int" and (answer == "," or table.delimiter == ";"):
         candidates += _candidates(table, dialect, "decimal")  # 1.234 may be a wrong value, and not 1234
-    rivals = [one for one in candidates if one.convention and one.convention[0] == question]
-    rival = next(column.fitting([one for one in rivals if one.convention != chosen.convention], True), None)
-    if rival is None:
+    alternatives = [one for one in candidates if one.convention and one.convention[0] == question]
+    alternative = next(column.fitting([one for one in alternatives if one.convention != chosen.convention], True), None)
+    if alternative is None:
         if answer == "," and not (dialect.decimal or table.delimiter in (";", "\t", "|")):
             _expect_clear_commas(column)
-        if table.delimiter or answer != ",":  # a sheet's or JSON's own numbers have points whatever its text has
+        if table.delimiter or answer != ",":  # a comma in a sheet's or JSON's text says nothing of its numbers
             evidence[question].add(answer)
         return None
     found = table.find(
-        column.name, lambda cell: cell not in column.missing and chosen.convert(cell) != rival.convert(cell)
+        column.name, lambda cell: cell not in column.missing and chosen.convert(cell) != alternative.convert(cell)
     )
-    return _Dispute(column, rival, found) if found else None
+    return _Ambiguity(column, alternative, found) if found else None
 
 
 def _expect_clear_commas(column: Column) -> None:
@@ -175,30 +176,35 @@ def _expect_clear_commas(column: Column) -> None:
         raise _ambiguous(column, points, _ADVICE["decimal"])
 
 
-def _candidates(table: Table, dialect: Dialect, kind: str | None) -> list[Spelling]:
-    if not kind:
+def _candidates(table: Table, dialect: Dialect, type_name: str | None) -> list[Spelling]:
+    if not type_name:
         return [*spellings(dialect), *(OF_JSON if table.from_json else ())]
-    if table.from_json and kind == "json":
-        return [or_marked(ANY_OF_JSON)]
-    candidates = [spelling for spelling in spellings(dialect, declared=True) if spelling.kind in KINDS[kind]]
-    return list(map(or_marked, candidates)) if table.from_json or kind in ("json", "list", "bytes") else candidates
+    if table.from_json and type_name == "json":
+        return [or_escaped(ANY_OF_JSON)]
+    candidates = [
+        spelling for spelling in spellings(dialect, declared=True) if spelling.type in DECLARABLE_TYPES[type_name]
+    ]
+    return (
+        list(map(or_escaped, candidates)) if table.from_json or type_name in ("json", "list", "bytes") else candidates
+    )
 
 
-def _decide(dispute: _Dispute, evidence: Mapping[str, set[str]]) -> None:
-    column, rival, found = dispute
-    assert rival.convention
-    question, rival_answer = rival.convention
+def _decide(ambiguity: _Ambiguity, evidence: Mapping[str, set[str]]) -> None:
+    """Follows the convention of the file's other columns, or raises if they do not show one."""
+    column, alternative, found = ambiguity
+    assert alternative.convention
+    question, alternative_answer = alternative.convention
     answers = evidence[question]
-    if rival_answer == "," and "." in found[1]:
+    if alternative_answer == "," and "." in found[1]:
         # 1.234 is a plain number unless something hints at a European file.
         if "," in answers or (column.table.delimiter == ";" and not answers):
             raise _ambiguous(column, found, _ADVICE[question])
     elif len(answers) != 1:
         raise _ambiguous(column, found, _ADVICE[question])
-    elif rival_answer in answers:
-        if column.declared and rival.kind not in KINDS[column.declared]:
+    elif alternative_answer in answers:
+        if column.declared and alternative.type not in DECLARABLE_TYPES[column.declared]:
             raise _invalid(column, found, column.declared)
-        column.spelling = rival
+        column.spelling = alternative
 
 
 _ADVICE = {
@@ -215,28 +221,28 @@ def _ambiguous(column: Column, found: tuple[int, str] | None, advice: str) -> In
     row, cell = found
     otherwise = "" if column.declared else f" (or keep the column as text with --type {column.name + '=str'!r})"
     advice = advice.format("/" if "/" in cell else "-")
-    return InvalidValue(f"{column.table.where(row, column.name)}: {shown(unmark(cell))} {advice}{otherwise}.")
+    return InvalidValue(f"{column.table.where(row, column.name)}: {brief(unescape(cell))} {advice}{otherwise}.")
 
 
-def _unfit(column: Column, candidates: Sequence[Spelling], kind: str) -> InvalidValue:
+def _unfit(column: Column, candidates: Sequence[Spelling], type_name: str) -> InvalidValue:
     found = column.misfit(column.likeliest(candidates)[0])
     assert found
-    return _invalid(column, found, kind)
+    return _invalid(column, found, type_name)
 
 
-def _invalid(column: Column, found: tuple[int, str], kind: str) -> InvalidValue:
-    advice = ", name its spelling with --date-format" if kind.startswith("date") else ""
+def _invalid(column: Column, found: tuple[int, str], type_name: str) -> InvalidValue:
+    advice = ", name its spelling with --date-format" if type_name.startswith("date") else ""
     return InvalidValue(
-        f"{column.table.where(found[0], column.name)}: {shown(unmark(found[1]))} is not a valid {kind}. "
+        f"{column.table.where(found[0], column.name)}: {brief(unescape(found[1]))} is not a valid {type_name}. "
         f"Correct it{advice}, or read it as missing with --null."
     )
 
 
-def or_marked(spelling: Spelling) -> Spelling:
-    """A declared type holds even for a value that JSON gave as a string."""
+def or_escaped(spelling: Spelling) -> Spelling:
+    """Also accepts an escaped cell: a declared type holds even for a value that JSON gave as a string."""
 
     def convert(cell: str) -> Any:
-        text = unmark(cell)
-        return text if spelling.kind == "json" and text != cell else spelling.convert(text)
+        text = unescape(cell)
+        return text if spelling.type == "json" and text != cell else spelling.convert(text)
 
     return replace(spelling, pattern=f"'?(?:{spelling.pattern})", convert=convert)

@@ -8,10 +8,18 @@ from decimal import Decimal
 from functools import cache, partial
 from typing import Any
 
-from zpage.files.dates import DECLARED_DATES, ISO, SHORT_YEAR, USUAL_DATES, in_format
+from zpage.files.cells.dates import DECLARED_DATES, ISO, SHORT_YEAR, USUAL_DATES, in_format
+from zpage.files.cells.numbers import (
+    ANY_INT,
+    PLAIN_NUMBER,
+    SHORT_FLOAT,
+    SMALL_INT,
+    number_spellings,
+    to_exact_float,
+    to_int,
+)
+from zpage.files.cells.spelling import Spelling
 from zpage.files.dialect import Dialect
-from zpage.files.numbers import ANY_INT, PLAIN_NUMBER, SHORT_FLOAT, SMALL_INT, number_spellings, to_exact_float, to_int
-from zpage.files.spelling import Spelling
 
 MISSING = frozenset({" ", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N", "-"})
 
@@ -28,7 +36,9 @@ _ITEMS: dict[str, Callable[[Any], bool]] = {
     "list[int]": lambda item: type(item) is int and -(2**63) <= item < 2**63,
     "list[float]": lambda item: type(item) in (int, float) and float(item) == item,
 }
-_LISTS = [Spelling(kind, r"(?s:\[.*\])", partial(_to_list, accepts=accepts)) for kind, accepts in _ITEMS.items()]
+_LISTS = [
+    Spelling(type_name, r"(?s:\[.*\])", partial(_to_list, accepts=accepts)) for type_name, accepts in _ITEMS.items()
+]
 _JSON = (*_LISTS, Spelling("json", r"(?s:\[.*\]|\{.*\})", json.loads))
 
 
@@ -56,9 +66,9 @@ _DECLARED_BOOL = Spelling("bool", r"\s*(?i:true|false|yes|no|[tfyn10])\s*", lamb
 #: JSON's own numbers are never codes, and it carries a Decimal or an infinity as a string.
 OF_JSON = (
     ANY_INT,
-    Spelling("float", f"'-?Infinity|{PLAIN_NUMBER}", lambda cell: float(cell.strip("'")), unindexed="[^']+"),
+    Spelling("float", f"'-?Infinity|{PLAIN_NUMBER}", lambda cell: float(cell.strip("'")), must_occur="[^']+"),
     Spelling(
-        "decimal", r"'-?(?:0|[1-9][0-9]*)(?:\.(?!0{6})[0-9]+)?", lambda cell: Decimal(cell[1:]), unindexed=r".*\..*"
+        "decimal", r"'-?(?:0|[1-9][0-9]*)(?:\.(?!0{6})[0-9]+)?", lambda cell: Decimal(cell[1:]), must_occur=r".*\..*"
     ),
 )
 
@@ -72,15 +82,15 @@ def _to_value_of_json(cell: str) -> Any:
 #: For a field of any JSON value. A string stays one, even if its text is JSON too.
 ANY_OF_JSON = Spelling("json", "(?s:.*)", _to_value_of_json)
 
-#: What zpage reads from a hash as it stands, for hashes that it may not rewrite.
+#: For existing hashes. They are not rewritten, so only spellings that a collection can read as stored will do.
 OF_HASHES = (
     Spelling("bool", "(?i:true|false)", str),
     SMALL_INT,
     Spelling("int", "0|-?[1-9][0-9]{0,18}", to_int),
     SHORT_FLOAT,
     *(
-        Spelling(kind, PLAIN_NUMBER, convert, unindexed=".*[.eE].*")
-        for kind, convert in (("float", to_exact_float), ("decimal", Decimal))
+        Spelling(type_name, PLAIN_NUMBER, convert, must_occur=".*[.eE].*")
+        for type_name, convert in (("float", to_exact_float), ("decimal", Decimal))
     ),
     *ISO,
     *_JSON,
@@ -103,7 +113,7 @@ def _usual(points: str, declared: bool) -> list[Spelling]:
     return [*found, *ISO, *((*DECLARED_DATES, *_DECLARED_JSON) if declared else _JSON), *USUAL_DATES]
 
 
-#: Turns most text away at its first character.
+#: A quick test that rules out most text by its first character.
 _MAY_BE_TYPED = re.compile(r"\s*(?:[-+−－(]?[.,．，]?\d|[\[{]|-?[Ii]nf|[A-Za-z]{3,9}\s+\d|(?i:true|false))")
 
 

@@ -9,14 +9,15 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Spelling:
-    kind: str
+    #: A field's type, or "instant" for a time with a zone.
+    type: str
     pattern: str
     #: Takes a cell that matches the pattern, and may still refuse it.
     convert: Callable[[str], Any]
-    #: A question that other spellings of the same shape answer differently, and this one's answer.
+    #: What sets it apart from other spellings that match the same cells: ("decimal", ",") or ("date", "day").
     convention: tuple[str, str] | None = None
-    #: What at least one cell must look like, lest a column of "(212)" or "+44" be taken for numbers.
-    unindexed: str = ""
+    #: A pattern that at least one cell must match, so that a column of "(212)" or "+44" is not taken for numbers.
+    must_occur: str = ""
 
     def fits(self, cells: Collection[str]) -> bool:
         """Whether every cell is spelled this way."""

@@ -6,23 +6,23 @@ number, a date or a missing value. It is taken off only such text too, so "'Tis"
 
 import re
 
-from zpage.files.spellings import looks_typed
+from zpage.files.cells.candidates import looks_typed
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@－＝＋＠]")
 
 
-def mark(text: str, typed_too: bool = True) -> str:
+def escape(text: str, typed_too: bool = True) -> str:
     """``typed_too`` may be False in a column that other cells already show to be text."""
-    if not text or _FORMULA.match(text) or _is_marked(text) or (typed_too and looks_typed(text)):
+    if not text or _FORMULA.match(text) or _is_escaped(text) or (typed_too and looks_typed(text)):
         return "'" + text
     return text
 
 
-def unmark(cell: str) -> str:
-    return cell[1:] if _is_marked(cell) else cell
+def unescape(cell: str) -> str:
+    return cell[1:] if _is_escaped(cell) else cell
 
 
-def _is_marked(cell: str) -> bool:
+def _is_escaped(cell: str) -> bool:
     if cell[:1] != "'":
         return False
     bare = cell.lstrip("'")

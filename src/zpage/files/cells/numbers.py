@@ -7,7 +7,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from zpage.files.spelling import Spelling
+from zpage.files.cells.spelling import Spelling
 from zpage.values import limits
 
 _TO_ASCII = str.maketrans("０１２３４５６７８９．，－−", "0123456789.,--")
@@ -60,7 +60,7 @@ def _to_decimal(cell: str, point: str) -> Decimal:
 
 
 def number_spellings(point: str, declared: bool) -> Iterator[Spelling]:
-    """Numbers as people write them. A column that is declared a number needs less caution."""
+    """Numbers as people write them. A declared column may also have currency signs and leading zeros."""
     mark, other = ("[.．]", "[,，]") if point == "." else ("[,，]", "[.．]")
     gap = f"(?:{other}|['’\xa0\u202f{' ' if declared else ''}])"
     grouped = f"[1-9１-９]{_DIGIT}{{0,2}}(?:{gap}{_DIGIT}{{2}})*(?:{gap}{_DIGIT}{{3}})+"
@@ -73,8 +73,8 @@ def number_spellings(point: str, declared: bool) -> Iterator[Spelling]:
         plus = r"\+" if declared else r"\+(?![0-9]{7})"  # or it is a telephone number
         return rf"\s*(?:(?:[-−－]|{plus})?{number}|{number}-|\({number}\))\s*"
 
-    def spelling(kind: str, pattern: str, convert: Callable[..., Any], unindexed: str) -> Spelling:
-        return Spelling(kind, pattern, partial(convert, point=point), ("decimal", point), unindexed)
+    def spelling(type_name: str, pattern: str, convert: Callable[..., Any], must_occur: str) -> Spelling:
+        return Spelling(type_name, pattern, partial(convert, point=point), ("decimal", point), must_occur)
 
     fraction = f".*(?:{mark}|[eE][-+]|[fy]).*"  # "12e3" alone is as likely part of a hash
     yield spelling("int", signed(real if declared else whole), to_int, _BARE_NUMBER)

@@ -11,24 +11,24 @@ from typing import Any
 from zpage.api.collection import Collection
 from zpage.api.query import Query
 from zpage.errors import Conflict, InvalidValue
-from zpage.files.columns import Column
-from zpage.files.table import Table, shown
+from zpage.files.inference.columns import Column
+from zpage.files.table import Table
 from zpage.indexes.kind import Marker
 from zpage.indexes.registry import MADE_BY
 from zpage.present import as_text
 from zpage.query.filter.conditions import Q
 from zpage.values import limits, types
-from zpage.values.fields import Field, ZonesUndecided
+from zpage.values.fields import Field, ZonesUndecided, brief
 
-#: No limit can be passed by a cell that is shorter than this.
+#: A cell with at most this many characters is within every limit on bytes.
 _SAFE_LENGTH = limits.ID_BYTES // 4
-#: The kinds whose every value is acceptable once it has been converted.
+#: The types whose every value is acceptable once it has been converted.
 _PLAIN = (types.INT, types.FLOAT, types.BOOL, types.DATE, types.DATETIME, types.STR)
 _ADVICE = "Pass --on-conflict skip or --on-conflict replace"
 
 
 @dataclass(frozen=True)
-class Feed:
+class Binding:
     """A column and the field that it fills."""
 
     column: Column
@@ -54,24 +54,24 @@ class Feed:
         return self.column.table.where(row, self.column.name)
 
 
-def check_values(feed: Feed, needs_value: bool = False) -> None:
-    column, field = feed.column, feed.field
-    if (needs_value or not field.nullable) and feed.blank is None and column.holds(column.missing):
+def check_values(binding: Binding, needs_value: bool = False) -> None:
+    column, field = binding.column, binding.field
+    if (needs_value or not field.nullable) and binding.blank is None and column.holds(column.missing):
         row, _ = column.table.find(column.name, column.missing.__contains__) or (0, "")
         advice = ", or number the rows with --new-ids" if field.name == "id" else ""
-        raise InvalidValue(f"{feed.where(row)}: {field.name} needs a value. Fill it in{advice}.")
-    for cell in _doubtful(feed):
+        raise InvalidValue(f"{binding.where(row)}: {field.name} needs a value. Fill it in{advice}.")
+    for cell in _cells_to_check(binding):
         try:
             with suppress(ZonesUndecided):
-                _encode(feed, column.convert([cell]))
+                _encode(binding, column.convert([cell]))
         except InvalidValue as error:
             row, _ = column.table.find(column.name, cell.__eq__) or (0, "")
-            raise InvalidValue(f"{feed.where(row)}: {error}") from None
+            raise InvalidValue(f"{binding.where(row)}: {error}") from None
 
 
-def _doubtful(feed: Feed) -> Iterator[str]:
-    """The cells that the field may refuse. One stands for the rest where all are spelled alike."""
-    column, field = feed.column, feed.field
+def _cells_to_check(binding: Binding) -> Iterator[str]:
+    """The cells that the field might refuse. For most types, converting has checked them, so one sample is enough."""
+    column, field = binding.column, binding.field
     yield from column.sample()[:1]
     if field.many or field.type not in _PLAIN:
         yield from chain.from_iterable(column.distinct())
@@ -88,29 +88,29 @@ def _doubtful(feed: Feed) -> Iterator[str]:
                 yield from cells
 
 
-def _encode(feed: Feed, values: Sequence[Any]) -> None:
-    field = feed.field
+def _encode(binding: Binding, values: Sequence[Any]) -> None:
+    field = binding.field
     [text] = field.dump(values := field.coerce(values))
     if field.name == "id" and not 0 < len(text) <= limits.ID_BYTES:
         raise field.misfit(values[0], f"must have from 1 to {limits.ID_BYTES:,} bytes")
-    for marker in feed.markers:
+    for marker in binding.markers:
         MADE_BY[marker][0].parts([field], [values])
 
 
-def check_sizes(table: Table, feeds: Sequence[Feed]) -> None:
+def check_sizes(table: Table, bindings: Sequence[Binding]) -> None:
     if table.largest_batch > limits.RECORD_BYTES:
-        names = [feed.column.name for feed in feeds]
+        names = [binding.column.name for binding in bindings]
         for row, cells in enumerate(zip(*(chain.from_iterable(table.cells(name)) for name in names), strict=True)):
             if len("".join(cells).encode()) > limits.RECORD_BYTES:
                 where = table.where(row, names[cells.index(max(cells, key=len))])
                 raise InvalidValue(f"{where}: the row is over the limit of {limits.RECORD_BYTES:,} bytes.")
 
 
-def check_distinct(feed: Feed, ids: Feed | None = None) -> None:
+def check_distinct(binding: Binding, ids: Binding | None = None) -> None:
     """Given ``ids``, rows with the same id may share a value, since one replaces the other."""
-    if _is_rising(feed):
+    if _is_rising(binding):
         return
-    keys = chain.from_iterable(map(feed.field.keys, feed.values()))
+    keys = chain.from_iterable(map(binding.field.keys, binding.values()))
     owners = map(str, chain.from_iterable(ids.values())) if ids else repeat(None)
     # An unnamed SQLite database sorts on disk, so memory stays flat.
     with closing(sqlite3.connect("")) as scratch:
@@ -121,15 +121,16 @@ def check_distinct(feed: Feed, ids: Feed | None = None) -> None:
             f"HAVING {'min(owner) != max(owner)' if ids else 'count(*) > 1'} ORDER BY 1 LIMIT 1"
         ).fetchone()
     if twice:
-        table = feed.column.table
-        advice = "Remove one" if ids else _ADVICE + (" or --new-ids" if feed.field.name == "id" else "")
-        cell = table.cell(twice[1], feed.column.name)
-        raise Conflict(f"{feed.where(twice[1])}: {shown(cell)} is also in {table.place(twice[0])}. {advice}.")
+        table = binding.column.table
+        advice = "Remove one" if ids else _ADVICE + (" or --new-ids" if binding.field.name == "id" else "")
+        cell = table.cell(twice[1], binding.column.name)
+        raise Conflict(f"{binding.where(twice[1])}: {brief(cell)} is also in {table.place(twice[0])}. {advice}.")
 
 
-def _is_rising(feed: Feed) -> bool:
+def _is_rising(binding: Binding) -> bool:
+    """Values that always rise are distinct, which saves sorting them."""
     last: list[Any] = []
-    for values in feed.values():
+    for values in binding.values():
         run = [*last, *values]
         if None in run or not all(map(lt, run, run[1:])):
             return False
@@ -137,24 +138,24 @@ def _is_rising(feed: Feed) -> bool:
     return True
 
 
-def check_free(feed: Feed, collection: Collection[Any]) -> None:
+def check_free(binding: Binding, collection: Collection[Any]) -> None:
     """Looks for ids or unique values that the collection already has."""
-    name, start = feed.field.name, 0
-    for values in feed.values():
+    name, start = binding.field.name, 0
+    for values in binding.values():
         if taken := _holding(collection, name, values).only(name).first():
             raise Conflict(
-                f"{feed.where(start + values.index(taken[name]))}: {collection.name} already has "
-                f"a record whose {name} is {shown(as_text(taken[name]))}. {_ADVICE}."
+                f"{binding.where(start + values.index(taken[name]))}: {collection.name} already has "
+                f"a record whose {name} is {brief(as_text(taken[name]))}. {_ADVICE}."
             )
         start += len(values)
 
 
-def check_given_up(feed: Feed, ids: Feed, collection: Collection[Any]) -> None:
+def check_free_after_replacing(binding: Binding, ids: Binding, collection: Collection[Any]) -> None:
     """When rows replace records, looks for a unique value that another record would still hold."""
-    name, start = feed.field.name, 0
+    name, start = binding.field.name, 0
     #: The records that have to give a value up, and the row that takes it.
     holders: dict[Any, int] = {}
-    for values, owners in zip(feed.values(), ids.values(), strict=True):
+    for values, owners in zip(binding.values(), ids.values(), strict=True):
         rows = {value: row for row, value in reversed(list(enumerate(values)))}
         for record in _holding(collection, name, values).only("id", name):
             if owners[row := rows[record[name]]] != record["id"]:
@@ -166,7 +167,7 @@ def check_given_up(feed: Feed, ids: Feed, collection: Collection[Any]) -> None:
     if holders:
         id, row = min(holders.items(), key=itemgetter(1))
         raise Conflict(
-            f"{feed.where(row)}: the record with the id {shown(str(id))} already has this value, and {name} is "
+            f"{binding.where(row)}: the record with the id {brief(str(id))} already has this value, and {name} is "
             "unique. Change one of them."
         )
 
