@@ -261,7 +261,7 @@ def test_a_client_killed_during_an_import_and_then_during_a_build(db, server):
     assert ids(things.where().order_by("-n").page(size=2).items) == [rows, rows - 1]
 
     build = "db.collection('thing', {'name': typing.Annotated[str, zpage.Text]})"
-    kill_when(lambda: server.client.keys("zpage:*:heads"), build, server.url)
+    kill_when(lambda: server.client.keys("zpage:*:manifest"), build, server.url)
     with pytest.raises(zpage.NotReady):
         things.where(name__contains="77").count()
     db.collection("thing", {})

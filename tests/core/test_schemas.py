@@ -181,13 +181,13 @@ def test_an_unfinished_index_is_refused_and_resumed(db):
 
 def test_dropping_an_index_keeps_the_records(db, server):
     people = db.collection("person", New)
-    people.add_many(New(city="Oslo" * 50) for _ in range(100))
+    people.add_many(New(city="Oslo" * 50) for _ in range(200))
     keys = len(server.client.keys())
     db.drop_index("person", "city")
     people.update(1, city="Lima")
     with pytest.raises(zpage.InvalidQuery, match="no index serves"):
         people.where(city="Lima").count()
-    assert (people.where().count(), people.check().problems) == (100, [])
+    assert (people.where().count(), people.check().problems) == (200, [])
     assert len(server.client.keys()) < keys - 10
     assert ids(db.collection("person", New).where(city__startswith="li")) == [1]
 

@@ -12,10 +12,13 @@ from tests.core import oracle
 from tests.core.models import ids, lettered, letters
 from tests.core.world import PIECES
 from zpage import Text
+from zpage.indexes.text import folding, terms
+from zpage.storage import layout
 
 MIXED = ["用Redis做分页查询v2", "分类页面", "東京タワーの地図"]
 
 
+@pytest.mark.parametrize("leaf_size", [256, 4], ids=["pending", "flushed"])
 @pytest.mark.parametrize(
     ("texts", "lookup", "needle", "expected"),
     [
@@ -23,6 +26,9 @@ MIXED = ["用Redis做分页查询v2", "分类页面", "東京タワーの地図"
         (["blue notebook", "note card", "teb ebo"], "contains", "tebo", "a"),
         *[(MIXED, lookup, needle, "a") for lookup in ("contains", "words") for needle in ("分页", "v2", "Redis做")],
         (MIXED, "contains", "页", "ab"),
+        (["分页 页查", "分页查", "分，查", "分， ，查"], "contains", "分页查", "b"),
+        (["分页 页查", "分页查", "分，查", "分， ，查"], "contains", "分，查", "c"),
+        (["", "", "a"], "contains", "a", "c"),
         (MIXED, "words", "地図 タワー", "c"),
         (MIXED, "contains", "ﾀﾜｰ", "c"),
         (["Crème", "Creme", "Cre\u0300me"], "contains", "creme", "abc"),
@@ -44,7 +50,8 @@ MIXED = ["用Redis做分页查询v2", "分类页面", "東京タワーの地図"
         (["Redis", "redis", "redis "], "eq", "redis", "b"),
     ],
 )
-def test_cases(db, texts, lookup, needle, expected):
+def test_cases(db, monkeypatch, leaf_size, texts, lookup, needle, expected):
+    monkeypatch.setattr(layout, "LEAF_SIZE", leaf_size)
     things = lettered(db, "name", Annotated[str | None, Text], *texts)
     assert letters(things.where(**{f"name__{lookup}": needle})) == expected
     assert [thing["name"] for thing in things.where()] == texts
@@ -86,17 +93,29 @@ def test_long_bodies(either_db):
     assert things.check().problems == []
 
 
-def test_a_writer_that_dies_with_a_backlog_leaves_answers_exact(db, server, monkeypatch):
-    things = db.collection("thing", {"body": Annotated[str, Text]})
-    things.add({"id": 1, "body": "old " + article(random.Random(1), 5000)})
-    with monkeypatch.context() as patch:
-        patch.setattr("zpage.write.storing.finish_write", lambda *_, **__: iter(()))
-        things.put({"id": 1, "body": article(random.Random(2), 5000) + " finale"})
-    assert server.client.keys("*backlog")
-    assert [things.where(body__words=word).count() for word in ("old", "finale")] == [0, 1]
-    assert [things.where(body__contains=part).count() for part in ("ol", "fi", "finale")] == [0, 1, 1]
-    things.add({"body": "another"})
-    assert (server.client.keys("*backlog"), things.check().problems) == ([], [])
+WORDY = [*"ac1 +#-é—я分\x00\x01", "c++", "ab", "x" * 47]
+
+
+@given(texts=st.lists(st.lists(st.sampled_from(WORDY), max_size=8).map("".join), min_size=2, max_size=12))
+def test_words_end_in_the_same_places_before_and_after_a_flush(db, monkeypatch, texts):
+    words = [folding.words(folding.fold(text)) for text in texts]
+    for leaf_size in (256, 4):
+        monkeypatch.setattr(layout, "LEAF_SIZE", leaf_size)
+        db.drop("thing")
+        things = db.collection("thing", {"name": Annotated[str, Text]})
+        things.add_many({"name": text} for text in texts)
+        for word in {"a", "c", "c+", "c#", "ab", "я", "x" * 47, "x" * 48}.union(*words):
+            assert ids(things.where(name__words=word)) == [id for id, own in enumerate(words, 1) if word in own]
+
+
+def test_words_that_share_an_id_stay_apart(db, small_leaves):
+    assert terms.word_id(b"plumless") == terms.word_id(b"buckeroo")
+    things = db.collection("thing", {"name": Annotated[str, Text]})
+    things.add_many([{"name": "plumless"}] * 3)
+    assert [things.where(name__words=word).count() for word in ("plumless", "buckeroo")] == [3, 0]
+    things.add_many([{"name": "buckeroo"}] * 4 + [{"name": "buckeroo plumless"}])
+    assert [things.where(name__words=word).count() for word in ("plumless", "buckeroo")] == [4, 5]
+    assert things.check().problems == []
 
 
 def test_reading_writes_nothing(db, server):

@@ -110,3 +110,8 @@ class IndexKind(ABC):
         Answers must be right without it, and several clients may run it at once.
         """
         yield from ()
+
+    def damaged_keys(self, index: Index, ask: Ask) -> Op[list[str]]:
+        """Does the client's share of verifying the index. Returns the ends of the names of the keys that are wrong."""
+        yield from ()
+        return []

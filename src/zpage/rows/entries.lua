@@ -15,7 +15,6 @@ local entries = {
   ID = 2,
   EXPIRY = 3,
   NO_TERM = "", -- what a row with no value is listed under
-  MARK_BYTES = 8, -- see text.lua
   LONG_BYTES = 160,
   key = partition.key("entries"),
 }

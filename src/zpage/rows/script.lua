@@ -30,8 +30,9 @@ function script.spend(us)
   spent_us = spent_us + us
 end
 
-function script.has_time()
-  return spent_us < script.budget_us
+-- Whether any of the budget is left, or more than `us` of it.
+function script.has_time(us)
+  return spent_us + (us or 0) < script.budget_us
 end
 
 -- Gives up before work that would overrun. The caller then asks for the same answer in steps.

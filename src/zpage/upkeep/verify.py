@@ -1,5 +1,6 @@
 """Compares the indexes with the entries (see verify.lua)."""
 
+from functools import partial
 from typing import Any
 
 from zpage.errors import Problem
@@ -19,6 +20,9 @@ def verify(view: View) -> Op[list[Problem]]:
     for partition in view.layout.partitions:
         for position in [DIGEST, EXPIRY, *(index.position for index in view.schema.kept_indexes)]:
             problems += yield from _verify_index(view, partition, {"position": position})
+        for index in view.schema.kept_indexes:
+            if wrong := (yield from index.kind.damaged_keys(index, partial(view.ask, partition))):
+                raise failures.Failure([b"damaged", b"%b%d:%b" % (partition.base, index.position, wrong[0].encode())])
     return problems
 
 

@@ -3,11 +3,12 @@
 -- Such a change is cut into jobs, each script does a bounded share, and the rest wait in a backlog that is
 -- always worked off in order. Until then the row is unsettled (see unsettled.lua).
 --
--- A job is {position, row, adds} and a piece of a value, which the module for its kind of index makes and reads.
+-- A job is {position, row, adds} and a piece of a list (see pieces.lua).
 
 local partition = require("rows.partition")
 local posting_changes = require("indexes.tag.posting_changes")
 local script = require("rows.script")
+local tag_pieces = require("indexes.tag.pieces")
 local unsettled = require("indexes.tag.unsettled")
 
 local backlog = {}
@@ -18,18 +19,13 @@ local MOST_STAGED_BYTES = 200000
 local allowance = 16 * partition.leaf_size -- what this script may still do, in units of about 2 microseconds
 local removals, additions, staged_bytes = {}, {}, 0
 
--- The module that cuts the values of the index at a position into pieces, and finds the terms of a piece.
-function backlog.cutter(position)
-  return require("indexes." .. partition.kinds[position] .. ".pieces")
-end
-
 -- A removal has to search each list, and lists grow with the partition.
 local function weight(adds)
   return adds and 1 or 2 + partition.state.extent / 60000
 end
 
 local function stage_side(jobs, position, row, entry, adds)
-  local pieces, bytes = backlog.cutter(position).cut(entry, row, position, 4 * partition.leaf_size / weight(adds))
+  local pieces, bytes = tag_pieces.cut(entry, row, position)
   for _, job in ipairs(pieces) do
     job.position, job.row, job.adds = position, row, adds
     jobs[#jobs + 1] = job
@@ -67,7 +63,7 @@ local function perform(job)
   is_adding = job.adds
   local rows_by_term = posting_changes.stage(job.position)[job.adds and "added" or "removed"]
   local row, note = job.row, posting_changes.note
-  local work = backlog.cutter(job.position).each_term(job, function(term)
+  local work = tag_pieces.each_term(job, function(term)
     note(rows_by_term, term, row)
   end)
   allowance = allowance - work * weight(job.adds)

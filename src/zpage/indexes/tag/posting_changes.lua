@@ -1,7 +1,7 @@
 -- Writing postings (see postings.lua). Changes are staged by term, so a batch rewrites each head once.
 --
 -- Removals apply before additions. Removing a row that is not there does nothing, and neither does adding
--- the row that was added last: the pieces of a long text rely on both.
+-- the row that was added last: the pieces of a long list rely on both.
 
 local bitmap = require("rows.bitmap")
 local packing = require("rows.packing")
@@ -29,7 +29,7 @@ function posting_changes.stage(position)
   return changes
 end
 
--- Most terms of a text get a single row, so that is kept as it is and only a second makes a list.
+-- Many terms get a single row, so that is kept as it is and only a second makes a list.
 function posting_changes.note(rows_by_term, term, row)
   local rows = rows_by_term[term]
   if not rows then
@@ -45,10 +45,9 @@ local function as_list(rows)
   return type(rows) == "number" and { rows } or rows or NOTHING
 end
 
--- A list longer than this becomes a bitmap. Text has far more terms a row than tags, so it waits longer.
-local function longest_list(position)
-  local share = partition.kinds[position] == "text" and 192 or 512
-  return math.max(partition.leaf_size / 4, partition.state.extent / share)
+-- A list longer than this becomes a bitmap.
+local function longest_list()
+  return math.max(partition.leaf_size / 4, partition.state.extent / 512)
 end
 
 local packed_row = setmetatable({}, {
@@ -192,7 +191,7 @@ local function apply(position, changes)
     terms[#terms + 1] = not added[term] and term or nil
   end
   local heads = script.call("HMGET", index.heads, terms)
-  local kept, size, known, emptied, longest = {}, 0, 0, {}, longest_list(position)
+  local kept, size, known, emptied, longest = {}, 0, 0, {}, longest_list()
   script.allot(0.2)
   for i = 1, #terms do
     local term = terms[i]

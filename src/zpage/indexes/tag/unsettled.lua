@@ -16,7 +16,7 @@ function unsettled.test(node)
     rows[i] = tonumber(rows[i])
   end
   local all = rows[1] and rowset.of(rows) or partition.damaged(unsettled.key)
-  local test = require("indexes." .. node.kind .. ".test")[node.op]
+  local test = require("indexes.tag.test")[node.op]
   local live = require("rows.algebra").intersect({ all, { key = rowset.key(rowset.everything()) } })
   return all, rowset.of((require("rows.sift")(rowset.rows(live), test, node)))
 end

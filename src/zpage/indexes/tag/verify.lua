@@ -2,13 +2,13 @@
 --
 -- The cursor is {scan} for HSCAN's cursor, and then {row, piece}, since one row can outlast the budget.
 
-local backlog = require("indexes.tag.backlog")
 local bitmap = require("rows.bitmap")
 local entries = require("rows.entries")
 local partition = require("rows.partition")
 local postings = require("indexes.tag.postings")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
+local tag_pieces = require("indexes.tag.pieces")
 local unsettled = require("indexes.tag.unsettled")
 local walk = require("rows.walk")
 
@@ -50,12 +50,12 @@ local function assert_posted(index, term, row)
 end
 
 local function verify_rows(position, cursor)
-  local index, cutter, total, piece = postings.open(position), backlog.cutter(position), 0, 1
+  local index, total, piece = postings.open(position), 0, 1
   local following = walk(rowset.everything(), cursor.row, function(row, entry)
-    local pieces = not (partition.state.backlog and unsettled.has(row)) and cutter.cut(entry, row, position, 400) or {}
+    local pieces = not (partition.state.backlog and unsettled.has(row)) and tag_pieces.cut(entry, row, position) or {}
     piece = row == cursor.row and cursor.piece or 1
     while pieces[piece] do
-      cutter.each_term(pieces[piece], function(term)
+      tag_pieces.each_term(pieces[piece], function(term)
         assert_posted(index, term, row)
         total = total + 1
       end)

@@ -1,50 +1,29 @@
-"""The two indexes of a ``Text`` field: the order of its folded form, then the postings of its grams and words."""
+"""The two indexes of a ``Text`` field: the order of its folded form, then the postings of its grams and words.
+
+manifest.lua explains how the postings are kept.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
 
-from zpage.indexes.kind import Index, IndexKind, Marker
-from zpage.indexes.nodes import BYTES_PER_VALUE, Leaf, Node, Not, all_of, any_of
+from zpage.indexes.kind import Ask, Index, IndexKind, Marker
+from zpage.indexes.nodes import Node, Not, all_of, any_of
 from zpage.indexes.operands import Operands
 from zpage.indexes.order import Span
-from zpage.indexes.tag import TagIndex
-from zpage.indexes.text import folding
+from zpage.indexes.text import folding, words
+from zpage.indexes.text.nodes import Contains, Same, Word
+from zpage.indexes.text.segments import batches
 from zpage.values import limits, types
 from zpage.values.fields import Field
+from zpage.wire.effects import Op
 
 #: Equality, ``startswith``, ``contains``, ``words``, ``isnull`` and ``order_by`` on a string.
 Text = Marker("Text")
 
-
-@dataclass
-class _Needle(Leaf):
-    #: The position of the folded text.
-    source: int
-    needle: bytes
-
-    folder = "text"
-
-    def weight(self) -> int:
-        return 1 + len(self.needle) // BYTES_PER_VALUE
-
-
-class Contains(_Needle):
-    op, effort, needs_recheck = "contains", 3, True
-
-
-class Word(_Needle):
-    op, effort = "word", 0
-
-
-@dataclass
-class Same(_Needle):
-    """The folded text has ``needle`` as its sort key, and the exact text has this checksum."""
-
-    checksum: bytes
-
-    op, effort, needs_recheck = "same", 1, True
+_BYTES_PER_US = 40
+#: Folding is slow, so the first index leaves its last column, and that column folded, for the second to take.
+_last_folded: list[tuple[object, list[Any]]] = []
 
 
 class _TextIndex(IndexKind):
@@ -53,17 +32,17 @@ class _TextIndex(IndexKind):
     def suits(self, fields: Sequence[Field]) -> bool:
         return fields[0].type is types.STR and not fields[0].many
 
-    maintain = TagIndex.maintain
-
-    def growing_us(self, fields: Sequence[Field]) -> Callable[[Any], float]:
-        return lambda part: 1.8 * len(part)
-
 
 class FoldedIndex(_TextIndex):
     name, folder, lookups, sorts, row_us = "folded", "order", ("isnull", "startswith"), 2, 4
 
     def parts(self, fields: Sequence[Field], columns: Sequence[Sequence[Any]]) -> list[Any]:
-        return fields[0].keys(columns[0], _folded_key)
+        folded = fields[0].keys(columns[0], _fold)
+        _last_folded[:] = [(columns[0], folded)]
+        return [text is not False and types.escape(text) + b"\x00" for text in folded]
+
+    def growing_us(self, fields: Sequence[Field]) -> Callable[[Any], float]:
+        return lambda part: len(part) / _BYTES_PER_US
 
     def plan(self, index: Index, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
         if lookup == "isnull":
@@ -76,7 +55,12 @@ class GramIndex(_TextIndex):
     name, folder, lookups = "grams", "text", ("eq", "contains", "words")
 
     def parts(self, fields: Sequence[Field], columns: Sequence[Sequence[Any]]) -> list[Any]:
-        return fields[0].keys(columns[0], _checksum_and_words)
+        column, folded = next(iter(_last_folded), (None, []))
+        _last_folded.clear()
+        if column is not columns[0]:
+            folded = fields[0].keys(columns[0], _fold)
+        pairs = zip(columns[0], folded, strict=True)
+        return [it is not False and _checksum(text) + words.hints(it) for text, it in pairs]
 
     def plan(self, index: Index, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
         assert index.source
@@ -86,13 +70,24 @@ class GramIndex(_TextIndex):
             operands.count(len(texts), sum(map(len, texts)))
             return any_of([Same(position, source, types.STR.key(folding.fold(it)), _checksum(it)) for it in texts])
         folded = _folded_needle(value, operands)
-        words, runs = [], [folded]
+        whole, runs = [], [folded]
         if lookup == "words":
-            words, runs = folding.words(folded), folding.unspaced_runs(folded)
-            runs = runs if words or runs else folded.split()  # punctuation alone is looked for as it is
-        needed: list[Node] = [Word(position, source, word.encode()) for word in words]
-        needed += [Contains(position, source, types.escape(run)) for run in runs if run]
+            whole, runs = folding.words(folded), folding.unspaced_runs(folded)
+            runs = runs if whole or runs else folded.split()  # punctuation alone is looked for as it is
+        needed: list[Node] = [Word.of(position, source, word) for word in whole]
+        needed += [Contains.of(position, source, run) for run in runs if run]
         return all_of(needed) if needed else Span(source)
+
+    def maintain(self, index: Index, ask: Ask, due: Any, more_follows: bool) -> Op[None]:
+        if not more_follows or batches(*due):
+            from zpage.indexes.text.upkeep import Upkeep  # only now, since NumPy is slow to import
+
+            yield from Upkeep(ask, index.position).run(is_loading=more_follows)
+
+    def damaged_keys(self, index: Index, ask: Ask) -> Op[list[str]]:
+        from zpage.indexes.text import verification
+
+        return verification.damaged_keys(ask, index.position)
 
 
 def _folded_needle(value: Any, operands: Operands) -> str:
@@ -103,16 +98,12 @@ def _folded_needle(value: Any, operands: Operands) -> str:
     return folding.fold(text)
 
 
-def _folded_key(text: str) -> bytes:
+def _fold(text: str) -> str:
     if len(text) > limits.TEXT_BYTES // 4 and len(text.encode()) > limits.TEXT_BYTES:
         raise ValueError(f"is over the {limits.TEXT_BYTES:,} bytes that Text allows")
-    return types.escape(folding.fold(text)) + b"\x00"
+    return folding.fold(text)
 
 
 def _checksum(text: str) -> bytes:
     """Tells apart texts that fold alike, which equality must."""
     return blake2b(text.encode(), digest_size=8).digest()
-
-
-def _checksum_and_words(text: str) -> bytes:
-    return b"%b %b " % (_checksum(text), " ".join(folding.words(folding.fold(text))).encode())

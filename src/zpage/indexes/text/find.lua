@@ -1,17 +1,72 @@
--- Finds the rows for a text index's plan nodes: Contains, Word and Same.
+-- Finds the rows for a text index's plan nodes (see nodes.py).
 
+local manifest = require("indexes.text.manifest")
+local partition = require("rows.partition")
+local rowset = require("rows.rowset")
 local script = require("rows.script")
+local segment = require("indexes.text.segment")
 
 local find = {}
 
-function find.contains(node)
-  script.spend(5 + 0.5 * #node.needle)
-  return require("indexes.text.text").contains(node)
+local TEST_US = 2 -- for one pending row
+
+-- A segment's rows or nil, and whether they are all matches.
+local function search_segment(index, stored, node)
+  local postings, is_exact = segment.postings(index, stored, node.ids), node.is_exact
+  local words = postings and node.spelling and postings[1].words .. " "
+  if words and not string.find(words, " " .. node.spelling .. " ", 1, true) then
+    postings, is_exact = string.find(words, " " .. node.spelling .. "? ", 1, true) and postings, false
+  end
+  return postings and segment.rows(index, stored, postings), is_exact
 end
 
-function find.word(node)
-  return require("indexes.text.text").word(node)
+local function search_pending(index, node)
+  partition.expect(index.pending_key)
+  local pending = { key = index.pending_key, count = index.state.pending }
+  if not script.has_time(2 * TEST_US * index:backlog()) then
+    return pending, false
+  end
+  local test = require("indexes.text.test")[node.op]
+  return rowset.of((require("rows.sift")(rowset.rows(pending), test, node))), true
 end
+
+local function search(node)
+  local index = manifest.open(node.position)
+  local listed, sets, count, is_exact = nil, {}, 0, true
+
+  -- No row is in two of the sets, so lists can be joined and counts added.
+  local function add(set, is_set_exact)
+    if not set or set.count == 0 then
+      return
+    elseif rowset.is_listed(set) then
+      listed = listed and script.extend(listed, set.rows) or set.rows
+    else
+      sets[#sets + 1] = set
+    end
+    count, is_exact = count and set.count and count + set.count, is_exact and is_set_exact
+  end
+
+  for _, stored in ipairs(index.state.segments) do
+    add(search_segment(index, stored, node))
+  end
+  if index.state.pending > 0 then
+    add(search_pending(index, node))
+  end
+  local set = rowset.of(listed or {})
+  if sets[2] or (sets[1] and listed) then
+    local bitmap, keys = require("rows.bitmap"), {}
+    for i = 1, #sets do
+      keys[i] = sets[i].key
+    end
+    set = { key = bitmap.combine("OR", keys), count = count }
+    bitmap.write(set.key, listed or {}, "1")
+  elseif sets[1] then
+    set = sets[1]
+  end
+  return set, not is_exact and node or nil
+end
+
+find.contains, find.word = search, search
 
 function find.same(node)
   return require("indexes.order.find").among({ position = node.source, keys = { node.needle } }), node

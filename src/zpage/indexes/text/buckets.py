@@ -1,0 +1,119 @@
+"""A segment's postings as they are stored. segment.lua has the format, and reads it for queries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from io import BytesIO
+from itertools import pairwise
+
+import msgpack
+import numpy as np
+
+from zpage.indexes.text import gaps
+from zpage.indexes.text.postings import Array, Bitmap, Merged, Postings, begins_run, word_ids
+from zpage.indexes.text.segments import Segment
+
+TERMS_PER_BUCKET = 32
+#: The longest list that stands in its bucket. At five bytes a gap, its size still fits in one byte.
+SHORT_LIST = 48
+#: A term gets a bitmap when it has more rows than this, and more than one in so many of the segment's rows.
+LONG_LIST, BITMAP_SHARE = 128, 128
+
+_STUB = np.dtype([("count", "<u4"), ("bitmap", "<u4")])
+
+
+@dataclass(slots=True)
+class Encoded:
+    #: How many buckets the whole segment has.
+    buckets: int
+    #: For the segment's hash: the long lists by id, and the buckets by number.
+    fields: list[tuple[bytes, bytes]]
+    #: They are numbered on from the segment's last.
+    bitmaps: list[bytes]
+
+
+def bucket_of(ids: Array, buckets: int) -> Array:
+    return ((ids >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)).astype(np.int64)
+
+
+def encode(sources: Sequence[Postings], draft: Segment) -> Encoded:
+    """The draft's next part, from the postings of its terms."""
+    postings = Postings.join(sources)
+    merged = Merged(postings, draft.first, draft.span, max(LONG_LIST, draft.span // BITMAP_SHARE))
+    ids, counts, is_common, listed, bitmaps = merged.ids, merged.counts, merged.is_common, merged.listed, merged.bitmaps
+    # Ids are spread evenly, so the first part shows how many buckets each needs.
+    each = draft.buckets // draft.parts or len(ids) // TERMS_PER_BUCKET + 1
+    buckets, numbers = each * draft.parts, np.arange(each * draft.done, each * (draft.done + 1) + 1)
+
+    is_short = counts <= SHORT_LIST
+    is_long = ~is_short & ~is_common
+    in_short_list = np.repeat(is_short[~is_common], counts[~is_common])
+    short_lists, short_sizes = gaps.pack(listed[in_short_list], counts[is_short])
+    long_lists, long_sizes = gaps.pack(listed[~in_short_list], counts[is_long])
+
+    sizes, stubs = np.zeros(len(ids), np.uint8), np.zeros(len(ids), _STUB)
+    sizes[is_short], stubs["count"] = short_sizes, counts
+    stubs["bitmap"][is_common] = np.arange(len(bitmaps)) + draft.bitmaps + 1
+    edges = np.searchsorted(bucket_of(ids, buckets), numbers)
+    columns = (
+        _cut(ids.astype(">u8").tobytes(), 8 * edges),
+        _cut(sizes.tobytes(), edges),
+        _cut(short_lists, _edges(sizes)[edges]),
+        _cut(stubs[~is_short].tobytes(), _STUB.itemsize * _edges(~is_short)[edges]),
+        _spellings(postings.words, ids, buckets, numbers),
+    )
+    packed = map(msgpack.Packer(use_bin_type=False).pack, zip(*columns, strict=True))
+    fields = [*_list_fields(ids[is_long]), *(b"%d" % number for number in numbers[:-1].tolist())]
+    return Encoded(buckets, list(zip(fields, [*_cut(long_lists, _edges(long_sizes)), *packed], strict=True)), bitmaps)
+
+
+class Buckets:
+    """Some buckets that were read, and what else must be read to have their postings."""
+
+    def __init__(self, segment: Segment, stored: Sequence[bytes]) -> None:
+        unpacker = msgpack.Unpacker(BytesIO(b"".join(stored)), raw=True)
+        ids, sizes, self._short_lists, stubs, self._words = map(b"".join, zip(*unpacker, strict=True))
+        self._first, self._sizes = segment.first, np.frombuffer(sizes, np.uint8)
+        self._ids, all_stubs = np.frombuffer(ids, ">u8").astype(np.uint64), np.frombuffer(stubs, _STUB)
+        has_bitmap, apart = all_stubs["bitmap"] > 0, self._ids[self._sizes == 0]
+        self._long_ids, self._common_ids, self._common = apart[~has_bitmap], apart[has_bitmap], all_stubs[has_bitmap]
+        #: The fields of the long lists, then the numbers of the bitmaps.
+        self.wanted: list[bytes | int] = [*_list_fields(self._long_ids), *self._common["bitmap"].tolist()]
+
+    def decode(self, fetched: Sequence[bytes]) -> Postings:
+        """The postings, given the values of ``wanted``."""
+        long_lists, bitmaps = fetched[: len(self._long_ids)], fetched[len(self._long_ids) :]
+        sizes = np.append(self._sizes[self._sizes > 0], np.array([len(each) for each in long_lists], np.int64))
+        listed, counts = gaps.unpack(b"".join([self._short_lists, *long_lists]), sizes)
+        common = zip(self._common_ids.tolist(), bitmaps, self._common["count"].tolist(), strict=True)
+        return Postings(
+            np.append(self._ids[self._sizes > 0], self._long_ids),
+            counts,
+            listed + np.uint32(self._first),
+            [Bitmap(id, self._first, np.frombuffer(bits, np.uint8), count) for id, bits, count in common],
+            self._words.replace(b"?", b"").split(),
+        )
+
+
+def _spellings(words: list[bytes], present: Array, buckets: int, numbers: Array) -> list[bytes]:
+    """Each bucket's words, with a space before each. One whose rows have all gone is left out."""
+    words = list(set(words))
+    ids = word_ids(words)
+    order = np.argsort(ids)
+    order = order[np.searchsorted(present, ids[order], "right") > np.searchsorted(present, ids[order])]
+    ids, words = ids[order], [words[at] for at in order.tolist()]
+    for at in np.flatnonzero(~begins_run(ids)).tolist():
+        words[at - 1 : at + 1] = (word.rstrip(b"?") + b"?" for word in words[at - 1 : at + 1])
+    edges = np.searchsorted(bucket_of(ids, buckets), numbers)
+    return _cut(b" ".join([b"", *words]), _edges(np.fromiter(map(len, words), np.int64, len(words)) + 1)[edges])
+
+
+def _list_fields(ids: Array) -> list[bytes]:
+    return [b":" + id.to_bytes(8) for id in ids.tolist()]
+
+
+def _edges(sizes: Array) -> Array:
+    return np.append(0, np.cumsum(sizes, dtype=np.int64))
+
+
+def _cut(data: bytes, edges: Array) -> list[bytes]:
+    return [data[start:end] for start, end in pairwise(edges.tolist())]

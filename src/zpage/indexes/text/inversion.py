@@ -1,0 +1,93 @@
+"""Turns folded texts into postings, with no Python work for each gram."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import count
+
+import numpy as np
+
+from zpage.indexes.text import folding, terms
+from zpage.indexes.text.postings import Array, Postings, begins_run, word_ids
+from zpage.indexes.text.words import SIGNS, is_letter
+
+
+def invert(texts: Sequence[str], rows: Sequence[int]) -> Postings:
+    """The grams and words of these rows' texts. The rows are in order."""
+    batch = _Batch(texts, rows)
+    if batch.base**terms.GRAM_CHARACTERS << batch.text_bits >= 2**64:
+        half = len(texts) // 2
+        return Postings.join([invert(texts[:half], rows[:half]), invert(texts[half:], rows[half:])])
+    return Postings.join([*map(batch.grams, range(1, terms.GRAM_CHARACTERS + 1)), batch.words()])
+
+
+class _Batch:
+    """Texts end to end, with the characters that occur numbered from 1 and a 0 after each text.
+
+    A gram and its text then fit in one integer, and sorting those integers is all that inverting takes.
+    """
+
+    def __init__(self, texts: Sequence[str], rows: Sequence[int]) -> None:
+        self._joined = " ".join([*texts, ""])
+        self._points = np.frombuffer(self._joined.encode("utf-32-le"), "<u4")
+        is_used = np.zeros(int(self._points.max()) + 1, bool)
+        is_used[self._points] = True
+        self._alphabet = np.flatnonzero(is_used)
+        self._characters = np.cumsum(is_used, dtype=np.uint32)[self._points]
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts)) + 1
+        self._characters[np.cumsum(lengths) - 1] = 0
+        #: The number of the text that each character is in.
+        self._texts = np.repeat(np.arange(len(texts), dtype=np.uint32), lengths)
+        self._rows = np.array(rows, np.uint32)
+        self.base, self.text_bits = len(self._alphabet) + 1, (len(texts) - 1).bit_length()
+
+    def grams(self, size: int) -> Postings:
+        length = max(0, len(self._characters) - size + 1)
+        codes, texts = self._characters[:length].astype(self._type_for(self.base**size)), self._texts[:length]
+        for offset in range(1, size):
+            codes *= self.base
+            codes += self._characters[offset : offset + length]
+        narrow = np.searchsorted(self._alphabet, ord(terms.FIRST_WIDE))
+        if size == terms.GRAM_CHARACTERS and narrow < len(self._alphabet):
+            is_indexed = self._characters[1 : length + 1] <= narrow
+            codes, texts = codes[is_indexed], texts[is_indexed]
+        codes, counts, rows = self._group(codes, texts)
+
+        # The ids are those of terms.gram_id. A gram with a 0 in it reaches beyond its text.
+        ids, is_whole = np.zeros(len(codes), np.uint64), np.ones(len(codes), bool)
+        numbers = np.append(0, self._alphabet + 1).astype(np.uint64)
+        for place in range(size):
+            codes, characters = np.divmod(codes, codes.dtype.type(self.base))
+            ids |= numbers[characters] << np.uint64(place * terms.CHARACTER_BITS)
+            is_whole &= characters > 0
+        return Postings(ids[is_whole] * np.uint64(terms.SPREAD), counts[is_whole], rows[np.repeat(is_whole, counts)])
+
+    def words(self) -> Postings:
+        """Those of ``folding.words``, which has one for each run of letters."""
+        letters = np.array([False, *map(is_letter, map(chr, self._alphabet.tolist()))])[self._characters]
+        found = str(np.where(letters, self._points, ord(" ")).astype("<u4", copy=False).data, "utf-32-le").split()
+        firsts = np.flatnonzero(letters & begins_run(letters))
+        for number in np.flatnonzero(np.isin(self._points[firsts + 1], list(map(ord, SIGNS)))).tolist():
+            found[number] = folding.words(self._joined[firsts[number] : firsts[number] + 3])[0]
+
+        numbers: defaultdict[str, int] = defaultdict(count().__next__)
+        codes = np.fromiter(map(numbers.__getitem__, found), np.intp, len(found))
+        words = [word[: terms.WORD_CHARACTERS].encode() for word in numbers]
+        ids, ranks = np.unique(word_ids(words), return_inverse=True)
+        _, counts, rows = self._group(ranks.astype(self._type_for(len(ids))).take(codes), self._texts[firsts])
+        return Postings(ids, counts, rows, words=words)
+
+    def _type_for(self, codes: int) -> type[np.uint32 | np.uint64]:
+        """The narrower the numbers are, the quicker they sort."""
+        return np.uint32 if codes << self.text_bits < 2**32 else np.uint64
+
+    def _group(self, codes: Array, texts: Array) -> tuple[Array, Array, Array]:
+        """The distinct codes, how many texts have each, and those texts' rows. It overwrites ``codes``."""
+        number = codes.dtype.type
+        codes <<= number(self.text_bits)
+        codes |= texts
+        codes.sort()
+        codes = codes[begins_run(codes)]
+        rows = self._rows[codes.astype(np.uint32) & np.uint32(2**self.text_bits - 1)]
+        codes >>= number(self.text_bits)
+        firsts = np.flatnonzero(begins_run(codes))
+        return codes[firsts], np.diff(firsts, append=len(codes)), rows

@@ -1,0 +1,55 @@
+#!lua flags=allow-oom
+-- Reads a text index for a client that merges or verifies it (see reading.py).
+--
+-- Keys and arguments: see rows/partition.lua.
+--   position          the index
+--   step "manifest"   the manifest
+--        "rows"       the stretch of live rows that the segment `name` covers
+--        "texts"      its live rows' texts from the row `start` on (see texts.lua)
+--        "values"     the first of `wanted`, which are fields of its hash and numbers of its bitmaps
+--
+-- Result: that, or false if the segment has been discarded.
+
+local manifest = require("indexes.text.manifest")
+local partition = require("rows.partition")
+
+local request = partition.request
+
+local MOST_BYTES = 1000000
+
+local steps = {}
+
+function steps.rows(index, segment)
+  partition.expect(index:rows_key(segment))
+  return redis.call("GETRANGE", index:rows_key(segment), segment.first / 8, (segment.first + segment.span) / 8 - 1)
+end
+
+function steps.texts(index, segment)
+  return require("indexes.text.texts").read(request.position, index:rows_key(segment), request.start)
+end
+
+function steps.values(index, segment)
+  local terms_key, values, bytes = index:terms_key(segment), {}, 0
+  for i, wanted in ipairs(request.wanted) do
+    if type(wanted) == "number" then
+      local key = index:bitmap_key(segment, wanted)
+      values[i] = redis.call("GET", key) or partition.damaged(key)
+    else
+      values[i] = redis.call("HGET", terms_key, wanted) or partition.damaged(terms_key)
+    end
+    bytes = bytes + #values[i]
+    if bytes >= MOST_BYTES then
+      break
+    end
+  end
+  return values
+end
+
+return partition.read(function()
+  local index = manifest.open(request.position)
+  if request.step == "manifest" then
+    return index:packed()
+  end
+  local segment = manifest.find(index.state.segments, request.name)
+  return segment and steps[request.step](index, segment) or false
+end)

@@ -1,0 +1,63 @@
+"""Reads a segment back from the server, a part at a time, to merge it or to verify it."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from zpage.indexes.kind import Ask
+from zpage.indexes.text.buckets import Buckets, bucket_of
+from zpage.indexes.text.postings import Array, Postings
+from zpage.indexes.text.segments import Segment
+from zpage.values import types
+from zpage.wire.effects import Blocking, Op
+from zpage.wire.scripts import Script
+
+READ = Script("indexes.text.read")
+
+
+class Superseded(Exception):
+    """Another client has changed the manifest in a way that makes this client's work needless."""
+
+
+class Reader:
+    def __init__(self, ask: Ask, position: int, segment: Segment) -> None:
+        self._ask, self._position, self.segment = ask, position, segment
+
+    def _read(self, step: str, **request: Any) -> Op[Any]:
+        result = yield from self._ask(
+            READ, {"step": step, "position": self._position, "name": self.segment.name, **request}
+        )
+        if result is None:
+            raise Superseded
+        return result
+
+    def live_rows(self) -> Op[Array]:
+        """A bitmap of the rows that the segment covers, and in which they are live."""
+        return np.frombuffer((yield from self._read("rows")), np.uint8)
+
+    def texts(self, start: int) -> Op[tuple[list[int], list[str], int | None]]:
+        """Some live rows from a row on, their folded texts, and where to go on."""
+        return unpack_texts((yield from self._read("texts", start=start)))
+
+    def part(self, number: int, parts: int) -> Op[Postings]:
+        """The postings of the terms that would be in bucket ``number`` if there were ``parts`` buckets."""
+        count = self.segment.buckets
+        numbers = range(number * count // parts, -(-(number + 1) * count // parts))
+        buckets = Buckets(self.segment, (yield from self._values([b"%d" % each for each in numbers])))
+        postings: Postings = yield Blocking(partial(buckets.decode, (yield from self._values(buckets.wanted))))
+        return postings.pick(*(bucket_of(ids, parts) == number for ids in (postings.ids, postings.bitmap_ids)))
+
+    def _values(self, wanted: list[Any]) -> Op[list[bytes]]:
+        values: list[bytes] = []
+        while len(values) < len(wanted):
+            values += yield from self._read("values", wanted=wanted[len(values) : len(values) + 2000])
+        return values
+
+
+def unpack_texts(result: list[Any]) -> tuple[list[int], list[str], int | None]:
+    """What texts.lua returns."""
+    rows, keys, following = result
+    if b"\x01" in keys:
+        return rows, [types.STR.unkey(key + b"\x00") for key in keys.split(b"\x00")[:-1]], following
+    return rows, keys.decode().split("\x00")[:-1], following

@@ -1,0 +1,107 @@
+#!lua flags=allow-oom
+-- One step of looking after a text index (see upkeep.py).
+--
+-- Keys and arguments: see rows/partition.lua and lease.lua.
+--   step "begin"     takes the lease
+--        "take"      adds pending rows from the row `start` on to the draft `name`, and returns their texts
+--        "open"      starts the draft `name`, which merges `sources` in `parts`
+--        "collect"   deletes some keys of discarded segments
+--        "release"   gives the lease back, and records whether the index still `has_work`. A client that
+--                    `is_loading` keeps the count of changed rows for the merge at its end.
+--
+-- Result: see lease.lua.
+
+local bitmap = require("rows.bitmap")
+local lease = require("indexes.text.lease")
+local manifest = require("indexes.text.manifest")
+local partition = require("rows.partition")
+
+local request = partition.request
+
+local KEYS_PER_STEP = 1500
+
+local steps = {}
+
+local function new_draft(index, sources, parts)
+  local draft = { name = request.name, initial = 0, live = 0, buckets = 0, bitmaps = 0, size = 0 }
+  draft.sources, draft.parts, draft.done = sources, parts, 0
+  table.insert(index.state.drafts, draft)
+  return draft
+end
+
+-- A segment's bitmaps begin and end at multiples of 64 rows.
+local function cover(draft, low, high)
+  draft.first = low - low % 64
+  draft.span = 64 * math.ceil((high - draft.first) / 64)
+end
+
+function steps.begin(index)
+  local state = index.state
+  -- A merge goes on where its client stopped. A flush cannot, since that client had the texts.
+  for place = #state.drafts, 1, -1 do
+    if not state.drafts[place].sources[1] then
+      index:discard(state.drafts, place)
+    end
+  end
+  return true
+end
+
+function steps.take(index)
+  local taken = require("indexes.text.texts").read(request.position, index.pending_key, request.start)
+  local rows = taken[1]
+  if rows[1] then
+    local draft = manifest.find(index.state.drafts, request.name) or new_draft(index, {}, 1)
+    bitmap.write(bitmap.widen(index:rows_key(draft)), rows, "1")
+    draft.initial, draft.live = draft.initial + #rows, draft.live + #rows
+    cover(draft, draft.first or rows[1], rows[#rows] + 1)
+  end
+  return taken
+end
+
+function steps.open(index)
+  local keys, live, low, high = {}, 0, math.huge, 0
+  for i, name in ipairs(request.sources) do
+    local source = manifest.find(index.state.segments, name)
+    if not source then
+      return nil
+    end
+    keys[i], live = index:rows_key(source), live + source.live
+    low, high = math.min(low, source.first), math.max(high, source.first + source.span)
+  end
+  local draft = new_draft(index, request.sources, request.parts)
+  bitmap.combine("OR", keys, index:rows_key(draft))
+  draft.initial, draft.live = live, live
+  cover(draft, low, high)
+  return true
+end
+
+function steps.collect(index)
+  local garbage, keys = index.state.garbage, {}
+  while garbage[1] and #keys < KEYS_PER_STEP do
+    local segment = garbage[#garbage]
+    if segment.bitmaps > 0 then
+      keys[#keys + 1], segment.bitmaps = index:bitmap_key(segment, segment.bitmaps), segment.bitmaps - 1
+    else
+      keys[#keys + 1], keys[#keys + 2], garbage[#garbage] = index:rows_key(segment), index:terms_key(segment), nil
+    end
+  end
+  redis.call("UNLINK", unpack(keys))
+  return true
+end
+
+local function release()
+  local index = manifest.open(request.position)
+  if index.state.lease and index.state.lease.holder == request.lease.holder then
+    index.state.lease, index.state.has_work = nil, request.has_work or nil
+    index.state.changed = request.is_loading and index.state.changed or 0
+    index:save()
+  end
+  return false
+end
+
+return partition.run(function()
+  if request.step == "release" then
+    return release()
+  end
+  return lease.step(steps[request.step])
+end)

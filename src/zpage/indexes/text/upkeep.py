@@ -1,0 +1,129 @@
+"""What a writing client does for a text index: flushes pending rows into a segment, and merges segments.
+
+One client at a time does so, under a lease (see lease.lua). Queries are exact whether or not anybody does.
+"""
+
+import os
+from bisect import bisect
+from contextlib import suppress
+from functools import partial
+from itertools import accumulate, chain
+from typing import Any
+
+from zpage.indexes.kind import Ask
+from zpage.indexes.text import buckets
+from zpage.indexes.text.inversion import invert
+from zpage.indexes.text.postings import Array, Postings
+from zpage.indexes.text.reading import Reader, Superseded, unpack_texts
+from zpage.indexes.text.segments import Manifest, Segment, batches
+from zpage.wire.effects import Blocking, Op
+from zpage.wire.scripts import Script
+
+_UPKEEP, _UPLOAD = Script("indexes.text.upkeep"), Script("indexes.text.upload")
+
+#: How long others wait for the next step of a client that may have died.
+LEASE_MS = 5000
+#: How much of each source a merge takes on at a time.
+PART_BYTES = 96_000
+_UPLOAD_BYTES = 500_000
+#: What storing one value costs a script, in bytes that take as long.
+_VALUE_BYTES = 200
+#: How many rows a client merges for each that has changed, so that one small write never pays for a large merge.
+_MERGED_PER_CHANGED = 32
+
+
+class Upkeep:
+    def __init__(self, ask: Ask, position: int) -> None:
+        self._ask, self._position = ask, position
+        self._holder, self._steps = _new_name(), 0
+        self._live_rows: dict[str, Array] = {}
+        self._manifest: Manifest
+
+    def run(self, is_loading: bool) -> Op[None]:
+        """``is_loading`` says that the caller has more rows to write."""
+        has_work = True
+        with suppress(Superseded):
+            yield from self._step("begin")
+            yield from self._work(is_loading)
+            has_work = bool(self._manifest.drafts or self._manifest.to_merge(is_loading=False))
+        request = {"step": "release", "position": self._position, "lease": {"holder": self._holder}}
+        yield from self._ask(_UPKEEP, request | {"has_work": has_work, "is_loading": is_loading})
+
+    def _work(self, is_loading: bool) -> Op[None]:
+        # Both are settled now, so that rows which others add meanwhile cannot keep this client here for ever.
+        allowance = float(_MERGED_PER_CHANGED * max(self._manifest.changed, 1))
+        flushes = batches(self._manifest.pending, self._manifest.pending_bytes) + 1
+        while True:
+            manifest = self._manifest
+            if manifest.garbage:
+                yield from self._step("collect")
+            elif flushes and (
+                batches(manifest.pending, manifest.pending_bytes) if is_loading else manifest.is_flush_due
+            ):
+                flushes -= 1
+                yield from self._flush()
+            elif allowance > 0 and (sources := manifest.to_merge(is_loading)):
+                parts = -(-sum(source.size for source in sources) // (PART_BYTES * len(sources)))
+                yield from self._step("open", name=_new_name(), sources=[each.name for each in sources], parts=parts)
+            elif allowance > 0 and manifest.drafts:
+                draft = min(manifest.drafts, key=lambda draft: draft.initial)
+                allowance, flushes = allowance - draft.initial / draft.parts, max(flushes, 1)
+                yield from self._merge_part(draft)
+            else:
+                return
+
+    def _flush(self) -> Op[None]:
+        name, rows, texts, size = _new_name(), list[int](), list[str](), 0
+        start: int | None = 0
+        while start is not None and not batches(len(rows), size):
+            taken = yield from self._step("take", name=name, start=start)
+            more_rows, more_texts, start = unpack_texts(taken)
+            rows, texts, size = rows + more_rows, texts + more_texts, size + len(taken[1])
+        if not rows:
+            raise Superseded
+        [draft] = (draft for draft in self._manifest.drafts if draft.name == name)
+        yield from self._store(draft, [(yield Blocking(partial(invert, texts, rows)))], text_bytes=size)
+
+    def _merge_part(self, draft: Segment) -> Op[None]:
+        found = []
+        for source in self._manifest.named(draft.sources):
+            reader = Reader(self._ask, self._position, source)
+            postings = yield from reader.part(draft.done, draft.parts)
+            # A row that changes later leaves the draft too, so an early copy of the live rows will do.
+            if source.live < source.initial:
+                if source.name not in self._live_rows:
+                    self._live_rows[source.name] = yield from reader.live_rows()
+                postings = postings.of_rows(source.first, self._live_rows[source.name])
+            found.append(postings)
+        yield from self._store(draft, found)
+
+    def _store(self, draft: Segment, sources: list[Postings], text_bytes: int = 0) -> Op[None]:
+        """Uploads the draft's next part. The last one makes it a segment."""
+        encoded: buckets.Encoded = yield Blocking(partial(buckets.encode, sources, draft))
+        values = [*encoded.bitmaps, *(value for _, value in encoded.fields)]
+        costs = list(accumulate((len(value) + _VALUE_BYTES for value in values), initial=0))
+        start, bitmaps = 0, len(encoded.bitmaps)
+        while start < len(values):
+            stop = min(bisect(costs, costs[start] + _UPLOAD_BYTES), len(values))
+            yield from self._step(
+                "store",
+                _UPLOAD,
+                name=draft.name,
+                bitmaps=encoded.bitmaps[start:stop],
+                fields=list(chain.from_iterable(encoded.fields[max(0, start - bitmaps) : max(0, stop - bitmaps)])),
+                ending=stop == len(values) and {"buckets": encoded.buckets, "text_bytes": text_bytes},
+            )
+            start = stop
+
+    def _step(self, step: str, script: Script = _UPKEEP, **request: Any) -> Op[Any]:
+        self._steps += 1
+        lease = {"holder": self._holder, "step": self._steps, "ms": LEASE_MS}
+        result = yield from self._ask(script, {"step": step, "position": self._position, "lease": lease, **request})
+        if result is None:
+            raise Superseded
+        self._manifest = Manifest.unpack(result[0])
+        return result[1]
+
+
+def _new_name() -> str:
+    return os.urandom(6).hex()

@@ -1,0 +1,62 @@
+#!lua
+-- Stores some of a draft's postings (see segment.lua). A server that is out of memory refuses it.
+--
+-- Keys and arguments: see rows/partition.lua and lease.lua.
+--   name      the draft
+--   fields    for its hash: field, value, field, value...
+--   bitmaps   its next bitmaps
+--   ending    optional: {buckets, text_bytes}, when this ends a part. After the last part, the draft becomes a segment
+--             in place of its sources, or of its pending rows, whose texts had `text_bytes`.
+--
+-- Result: see lease.lua.
+
+local bitmap = require("rows.bitmap")
+local lease = require("indexes.text.lease")
+local manifest = require("indexes.text.manifest")
+local partition = require("rows.partition")
+local script = require("rows.script")
+
+local request = partition.request
+
+-- Writers have taken each row that changed meanwhile out of the draft, so those that are left are still as they were.
+local function publish(index, draft, place)
+  local state = index.state
+  for _, name in ipairs(draft.sources) do
+    local source, source_place = manifest.find(state.segments, name)
+    if source then
+      index:discard(state.segments, source_place)
+    end
+  end
+  if not draft.sources[1] then
+    bitmap.combine("XOR", { index.pending_key, index:rows_key(draft) }, index.pending_key)
+    index:settle(draft.live, request.ending.text_bytes)
+  end
+  draft.sources, draft.parts, draft.done = nil, nil, nil
+  table.insert(state.segments, table.remove(state.drafts, place))
+end
+
+local function store(index)
+  local draft, place = manifest.find(index.state.drafts, request.name)
+  if not draft then
+    return nil
+  end
+  script.call("HSET", index:terms_key(draft), request.fields)
+  for i = 2, #request.fields, 2 do
+    draft.size = draft.size + #request.fields[i]
+  end
+  for _, bits in ipairs(request.bitmaps) do
+    draft.bitmaps, draft.size = draft.bitmaps + 1, draft.size + #bits
+    redis.call("SET", index:bitmap_key(draft, draft.bitmaps), bits)
+  end
+  if request.ending then
+    draft.buckets, draft.done = request.ending.buckets, draft.done + 1
+    if draft.done == draft.parts then
+      publish(index, draft, place)
+    end
+  end
+  return true
+end
+
+return partition.run(function()
+  return lease.step(store)
+end)
