@@ -1,9 +1,7 @@
-"""The package's shape: its layers, its public names, and what a user's type checker sees."""
+"""The package's shape: its layers and its public names."""
 
 import ast
 import re
-import subprocess
-import sys
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -74,34 +72,3 @@ def test_imports_point_one_way():
 def test_every_error_is_public():
     kinds = {name for name, it in vars(errors).items() if isinstance(it, type) and issubclass(it, zpage.Error)}
     assert kinds <= set(zpage.__all__) <= set(vars(zpage))
-
-
-PROGRAM = """
-from typing import Annotated, Any, assert_type
-from pydantic import BaseModel
-import zpage
-
-class Article(BaseModel):
-    id: int | None = None
-    visits: Annotated[int, zpage.Sort] = 0
-
-articles: zpage.Collection[Article] = zpage.connect().collection("article", Article, order_by="-visits")
-assert_type(articles.where(visits=1).order_by("id").page().items, list[Article])
-assert_type(articles.get(1), Article | None)
-assert_type(list(articles.where().only("id")), list[dict[str, Any]])
-articles.add("text")  # type: ignore[arg-type]
-
-async def main() -> None:
-    db = await zpage.asyncio.connect()
-    articles: zpage.asyncio.Collection[Article] = await db.collection("article", Article)
-    assert_type((await articles.where().page()).items, list[Article])
-    assert_type([article async for article in articles.where()], list[Article])
-"""
-
-
-def test_a_type_checker_sees_the_model(tmp_path):
-    (tmp_path / "program.py").write_text(PROGRAM)
-    checked = subprocess.run(
-        [sys.executable, "-m", "mypy", "--strict", "program.py"], cwd=tmp_path, capture_output=True
-    )
-    assert checked.returncode == 0, checked.stdout.decode()

@@ -1,9 +1,10 @@
 """The records of one kind, with their indexes."""
 
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar, cast
 
+from zpage.api.async_only import AsyncQuery
 from zpage.api.query import Query
 from zpage.errors import InvalidQuery
 from zpage.query import by_id, long_id_lists, spec
@@ -16,8 +17,8 @@ from zpage.transfer import copying
 from zpage.upkeep import checking, following
 from zpage.upkeep.checking import Report
 from zpage.values.fields import brief
-from zpage.wire.effects import Op, Stream
-from zpage.wire.methods import D, Driven, operation, streaming
+from zpage.wire.effects import Op
+from zpage.wire.sync_driver import SyncDriver
 from zpage.write import updating
 from zpage.write.guards import ttl_ms
 from zpage.write.storing import Storing
@@ -27,7 +28,7 @@ T = TypeVar("T")
 Ttl: TypeAlias = float | timedelta | None
 
 
-class Collection(Driven[D], Generic[T, D]):
+class Collection(Generic[T]):
     """Each write changes a record and all its indexes atomically, and takes effect once.
 
     ``only_if`` is checked at the moment of the write, on any field, and raises ``Conflict`` when it is false.
@@ -35,7 +36,7 @@ class Collection(Driven[D], Generic[T, D]):
     """
 
     def __init__(
-        self, handle: Handle, driver: D, scope: Q | None = None, order_by: tuple[str, ...] | None = None
+        self, handle: Handle, driver: SyncDriver, scope: Q | None = None, order_by: tuple[str, ...] | None = None
     ) -> None:
         self._handle, self._driver, self._scope, self._order_by = handle, driver, scope, order_by
         self.name = handle.name
@@ -43,11 +44,11 @@ class Collection(Driven[D], Generic[T, D]):
     def __repr__(self) -> str:
         return f"<zpage.Collection {self.name}>"
 
-    def where(self, /, *conditions: Q, **lookups: Any) -> Query[T, D]:
+    def where(self, /, *conditions: Q, **lookups: Any) -> Query[T]:
         """The records that meet all the conditions; with none, every record."""
         return Query(self._handle, self._driver, Spec(Q(*conditions, **lookups), self._scope, self._order_by))
 
-    def within(self, /, *conditions: Q, **lookups: Any) -> "Collection[T, D]":
+    def within(self, /, *conditions: Q, **lookups: Any) -> "Collection[T]":
         """The same collection, confined to a filter such as one tenant's.
 
         Other records are as good as missing, and a write that would leave the filter raises ``Forbidden``.
@@ -55,103 +56,89 @@ class Collection(Driven[D], Generic[T, D]):
         scope = Q(*([] if self._scope is None else [self._scope]), *conditions, **lookups)
         return Collection(self._handle, self._driver, scope, self._order_by)
 
-    @operation
-    def add(self, record: T, ttl: Ttl = None) -> Op[T]:
+    def add(self, record: T, ttl: Ttl = None) -> T:
         """Stores a new record and returns it with its id. A taken id or unique value raises ``Conflict``."""
-        return Storing(self._handle, "add", self._scope).one(record, ttl_ms(ttl))
+        return cast(T, self._driver.run(Storing(self._handle, "add", self._scope).one(record, ttl_ms(ttl))))
 
-    @operation
-    def put(self, record: T, ttl: Ttl = None, *, only_if: Q | None = None) -> Op[T]:
+    def put(self, record: T, ttl: Ttl = None, *, only_if: Q | None = None) -> T:
         """Adds the record, or replaces the one with its id."""
-        return Storing(self._handle, "put", self._scope, only_if).one(record, ttl_ms(ttl))
+        return cast(T, self._driver.run(Storing(self._handle, "put", self._scope, only_if).one(record, ttl_ms(ttl))))
 
-    @operation
-    def add_many(
-        self, records: Iterable[T] | AsyncIterable[T], ttl: Ttl = None, *, skip_conflicts: bool = False
-    ) -> Op[int]:
+    def add_many(self, records: Iterable[T], ttl: Ttl = None, *, skip_conflicts: bool = False) -> int:
         """Streams the records in, and returns how many it stored.
 
         It stops at the first that fails. The error's ``position`` and ``stored`` say how far it got.
         """
         storing = Storing(self._handle, "add", self._scope, skips_conflicts=skip_conflicts)
-        return storing.many(_streamed(records), ttl_ms(ttl))
+        return self._driver.run(storing.many(_streamed(records), ttl_ms(ttl)))
 
-    @operation
-    def put_many(self, records: Iterable[T] | AsyncIterable[T], ttl: Ttl = None) -> Op[int]:
+    def put_many(self, records: Iterable[T], ttl: Ttl = None) -> int:
         """Like ``add_many``, but replaces the records whose ids are taken."""
-        return Storing(self._handle, "put", self._scope).many(_streamed(records), ttl_ms(ttl))
+        return self._driver.run(Storing(self._handle, "put", self._scope).many(_streamed(records), ttl_ms(ttl)))
 
-    @operation
-    def get(self, id: object) -> Op[T | None]:
-        return (yield from self._get_many([id]))[0]  # type: ignore[no-any-return]
+    def get(self, id: object) -> T | None:
+        """The record with this id, or None."""
+        return self._driver.run(self._get_many([id]))[0]
 
-    @operation
-    def get_many(self, ids: Iterable[object]) -> Op[list[T | None]]:
+    def get_many(self, ids: Iterable[object]) -> list[T | None]:
         """One result for each id, in order."""
         if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
             raise InvalidQuery(f"get_many takes a list of ids, not {brief(ids)}.")
-        return long_id_lists.in_steps(self._get_many, list(ids))
+        return self._driver.run(long_id_lists.in_steps(self._get_many, list(ids)))
 
-    def _get_many(self, ids: list[object]) -> Op[list[Any]]:
+    def _get_many(self, ids: list[object]) -> Op[list[T | None]]:
         if self._scope is None:
             return by_id.get_many(self._handle, ids)
         return spec.get_within(self._handle, self._scope, ids)
 
-    @operation
-    def update(self, id: object = None, /, *, only_if: Q | None = None, **values: Any) -> Op[T]:
+    def update(self, id: object = None, /, *, only_if: Q | None = None, **values: Any) -> T:
         """Changes only these fields, and returns the record. A missing one raises ``NotFound``."""
         id = values.pop("id", None) if id is None else id
-        return updating.update(self._handle, self._scope, id, values, only_if)
+        return cast(T, self._driver.run(updating.update(self._handle, self._scope, id, values, only_if)))
 
-    @operation
-    def increment(self, id: object, field: str, by: Any = 1, *, only_if: Q | None = None) -> Op[Any]:
+    def increment(self, id: object, field: str, by: Any = 1, *, only_if: Q | None = None) -> Any:
         """Adds to a number, counting None as 0, and returns the new value."""
-        return updating.increment(self._handle, self._scope, id, field, by, only_if)
+        return self._driver.run(updating.increment(self._handle, self._scope, id, field, by, only_if))
 
-    @operation
-    def delete(self, id: object, *, only_if: Q | None = None) -> Op[bool]:
-        """Returns whether the record existed."""
-        return updating.delete(self._handle, self._scope, id, only_if)
+    def delete(self, id: object, *, only_if: Q | None = None) -> bool:
+        """Deletes a record, and returns whether it existed."""
+        return self._driver.run(updating.delete(self._handle, self._scope, id, only_if))
 
-    @operation
-    def expire(self, id: object, ttl: Ttl) -> Op[None]:
+    def expire(self, id: object, ttl: Ttl) -> None:
         """Sets a record's lifetime from now. None makes it permanent."""
-        return updating.expire(self._handle, self._scope, id, ttl)
+        return self._driver.run(updating.expire(self._handle, self._scope, id, ttl))
 
     def validate(self, record: T) -> None:
         """Raises what ``add`` would for a value that does not fit, without asking the server."""
         self._handle.view.encoder.validate(record)
 
-    @operation
-    def describe(self) -> Op[Description]:
+    def describe(self) -> Description:
         """The schema as it is stored now."""
-        yield from self._handle.refresh()
+        self._driver.run(self._handle.refresh())
         return describe(self._handle.view.schema)
 
-    @operation
-    def check(self, repair: bool = False, progress: Progress | None = None) -> Op[Report]:
+    def check(self, repair: bool = False, progress: Progress | None = None) -> Report:
         """Compares every record with every index, in steps. A repair never changes a record."""
-        return checking.check(self._whole(), repair, progress)
+        return self._driver.run(checking.check(self._whole(), repair, progress))
 
-    @operation
-    def sync(self, progress: Progress | None = None) -> Op[Report]:
+    def sync(self, progress: Progress | None = None) -> Report:
         """Catches up with what other programs have written or deleted under the prefix."""
-        return checking.sync(self._whole(), progress)
+        return self._driver.run(checking.sync(self._whole(), progress))
 
-    @streaming
-    def follow(self) -> Stream[Report]:
+    def follow(self) -> Iterator[Report]:
         """Syncs, then keeps up for as long as it is iterated, with a report each time it has mended something."""
-        return following.follow(self._whole())
+        return self._driver.stream(following.follow(self._whole()))
 
-    @operation
-    def copy_to(self, target: "Collection[Any, Any]", progress: Progress | None = None) -> Op[int]:
+    def copy_to(self, target: "Collection[Any]", progress: Progress | None = None) -> int:
         """Puts every hash, with its id, all its fields and their lifetimes, into a collection that has the same fields.
 
         If some do not fit the schema, it copies the others and raises ``UnfitRecords``.
         """
-        if not isinstance(target, Collection) or type(target._driver) is not type(self._driver):
+        if not isinstance(target, Collection):
             raise InvalidQuery("copy_to takes a collection that is sync or async as this one is.")
-        return copying.copy(self._handle, self._scope, target._handle, target._scope, target._driver, progress)
+        return self._driver.run(
+            copying.copy(self._handle, self._scope, target._handle, target._scope, target._driver, progress)
+        )
 
     def _whole(self) -> Handle:
         if self._scope is not None:
@@ -160,5 +147,5 @@ class Collection(Driven[D], Generic[T, D]):
 
 
 def _streamed(records: Any) -> Any:
-    """A query has both kinds of iteration, and only its driver's works."""
-    return records.__aiter__() if isinstance(records, Query) else records
+    """An async query looks iterable, because it has an ``__iter__`` that explains the mistake."""
+    return aiter(cast(Any, records)) if isinstance(records, AsyncQuery) else records

@@ -10,7 +10,7 @@ from zpage.wire.sync_driver import SyncDriver
 from zpage.wire.target import resolve
 
 
-def connect(target: object = None) -> Database:
+def connect(target: str | os.PathLike[str] | redis.Redis | redis.RedisCluster | None = None) -> Database:
     """Connects to a Redis URL, with the settings of a redis-py client, or to the embedded server in a folder.
 
     With no target it reads ``ZPAGE_URL``, and raises if that is unset.

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import typer
 
 import zpage
-from zpage.api.keyspace import Filters
 from zpage.cli.options import Format, FormatOption, UrlOption, connect, split_pairs
 from zpage.cli.output import counted, note, print_rows
 from zpage.keyspace import ChangeBatch, Changes, Key, KeyBatch, unescape, unescape_pattern
+from zpage.keyspace.api import Filters
 
 PatternArgument = Annotated[
     str | None, typer.Argument(metavar="PATTERN", show_default=False, help="A glob, such as 'session:*'.")

@@ -6,12 +6,12 @@ from typing import Any
 from fastapi import APIRouter, HTTPException, Request
 
 from zpage import parse_lookups
-from zpage.api.keyspace import Filters
 from zpage.asyncio import Database
 from zpage.http.messages import models
 from zpage.http.messages.parameters import AuditParameters, KeyFilter, KeyPageParameters, KeysParameters, split_pair
 from zpage.http.route import Route
 from zpage.keyspace import unescape, unescape_pattern
+from zpage.keyspace.api import Filters
 from zpage.present import page_object
 
 

@@ -1,8 +1,8 @@
 """Tools for any keyspace. They need no collection, and work on keys that zpage did not write."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import timedelta
-from typing import TypedDict, Unpack
+from typing import Any, TypedDict, TypeVar, Unpack
 
 from zpage.errors import InvalidQuery
 from zpage.keyspace.audit.counting import run_audit
@@ -16,8 +16,10 @@ from zpage.keyspace.scan.listing import Key, KeyBatch, Lister
 from zpage.keyspace.scan.walk import STEP_KEYS, Walk
 from zpage.wire.effects import Emit, Op, Stream
 from zpage.wire.link import Link
-from zpage.wire.methods import D, Driven, operation, streaming
+from zpage.wire.sync_driver import SyncDriver
 from zpage.write.guards import ttl_ms
+
+T = TypeVar("T")
 
 #: ``scan`` returns what it has after looking at this many keys.
 MOST_KEYS_PER_SCAN = 100_000
@@ -39,32 +41,28 @@ class Filters(TypedDict, total=False):
     pause: float
 
 
-class Keyspace(Driven[D]):
+class Keyspace:
     """Reached as ``db.keyspace``.
 
     A scan runs in short steps, over every primary. It reports each key that exists throughout exactly once,
     and raises rather than end early.
     """
 
-    def __init__(self, link: Link, driver: D) -> None:
+    def __init__(self, link: Link, driver: SyncDriver) -> None:
         self._link = link
         self._driver = driver
 
-    @streaming
-    def keys(self, pattern: str | bytes | None = None, **filters: Unpack[Filters]) -> Stream[Key]:
+    def keys(self, pattern: str | bytes | None = None, **filters: Unpack[Filters]) -> Iterator[Key]:
         """Streams the matching keys, in no order. Needs only the right to read."""
-        yield from Lister(self._walk(pattern, filters)).stream()
+        return self._driver.stream(Lister(self._walk(pattern, filters)).stream())
 
-    @streaming
     def batches(
         self, pattern: str | bytes | None = None, *, cursor: str | None = None, **filters: Unpack[Filters]
-    ) -> Stream[KeyBatch]:
+    ) -> Iterator[KeyBatch]:
         """Like ``keys``, a step at a time. Each batch has the cursor from which to resume after it."""
         lister = Lister(self._walk(pattern, filters, cursor))
-        while not lister.walk.done:
-            yield Emit([(yield from lister.batch(size=0, most_scanned=0))])
+        return self._driver.stream(_steps(lister.walk, lambda: lister.batch(size=0, most_scanned=0)))
 
-    @operation
     def scan(
         self,
         pattern: str | bytes | None = None,
@@ -72,15 +70,14 @@ class Keyspace(Driven[D]):
         cursor: str | None = None,
         size: int = 100,
         **filters: Unpack[Filters],
-    ) -> Op[KeyBatch]:
+    ) -> KeyBatch:
         """About ``size`` matches, for bounded work. The scan has ended only when the cursor is None."""
         if not isinstance(size, int) or size < 1:
             raise InvalidQuery(f"A batch cannot hold {size!r} keys. Give a size of 1 or more.")
         count = min(max(size, 10), STEP_KEYS)
         lister = Lister(self._walk(pattern, filters, cursor, count))
-        return (yield from lister.batch(size, min(MOST_KEYS_PER_SCAN, 1000 * count)))
+        return self._driver.run(lister.batch(size, min(MOST_KEYS_PER_SCAN, 1000 * count)))
 
-    @operation
     def audit(
         self,
         pattern: str | bytes | None = None,
@@ -88,22 +85,20 @@ class Keyspace(Driven[D]):
         allow: Iterable[str | bytes] = (),
         progress: Callable[[int, int], None] | None = None,
         **filters: Unpack[Filters],
-    ) -> Op[Audit]:
+    ) -> Audit:
         """Groups the matches into families, each with its count, memory and TTLs.
 
         A key that never expires is a leak, unless it is zpage's own or matches a glob in ``allow``.
         """
         globs = [allow] if isinstance(allow, str | bytes) else allow
-        return (yield from run_audit(self._link, self._walk(pattern, filters), globs, progress))
+        return self._driver.run(run_audit(self._link, self._walk(pattern, filters), globs, progress))
 
-    @operation
     def delete(
         self, pattern: str | bytes | None = None, *, dry_run: bool = False, **filters: Unpack[Filters]
-    ) -> Op[Changes]:
+    ) -> Changes:
         """Unlinks the matches, checking each again at that moment. Collections are left alone."""
-        return (yield from self._changer(pattern, filters, True, None, dry_run).run())
+        return self._driver.run(self._changer(pattern, filters, True, None, dry_run).run())
 
-    @operation
     def expire(
         self,
         pattern: str | bytes | None = None,
@@ -111,11 +106,10 @@ class Keyspace(Driven[D]):
         ttl: float | timedelta,
         dry_run: bool = False,
         **filters: Unpack[Filters],
-    ) -> Op[Changes]:
+    ) -> Changes:
         """Gives the matches ``ttl`` seconds to live. Otherwise like ``delete``."""
-        return (yield from self._changer(pattern, filters, False, ttl, dry_run).run())
+        return self._driver.run(self._changer(pattern, filters, False, ttl, dry_run).run())
 
-    @streaming
     def changes(
         self,
         pattern: str | bytes | None = None,
@@ -124,13 +118,11 @@ class Keyspace(Driven[D]):
         expire: float | timedelta | None = None,
         dry_run: bool = False,
         **filters: Unpack[Filters],
-    ) -> Stream[ChangeBatch]:
+    ) -> Iterator[ChangeBatch]:
         """``delete`` or ``expire`` a step at a time, naming the keys. It goes only as far as it is read."""
         changer = self._changer(pattern, filters, delete, expire, dry_run)
-        while not changer.walk.done:
-            yield Emit([(yield from changer.step())])
+        return self._driver.stream(_steps(changer.walk, changer.step))
 
-    @operation
     def page(
         self,
         key: str | bytes,
@@ -142,7 +134,7 @@ class Keyspace(Driven[D]):
         max: Bound = None,
         desc: bool = False,
         join: str | bytes | None = None,
-    ) -> Op[KeyPage]:
+    ) -> KeyPage:
         """A page of a sorted set, list, set, hash or stream, with the total. Nothing is written.
 
         On a sorted set every page costs the same, and ``prefix`` or ``min`` and ``max`` narrow it.
@@ -150,10 +142,15 @@ class Keyspace(Driven[D]):
         """
         narrowed = read_range(prefix, min, max)
         template = None if join is None else to_bytes(join)
-        return (yield from read_page(self._link, to_bytes(key), number, size, narrowed, desc, template))
+        return self._driver.run(read_page(self._link, to_bytes(key), number, size, narrowed, desc, template))
 
     def _changer(
-        self, pattern: str | bytes | None, filters: Filters, delete: bool, ttl: float | timedelta | None, dry_run: bool
+        self,
+        pattern: str | bytes | None,
+        filters: Mapping[str, Any],
+        delete: bool,
+        ttl: float | timedelta | None,
+        dry_run: bool,
     ) -> Changer:
         if bool(delete) == (ttl is not None):
             raise InvalidQuery("Either delete the keys, or give them a ttl at which to expire.")
@@ -162,8 +159,18 @@ class Keyspace(Driven[D]):
         return Changer(self._link, self._walk(pattern, filters), ttl_ms(ttl), dry_run)
 
     def _walk(
-        self, pattern: str | bytes | None, filters: Filters, cursor: str | None = None, count: int | None = None
+        self,
+        pattern: str | bytes | None,
+        filters: Mapping[str, Any],
+        cursor: str | None = None,
+        count: int | None = None,
     ) -> Walk:
-        all_databases, pause = filters.pop("all_databases", False), filters.pop("pause", 0)
-        criteria = read_criteria(pattern, **filters)  # type: ignore[misc]
+        rest = dict(filters)
+        all_databases, pause = rest.pop("all_databases", False), rest.pop("pause", 0)
+        criteria = read_criteria(pattern, **rest)
         return Walk(self._link, criteria, all_databases=all_databases, cursor=cursor, count=count, pause=pause)
+
+
+def _steps(walk: Walk, step: Callable[[], Op[T]]) -> Stream[T]:
+    while not walk.done:
+        yield Emit([(yield from step())])

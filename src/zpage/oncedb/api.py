@@ -11,7 +11,7 @@ from zpage.oncedb.commands import parse
 from zpage.oncedb.request import Request
 from zpage.wire.effects import Op
 from zpage.wire.link import Link, as_mapping
-from zpage.wire.methods import D, Driven, operation
+from zpage.wire.sync_driver import SyncDriver
 
 Word: TypeAlias = str | bytes | int | float | Decimal
 #: Each key's values by field name. A field that the hash lacks is None.
@@ -30,117 +30,98 @@ class Member(NamedTuple):
     values: dict[str, str | None]
 
 
-class OnceDB(Driven[D]):
+class OnceDB:
     """Each method takes its command's words, and gives the reply's rows a shape.
 
     Text comes back as ``str``, with any bytes that are not UTF-8 as surrogate escapes.
     A write whose reply is lost raises ``OutcomeUnknown``, and is never sent twice.
     """
 
-    def __init__(self, link: Link, driver: D) -> None:
+    def __init__(self, link: Link, driver: SyncDriver) -> None:
         self._link = link
         self._driver = driver
 
-    @operation
-    def execute(self, command: str, *words: Word) -> Op[Any]:
+    def execute(self, command: str, *words: Word) -> Any:
         """Any of the commands by name. The reply is flat and in bytes, as a Redis client would get it."""
-        return (yield from ops.run(self._link, _parse(command, *words)))
+        return self._driver.run(ops.run(self._link, _parse(command, *words)))
 
-    @operation
-    def search(self, pattern: Word, operator: str, operand: Word) -> Op[dict[str, str]]:
+    def search(self, pattern: Word, operator: str, operand: Word) -> dict[str, str]:
         """The strings whose key matches the glob and whose value passes. It scans every key."""
-        return as_mapping((yield from self._read(_parse("search", pattern, operator, operand))))
+        return as_mapping(self._driver.run(self._read(_parse("search", pattern, operator, operand))))
 
-    @operation
-    def hsearch(self, pattern: Word, *conditions: Word) -> Op[Rows]:
+    def hsearch(self, pattern: Word, *conditions: Word) -> Rows:
         """The hashes whose key matches the glob and that pass each ``field, operator, operand``."""
         request = _parse("hsearch", pattern, *conditions)
-        return _rows((yield from self._read(request)), _fields(request))
+        return _rows(self._driver.run(self._read(request)), _fields(request))
 
-    @operation
-    def hselect(self, count: int, *fields_then_keys: Word) -> Op[Rows]:
+    def hselect(self, count: int, *fields_then_keys: Word) -> Rows:
         """``count`` fields of each hash."""
         request = _parse("hselect", count, *fields_then_keys)
-        return _rows((yield from self._read(request)), _decode(request.query["fields"]))
+        return _rows(self._driver.run(self._read(request)), _decode(request.query["fields"]))
 
-    @operation
-    def hmgetall(self, *keys: Word) -> Op[Rows]:
+    def hmgetall(self, *keys: Word) -> Rows:
         """Every field of each hash."""
-        items = iter((yield from self._read(_parse("hmgetall", *keys))))
+        items = iter(self._driver.run(self._read(_parse("hmgetall", *keys))))
         rows: Rows = {}
         for key in items:
             rows[key] = dict(iter(zip(items, items, strict=True).__next__, (None, None)))
         return rows
 
-    @operation
-    def zhsearch(self, key: Word, start: int, stop: int, prefix: Word, *conditions: Word) -> Op[Rows]:
+    def zhsearch(self, key: Word, start: int, stop: int, prefix: Word, *conditions: Word) -> Rows:
         """``hsearch`` over a sorted set's members, in its order. The window counts matches."""
-        return (yield from self._find(_parse("zhsearch", key, start, stop, prefix, *conditions))).rows
+        return self._driver.run(self._find(_parse("zhsearch", key, start, stop, prefix, *conditions))).rows
 
-    @operation
-    def zrangehmget(self, key: Word, start: int, stop: int, prefix: Word, *fields: Word) -> Op[list[Member]]:
+    def zrangehmget(self, key: Word, start: int, stop: int, prefix: Word, *fields: Word) -> list[Member]:
         """The members that ZRANGE picks, with fields of their hashes."""
-        return (yield from self._members("zrangehmget", key, start, stop, prefix, *fields))
+        return self._driver.run(self._members("zrangehmget", key, start, stop, prefix, *fields))
 
-    @operation
-    def zrevrangehmget(self, key: Word, start: int, stop: int, prefix: Word, *fields: Word) -> Op[list[Member]]:
+    def zrevrangehmget(self, key: Word, start: int, stop: int, prefix: Word, *fields: Word) -> list[Member]:
         """The members that ZREVRANGE picks, with fields of their hashes."""
-        return (yield from self._members("zrevrangehmget", key, start, stop, prefix, *fields))
+        return self._driver.run(self._members("zrevrangehmget", key, start, stop, prefix, *fields))
 
-    @operation
-    def zrangehmgetbyscore(self, key: Word, min: Word, max: Word, prefix: Word, *fields: Word) -> Op[list[Member]]:
+    def zrangehmgetbyscore(self, key: Word, min: Word, max: Word, prefix: Word, *fields: Word) -> list[Member]:
         """The members that ZRANGEBYSCORE picks, with fields of their hashes."""
-        return (yield from self._members("zrangehmgetbyscore", key, min, max, prefix, *fields))
+        return self._driver.run(self._members("zrangehmgetbyscore", key, min, max, prefix, *fields))
 
-    @operation
-    def zrevrangehmgetbyscore(self, key: Word, max: Word, min: Word, prefix: Word, *fields: Word) -> Op[list[Member]]:
+    def zrevrangehmgetbyscore(self, key: Word, max: Word, min: Word, prefix: Word, *fields: Word) -> list[Member]:
         """The members that ZREVRANGEBYSCORE picks, with fields of their hashes."""
-        return (yield from self._members("zrevrangehmgetbyscore", key, max, min, prefix, *fields))
+        return self._driver.run(self._members("zrevrangehmgetbyscore", key, max, min, prefix, *fields))
 
-    @operation
-    def find(self, schema: Word, start: Word, stop: Word, *conditions: Word) -> Op[Found]:
+    def find(self, schema: Word, start: Word, stop: Word, *conditions: Word) -> Found:
         """The records in all the indexes named. Bounds such as ``"0@20", "-1@30"`` add a score range."""
-        return (yield from self._find(_parse("find", schema, start, stop, *conditions)))
+        return self._driver.run(self._find(_parse("find", schema, start, stop, *conditions)))
 
-    @operation
-    def insert(self, schema: Word, *fields: Word) -> Op[None]:
+    def insert(self, schema: Word, *fields: Word) -> None:
         """Stores a new record from ``field, operator, value`` triples. A taken id raises ``Conflict``."""
-        yield from ops.run(self._link, _parse("insert", schema, *fields))
+        self._driver.run(ops.run(self._link, _parse("insert", schema, *fields)))
 
-    @operation
-    def update(self, schema: Word, *fields: Word) -> Op[None]:
+    def update(self, schema: Word, *fields: Word) -> None:
         """Changes the fields named. A missing record raises ``NotFound``."""
-        yield from ops.run(self._link, _parse("update", schema, *fields))
+        self._driver.run(ops.run(self._link, _parse("update", schema, *fields)))
 
-    @operation
-    def upsert(self, schema: Word, *fields: Word) -> Op[None]:
+    def upsert(self, schema: Word, *fields: Word) -> None:
         """Inserts or updates."""
-        yield from ops.run(self._link, _parse("upsert", schema, *fields))
+        self._driver.run(ops.run(self._link, _parse("upsert", schema, *fields)))
 
-    @operation
-    def remove(self, schema: Word, *words: Word) -> Op[None]:
+    def remove(self, schema: Word, *words: Word) -> None:
         """Deletes the record ``"@", id``, and takes it out of each ``field, operator`` index."""
-        yield from ops.run(self._link, _parse("remove", schema, *words))
+        self._driver.run(ops.run(self._link, _parse("remove", schema, *words)))
 
-    @operation
-    def xinsert(self, key: Word, number: int) -> Op[int | None]:
+    def xinsert(self, key: Word, number: int) -> int | None:
         """Adds to an ascending list. Returns the position, or None if the number was already there."""
-        return (yield from self._position("xinsert", key, number))
+        return self._driver.run(self._position("xinsert", key, number))
 
-    @operation
-    def xinsertdesc(self, key: Word, number: int) -> Op[int | None]:
+    def xinsertdesc(self, key: Word, number: int) -> int | None:
         """``xinsert`` for a descending list."""
-        return (yield from self._position("xinsertdesc", key, number))
+        return self._driver.run(self._position("xinsertdesc", key, number))
 
-    @operation
-    def xsearch(self, key: Word, number: int) -> Op[int | None]:
+    def xsearch(self, key: Word, number: int) -> int | None:
         """The number's position in a sorted list, or None."""
-        return (yield from self._position("xsearch", key, number))
+        return self._driver.run(self._position("xsearch", key, number))
 
-    @operation
-    def xrange(self, key: Word, low: int, high: int) -> Op[list[int]]:
+    def xrange(self, key: Word, low: int, high: int) -> list[int]:
         """The items of a sorted list from ``low`` to ``high``, in the list's order."""
-        items = yield from ops.run(self._link, _parse("xrange", key, low, high))
+        items = self._driver.run(ops.run(self._link, _parse("xrange", key, low, high)))
         if items and isinstance(items[0], list):
             raise InvalidValue(f"{key!r} is a stream, not a list. Read it with a Redis client.")
         return list(map(int, items))

@@ -1,0 +1,91 @@
+#!/usr/bin/env python3
+"""Writes the async twin of each public class. Run it after changing one; a test fails until you do.
+
+A call of the driver's ``run`` or ``close`` is awaited, and the method that makes it becomes ``async``. Only the class
+is derived: the twin imports the rest of its module. What cannot be derived is in ``zpage/api/async_only.py``.
+"""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parent.parent / "src"
+CLASSES = {
+    "zpage.api.collection": "Collection",
+    "zpage.api.database": "Database",
+    "zpage.api.query": "Query",
+    "zpage.keyspace.api": "Keyspace",
+    "zpage.oncedb.api": "OnceDB",
+}
+BASES = {"Database": "AsyncDatabase", "Query": "AsyncQuery"}
+SYNC_ONLY = {"__bool__", "__enter__", "__exit__"}
+AWAITED = {"self._driver.run", "self._driver.close"}
+REPLACEMENTS = {
+    "zpage.wire.sync_driver": "zpage.wire.async_driver",
+    "SyncDriver": "AsyncDriver",
+    "def __iter__": "def __aiter__",
+    "-> Iterator[": "-> AsyncIterator[",
+    "records: Iterable[T]": "records: Iterable[T] | AsyncIterable[T]",
+    **{f"from {module} import {name}": f"from {module}_async import {name}" for module, name in CLASSES.items()},
+}
+
+
+class AddAwaits(ast.NodeTransformer):
+    def visit_Call(self, call):
+        self.generic_visit(call)
+        return ast.Await(call) if ast.unparse(call.func) in AWAITED else call
+
+
+def make_async(twin):
+    twin.body = [member for member in twin.body if getattr(member, "name", None) not in SYNC_ONLY]
+    AddAwaits().visit(twin)
+    awaiting = {member.name: member for member in twin.body if ast.Await in map(type, ast.walk(member))}
+    for position, member in enumerate(twin.body):
+        if member in awaiting.values():
+            twin.body[position] = ast.AsyncFunctionDef(**vars(member))
+        elif getattr(member, "name", None) in awaiting:  # an overload, which Jedi would ignore as an `async def`
+            member.returns = ast.Constant(f"CoroutineType[Any, Any, {ast.unparse(member.returns)}]")
+    if twin.name in BASES:
+        twin.bases.insert(0, ast.Name(BASES[twin.name]))
+    return twin
+
+
+def names_defined(statement):
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return [statement.name]
+    if isinstance(statement, ast.Assign):
+        return [target.id for target in statement.targets]
+    return [statement.target.id] if isinstance(statement, ast.AnnAssign) else []
+
+
+def path_of(module):
+    return SOURCE.joinpath(*module.split(".")).with_suffix(".py")
+
+
+def derive(module):
+    """The text of the module's async twin."""
+    text = path_of(module).read_text("utf-8")
+    for old, new in REPLACEMENTS.items():
+        text = text.replace(old, new)
+    statements = ast.parse(text).body
+    twin = next(statement for statement in statements if names_defined(statement) == [CLASSES[module]])
+    lines = [
+        f'"""Do not edit: ``scripts/derive_async.py`` writes this from ``{path_of(module).name}``."""',
+        "from collections.abc import AsyncIterable, AsyncIterator",
+        "from types import CoroutineType",
+        *(f"from zpage.api.async_only import {base}" for name, base in BASES.items() if name == twin.name),
+        *(f"from {module} import {name}" for it in statements if it is not twin for name in names_defined(it)),
+        *(ast.unparse(it) for it in statements if isinstance(it, ast.Import | ast.ImportFrom | ast.If)),
+        ast.unparse(make_async(twin)),
+    ]
+    text = "\n".join(lines)
+    for command in (["check", "--select=I,F401", "--fix-only"], ["format"]):
+        ruff = [sys.executable, "-m", "ruff", *command, "--quiet", "--stdin-filename", path_of(f"{module}_async")]
+        text = subprocess.check_output(ruff, input=text, encoding="utf-8", cwd=SOURCE.parent)
+    return text
+
+
+if __name__ == "__main__":
+    for module in CLASSES:
+        path_of(f"{module}_async").write_text(derive(module), "utf-8")

@@ -1,0 +1,145 @@
+"""Do not edit: ``scripts/derive_async.py`` writes this from ``collection.py``."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from typing import Any, Generic, cast
+
+from zpage.api.collection import T, Ttl, _streamed
+from zpage.api.query_async import Query
+from zpage.errors import InvalidQuery
+from zpage.query import by_id, long_id_lists, spec
+from zpage.query.filter.conditions import Q
+from zpage.query.spec import Spec
+from zpage.repair.entries import Progress
+from zpage.schema.description import Description, describe
+from zpage.storage.handle import Handle
+from zpage.transfer import copying
+from zpage.upkeep import checking, following
+from zpage.upkeep.checking import Report
+from zpage.values.fields import brief
+from zpage.wire.async_driver import AsyncDriver
+from zpage.wire.effects import Op
+from zpage.write import updating
+from zpage.write.guards import ttl_ms
+from zpage.write.storing import Storing
+
+
+class Collection(Generic[T]):
+    """Each write changes a record and all its indexes atomically, and takes effect once.
+
+    ``only_if`` is checked at the moment of the write, on any field, and raises ``Conflict`` when it is false.
+    A ``ttl`` is in seconds or a timedelta. Writes that give none leave a record's lifetime as it is.
+    """
+
+    def __init__(
+        self, handle: Handle, driver: AsyncDriver, scope: Q | None = None, order_by: tuple[str, ...] | None = None
+    ) -> None:
+        self._handle, self._driver, self._scope, self._order_by = (handle, driver, scope, order_by)
+        self.name = handle.name
+
+    def __repr__(self) -> str:
+        return f"<zpage.Collection {self.name}>"
+
+    def where(self, /, *conditions: Q, **lookups: Any) -> Query[T]:
+        """The records that meet all the conditions; with none, every record."""
+        return Query(self._handle, self._driver, Spec(Q(*conditions, **lookups), self._scope, self._order_by))
+
+    def within(self, /, *conditions: Q, **lookups: Any) -> "Collection[T]":
+        """The same collection, confined to a filter such as one tenant's.
+
+        Other records are as good as missing, and a write that would leave the filter raises ``Forbidden``.
+        """
+        scope = Q(*([] if self._scope is None else [self._scope]), *conditions, **lookups)
+        return Collection(self._handle, self._driver, scope, self._order_by)
+
+    async def add(self, record: T, ttl: Ttl = None) -> T:
+        """Stores a new record and returns it with its id. A taken id or unique value raises ``Conflict``."""
+        return cast(T, await self._driver.run(Storing(self._handle, "add", self._scope).one(record, ttl_ms(ttl))))
+
+    async def put(self, record: T, ttl: Ttl = None, *, only_if: Q | None = None) -> T:
+        """Adds the record, or replaces the one with its id."""
+        return cast(
+            T, await self._driver.run(Storing(self._handle, "put", self._scope, only_if).one(record, ttl_ms(ttl)))
+        )
+
+    async def add_many(
+        self, records: Iterable[T] | AsyncIterable[T], ttl: Ttl = None, *, skip_conflicts: bool = False
+    ) -> int:
+        """Streams the records in, and returns how many it stored.
+
+        It stops at the first that fails. The error's ``position`` and ``stored`` say how far it got.
+        """
+        storing = Storing(self._handle, "add", self._scope, skips_conflicts=skip_conflicts)
+        return await self._driver.run(storing.many(_streamed(records), ttl_ms(ttl)))
+
+    async def put_many(self, records: Iterable[T] | AsyncIterable[T], ttl: Ttl = None) -> int:
+        """Like ``add_many``, but replaces the records whose ids are taken."""
+        return await self._driver.run(Storing(self._handle, "put", self._scope).many(_streamed(records), ttl_ms(ttl)))
+
+    async def get(self, id: object) -> T | None:
+        """The record with this id, or None."""
+        return (await self._driver.run(self._get_many([id])))[0]
+
+    async def get_many(self, ids: Iterable[object]) -> list[T | None]:
+        """One result for each id, in order."""
+        if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+            raise InvalidQuery(f"get_many takes a list of ids, not {brief(ids)}.")
+        return await self._driver.run(long_id_lists.in_steps(self._get_many, list(ids)))
+
+    def _get_many(self, ids: list[object]) -> Op[list[T | None]]:
+        if self._scope is None:
+            return by_id.get_many(self._handle, ids)
+        return spec.get_within(self._handle, self._scope, ids)
+
+    async def update(self, id: object = None, /, *, only_if: Q | None = None, **values: Any) -> T:
+        """Changes only these fields, and returns the record. A missing one raises ``NotFound``."""
+        id = values.pop("id", None) if id is None else id
+        return cast(T, await self._driver.run(updating.update(self._handle, self._scope, id, values, only_if)))
+
+    async def increment(self, id: object, field: str, by: Any = 1, *, only_if: Q | None = None) -> Any:
+        """Adds to a number, counting None as 0, and returns the new value."""
+        return await self._driver.run(updating.increment(self._handle, self._scope, id, field, by, only_if))
+
+    async def delete(self, id: object, *, only_if: Q | None = None) -> bool:
+        """Deletes a record, and returns whether it existed."""
+        return await self._driver.run(updating.delete(self._handle, self._scope, id, only_if))
+
+    async def expire(self, id: object, ttl: Ttl) -> None:
+        """Sets a record's lifetime from now. None makes it permanent."""
+        return await self._driver.run(updating.expire(self._handle, self._scope, id, ttl))
+
+    def validate(self, record: T) -> None:
+        """Raises what ``add`` would for a value that does not fit, without asking the server."""
+        self._handle.view.encoder.validate(record)
+
+    async def describe(self) -> Description:
+        """The schema as it is stored now."""
+        await self._driver.run(self._handle.refresh())
+        return describe(self._handle.view.schema)
+
+    async def check(self, repair: bool = False, progress: Progress | None = None) -> Report:
+        """Compares every record with every index, in steps. A repair never changes a record."""
+        return await self._driver.run(checking.check(self._whole(), repair, progress))
+
+    async def sync(self, progress: Progress | None = None) -> Report:
+        """Catches up with what other programs have written or deleted under the prefix."""
+        return await self._driver.run(checking.sync(self._whole(), progress))
+
+    def follow(self) -> AsyncIterator[Report]:
+        """Syncs, then keeps up for as long as it is iterated, with a report each time it has mended something."""
+        return self._driver.stream(following.follow(self._whole()))
+
+    async def copy_to(self, target: "Collection[Any]", progress: Progress | None = None) -> int:
+        """Puts every hash, with its id, all its fields and their lifetimes, into a collection that has the same fields.
+
+        If some do not fit the schema, it copies the others and raises ``UnfitRecords``.
+        """
+        if not isinstance(target, Collection):
+            raise InvalidQuery("copy_to takes a collection that is sync or async as this one is.")
+        return await self._driver.run(
+            copying.copy(self._handle, self._scope, target._handle, target._scope, target._driver, progress)
+        )
+
+    def _whole(self) -> Handle:
+        if self._scope is not None:
+            raise InvalidQuery("Checking and syncing cover every record. Call this on the collection, not on within.")
+        return self._handle

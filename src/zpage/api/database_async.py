@@ -1,0 +1,120 @@
+"""Do not edit: ``scripts/derive_async.py`` writes this from ``database.py``."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from functools import cached_property
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, overload
+
+from pydantic import BaseModel
+
+from zpage.api.async_only import AsyncDatabase
+from zpage.api.collection_async import Collection
+from zpage.api.database import M
+from zpage.repair.entries import Progress
+from zpage.schema.evolution import Options
+from zpage.schema.keep import Keep
+from zpage.storage import catalog
+from zpage.storage.scan import read_hashes
+from zpage.upkeep import declaring, dropping
+from zpage.wire.async_driver import AsyncDriver
+from zpage.wire.link import Link
+
+if TYPE_CHECKING:
+    from zpage.keyspace.api_async import Keyspace
+    from zpage.oncedb.api_async import OnceDB
+
+
+class Database(AsyncDatabase):
+    """What ``connect`` returns. Share one between threads or tasks."""
+
+    def __init__(self, link: Link, driver: AsyncDriver) -> None:
+        self._link = link
+        self._driver = driver
+
+    @overload
+    def collection(
+        self,
+        name: str,
+        model: type[M],
+        prefix: str | None = None,
+        order_by: str | Sequence[str] | None = None,
+        keep: Keep | None = None,
+        adopt: bool = False,
+        partitions: int | None = None,
+        progress: Progress | None = None,
+    ) -> "CoroutineType[Any, Any, Collection[M]]": ...
+
+    @overload
+    def collection(
+        self,
+        name: str,
+        model: Mapping[str, Any] | None = None,
+        prefix: str | None = None,
+        order_by: str | Sequence[str] | None = None,
+        keep: Keep | None = None,
+        adopt: bool = False,
+        partitions: int | None = None,
+        progress: Progress | None = None,
+    ) -> "CoroutineType[Any, Any, Collection[dict[str, Any]]]": ...
+
+    async def collection(
+        self,
+        name: str,
+        model: type[BaseModel] | Mapping[str, Any] | None = None,
+        prefix: str | None = None,
+        order_by: str | Sequence[str] | None = None,
+        keep: Keep | None = None,
+        adopt: bool = False,
+        partitions: int | None = None,
+        progress: Progress | None = None,
+    ) -> Collection[Any]:
+        """Declares a collection, or opens one that exists.
+
+        ``model`` is a Pydantic class, or a mapping from field name to annotation whose records are dicts. With
+        none, the stored schema gives dicts. New fields and markers extend the schema, and the call returns once
+        their indexes are built. ``adopt`` indexes the hashes that are under the prefix already.
+        """
+        options = Options(prefix, (order_by,) if isinstance(order_by, str) else order_by, keep, adopt, partitions)
+        handle = await self._driver.run(declaring.open_collection(self._link, name, model, options, progress))
+        return Collection(handle, self._driver, None, tuple(options.order_by) if options.order_by else None)
+
+    async def collections(self) -> list[str]:
+        """The collections' names, in order."""
+        return list(await self._driver.run(catalog.prefixes(self._link)))
+
+    async def drop(self, name: str) -> bool:
+        """Removes a collection and its records, and says whether it existed. Adopted hashes are left alone."""
+        return await self._driver.run(dropping.drop(self._link, name))
+
+    async def drop_index(self, name: str, field: str) -> None:
+        """Removes a field's indexes. Its values stay in the records."""
+        return await self._driver.run(dropping.drop_index(self._link, name, field))
+
+    async def set_keep(self, name: str, keep: Keep | None) -> None:
+        """Replaces a collection's retention rule, and deletes what it does not keep. A declaration only loosens it."""
+        return await self._driver.run(declaring.set_keep(self._link, name, keep))
+
+    def hashes(self, prefix: str) -> AsyncIterator[tuple[bytes, dict[bytes, bytes]]]:
+        """The key and fields of each hash that ``adopt`` would find. Some may come twice, as with SCAN."""
+        return self._driver.stream(read_hashes(self._link, prefix.encode()))
+
+    @cached_property
+    def keyspace(self) -> "Keyspace":
+        """Tools for any keys, whoever wrote them."""
+        from zpage.keyspace.api_async import Keyspace
+
+        return Keyspace(self._link, self._driver)
+
+    @cached_property
+    def oncedb(self) -> "OnceDB":
+        """OnceDB's commands."""
+        from zpage.oncedb.api_async import OnceDB
+
+        return OnceDB(self._link, self._driver)
+
+    def __repr__(self) -> str:
+        return f"<zpage.Database at {self._link.target.label}>"
+
+    async def close(self) -> None:
+        """Closes the idle connections. A later call opens new ones."""
+        await self._driver.close()

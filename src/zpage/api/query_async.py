@@ -1,0 +1,110 @@
+"""Do not edit: ``scripts/derive_async.py`` writes this from ``query.py``."""
+
+from collections.abc import AsyncIterator
+from decimal import Decimal
+from typing import Any, Generic
+
+from zpage.api.async_only import AsyncQuery
+from zpage.api.query import T, _names
+from zpage.errors import InvalidQuery
+from zpage.query import aggregates, iteration, spec
+from zpage.query.explain import Explanation, explain
+from zpage.query.filter.conditions import Q
+from zpage.query.paging.page import Page
+from zpage.query.spec import Spec
+from zpage.schema.description import Description, describe
+from zpage.storage.handle import Handle
+from zpage.wire.async_driver import AsyncDriver
+from zpage.write import deleting
+
+
+class Query(AsyncQuery, Generic[T]):
+    """Immutable: each refinement is a new query. Nothing is checked or sent until a result is asked for."""
+
+    def __init__(self, handle: Handle, driver: AsyncDriver, spec: Spec) -> None:
+        self._handle, self._driver, self._spec = (handle, driver, spec)
+
+    def __repr__(self) -> str:
+        return f"<zpage.Query of {self._handle.name}: {self._spec.condition!r}>"
+
+    def where(self, /, *conditions: Q, **lookups: Any) -> "Query[T]":
+        """The matches that meet these conditions too."""
+        condition, scope, order_by, only = self._spec
+        return Query(self._handle, self._driver, Spec(Q(condition, *conditions, **lookups), scope, order_by, only))
+
+    def exclude(self, /, *conditions: Q, **lookups: Any) -> "Query[T]":
+        """The matches that ``where`` would leave out, those with None included."""
+        unwanted = Q(*conditions, **lookups)
+        return self.where(~unwanted) if unwanted.children else self
+
+    def order_by(self, *fields: str) -> "Query[T]":
+        """Replaces the order. ``-`` descends, None comes last, and ties go by id as the last field does."""
+        condition, scope, _, only = self._spec
+        return Query(self._handle, self._driver, Spec(condition, scope, _names(fields), only))
+
+    def only(self, *fields: str) -> "Query[dict[str, Any]]":
+        """Fetches just these fields, as dicts."""
+        if not fields:
+            raise InvalidQuery("only needs at least one field.")
+        return Query(self._handle, self._driver, self._spec._replace(only=_names(fields)))
+
+    async def page(self, number: int = 1, size: int = 20) -> Page[T]:
+        """One page, from 1, with the exact total. The last costs about what the first does."""
+        return await self._driver.run(spec.page(self._handle, self._spec, None, number, size))
+
+    async def after(self, cursor: str | None, size: int = 20) -> Page[T]:
+        """The rows after a page's ``next_cursor``, or the first rows for None.
+
+        While others write, each row whose sort values stay the same comes exactly once.
+        """
+        return await self._driver.run(spec.page(self._handle, self._spec, cursor, 1, size))
+
+    async def count(self) -> int:
+        """How many records match, exactly."""
+        return await self._driver.run(spec.count(self._handle, self._spec))
+
+    async def first(self) -> T | None:
+        """The first match in the query's order, or None."""
+        page = await self._driver.run(spec.page(self._handle, self._spec, None, 1, 1))
+        return page.items[0] if page.items else None
+
+    async def rank(self, id: object) -> int | None:
+        """A record's position among the sorted matches, from 1, or None if it is not one of them."""
+        return await self._driver.run(spec.rank(self._handle, self._spec, id))
+
+    async def delete(self, *, all: bool = False) -> int:
+        """Deletes the matches, in steps, and returns how many. With no filter it needs ``all=True``."""
+        return await self._driver.run(deleting.delete(self._handle, self._spec, all))
+
+    async def facets(self, field: str, limit: int | None = None) -> dict[Any, int]:
+        """How many matches have each value of an indexed field, largest first. None is not a value."""
+        return await self._driver.run(aggregates.facets(self._handle, self._spec, field, limit))
+
+    async def sum(self, field: str) -> Any:
+        """The exact sum over the matches, and 0 when no match has a value."""
+        return (await self._driver.run(aggregates.sum_and_count(self._handle, self._spec, field)))[0]
+
+    async def avg(self, field: str) -> float | Decimal | None:
+        """The mean: a float, or a Decimal for Decimals and for whole numbers too large for a float."""
+        return aggregates.average(*await self._driver.run(aggregates.sum_and_count(self._handle, self._spec, field)))
+
+    async def min(self, field: str) -> Any:
+        """The smallest value among the matches, or None when no match has one."""
+        return await self._driver.run(aggregates.extreme(self._handle, self._spec, field, largest=False))
+
+    async def max(self, field: str) -> Any:
+        """The largest value among the matches, or None when no match has one."""
+        return await self._driver.run(aggregates.extreme(self._handle, self._spec, field, largest=True))
+
+    async def explain(self, number: int = 1, size: int = 20) -> Explanation:
+        """Runs the page stage by stage: which indexes and short cuts served it, and the time of each."""
+        return await self._driver.run(explain(self._handle, self._spec, number, size))
+
+    async def describe(self) -> Description:
+        """The schema as it is stored now. After ``only``, it has just those fields, in that order."""
+        await self._driver.run(self._handle.refresh())
+        return describe(self._handle.view.schema, self._spec.only)
+
+    def __aiter__(self) -> AsyncIterator[T]:
+        """Streams every match in order, holding at most a thousand records, or about 8 MB, at a time."""
+        return self._driver.stream(iteration.iterate(self._handle, self._spec))

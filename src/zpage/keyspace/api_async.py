@@ -1,0 +1,149 @@
+"""Do not edit: ``scripts/derive_async.py`` writes this from ``api.py``."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from datetime import timedelta
+from typing import Any, Unpack
+
+from zpage.errors import InvalidQuery
+from zpage.keyspace.api import MOST_KEYS_PER_SCAN, Filters, _steps
+from zpage.keyspace.audit.counting import run_audit
+from zpage.keyspace.audit.report import Audit
+from zpage.keyspace.change.changes import ChangeBatch, Changer, Changes
+from zpage.keyspace.match.criteria import read_criteria
+from zpage.keyspace.names import to_bytes
+from zpage.keyspace.page.paging import Bound, KeyPage, read_page, read_range
+from zpage.keyspace.scan.listing import Key, KeyBatch, Lister
+from zpage.keyspace.scan.walk import STEP_KEYS, Walk
+from zpage.wire.async_driver import AsyncDriver
+from zpage.wire.link import Link
+from zpage.write.guards import ttl_ms
+
+
+class Keyspace:
+    """Reached as ``db.keyspace``.
+
+    A scan runs in short steps, over every primary. It reports each key that exists throughout exactly once,
+    and raises rather than end early.
+    """
+
+    def __init__(self, link: Link, driver: AsyncDriver) -> None:
+        self._link = link
+        self._driver = driver
+
+    def keys(self, pattern: str | bytes | None = None, **filters: Unpack[Filters]) -> AsyncIterator[Key]:
+        """Streams the matching keys, in no order. Needs only the right to read."""
+        return self._driver.stream(Lister(self._walk(pattern, filters)).stream())
+
+    def batches(
+        self, pattern: str | bytes | None = None, *, cursor: str | None = None, **filters: Unpack[Filters]
+    ) -> AsyncIterator[KeyBatch]:
+        """Like ``keys``, a step at a time. Each batch has the cursor from which to resume after it."""
+        lister = Lister(self._walk(pattern, filters, cursor))
+        return self._driver.stream(_steps(lister.walk, lambda: lister.batch(size=0, most_scanned=0)))
+
+    async def scan(
+        self,
+        pattern: str | bytes | None = None,
+        *,
+        cursor: str | None = None,
+        size: int = 100,
+        **filters: Unpack[Filters],
+    ) -> KeyBatch:
+        """About ``size`` matches, for bounded work. The scan has ended only when the cursor is None."""
+        if not isinstance(size, int) or size < 1:
+            raise InvalidQuery(f"A batch cannot hold {size!r} keys. Give a size of 1 or more.")
+        count = min(max(size, 10), STEP_KEYS)
+        lister = Lister(self._walk(pattern, filters, cursor, count))
+        return await self._driver.run(lister.batch(size, min(MOST_KEYS_PER_SCAN, 1000 * count)))
+
+    async def audit(
+        self,
+        pattern: str | bytes | None = None,
+        *,
+        allow: Iterable[str | bytes] = (),
+        progress: Callable[[int, int], None] | None = None,
+        **filters: Unpack[Filters],
+    ) -> Audit:
+        """Groups the matches into families, each with its count, memory and TTLs.
+
+        A key that never expires is a leak, unless it is zpage's own or matches a glob in ``allow``.
+        """
+        globs = [allow] if isinstance(allow, str | bytes) else allow
+        return await self._driver.run(run_audit(self._link, self._walk(pattern, filters), globs, progress))
+
+    async def delete(
+        self, pattern: str | bytes | None = None, *, dry_run: bool = False, **filters: Unpack[Filters]
+    ) -> Changes:
+        """Unlinks the matches, checking each again at that moment. Collections are left alone."""
+        return await self._driver.run(self._changer(pattern, filters, True, None, dry_run).run())
+
+    async def expire(
+        self,
+        pattern: str | bytes | None = None,
+        *,
+        ttl: float | timedelta,
+        dry_run: bool = False,
+        **filters: Unpack[Filters],
+    ) -> Changes:
+        """Gives the matches ``ttl`` seconds to live. Otherwise like ``delete``."""
+        return await self._driver.run(self._changer(pattern, filters, False, ttl, dry_run).run())
+
+    def changes(
+        self,
+        pattern: str | bytes | None = None,
+        *,
+        delete: bool = False,
+        expire: float | timedelta | None = None,
+        dry_run: bool = False,
+        **filters: Unpack[Filters],
+    ) -> AsyncIterator[ChangeBatch]:
+        """``delete`` or ``expire`` a step at a time, naming the keys. It goes only as far as it is read."""
+        changer = self._changer(pattern, filters, delete, expire, dry_run)
+        return self._driver.stream(_steps(changer.walk, changer.step))
+
+    async def page(
+        self,
+        key: str | bytes,
+        number: int = 1,
+        size: int = 20,
+        *,
+        prefix: str | bytes | None = None,
+        min: Bound = None,
+        max: Bound = None,
+        desc: bool = False,
+        join: str | bytes | None = None,
+    ) -> KeyPage:
+        """A page of a sorted set, list, set, hash or stream, with the total. Nothing is written.
+
+        On a sorted set every page costs the same, and ``prefix`` or ``min`` and ``max`` narrow it.
+        ``join`` names each member's record, as in ``"demo:data:{member}"``.
+        """
+        narrowed = read_range(prefix, min, max)
+        template = None if join is None else to_bytes(join)
+        return await self._driver.run(read_page(self._link, to_bytes(key), number, size, narrowed, desc, template))
+
+    def _changer(
+        self,
+        pattern: str | bytes | None,
+        filters: Mapping[str, Any],
+        delete: bool,
+        ttl: float | timedelta | None,
+        dry_run: bool,
+    ) -> Changer:
+        if bool(delete) == (ttl is not None):
+            raise InvalidQuery("Either delete the keys, or give them a ttl at which to expire.")
+        if filters.get("prefix") in ("", b""):
+            raise InvalidQuery("The prefix is empty, so it takes in every key. If you mean that, give '*'.")
+        return Changer(self._link, self._walk(pattern, filters), ttl_ms(ttl), dry_run)
+
+    def _walk(
+        self,
+        pattern: str | bytes | None,
+        filters: Mapping[str, Any],
+        cursor: str | None = None,
+        count: int | None = None,
+    ) -> Walk:
+        rest = dict(filters)
+        all_databases, pause = (rest.pop("all_databases", False), rest.pop("pause", 0))
+        criteria = read_criteria(pattern, **rest)
+        return Walk(self._link, criteria, all_databases=all_databases, cursor=cursor, count=count, pause=pause)
