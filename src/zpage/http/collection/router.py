@@ -16,7 +16,6 @@ from zpage.http.messages import models
 from zpage.http.messages.parameters import FacetParameters, PageParameters, Parameters
 from zpage.http.messages.responses import failure
 from zpage.http.route import Endpoint, Route
-from zpage.wire.async_driver import AsyncDriver
 
 
 class _AnyText(PathConvertor):
@@ -60,7 +59,7 @@ def router(db: Database, *collections: Exposed) -> APIRouter:
 
 
 def check_is_async(db: object) -> None:
-    if not isinstance(getattr(db, "_driver", None), AsyncDriver):
+    if not isinstance(db, Database):
         raise InvalidSetting("The HTTP routes need the async API. Pass zpage.asyncio.connect(...).")
 
 
