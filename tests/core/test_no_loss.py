@@ -12,7 +12,7 @@ from tests.core.models import ids
 from tests.core.test_lifetimes import evict
 from tests.core.test_retention import HOUR, TIMED, naive_now, zone
 from tests.servers import Server, wait_until
-from zpage import Keep, Sort
+from zpage import Keep, Sort, Tag, Unique
 from zpage.files import export_lines
 
 
@@ -117,3 +117,37 @@ def test_evictions_between_a_failover_and_its_return_leave_the_totals(program):
         wait_until(lambda: first.client.dbsize() == second.client.dbsize())
         first.client.replicaof("NO", "ONE")
         assert things.where().count() == len(first.client.keys("thing:*")) < 300
+
+
+def cut_short(*_):
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize(("marker", "text"), [(Tag, "x" * 20_000), (Unique, "twice")], ids=["long", "duplicate"])
+def test_an_older_model_opens_although_a_newer_ones_index_fails(db, marker, text):
+    db.collection("note", {"text": str}).add_many([{"text": text}] * 2)
+    with pytest.raises(KeyboardInterrupt):
+        db.collection("note", {"text": Annotated[str, marker]}, progress=cut_short)
+    assert db.collection("note", {"text": str}).where().count() == 2
+    assert len(db.collection("note").check().problems) == (marker is Unique)
+
+
+def test_an_older_model_opens_although_a_newer_ones_index_has_filled_the_server(program):
+    with Server(program) as server, zpage.connect(server.url) as db:
+        db.collection("note", {"text": str}).add_many({"text": f"{n:0200}"} for n in range(2000))
+        server.client.config_set("maxmemory", server.client.info("memory")["used_memory"] + 200_000)
+        with pytest.raises(zpage.ServerFull):
+            db.collection("note", {"text": Annotated[str, Tag]})
+        assert db.collection("note", {"text": str}).where().count() == 2000
+
+
+def test_each_declarer_learns_that_its_index_was_withdrawn(db):
+    db.collection("note", {"text": str}).add({"text": "x" * 20_000})
+    fields = {"text": Annotated[str, Unique]}
+
+    def another_declares(*_):
+        with pytest.raises(zpage.UnfitRecords):
+            db.collection("note", fields)
+
+    with pytest.raises(zpage.UnfitRecords):
+        db.collection("note", fields, progress=another_declares)

@@ -103,6 +103,11 @@ def extend(schema: Schema, declaration: Declaration, options: Options, has_rows:
     return schema
 
 
+def indexes_for(schema: Schema, declaration: Declaration) -> list[Index | None]:
+    """The index that serves each declared marker, or None."""
+    return [schema.find_index(name, MADE_BY[it]) for name, markers in declaration.markers.items() for it in markers]
+
+
 def with_keep(schema: Schema, keep: Keep | None) -> Schema:
     schema = retention.assign(schema, keep)
     check_rules(schema)

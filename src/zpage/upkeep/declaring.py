@@ -4,7 +4,7 @@ import logging
 from contextlib import suppress
 from dataclasses import replace
 
-from zpage.errors import AccessDenied, IndexDamaged, SchemaError, UnfitRecords, Unsupported
+from zpage.errors import AccessDenied, IndexDamaged, Problem, SchemaError, ServerFull, UnfitRecords, Unsupported
 from zpage.records.dicts import DictShape
 from zpage.records.models import ModelShape
 from zpage.repair.entries import Progress
@@ -56,7 +56,10 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
     if declaration and isinstance(model, type):
         shape = ModelShape(schema, model, declaration)
     handle = Handle(link, replace(schema, normalisers=declaration.normalisers if declaration else {}), shape)
-    problems = (yield from building.finish(handle, progress, is_new)) if declaration else []
+    problems = (yield from _build(handle, declaration, progress, is_new)) if declaration else []
+    if declaration and None in evolution.indexes_for(handle.view.schema, declaration):
+        # Another process that shared the build has withdrawn an index, and only it was told why.
+        return (yield from open_collection(link, name, model, options, None))
     if options.adopt and stored and not stored.adopted:
         problems += (yield from checking.sync(handle, progress)).problems
     if options.keep:
@@ -78,6 +81,20 @@ def set_keep(link: Link, name: str, keep: Keep | None) -> Op[None]:
     handle = yield from open_collection(link, name, None, Options(), None)
     yield from handle.change_schema(lambda schema: evolution.with_keep(schema, options.keep))
     yield from building.trim(handle)
+
+
+def _build(handle: Handle, declaration: Declaration, progress: Progress | None, is_new: bool) -> Op[list[Problem]]:
+    """A model helps with another's build, but opens even if that fails: its program may be the rollback."""
+    schema = handle.view.schema
+    needed = [schema.indexes[0], *evolution.indexes_for(schema, declaration)]
+    if not declaration.fields or any(not index or index.state != "ready" for index in needed):
+        return (yield from building.finish(handle, progress, is_new))
+    try:
+        if problems := (yield from building.finish(handle, progress)):
+            log.warning("%s has %d problems, which `zpage check` lists.", schema.name, len(problems))
+    except (ServerFull, UnfitRecords) as error:
+        log.warning("An index that another model declared was not built. %s", error)
+    return []
 
 
 def _migrate(handle: Handle, progress: Progress | None) -> Op[None]:
