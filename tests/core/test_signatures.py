@@ -1,6 +1,7 @@
 """What editors, type checkers and ``help()`` see of the public classes, sync and async."""
 
 import ast
+import asyncio
 import inspect
 import json
 import pydoc
@@ -82,6 +83,26 @@ def test_isinstance_tells_sync_from_async(either_db):
 @pytest.mark.parametrize("kind", [zpage.Collection, zpage.Query, zpage.asyncio.Collection, zpage.asyncio.Query])
 def test_the_classes_take_a_model_at_run_time(kind):
     assert (get_origin(kind[dict]), get_args(kind[dict])) == (kind, (dict,))
+
+
+def test_sync_and_async_mixed_up_get_an_explanation(db, server):
+    notes = db.collection("note", {"text": str})
+    notes.add({"text": "hello"})
+
+    async def main():
+        async with zpage.asyncio.connect(server.url) as other:
+            copies = await other.collection("copy", {"text": str})
+            assert await copies.put_many(notes.where()) == await copies.put_many(copies.where()) == 1
+            for mistake, advice in [
+                (lambda: bool(copies.where()), "await query.count"),
+                (lambda: list(copies.where()), "async for"),
+                (lambda: notes.put_many(copies.where()), "needs zpage.asyncio.connect"),
+                (lambda: notes.copy_to(copies), "sync or async as this one is"),
+            ]:
+                with pytest.raises(zpage.InvalidQuery, match=advice):
+                    mistake()
+
+    asyncio.run(main())
 
 
 MODEL = """
