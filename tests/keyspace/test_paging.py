@@ -106,9 +106,9 @@ def test_a_join_takes_one_round_trip_and_writes_nothing(server, db):
     client.zadd("ids", {"hash": 1, "json": 2, "missing": 3, "pickle": 4, "%1": 5})
     client.hset("{t}:hash", "name", "ada")
     client.mset({"{t}:json": '{"n": 18446744073709551557, "l": [1]}', "{t}:pickle": pickled, "{t}:%1": "plain"})
-    db.keyspace.page("ids")
-    client.config_resetstat()
     changes = client.info("persistence")["rdb_changes_since_last_save"]
+    db.keyspace.page("ids", join="{t}:{member}")  # the first join loads the script, and tests for shards
+    client.config_resetstat()
     page = db.keyspace.page("ids", join="{t}:{member}")
     records = [{b"name": b"ada"}, {"n": 18446744073709551557, "l": [1]}, None, pickled, b"plain"]
     assert [entry.record for entry in page.items] == records

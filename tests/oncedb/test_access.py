@@ -238,3 +238,9 @@ def test_the_command_listens_on_loopback_until_it_is_stopped(locked):
                 assert (process.wait(10), process.stderr.read()) == (0, "")
         finally:
             process.kill()
+
+
+def test_a_bad_or_busy_port_and_a_bad_url_are_invalid_settings(server, locked):
+    for target, port in [(server.url, 65536), (server.url, server.port), (f"{locked.login_url}/1", 0), ("ftp://x", 0)]:
+        with pytest.raises(zpage.InvalidSetting), running_front(target, port=port):
+            pass

@@ -10,6 +10,7 @@ import pytest
 import zpage
 from tests.oncedb.clients import fill
 from zpage.oncedb.commands import COMMANDS
+from zpage.wire.scripts import Script
 
 
 @pytest.fixture
@@ -78,7 +79,7 @@ def test_a_flushed_script_cache_goes_unnoticed(once, server):
 
 @contextmanager
 def losing_a_reply(server, number):
-    """A URL that leads to the server. The connection breaks in place of the ``number``th EVALSHA's reply."""
+    """A URL that leads to the server. The connection breaks in place of the ``number``th OnceDB script's reply."""
     scripts = []
 
     def relay(client):
@@ -93,7 +94,7 @@ def losing_a_reply(server, number):
             doomed = False
             threading.Thread(target=answer, daemon=True).start()
             while request := client.recv(1 << 16):
-                if b"EVALSHA" in request:
+                if b"EVALSHA" in request and Script("wire.sees").sha not in request:
                     scripts.append(request)
                     doomed = len(scripts) == number
                 upstream.sendall(request)

@@ -13,7 +13,7 @@ import zpage
 from tests.oncedb.clients import Wire, fill, rows, running_front
 from tests.servers import Server
 from zpage.oncedb.commands import parse
-from zpage.oncedb.read.steps import Gathering
+from zpage.oncedb.read.steps import ReplyBuilder
 
 SIZE = 60_000
 SHARES = {"most": 0.9, "half": 0.5, "some": 0.05, "few": 0.001}
@@ -123,11 +123,11 @@ def test_a_sweep_finds_any_page_even_if_its_fences_miss(server, seed, scores, sh
     matches = [b"t:" + id for id in client.zrangebyscore("*t.n", *bounds) if id in groups[0] & groups[1]]
 
     request = parse(f"find t {start}@{bounds[0]} {stop}@{bounds[1]} a ? y b ? y n /+ *".encode().split())
-    gathering, reply, scripts = Gathering(request), [], set()
-    while not gathering.is_complete:
-        scripts.add(gathering.script.name)
-        source = shrunk(gathering.script.source, MOST_VISITS=-1, PROBES_PER_STEP=99, PROBES_PER_READ=50, MARGIN=margin)
-        reply += gathering.take(client.eval(source, 0, *gathering.arguments()))
+    builder, reply, scripts = ReplyBuilder(request), [], set()
+    while not builder.is_complete:
+        scripts.add(builder.script.name)
+        source = shrunk(builder.script.source, MOST_VISITS=-1, PROBES_PER_STEP=99, PROBES_PER_READ=50, MARGIN=margin)
+        reply += builder.take(client.eval(source, 0, *builder.arguments()))
     assert "oncedb.read.find.large_intersection" in scripts
     assert (reply[0], reply[1::4]) == (len(matches), window(matches, start, stop))
 
@@ -174,9 +174,9 @@ def test_a_walk_keeps_its_place_while_others_write(server, command, change):
     client.zadd("z", dict.fromkeys(ids, 5))
     ahead = 1 if command == "zrangehmget" else -1
     request = parse([command.encode(), b"z", b"0", b"-1", b"p:", b"f"])
-    gathering, seen = Gathering(request), []
-    while not gathering.is_complete:
-        seen += gathering.take(client.eval(request.script.source, 0, *gathering.arguments()))[::5]
+    builder, seen = ReplyBuilder(request), []
+    while not builder.is_complete:
+        seen += builder.take(client.eval(request.script.source, 0, *builder.arguments()))[::5]
         if change == "remove":
             client.zrem("z", *seen[-3:])
         elif change == "move on":
@@ -191,9 +191,9 @@ def test_a_long_find_leaves_out_what_has_left_a_group_meanwhile(server):
     for group in ("*t.a:y", "*t.b:y"):
         client.zadd(group, dict.fromkeys(ids, 5))
     request = parse(b"find t 0 -1 a ? y b ? y".split())
-    gathering, reply = Gathering(request), []
-    while not gathering.is_complete:
-        reply += gathering.take(client.eval(request.script.source, 0, *gathering.arguments()))
+    builder, reply = ReplyBuilder(request), []
+    while not builder.is_complete:
+        reply += builder.take(client.eval(request.script.source, 0, *builder.arguments()))
         client.zrem("*t.a:y", ids[4000])
         client.zrem("*t.b:y", ids[-1])
     assert reply[1::3] == [b"t:" + id for id in ids[:4000] + ids[4001:-1]]
@@ -203,9 +203,9 @@ def test_the_last_page_of_a_large_find_is_full_while_records_arrive(server):
     client, ids = server.client, [b"%05d" % n for n in range(30_000)]
     for group in ("*t.a:y", "*t.b:y"):
         client.zadd(group, dict.fromkeys(ids, 5))
-    gathering, reply = Gathering(parse(b"find t -20 -1 a ? y b ? y".split())), []
-    while not gathering.is_complete:
-        reply += gathering.take(client.eval(gathering.script.source, 0, *gathering.arguments()))
+    builder, reply = ReplyBuilder(parse(b"find t -20 -1 a ? y b ? y".split())), []
+    while not builder.is_complete:
+        reply += builder.take(client.eval(builder.script.source, 0, *builder.arguments()))
         ids += [b"%05d" % (len(ids) + n) for n in range(50)]
         for group in ("*t.a:y", "*t.b:y"):
             client.zadd(group, dict.fromkeys(ids[-50:], 5))

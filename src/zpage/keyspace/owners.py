@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from zpage.errors import Unsupported
-from zpage.keyspace.scan.databases import Place, own_database
+from zpage.keyspace.scan.locations import Location, own_database
 from zpage.storage import catalog
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
@@ -31,8 +31,10 @@ class Owners:
         return next((owner for owner in self.collections if is_hash and key.startswith(owner.prefix)), None)
 
 
-def find_owners(link: Link, place: Place) -> Op[Owners]:
-    # On a cluster the link takes the catalog's key to its node, but only in the URL's database.
-    if link.is_cluster and place.db != own_database(link):
-        raise Unsupported(f"Database {place.db} of a cluster must be audited or changed by itself. Name it in the URL.")
-    return Owners((yield from catalog.prefixes(link, place.node)))
+def find_owners(link: Link, location: Location) -> Op[Owners]:
+    # On a cluster, a command that is routed by its key always runs in the URL's database.
+    if link.is_cluster and location.db != own_database(link):
+        raise Unsupported(
+            f"Database {location.db} of a cluster must be audited or changed by itself. Name it in the URL."
+        )
+    return Owners((yield from catalog.prefixes(link, location.node)))

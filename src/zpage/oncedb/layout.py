@@ -1,4 +1,4 @@
-"""OnceDB's key names. A group's key is its field's index, a colon and the value, as in ``groups.lua``."""
+"""OnceDB's key names. A group's key is its field's index, a colon and the value, as in ``write/groups.lua``."""
 
 from zpage.errors import InvalidQuery
 

@@ -12,7 +12,7 @@ class Request:
     script: Script
     query: dict[str, Any]
     writes: bool = False
-    #: Whether it may be too long for one script. If so, it follows ``lua/oncedb/steps.lua``.
+    #: Whether it may be too long for one script. If so, it follows ``read/steps.lua``.
     stepwise: bool = False
 
     def packed(self) -> bytes:

@@ -10,6 +10,7 @@ from zpage.values.sizes import BATCH_BYTES, batched
 from zpage.wire.effects import Command, Emit, Node, Op, Stream
 from zpage.wire.globs import literal_glob
 from zpage.wire.link import Call, Link, as_mapping
+from zpage.wire.scan_cursor import START, ScanCursor
 
 _KEYS_PER_STEP = 1000
 #: What a hash counts as on a host that refuses MEMORY USAGE.
@@ -29,22 +30,16 @@ class Scan:
             _KEYS_PER_STEP,
             *((b"TYPE", b"hash") if hashes_only else ()),
         )
-        self._cursor, self._server = b"0", self._identify()
+        self._cursor = ScanCursor(link, slot_key)
         self.is_done = False
 
     def step(self) -> Op[list[bytes]]:
-        command = (b"SCAN", self._cursor, *self._options)
-        self._cursor, keys = yield from self._link.call(Call(command, self._slot_key))
-        if self._cursor == b"0":
-            yield from self._link.primaries()  # SCAN is never redirected, so ask where the slot is now
-        server = self._identify()
-        self.is_done = self._cursor == b"0" and server == self._server
-        if server != self._server:
-            self._cursor, self._server = b"0", server  # a cursor means nothing to another process
+        command = (b"SCAN", self._cursor.position, *self._options)
+        position, keys = yield from self._link.call(Call(command, self._slot_key))
+        if position == START:
+            yield from self._link.primaries()  # SCAN is never redirected, so ask who owns the hash slot now
+        self.is_done = self._cursor.advance(position) and position == START
         return list(keys)
-
-    def _identify(self) -> object:
-        return self._link.losses, self._link.route(Call((), self._slot_key))
 
 
 def read_hashes(link: Link, prefix: bytes) -> Stream[tuple[bytes, dict[bytes, bytes]]]:

@@ -1,8 +1,8 @@
 """Works out which keys belong together, from their names alone.
 
 A name is a series of parts, divided by ``:``, ``/`` or ``|``. A part that looks like an id becomes ``*`` at
-once, which gives the key's shape. Ids that look like words (``user:ada:cart``) show only by their number, so
-shapes are merged later, wherever one place in a name is taken by a crowd of different words.
+once, which gives the key's template. Ids that look like words (``user:ada:cart``) can be recognised only by how
+many there are. So templates are merged later, wherever many different words occur at the same position.
 """
 
 import re
@@ -23,12 +23,12 @@ _ID = re.compile(
 _PART = re.compile(rb"([^:/|]*)([:/|]|\Z)")
 
 DEEPEST = 8
-#: Names that hold only a few keys each are ids when there are many of them. The first part gets more room.
+#: Names that hold only a few keys each are ids when there are many of them. The limit is higher for the first part.
 FEW_KEYS = 4
 MANY_KEYS = 1000
 MOST_SMALL_NAMES = 7
 MOST_SMALL_FIRST_NAMES = 20
-#: Past this many in one place, all names are ids but for those that hold a large share of the keys.
+#: Past this many in one position, all names are ids but for those that hold a large share of the keys.
 MOST_NAMES = 60
 LARGE_SHARE = 0.05
 
@@ -36,64 +36,64 @@ LARGE_SHARE = 0.05
 Part = tuple[bytes, bytes]
 
 
-def shapes(keys: list[bytes]) -> Iterator[bytes]:
+def templates(keys: list[bytes]) -> Iterator[bytes]:
     return map(_ID.sub, repeat(b"*"), keys)
 
 
 class Merger:
-    """Merges shapes into families. It remembers each crowd, so that latecomers join it."""
+    """Merges templates into families. It remembers where it found ids, and applies that to later keys."""
 
     def __init__(self) -> None:
-        #: For each crowded place, how many keys a name must hold to stay a name.
+        #: For each position that has ids: a name with fewer keys than this is one of them.
         self._id_below: dict[Part, float] = {}
-        #: For each place with a throng, the names that stood out from it.
-        self._notables: dict[Part, set[bytes]] = {}
+        #: For each position with more than MOST_NAMES ids, the names there that are not ids.
+        self._kept_names: dict[Part, set[bytes]] = {}
 
-    def simplify(self, shape: bytes) -> bytes:
-        """The shape without the names that belong to a known throng. Far quicker than merging it later."""
-        if not self._notables:
-            return shape
+    def simplify(self, template: bytes) -> bytes:
+        """Replaces the names that are already known to be ids. That is far quicker than merging them later."""
+        if not self._kept_names:
+            return template
         simple = b""
-        for name, divider in _PART.findall(shape):
-            notables = self._notables.get((simple, divider))
-            simple += (name if notables is None or name in notables else b"*") + divider
+        for name, divider in _PART.findall(template):
+            kept = self._kept_names.get((simple, divider))
+            simple += (name if kept is None or name in kept else b"*") + divider
             if not divider:
                 break
         return simple
 
     def families(self, counts: Mapping[bytes, int]) -> dict[bytes, bytes]:
-        """The family of each shape, given how many keys each has."""
+        """The family of each template, given how many keys each has."""
         family_of = dict.fromkeys(counts, b"")
-        unfinished = {shape: _parts(shape) for shape in counts}
+        unfinished = {template: _parts(template) for template in counts}
         for depth in range(DEEPEST):
-            rivals: defaultdict[Part, Counter[bytes]] = defaultdict(Counter)
-            for shape, parts in unfinished.items():
+            siblings: defaultdict[Part, Counter[bytes]] = defaultdict(Counter)
+            for template, parts in unfinished.items():
                 name, divider = parts[depth]
-                rivals[family_of[shape], divider][name] += counts[shape]
-            ids = {place: self._ids(place, weights) for place, weights in rivals.items()}
-            for shape, parts in unfinished.items():
+                siblings[family_of[template], divider][name] += counts[template]
+            ids = {position: self._ids(position, key_counts) for position, key_counts in siblings.items()}
+            for template, parts in unfinished.items():
                 name, divider = parts[depth]
-                family_of[shape] += (b"*" if name in ids[family_of[shape], divider] else name) + divider
-            unfinished = {shape: parts for shape, parts in unfinished.items() if parts[depth][1]}
+                family_of[template] += (b"*" if name in ids[family_of[template], divider] else name) + divider
+            unfinished = {template: parts for template, parts in unfinished.items() if parts[depth][1]}
         return family_of
 
-    def _ids(self, place: Part, weights: Counter[bytes]) -> set[bytes]:
-        """Which of the names that compete for one place are ids."""
-        small = {name for name, keys in weights.items() if keys <= FEW_KEYS}
-        large = weights.total() * LARGE_SHARE
-        if len(weights) - len(small) > MOST_NAMES:
-            self._id_below[place] = large
-        elif len(small) > (MOST_SMALL_NAMES if place[0] else MOST_SMALL_FIRST_NAMES):
-            # Where there is a throng of small names, the middling ones are only its luckier members.
-            middling = min(large, MANY_KEYS) if len(small) > MOST_NAMES else 0
-            self._id_below[place] = max(self._id_below.get(place, 0), FEW_KEYS + 1, middling)
-        ids = {name for name, keys in weights.items() if keys < self._id_below.get(place, 0)}
+    def _ids(self, position: Part, key_counts: Counter[bytes]) -> set[bytes]:
+        """Which of the names at one position are ids."""
+        small = {name for name, keys in key_counts.items() if keys <= FEW_KEYS}
+        large = key_counts.total() * LARGE_SHARE
+        if len(key_counts) - len(small) > MOST_NAMES:
+            self._id_below[position] = large
+        elif len(small) > (MOST_SMALL_NAMES if position[0] else MOST_SMALL_FIRST_NAMES):
+            # Among very many small names, a medium one is most likely an id that happens to have more keys.
+            medium = min(large, MANY_KEYS) if len(small) > MOST_NAMES else 0
+            self._id_below[position] = max(self._id_below.get(position, 0), FEW_KEYS + 1, medium)
+        ids = {name for name, keys in key_counts.items() if keys < self._id_below.get(position, 0)}
         if len(ids) > MOST_NAMES:
-            self._notables[place] = weights.keys() - ids
+            self._kept_names[position] = key_counts.keys() - ids
         return ids
 
 
-def _parts(shape: bytes) -> list[Part]:
-    parts: list[Part] = _PART.findall(shape)
+def _parts(template: bytes) -> list[Part]:
+    parts: list[Part] = _PART.findall(template)
     too_deep = len(parts) > DEEPEST and parts[DEEPEST - 1][1]
     return [*parts[: DEEPEST - 1], (b"*", b"")] if too_deep else parts

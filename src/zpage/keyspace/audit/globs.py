@@ -26,7 +26,7 @@ def _translate(glob: bytes) -> bytes:
         else:
             between_stars[-1] += b"." if token[0] == b"?" else re.escape(token[3])
     first, *rest = between_stars
-    # The earliest place for each piece is always right, so there is no need to backtrack into it.
+    # Matching each piece as early as possible is always right, so atomic groups can prevent backtracking.
     middle = b"".join(b"(?>.*?%b)" % piece for piece in rest[:-1])
     return first + middle + (b".*" + rest[-1] if rest else b"") + rb"\Z"
 

@@ -13,7 +13,7 @@ class Family:
     owner: str | None
     keys: int
     bytes: int
-    #: How many keys fall under each bar of the histogram.
+    #: How many keys fall under each bucket of the histogram.
     ttls: dict[str, int]
     #: The keys that never expire, but for allowed ones and zpage's index.
     leaks: int

@@ -8,12 +8,13 @@ from redis.exceptions import ResponseError
 from zpage.errors import InvalidQuery
 from zpage.keyspace.match.criteria import Columns, Criteria
 from zpage.keyspace.owners import find_owners
+from zpage.keyspace.scan.hash_slots import checked
 from zpage.keyspace.scan.listing import Key, Lister
-from zpage.keyspace.scan.step import checked
 from zpage.keyspace.scan.walk import Walk
 from zpage.wire.effects import Node, Op
 from zpage.wire.link import Call, Link, evaluate
 from zpage.wire.scripts import Script
+from zpage.wire.shards import may_be_sharded
 
 CHANGE = Script("keyspace.change.changes")
 
@@ -55,9 +56,9 @@ class Changer:
         matches = yield from self._lister.step()
         if not matches:
             return ChangeBatch([], self._counts)
-        node = self.walk.place.node
-        # Asked after the scan, so that a collection declared meanwhile is known before its keys are touched.
-        owners = yield from find_owners(self._link, self.walk.place)
+        node = self.walk.location.node
+        # Read after the scan, so that a collection declared meanwhile is protected too.
+        owners = yield from find_owners(self._link, self.walk.location)
         free = [key for key in matches if not owners.of(key.name, key.type == "hash")]
         changed = free if self._dry_run or not free else (yield from self._change(node, free))
         self._counts = Changes(
@@ -69,16 +70,20 @@ class Changer:
 
     def _change(self, node: Node, keys: list[Key]) -> Op[list[Key]]:
         action = yield from self._action(node)
+        # Where one address hides several shards, each key needs a script of its own, routed by that key.
+        one_by_one = yield from may_be_sharded(self._link, keys[0].name, node)
+        size = 1 if one_by_one else KEYS_PER_CHANGE
         changed: set[bytes] = set()
         # The type is checked again too, for a key that has become a hash may now be a collection's record.
         for kind in dict.fromkeys(key.type for key in keys):
             criteria = replace(self.walk.criteria, type=kind).packed(Columns())
             names = [key.name for key in keys if key.type == kind]
             while names:
-                call = evaluate(CHANGE, (), (criteria, action, *names[:KEYS_PER_CHANGE]), node=node, writes=True)
+                route = names[:1] if one_by_one else ()
+                call = evaluate(CHANGE, route, (criteria, action, *names[:size]), node=node, writes=True)
                 [reply] = yield from self._link.call_all([call], None, (ResponseError,))
                 done, unchecked = checked(self._link, reply)
-                names[:KEYS_PER_CHANGE] = unchecked
+                names[:size] = unchecked
                 changed.update(done)
         return [key for key in keys if key.name in changed]
 

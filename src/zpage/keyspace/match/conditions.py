@@ -1,4 +1,4 @@
-"""Conditions on a key's value: read from the caller's lookups, and put in the form that ``match.lua`` reads."""
+"""Conditions on a key's value: read from the caller's lookups, and put in the form that ``conditions.lua`` reads."""
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,10 +13,10 @@ from zpage.values.fields import brief
 from zpage.values.types import BOOL
 
 Where: TypeAlias = Q | Mapping[str, object] | Iterable[tuple[str, object]]
-#: How conditions combine: one's number, from 1, or an operator of ``Q`` followed by its operands.
+#: How conditions combine: a condition's number, from 1, or an operator of ``Q`` followed by its operands.
 Logic: TypeAlias = int | tuple[Any, ...]
 
-#: Every step reads the criteria afresh, so these bound its length too.
+#: Every step of a scan parses the criteria again, so these limits also keep a step short.
 MOST_CONDITIONS = 100
 MOST_VALUES = 10_000
 DEEPEST_LOGIC = 30
@@ -48,7 +48,7 @@ class Condition(NamedTuple):
     operand: bytes | list[bytes] | bool
 
     def holds(self, value: bytes | None) -> bool:
-        """The rules of ``lua/keyspace/match.lua``, for a user who may not run scripts."""
+        """The rules of ``conditions.lua``, for a scan that cannot use scripts."""
         if value is None:
             return self.operand is True
         return _TESTS[self.lookup](value, self.operand)

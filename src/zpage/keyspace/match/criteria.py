@@ -37,7 +37,7 @@ class Criteria:
         return all(condition.field == STRING_FIELD for condition in self.conditions)
 
     def packed(self, columns: Columns) -> bytes:
-        """The criteria of ``lua/keyspace/sieve.lua``."""
+        """The criteria of ``filter.lua``."""
         table = {
             "pattern": self.pattern,
             "type": self.type,

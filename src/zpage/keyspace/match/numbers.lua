@@ -8,7 +8,7 @@ function numbers.read(text)
 end
 
 -- The number as sign * 0.DIGITS * 10^scale, with no leading zero in DIGITS.
-local function dissect(text)
+local function decompose(text)
     local minus, whole, fraction, power = string.match(text, "^%+?(%-?)(%d*)%.?(%d*)[eE]?(.*)$")
     local digits = whole .. fraction
     local first = string.find(digits, "[1-9]")
@@ -19,8 +19,8 @@ local function dissect(text)
 end
 
 local function compare_digits(a, b)
-    local a_sign, a_scale, a_digits = dissect(a)
-    local b_sign, b_scale, b_digits = dissect(b)
+    local a_sign, a_scale, a_digits = decompose(a)
+    local b_sign, b_scale, b_digits = decompose(b)
     if a_sign ~= b_sign then
         return a_sign - b_sign
     end

@@ -1,4 +1,4 @@
-"""Numbers as they are written in stored values and in commands. ``lua/keyspace/numbers.lua`` agrees."""
+"""Numbers as they are written in stored values and in commands. ``numbers.lua`` accepts the same ones."""
 
 import re
 

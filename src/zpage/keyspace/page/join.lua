@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- Reads one joined record on a cluster, where page.lua cannot reach the nodes that hold them.
+-- Reads one joined record where paging.lua cannot reach it: on a cluster, or on a host with several shards.
 --
 -- KEYS[1]  the record
 -- Reply    {type, content}, as in records.lua

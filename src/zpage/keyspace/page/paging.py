@@ -9,12 +9,13 @@ from pydantic_core import from_json
 from zpage.errors import InvalidQuery, NotFound
 from zpage.keyspace.match.numbers import read_bound
 from zpage.keyspace.names import escape, to_bytes, value_text
-from zpage.keyspace.scan.step import read_only
 from zpage.query.paging.page import check_window
 from zpage.storage.layout import pack
-from zpage.wire.effects import HOME, Op
+from zpage.wire.effects import Op
 from zpage.wire.link import Link, as_mapping
+from zpage.wire.read_only import evaluate_read_only
 from zpage.wire.scripts import Script
+from zpage.wire.shards import may_be_sharded
 
 PAGE = Script("keyspace.page.paging")
 RECORD = Script("keyspace.page.join")
@@ -23,7 +24,7 @@ PLACEHOLDER = b"{member}"
 
 #: A score, or its text. As in Redis, "(5" leaves 5 out.
 Bound: TypeAlias = float | str | None
-#: The ``range`` of ``lua/keyspace/page.lua``.
+#: The ``range`` of ``paging.lua``.
 Range: TypeAlias = tuple[str | bytes, ...]
 
 
@@ -97,10 +98,12 @@ def read_page(
         "desc": bool(desc),  # to Lua, 0 is true
         "range": range,
     }
-    if join and not link.is_cluster:
+    # A script can read only the records that are on the key's own node or shard.
+    joins_later = join and (link.is_cluster or (yield from may_be_sharded(link, key)))
+    if join and not joins_later:
         request["join"] = join.split(PLACEHOLDER)
     while True:
-        call = read_only(PAGE, (key,), (pack(request),), HOME)
+        call = evaluate_read_only(PAGE, (key,), (pack(request),))
         outcome, kind, *rest = yield from link.call(call)
         if outcome != b"more":
             break
@@ -111,8 +114,8 @@ def read_page(
     entries = [_entry(kind, member, detail) for member, detail in zip_longest(members, details)]
     if join:
         keys = [join.replace(PLACEHOLDER, member) for member in members]
-        if link.is_cluster:
-            records = yield from link.call_all([read_only(RECORD, (each,), (), HOME) for each in keys])
+        if joins_later:
+            records = yield from link.call_all([evaluate_read_only(RECORD, (each,), ()) for each in keys])
         entries = [
             entry._replace(record=_record(each, *record), record_key=each)
             for entry, each, record in zip(entries, keys, records, strict=True)

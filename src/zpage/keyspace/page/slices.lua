@@ -1,15 +1,15 @@
 -- Reads positions `first` to `last` (from 0, inclusive) of a key of each type, in its ascending order.
 --
 -- Each reader returns the members, then each one's score, value or fields. Sets, hashes and streams have no
--- access by position and must be walked. When the walk has had its share of the server, the reader returns
+-- access by position and must be walked. After BATCHES_PER_CALL batches short of the page, it returns
 -- nil, nil and a bookmark: {where it stopped, how many members it has passed}.
 
 local slices = {}
 
 local SORTED_UP_TO = 1000
-local STRIDE_MEMBERS = 250
-local STRIDE_BYTES = 128 * 1024
-local STRIDES_PER_CALL = 8
+local BATCH_MEMBERS = 250
+local BATCH_BYTES = 128 * 1024
+local BATCHES_PER_CALL = 8
 
 local function unzip(flat)
     local members, details = {}, {}
@@ -19,31 +19,31 @@ local function unzip(flat)
     return members, details
 end
 
--- `stride(place)` gives the next place (nil at the end), then the members and details it passed over.
-local function walk(stride, first, last, bookmark)
-    local place, passed = unpack(bookmark)
-    local members, details, strides = {}, {}, 0
-    while place and passed <= last do
-        if strides == STRIDES_PER_CALL and #members == 0 then
-            return nil, nil, { place, passed }
+-- `read_batch(cursor)` gives the next cursor (nil at the end), then the members and details it passed over.
+local function walk(read_batch, first, last, bookmark)
+    local cursor, passed = unpack(bookmark)
+    local members, details, batches = {}, {}, 0
+    while cursor and passed <= last do
+        if batches == BATCHES_PER_CALL and #members == 0 then
+            return nil, nil, { cursor, passed }
         end
         local some, their_details
-        place, some, their_details = stride(place)
+        cursor, some, their_details = read_batch(cursor)
         for at = math.max(first - passed, 0) + 1, math.min(last - passed + 1, #some) do
             members[#members + 1], details[#details + 1] = some[at], their_details[at]
         end
-        passed, strides = passed + #some, strides + 1
+        passed, batches = passed + #some, batches + 1
     end
     return members, details
 end
 
-local function stride_length(key, total)
+local function batch_size(key, total)
     local member_bytes = redis.call("MEMORY", "USAGE", key) / total
-    return math.min(STRIDE_MEMBERS, math.ceil(STRIDE_BYTES / member_bytes))
+    return math.min(BATCH_MEMBERS, math.ceil(BATCH_BYTES / member_bytes))
 end
 
 local function scanner(command, key, total, split)
-    local count = stride_length(key, total)
+    local count = batch_size(key, total)
     return function(cursor)
         local reply = redis.call(command, key, cursor, "COUNT", count)
         return reply[1] ~= "0" and reply[1] or nil, split(reply[2])
@@ -73,8 +73,8 @@ function slices.set(key, first, last, total, bookmark)
     if total <= SORTED_UP_TO then
         return sorted(redis.call("SMEMBERS", key), first, last), {}
     end
-    local stride = scanner("SSCAN", key, total, function(members) return members, {} end)
-    return walk(stride, first, last, bookmark or { "0", 0 })
+    local read_batch = scanner("SSCAN", key, total, function(members) return members, {} end)
+    return walk(read_batch, first, last, bookmark or { "0", 0 })
 end
 
 function slices.hash(key, first, last, total, bookmark)
@@ -92,15 +92,15 @@ function slices.stream(key, first, last, total, bookmark)
     if from_end then
         command, start, finish, first, last = "XREVRANGE", "+", "-", total - 1 - last, total - 1 - first
     end
-    local count = math.min(stride_length(key, total), last + 1)
-    local function stride(place)
+    local count = math.min(batch_size(key, total), last + 1)
+    local function read_batch(cursor)
         local ids, fields = {}, {}
-        for at, entry in ipairs(redis.call(command, key, place, finish, "COUNT", count)) do
+        for at, entry in ipairs(redis.call(command, key, cursor, finish, "COUNT", count)) do
             ids[at], fields[at] = entry[1], entry[2]
         end
         return #ids == count and "(" .. ids[count] or nil, ids, fields
     end
-    local ids, fields, stopped = walk(stride, first, last, bookmark or { start, 0 })
+    local ids, fields, stopped = walk(read_batch, first, last, bookmark or { start, 0 })
     if ids and from_end then
         slices.reverse(ids)
         slices.reverse(fields)

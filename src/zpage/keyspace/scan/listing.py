@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from zpage.keyspace.match.criteria import Columns
 from zpage.keyspace.names import escape, value_text
-from zpage.keyspace.scan.step import Found
+from zpage.keyspace.scan.found import Found
 from zpage.keyspace.scan.walk import Walk
 from zpage.wire.effects import Emit, Op, Stream
 
@@ -44,12 +44,12 @@ class Lister:
 
     def step(self) -> Op[list[Key]]:
         found = yield from self.walk.step()
-        return self._to_keys(found, self.walk.place.db)
+        return self._to_keys(found, self.walk.location.db)
 
     def stream(self) -> Stream[Key]:
         built: list[Key] = []
         while not self.walk.done:
-            yield from self.walk.step_ahead(lambda found, place: built.extend(self._to_keys(found, place.db)))
+            yield from self.walk.step_ahead(lambda found, location: built.extend(self._to_keys(found, location.db)))
             yield Emit(built)
             built.clear()
 

@@ -20,7 +20,7 @@ class Connection(asyncio.Protocol):
     def __init__(self) -> None:
         self._receiver: Receiver | None = None
         self._early = b""
-        self._news = asyncio.Event()
+        self._activity = asyncio.Event()
 
     async def ask(self, command: Command) -> bytes:
         """The reply to a command that is answered in one line."""
@@ -28,8 +28,8 @@ class Connection(asyncio.Protocol):
         while not self._early.endswith(b"\r\n"):
             if self.transport.is_closing():
                 raise ConnectionResetError("it closed the connection")
-            self._news.clear()
-            await self._news.wait()
+            self._activity.clear()
+            await self._activity.wait()
         reply, self._early = self._early, b""
         return reply
 
@@ -48,7 +48,7 @@ class Connection(asyncio.Protocol):
             self._receiver.server_sent(data)
         else:
             self._early += data
-            self._news.set()
+            self._activity.set()
 
     def pause_writing(self) -> None:
         if self._receiver:
@@ -59,6 +59,6 @@ class Connection(asyncio.Protocol):
             self._receiver.server_is_full(False)
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._news.set()
+        self._activity.set()
         if self._receiver:
             self._receiver.server_left()

@@ -4,8 +4,8 @@ hiredis parses a command once it is known to be whole. It cannot find the bounda
 and it allocates whatever a header claims.
 """
 
-import codecs
 import re
+from collections.abc import Callable
 from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -24,7 +24,8 @@ _LONGEST_NAME = 32
 _COUNT = re.compile(rb"\*(0|-?[1-9]\d{0,9})\r\n")
 _LENGTH = re.compile(rb"\$(0|[1-9]\d{0,9})\r\n")
 _INLINE_WORD = re.compile(rb"""\s*(?=\S)([^\s"']*)(?:"((?:\\.|[^"\\])*)"|'((?:\\'|[^'])*)')?(?!\S)""")
-_INLINE_ESCAPE = re.compile(rb"(\\x[0-9a-fA-F]{2}|\\[nrtba])|\\(.)")
+_INLINE_ESCAPE = re.compile(rb"\\x([0-9a-fA-F]{2})|\\(.)")
+_CONTROL_BYTES = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b"\b", b"a": b"\a"}
 
 
 class Command(NamedTuple):
@@ -50,28 +51,35 @@ class Oversized(Malformed):
 _BAD_COUNT, _BAD_LENGTH, _BAD_LINE = b"*?\r\n", b"$?\r\n", b'"\r\n'
 
 
-def _short_word(digits: str = "") -> str:
-    """A pattern for the rest of a bulk string under 1,000 bytes whose length starts with ``digits``."""
-    branches = [rf"\r\n.{{{int(digits) + 2}}}"] if digits else []
-    if digits != "0" and len(digits) < 3:
-        branches += [digit + _short_word(digits + digit) for digit in "1234567890"]
-    return f"(?:{'|'.join(branches)})"
-
-
-_SHORT_WORD = re.compile(rf"\${_short_word()}".encode(), re.DOTALL)
-
-
 @cache
-def _plain_run(watched: frozenset[bytes]) -> re.Pattern[bytes]:
-    """A pattern for a run of small commands that are not watched. It keeps a pipeline out of Python's loop.
+def _plain_run_finder(watched: frozenset[bytes]) -> Callable[[bytes | bytearray], int]:
+    """Makes a function that gives the length of the leading run of whole, small commands that are not watched.
 
-    Only the last command's words need counting, and group 1 is its count. Any other ends where a ``*`` stands
-    in place of a word, and the server still refuses a count that is wrong.
+    A regex cannot count, so this one has a branch for each length of a word under 1,000 bytes. It keeps pipelines
+    out of Python's loop: 1,000 SETs from redis-py take 11 ms through the front with it, and 19 ms without.
     """
+
+    def rest_of_word(digits: str) -> str:
+        branches = [rf"\r\n.{{{int(digits) + 2}}}"] if digits else []
+        if digits != "0" and len(digits) < 3:
+            branches += [digit + rest_of_word(digits + digit) for digit in "1234567890"]
+        return f"(?:{'|'.join(branches)})"
+
+    word = re.compile(rf"\${rest_of_word('')}".encode(), re.DOTALL)
     by_length = groupby(sorted(map(bytes.decode, watched), key=len), len)
     names = "|".join(rf"{length}\r\n(?i:{'|'.join(group)})" for length, group in by_length).encode()
-    command = rb"\*(\d{1,9})\r\n(?!\$(?:%b))(?:%b)+(?![^*])" % (names, _SHORT_WORD.pattern)
-    return re.compile(b"(?:%b)+" % command, re.DOTALL)
+    commands = re.compile(rb"(?:\*(\d{1,9})\r\n(?!\$(?:%b))(?:%b)+(?![^*]))+" % (names, word.pattern), re.DOTALL)
+
+    def end_of_run(data: bytes | bytearray) -> int:
+        run = commands.match(data, 0, _MOST_RUN_BYTES)
+        if not run:
+            return 0
+        # Only the last command can be incomplete, and group 1 is its count of words. Each of the others
+        # ends at the next "*", and the server still refuses one whose count is wrong.
+        is_whole = len(word.findall(data, run.end(1), run.end())) == int(run[1])
+        return run.end() if is_whole else run.start(1) - 1
+
+    return end_of_run
 
 
 class Framer:
@@ -80,7 +88,7 @@ class Framer:
     def __init__(self, watched: frozenset[bytes]) -> None:
         #: What has arrived, and has not yet been taken.
         self.backlog = bytearray()
-        self._watched, self._run = watched, _plain_run(watched)
+        self._watched, self._end_of_run = watched, _plain_run_finder(watched)
         self._words_left = self._bytes_left = 0
         #: The start of the current command, if it is a watched one.
         self._held: bytearray | None = None
@@ -100,13 +108,6 @@ class Framer:
     def is_plain(self, data: bytes) -> bool:
         """Whether nothing is pending, and ``data`` is whole commands that are not watched."""
         return not (self.backlog or self._words_left or self._bytes_left) and self._end_of_run(data) == len(data)
-
-    def _end_of_run(self, data: bytes | bytearray) -> int:
-        run = self._run.match(data, 0, _MOST_RUN_BYTES)
-        if not run:
-            return 0
-        is_whole = len(_SHORT_WORD.findall(data, run.end(1), run.end())) == int(run[1])
-        return run.end() if is_whole else run.start(1) - 1
 
     def _begin(self) -> bytes | Command | None:
         count = self._header(_COUNT, 0, _BAD_COUNT)
@@ -189,9 +190,13 @@ def _split_line(line: bytes) -> list[bytes]:
     words, at = [], 0
     while word := _INLINE_WORD.match(line, at):
         bare, double, single = word.groups(b"")
-        double = _INLINE_ESCAPE.sub(lambda escape: escape[2] or codecs.escape_decode(escape[1])[0], double)
+        double = _INLINE_ESCAPE.sub(_unescape, double)
         words.append(bare + double + single.replace(b"\\'", b"'"))
         at = word.end()
     if line[at:].strip():
         raise Malformed(_BAD_LINE)
     return words
+
+
+def _unescape(escape: re.Match[bytes]) -> bytes:
+    return bytes([int(escape[1], 16)]) if escape[1] else _CONTROL_BYTES.get(escape[2], escape[2])

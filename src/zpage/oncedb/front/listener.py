@@ -10,7 +10,7 @@ from pathlib import Path
 
 import redis.asyncio
 
-from zpage.errors import AccessDenied, InvalidQuery, Unavailable
+from zpage.errors import AccessDenied, InvalidSetting
 from zpage.oncedb.front.session import Session
 from zpage.oncedb.front.upstream import Upstream
 from zpage.oncedb.ops import require_one_server
@@ -43,7 +43,7 @@ async def listen(
             listener = _bind_path(Path(path), cleanup) if path else _bind_port(host, port, cleanup)
         except (OSError, OverflowError, UnicodeError) as error:
             reason = getattr(error, "strerror", None) or error
-            raise Unavailable(f"Cannot listen on {path or f'{host}:{port}'} ({reason}). Choose another.") from error
+            raise InvalidSetting(f"Cannot listen on {path or f'{host}:{port}'} ({reason}). Choose another.") from error
         address = listener.getsockname()
         await upstream.check(None if path else address[0])
         server = await asyncio.get_running_loop().create_server(
@@ -59,10 +59,10 @@ async def listen(
 
 
 async def _check_server(target: Target) -> None:
-    """The one use of any password in the URL: to learn the server's version and mode."""
+    """Checks the server's version, and that it has one shard. Nothing else uses the URL's password."""
     driver = AsyncDriver(target)
     try:
-        await driver.run(require_one_server(Link(target)))
+        await driver.run(require_one_server(Link(target), b"zpage:probe:"))
     except AccessDenied:
         if target.settings.get("password"):
             raise
@@ -72,7 +72,7 @@ async def _check_server(target: Target) -> None:
 
 def _bind_port(host: str, port: int, cleanup: ExitStack) -> socket.socket:
     if not 0 <= port < 65536:
-        raise InvalidQuery(f"There is no port {port}. Choose one from 1 to 65535, or 0 for any that is free.")
+        raise InvalidSetting(f"There is no port {port}. Choose one from 1 to 65535, or 0 for any that is free.")
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     listener = cleanup.enter_context(socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP))
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, os.name == "posix")

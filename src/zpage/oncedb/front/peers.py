@@ -17,7 +17,7 @@ def user_of(peer: tuple[Any, ...], ours: tuple[Any, ...]) -> int | None:
     # A client may reach an IPv4 address from an IPv6 socket, as Java does.
     prefixes = {6: ""} if ":" in peer[0] else {4: "", 6: "::ffff:"}
     for version, prefix in prefixes.items():
-        ends = [_spell(prefix + host, port) for host, port, *_ in (peer, ours)]
+        ends = [_as_in_table(prefix + host, port) for host, port, *_ in (peer, ours)]
         for line in _TABLES[version].read_text().splitlines() if _TABLES[version].exists() else ():
             columns = line.split()
             # A socket that has been closed has no inode, and shows root as its user.
@@ -26,6 +26,6 @@ def user_of(peer: tuple[Any, ...], ours: tuple[Any, ...]) -> int | None:
     return None
 
 
-def _spell(host: str, port: int) -> str:
+def _as_in_table(host: str, port: int) -> str:
     words = struct.iter_unpack("=I", ipaddress.ip_address(host).packed)
     return "".join(f"{word:08X}" for (word,) in words) + f":{port:04X}"

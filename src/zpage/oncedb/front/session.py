@@ -1,4 +1,4 @@
-"""Joins one client to its connection to the server, and keeps either side from outrunning the other."""
+"""Joins one client to its connection to the server, and applies backpressure in both directions."""
 
 import asyncio
 from collections.abc import Callable
@@ -30,7 +30,7 @@ class Session(asyncio.Protocol):
         self._server: asyncio.Transport | None = None
         #: The read in progress. The client's later commands wait behind it.
         self._read: SteppedRead | None = None
-        self._server_is_full = self._client_has_ended = self._deaf = self._has_hung_up = False
+        self._server_is_full = self._client_has_ended = self._ignores_client = self._has_hung_up = False
         self._timers: dict[str, asyncio.TimerHandle] = {}
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -39,18 +39,18 @@ class Session(asyncio.Protocol):
         self._connecting = asyncio.create_task(self._connect())
 
     def data_received(self, data: bytes) -> None:
-        if self._deaf:
+        if self._ignores_client:
             return
         server = self._server
         if server and not (self._read or self._server_is_full or server.is_closing()) and self._framer.is_plain(data):
             server.write(self._translator.pass_on(data))  # nearly all traffic, so it skips the backlog
         else:
             self._framer.backlog += data
-            self._pump()
+            self._forward()
 
     def eof_received(self) -> bool:
         self._client_has_ended = True
-        self._pump()
+        self._forward()
         return True  # it may still be reading
 
     def pause_writing(self) -> None:
@@ -88,13 +88,13 @@ class Session(asyncio.Protocol):
             self._client.write(for_client)
         if self._read.is_over:
             self._read = None
-        self._pump()
+        self._forward()
 
     def server_is_full(self, full: bool) -> None:
         self._server_is_full = full
         if not full:
             # A transport must not be written to from inside its own callback.
-            self._later("pump", 0, self._pump)
+            self._later("forward", 0, self._forward)
 
     def server_left(self) -> None:
         """The client's login, database and subscriptions are gone, so it must find that out."""
@@ -111,21 +111,21 @@ class Session(asyncio.Protocol):
         else:
             self._server = connection.transport
             connection.hand_over(self)
-            self._pump()
+            self._forward()
 
-    def _pump(self) -> None:
+    def _forward(self) -> None:
         """Sends on as much of the backlog as can go now."""
         server = self._server
-        while server and not (self._read or self._server_is_full or self._deaf or server.is_closing()):
+        while server and not (self._read or self._server_is_full or self._ignores_client or server.is_closing()):
             batch = self._next_batch()
             if batch:
                 server.write(batch)
             if len(batch) < _WRITE_BYTES:
                 break
         if self._client_has_ended:
-            self._wind_down()
-        elif not self._deaf:
-            # Reading on behind a long read shows a client that leaves, and lets it finish writing a pipeline.
+            self._pass_on_eof()
+        elif not self._ignores_client:
+            # Keep reading during a long read, to notice a client that leaves and to let one finish its pipeline.
             room = framing.MOST_BYTES if self._read and not self._server_is_full else 2 * _WRITE_BYTES
             if len(self._framer.backlog) > room:
                 self._client.pause_reading()
@@ -149,7 +149,7 @@ class Session(asyncio.Protocol):
             self._stop_listening()
         return batch
 
-    def _wind_down(self) -> None:
+    def _pass_on_eof(self) -> None:
         """Passes on the end of the client's commands, once all of them have been sent."""
         server = self._server
         if self._has_hung_up:
@@ -164,7 +164,7 @@ class Session(asyncio.Protocol):
                     (server.write_eof if server.can_write_eof() else server.close)()  # TLS cannot half close
 
     def _stop_listening(self) -> None:
-        self._deaf = True
+        self._ignores_client = True
         self._framer.backlog.clear()
         self._client.resume_reading()
 

@@ -1,9 +1,9 @@
 """Runs a long read on a client's own connection, while that client's other replies flow past unparsed.
 
-A step's reply starts and ends with a random ticket, which is how it is found. A step that fails gets a plain
+A step's reply starts and ends with a random token, which is how it is found. A step that fails gets a plain
 error instead. That is the right answer for the client too, so it flows past like any other, but the front
 must still learn that the step is over. So when an error goes by, it sends a probe: two commands that can only
-fail, and that quote the ticket. If they are answered before the ticket is, the step has failed.
+fail, and that quote the token. If they are answered before the token is, the step has failed.
 """
 
 import re
@@ -12,7 +12,7 @@ from typing import Any
 
 from zpage.oncedb.front.framing import parse_whole
 from zpage.oncedb.front.translation import evaluation
-from zpage.oncedb.read.steps import Gathering
+from zpage.oncedb.read.steps import ReplyBuilder
 from zpage.oncedb.request import Request
 from zpage.wire.effects import pack
 
@@ -29,13 +29,13 @@ class _Step:
     """Picks one step's reply out of the server's bytes."""
 
     def __init__(self) -> None:
-        self.ticket = secrets.token_hex(16).encode()
+        self.token = secrets.token_hex(16).encode()
         self.is_over = False
         #: The step's reply. It stays empty if the step fails.
         self.envelope = b""
         #: What has not been relayed. Once the step is over, that is what followed its reply.
         self.unread = bytearray()
-        self._mark = b"$32\r\n%b\r\n" % self.ticket
+        self._mark = b"$32\r\n%b\r\n" % self.token
         self._searched = 0
         self._probe_reply: re.Pattern[bytes] | None = None
 
@@ -62,11 +62,12 @@ class _Step:
             return b""
         if not (relayed.startswith((b"-", b"+QUEUED")) or b"\n-" in relayed or b"\n+QUEUED" in relayed):
             return b""
-        # Valkey tells an unknown command only NOAUTH until the login, and a subscriber may not send HELLO.
+        # Neither command is enough alone. Before login, Valkey answers an unknown command with a bare NOAUTH,
+        # and a subscriber may not send HELLO.
         self._probe_reply = re.compile(
-            rb"-ERR[^\r]*'%b'[^\r]*\r\n[^\r]*\r\n|-NOAUTH[^\r]*\r\n-ERR[^\r]*'%b'\r\n" % (self.ticket, self.ticket)
+            rb"-ERR[^\r]*'%b'[^\r]*\r\n[^\r]*\r\n|-NOAUTH[^\r]*\r\n-ERR[^\r]*'%b'\r\n" % (self.token, self.token)
         )
-        return pack([(self.ticket,), (b"HELLO", b"2", self.ticket)])
+        return pack([(self.token,), (b"HELLO", b"2", self.token)])
 
     def _seek_start(self) -> bytes:
         start = self.unread.find(b"*7\r\n" + self._mark)
@@ -74,7 +75,7 @@ class _Step:
             self._searched = len(self._mark)
             return self._cut(start)
         if self._probe_reply:
-            quoted = self.unread.find(b"'%b'" % self.ticket)
+            quoted = self.unread.find(b"'%b'" % self.token)
             return self._cut(max(0, (len(self.unread) if quoted < 0 else quoted) - _PROBE_REPLY_BYTES))
         undecided = _UNDECIDED.search(self.unread, max(0, len(self.unread) - 80))
         assert undecided
@@ -91,12 +92,12 @@ class SteppedRead:
 
     def __init__(self, request: Request) -> None:
         self.is_over = False
-        self._gathering = Gathering(request)
+        self._builder = ReplyBuilder(request)
         self._step = _Step()
         self._count, self._items = 0, bytearray()
 
     def start(self) -> bytes:
-        return evaluation(self._gathering.script, *self._gathering.arguments(self._step.ticket))
+        return evaluation(self._builder.script, *self._builder.arguments(self._step.token))
 
     def feed(self, data: bytes) -> tuple[bytes, bytes]:
         """What to send to the client, and what to send to the server."""
@@ -113,13 +114,13 @@ class SteppedRead:
 
     def _add(self, envelope: bytes) -> bytes | None:
         """The client's reply, once there is one."""
-        items = self._gathering.take(parse_whole(envelope))
-        nil = b"_\r\n" if envelope.startswith(b"_", envelope.index(self._step.ticket) + 34) else b"$-1\r\n"
+        items = self._builder.take(parse_whole(envelope))
+        nil = b"_\r\n" if envelope.startswith(b"_", envelope.index(self._step.token) + 34) else b"$-1\r\n"
         self._count += len(items)
         self._items += _encode(items, nil)
         if len(self._items) > MOST_REPLY_BYTES:
             return _TOO_LARGE % (MOST_REPLY_BYTES >> 20)
-        return b"*%d\r\n" % self._count + self._items if self._gathering.is_complete else None
+        return b"*%d\r\n" % self._count + self._items if self._builder.is_complete else None
 
 
 def _encode(items: list[Any], nil: bytes) -> bytes:

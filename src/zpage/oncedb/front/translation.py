@@ -19,8 +19,8 @@ class Translator:
     """One client's commands, in order.
 
     A long read can run in steps only if each is answered at once: not in a transaction, and not with replies
-    off. The server's verdict on MULTI or CLIENT REPLY is never seen here, so both are taken to succeed.
-    That errs towards one whole script, which is right in every state.
+    off. The server's replies to MULTI and CLIENT REPLY are not seen here, so both are assumed to succeed.
+    If they fail, a read runs as one script, which is correct in every state.
     """
 
     def __init__(self) -> None:
@@ -70,7 +70,7 @@ class Translator:
 
 
 def evaluation(script: Script, *args: bytes, writes: bool = False) -> bytes:
-    """The source goes with every call: NOSCRIPT in mid-pipeline or in EXEC could not be mended in order."""
+    """The source goes with every call: NOSCRIPT in mid-pipeline or in EXEC could not be retried in order."""
     return pack([(b"EVAL" if writes else b"EVAL_RO", _compact(script), b"0", *args)])
 
 

@@ -15,7 +15,7 @@ from contextlib import asynccontextmanager
 
 from redis.exceptions import RedisError
 
-from zpage.errors import AccessDenied, InvalidQuery, Unsupported
+from zpage.errors import AccessDenied, InvalidSetting, Unsupported
 from zpage.oncedb.front import peers
 from zpage.oncedb.front.connection import Connection
 from zpage.wire.effects import HOME
@@ -66,7 +66,7 @@ class Upstream:
                     "Give the server a password, or listen on loopback."
                 )
             if db and (reply := await connection.ask((b"SELECT", db))) != b"+OK\r\n":
-                raise InvalidQuery(
+                raise InvalidSetting(
                     f"Clients cannot start in database {db} of {label} ({reply[1:].decode().strip()}). "
                     "Take the number out of the URL, and let each client choose it after logging in."
                 )
@@ -77,7 +77,7 @@ class Upstream:
         """A new connection, which is closed if the block fails or takes too long."""
         connection = None
         try:
-            connection = await self._dial_or_revive()
+            connection = await self._open_or_revive()
             async with asyncio.timeout(_CONNECT_SECONDS):
                 yield connection
             connection = None
@@ -89,16 +89,16 @@ class Upstream:
             if connection:
                 connection.transport.abort()
 
-    async def _dial_or_revive(self) -> Connection:
+    async def _open_or_revive(self) -> Connection:
         try:
-            return await self._dial()
+            return await self._open_socket()
         except OSError:
             if not self._target.revive:
                 raise
         await asyncio.to_thread(self._target.revive)
-        return await self._dial()
+        return await self._open_socket()
 
-    async def _dial(self) -> Connection:
+    async def _open_socket(self) -> Connection:
         loop, settings = asyncio.get_running_loop(), self._settings
         async with asyncio.timeout(_CONNECT_SECONDS):
             if self._path:

@@ -1,6 +1,6 @@
 -- Lays out the values of one row.
 --
--- A column is {field, lookup, operand, shown}. Its first three items are a condition of keyspace/match.lua,
+-- A column is {field, lookup, operand, shown}. Its first three items are a condition of keyspace/match/conditions.lua,
 -- unless the lookup is false. `shown` is "whole", "excerpt" or "blank".
 
 local columns = {}

@@ -19,7 +19,7 @@ _FIND = Script("oncedb.read.find.find")
 #: Lua cannot pass a command many more arguments than twice this.
 MOST_FIELDS = 3000
 #: A page of up to this many rows of one index is read in one step.
-_BRIEF_ROWS = 1000
+_ROWS_IN_ONE_STEP = 1000
 
 _COMPARISONS = {b">": "gt", b">=": "gte", b"<": "lt", b"<=": "lte"}
 _LOOKUPS = {b"=": "eq", b"~": "contains", b"~|": "contains", **_COMPARISONS}
@@ -36,7 +36,7 @@ class Column(NamedTuple):
 
 
 class Index(NamedTuple):
-    """A stretch of a sorted set, as ``ranks.lua`` reads it."""
+    """A range of a sorted set, as ``ranks.lua`` reads it."""
 
     key: bytes
     min: str = "-inf"
@@ -66,20 +66,20 @@ def hmgetall(words: Sequence[bytes]) -> Request:
 
 def zhsearch(words: Sequence[bytes]) -> Request:
     key, start, stop, prefix, *clauses = words
-    return _through(Index(key), prefix, _conditions(clauses), read_integer(start), read_integer(stop))
+    return _read_by_index(Index(key), prefix, _conditions(clauses), read_integer(start), read_integer(stop))
 
 
 def zrangehmget(words: Sequence[bytes], reverse: bool) -> Request:
     key, start, stop, prefix, *fields = words
     index, columns = Index(key, reverse=reverse), [Column(field) for field in fields]
-    return _through(index, prefix, columns, read_integer(start), read_integer(stop), scored=True)
+    return _read_by_index(index, prefix, columns, read_integer(start), read_integer(stop), scored=True)
 
 
 def zrangehmgetbyscore(words: Sequence[bytes], reverse: bool) -> Request:
     key, first, last, prefix, *fields = words
     low, high = map(read_bound, (last, first) if reverse else (first, last))
     columns = [Column(field) for field in fields]
-    return _through(Index(key, low, high, reverse), prefix, columns, 0, -1, scored=True)
+    return _read_by_index(Index(key, low, high, reverse), prefix, columns, 0, -1, scored=True)
 
 
 def find(words: Sequence[bytes]) -> Request:
@@ -98,7 +98,7 @@ def find(words: Sequence[bytes]) -> Request:
     key, *others = dict.fromkeys(named or [schema.ids])
     index = Index(key, read_bound(low if has_min else b"-inf"), read_bound(high if has_max else b"inf"))
     columns = _columns(clauses)
-    return _through(index, schema.prefix, columns, read_integer(start), read_integer(stop), others)
+    return _read_by_index(index, schema.prefix, columns, read_integer(start), read_integer(stop), others)
 
 
 def _scan(pattern: bytes, type: str, columns: list[Column]) -> Request:
@@ -106,7 +106,7 @@ def _scan(pattern: bytes, type: str, columns: list[Column]) -> Request:
     return Request(SEARCH, query, stepwise=True)
 
 
-def _through(
+def _read_by_index(
     index: Index,
     prefix: bytes,
     columns: list[Column],
@@ -130,8 +130,8 @@ def _through(
         "scored": scored,
         "width": len(columns) + (4 if scored else 1),
     }
-    brief = not filters and not others and (start < 0) == (stop < 0) and stop - start < _BRIEF_ROWS
-    return Request(_FIND, query, stepwise=not brief)
+    fits_one_step = not filters and not others and (start < 0) == (stop < 0) and stop - start < _ROWS_IN_ONE_STEP
+    return Request(_FIND, query, stepwise=not fits_one_step)
 
 
 def _index_keys(schema: Schema, field: bytes, operator: bytes, operand: bytes) -> list[bytes]:

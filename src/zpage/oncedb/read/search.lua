@@ -5,7 +5,7 @@
 -- ARGV   as in steps.lua. The query is {pattern, type, columns}
 -- Reply  rows of the key and a value for each column
 
-local sieve = require("keyspace.match.criteria")
+local filter = require("keyspace.match.filter")
 local columns = require("oncedb.read.columns")
 local steps = require("oncedb.read.steps")
 
@@ -17,9 +17,9 @@ return steps.run(function(query, state)
     local cursor, keys = unpack(state or { "0", string.find(query.pattern, "[*?[\\]") and {} or { query.pattern } })
     local scanned = #keys == 0
     if scanned then
-        cursor, keys = sieve.scan(criteria, cursor, KEYS_PER_STEP)
+        cursor, keys = filter.scan(criteria, cursor, KEYS_PER_STEP)
     end
-    local found, unchecked = sieve.sift(criteria, keys, scanned)
+    local found, unchecked = filter.apply(criteria, keys, scanned)
 
     local rows = {}
     for at, key in ipairs(found.keys) do

@@ -3,17 +3,17 @@
 -- A step leaves a state for the next one. It may also leave members with the caller, who hands them back in
 -- batches, so that no step has to carry them all. `later` says which, and each of its parts is optional:
 --
---   unread           members to hand back next. With this part, the read ends once no member is left
---   members, scores  candidates, to be kept until the next `pick`
---   pick             {skip, count}: sort the candidates by score and then by bytes, and hand back that stretch
---   sweeping         true if the next step is for sweep.lua
+--   unread              members to hand back next. With this part, the read ends once no member is left
+--   members, scores     candidates, to be kept until the next `pick`
+--   pick                {skip, count}: sort the candidates by score and then by bytes, and hand back that range
+--   large_intersection  true if the next step is for find/large_intersection.lua
 --
 -- ARGV[1]  the query, in MessagePack. `width` is the length of a row
--- ARGV[2]  a ticket. Without one the read runs to its end, and the reply is OnceDB's own
+-- ARGV[2]  a token. Without one the read runs to its end, and the reply is OnceDB's own
 -- ARGV[3]  the state, absent in the first step
 -- ARGV[4]  with a state: the next batch of members
--- Reply    with a ticket: [ticket, nil, state (nil after the last step), later, [head], rows, ticket]. The
---          tickets let the front find it among a client's other replies; the nil shows the protocol in use.
+-- Reply    with a token: [token, nil, state (nil after the last step), later, [head], rows, token]. The
+--          tokens let the front find it among a client's other replies; the nil shows the protocol in use.
 
 local steps = {}
 
@@ -43,13 +43,13 @@ end
 
 -- `step(query, state, batch)` returns flat `rows`, and perhaps a `state`, `later` and a `head` to lead the rows.
 function steps.run(step)
-    local query, ticket, state, batch = cmsgpack.unpack(ARGV[1]), unpack(ARGV, 2)
-    if not ticket then
+    local query, token, state, batch = cmsgpack.unpack(ARGV[1]), unpack(ARGV, 2)
+    if not token then
         return run_to_end(step, query)
     end
     local result = step(query, state and cmsgpack.unpack(state), batch and cmsgpack.unpack(batch))
     state = result.state and cmsgpack.pack(result.state) or false
-    return { ticket, false, state, cmsgpack.pack(result.later), { result.head }, result.rows, ticket }
+    return { token, false, state, cmsgpack.pack(result.later), { result.head }, result.rows, token }
 end
 
 return steps

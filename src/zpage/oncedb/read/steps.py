@@ -10,40 +10,42 @@ from zpage.oncedb.request import Request
 from zpage.storage.layout import pack, unpack
 from zpage.wire.scripts import Script
 
-_SWEEP = Script("oncedb.read.find.large_intersection")
+_LARGE_INTERSECTION = Script("oncedb.read.find.large_intersection")
 
 #: A step checks each member of its batch against each index, and can take this many checks.
 _CHECKS_PER_BATCH = 3000
 
 
-class Gathering:
-    """Follows a stepwise read from one step to the next."""
+class ReplyBuilder:
+    """Builds one reply from the steps of a read, and supplies each next step's arguments."""
 
     def __init__(self, request: Request) -> None:
         self.is_complete = False
         #: For the next step.
         self.script = self._first_script = request.script
         self._query, self._width = request.packed(), request.query["width"]
-        self._progress: list[bytes] = []
+        #: Where the last step stopped, in a form that only the script reads.
+        self.state = b""
+        self._batch = b""
         self._batch_size = -(-_CHECKS_PER_BATCH // (1 + len(request.query.get("others", ()))))
         self._unread: list[bytes] = []
         self._candidates: list[list[tuple[float, bytes]]] = []
         self._picked: Iterator[bytes] = iter(())
         self._seen: set[bytes] = set()
 
-    def arguments(self, ticket: bytes = b"") -> list[bytes]:
+    def arguments(self, token: bytes = b"") -> list[bytes]:
         """For the next step."""
-        return [self._query, ticket, *self._progress]
+        return [self._query, token, *((self.state, self._batch) if self.state else ())]
 
     def take(self, envelope: list[Any]) -> list[Any]:
-        """What a step adds to the reply. SCAN may repeat a key, and a member may move on ahead of a walk."""
+        """What a step adds to the reply. It drops repeats: SCAN may repeat a key, and a member's score may change."""
         _, _, state, packed, head, rows, _ = envelope
         later = unpack(packed) or {}
         self._hold(later)
         batch = self._next_batch()
         self.is_complete = state is None or (b"unread" in later and not batch)
-        self.script = _SWEEP if b"sweeping" in later else self._first_script
-        self._progress = [state, pack(batch)]
+        self.script = _LARGE_INTERSECTION if b"large_intersection" in later else self._first_script
+        self.state, self._batch = state, pack(batch)
 
         width, seen = self._width, self._seen
         names = rows[::width]

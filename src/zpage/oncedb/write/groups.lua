@@ -2,7 +2,7 @@
 
 local groups = {}
 
--- `index` is `*schema.field`. The operator "?" files the whole value, and "*" each keyword between commas.
+-- `index` is `*schema.field`. The operator "?" indexes the whole value, and "*" each keyword between commas.
 function groups.keys(index, operator, value)
     if not value then
         return {}

@@ -1,5 +1,5 @@
 #!lua flags=no-cluster
--- INSERT, UPDATE and UPSERT: stores fields in a record, and files its id in the indexes named.
+-- INSERT, UPDATE and UPSERT: stores fields in a record, and adds its id to the indexes named.
 --
 -- KEYS     none
 -- ARGV[1]  in MessagePack:
@@ -40,7 +40,7 @@ for _, group in ipairs(write.groups) do
         plan.add("zset", "ZREM", old, id)
     end
 end
--- Joining comes after all leaving, for the groups that both the old and the new value belong to.
+-- Add after all the removals, because the old and the new value may share a group.
 for _, group in ipairs(write.groups) do
     for _, new in ipairs(groups.keys(unpack(group, 2))) do
         plan.add("zset", "ZADD", new, now_ms, id)

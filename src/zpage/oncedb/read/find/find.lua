@@ -33,10 +33,10 @@ local SMALL_INDEX = 50000
 local function walk(query, window, rank, last)
     local index, rows = query.index, {}
     local collect = collector.open(query, window, rows)
-    local stride, budget_bytes = math.ceil(MEMBERS_PER_READ / math.max(#query.others, 1)), BYTES_PER_STEP
-    local until_rank = rank + stride * READS_PER_STEP
+    local batch_size, budget_bytes = math.ceil(MEMBERS_PER_READ / math.max(#query.others, 1)), BYTES_PER_STEP
+    local until_rank = rank + batch_size * READS_PER_STEP
     while rank <= last and window.want > 0 do
-        local size = query.filters and stride or math.min(stride, window.want)
+        local size = query.filters and batch_size or math.min(batch_size, window.want)
         local members = ranks.members(index, rank, math.min(rank + size - 1, last))
         local reached = members[#members]
         for _, member in ipairs((intersect.keep(members, query.others))) do
@@ -68,7 +68,7 @@ local function read_list(query, window, members, at, last)
     return { rows = rows, later = { unread = unread }, state = window.want > 0 and { window = window } }
 end
 
--- Which of the members read are to be rows. Only a scan has to count them: otherwise they were picked beforehand.
+-- How many matches to skip, and how many to return. Without filters, the members to read are already the page.
 local function open_window(query)
     if not query.filters then
         return { skip = 0, want = ENDLESS }
@@ -83,22 +83,23 @@ local function begin_walk(query, first, last)
         return walk(query, open_window(query), first, last), total
     end
     local skip, count = ranks.window(query.start, query.stop, total)
-    -- Members may join between steps, and must not push the last ones out of an open-ended window.
+    -- With stop = -1 there is no limit on the rows, because members may be added between steps.
     return walk(query, { skip = 0, want = query.stop == -1 and ENDLESS or count }, first + skip, last), total
 end
 
 local function begin_intersection(query, first, last)
-    local survey, start, stop = intersect.survey(query), query.start, query.stop
+    local estimate, start, stop = intersect.estimate(query), query.start, query.stop
     if query.filters then
-        if survey.size > SMALL_INDEX then
+        if estimate.size > SMALL_INDEX then
             return begin_walk(query, first, last)
         end
         start, stop = 0, -1
     end
     local enough = (start < 0 or stop < 0) and ENDLESS or stop + 1
-    local members, before, total = intersect.matches(query, survey, first, last, enough, steps.limit(MOST_VISITS))
+    local members, before, total = intersect.matches(query, estimate, first, last, enough, steps.limit(MOST_VISITS))
     if not members then
-        return { rows = {}, later = { sweeping = true }, state = { survey = survey, start = start, stop = stop } }
+        local state = { estimate = estimate, start = start, stop = stop }
+        return { rows = {}, later = { large_intersection = true }, state = state }
     end
     local skip, count = ranks.window(start, stop, total)
     return read_list(query, open_window(query), members, before + skip + 1, before + skip + count), total

@@ -9,7 +9,7 @@ local ranks = require("oncedb.read.find.ranks")
 local intersect = {}
 
 local WALK_BATCH = 200
-local SURVEY_MEMBERS = 100
+local SAMPLE_MEMBERS = 100
 
 -- In visits: probing a set for a member from Lua, and sorting a match.
 local PROBE_COST = 2
@@ -36,7 +36,7 @@ end
 
 -- {smallest, size}: the key and size of the smallest set. Then, for ZINTER, the expected {visits, matches}.
 -- They come from a sample, because sizes alone say nothing of groups that overlap or exclude each other.
-function intersect.survey(query)
+function intersect.estimate(query)
     local keys, sizes = { query.index.key, unpack(query.others) }, {}
     for _, key in ipairs(keys) do
         sizes[key] = redis.call("ZCARD", key)
@@ -44,7 +44,7 @@ function intersect.survey(query)
     table.sort(keys, function(a, b) return sizes[a] < sizes[b] end)
     local smallest = table.remove(keys, 1)
     local size = sizes[smallest]
-    local drawn = math.min(math.floor(size / 20) + 1, math.ceil(SURVEY_MEMBERS / math.sqrt(#keys)))
+    local drawn = math.min(math.floor(size / 20) + 1, math.ceil(SAMPLE_MEMBERS / math.sqrt(#keys)))
     local kept, probes = intersect.keep(redis.call("ZRANDMEMBER", smallest, -drawn), keys)
     return { smallest = smallest, size = size, visits = size * probes / drawn, matches = size * #kept / drawn }
 end
@@ -71,14 +71,15 @@ local function zinter(index, others)
     return redis.call(unpack(command))
 end
 
--- The leading `enough` matches, if they can be had for less than sorting them all. That is the whole saving:
--- the total then takes a ZINTERCARD, which visits the same members as ZINTER.
-local function walk_to_page(query, survey, last, enough, budget)
-    local stretch = enough * (last + 1) / survey.matches
+-- The leading `enough` matches, if walking to them costs less than sorting all the matches. Only the sort is
+-- saved, because the total still takes a ZINTERCARD, which visits the same members as ZINTER.
+local function walk_to_page(query, estimate, last, enough, budget)
+    local expected_members = enough * (last + 1) / estimate.matches
     -- It also bounds the walk, for matches that lie late in the index.
-    local reach = math.floor(math.min(survey.matches * SORT_COST, budget) / PROBE_COST / #query.others)
-    if stretch < reach * 0.75 then
-        local found = walk(query, 0, math.min(reach, last), enough, math.min(WALK_BATCH, math.ceil(stretch / 4) + 10))
+    local most_members = math.floor(math.min(estimate.matches * SORT_COST, budget) / PROBE_COST / #query.others)
+    if expected_members < most_members * 0.75 then
+        local batch = math.min(WALK_BATCH, math.ceil(expected_members / 4) + 10)
+        local found = walk(query, 0, math.min(most_members, last), enough, batch)
         return #found >= enough and found
     end
 end
@@ -86,15 +87,15 @@ end
 -- The matches of find.lua's query between two ranks: a list that holds at least the leading `enough` of them,
 -- how many of its items come before the first match, and how many matches there are.
 -- Or nothing, if that would take more than `budget` visits.
-function intersect.matches(query, survey, first, last, enough, budget)
+function intersect.matches(query, estimate, first, last, enough, budget)
     local index, others = query.index, query.others
-    local walking, sorting = (last - first + 1) * PROBE_COST * #others, survey.visits + survey.matches * SORT_COST
+    local walking, sorting = (last - first + 1) * PROBE_COST * #others, estimate.visits + estimate.matches * SORT_COST
     if walking < math.min(sorting, budget) then
         local found = walk(query, first, last, math.huge, WALK_BATCH)
         return found, 0, #found
     end
     local bounded = last - first + 1 < redis.call("ZCARD", index.key)
-    local leading = not bounded and walk_to_page(query, survey, last, enough, budget - survey.visits)
+    local leading = not bounded and walk_to_page(query, estimate, last, enough, budget - estimate.visits)
     if leading then
         return leading, 0, redis.call("ZINTERCARD", #others + 1, index.key, unpack(others))
     elseif sorting > budget then

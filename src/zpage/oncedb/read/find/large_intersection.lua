@@ -1,18 +1,18 @@
 #!lua flags=no-writes,no-cluster
 -- Takes over from find.lua when an intersection is too large for one script. It stores nothing on the server.
 --
--- A sweep goes along the smallest set and counts the matches. They come in no useful order, so the caller has to
--- sort them (see steps.lua). To spare it most of that, two fences are set around the page beforehand, from a
+-- A pass goes through the smallest set and counts the matches. They come in no useful order, so the client has to
+-- sort them (see steps.lua). To keep that sort small, two bounds are set around the page beforehand, from a
 -- random sample. Matches outside them are only counted. In the rare case that the page turns out to reach
--- beyond a fence, the sweep runs again with wider ones.
+-- beyond a bound, the pass runs again with wider ones.
 --
--- If the index that gives the order is about as small, the sweep goes along that instead, from the end that
--- `start` counts from. A match's position then stands in for its score, and the fences are exact.
+-- If the index that gives the order is about as small, the pass goes through that instead, from the end that
+-- `start` counts from. A match's position then stands in for its score, and the bounds are exact.
 --
--- A fence is {score, member}, and stands just before that place in the order. A missing one shuts nothing out.
+-- A bound is {score, member}, and stands just before that place in the order. A missing one excludes nothing.
 --
 -- KEYS   none
--- ARGV   as for find.lua. The first state is {survey, start, stop}: see intersect.lua, and ZRANGE
+-- ARGV   as for find.lua. The first state is {estimate, start, stop}: see intersect.lua, and ZRANGE
 -- Reply  no rows. The last step gives the total, picks the matches and hands back to find.lua
 
 local intersect = require("oncedb.read.find.intersect")
@@ -22,14 +22,14 @@ local steps = require("oncedb.read.steps")
 local PROBES_PER_STEP = 6000
 local PROBES_PER_READ = 500
 local MOST_SAMPLED = 2000
--- How far a fence stands from the page, in standard deviations of the sample.
+-- How far a bound stands from the page, in standard deviations of the sample.
 local MARGIN = 3
 
-local function is_before(score, member, fence)
-    return score < fence[1] or score == fence[1] and ranks.precedes(member, fence[2])
+local function is_before(score, member, bound)
+    return score < bound[1] or score == bound[1] and ranks.precedes(member, bound[2])
 end
 
-local function fence_at(index, rank)
+local function bound_at(index, rank)
     local member, score = unpack(ranks.members(index, rank, rank, "WITHSCORES"))
     return { tonumber(score), member }
 end
@@ -49,7 +49,7 @@ local function matcher(query, key)
     local first, last = ranks.between(index, index.min, index.max)
     local lowest, highest = math.huge, -math.huge
     if first <= last then
-        lowest, highest = fence_at(index, first)[1], fence_at(index, last)[1]
+        lowest, highest = bound_at(index, first)[1], bound_at(index, last)[1]
     end
     return function(members)
         local kept, probes = intersect.keep(members, others)
@@ -66,10 +66,10 @@ local function matcher(query, key)
     end
 end
 
-local function sampled_fences(query, state)
-    local survey = state.survey
-    local drawn = math.ceil(math.min(survey.size / 50, MOST_SAMPLED / #query.others))
-    local sample = matcher(query, survey.smallest)(redis.call("ZRANDMEMBER", survey.smallest, -drawn))
+local function sampled_bounds(query, state)
+    local estimate = state.estimate
+    local drawn = math.ceil(math.min(estimate.size / 50, MOST_SAMPLED / #query.others))
+    local sample = matcher(query, estimate.smallest)(redis.call("ZRANDMEMBER", estimate.smallest, -drawn))
     for at, member in ipairs(sample) do
         sample[at] = ranks.of(query.index, member)
     end
@@ -77,25 +77,25 @@ local function sampled_fences(query, state)
 
     -- Where the match at `position` should fall in the sample, give or take the margin.
     local function place(position, side)
-        local expected = position * drawn / survey.size
+        local expected = position * drawn / estimate.size
         local margin = MARGIN * math.sqrt(math.abs(expected)) + 6 * 4 ^ state.misses
         return math.floor((position < 0 and #sample or 0) + expected + side * margin)
     end
     local low, high = sample[math.min(place(state.start, -1), #sample)], sample[math.max(place(state.stop, 1), 1)]
-    return low and fence_at(query.index, low), high and fence_at(query.index, high)
+    return low and bound_at(query.index, low), high and bound_at(query.index, high)
 end
 
 local function begin(query, state)
-    local index, survey, start, stop = query.index, state.survey, state.start, state.stop
+    local index, estimate, start, stop = query.index, state.estimate, state.start, state.stop
     local first, last = ranks.between(index, index.min, index.max)
     state.misses = state.misses and state.misses + 1 or 0
     state.member, state.total, state.before, state.inside = nil, 0, 0, 0
-    if survey.smallest == index.key or last - first < survey.size * 1.5 then
-        state.along = { key = index.key, min = index.min, max = index.max, reverse = start < 0 }
+    if estimate.smallest == index.key or last - first < estimate.size * 1.5 then
+        state.source = { key = index.key, min = index.min, max = index.max, reverse = start < 0 }
         state.low, state.high = { start, "" }, (start < 0) == (stop < 0) and { stop + 1, "" } or nil
     else
-        state.along = { key = survey.smallest, min = "-inf", max = "+inf", reverse = false }
-        state.low, state.high = sampled_fences(query, state)
+        state.source = { key = estimate.smallest, min = "-inf", max = "+inf", reverse = false }
+        state.low, state.high = sampled_bounds(query, state)
     end
 end
 
@@ -106,26 +106,26 @@ local function finish(query, state, later)
         return { rows = {}, later = later, state = {}, head = query.filters and -1 or state.total }
     end
     begin(query, state)
-    return { rows = {}, later = { pick = { 0, 0 }, sweeping = true }, state = state }
+    return { rows = {}, later = { pick = { 0, 0 }, large_intersection = true }, state = state }
 end
 
 return steps.run(function(query, state)
-    if not state.along then
+    if not state.source then
         begin(query, state)
     end
-    local along, low, high = state.along, state.low, state.high
-    local match = matcher(query, along.key)
-    local rank, last = ranks.between(along, along.min, along.max)
-    rank = state.member and ranks.after(along, state.member, state.score) or rank
+    local source, low, high = state.source, state.low, state.high
+    local match = matcher(query, source.key)
+    local rank, last = ranks.between(source, source.min, source.max)
+    rank = state.member and ranks.after(source, state.member, state.score) or rank
 
-    local stride, budget = math.ceil(PROBES_PER_READ / #query.others), PROBES_PER_STEP
+    local batch_size, budget = math.ceil(PROBES_PER_READ / #query.others), PROBES_PER_STEP
     local total, before, later = state.total, state.before, { members = {}, scores = {} }
     while rank <= last and budget > 0 do
-        local members = ranks.members(along, rank, math.min(rank + stride - 1, last))
+        local members = ranks.members(source, rank, math.min(rank + batch_size - 1, last))
         local matches, scores, probes = match(members)
         for at = 1, #matches do
             local member = matches[at]
-            local score = scores and scores[at] or along.reverse and -(total + at) or total + at - 1
+            local score = scores and scores[at] or source.reverse and -(total + at) or total + at - 1
             if low and score <= low[1] and is_before(score, member, low) then
                 before = before + 1
             elseif not high or score <= high[1] and is_before(score, member, high) then
@@ -139,7 +139,7 @@ return steps.run(function(query, state)
     if rank > last then
         return finish(query, state, later)
     end
-    state.score = redis.call("ZSCORE", along.key, state.member)
-    later.sweeping = true
+    state.score = redis.call("ZSCORE", source.key, state.member)
+    later.large_intersection = true
     return { rows = {}, later = later, state = state }
 end)

@@ -8,7 +8,7 @@ local ranks = {}
 
 local byte = string.byte
 
--- A total for what has not been counted.
+-- Stands for a total that is not known.
 ranks.ENDLESS = 2 ^ 53
 
 -- How many of `total` items lie before `start`, and how many from there to `stop`. Both are as in ZRANGE.

@@ -4,7 +4,7 @@
 --   pattern     a glob that SCAN applies
 --   type        the one type to keep
 --   no_ttl      true to keep only the keys that never expire
---   conditions, logic    as in match.lua. They keep hashes only, and strings too if `strings` is true
+--   conditions, logic    as in conditions.lua. They keep hashes only, and strings too if `strings` is true
 --   with_ttl, with_type, with_size    true to fill that column of the result
 --
 -- The result holds parallel lists: keys, ttls (seconds, -1 for none), types, sizes (bytes) and values.
@@ -12,14 +12,14 @@
 local field_ttls = require("storage.field_ttls")
 local match = require("keyspace.match.conditions")
 
-local sieve = {}
+local filter = {}
 
 -- Reading this many bytes of values takes a millisecond or two.
 local BUDGET_BYTES = 512 * 1024
 local BYTES_PER_FIELD = 200 -- asking for a field's TTL costs about as much
 
--- One SCAN step: the next cursor, which stays a string because it has 64 bits, and the keys to sift.
-function sieve.scan(criteria, cursor, count)
+-- One SCAN step: the next cursor, which stays a string because it has 64 bits, and the keys to check.
+function filter.scan(criteria, cursor, count)
     local command = { "SCAN", cursor, "COUNT", count, "MATCH", criteria.pattern or "*" }
     if criteria.type then
         command[7], command[8] = "TYPE", criteria.type
@@ -29,8 +29,8 @@ end
 
 -- A result, and a function that adds the matches among some keys to it. Once BUDGET_BYTES of values have
 -- been read, that function stops and returns the keys left unchecked.
--- `scanned` says that sieve.scan gives the keys in this same script, so they exist and have the right type.
-function sieve.open(criteria, scanned)
+-- `scanned` says that filter.scan gives the keys in this same script, so they exist and have the right type.
+function filter.open(criteria, scanned)
     local call, budget_bytes = redis.call, BUDGET_BYTES
     local only_type, no_ttl, strings = criteria.type, criteria.no_ttl, criteria.strings
     local with_ttl, with_type, with_size = criteria.with_ttl, criteria.with_type, criteria.with_size
@@ -45,7 +45,7 @@ function sieve.open(criteria, scanned)
         if ttl ~= -1 or not field_ttls.exist or (known_type or call("TYPE", key).ok) ~= "hash" then
             return ttl
         end
-        if not field_ttls.read("HPTTL", key, call("HRANDFIELD", key, 1))[1] then -- spares listing most hashes' fields
+        if not field_ttls.read("HPTTL", key, call("HRANDFIELD", key, 1))[1] then -- one field rules out most hashes
             return ttl
         end
         local fields = call("HKEYS", key)
@@ -91,9 +91,9 @@ function sieve.open(criteria, scanned)
 end
 
 -- The matches among `keys`, then the keys left unchecked.
-function sieve.sift(criteria, keys, scanned)
-    local found, add = sieve.open(criteria, scanned)
+function filter.apply(criteria, keys, scanned)
+    local found, add = filter.open(criteria, scanned)
     return found, add(keys) or {}
 end
 
-return sieve
+return filter
