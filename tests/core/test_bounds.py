@@ -8,6 +8,7 @@ import pytest
 import zpage
 from tests.core.models import ids
 from zpage import Q, Sort, Tag, Text
+from zpage.write.commit import commit
 
 LISTS = {f"list{n}": Annotated[list[str], Tag] for n in range(20)}
 
@@ -58,11 +59,10 @@ def test_tags_are_exact_while_the_backlog_waits(db, server, small_leaves, monkey
     things = db.collection("thing", LISTS)
     things.add_many({"id": id, **tagged("a", count)} for id in (1, 2, 3))
     with monkeypatch.context() as patch:
-        for module in ("storing", "updating"):
-            patch.setattr(f"zpage.write.{module}.finish_write", lambda *_, **__: iter(()))
+        patch.setattr("zpage.write.commit.finish_write", lambda *_, **__: iter(()))
         things.put({"id": 1, **tagged("b", 300)})
         things.delete(2)
-        things.add({"id": 4, **tagged("a", 1)})  # in the slot that is still being emptied
+        things.add({"id": 4, **tagged("a", 1)})  # in the row that is still being emptied
     assert server.client.keys("*backlog")
     for _ in ("waiting", "worked off"):
         assert [ids(things.where(list19=tag)) for tag in ("a0", "a1", "b1")] == [[3, 4], [3], [1]]
@@ -101,11 +101,11 @@ def test_a_row_that_stops_matching_a_long_filter_is_not_deleted(db, monkeypatch)
     things.add_many({"x": n} for n in range(3000))
     changed = []
 
-    def meanwhile(*_):
+    def meanwhile(*arguments):
         changed.append(changed or (things.update(900, x=10_000), things.update(2900, x=10_001)))
-        return iter(())
+        return commit(*arguments)
 
-    monkeypatch.setattr("zpage.write.deleting.finish_write", meanwhile)
+    monkeypatch.setattr("zpage.write.deleting.commit", meanwhile)
     assert things.where(~Q(x__in=range(5000, 20_000))).delete() == 2998
     assert ids(things.where()) == [900, 2900]
 

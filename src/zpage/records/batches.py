@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from hashlib import sha1
 from typing import Any
 
 
@@ -17,16 +18,31 @@ class Batch:
     parts: list[list[Any]]
     #: For a copy, what else each row's hash holds.
     extras: list[Any] | None = None
+    #: Each row's digest, if the batch has every field that one covers.
+    digests: list[int] | None = None
 
-    def as_request(self) -> dict[str, Any]:
+    def as_operation(self) -> dict[str, Any]:
+        """See write/actions/store.lua."""
         return {
+            "action": "store",
             "ids": self.ids,
             "names": self.names,
             "values": self.values,
             "positions": self.positions,
             "parts": self.parts,
             "extras": self.extras,
+            "digests": self.digests,
         }
+
+    def add_digests(self, digested: Sequence[str]) -> None:
+        """As storage/hashes.lua makes them, for rows whose id is written too. ``digested`` begins with the id."""
+        by_name = dict(zip(self.names, self.values, strict=True))
+        if all(map(by_name.__contains__, digested)):
+            rows = zip([b""] * len(self.ids), *map(by_name.__getitem__, digested[1:]), strict=True)
+            texts = [
+                b"\xff".join([b"\xfe" if it is False else it for it in row] if False in row else row) for row in rows
+            ]
+            self.digests = [int.from_bytes(sha1(text, usedforsecurity=False).digest()[:4]) for text in texts]
 
     def write_ids(self) -> None:
         """The script fills in their texts, since it may be the one to choose them."""
@@ -36,9 +52,10 @@ class Batch:
     def pick(self, rows: Sequence[int]) -> "Batch":
         if len(rows) == len(self.ids):
             return self
-        ids, *columns = (
-            column[rows.start : rows.stop] if isinstance(rows, range) else [column[row] for row in rows]
-            for column in (self.ids, *self.values, *self.parts)
-        )
-        values, parts = columns[: len(self.names)], columns[len(self.names) :]
-        return Batch(ids, self.names, values, self.positions, parts, self.extras and [self.extras[row] for row in rows])
+
+        def pick(column: list[Any]) -> list[Any]:
+            return column[rows.start : rows.stop] if isinstance(rows, range) else [column[row] for row in rows]
+
+        values, parts = list(map(pick, self.values)), list(map(pick, self.parts))
+        extras, digests = self.extras and pick(self.extras), self.digests and pick(self.digests)
+        return Batch(pick(self.ids), self.names, values, self.positions, parts, extras, digests)

@@ -12,7 +12,8 @@ from zpage.schema.schema import Schema
 from zpage.values import limits
 
 #: The work that one writing script is given, which leaves it time to split leaves too.
-_SCRIPT_US = 4000
+SCRIPT_US = 8000
+_MOST_ROWS = 2000
 
 
 class Costs:
@@ -54,13 +55,13 @@ class Costs:
         """Cuts rows into ranges that each suit one script."""
         totals, start = [0, *accumulate(costs)], 0
         while start < len(totals) - 1:
-            stop = max(start + 1, bisect(totals, totals[start] + _SCRIPT_US) - 1)
+            stop = max(start + 1, bisect(totals, totals[start] + SCRIPT_US) - 1)
             yield start, stop
             start = stop
 
     @property
     def rows_per_script(self) -> int:
-        return max(1, int(_SCRIPT_US / self._row_cost) - 1)
+        return min(max(1, int(SCRIPT_US / self._row_cost) - 1), _MOST_ROWS)
 
     @property
     def of_removal(self) -> float:
@@ -68,7 +69,7 @@ class Costs:
 
     @property
     def removals_per_script(self) -> int:
-        return max(1, int(_SCRIPT_US / self.of_removal))
+        return max(1, int(SCRIPT_US / self.of_removal))
 
     @cached_property
     def _row_cost(self) -> float:

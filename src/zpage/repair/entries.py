@@ -74,7 +74,7 @@ def repair_entries(view: View, partition: Partition, ids: Iterable[bytes], repai
         waiting.extend(islice(ids, most - len(waiting)))
         return _requests(view, names, list(map(Hash._make, unpack(rows))) if rows else [], repair)
 
-    requests = prepare(None)
+    requests, due = prepare(None), []
     while waiting or requests:
         rows = None
         if waiting:
@@ -83,13 +83,16 @@ def repair_entries(view: View, partition: Partition, ids: Iterable[bytes], repai
             del waiting[:done]
         following = cache(partial(prepare, rows))
         for request in requests:
-            yield from _send(view, partition, request, repair, following)
+            due = yield from _send(view, partition, request, repair, following)
         requests = following()
+    yield from maintain(view, partition, due)
 
 
 def _send(
     view: View, partition: Partition, request: _Request, repair: Repair, prepare: Callable[[], object]
-) -> Op[None]:
+) -> Op[list[Any]]:
+    """Returns the indexes that the last script said are due."""
+
     def meanwhile() -> None:
         with suppress(Exception):  # it is raised again when the result is needed
             prepare()
@@ -108,7 +111,8 @@ def _send(
             repair.differing |= dict.fromkeys(failures.printable(view.record_key(id)) for id in differed)
         else:
             repair.mended += differed
-            yield from maintain(view, partition, due, False)
+            yield from maintain(view, partition, due, more_follows=True)
+    return [] if repair.dry else due
 
 
 def _requests(view: View, names: list[str], rows: list[Hash], repair: Repair) -> list[_Request]:

@@ -102,12 +102,6 @@ function bitmap.add_to_words(key, amounts, column)
   return at > 0 and script.call("BITFIELD", key, arguments, at)
 end
 
--- The word that holds a row, and the value of its bit there.
-function bitmap.locate(row)
-  local place = row % 32
-  return (row - place) / 32, 2 ^ (31 - place)
-end
-
 local function append_bits(rows, bytes, first_row, from)
   local count = #rows
   for at = 1, #bytes do

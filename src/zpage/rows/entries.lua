@@ -22,7 +22,6 @@ local entries = {
 local LONG_BYTES = entries.LONG_BYTES
 
 local loaded = {}
-local unsaved, unwanted = {}, {}
 
 local function long_key(position)
   return partition.index_base(position) .. "long"
@@ -103,25 +102,25 @@ local function put_long_parts(field, old, new)
   return has_moved
 end
 
--- Stages a row's new entry, which it takes over; nil removes it. Long parts are written at once.
-function entries.put(row, old, new)
-  local field, packed = pack("<I4", row), new and cmsgpack.pack(unpack(new))
-  if old or #packed > LONG_BYTES then
-    packed = put_long_parts(field, old, new) and cmsgpack.pack(unpack(new)) or packed
+-- Gives each row its new entry, which this takes over, or removes the row's if that is nil.
+function entries.write(rows, olds, news)
+  local kept, size, unwanted, encode = {}, 0, {}, cmsgpack.pack
+  for i = 1, #rows do
+    local field, old, new = pack("<I4", rows[i]), olds[i], news[i]
+    local packed = new and encode(unpack(new))
+    if old or #packed > LONG_BYTES then
+      packed = put_long_parts(field, old, new) and encode(unpack(new)) or packed
+      loaded[rows[i]] = new
+    end
+    if new then
+      size = size + 2
+      kept[size - 1], kept[size] = field, packed
+    else
+      unwanted[#unwanted + 1] = field
+    end
   end
-  loaded[row] = new
-  if new then
-    local size = #unsaved
-    unsaved[size + 1], unsaved[size + 2] = field, packed
-  else
-    unwanted[#unwanted + 1] = field
-  end
-end
-
-function entries.flush()
-  script.call("HSET", entries.key, unsaved)
+  script.call("HSET", entries.key, kept, size)
   script.call("HDEL", entries.key, unwanted)
-  unsaved, unwanted = {}, {}
 end
 
 return entries

@@ -21,7 +21,7 @@ local FULL = 0.995 -- the bitmaps widen a little early, so that the postings can
 local ROWS_WHILE_GROWING = 48
 
 local rows, ids, olds, news, newest, count, has_old = {}, {}, {}, {}, {}, 0, false
-local expected, are_all_expected, replaced = {}, false, 0
+local staged_ids, expected, are_all_expected, replaced = {}, {}, false, 0
 
 local function writer(position)
   return require("indexes." .. kinds[position] .. ".write")
@@ -63,24 +63,17 @@ function changes.should_pause()
   return replaced >= ROWS_WHILE_GROWING and exponent > 16 and fraction < 0.505
 end
 
--- The lowest free row, which keeps the bitmaps dense.
-local function take_row()
-  local state = partition.state
-  state.rows = state.rows + 1
-  if state.holes > 0 then
-    local row = redis.call("BITPOS", LIVE, "0", state.first_hole, "-1", "BIT")
-    state.holes, state.first_hole = state.holes - 1, row + 1
-    return row
+-- Whether the record with this id has a change that is not flushed yet.
+function changes.is_staged(id)
+  for i = #staged_ids + 1, count do -- a load never asks, and so never pays for this table
+    staged_ids[i], staged_ids[ids[i]] = true, true
   end
-  if state.extent >= state.width * 8 * FULL then
-    widen()
-  end
-  state.extent = state.extent + 1
-  return state.extent - 1
+  return staged_ids[id]
 end
 
 -- Checks the indexes that a change to a row touches, and counts the work of taking its parts out of them.
 local function expect_changed(row, old, new)
+  script.spend(10)
   for position = ID, #kinds do
     local before = old[position]
     if kinds[position] and before ~= (new and new[position]) then
@@ -97,22 +90,34 @@ function changes.replace(row, new, is_newest)
   if replaced == 0 and partition.state.rows > 0 then
     partition.expect(LIVE, entries.key)
   end
-  local old = row and entries.get(row)
-  if old then
+  local state, at = partition.state, count + 1
+  if row then
+    local old = entries.get(row)
     expect_changed(row, old, new)
-    has_old, partition.state.rows = true, partition.state.rows - (new and 0 or 1)
-  elseif not are_all_expected then
-    changes.expect_all()
+    has_old, olds[at], ids[at], state.rows = true, old, old[ID], state.rows - (new and 0 or 1)
+  else
+    if not are_all_expected then
+      changes.expect_all()
+    end
+    if state.holes > 0 then -- the lowest free row keeps the bitmaps dense
+      row = redis.call("BITPOS", LIVE, "0", state.first_hole, "-1", "BIT")
+      state.holes, state.first_hole = state.holes - 1, row + 1
+    else
+      row = state.extent
+      if row >= state.width * 8 * FULL then
+        widen()
+      end
+      state.extent = row + 1
+    end
+    ids[at], state.rows = new[ID], state.rows + 1
   end
-  row = row or take_row()
-  count, replaced = count + 1, replaced + 1
-  rows[count], ids[count], olds[count], news[count], newest[count] = row, (new or old)[ID], old, new, is_newest
-  script.spend(10)
+  rows[at], news[at], newest[at], count, replaced = row, new, is_newest, at, replaced + 1
 end
 
 local function columns(position)
   local after = {}
   if not has_old then
+    after = count < 4000 and { unpack(rows) } or after -- sized at once, not by doubling
     for i = 1, count do
       after[i] = news[i][position]
     end
@@ -155,16 +160,16 @@ local function write_entries()
   local state, words, freed, lowest_freed = partition.state, {}, 0, math.huge
   for i = 1, count do
     local row, old, new = rows[i], olds[i], news[i]
-    entries.put(row, old, new)
     if not (old and new) then
-      local word, amount = bitmap.locate(row)
+      local place = row % 32
+      local word, amount = (row - place) / 32, 2 ^ (31 - place)
       words[word] = (words[word] or 0) + (new and amount or -amount)
     end
     if not new then
       freed, lowest_freed = freed + 1, math.min(lowest_freed, row)
     end
   end
-  entries.flush()
+  entries.write(rows, olds, news)
   bitmap.add_to_words(LIVE, words)
   state.first_hole = math.min(state.holes > 0 and state.first_hole or state.extent, lowest_freed)
   state.holes = state.holes + freed
@@ -183,7 +188,7 @@ function changes.flush(even_if_idle)
     state.extent, state.holes, state.width = 0, 0, 0
   end
   partition.save_change()
-  rows, ids, olds, news, newest, count, has_old = {}, {}, {}, {}, {}, 0, false
+  rows, ids, olds, news, newest, count, has_old, staged_ids = {}, {}, {}, {}, {}, 0, false, {}
 end
 
 -- The {position, detail} of each index that has work for the client.

@@ -43,10 +43,11 @@ class Partition:
         self.prefix = (f"{schema.prefix}{{{tag}}}:" if schema.tagged else schema.prefix).encode()
         self.state_key = self.home + b"state"
         self._keys = (self.state_key, self.home + b"absent")
-        self._layout = pack(shared | {"home": self.home, "base": self.base, "prefix": self.prefix})
+        #: Equal for the handles that have the same version of the schema.
+        self.identity = pack(shared | {"home": self.home, "base": self.base, "prefix": self.prefix})
 
     def call(self, script: Script, request: dict[str, Any], writes: bool = False) -> Call:
-        return evaluate(script, self._keys, (self._layout, pack(request)), writes=writes)
+        return evaluate(script, self._keys, (self.identity, pack(request)), writes=writes)
 
 
 def _age_limit(schema: Schema) -> tuple[int, str] | None:

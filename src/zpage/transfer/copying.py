@@ -15,6 +15,7 @@ from zpage.wire.effects import Delegate, Op
 from zpage.wire.link import Call
 from zpage.write import updating
 from zpage.write.chunks import Chunk
+from zpage.write.commit import Bulk
 from zpage.write.storing import RESERVE, Storing
 
 
@@ -32,6 +33,7 @@ def copy(
     yield Delegate(target_driver, target.refresh())
     storing = Storing(target, "put", target_scope)
     had_records = yield Delegate(target_driver, count(target, Spec(Q(), target_scope)))
+    bulk = storing.bulk = Bulk()
     while not extraction.is_done:
         if found := (yield from extraction.next()):
             yield Delegate(target_driver, _store(storing, target.view, found))
@@ -40,6 +42,7 @@ def copy(
                 yield Delegate(target_driver, _make_permanent(target, target_scope, permanent))
         if progress:
             progress(storing.stored, extraction.total)
+    yield Delegate(target_driver, bulk.finish())
     source = extraction.handle
     if source.view.encoder.id_field.type is types.INT and scope is None:  # the ids of deleted records stay used
         last_id = yield from _last_id(source, above=False)

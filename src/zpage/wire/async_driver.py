@@ -3,13 +3,14 @@
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Hashable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
 
 from redis.exceptions import RedisError, ResponseError
 
+from zpage.wire import groups
 from zpage.wire.effects import (
     Blocking,
     Command,
@@ -20,6 +21,7 @@ from zpage.wire.effects import (
     Lost,
     Node,
     Op,
+    Share,
     Sleep,
     Stream,
     Take,
@@ -41,6 +43,9 @@ class _Pool:
         self.loop, self.pid = loop, os.getpid()
         self.idle: defaultdict[Node, list[Any]] = defaultdict(list)
         self.turns = asyncio.Semaphore(MOST_EXCHANGES)
+        self.groups = groups.Groups()
+        #: The loop holds a task only weakly.
+        self.tasks: set[asyncio.Task[None]] = set()
 
     def idle_for(self, node: Node) -> list[Any]:
         return node.line.idle if node.line else self.idle[node]
@@ -99,6 +104,8 @@ class AsyncDriver:
     async def _perform(self, effect: Effect) -> Any:
         if isinstance(effect, Exchange):
             return await self._exchange(effect)
+        if isinstance(effect, Share):
+            return await self._share(effect)
         if isinstance(effect, Sleep):
             return await asyncio.sleep(effect.seconds)
         if isinstance(effect, Blocking):
@@ -106,6 +113,37 @@ class AsyncDriver:
         if isinstance(effect, Delegate):
             return await effect.driver.run(effect.op)
         return await _take(effect)
+
+    async def _share(self, share: Share) -> Any:
+        pool = self._current_pool()
+        if pool.groups.start_alone(share.key):
+            try:
+                return (await self.run(share.run([share.item])))[0]
+            finally:
+                self._hand_over(pool, share.key)
+        waiter = groups.Waiter(share, asyncio.get_running_loop().create_future())
+        pool.groups.wait(waiter)
+        try:
+            await waiter.signal
+        except asyncio.CancelledError:
+            pool.groups.leave(waiter)
+            raise
+        return waiter.result()
+
+    def _hand_over(self, pool: _Pool, key: Hashable) -> None:
+        """A group runs in a task of its own, so that cancelling one of its callers leaves the others alone."""
+
+        def end(task: asyncio.Task[None]) -> None:
+            pool.tasks.discard(task)
+            self._hand_over(pool, key)
+            for waiter in group:
+                if not waiter.signal.done():
+                    waiter.signal.set_result(None)
+
+        if group := pool.groups.follow(key):
+            task = asyncio.create_task(self.run(groups.run(group)))
+            pool.tasks.add(task)
+            task.add_done_callback(end)
 
     async def _exchange(self, exchange: Exchange) -> list[list[Any]]:
         pool = self._current_pool()

@@ -5,7 +5,7 @@ It never touches a connection or a clock that blocks, so the sync and async driv
 """
 
 import os
-from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Generator, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -93,12 +93,25 @@ class Delegate:
 
 
 @dataclass(slots=True)
+class Share:
+    """Have ``item`` dealt with, together with those of other callers who wait with the same ``key``.
+
+    ``run`` takes the items and gives an outcome for each. A group holds items of up to 1 ``weight`` in all.
+    """
+
+    key: Hashable
+    item: Any
+    weight: float
+    run: "Callable[[list[Any]], Op[list[Any]]]"
+
+
+@dataclass(slots=True)
 class Emit(Generic[T]):
     """Hand items to the caller of a streaming operation."""
 
     items: Sequence[T]
 
 
-Effect: TypeAlias = Exchange | Sleep | Blocking | Take | Delegate
+Effect: TypeAlias = Exchange | Sleep | Blocking | Take | Delegate | Share
 Op: TypeAlias = Generator[Effect, Any, T]
 Stream: TypeAlias = Generator[Effect | Emit[T], Any, None]

@@ -6,8 +6,8 @@ from functools import cached_property
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 
-#: A name may have one part that is chosen at run time: ``require("indexes." .. kind .. ".find")``.
-_REQUIRE = re.compile(r'require\("([\w.]+?)(?:\." \.\. [^"]+ \.\. "\.([\w.]+))?"\)')
+#: One part of a name may be chosen at run time: ``require("indexes." .. kind .. ".find")``.
+_REQUIRE = re.compile(r'require\("([\w.]+)"(?: \.\. [^")]+(?:"([\w.]+)")?)?\)')
 
 
 class Script:
@@ -38,8 +38,8 @@ class Script:
 def _required(source: str) -> list[str]:
     names = []
     for name, ending in _REQUIRE.findall(source):
-        if ending:
-            choices = sorted(f"{name}.{folder.name}.{ending}" for folder in _path(name).iterdir())
+        if name.endswith("."):
+            choices = sorted(name + each.name.removesuffix(".lua") + ending for each in _path(name[:-1]).iterdir())
             names += [choice for choice in choices if _path(choice, ".lua").is_file()]
         else:
             names.append(name)

@@ -1,9 +1,10 @@
 """Runs operations on blocking connections. Safe to share between threads and across a fork."""
 
 import os
+import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
@@ -11,7 +12,22 @@ from typing import Any, TypeVar
 from redis.exceptions import RedisError, ResponseError
 
 from zpage.errors import InvalidQuery
-from zpage.wire.effects import Blocking, Command, Delegate, Effect, Emit, Exchange, Lost, Node, Op, Sleep, Stream, pack
+from zpage.wire import groups
+from zpage.wire.effects import (
+    Blocking,
+    Command,
+    Delegate,
+    Effect,
+    Emit,
+    Exchange,
+    Lost,
+    Node,
+    Op,
+    Share,
+    Sleep,
+    Stream,
+    pack,
+)
 from zpage.wire.refusals import is_from_wrong_server
 from zpage.wire.target import Target
 
@@ -21,9 +37,14 @@ T = TypeVar("T")
 class SyncDriver:
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._pid = os.getpid()
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """A forked child has none of its parent's threads, and must use none of its connections."""
+        self._groups, self._lock = groups.Groups(), threading.Lock()
         # A plain stack: redis-py's pool spends longer lending a connection than Redis spends on a lookup.
         self._idle: defaultdict[Node, list[Any]] = defaultdict(list)
+        self._pid = os.getpid()
 
     def run(self, op: Op[T]) -> T:
         try:
@@ -58,6 +79,8 @@ class SyncDriver:
     def _perform(self, effect: Effect) -> Any:
         if isinstance(effect, Exchange):
             return self._exchange(effect)
+        if isinstance(effect, Share):
+            return self._share(effect)
         if isinstance(effect, Sleep):
             return time.sleep(effect.seconds)
         if isinstance(effect, Blocking):
@@ -68,9 +91,51 @@ class SyncDriver:
             raise InvalidQuery("An async iterable needs zpage.asyncio.connect.")
         return effect.into.extend(islice(effect.source, effect.count))
 
+    def _share(self, share: Share) -> Any:
+        if self._pid != os.getpid():
+            self._start_afresh()
+        waiter = None
+        with self._lock:
+            if not self._groups.start_alone(share.key):
+                waiter = groups.Waiter(share, threading.Lock())
+                waiter.signal.acquire()
+                self._groups.wait(waiter)
+        if waiter:
+            return self._wait(waiter)
+        try:
+            return self.run(share.run([share.item]))[0]
+        finally:
+            self._hand_over(share.key)
+
+    def _wait(self, waiter: groups.Waiter) -> Any:
+        try:
+            waiter.signal.acquire()
+        except BaseException:
+            with self._lock:
+                self._groups.leave(waiter)
+            raise
+        finally:
+            if waiter.group:  # even if this thread was interrupted, the others rely on it
+                self._lead(waiter.group)
+        return waiter.result()
+
+    def _lead(self, group: list[groups.Waiter]) -> None:
+        try:
+            self.run(groups.run(group))
+        finally:
+            self._hand_over(group[0].share.key)
+            for waiter in group[1:]:
+                waiter.signal.release()
+
+    def _hand_over(self, key: Hashable) -> None:
+        with self._lock:
+            if group := self._groups.follow(key):
+                group[0].group = group
+                group[0].signal.release()
+
     def _exchange(self, exchange: Exchange) -> list[list[Any]]:
         if self._pid != os.getpid():
-            self._pid, self._idle = os.getpid(), defaultdict(list)
+            self._start_afresh()
         sent = [
             (node, len(commands), self._send(node, commands, exchange.writes)) for node, commands in exchange.batches
         ]

@@ -53,6 +53,8 @@ class Chunk:
     def _encode(self, view: View, records: list[Any]) -> None:
         self.batch = view.encoder.encode(records)
         self.costs = view.encoder.costs.of(self.batch)
+        if len(records) > 1:  # for one, the server is as quick
+            self.batch.add_digests(view.layout.digested)
         if self.extras:
             self.batch.extras = extras = self.extras[: len(records)]
             self.costs = [cost + weigh(extra) / _BYTES_PER_US for cost, extra in zip(self.costs, extras, strict=True)]

@@ -11,15 +11,14 @@ from zpage.query.filter.planner import Planner
 from zpage.query.filter.pruning import Pruner
 from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
 from zpage.query.spec import Spec
-from zpage.repair.cleanup import finish_write
+from zpage.records.costs import SCRIPT_US
 from zpage.storage import failures
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition, unpack
 from zpage.storage.view import View
 from zpage.wire.effects import Op
-from zpage.write import receipts
+from zpage.write.commit import commit
 from zpage.write.guards import Retries
-from zpage.write.updating import DELETE
 
 
 def delete(handle: Handle, spec: Spec, all: bool) -> Op[int]:
@@ -40,9 +39,8 @@ def delete(handle: Handle, spec: Spec, all: bool) -> Op[int]:
                     break
                 anchor, ids = anchors[-1], [id for [id] in anchors]
                 while ids:
-                    follow_up, (passed, count, _) = yield from _delete_some(view, partition, ids, only_if)
+                    passed, count, _ = yield from _delete_some(view, partition, ids, only_if)
                     ids, deleted = ids[passed:], deleted + count
-                    yield from finish_write(view, partition, follow_up)
         return deleted
 
     return handle.current(attempt)
@@ -53,7 +51,8 @@ def _delete_some(view: View, partition: Partition, ids: list[Any], only_if: Prun
     ids, retries = ids[: view.encoder.costs.removals_per_script], Retries(is_scoped=False)
     only_if.forget()
     while True:
-        [reply] = yield from receipts.write(view, DELETE, [(partition, {"ids": ids, "only_if": only_if.plan()})])
+        operation = {"action": "delete", "ids": ids, "only_if": only_if.plan()}
+        reply = (yield from commit(view, partition, operation, SCRIPT_US)).reply
         if reply[0] == b"ok":
             return reply[1]
         failure = failures.Failure(reply)

@@ -1,10 +1,10 @@
--- The conditions that a request can put on a record that exists.
+-- The conditions that an operation can put on a record that exists.
 --
--- Request fields, all optional:
---   scope     a filter; other records do not exist for this request
+-- Its fields, all optional:
+--   scope     a filter; other records do not exist for it
 --   only_if   a filter that the record must pass
 --   unindexed   {position = part} for fields of `only_if` that have no index
---   expect    {client, names, values}: what the client read, and built this request on
+--   expect    {client, names, values}: what the client read, and built this operation on
 --   nested    {places, read}: where the batch has nested models among its `names`, and, by id, the stored texts
 --             of those that the client has read and merged into its `values`
 --
@@ -14,8 +14,6 @@
 local hashes = require("storage.hashes")
 local partition = require("rows.partition")
 local script = require("rows.script")
-
-local request = partition.request
 
 local guards = {}
 
@@ -28,16 +26,16 @@ local function passes(node, entry, row)
 end
 
 -- A client that loses the race gets the next turn, so a slow one is not starved by faster ones.
-local function expect_unchanged(record)
+local function expect_unchanged(operation, record)
   local turn = partition.home .. "turn:" .. record.id
   local holder = redis.call("GET", turn)
-  if holder and holder ~= request.expect.client then
+  if holder and holder ~= operation.expect.client then
     script.fail("changed", 0)
   end
-  local values = hashes.read(record.key, request.expect.names)
-  for i, value in ipairs(request.expect.values) do
+  local values = hashes.read(record.key, operation.expect.names)
+  for i, value in ipairs(operation.expect.values) do
     if values[i] ~= value then
-      redis.call("SET", turn, request.expect.client, "PX", TURN_MS)
+      redis.call("SET", turn, operation.expect.client, "PX", TURN_MS)
       script.fail("changed", 1)
     end
   end
@@ -72,51 +70,49 @@ local function might_erase(stored, text)
   return not (is_old and is_new) or type(old) == "table" and loses_key(old, new)
 end
 
-local rows_by_id
-
-local function rows_of(id)
-  if not rows_by_id then
-    rows_by_id = {}
-    for row, each in ipairs(request.ids) do
-      rows_by_id[each] = rows_by_id[each] or {}
-      table.insert(rows_by_id[each], row)
+-- Where the id stands in the batch.
+local function places_of(operation, id)
+  if not operation.places_by_id then
+    operation.places_by_id = {}
+    for at, each in ipairs(operation.ids) do
+      operation.places_by_id[each] = script.extend(operation.places_by_id[each] or {}, { at })
     end
   end
-  return rows_by_id[id]
+  return operation.places_by_id[id]
 end
 
-local function expect_nothing_erased(record)
-  local read = request.nested.read[record.id]
-  for i, place in ipairs(request.nested.places) do
-    local stored = redis.call("HGET", record.key, request.names[place])
+local function expect_nothing_erased(operation, record)
+  local read = operation.nested.read[record.id]
+  for i, place in ipairs(operation.nested.places) do
+    local stored = redis.call("HGET", record.key, operation.names[place])
     script.spend(2)
     if read and stored ~= read[i] then
       script.fail("nested")
     end
-    for _, row in ipairs(read and {} or rows_of(record.id)) do
-      if might_erase(stored, request.values[place][row]) then
+    for _, at in ipairs(read and {} or places_of(operation, record.id)) do
+      if might_erase(stored, operation.values[place][at]) then
         script.fail("nested")
       end
     end
   end
 end
 
--- The record's entry must be true, if there is a filter to judge it by.
-function guards.check(record)
-  if request.scope and not passes(request.scope, record.entry, record.row) then
+-- The record's entry must be true, if there is a filter to test it by.
+function guards.check(operation, record)
+  if operation.scope and not passes(operation.scope, record.entry, record.row) then
     script.fail("missing")
   end
-  if request.expect then
-    expect_unchanged(record)
+  if operation.expect then
+    expect_unchanged(operation, record)
   end
-  if request.only_if then
-    local entry = setmetatable(request.unindexed or {}, { __index = record.entry })
-    if not passes(request.only_if, entry, record.row) then
+  if operation.only_if then
+    local entry = setmetatable(operation.unindexed or {}, { __index = record.entry })
+    if not passes(operation.only_if, entry, record.row) then
       script.fail("unmet")
     end
   end
-  if request.nested then
-    expect_nothing_erased(record)
+  if operation.nested then
+    expect_nothing_erased(operation, record)
   end
 end
 

@@ -17,7 +17,7 @@ local CURRENT, RETIRED = partition.home .. "receipts", partition.home .. "receip
 local OPENED = "opened_ms"
 local LIFETIME_MS = 300000
 
--- The reply of `write`, or what it was the first time.
+-- The reply of running `write` on the partition, or what it was the first time.
 function receipts.once(write)
   local name, spent = partition.request.receipt, partition.request.spent
   local stored = redis.call("HMGET", CURRENT, name, OPENED)
@@ -25,7 +25,7 @@ function receipts.once(write)
   if receipt then
     return cmsgpack.unpack(receipt)
   end
-  local reply = write()
+  local reply = partition.run(write)
   if reply[1] == "stale" then
     return reply -- the collection may be gone, and then no key must be left behind
   end

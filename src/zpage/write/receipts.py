@@ -3,7 +3,7 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from zpage.storage.layout import Partition
@@ -19,16 +19,16 @@ _spent: defaultdict[tuple[str, bytes], list[bytes]] = defaultdict(list)
 def write(
     view: View,
     script: Script,
-    requests: Sequence[tuple[Partition, dict[str, Any]]],
+    operations: Mapping[Partition, list[dict[str, Any]]],
     meanwhile: Callable[[], None] | None = None,
 ) -> Op[list[Any]]:
-    """Sends each partition its request, and returns the replies."""
+    """Sends each partition its operations, and returns the replies."""
     link = view.link
     calls, receipts, losses = [], [], link.losses
-    for partition, request in requests:
+    for partition, its_own in operations.items():
         spent, receipt = _spent[link.target.label, partition.home], _new_receipt()
-        stamp = {"receipt": receipt, "spent": _pop(spent)}
-        calls.append(partition.call(script, request | stamp, writes=True))
+        request = {"operations": its_own, "receipt": receipt, "spent": _pop(spent)}
+        calls.append(partition.call(script, request, writes=True))
         receipts.append((spent, receipt))
     if len(calls) == 1 and not meanwhile:
         replies = [(yield from link.call(calls[0]))]

@@ -1,6 +1,7 @@
 """Adds and replaces records, in batches. One record is a batch of one."""
 
 from collections.abc import AsyncIterable, Callable, Iterable, Sequence
+from operator import lt
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -9,7 +10,6 @@ from zpage.errors import Error, OutcomeUnknown
 from zpage.query import by_id
 from zpage.query.filter.conditions import Q
 from zpage.records.batches import Batch
-from zpage.repair.cleanup import finish_write
 from zpage.storage import failures
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition
@@ -17,11 +17,11 @@ from zpage.storage.view import View
 from zpage.values import types
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
-from zpage.write import receipts
 from zpage.write.chunks import Chunk, Feed
+from zpage.write.commit import Bulk, commit
 from zpage.write.guards import Guard
 
-STORE, RESERVE = Script("write.store"), Script("write.reserve")
+RESERVE = Script("write.reserve")
 
 
 class Storing:
@@ -37,6 +37,8 @@ class Storing:
     ) -> None:
         self._handle, self._mode, self._skips_conflicts = handle, mode, skips_conflicts
         self._guard, self._has_condition = Guard(scope, only_if), only_if is not None
+        #: Set before ``store`` is given several records.
+        self.bulk: Bulk | None = None
         self._last_id = b""
         self._position = 0
         self.stored = 0
@@ -57,7 +59,7 @@ class Storing:
         return by_id.to_records(view, projection.decode([row]))[0]
 
     def many(self, records: Iterable[Any] | AsyncIterable[Any], ttl_ms: int | None) -> Op[int]:
-        feed = Feed(self._handle, records, ttl_ms)
+        feed, self.bulk = Feed(self._handle, records, ttl_ms), Bulk()
         try:
             while chunk := (yield from feed.next()):
                 yield from self.store(chunk, feed.read_ahead)
@@ -71,6 +73,7 @@ class Storing:
                 error.args = (f"{error} {progress}",)
                 error.position, error.stored = position, self.stored
             raise
+        yield from self.bulk.finish()
         return self.stored
 
     def store(self, chunk: Chunk, meanwhile: Callable[[], None] | None = None) -> Op[None]:
@@ -106,36 +109,42 @@ class Storing:
             yield from self._guard.begin(view, chunk.batch.ids[0])
         except failures.Failure as missing:
             return {0: missing}
-        shared = {
-            "mode": self._mode,
-            "blank": view.encoder.blank_entry,
-            "is_whole": view.encoder.is_whole(chunk.batch),
-            "skips_taken": self._skips_conflicts,
-        }
-        requests = []
+        operations, cost_us = {}, 0.0
         for partition, rows in queues.items():
             if len(rows) > 1:
                 rows = rows[: next(view.encoder.costs.pieces(map(chunk.costs.__getitem__, rows)))[1]]
-            ttls_ms = chunk.ttls_ms and [chunk.ttls_ms[row] for row in rows]
-            batch = chunk.batch.pick(rows)
+            batch, cost_us = chunk.batch.pick(rows), chunk.costs[rows[0]] * len(rows)
             if self._mode == "put":
                 batch = yield from self._guard.keep_unknown_fields(view, batch)
-            requests.append((partition, batch.as_request() | self._guard.request | shared | {"ttls_ms": ttls_ms}))
-        replies = yield from receipts.write(view, STORE, requests, meanwhile)
+            operation = operations[partition] = batch.as_operation() | self._guard.request
+            operation["mode"], operation["ascends"] = self._mode, _ascends(view, batch.ids)
+            if not view.encoder.is_whole(batch):
+                operation["blank"] = view.encoder.blank_entry
+            if chunk.ttls_ms:
+                operation["ttls_ms"] = [chunk.ttls_ms[row] for row in rows]
+            if self._skips_conflicts:
+                operation["skips_taken"] = True
+        if self.bulk:
+            outcomes = yield from self.bulk.commit(view, operations, meanwhile)
+        else:
+            outcomes = [(yield from commit(view, partition, operation, cost_us))]
 
-        failed, follow_up = {}, {}
-        for (partition, _), reply in zip(requests, replies, strict=True):
-            follow_up[partition], result = reply[1] if reply[0] == b"ok" else (None, (0, 0, b"", reply))
-            passed, stored, last_id, failure = result
-            self.stored, self._last_id = self.stored + stored, last_id
+        failed = {}
+        for partition, (reply, _) in zip(operations, outcomes, strict=True):
+            passed, stored, self._last_id, failure = reply[1] if reply[0] == b"ok" else (0, 0, b"", reply)
+            self.stored += stored
             queues[partition] = queues[partition][passed:]
             if failure:
                 failed[queues[partition][0]] = failures.Failure(failure)
             elif not queues[partition]:
                 del queues[partition]
-        for partition in follow_up:
-            yield from finish_write(view, partition, follow_up[partition])
         return failed
+
+
+def _ascends(view: View, ids: list[Any]) -> bool:
+    if view.encoder.id_field.type is not types.INT:
+        return False
+    return all(map(lt, ids, ids[1:])) if all(ids) else not any(ids)
 
 
 def _queue_by_partition(view: View, batch: Batch) -> Op[dict[Partition, Sequence[int]]]:

@@ -9,28 +9,18 @@ from zpage.errors import InvalidValue, UnfitRecords
 from zpage.query import by_id
 from zpage.query.filter.conditions import Q
 from zpage.records.batches import Batch
-from zpage.repair.cleanup import finish_write
 from zpage.storage import failures
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
 from zpage.values import types
 from zpage.values.fields import Field, ZonesUndecided
 from zpage.wire.effects import Op
-from zpage.wire.scripts import Script
-from zpage.write import receipts
+from zpage.write.commit import Operation, Outcome, commit
 from zpage.write.guards import Guard, persist, ttl_ms
-from zpage.write.storing import STORE
-
-DELETE, _EXPIRE, _INCREMENT = Script("write.delete"), Script("write.expire"), Script("write.increment")
 
 
-def _write(view: View, script: Script, id_key: bytes, request: dict[str, Any]) -> Op[list[Any]]:
-    """The script's result, then whatever else it sent back."""
-    partition = view.layout.place(id_key)
-    [reply] = yield from receipts.write(view, script, [(partition, request)])
-    follow_up, result = failures.result(reply)
-    yield from finish_write(view, partition, follow_up)
-    return [result, *reply[2:]]
+def _write(view: View, id_key: bytes, operation: Operation, cost_us: float | None = None) -> Op[Outcome]:
+    return commit(view, view.layout.place(id_key), operation, cost_us or view.encoder.costs.of_removal)
 
 
 def _changeable(view: View, name: str) -> Field:
@@ -42,14 +32,14 @@ def _changeable(view: View, name: str) -> Field:
 
 def _update(view: View, batch: Batch, guard: Guard) -> Op[list[Any]]:
     """Returns the record's texts, and then its id's."""
-    request = batch.as_request() | guard.request
-    request |= {"mode": "update", "shown": [*view.whole.names, "id"]}
-    (_, _, _, failure), *texts = yield from _write(view, STORE, batch.ids[0], request)
+    operation = batch.as_operation() | guard.request | {"mode": "update", "shown": [*view.whole.names, "id"]}
+    outcome = yield from _write(view, batch.ids[0], operation, 2 * view.encoder.costs.of(batch)[0])
+    failure, texts = outcome.result()[-1], outcome.shown
     if failure:
         raise failures.Failure(failure)
     if not texts:  # the reply was lost, and the record was deleted before the write was sent again
         raise failures.Failure([b"missing"])
-    return list(texts[0])
+    return texts
 
 
 def _store_changes(
@@ -68,7 +58,6 @@ def _store_changes(
             # The values may follow from a record that only_if rules out. Changing nothing has the server say so.
             yield from _update(view, encoder.encode_columns([id_key], {}), guard)
         raise
-    encoder.costs.of(batch)
     if view.schema.adopted and None in changes.values():  # or the hash could lose its last field, and vanish
         batch.write_ids()
     batch = yield from guard.keep_unknown_fields(view, batch)
@@ -109,10 +98,10 @@ def increment(handle: Handle, scope: Q | None, id: object, name: str, by: object
 
         limits = view.encoder.shape.counter_range(name) if field.type is types.INT else None
         if limits and abs(step) < 10**15:
-            request = {"id": id_key, "name": name, "by": step, "absent": field.default or b"0"}
+            request = {"action": "increment", "id": id_key, "name": name, "by": step, "absent": field.default or b"0"}
             request |= {"lowest": limits[0], "highest": limits[1], "positions": view.encoder.positions(name)}
             try:
-                return int((yield from _write(view, _INCREMENT, id_key, request | guard.request))[0])
+                return int((yield from _write(view, id_key, request | guard.request)).result())
             except failures.Failure as failure:
                 if failure.name != "inexact":
                     raise
@@ -132,7 +121,8 @@ def expire(handle: Handle, scope: Q | None, id: object, ttl: object) -> Op[None]
 
     def attempt(view: View, id_key: bytes) -> Op[None]:
         yield from guard.begin(view, id_key)
-        yield from _write(view, _EXPIRE, id_key, {"id": id_key, "ttl_ms": lifetime} | guard.request)
+        operation = {"action": "expire", "id": id_key, "ttl_ms": lifetime} | guard.request
+        (yield from _write(view, id_key, operation)).result()
 
     return persist(handle, guard, id, attempt)
 
@@ -145,7 +135,8 @@ def delete(handle: Handle, scope: Q | None, id: object, only_if: Q | None) -> Op
             yield from guard.begin(view, id_key)
         except failures.Failure:
             return False
-        [(_, deleted, unmet)] = yield from _write(view, DELETE, id_key, {"ids": [id_key]} | guard.request)
+        operation = {"action": "delete", "ids": [id_key]} | guard.request
+        _, deleted, unmet = (yield from _write(view, id_key, operation)).result()
         if unmet:
             raise failures.Failure([b"unmet"])
         return bool(deleted)

@@ -41,6 +41,19 @@ function order.ending(id, row)
   return id .. digits .. string.char(#digits)
 end
 
+-- The same for each row of a batch of changes. Several indexes are often given the same rows.
+function order.endings(changed)
+  local endings, ending, ids = changed.rows.endings, order.ending, changed.ids
+  if not endings then
+    endings = {}
+    for i, row in ipairs(changed.rows) do
+      endings[i] = ending(ids[i], row)
+    end
+    changed.rows.endings = endings
+  end
+  return endings
+end
+
 -- A member's row, left in decimal because a command takes that faster than a number.
 function order.row_of(member)
   return sub(member, -1 - byte(member, -1), -2)

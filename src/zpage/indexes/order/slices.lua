@@ -10,9 +10,7 @@ local bitmap = require("rows.bitmap")
 local order = require("indexes.order.members")
 local partition = require("rows.partition")
 
-local slices = {}
-
-local LONG_MEMBER = 512
+local slices = { LONG = 512 }
 
 -- How many bits it takes to write the number.
 function slices.bit_length(number)
@@ -46,7 +44,7 @@ end
 
 -- What a member adds to its leaf's size. Long ones count for more, which keeps the bytes in a leaf bounded too.
 function slices.weight(member)
-  return #member < LONG_MEMBER and 1 or 1 + math.floor(#member / LONG_MEMBER)
+  return 1 + math.floor(#member / slices.LONG)
 end
 
 function slices.size(index, leaf)

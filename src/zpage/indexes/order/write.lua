@@ -7,46 +7,76 @@ local partition = require("rows.partition")
 local script = require("rows.script")
 local slices = require("indexes.order.slices")
 
-local weight = slices.weight
+local call = redis.call
 
 local write = {}
 
 local ZEROS = { string.byte(string.rep("\0", 32), 1, 32) }
 
 -- The leaf for a member that goes on the very end. A full one is followed by a new one, with nothing to move,
--- as long as the slices that exist can number it. Only a batch does so: it has checked every index already.
+-- as long as the slices that exist can number it.
 local function last_leaf(changes, member)
   local index = changes.index
-  if changes.added[1] and index.leaves < 2 ^ changes.depth then
-    changes.room = changes.room or 0.75 * slices.capacity() - slices.size(index, index.leaves - 1)
-    if (changes.sizes[index.leaves - 1] or 0) >= changes.room then
-      redis.call("ZADD", index.fences, "0", member)
-      changes.room, index.leaves = 0.75 * slices.capacity(), index.leaves + 1
-    end
+  changes.room = (changes.room or 0.75 * slices.capacity() - slices.size(index, index.leaves - 1)) - 1
+  if changes.room < 0 and index.leaves < 2 ^ changes.depth then
+    call("ZADD", index.fences, "0", member)
+    changes.room, index.leaves = 0.75 * slices.capacity() - 1, index.leaves + 1
   end
   return index.leaves - 1
 end
 
-local function stage(changes, member, row, sign, is_last)
-  local leaf = is_last and last_leaf(changes, member) or slices.leaf(changes.index, member)
-  local sizes, depth = changes.sizes, changes.depth
-  sizes[leaf] = (sizes[leaf] or 0) + sign * weight(member)
-
-  local word, amount = bitmap.locate(row)
-  local amounts = changes.words[word]
+-- Adds `amount`, which is some rows' bits, to one word of `present` and of each slice that the leaf's number sets.
+local function add_bits(changes, word, leaf, amount)
+  local depth, amounts = changes.depth, changes.words[word]
   if not amounts then
     amounts = { unpack(ZEROS, 1, depth + 1) }
     changes.words[word] = amounts
   end
-  amount = amount * sign
   amounts[depth + 1] = amounts[depth + 1] + amount
-  local power = 2 ^ depth
+  local power = changes.highest_power
   for bit = depth, 1, -1 do
-    power = power * 0.5
     if leaf >= power then
       amounts[bit], leaf = amounts[bit] + amount, leaf - power
     end
+    power = power * 0.5
   end
+end
+
+-- Makes the members for these keys, and notes what they add to (`sign` is 1) or take from (-1) the leaves.
+-- Returns them as the arguments of ZADD, or of ZREM.
+local function stage(changes, changed, keys, sign)
+  local index, sizes, rows, arguments, size = changes.index, changes.sizes, changed.rows, {}, 0
+  local is_id, endings, fences, long = index.position == entries.ID, order.endings(changed), index.fences, slices.LONG
+  local newest = is_id and sign == 1 and rows[2] and changed.newest
+  local last_word, last_leaf_seen, bits -- neighbouring rows often share a leaf
+  for i = 1, #rows do
+    if keys[i] then
+      local member = is_id and endings[i] or keys[i] .. endings[i]
+      local leaf = newest and newest[i] and last_leaf(changes, member)
+        or index.leaves > 1 and call("ZLEXCOUNT", fences, "-", "[" .. member)
+        or 0
+      sizes[leaf] = (sizes[leaf] or 0) + (#member < long and sign or sign * slices.weight(member))
+      local place = rows[i] % 32
+      local word = (rows[i] - place) / 32
+      if word ~= last_word or leaf ~= last_leaf_seen then
+        if bits then
+          add_bits(changes, last_word, last_leaf_seen, sign * bits)
+        end
+        last_word, last_leaf_seen, bits = word, leaf, 0
+      end
+      bits = bits + 2 ^ (31 - place)
+      if sign == 1 then
+        size = size + 1
+        arguments[size] = "0"
+      end
+      size = size + 1
+      arguments[size] = member
+    end
+  end
+  if bits then
+    add_bits(changes, last_word, last_leaf_seen, sign * bits)
+  end
+  return arguments
 end
 
 -- Records the leaves' new sizes, and returns those that are too full or have run low.
@@ -92,25 +122,14 @@ function write.expect(position)
 end
 
 function write.write(position, changed)
-  local index, added, removed, is_id = order.open(position), {}, {}, position == entries.ID
-  -- The members that come and go, what that adds to each leaf's size, and, for each word of the bitmaps, what it
-  -- adds to that word of each slice and then of `present`.
+  local index = order.open(position)
   local depth = #slices.keys(index)
-  local changes = { index = index, depth = depth, added = added, removed = removed, sizes = {}, words = {} }
-  for i, row in ipairs(changed.rows) do
-    local before, after = changed.before[i], changed.after[i]
-    local ending = (before or after) and order.ending(changed.ids[i], row)
-    if before then
-      removed[#removed + 1] = is_id and ending or before .. ending
-      stage(changes, removed[#removed], row, -1)
-    end
-    if after then
-      local member = is_id and ending or after .. ending
-      stage(changes, member, row, 1, is_id and changed.newest[i])
-      added[#added + 1], added[#added + 2] = "0", member
-    end
-  end
-  if added[1] or removed[1] then
+  -- `sizes` has what each leaf gains. `words` has, for each word of the bitmaps, what it gains in each slice and then
+  -- in `present`.
+  local changes = { index = index, depth = depth, highest_power = 2 ^ (depth - 1), sizes = {}, words = {} }
+  changes.removed = next(changed.before) and stage(changes, changed, changed.before, -1) or {}
+  changes.added = stage(changes, changed, changed.after, 1)
+  if changes.added[1] or changes.removed[1] then
     apply(changes)
   end
 end

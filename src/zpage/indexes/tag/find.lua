@@ -13,4 +13,9 @@ function find.terms(node)
   return partition.state.backlog and require("indexes.tag.unsettled").correct(set, node) or set
 end
 
+-- For a unique index: the rows that have this key.
+function find.holders(position, key)
+  return postings.sets(position, { key })[1]
+end
+
 return find

@@ -1,25 +1,27 @@
-#!lua flags=allow-oom
 -- Deletes records. Those that are missing, or that fail `only_if`, are passed over.
 --
--- Keys, arguments and shared request fields: see rows/partition.lua and write/records.lua.
+-- Fields, besides those of guards.lua:
 --   ids   the records' id keys, all different
 --
 -- Result: {how many ids it got through in the time, how many were deleted, how many failed `only_if`}.
--- Failures: those of write/records.lua, and {"uncovered", keys}; nothing is deleted then.
+-- Failures: those of records.lua, and {"uncovered", keys}; nothing is deleted then.
 
 local changes = require("storage.changes")
 local partition = require("rows.partition")
 local records = require("write.records")
 local script = require("rows.script")
 
-return records.write(function(request)
+return function(operation)
   local found, verdicts = {}, {}
-  for i, id in ipairs(request.ids) do
+  local function guard(record)
+    records.guard(operation, record)
+  end
+  for i, id in ipairs(operation.ids) do
     if i > 1 and not script.has_time() then
       break
     end
     found[i] = records.find(id)
-    local failure = found[i].exists and script.attempt(records.guard, found[i])
+    local failure = found[i].exists and script.attempt(guard, found[i])
     verdicts[i] = failure and failure[1] or "doomed"
     if failure and failure[1] ~= "unmet" and failure[1] ~= "missing" then
       script.fail(unpack(failure))
@@ -43,4 +45,4 @@ return records.write(function(request)
     end
   until passed == #found or not script.has_time()
   return { passed, deleted, unmet }
-end)
+end

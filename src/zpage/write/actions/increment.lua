@@ -1,0 +1,37 @@
+-- Adds to a whole-number field on the server, so that a busy counter never has to retry.
+--
+-- Fields, besides those of guards.lua:
+--   id              the record's id key
+--   name, by        the field, and the whole number to add
+--   absent          what the field counts as when the hash lacks it, in decimal
+--   lowest, highest the range that the new value must stay in, well within what a double holds
+--   positions       the field's indexes
+--
+-- Result: the new value in decimal.
+-- Failures: those of records.lua, and {"inexact"} when the client has to do the sum itself.
+
+local keys = require("rows.keys")
+local records = require("write.records")
+local saver = require("write.saver")
+local script = require("rows.script")
+
+return function(operation)
+  local record = records.find(operation.id)
+  records.guard(operation, record)
+  records.expect_true_entry(record)
+
+  local stored = redis.call("HGET", record.key, operation.name) or operation.absent
+  local sum = #stored <= 15 and string.find(stored, "^%-?%d+$") and stored + operation.by
+  if not sum or sum < operation.lowest or sum > operation.highest then
+    script.fail("inexact")
+  end
+
+  local digits, parts = string.format("%d", sum), {}
+  for i = 1, #operation.positions do
+    parts[i] = { keys.of_whole(digits) }
+  end
+  local batch = { names = { operation.name }, values = { { digits } }, positions = operation.positions, parts = parts }
+  batch.scope = operation.scope
+  saver(batch)(1, record.key, { unpack(record.entry) }, record)
+  return digits
+end

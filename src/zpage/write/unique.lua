@@ -1,0 +1,48 @@
+-- Fails with {"duplicate", position, the owner's id or false} unless a record may take a unique value.
+
+local changes = require("storage.changes")
+local entries = require("rows.entries")
+local hashes = require("storage.hashes")
+local partition = require("rows.partition")
+local records = require("write.records")
+local rowset = require("rows.rowset")
+local script = require("rows.script")
+
+-- The values that this script has given out, which the index may not show yet.
+local claimed = {}
+
+local function holder_of(position, key, own_row)
+  local find = require("indexes." .. partition.kinds[position] .. ".find")
+  local holders = rowset.rows(find.holders(position, key))
+  for _, row in ipairs(holders) do
+    if row == own_row then
+      return nil
+    end
+  end
+  return holders[1]
+end
+
+local function expect_free(position, key, own_row, is_scoped)
+  local row = holder_of(position, key, own_row)
+  if not row then
+    return
+  end
+  local holder = entries.get(row)
+  local id = holder[entries.ID]
+  if changes.is_staged(id) or records.is_reclaimed(row) then
+    changes.flush()
+    return expect_free(position, key, own_row, is_scoped)
+  elseif not hashes.is_true(holder) then
+    script.fail("drifted", id)
+  end
+  script.fail("duplicate", position, not is_scoped and id) -- under a scope, the owner may be a secret
+end
+
+return function(position, key, own_row, is_scoped)
+  local name = position .. ":" .. key
+  if claimed[name] then
+    changes.flush()
+  end
+  claimed[name] = true
+  expect_free(position, key, own_row, is_scoped)
+end
