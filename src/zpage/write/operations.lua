@@ -37,7 +37,7 @@ local function perform_all()
     outcomes[i] = failure or { "ok", result }
   end
   changes.flush()
-  if lifetimes.can_end() or partition.keep_count then
+  if lifetimes.can_end() or partition.keep_count or partition.state.backlog then
     owed = select(2, script.attempt(reclaim)) or false
   end
   return { (owed or next(partition.due)) and { owed, changes.due() } or false, outcomes }
