@@ -46,9 +46,9 @@ def test_the_async_classes_are_up_to_date(module):
 
 def test_every_public_call_has_a_docstring():
     public = {getattr(module, name) for module in (zpage, zpage.asyncio) for name in module.__all__}
-    classes = {kind for twins in TWINS for kind in twins}
-    missing = [it.__qualname__ for it in public | classes if not it.__doc__]
-    for kind in classes:
+    public |= {kind for twins in TWINS for kind in twins}
+    missing = [it.__qualname__ for it in public if not it.__doc__]
+    for kind in filter(inspect.isclass, public):
         missing += [f"{kind.__name__}.{name}" for name, call in calls_of(kind).items() if not call.__doc__]
     assert missing == []
 

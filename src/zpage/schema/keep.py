@@ -41,4 +41,5 @@ class Keep:
 
     @property
     def seconds(self) -> float | None:
+        """``age`` in seconds, or None if the rule has none."""
         return self.age.total_seconds() if isinstance(self.age, timedelta) else self.age

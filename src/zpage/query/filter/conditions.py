@@ -1,4 +1,4 @@
-"""Filters as users write them. What they mean for a given schema is plan.py's business."""
+"""Filters as users write them. What they mean for a given schema is planner.py's business."""
 
 import csv
 from collections.abc import Iterable, Iterator
@@ -60,6 +60,7 @@ class Q:
         return f"~{parts[0]}" if self.operator == "not" else f"({' | '.join(parts)})"
 
     def lookups(self) -> Iterator[Lookup]:
+        """Every lookup at any depth, negated or not, as a pair such as ``("visits__gte", 20)``."""
         for child in self.children:
             yield from child.lookups() if isinstance(child, Q) else [child]
 

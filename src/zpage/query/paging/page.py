@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Page(Generic[T]):
+    """One page of a query's matches, with their exact total."""
+
     items: list[T]
     #: How many records match, on all pages.
     total: int
@@ -28,14 +30,17 @@ class Page(Generic[T]):
 
     @property
     def pages(self) -> int:
+        """How many pages of this size the matches fill. 0 if nothing matches."""
         return -(-self.total // self.size)
 
     @property
     def has_next(self) -> bool:
+        """Whether any match comes after this page."""
         return self.offset + self.size < self.total
 
     @property
     def has_previous(self) -> bool:
+        """Whether this page starts anywhere but at the first match."""
         return self.offset > 0
 
 
