@@ -3,7 +3,7 @@
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 from zpage.errors import InvalidValue
@@ -14,6 +14,7 @@ from zpage.values import limits
 #: The work that one writing script is given, which leaves it time to split leaves too.
 SCRIPT_US = 8000
 _MOST_ROWS = 2000
+_SHORT_BYTES = 100
 
 
 class Costs:
@@ -24,16 +25,17 @@ class Costs:
         """What each row is likely to cost the server, in microseconds. Refuses a record that is too large."""
         costs = [self._row_cost] * len(batch.ids)
         sizes = [0] * len(batch.ids)
-        for column in batch.values:
-            if max(map(len, filter(None, column)), default=0) > 100:
+        has_long_text = max(map(len, filter(None, chain.from_iterable(batch.values))), default=0) > _SHORT_BYTES
+        for column in batch.values if has_long_text else ():
+            if max(map(len, filter(None, column)), default=0) > _SHORT_BYTES:
                 sizes = [size + len(text or b"") for size, text in zip(sizes, column, strict=True)]
-        if any(sizes):
+        if has_long_text:
             if max(sizes) > limits.RECORD_BYTES:
                 raise InvalidValue(f"The record has {max(sizes):,} bytes, and the limit is {limits.RECORD_BYTES:,}.")
             if max(sizes) * limits.TEXT_WEIGHT > limits.INDEXED_RECORD_BYTES:
                 self._expect_indexable(batch)
             costs = [cost + size / 200 for cost, size in zip(costs, sizes, strict=True)]
-        for position, column in zip(batch.positions, batch.parts, strict=True):
+        for position, column in zip(batch.positions, batch.parts, strict=True) if self._growing else ():
             if growing_us := self._growing.get(position):
                 costs = [cost + growing_us(part) if part else cost for cost, part in zip(costs, column, strict=True)]
         return costs

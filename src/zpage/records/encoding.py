@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from zpage.errors import InvalidValue
@@ -12,7 +12,7 @@ from zpage.records.costs import Costs
 from zpage.records.dicts import DictShape
 from zpage.schema.schema import Schema
 from zpage.values import limits
-from zpage.values.fields import ZonesUndecided
+from zpage.values.fields import Field, ZonesUndecided
 
 
 class Encoder:
@@ -22,6 +22,7 @@ class Encoder:
         self.schema, self.shape = schema, shape
         self.id_field, self.costs = schema.fields["id"], Costs(schema)
         self._indexes = [index for index in schema.kept_indexes if index.position != ID]
+        self._covered_by = lru_cache(self._find_covered)
         self._has_id_index = any("id" in index.paths for index in self._indexes)
 
     @cached_property
@@ -29,7 +30,7 @@ class Encoder:
         """The entry of a record that has none of its fields: what a model leaves for those it does not know."""
         entry = [False] * max(self.schema.indexes[-1].position, EXPIRY)
         defaults = {name: it.load([None]) for name, it in self.schema.fields.items() if it.default is not None}
-        for index in self._covered_by(defaults):
+        for index, _ in self._covered_by(tuple(defaults)):
             [entry[index.position - 1]] = self.schema.parts(index, defaults)
         return entry
 
@@ -97,9 +98,10 @@ class Encoder:
 
     def add_parts(self, batch: Batch, columns: Mapping[str, Sequence[Any]]) -> None:
         """Adds a column for each index whose fields are all among these coerced ones."""
-        for index in self._covered_by(columns):
+        for index, fields in self._covered_by(tuple(columns)):
             batch.positions.append(index.position)
-            batch.parts.append(self.schema.parts(index, columns))
+            batch.parts.append(index.kind.parts(fields, list(map(columns.__getitem__, index.paths))))
 
-    def _covered_by(self, columns: Mapping[str, object]) -> list[Index]:
-        return [index for index in self._indexes if all(map(columns.__contains__, index.paths))]
+    def _find_covered(self, names: tuple[str, ...]) -> list[tuple[Index, list[Field]]]:
+        indexes = [index for index in self._indexes if set(index.paths) <= set(names)]
+        return [(index, [self.schema.fields[path] for path in index.paths]) for index in indexes]

@@ -25,11 +25,6 @@ def brief(value: object) -> str:
     return _brief.repr(value)
 
 
-def each(function: Callable[[Any], Any], column: Sequence[Any], none: Any = None) -> list[Any]:
-    """``function`` of each value, and ``none`` for each None."""
-    return [none if value is None else function(value) for value in column]
-
-
 class ZonesUndecided(Exception):
     """A time field has met its first value, which settles whether it is aware or naive."""
 
@@ -143,7 +138,7 @@ class Field:
 
     def _apply(self, function: Callable[[Any], Any], column: Sequence[Any], none: Any = None) -> list[Any]:
         try:
-            return each(function, column, none)
+            return [none if value is None else function(value) for value in column]
         except ValueError as error:
             if len(column) == 1:
                 raise self.misfit(column[0], error) from None
