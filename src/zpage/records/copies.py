@@ -15,18 +15,18 @@ _IMMUTABLE = frozenset({str, bytes, int, float, bool, type(None), Decimal, datet
 def snapshot(record: Any) -> Any:
     try:
         return _copy(record if type(record) is dict or not isinstance(record, Mapping) else dict(record))
-    except RecursionError:  # it holds itself, and encoding refuses it with the field's name
+    except RecursionError:  # it contains itself; encoding will refuse it, and name the field
         return copy(record)
 
 
 def _copy(value: Any) -> Any:
     """The same as ``deepcopy``, which takes ten times as long over the usual types."""
-    kind = type(value)
-    if kind is dict:
+    value_type = type(value)
+    if value_type is dict:
         if _IMMUTABLE.issuperset(map(type, value.values())):
             return value.copy()
         return {name: item if type(item) in _IMMUTABLE else _copy(item) for name, item in value.items()}
-    if kind is list:
+    if value_type is list:
         return [item if type(item) in _IMMUTABLE else _copy(item) for item in value]
     if isinstance(value, BaseModel):
         model = copy(value)
@@ -34,7 +34,7 @@ def _copy(value: Any) -> Any:
             if values and not _IMMUTABLE.issuperset(map(type, values.values())):
                 values.update(_copy(values))
         return model
-    if kind is memoryview:
+    if value_type is memoryview:
         return memoryview(bytes(value))
     try:
         return deepcopy(value)

@@ -10,7 +10,7 @@ Row: TypeAlias = Sequence[Any]
 
 
 class Decoder:
-    """For one list of fields."""
+    """Decodes records that all have the same list of fields."""
 
     def __init__(self, id_field: Field, fields: Sequence[Field]) -> None:
         self.fields, self._id_field = fields, id_field

@@ -1,4 +1,4 @@
-"""Finds a model's validators in its core schema, to tell what a change has to be validated along with."""
+"""Finds a model's validators in its core schema, to tell which other fields an update needs in order to run them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,12 +8,12 @@ from pydantic import BaseModel, TypeAdapter
 
 class Validators:
     def __init__(self, model: type[BaseModel]) -> None:
-        schemas = list(_parts(TypeAdapter(model).core_schema))
+        schemas = list(_subschemas(TypeAdapter(model).core_schema))
         own = next(it for it in schemas if it["type"] == "model" and it["cls"] is model)
         by_field = {name: list(_validators(it)) for name, it in _unwrapped(own["schema"]).get("fields", {}).items()}
         #: The fields that have a validator.
         self.fields = {name for name, validators in by_field.items() if validators}
-        #: Whether one may look at several fields: the model's own, or a field's that takes ``info``.
+        #: Whether any validator may read several fields: the model's own, or a field's that takes ``info``.
         self.see_whole_record = (
             _is_validator(own["schema"])
             or any(_is_validator(it) and _unwrapped(it) is own for it in schemas)
@@ -21,15 +21,15 @@ class Validators:
         )
 
 
-def _parts(schema: Any, enters_models: bool = True) -> Iterator[dict[str, Any]]:
+def _subschemas(schema: Any, enters_models: bool = True) -> Iterator[dict[str, Any]]:
     """A core schema and those within it."""
     if isinstance(schema, dict) and (enters_models or schema.get("type") != "model"):
         is_schema = isinstance(schema.get("type"), str)
         if is_schema:
             yield schema
         schema = [it for key, it in schema.items() if not is_schema or key not in ("default", "metadata")]
-    for part in schema if isinstance(schema, list | tuple) else ():
-        yield from _parts(part, enters_models)
+    for child in schema if isinstance(schema, list | tuple) else ():
+        yield from _subschemas(child, enters_models)
 
 
 def _is_validator(schema: dict[str, Any]) -> bool:
@@ -37,7 +37,7 @@ def _is_validator(schema: dict[str, Any]) -> bool:
 
 
 def _validators(schema: Any) -> Iterator[dict[str, Any]]:
-    return (it["function"] for it in _parts(schema, enters_models=False) if _is_validator(it))
+    return (it["function"] for it in _subschemas(schema, enters_models=False) if _is_validator(it))
 
 
 def _unwrapped(schema: dict[str, Any]) -> dict[str, Any]:

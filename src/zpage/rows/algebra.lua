@@ -9,8 +9,8 @@ local algebra = {}
 
 local BIT_AT = { [0] = 128, 64, 32, 16, 8, 4, 2, 1 }
 
--- Each row's bit in the set. Once there are enough to pay for a copy of its bitmap, Lua tests them in a third
--- of GETBIT's time.
+-- Each row's bit in the set. Lua tests a bit in a third of GETBIT's time, so the bitmap is fetched once enough
+-- rows have been tested to pay for that.
 local function bits_in(set, rows)
   local bits, key, byte = {}, rowset.key(set), string.byte
   set.tested = (set.tested or 0) + #rows
@@ -32,7 +32,8 @@ local function bits_in(set, rows)
   return bits
 end
 
--- Those of the items whose row is in the set (`wanted` is 1) or is not (0). They are the rows, unless given.
+-- Keeps the rows that are in the set (`wanted` is 1) or are not (0). Given `items`, one for each row, it returns the
+-- items of the kept rows instead.
 function algebra.pick(rows, set, wanted, items)
   local kept, count = {}, 0
   items = items or rows
@@ -65,9 +66,9 @@ function algebra.pick(rows, set, wanted, items)
   return kept
 end
 
--- The same for a set that is asked again and again.
+-- Like pick, for a set that is tested many times.
 function algebra.among(matches, rows, items)
-  rowset.key(matches) -- so that a list of matches is not gone through each time
+  rowset.key(matches) -- makes a bitmap, so that a list is not scanned on every call
   return algebra.pick(rows, matches, 1, items)
 end
 
@@ -75,7 +76,7 @@ local function by_count(left, right)
   return left.count < right.count
 end
 
--- Parts the sets into lists, shortest first, and the keys of bitmaps.
+-- Splits the sets into lists, shortest first, and the keys of bitmaps.
 local function by_form(sets)
   local lists, bitmaps = {}, {}
   for _, set in ipairs(sets) do
@@ -135,7 +136,7 @@ function algebra.unite(sets)
   return { key = key }
 end
 
--- The same for sets that have not been read yet. It gives up if there is no time to read them.
+-- Like unite, but fails with "too_long" if the budget does not cover reading the sets.
 function algebra.unite_in_time(sets)
   local us = 0
   for _, set in ipairs(sets) do

@@ -42,7 +42,7 @@ end
 
 local zeros
 
--- Pads a bitmap that is here to stay. Growing a string in place would reserve as much memory again.
+-- Pads a stored bitmap by rewriting it. When a string grows in place, Redis reserves as much memory again.
 function bitmap.pad(key)
   zeros = zeros or bitmap.blank()
   bitmap.combine("OR", { key, zeros }, key)
@@ -75,7 +75,7 @@ function bitmap.write(key, rows, value)
   return script.call("BITFIELD", key, arguments, 4 * #rows)
 end
 
--- A scratch bitmap of these rows. Where nothing is replicated, a command for each is the quicker way.
+-- A scratch bitmap of these rows. Scratch keys are not replicated, so one SETBIT for each row is quickest.
 function bitmap.of(rows)
   local key, call = bitmap.blank(), redis.call
   for i = 1, #rows do
@@ -119,7 +119,8 @@ local function append_bits(rows, bytes, first_row, from)
   end
 end
 
--- The set rows from `from` on, until there are at least `wanted`. Also returns where to go on, or nil.
+-- Lists the rows whose bit is set, starting at `from`, until it has at least `wanted`.
+-- Also returns the next `from`, or nil at the end.
 function bitmap.rows(key, from, wanted)
   local rows, previous = {}, -DENSE_GAP
   while #rows < wanted do

@@ -1,9 +1,9 @@
--- Forward entries: what each row has put into the indexes, so that it can be taken out again after its
+-- Entries: what each row has put into the indexes, so that it can be taken out again after its
 -- hash has expired or been changed by another program.
 --
 -- An entry is a run of MessagePack values, with one part at each index's position: a sort key, a list of
--- them, or false for no value. It is shorter than the layout until a new index has reached its row. A long part is
--- stored apart and stands as `true`, so that sorting by price never loads an article's body.
+-- them, or false for no value. It lacks the part of a new index until the build has reached its row. A long part is
+-- stored separately, with `true` in its place, so that sorting by price never loads an article's body.
 
 local partition = require("rows.partition")
 local script = require("rows.script")
@@ -14,7 +14,7 @@ local entries = {
   DIGEST = 1,
   ID = 2,
   EXPIRY = 3,
-  NO_TERM = "", -- what a row with no value is listed under
+  NO_TERM = "", -- the term of the rows that have no value
   LONG_BYTES = 160,
   key = partition.key("entries"),
 }
@@ -27,7 +27,7 @@ local function long_key(position)
   return partition.index_base(position) .. "long"
 end
 
--- The entries of these rows as they are stored, which is quicker for those who need only a part or two.
+-- The entries of these rows still packed, which is quicker when only a part or two is needed.
 function entries.packed(rows)
   local fields = { unpack(rows) } -- sized at once, not by doubling
   for i = 1, #rows do
@@ -87,7 +87,7 @@ function entries.packed_part(packed, row, position)
   return part == true and long_part(row, position) or part
 end
 
--- Returns whether it has moved any out of `new`.
+-- Stores the long parts of `new` separately, and deletes those no longer needed. Returns whether it stored any.
 local function put_long_parts(field, old, new)
   local has_moved = false
   for position = entries.EXPIRY + 1, #partition.kinds do
@@ -102,7 +102,7 @@ local function put_long_parts(field, old, new)
   return has_moved
 end
 
--- Gives each row its new entry, which this takes over, or removes the row's if that is nil.
+-- Stores each row's new entry, or deletes the old one where `news` has nil. It may change the tables in `news`.
 function entries.write(rows, olds, news)
   local kept, size, unwanted, encode = {}, 0, {}, cmsgpack.pack
   for i = 1, #rows do

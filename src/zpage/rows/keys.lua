@@ -1,7 +1,7 @@
 -- Sort keys: byte strings whose order is their values' order, and of which none begins another.
 --
--- Python makes them (values/types.py). Whole numbers are the exception, because the server has to key an
--- automatic id, a counter and a deadline itself: a byte for sign and length, then the digits.
+-- Python makes them (values/types.py). Those of whole numbers are made here too, because only the server knows an
+-- automatic id, a counter or a deadline. Such a key is a byte for sign and length, then the digits.
 
 local partition = require("rows.partition")
 

@@ -9,13 +9,13 @@
 -- and can reply {"stale"} when the layout is not the installed one, or {"damaged", key}.
 --
 -- State:
---   rows, extent        how many rows are in use, and how many numbers have been handed out
---   holes, first_hole   how many of those numbers are free now, and a bound below which none is
+--   rows, extent        how many rows are in use, and how many there are, free ones included
+--   holes, first_hole   how many rows are free, and where to start looking for one
 --   width               the bytes of every bitmap
 --   last_id, writes     the highest id, and a count of changes
---   evicted             the server's mark at the last sweep for evicted records
+--   evicted             the eviction mark at the last sweep (see storage/lifetimes.lua)
 --   backlog             how many changes to postings are waiting
---   sizes, leaves       by an index's position: its members or terms, and its leaves
+--   sizes, leaves       by an index's position: how many members or terms it has, and how many leaves
 
 local script = require("rows.script")
 
@@ -74,7 +74,7 @@ function partition.save()
   redis.call("SET", KEYS[1], cmsgpack.pack(partition.state))
 end
 
--- Saves the state after a change to an index, which work that spans several scripts has to notice.
+-- Saves the state and counts a write, so that work that spans several scripts can tell that an index changed.
 function partition.save_change()
   partition.state.writes = (partition.state.writes + 1) % 1e12
   partition.save()

@@ -30,7 +30,7 @@ function parts.keys(part)
   return keys
 end
 
--- A row's part, for a condition to look through. Each condition pays for a long one.
+-- A row's part, for a condition to test. A long one is charged to the budget each time, since each test scans it.
 function parts.read(entry, row, position)
   local part = entry[position]
   if part == true then

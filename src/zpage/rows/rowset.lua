@@ -1,9 +1,9 @@
 -- Sets of rows. A set is a table that holds, or knows how to make, either form of itself:
 --
---   rows, or list(set)   its rows, when it is small enough for that to be the cheaper form
---   key, or to_bitmap(set)    a bitmap, which must not be changed
---   bitmap_us             what making that costs, if it is much
---   count                 its size, when that is known without counting
+--   rows, or list(set)       a list, when the set is small enough for that to be the cheaper form
+--   key, or to_bitmap(set)   a bitmap, which must not be changed
+--   bitmap_us                the cost of making the bitmap, if that is high
+--   count                    its size, when that is known without counting
 --
 -- Nothing is read until a form is asked for, so a query can compare sizes before it does any work.
 

@@ -1,7 +1,7 @@
--- Goes through a set's rows in the order of their numbers, as far as one script gets.
+-- Goes through a set's rows, lowest first, until the script's budget ends.
 --
--- Calls `visit(row, entry)` for those from the row `from` on, and for at least one. Returns where to go on from,
--- or false at the end. `visit` returns true when time ran out within its row, which then comes again.
+-- Calls `visit(row, entry)` for each, starting at `from`, and at least once. Returns the next `from`, or false at the
+-- end. `visit` returns true if it ran out of time, and the next step then starts with the same row.
 
 local bitmap = require("rows.bitmap")
 local entries = require("rows.entries")

@@ -1,5 +1,5 @@
--- Which sort keys are older than Keep(age=...) allows. Only the server's clock decides that, so the keys of
--- times are made here, as values/types.py makes them.
+-- Which sort keys are older than Keep(age=...) allows. The server's clock decides that, so the keys of
+-- times are made here. They must match those of values/types.py.
 --
 -- The layout's `keep_age` is {ms, type}: the age, less the UTC offset of naive times, and the field's type.
 

@@ -13,7 +13,7 @@ _COMMANDS = "+@read +@write -@dangerous -@scripting +evalsha +evalsha_ro +script
 class Failure(Exception):
     """Operations recover from "stale", "drifted", "changed", "inexact", "too_long" and "evicted".
 
-    ``explain`` has the rest.
+    ``explain`` turns the others into errors.
     """
 
     def __init__(self, reply: list[Any]) -> None:
@@ -56,9 +56,9 @@ def explain(failure: Failure, schema: Schema, id_key: bytes | None = None) -> Er
             return Conflict(f"{field} is unique, and {cause}.", field=field, reason="unique")
         case "outside", _:
             return Forbidden(f"These values would put {record} outside the records that may be written here.")
-        case "wrong_type", [key, kind]:
+        case "wrong_type", [key, key_type]:
             return Conflict(
-                f"The key {printable(key)} holds a {kind.decode()}, not a record of {name}. "
+                f"The key {printable(key)} holds a {key_type.decode()}, not a record of {name}. "
                 "Rename or delete that key, or use another id.",
                 field="id",
                 reason="id",

@@ -27,7 +27,7 @@ function field_ttls.write(command, key, times)
   end
 end
 
--- The milliseconds until the hash goes with its last field, or false if one of its fields stays.
+-- The milliseconds until the last field expires, which deletes the hash. False if any field has no TTL.
 function field_ttls.of_hash(ttls_ms, field_count)
   local longest = 0
   for _, ttl in ipairs(ttls_ms) do

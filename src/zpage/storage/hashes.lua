@@ -23,7 +23,7 @@ function hashes.read(key, names)
   for i = 1, #values do
     size = size + #(values[i] or "")
   end
-  script.spend(3 + 0.3 * #names + size / 150) -- with the digest that always follows
+  script.spend(3 + 0.3 * #names + size / 150) -- includes the digest that the caller works out next
   return (size > 0 or redis.call("EXISTS", key) == 1) and values or nil
 end
 
@@ -53,13 +53,13 @@ function hashes.digest(values, length, places)
   return tonumber(sub(sha1(concat(pieces, "\255", 1, count)), 1, 8), 16)
 end
 
--- Whether the entry was made from what its hash holds now. `values` spares reading the digested fields.
+-- Whether the entry was made from what its hash holds now. Pass `values` if the digested fields are already read.
 function hashes.is_true(entry, values)
   values = values or hashes.read(hashes.key(entry[entries.ID]), partition.digested)
   return values ~= nil and hashes.digest(values, #entry) == entry[entries.DIGEST]
 end
 
--- The expiry part that the key's TTL calls for: false if it has none, nil if there is no such key.
+-- The key's deadline, as its entry holds it: false if it has none, nil if there is no such key.
 function hashes.deadline(key)
   local deadline_ms = redis.call("PEXPIRETIME", key)
   if deadline_ms ~= -2 then

@@ -15,7 +15,7 @@ function ids.successor(digits, step)
   return (low >= 1e9 and ids.successor(high, 1) or high) .. string.format("%09d", low % 1e9)
 end
 
--- Whether the id is above all that came before. Digits compare alike in every locale.
+-- Whether the id is above `last_id`. Lua's `>` is safe here, since digits compare alike in every locale.
 function ids.is_newest(id)
   if not partition.whole_ids or string.byte(id) < 128 then
     return false

@@ -1,7 +1,7 @@
--- Which rows are over: past their deadline, or older than the collection keeps (see ages.lua).
+-- Which rows are "over": past their deadline, or older than Keep(age=...) allows (see ages.lua).
 --
 -- Both are a range of an ordered index, so every query leaves them out from the instant it happens, however
--- many there are. Taking them out of the indexes (reclaim.lua) can then be lazy.
+-- many there are. Taking them out of the indexes (repair/reclaim.lua) can then wait.
 
 local entries = require("rows.entries")
 local keys = require("rows.keys")
@@ -83,9 +83,10 @@ local function info(...)
   return type(text) == "string" and text or ""
 end
 
--- A volatile-* policy can drop a record before its deadline, and the only trace is a counter in INFO. So the mark
--- also has what shows that the counter tells of another time: the replication id, which a restart or a failover
--- changes, and how long the last CONFIG RESETSTAT took. Returns it if rows may have gone since the last sweep.
+-- A volatile-* policy can drop a record before its deadline, and the only trace is INFO's evicted_keys. That
+-- counter can be reset and reach the same value again, so the mark has two more pieces: the replication id, which a
+-- restart or a failover changes, and how long the last CONFIG RESETSTAT took.
+-- Returns the mark if it has changed since the last sweep, and otherwise false.
 function lifetimes.eviction_mark()
   local text = any_has_deadline() and not partition.request.swept and info("memory", "stats", "replication")
   if not text or text == "" then

@@ -13,7 +13,7 @@ from zpage.wire.link import Call, Link, as_mapping
 from zpage.wire.scan_cursor import START, ScanCursor
 
 _KEYS_PER_STEP = 1000
-#: What a hash counts as on a host that refuses MEMORY USAGE.
+#: The size assumed for a hash on a host that refuses MEMORY USAGE.
 _UNKNOWN_BYTES = BATCH_BYTES // 50
 
 

@@ -20,7 +20,7 @@ _REMEMBERED = 1000
 
 
 class Projection(Decoder):
-    """Some fields to read, with what query/paging/fetch.lua is told about them."""
+    """A choice of fields to read. ``request`` is the ``projection`` that query/paging/fetch.lua takes."""
 
     def __init__(self, view: "View", fields: Sequence[Field]) -> None:
         super().__init__(view.encoder.id_field, fields)
@@ -33,7 +33,7 @@ class View:
         self.link, self.schema = link, schema
         self.encoder, self.layout = Encoder(schema, shape), Layout(schema)
         self.order: Callable[[tuple[str, ...]], Order] = lru_cache(_REMEMBERED)(partial(Order.of, schema))
-        #: For the names of some fields, the id aside.
+        #: The projection for some field names. The id is left out, since it comes from the key.
         self.projection: Callable[[tuple[str, ...]], Projection] = lru_cache(_REMEMBERED)(self._projection)
 
     @cached_property

@@ -1,1 +1,1 @@
-"""Field types, and values on their way in and out. Knows nothing of indexes."""
+"""Field types, and how values are checked, encoded and read. Knows nothing of indexes."""

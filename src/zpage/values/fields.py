@@ -1,4 +1,4 @@
-"""A field of a collection: its kind, and its values on their way in and out, a column at a time."""
+"""A field of a collection: its type, and how its values are checked, encoded and read, a column at a time."""
 
 import json
 import reprlib
@@ -26,7 +26,7 @@ def brief(value: object) -> str:
 
 
 class ZonesUndecided(Exception):
-    """A time field has met its first value, which settles whether it is aware or naive."""
+    """Raised for a time field's first value, which decides whether the field is aware or naive."""
 
     def __init__(self, name: str, aware: bool) -> None:
         self.name, self.aware = name, aware

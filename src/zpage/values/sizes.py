@@ -15,7 +15,7 @@ BATCH_BYTES = 8 * 2**20
 
 _VALUE_BYTES = 32
 _SMALL = frozenset({int, float, bool, type(None), Decimal, datetime, date})
-#: Ends the descent into a value that holds itself.
+#: Stops the recursion on a value that contains itself.
 _MOST_DEPTH = 12
 
 

@@ -1,4 +1,4 @@
-"""The kinds of value, and the only place that encodes them.
+"""The types of value, and how each is encoded. rows/keys.lua and storage/ages.lua repeat a few of the keys.
 
 Each has two encodings. Its *text* is what the record's hash holds, for any language to read. Its *key* is
 what the indexes hold: bytes whose order is the values' order, and of which none begins another, so that
@@ -42,10 +42,10 @@ _NAIVE_EPOCH, _AWARE_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=U
 class ValueType:
     name: str
     python_type: Any
-    #: From anything that stands for such a value, its text included.
+    #: Converts anything that stands for such a value, its text included.
     coerce: Callable[[Any], Any]
     dump: Callable[[Any], bytes]
-    #: Quick, and only sure to read what ``dump`` wrote.
+    #: Reads what ``dump`` wrote, quickly. It may fail on what another program wrote.
     load: Callable[[bytes], Any]
     key: Callable[[Any], bytes]
     unkey: Callable[[bytes], Any]
@@ -90,7 +90,7 @@ def _to_str(value: Any) -> str:
 
 
 def escape(text: str) -> bytes:
-    """UTF-8 without NUL. The escapes end in bytes that UTF-8 never has, so none can be matched by half."""
+    """UTF-8 without NUL. The escapes end in bytes that UTF-8 never has, so a search cannot match half of one."""
     encoded = text.encode()
     if "\x00" in text or "\x01" in text:
         return encoded.replace(b"\x01", b"\x01\xff").replace(b"\x00", b"\x01\xfe")
@@ -154,7 +154,7 @@ def _to_decimal(value: Any) -> Decimal:
 
 
 def _decimal_key(value: Decimal) -> bytes:
-    """A byte for the sign, the exponent of the first digit, the digits and a stop."""
+    """A byte for the sign, the exponent of the first digit, the digits and a NUL."""
     if not _to_decimal(value):
         return b"\x80"
     digits = "".join(map(str, value.as_tuple().digits)).rstrip("0").encode()
@@ -283,5 +283,5 @@ DATETIME = ValueType(
 BYTES = ValueType("bytes", bytes, _to_bytes, bytes, bytes, _no_key, _no_key)
 JSON = ValueType("json", Any, lambda value: value, _json_dump, _json_load, _no_key, _no_key)
 
-TYPES = {kind.name: kind for kind in (STR, INT, FLOAT, DECIMAL, BOOL, DATE, DATETIME, BYTES, JSON)}
+TYPES = {it.name: it for it in (STR, INT, FLOAT, DECIMAL, BOOL, DATE, DATETIME, BYTES, JSON)}
 NUMBERS = (INT, FLOAT, DECIMAL)

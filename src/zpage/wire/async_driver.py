@@ -51,7 +51,7 @@ class _Pool:
         return node.line.idle if node.line else self.idle[node]
 
 
-#: A forked child shares its parent's epoll set, so closing or collecting these would leave the parent deaf to them.
+#: A forked child shares its parent's epoll set, so closing or collecting these would stop the parent's events too.
 _inherited: list[_Pool] = []
 
 
@@ -181,7 +181,7 @@ class AsyncDriver:
         while idle:
             connection = idle.pop()
             with suppress(RedisError, OSError):
-                # A write sent down a dead connection would be in doubt for no reason.
+                # Test it first: a write sent down a dead connection would have an unknown outcome.
                 if not (writes and (await _can_read(connection) or self._target.is_outdated(connection))):
                     return connection
             await connection.disconnect(nowait=True)

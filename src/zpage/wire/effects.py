@@ -25,7 +25,7 @@ def pack(commands: Sequence[Command]) -> bytes:
 
 
 class Line:
-    """Holds a RESP2 connection that one operation has to itself, and that closes when it lets go."""
+    """Holds a RESP2 connection that one operation has to itself, and that closes when the operation drops it."""
 
     def __init__(self) -> None:
         self.idle: list[Any] = []
@@ -86,7 +86,7 @@ class Take:
 
 @dataclass(slots=True)
 class Delegate:
-    """Run an operation on another database's driver, which must be of the same kind."""
+    """Run an operation on another database's driver, which must be sync or async as this one is."""
 
     driver: Any
     op: "Op[Any]"
@@ -94,7 +94,7 @@ class Delegate:
 
 @dataclass(slots=True)
 class Share:
-    """Have ``item`` dealt with, together with those of other callers who wait with the same ``key``.
+    """Process ``item`` in one group with the items of other callers that wait with the same ``key``.
 
     ``run`` takes the items and gives an outcome for each. A group holds items of up to 1 ``weight`` in all.
     """

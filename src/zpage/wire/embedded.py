@@ -2,7 +2,7 @@
 
 The server process inherits a lock on the folder and holds it for as long as it lives, so no crash or race
 can leave two servers on the same files. Its parent is ``watchdog.py``, which ends it once it is idle or
-its files are gone. Its socket is always in the folder, so whoever removes the folder removes the way to it.
+its files are gone. Its socket is always in the folder, so nobody can connect once the folder is removed.
 """
 
 import fcntl
@@ -102,7 +102,7 @@ class EmbeddedServer:
                 [*watchdog, _SOCKET, str(IDLE_SECONDS), *server],
                 cwd=self.folder,
                 env=os.environ | {"LC_ALL": "C"},  # Redis exits if the locale is not installed
-                stdin=lock,  # passed on to the server, which so holds the lock
+                stdin=lock,  # passed on to the server, which then holds the lock
                 stdout=log,
                 stderr=log,
                 start_new_session=True,

@@ -20,7 +20,7 @@ class Waiter:
 
     def __init__(self, share: Share, signal: Any) -> None:
         self.share, self.signal = share, signal
-        #: Set for the one who has to run the group.
+        #: Set on the waiter that has to run the group.
         self.group: list[Waiter] | None = None
         self.outcome: Any = None
 
@@ -40,7 +40,7 @@ class Groups:
         self._waiting: dict[Hashable, deque[Waiter]] = {}
 
     def start_alone(self, key: Hashable) -> bool:
-        """If it may, the caller must call ``follow`` afterwards."""
+        """Whether the caller may run now. If so, it must call ``follow`` afterwards."""
         count = self._under_way.get(key, 0)
         self._under_way[key] = min(count + 1, _UNDER_WAY)
         return count < _UNDER_WAY
@@ -49,7 +49,7 @@ class Groups:
         self._waiting.setdefault(waiter.share.key, deque()).append(waiter)
 
     def leave(self, waiter: Waiter) -> None:
-        """Its item is never run, unless its group has been formed."""
+        """Withdraws a waiter. Its item still runs if its group has been formed already."""
         if waiter in (waiting := self._waiting.get(waiter.share.key, deque())):
             waiting.remove(waiter)
 

@@ -18,7 +18,7 @@ from zpage.wire.refusals import explain, is_from_replica, is_from_wrong_server
 from zpage.wire.scripts import Script
 from zpage.wire.target import Target
 
-#: How long to keep trying: for a lone server to come back, and for a failover, a reload or a slot's move.
+#: How long to keep trying: for a lone server to come back, and for a failover, a reload or a hash slot's move.
 RESTART_SECONDS = 1.0
 FAILOVER_SECONDS = 30.0
 
@@ -135,7 +135,7 @@ class Link:
     def _recover(
         self, calls: Sequence[Call], replies: list[Any], tolerate: tuple[type[Exception], ...]
     ) -> Op[list[Any]]:
-        """Sends the calls that met a passing fault again, until each has a reply or patience runs out."""
+        """Resends the calls that met a temporary fault, until each has a reply or the time limit passes."""
         started, pause, in_doubt = time.monotonic(), 0.0, False
         while failed := [at for at, reply in enumerate(replies) if _needs_recovery(reply, tolerate)]:
             in_doubt |= any(calls[at].writes and _may_have_run(replies[at]) for at in failed)
@@ -190,7 +190,7 @@ class Link:
             yield Blocking(self.target.revive)
 
     def _map_slots(self) -> Op[None]:
-        """Asks the first member that answers who owns each slot."""
+        """Asks the first member that answers who owns each hash slot."""
         for member in list(self._members):
             [[ranges]] = yield Exchange([(member, [(b"CLUSTER", b"SLOTS")])])
             if isinstance(ranges, exceptions.NoPermissionError):

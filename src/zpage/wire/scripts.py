@@ -13,7 +13,7 @@ _REQUIRE = re.compile(r'require\("([\w.]+)"(?: \.\. [^")]+(?:"([\w.]+)")?)?\)')
 class Script:
     """A Lua file of the package, named like a module: ``Script("query.paging.select")``.
 
-    Redis has no ``require``, so every piece that the script may need is sent with it, ahead of a small one.
+    Redis has no ``require``, so every piece that the script may need is sent with it (see require.lua).
     """
 
     def __init__(self, name: str) -> None:

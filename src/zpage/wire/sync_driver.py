@@ -162,7 +162,7 @@ class SyncDriver:
             except IndexError:
                 break
             try:
-                # A write sent down a dead connection would be in doubt for no reason.
+                # Test it first: a write sent down a dead connection would have an unknown outcome.
                 if not (writes and (connection.can_read() or self._target.is_outdated(connection))):
                     return connection
             except (RedisError, OSError):

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 from zpage.errors import InvalidSetting
 from zpage.wire.effects import Node
 
-#: A URL that has lost its scheme must not become a folder inside somebody's container.
+#: Recognises a URL without its scheme, which must not be taken for a folder's name.
 _SERVER_LIKE = r"localhost|[\d.]{7,}|[\w-]+(\.[\w-]+)*\.(com|net|org|io|internal|local)|[^/]*:\d+.*|rediss?:.*|.*\0.*"
 _TIMEOUTS = {"socket_connect_timeout": 5, "socket_timeout": 30}
 
@@ -29,7 +29,7 @@ class Target:
     sentinel_pool: object = None
     #: Starts the embedded server if it is not running.
     revive: Callable[[], None] | None = None
-    #: Tells the embedded server that has the folder now from any that had it before.
+    #: Identifies the folder's current embedded server, so that connections to an earlier one are noticed.
     identify: Callable[[], object] | None = None
     remap: Callable[[tuple[str, int]], tuple[str, int]] | None = None
     _identities: WeakKeyDictionary[Any, object] = field(default_factory=WeakKeyDictionary)

@@ -18,7 +18,7 @@ local CHUNK = 4 * partition.leaf_size
 
 local ways = {}
 
--- The ranks of an ordered index outside which there is no match.
+-- The two ranks between which all matches lie, and whether every row between them matches.
 local function bounds(matches, index)
   local span = order.bounds(matches, index)
   return span and span.from or 0, span and span.to or index.count, matches.is_everything or span == matches
@@ -58,7 +58,7 @@ function ways.values(matches, low, _, counts)
     return nil
   end
   if not matches.is_everything then
-    rowset.key(matches) -- so that a list of matches is not gone through for each value
+    rowset.key(matches) -- makes a bitmap, so that a list is not scanned for each value
   end
   local key = key_at(index, from)
   local count = rowset.count(order.clip(matches, index, key, key .. keys.PAST))

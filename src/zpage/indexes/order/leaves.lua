@@ -74,7 +74,7 @@ local function split(index, leaf, size)
 end
 
 -- Joins a leaf that has run low to its smaller neighbour, for as long as they fit in one.
--- `index.merges_due` go ahead even when time is short, or a feed could shed rows faster than leaves.
+-- The first `index.merges_due` merges happen even over budget. Otherwise a feed could pile up empty leaves.
 local function merge(index, leaf)
   while index.leaves > 1 and leaf < index.leaves do
     local size = slices.size(index, leaf)

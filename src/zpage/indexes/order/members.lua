@@ -1,6 +1,6 @@
 -- Reading an ordered index by rank. slices.lua has the bitmaps that go with it.
 --
---   members   a sorted set, all scores 0, of: sort key, id key, row in decimal, a byte for the row's length
+--   members   a sorted set, all scores 0, of: sort key, id key, row in decimal, a byte that counts those digits
 
 local keys = require("rows.keys")
 local partition = require("rows.partition")
@@ -41,7 +41,7 @@ function order.ending(id, row)
   return id .. digits .. string.char(#digits)
 end
 
--- The same for each row of a batch of changes. Several indexes are often given the same rows.
+-- The endings for a batch of changes. They are cached, since several indexes are often given the same rows.
 function order.endings(changed)
   local endings, ending, ids = changed.rows.endings, order.ending, changed.ids
   if not endings then

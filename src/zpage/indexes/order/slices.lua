@@ -92,7 +92,7 @@ function slices.from_leaf(index, leaf, within, depth)
   return bitmap.combine(operator, inputs, target, count)
 end
 
--- A bitmap of the rows from a rank on: the nearest fence, corrected row by row.
+-- A bitmap of the rows from a rank on. It cuts at the nearest fence, then corrects the rows in between.
 local function from_rank(index, rank)
   if rank == 0 then
     slices.keys(index)

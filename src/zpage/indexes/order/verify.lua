@@ -44,7 +44,8 @@ return function(position, from)
     if index.count > 0 then
       verify_sizes(index)
     end
-    return (index.count > 0 or position ~= entries.EXPIRY) and 0 -- any row's TTL was compared with its hash's
+    -- An empty expiry index needs no walk: the check of the records has compared every TTL already.
+    return (index.count > 0 or position ~= entries.EXPIRY) and 0
   end
   return walk(rowset.everything(), from, function(row, entry)
     verify_row(index, row, entry)

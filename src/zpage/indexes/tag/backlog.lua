@@ -58,7 +58,7 @@ local function perform(job)
     return -- the index was dropped
   end
   if is_adding and not job.adds then
-    posting_changes.flush() -- or the removal would overtake the staged additions
+    posting_changes.flush() -- a flush applies removals first, and this one must follow the additions
   end
   is_adding = job.adds
   local rows_by_term = posting_changes.stage(job.position)[job.adds and "added" or "removed"]
@@ -82,7 +82,7 @@ end
 
 -- Stages what it can as posting changes, and queues the rest.
 function backlog.flush()
-  allowance = backlog.is_crowded() and 0 or allowance -- moving that many bytes is work enough
+  allowance = backlog.is_crowded() and 0 or allowance -- queueing that many bytes uses up the budget
   work_off()
   local state, waiting, rows = partition.state, {}, {}
   for _, job in ipairs(script.extend(removals, additions)) do

@@ -21,7 +21,7 @@ local function count_among(matches, posting)
   if rowset.is_listed(posting) then
     return #algebra.among(matches, rowset.rows(posting))
   end
-  both = bitmap.combine("AND", { rowset.key(matches), rowset.key(posting) }, both) -- one key, whose memory stays warm
+  both = bitmap.combine("AND", { rowset.key(matches), rowset.key(posting) }, both) -- reusing one key is quicker
   return bitmap.count(both)
 end
 
@@ -58,7 +58,7 @@ local function estimate(matches, costs)
   local state = partition.state
   local terms = state.sizes[position]
   local filtering_us = 2 * TERM_US * terms + math.min(6 * partition.pass_us() * terms, BIT_US * state.rows)
-  if not state.backlog then -- or some postings are not written yet
+  if not state.backlog then -- with a backlog, the postings are incomplete
     costs.postings = TERM_US * terms + (matches.is_everything and 0 or filtering_us)
   end
 end

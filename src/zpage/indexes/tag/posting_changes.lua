@@ -29,7 +29,7 @@ function posting_changes.stage(position)
   return changes
 end
 
--- Many terms get a single row, so that is kept as it is and only a second makes a list.
+-- Most terms get a single row, which is kept as a number. A second row turns it into a list.
 function posting_changes.note(rows_by_term, term, row)
   local rows = rows_by_term[term]
   if not rows then
@@ -163,7 +163,7 @@ local function to_list(index, term, head)
   return add_to_list(index, term, "", rows)
 end
 
--- A change of form waits for an addition to a list or a removal from a bitmap, and for spare time.
+-- A list becomes a bitmap only after an addition, and a bitmap a list only after a removal, if the budget allows.
 local function change(index, term, head, removed, added, longest)
   if postings.is_bitmap(head) then
     head = change_bitmap(index, term, head, removed, added)

@@ -51,7 +51,7 @@ function postings.chunk_field(number, term)
   return string.format("%d:", number) .. term
 end
 
--- A listed term's packed rows, chunk by chunk with the head's last. Nil if a chunk is lost.
+-- The packed rows of a posting that is a list: each chunk, then the rows in the head. Nil if a chunk is lost.
 function postings.pieces(index, term, head)
   local fields = {}
   for number = 1, postings.chunk_count(head) do
@@ -77,7 +77,7 @@ function postings.packed(index, term, head)
   return pieces and table.concat(pieces)
 end
 
--- Where a row stands among packed ones, or nil.
+-- The byte at which a row starts in a string of packed rows, or nil.
 function postings.find_row(piece, row)
   local wanted, at = struct.pack("<I4", row), 0
   repeat
@@ -91,7 +91,7 @@ local function list(set)
   return require("rows.packing").unpack(packed)
 end
 
--- A bitmap is padded when it is written and there is time, so one that has not been lately is short.
+-- A posting's bitmap is padded only when it is written, so it may be too short. A padded copy is used then.
 local function to_bitmap(set)
   local key = set.postings.bits .. set.term
   local width = redis.call("STRLEN", key)

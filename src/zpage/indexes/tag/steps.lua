@@ -8,7 +8,7 @@ local rowset = require("rows.rowset")
 local script = require("rows.script")
 local unsettled = require("indexes.tag.unsettled")
 
--- Hands over the lists of many terms as they are stored: Python sets their bits in a tenth of Lua's time.
+-- Returns the lists of many terms as they are stored: Python sets their bits in a tenth of Lua's time.
 return function(node, from)
   local position, terms = node.position, node.keys
   local index, bitmaps, lists = postings.open(position), {}, {}

@@ -9,7 +9,7 @@ function unsettled.has(row)
   return redis.call("SISMEMBER", unsettled.key, row) == 1
 end
 
--- All of them, and those that pass a filter's node.
+-- Returns two sets: all unsettled rows, and those of them that pass a plan node.
 function unsettled.test(node)
   local rows = redis.call("SMEMBERS", unsettled.key)
   for i = 1, #rows do

@@ -1,6 +1,6 @@
 -- Compares a tag index with the entries: first each posting's count, then that each row is in its postings.
 --
--- The cursor is {scan} for HSCAN's cursor, and then {row, piece}, since one row can outlast the budget.
+-- The cursor is {scan} for HSCAN's cursor, and then {row, piece}, since one row's tags can take several scripts.
 
 local bitmap = require("rows.bitmap")
 local entries = require("rows.entries")

@@ -3,7 +3,7 @@
 -- Request fields:
 --   projection  {names, shown}: the fields to read, which include every digested field, and how many of them
 --               from the first to send back
---   snapshots   optional: {id key = digest} of records that the client has just read and mended
+--   snapshots   optional: {id key = digest} of records that the client has just read and repaired
 --
 -- Failure: {"drifted", id...}.
 
@@ -19,9 +19,9 @@ local request = partition.request
 
 local MOST_BYTES, BYTES_PER_FIELD = 2 * 1024 * 1024, 100 -- a short field costs about as much as 100 bytes
 
--- For a row whose digest seems wrong, as it does until a new index reaches it: its values, its id key if the
--- client's snapshot stands in, or nil.
-local function look_again(entry, names, places)
+-- Rechecks a record whose digest did not match, since an entry that a new index has not reached covers fewer fields.
+-- Returns its values if they match after all, its id key if the client has a snapshot of it, and otherwise nil.
+local function recheck_digest(entry, names, places)
   local id, values = entry[entries.ID], hashes.read(hashes.key(entry[entries.ID]), names)
   if values and hashes.digest(values, #entry, places) == entry[entries.DIGEST] then
     return values
@@ -36,16 +36,16 @@ function fetch.records(rows, most_bytes)
   local places = hashes.digest_places(names)
   local call, digest, id_text, prefix = redis.pcall, hashes.digest, keys.id_text, partition.prefix
   local pack, decode_first, length = cmsgpack.pack, cmsgpack.unpack_limit, #partition.kinds
-  local of_nothing = digest({}, length) -- which a missing hash, or a key of another type, seems to have
-  local must_retest = request.filter.op == "known" -- worked out in steps, so a row may have changed since
+  local empty_digest = digest({}, length) -- what a missing hash, or a key of another type, gives
+  local must_recheck = request.filter.op == "known" -- worked out in steps, so a row may have changed since
   local records, kept, taken, bytes, drifted = entries.packed(rows), 0, 0, 0, {}
-  script.allot(1) -- for the retests, which many conditions make slow
-  while taken < #rows and bytes < (most_bytes or MOST_BYTES) and (not must_retest or script.has_time()) do
+  script.allot(1) -- for the rechecks, which many conditions make slow
+  while taken < #rows and bytes < (most_bytes or MOST_BYTES) and (not must_recheck or script.has_time()) do
     taken = taken + 1
     local _, expected, id = decode_first(records[taken], entries.ID)
     local values = call("HMGET", prefix .. id_text(id), unpack(names))
-    if digest(values, length, places) ~= expected or expected == of_nothing then
-      values = look_again({ cmsgpack.unpack(records[taken]) }, names, places)
+    if digest(values, length, places) ~= expected or expected == empty_digest then
+      values = recheck_digest({ cmsgpack.unpack(records[taken]) }, names, places)
       drifted[#drifted + 1] = not values and id or nil
     end
     if values and values ~= id then
@@ -56,11 +56,11 @@ function fetch.records(rows, most_bytes)
     end
     local record = pack(values)
     bytes = bytes + #record + BYTES_PER_FIELD * #names
-    if most_bytes and #record > most_bytes then -- too large to send on the chance that it is wanted
+    if most_bytes and #record > most_bytes then -- too large to send when the client may not need it
       break
     end
     local row = rows[taken]
-    if not must_retest or require("query.filter.test").passes(request.filter, entries.get(row), row) then
+    if not must_recheck or require("query.filter.test").passes(request.filter, entries.get(row), row) then
       kept = kept + 1
       records[kept] = record
     end

@@ -55,7 +55,7 @@ local function roundest(low, high)
   return floor(high / unit) * unit
 end
 
--- The leaf just beyond the wanted rows, seen from the nearer end, if the matches are spread evenly.
+-- Guesses the leaf just past the wanted rows, counting from the nearer end and assuming evenly spread matches.
 local function guess(index, stretch, skip, wanted)
   local is_from_start, reach = skip == distance(stretch, skip, wanted), distance(stretch, skip, wanted) + wanted
   local per_match, spread = (stretch.to - stretch.from) / stretch.count, reach ^ 0.5

@@ -11,9 +11,10 @@
 --   swept       see storage/lifetimes.lua
 --   explain     optional: report the short cuts taken
 --
--- Result: {total, rows up to the anchor, rows taken, whether cleanup.lua has work, anchors, records, notes}.
--- `anchors` has the sort keys of every row taken or, with `reading`, of the last. Large records end a window early.
--- Failures: {"too_long"}, {"evicted", count}, and {"drifted", id...} when records differ from their entries.
+-- Result: {total, rows up to the anchor, rows taken, whether repair/cleanup.lua has work, anchors, records, notes}.
+-- `anchors` has the sort keys of every row taken. With `projection` and no `spare_bytes` it has only the last row's,
+-- and large records end the window early.
+-- Failures: {"too_long"}, {"evicted", mark}, and {"drifted", id...} when records differ from their entries.
 
 local entries = require("rows.entries")
 local filter = require("query.filter.find")

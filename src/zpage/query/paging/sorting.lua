@@ -1,7 +1,7 @@
 -- Sorts a few rows by their entries. `sorts` is a list of {position, descending} that ends with the id.
 --
 -- It is a radix sort on the first five bytes that tell the keys apart. Each row becomes one number (those
--- bytes, then its place in the list), so table.sort needs no Lua comparison and the locale has no say. Only
+-- bytes, then its place in the list), so table.sort needs no Lua comparison and does not depend on the locale. Only
 -- ties that reach into the wanted window are looked at again.
 
 local entries = require("rows.entries")

@@ -1,6 +1,6 @@
 -- Orders a set by several fields. `sorts` is a list of {position, descending} that ends with the id.
 --
--- The first field's index finds the window. Only the ties at its two edges can reach beyond it, and each is
+-- The first field's index finds the window. Only the ties at its two edges can include rows outside it, and each is
 -- a smaller set that the next field orders in the same way. Rows with no value are one more tie, at the end.
 
 local entries = require("rows.entries")
@@ -101,7 +101,7 @@ function take(set, sorts, level, skip, wanted, found)
   end
 end
 
--- Those of the set's rows that have a value and sort after the anchor, when that index settles ties.
+-- The set's rows that have a value and sort after the anchor. Only valid where `settles_ties` holds.
 local function beyond(set, sorts, level, anchor)
   local index, descending, key = order.open(sorts[level][1]), sorts[level][2], anchor[level]
   local stem = level == #sorts and key or key .. anchor[#sorts]
@@ -128,8 +128,8 @@ local function count_through(set, sorts, anchor)
   return count
 end
 
--- The rows of up to `wanted` rows, starting `skip` rows after the anchor (before it, if negative) or the start,
--- and how many rows sort no later than the anchor.
+-- Returns up to `wanted` rows, after skipping `skip` from the anchor (backwards, if negative) or from the start.
+-- Also returns how many rows sort no later than the anchor.
 function paging.window(set, sorts, anchor, skip, wanted)
   local found, before = {}, 0
   if anchor and anchor[1] and settles_ties(sorts, 1) and rowset.count(set) > 0 then
