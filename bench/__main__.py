@@ -1,6 +1,6 @@
 """Runs benchmark suites and prints a report of each in Markdown.
 
-The exit status is 1 if a suite failed or two answers differed. A missed target is only reported.
+The exit status is 1 if a suite failed or two answers differed.
 """
 
 import argparse

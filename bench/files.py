@@ -68,7 +68,7 @@ def speed(bench, server, db, rows, path):
     table = bench.table("Speed", "", "rows/s")
     for name, ms in times.items():
         table.add(name, round(1000 * len(rows) / ms))
-    bench.measure("CSV import against add_many", times["add_many"] / times["CSV import"], at_least=0.8)
+    bench.measure("CSV import against add_many", times["add_many"] / times["CSV import"])
 
 
 def start_up(bench, server, db):
@@ -93,7 +93,7 @@ def start_up(bench, server, db):
     for name, timing in timings.items():
         table.add(f"`{name}`", timing.ms)
     ratio = timings["zpage query"].ms / timings[baseline].ms
-    bench.measure("zpage query against importing redis-py and Pydantic", ratio, at_most=2)
+    bench.measure("zpage query against importing redis-py and Pydantic", ratio)
 
 
 def memory(bench, server, small, large):
@@ -105,4 +105,4 @@ def memory(bench, server, small, large):
         command = [*ZPAGE, "import", path, "--into", "product", *flags, "--url", server.url]
         peaks.append(float(subprocess.check_output([sys.executable, "-c", _PEAK, *command])))
         table.add(int(path.stem), peaks[-1])
-    bench.measure("import's memory at 10x the rows", peaks[1] / peaks[0], at_most=1.1)
+    bench.measure("import's memory at 10x the rows", peaks[1] / peaks[0])

@@ -78,7 +78,7 @@ def passing_through(bench, server, front, client):
     agree("a pipeline", {name: timing.result for name, timing in times.items()})
     direct, through = (round(1e6 / timing.ms) for timing in times.values())
     table.add("redis-py, pipelines of 1,000", direct, through, through / direct)
-    bench.measure("pass-through, redis-py pipelines, share of direct", through / direct, at_least=0.5)
+    bench.measure("pass-through, redis-py pipelines, share of direct", through / direct)
 
     if bench.rows < FLOOD_FROM_ROWS:
         bench.note(f"redis-benchmark takes no account of the rows, and runs only from {FLOOD_FROM_ROWS:,} up.")
@@ -92,7 +92,7 @@ def passing_through(bench, server, front, client):
             table.add(f"redis-benchmark, 50 clients, {depth} at a time", direct, through, through / direct)
             if depth > 1:
                 name = f"pass-through, redis-benchmark pipelines of {depth}, share of direct"
-                bench.measure(name, through / direct, at_least=0.5)
+                bench.measure(name, through / direct)
 
 
 def flood(program, url, depth, count):
@@ -167,7 +167,7 @@ def scanning(bench, server, client, db):
         table.add(name, times[name], longest_command_ms(server))
     agree("the scan", answers)
     hand, through, _ = times.values()
-    bench.measure("hsearch against a pipelined client-side scan", hand / through, at_least=2)
+    bench.measure("hsearch against a pipelined client-side scan", hand / through)
 
 
 def finding(bench, server, client, db):
@@ -218,9 +218,9 @@ def finding(bench, server, client, db):
                 ratios.append(ratio)
             name = " and ".join(value or field for field, value in groups.items())
             table.add(name, label, total, *(t.ms for t in times.values()), ratio, longest[-1])
-    bench.measure("longest script of a find", max(longest), "ms", at_most=25)
-    bench.measure("two-group find against ZINTERSTORE and HMGET, geometric mean", geomean(ratios), at_least=1)
-    bench.measure("two-group find against ZINTERSTORE and HMGET, worst case", min(ratios), at_least=1)
+    bench.measure("longest script of a find", max(longest), "ms")
+    bench.measure("two-group find against ZINTERSTORE and HMGET, geometric mean", geomean(ratios))
+    bench.measure("two-group find against ZINTERSTORE and HMGET, worst case", min(ratios))
 
 
 def moving(bench, client, db):

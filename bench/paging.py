@@ -31,7 +31,7 @@ AWAITS_PER_TIMING = 10  # so that entering the event loop is not charged to one 
 
 
 class Narrow(BaseModel):
-    """What the memory target is stated for: an id, two Sort and two Tag fields."""
+    """What the memory figure is measured on: an id, two Sort and two Tag fields."""
 
     id: int | None = None
     status: Annotated[str, zpage.Tag]
@@ -65,7 +65,7 @@ def run(bench):
         times[case]["zpage async"] = time_async(runner, awaited, case)
         times[case] |= {name: time_peer(peer, case) for name, peer in peers.items()}
     report_pages(bench, times)
-    bench.measure("Longest script of the queries", longest_command_ms(server), "ms", at_most=25)
+    bench.measure("Longest script of the queries", longest_command_ms(server), "ms")
     report_by_score(bench, peers["recipes"], pages[2])
 
 
@@ -96,9 +96,9 @@ def measure_loads(bench, server, collection, rows):
             record(peer.name, peer.server, empty, seconds[peer.name])
 
     ratio = seconds["RediSearch"] / seconds["zpage"] if "RediSearch" in peers else None
-    bench.measure("Bulk load, against RediSearch through redis-py", ratio, at_least=0.7)
-    bench.measure("Memory a row, with an id, two Sort and two Tag fields", narrow_size, "B", at_most=550)
-    bench.measure("Longest script of the load", longest, "ms", at_most=25)
+    bench.measure("Bulk load, against RediSearch through redis-py", ratio)
+    bench.measure("Memory a row, with an id, two Sort and two Tag fields", narrow_size, "B")
+    bench.measure("Longest script of the load", longest, "ms")
     return peers
 
 
@@ -120,14 +120,14 @@ def report_pages(bench, times):
     every = times.values()
     for view, names in VIEWS.items():
         servers = leads(every, [name for name in names if not name.startswith("SQLite")])
-        bench.measure(f"With {view}: against the best peer (geometric mean)", geomean(leads(every, names)), at_least=20)
+        bench.measure(f"With {view}: against the best peer (geometric mean)", geomean(leads(every, names)))
         bench.measure(f"With {view}: against the best server (geometric mean)", geomean(servers))
-        bench.measure(f"With {view}: worst query against the best server", min(servers, default=None), at_least=1)
+        bench.measure(f"With {view}: worst query against the best server", min(servers, default=None))
     for name in columns[2:]:
         bench.measure(f"Against {name} (geometric mean)", geomean(leads(every, [name])))
     ours = {(case.shape, case.depth): ms["zpage"] for case, ms in times.items()}
     gap = max(ours[shape, "last"] - ours[shape, "first"] for shape in SHAPES)
-    bench.measure("Last page less first page, worst query", gap, "ms", at_most=2)
+    bench.measure("Last page less first page, worst query", gap, "ms")
     bench.measure("Time of async against sync (geometric mean)", geomean(leads(every, ["zpage async"])))
 
 

@@ -34,8 +34,8 @@ def test_all_contenders_give_the_right_pages_and_missing_ones_are_named(run_suit
     assert all(
         line[name] for line in lines for name in ["zpage", "zpage async", "SQLite", "SQLite, tailored", "recipes"]
     )
-    verdicts = {measure["name"]: measure["verdict"] for measure in report["measures"]}
-    assert verdicts["Bulk load, against RediSearch through redis-py"] == "not measured"
+    values = {measure["name"]: measure["value"] for measure in report["measures"]}
+    assert values["Bulk load, against RediSearch through redis-py"] is None
 
 
 def test_a_wrong_page_fails_the_run(run_suite, monkeypatch):

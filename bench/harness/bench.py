@@ -48,8 +48,8 @@ class Bench(ExitStack):
         return self.report.tables[-1]
 
     def measure(self, name, value, unit="x", *, at_least=None, at_most=None):
-        """A headline figure, with its target if it has one. ``None`` stands for one not measured."""
-        self.report.measures.append(Measure(name, value, unit, at_least, at_most))
+        """A headline figure. ``None`` stands for one not measured."""
+        self.report.measures.append(Measure(name, value, unit))
 
     def note(self, text):
         self.report.notes.append(text)

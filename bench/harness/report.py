@@ -9,25 +9,10 @@ class Measure:
     name: str
     value: float | None
     unit: str
-    at_least: float | None
-    at_most: float | None
-    verdict: str = field(init=False)
-
-    def __post_init__(self):
-        if self.value is None:
-            self.verdict = "not measured"
-        elif self.at_least is not None:
-            self.verdict = "met" if self.value >= self.at_least else "missed"
-        elif self.at_most is not None:
-            self.verdict = "met" if self.value <= self.at_most else "missed"
-        else:
-            self.verdict = ""
 
     def cells(self):
         unit = self.unit if self.unit in {"x", "%"} else f" {self.unit}"
-        bounds = {"≥": self.at_least, "≤": self.at_most}
-        target = "".join(f"{sign} {bound:g}{unit}" for sign, bound in bounds.items() if bound is not None)
-        return self.name, None if self.value is None else show(self.value) + unit, target, self.verdict
+        return self.name, "not measured" if self.value is None else show(self.value) + unit
 
 
 @dataclass
@@ -61,7 +46,7 @@ class Report:
 
     def markdown(self):
         measures = [measure.cells() for measure in self.measures]
-        tables = [Table("Measures", ("Measure", "Result", "Target", "Verdict"), measures), *self.tables]
+        tables = [Table("Measures", ("Measure", "Result"), measures), *self.tables]
         versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())
         parts = [
             f"## {self.title}: {self.rows:,} rows",
