@@ -148,6 +148,14 @@ def test_a_default_outlasts_a_field_that_may_now_be_none(db, small_leaves):
     assert (people.get(1).score, people.where(score=7).count(), people.check().problems) == (7, 298, [])
 
 
+def test_an_older_model_stores_the_defaults_of_fields_that_it_lacks(db, server):
+    old, new = db.collection("person", Old), db.collection("person", New)
+    old.add(Old(city="Oslo"))
+    old.add_many([Old(city="Lima")] * 2)
+    assert [server.client.hget(f"person:{id}", "score") for id in (1, 2, 3)] == [b"7"] * 3
+    assert (new.where(score=7).count(), new.check().problems) == (3, [])
+
+
 def test_an_older_model_keeps_the_new_indexes_true(db):
     old = db.collection("person", Old)
     new = db.collection("person", New)

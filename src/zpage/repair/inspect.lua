@@ -30,5 +30,6 @@ return partition.run(function(request)
       found[#found + 1] = { id, digest, entry and entry[entries.DIGEST] or false, values or false }
     end
   until done == #wanted or not script.has_time()
-  return { done, cmsgpack.pack(found) }
+  local is_large = script.is_far_over()
+  return { done, is_large and require("rows.large").pack(found, {}) or cmsgpack.pack(found) }
 end)

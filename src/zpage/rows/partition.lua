@@ -5,6 +5,7 @@
 --            are not all in one place, so none can be cut off half way.
 --   ARGV[1]  the layout, in MessagePack, with the fields that storage/layout.py lists
 --   ARGV[2]  the request, in MessagePack; each script lists its fields
+--   ARGV[3]  and those after it, for a large request: see large.lua
 --
 -- and can reply {"stale"} when the layout is not the installed one, or {"damaged", key}.
 --
@@ -22,6 +23,9 @@ local script = require("rows.script")
 local partition = cmsgpack.unpack(ARGV[1])
 
 partition.request = cmsgpack.unpack(ARGV[2])
+if ARGV[3] then
+  require("rows.large").restore(partition.request, cmsgpack.unpack(ARGV[3]))
+end
 -- By position, what an index asks of the client after this write (see `maintain` in indexes/kind.py).
 partition.due = {}
 script.budget_us = partition.budget_us

@@ -35,6 +35,11 @@ function script.has_time(us)
   return spent_us + (us or 0) < script.budget_us
 end
 
+-- Whether one step alone must have been too long, as reading a large record is.
+function script.is_far_over()
+  return spent_us > 2 * script.budget_us
+end
+
 -- Gives up before work that would overrun. The caller then asks for the same answer in steps.
 function script.afford(us)
   if spent_us + us > script.budget_us then

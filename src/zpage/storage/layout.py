@@ -19,6 +19,7 @@ CATALOG = b"zpage:catalog"
 LEAF_SIZE = 256
 #: The work after which a script stops, or asks to be run in steps.
 BUDGET_US = 9000
+_LARGE_REQUEST_BYTES, _LONG_STRING_BYTES = 2**20, 8192
 
 
 def pack(value: object) -> bytes:
@@ -26,9 +27,26 @@ def pack(value: object) -> bytes:
     return msgpack.packb(value, use_bin_type=False, default=Node.as_request)
 
 
-def unpack(packed: bytes) -> Any:
+def joined(packed: bytes | list[bytes]) -> bytes:
+    """A script sends large records in pieces: see rows/large.lua."""
+    return b"".join(packed) if isinstance(packed, list) else packed
+
+
+def unpack(packed: bytes | list[bytes]) -> Any:
     """What a script has packed, with its strings as bytes."""
-    return msgpack.unpackb(packed, raw=True)
+    return msgpack.unpackb(joined(packed), raw=True)
+
+
+def _set_aside(value: Any, path: tuple[object, ...], aside: dict[tuple[object, ...], bytes]) -> Any:
+    """The value with False for each long string, which goes into ``aside`` under its path in Lua."""
+    if isinstance(value, bytes) and len(value) > _LONG_STRING_BYTES:
+        aside[path] = bytes(value)
+        return False
+    if isinstance(value, dict):
+        return {key: _set_aside(item, (*path, key), aside) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_set_aside(item, (*path, at), aside) for at, item in enumerate(value, 1)]
+    return value
 
 
 class Partition:
@@ -47,7 +65,11 @@ class Partition:
         self.identity = pack(shared | {"home": self.home, "base": self.base, "prefix": self.prefix})
 
     def call(self, script: Script, request: dict[str, Any], writes: bool = False) -> Call:
-        return evaluate(script, self._keys, (self.identity, pack(request)), writes=writes)
+        arguments = [self.identity, pack(request)]
+        if len(arguments[1]) > _LARGE_REQUEST_BYTES:  # see rows/large.lua
+            aside: dict[tuple[object, ...], bytes] = {}
+            arguments[1:] = pack(_set_aside(request, (), aside)), pack(list(aside)), *aside.values()
+        return evaluate(script, self._keys, arguments, writes=writes)
 
 
 def _age_limit(schema: Schema) -> tuple[int, str] | None:

@@ -2,6 +2,7 @@
 --   names, values     the fields to write, and a column for each. A false value removes the field.
 --   positions, parts  the indexes that change, and a column for each
 --   digests           optional: each row's digest, if the batch has every field that a digest covers
+--   defaults          optional: by name, what a new record gets for the fields that the batch lacks
 --   scope             optional: a filter that each row must pass
 --
 -- Returns save(at, key, entry, record, is_newest), for row `at` of the batch. `entry` has the id and the parts that
@@ -35,7 +36,7 @@ local function digest_after(batch, at, record)
     if place then
       digested[i] = batch.values[place][at]
     else
-      digested[i] = stored and stored[i]
+      digested[i] = stored and stored[i] or not stored and batch.defaults and batch.defaults[partition.digested[i]]
     end
   end
   return hashes.digest(digested, #partition.kinds)
@@ -56,6 +57,10 @@ end
 return function(batch)
   local names, values, positions, parts = batch.names, batch.values, batch.positions, batch.parts
   local digests, replace, written = batch.digests, changes.replace, {}
+  local defaults
+  for name, text in pairs(batch.defaults or {}) do
+    defaults = script.extend(defaults or {}, { name, text })
+  end
   local must_check = batch.scope or next(partition.unique)
 
   return function(at, key, entry, record, is_newest)
@@ -79,6 +84,9 @@ return function(batch)
       overwrite(batch, at, key, written, count)
     else
       call("HSET", key, unpack(written, 1, count))
+      if defaults then
+        call("HSET", key, unpack(defaults))
+      end
     end
   end
 end

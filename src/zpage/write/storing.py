@@ -120,6 +120,9 @@ class Storing:
             operation["mode"], operation["ascends"] = self._mode, _ascends(view, batch.ids)
             if not view.encoder.is_whole(batch):
                 operation["blank"] = view.encoder.blank_entry
+            if len(batch.names) < len(view.schema.fields):  # or they would be lost if the field may be None one day
+                lacking = [it for it in view.schema.fields.values() if it.name not in batch.names]
+                operation["defaults"] = {it.name: it.default for it in lacking if it.default is not None}
             if chunk.ttls_ms:
                 operation["ttls_ms"] = [chunk.ttls_ms[row] for row in rows]
             if self._skips_conflicts:

@@ -29,8 +29,8 @@ local function recheck_digest(entry, names, places)
   return values and request.snapshots and request.snapshots[id] == entry[entries.DIGEST] and id or nil
 end
 
--- Returns a MessagePack array, and how many of the rows it accounts for. Each item is a record's values and
--- then its id key, or the id key alone.
+-- Returns a MessagePack array, in pieces if it is large, and how many of the rows it accounts for. Each item is
+-- a record's values and then its id key, or the id key alone.
 function fetch.records(rows, most_bytes)
   local names, shown = unpack(request.projection)
   local places = hashes.digest_places(names)
@@ -39,6 +39,7 @@ function fetch.records(rows, most_bytes)
   local empty_digest = digest({}, length) -- what a missing hash, or a key of another type, gives
   local must_recheck = request.filter.op == "known" -- worked out in steps, so a row may have changed since
   local records, kept, taken, bytes, drifted = entries.packed(rows), 0, 0, 0, {}
+  local last_large
   script.allot(1) -- for the rechecks, which many conditions make slow
   while taken < #rows and bytes < (most_bytes or MOST_BYTES) and (not must_recheck or script.has_time()) do
     taken = taken + 1
@@ -48,27 +49,32 @@ function fetch.records(rows, most_bytes)
       values = recheck_digest({ cmsgpack.unpack(records[taken]) }, names, places)
       drifted[#drifted + 1] = not values and id or nil
     end
+    local size = 0
     if values and values ~= id then
-      for i = #names, shown + 1, -1 do
-        bytes, values[i] = bytes + #(values[i] or ""), nil
+      for i = 1, #names do
+        size = size + #(values[i] or "")
+      end
+      for i = #names, shown + 2, -1 do
+        values[i] = nil
       end
       values[shown + 1] = id
     end
-    local record = pack(values)
-    bytes = bytes + #record + BYTES_PER_FIELD * #names
-    if most_bytes and #record > most_bytes then -- too large to send when the client may not need it
+    bytes = bytes + size + BYTES_PER_FIELD * #names
+    if most_bytes and size > most_bytes then -- too large to send when the client may not need it
       break
     end
     local row = rows[taken]
     if not must_recheck or require("query.filter.test").passes(request.filter, entries.get(row), row) then
       kept = kept + 1
-      records[kept] = record
+      records[kept] = size < MOST_BYTES and pack(values) or ""
+      last_large = size >= MOST_BYTES and values
     end
   end
   if drifted[1] then
     script.fail("drifted", unpack(drifted))
   end
-  return struct.pack(">BH", 0xdc, kept) .. table.concat(records, "", 1, kept), taken
+  local packed = struct.pack(">BH", 0xdc, kept) .. table.concat(records, "", 1, kept)
+  return last_large and require("rows.large").pack(last_large, { packed }) or packed, taken
 end
 
 return fetch

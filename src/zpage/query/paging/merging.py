@@ -18,7 +18,7 @@ from zpage.query.filter.evaluation import Evaluation
 from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
 from zpage.repair.cleanup import clean_up
 from zpage.schema.ordering import Anchor, Order
-from zpage.storage.layout import Partition
+from zpage.storage.layout import Partition, joined
 from zpage.storage.view import Projection
 from zpage.wire.effects import Op
 
@@ -151,7 +151,7 @@ class Merge:
             total, before, anchors = answer.total, answer.before, answer.anchors
             passed = max(0, min(before + low, total))
             self._total, self._rank, place = self._total + total, self._rank + before, place + passed - before
-            self._records += [answer.records] if answer.records else []
+            self._records += [joined(answer.records)] if answer.records else []
             rows += anchors
             # Beyond these edges the partition has rows that it did not send.
             if passed > (before if low >= 0 else 0):

@@ -13,7 +13,7 @@ from zpage.query.paging.merging import Merge
 from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
 from zpage.repair.cleanup import clean_up
 from zpage.schema.ordering import Anchor, Order
-from zpage.storage.layout import Partition, unpack
+from zpage.storage.layout import Partition, joined, unpack
 from zpage.storage.view import Projection
 from zpage.wire.effects import Op
 
@@ -87,6 +87,7 @@ def _read_one(
         total, before, taken, needs_cleanup, anchors, packed, _ = yield from evaluation.ask(partition, SELECT, request)
         window = window or Window(total, before + skip, [], None)
         if taken:
+            packed = joined(packed)
             records += unpack(packed)
             anchor = window.last = anchors[0]
             window.taken += taken
@@ -147,7 +148,7 @@ def _read_rows(
             requests[partition] |= {"filter": wanted, "projection": projection.request}
         for partition, result in (yield from evaluation.ask_all(SELECT, requests)).items():
             found, ids = Selection(*result), waiting.pop(partition)
-            replies += [found.records] if found.taken else []
+            replies += [joined(found.records)] if found.taken else []
             done = ids.index(found.anchors[0][-1]) + 1 if found.taken < found.total else MOST_ROWS
             if ids[done:]:
                 waiting[partition] = ids[done:]
