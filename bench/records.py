@@ -5,16 +5,21 @@ id, so rom reads the record and then saves it. Neither mapper has a call for a p
 gets the quickest one that its parts allow.
 """
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
+import zpage
 from bench.harness import agree, geomean, race
 from bench.harness.contest import time_pages, time_peer
 from bench.harness.data import PRICES, STATUSES, Product, held, products
 from bench.harness.shapes import cases
 from bench.harness.subject import declare, load
+from bench.harness.timing import once
 from bench.peers.mappers import Rom, Walrus
 
 SIZES = (1_000, 1_000_000)
+THREADS, TASKS, ADDS = 16, 64, 12_800
 STRIDE = 7919  # a prime: stepping by it visits records all over the collection
 
 
@@ -33,6 +38,7 @@ def run(bench):
     measure_pages(bench, collection, mappers, rows)
     if "rom" in mappers:
         measure_writes(bench, collection, mappers["rom"], rows)
+    measure_many_writers(bench, server, collection, rows)
 
 
 def stepping(call, rows):
@@ -100,3 +106,27 @@ def measure_writes(bench, collection, rom, rows):
         agree(write, {"zpage": mine, "rom": other if write == "increment" else Product(**rom.as_row(other))})
         table.add(write, timings["zpage"].ms, timings["rom"].ms)
         bench.measure(f"Single {write}, against rom", timings["rom"].ms / timings["zpage"].ms)
+
+
+def measure_many_writers(bench, server, collection, rows):
+    """Each thread or task adds records one at a time."""
+    records = [Product(**rows[turn * STRIDE % len(rows)] | {"id": None}) for turn in range(ADDS)]
+
+    def in_threads():
+        with ThreadPoolExecutor(THREADS) as pool:
+            list(pool.map(lambda first: list(map(collection.add, records[first::THREADS])), range(THREADS)))
+
+    async def in_tasks():
+        async def add_each(first):
+            for record in records[first::TASKS]:
+                await remote.add(record)
+
+        async with zpage.asyncio.connect(server.url) as db:
+            remote = await db.collection(collection.name, Product)
+            await asyncio.gather(*map(add_each, range(TASKS)))
+
+    for name, add_all in {f"{THREADS} threads": in_threads, f"{TASKS} tasks": lambda: asyncio.run(in_tasks())}.items():
+        before = collection.where().count()
+        ms, _ = once(add_all)
+        agree(name, {"added": ADDS, "counted": collection.where().count() - before})
+        bench.measure(f"Single adds from {name}", 1000 * ADDS / ms, "rows a second")
