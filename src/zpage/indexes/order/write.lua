@@ -94,6 +94,18 @@ local function resize(index, size_changes)
   return uneven
 end
 
+local function write_bitmaps(changes)
+  local index, _, amounts = changes.index, next(changes.words)
+  for column = 1, changes.depth + 1 do
+    local key = index.slices[column] or index.present
+    if not changes.only_row then
+      bitmap.add_to_words(key, changes.words, column)
+    elseif amounts[column] ~= 0 then -- a shorter command, for the server and for its log
+      call("SETBIT", key, changes.only_row, amounts[column] > 0 and "1" or "0")
+    end
+  end
+end
+
 local function apply(changes)
   local index = changes.index
   if index.count == 0 then
@@ -106,9 +118,7 @@ local function apply(changes)
     redis.call("DEL", index.present, index.fences, index.base .. "sizes", unpack(index.slices))
     index.leaves, index.slices = 1, {}
   else
-    for column = 1, changes.depth + 1 do
-      bitmap.add_to_words(index.slices[column] or index.present, changes.words, column)
-    end
+    write_bitmaps(changes)
     local uneven = resize(index, changes.sizes)
     if uneven[1] then
       require("indexes.order.leaves").even_out(index, uneven, #changes.removed)
@@ -127,6 +137,7 @@ function write.write(position, changed)
   -- `sizes` has what each leaf gains. `words` has, for each word of the bitmaps, what it gains in each slice and then
   -- in `present`.
   local changes = { index = index, depth = depth, highest_power = 2 ^ (depth - 1), sizes = {}, words = {} }
+  changes.only_row = not changed.rows[2] and string.format("%d", changed.rows[1])
   changes.removed = next(changed.before) and stage(changes, changed, changed.before, -1) or {}
   changes.added = stage(changes, changed, changed.after, 1)
   if changes.added[1] or changes.removed[1] then
