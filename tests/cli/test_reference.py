@@ -31,7 +31,7 @@ def choices(hint):
 
 
 def section(name, command):
-    hints = get_type_hints(import_module(f"zpage.cli.{COMMANDS[name]}").command)
+    hints = get_type_hints(import_module(f"zpage.cli.commands.{COMMANDS[name]}").command)
     usage, rows = [f"zpage {name}"], []
     for parameter in command.params:
         if parameter.param_type_name == "argument":

@@ -5,9 +5,11 @@ import asyncio
 import inspect
 import json
 import pydoc
+import re
 import subprocess
 import sys
 from functools import cached_property
+from importlib import import_module
 from typing import get_args, get_origin
 
 import jedi
@@ -44,10 +46,13 @@ def test_the_async_classes_are_up_to_date(module):
     assert is_current, "Run scripts/derive_async.py."
 
 
+PUBLIC_MODULES = ["zpage", "zpage.asyncio", "zpage.files", "zpage.http", "zpage.keyspace"]
+
+
 def test_every_public_call_has_a_docstring():
-    public = {getattr(module, name) for module in (zpage, zpage.asyncio) for name in module.__all__}
+    public = {getattr(module, name) for module in map(import_module, PUBLIC_MODULES) for name in module.__all__}
     public |= {kind for twins in TWINS for kind in twins}
-    missing = [it.__qualname__ for it in public if not it.__doc__]
+    missing = [it.__qualname__ for it in public if re.match(r"$|\w+\(", it.__doc__ or "")]  # a dataclass makes one up
     for kind in filter(inspect.isclass, public):
         missing += [f"{kind.__name__}.{name}" for name, call in calls_of(kind).items() if not call.__doc__]
     assert missing == []

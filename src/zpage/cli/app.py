@@ -44,7 +44,7 @@ def build(names: Iterable[str] = COMMANDS) -> typer.Typer:
     )
     app.callback()(_root)
     for name in names:
-        app.command(name)(import_module(f"zpage.cli.{COMMANDS[name]}").command)
+        app.command(name)(import_module(f"zpage.cli.commands.{COMMANDS[name]}").command)
     return app
 
 

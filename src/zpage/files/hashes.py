@@ -38,6 +38,8 @@ _EMPTY_TEXT = "'"
 
 @dataclass(frozen=True)
 class Indexed:
+    """What ``index_hashes`` did."""
+
     collection: Collection[dict[str, Any]]
     #: The hashes that did not fit. All the others were indexed.
     problems: list[Problem]

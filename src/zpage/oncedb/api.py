@@ -162,8 +162,9 @@ def _fields(request: Request) -> list[str]:
 
 
 def _rows(items: list[Any], fields: list[str]) -> Rows:
-    # A field that is named again has a blank slot, so its first one counts.
-    slots = {field: fields.index(field) + 1 for field in fields}.items()
+    # A field that is named again has a blank column, so its first one counts.
+    columns = {field: fields.index(field) + 1 for field in fields}.items()
     return {
-        items[at]: {field: items[at + slot] for field, slot in slots} for at in range(0, len(items), len(fields) + 1)
+        items[at]: {field: items[at + column] for field, column in columns}
+        for at in range(0, len(items), len(fields) + 1)
     }

@@ -44,9 +44,9 @@ def read_texts(view: View, id_keys: Sequence[bytes], names: Sequence[str]) -> Op
 def _blame_wrong_type(view: View, keys: list[bytes], error: ServerError) -> Op[None]:
     if "WRONGTYPE" in str(error):
         types = yield from view.link.call_all([Call((b"TYPE", key), key) for key in keys])
-        for key, kind in zip(keys, types, strict=True):
-            if kind not in (b"hash", b"none"):
-                raise failures.explain(failures.Failure([b"wrong_type", key, kind]), view.schema)
+        for key, key_type in zip(keys, types, strict=True):
+            if key_type not in (b"hash", b"none"):
+                raise failures.explain(failures.Failure([b"wrong_type", key, key_type]), view.schema)
 
 
 def to_dicts(view: View, projection: Projection, rows: Sequence[Row]) -> list[dict[str, Any]]:

@@ -42,9 +42,9 @@ class Encoder:
         return [index.position for index in self._indexes if name in index.paths]
 
     def id_key(self, id: object) -> bytes:
-        kind = self.id_field.type
+        id_type = self.id_field.type
         try:
-            key = kind.key(id if type(id) is kind.python_type else kind.coerce(id))
+            key = id_type.key(id if type(id) is id_type.python_type else id_type.coerce(id))
             if not 1 < len(key) <= limits.ID_BYTES + 1:
                 raise ValueError(f"must have from 1 to {limits.ID_BYTES:,} bytes")
         except ValueError as error:
@@ -52,8 +52,8 @@ class Encoder:
         return key
 
     def id_text(self, key: bytes) -> bytes:
-        kind = self.id_field.type
-        return kind.dump(kind.unkey(key))
+        id_type = self.id_field.type
+        return id_type.dump(id_type.unkey(key))
 
     def id_key_of_text(self, text: bytes) -> bytes:
         """For the end of a key that another program may have named."""

@@ -15,6 +15,8 @@ from zpage.values.fields import Field
 
 @dataclass(frozen=True)
 class FieldDescription:
+    """One field's type and markers, and what can be asked of it."""
+
     name: str
     #: str, int, float, decimal, bool, date, datetime, bytes or json.
     kind: str
@@ -33,6 +35,8 @@ class FieldDescription:
 
 @dataclass(frozen=True)
 class Description:
+    """A collection's schema and options."""
+
     name: str
     prefix: str
     fields: tuple[FieldDescription, ...]

@@ -14,6 +14,8 @@ from zpage.wire.effects import Op
 
 @dataclass(frozen=True)
 class Report:
+    """What a check or a sync found."""
+
     #: How many records were looked at.
     records: int
     #: What is still wrong.

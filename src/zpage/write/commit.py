@@ -18,7 +18,7 @@ Operation: TypeAlias = dict[str, Any]
 _WRITE, _FREE = Script("write.write"), Script("write.free")
 _SCRIPTS = {"store": _WRITE, "increment": _WRITE, "delete": _FREE, "expire": _FREE}
 
-#: Groups of more would take turns with the client instead of overlapping it.
+#: A larger group would leave the client idle while the server works.
 _MOST_SHARING = 32
 
 

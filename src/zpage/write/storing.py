@@ -65,8 +65,8 @@ class Storing:
                 yield from self.store(chunk, feed.read_ahead)
         except Exception as error:
             position = feed.count + 1 if error is feed.error else self._position
-            doubt = ", and perhaps the batch that was on its way" if isinstance(error, OutcomeUnknown) else ""
-            progress = f"Stopped at record {position:,}, with {self.stored:,} stored{doubt}."
+            unsure = ", and perhaps the batch that was on its way" if isinstance(error, OutcomeUnknown) else ""
+            progress = f"Stopped at record {position:,}, with {self.stored:,} stored{unsure}."
             if not isinstance(error, Error):
                 error.add_note(progress)
             elif error.position is None:

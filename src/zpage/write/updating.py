@@ -51,11 +51,11 @@ def _store_changes(
         changes = encoder.shape.validate_changes(changes, row)
         batch = encoder.encode_columns([id_key], {name: [value] for name, value in changes.items()})
     except ZonesUndecided:
-        yield from guard.read(view, id_key, view.projection(()))  # a record that is missing settles nothing
+        yield from guard.read(view, id_key, view.projection(()))  # a missing record must not decide the time zones
         raise
     except InvalidValue:
         if "only_if" in guard.request and "expect" in guard.request:
-            # The values may follow from a record that only_if rules out. Changing nothing has the server say so.
+            # The values may follow from a record that only_if rules out. An empty update makes the server test that.
             yield from _update(view, encoder.encode_columns([id_key], {}), guard)
         raise
     if view.schema.adopted and None in changes.values():  # or the hash could lose its last field, and vanish

@@ -33,6 +33,8 @@ Progress: TypeAlias = Callable[[int, int | None, str], None]
 
 @dataclass(frozen=True)
 class Imported:
+    """What ``import_file`` did."""
+
     collection: Collection[dict[str, Any]]
     stored: int
     #: Rows whose id or unique value was taken, with ``on_conflict="skip"``.

@@ -57,8 +57,8 @@ class _DatabaseTotals:
         by_template, prefixes, allowed = self._by_template, self._owners.prefixes, self._allowed
         types = found.types or repeat(b"")
         rows = zip(found.keys, templates(found.keys), found.ttls, found.sizes, types, strict=False)
-        for key, template, ttl, size, kind in rows:
-            owner = self._owners.of(key, kind == b"hash") if key.startswith(prefixes) else None
+        for key, template, ttl, size, key_type in rows:
+            owner = self._owners.of(key, key_type == b"hash") if key.startswith(prefixes) else None
             if owner:
                 totals = self._by_owner[owner]
             else:

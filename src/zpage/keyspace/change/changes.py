@@ -23,6 +23,8 @@ KEYS_PER_CHANGE = 100
 
 
 class Changes(NamedTuple):
+    """What a change to many keys did in all."""
+
     #: Keys that are now deleted or expiring; in a dry run, those that would be.
     changed: int = 0
     #: Matches left alone because they belong to zpage or to one of its collections.
@@ -32,6 +34,8 @@ class Changes(NamedTuple):
 
 
 class ChangeBatch(NamedTuple):
+    """What one step of a change to many keys did."""
+
     #: The keys that this step changed, as they were before.
     items: list[Key]
     so_far: Changes
@@ -75,9 +79,9 @@ class Changer:
         size = 1 if one_by_one else KEYS_PER_CHANGE
         changed: set[bytes] = set()
         # The type is checked again too, for a key that has become a hash may now be a collection's record.
-        for kind in dict.fromkeys(key.type for key in keys):
-            criteria = replace(self.walk.criteria, type=kind).packed(Columns())
-            names = [key.name for key in keys if key.type == kind]
+        for key_type in dict.fromkeys(key.type for key in keys):
+            criteria = replace(self.walk.criteria, type=key_type).packed(Columns())
+            names = [key.name for key in keys if key.type == key_type]
             while names:
                 route = names[:1] if one_by_one else ()
                 call = evaluate(CHANGE, route, (criteria, action, *names[:size]), node=node, writes=True)

@@ -72,8 +72,8 @@ function match.reader(conditions, logic)
         fields[at], tests[at], all[at + 1] = condition[1], match.lookups[condition[2]](condition[3]), at
     end
 
-    local function read(key, kind)
-        if kind == "hash" then
+    local function read(key, key_type)
+        if key_type == "hash" then
             return redis.call("HMGET", key, unpack(fields))
         end
         local value, values = redis.call("GET", key), {}
@@ -83,8 +83,8 @@ function match.reader(conditions, logic)
         return values
     end
 
-    return function(key, kind)
-        local values, bytes = read(key, kind), #tests * TEST_BYTES
+    return function(key, key_type)
+        local values, bytes = read(key, key_type), #tests * TEST_BYTES
         for at = 1, #values do
             bytes = bytes + #(values[at] or "")
         end

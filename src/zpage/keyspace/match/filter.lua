@@ -55,13 +55,13 @@ function filter.open(criteria, scanned)
     end
 
     local function check(key)
-        local kind, values, bytes = needs_type and call("TYPE", key).ok or known_type, nil, 0
-        if needs_type and (kind == "none" or kind ~= (only_type or kind)) then
+        local key_type, values, bytes = needs_type and call("TYPE", key).ok or known_type, nil, 0
+        if needs_type and (key_type == "none" or key_type ~= (only_type or key_type)) then
             return
         end
         if read then
-            if kind == "hash" or (strings and kind == "string") then
-                values, bytes = read(key, kind)
+            if key_type == "hash" or (strings and key_type == "string") then
+                values, bytes = read(key, key_type)
             end
             budget_bytes = budget_bytes - bytes
             if not values then
@@ -71,7 +71,7 @@ function filter.open(criteria, scanned)
         end
         count = count + 1
         names[count] = key
-        if with_type then types[count] = kind end
+        if with_type then types[count] = key_type end
         if with_ttl then ttls[count] = no_ttl and -1 or ttl_of(key) end
         if with_size then sizes[count] = call("MEMORY", "USAGE", key) or 0 end
     end

@@ -33,33 +33,33 @@ local function locate(length, by, min, max)
     return length - redis.call(command, key, min, top), redis.call(command, key, min, max)
 end
 
-local kind = redis.call("TYPE", key).ok
-if not LENGTH[kind] then
-    return { "unpageable", kind }
+local key_type = redis.call("TYPE", key).ok
+if not LENGTH[key_type] then
+    return { "unpageable", key_type }
 end
 
-local start, total = 0, request.total or redis.call(LENGTH[kind], key)
+local start, total = 0, request.total or redis.call(LENGTH[key_type], key)
 if request.range then
-    if kind ~= "zset" then
-        return { "not sorted", kind }
+    if key_type ~= "zset" then
+        return { "not sorted", key_type }
     end
     if request.range[1] == "prefix" and score_at(0) ~= score_at(-1) then
-        return { "scores differ", kind }
+        return { "scores differ", key_type }
     end
     start, total = locate(total, unpack(request.range))
 end
 
 local first, last = request.offset, math.min(request.offset + request.size, total) - 1
 if first > last then
-    return { "page", kind, total, {}, {}, {} }
+    return { "page", key_type, total, {}, {}, {} }
 end
 if request.desc then
     first, last = total - 1 - last, total - 1 - first
 end
 
-local members, details, bookmark = slices[kind](key, start + first, start + last, total, request.bookmark)
+local members, details, bookmark = slices[key_type](key, start + first, start + last, total, request.bookmark)
 if bookmark then
-    return { "more", kind, total, bookmark }
+    return { "more", key_type, total, bookmark }
 end
 if request.desc then
     slices.reverse(members)
@@ -70,4 +70,4 @@ local joined = {}
 for at = 1, request.join and #members or 0 do
     joined[at] = records.read(table.concat(request.join, members[at]))
 end
-return { "page", kind, total, members, details, joined }
+return { "page", key_type, total, members, details, joined }

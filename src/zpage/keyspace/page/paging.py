@@ -29,6 +29,8 @@ Range: TypeAlias = tuple[str | bytes, ...]
 
 
 class Entry(NamedTuple):
+    """One member of a sorted set, list, set, hash or stream."""
+
     #: The member of a sorted set or set, the item of a list, the field of a hash or the id of a stream entry.
     member: bytes
     score: float | None = None
@@ -41,7 +43,7 @@ class Entry(NamedTuple):
     record_key: bytes | None = None
 
     def as_dict(self) -> dict[str, Any]:
-        """What this kind of entry has, with text in place of bytes."""
+        """What this entry has, with text in place of bytes."""
         shown = {name: part for name, part in self._asdict().items() if part is not None}
         if shown.pop("record_key", None) is not None:
             shown["record"] = self.record
@@ -50,6 +52,8 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class KeyPage:
+    """One page of a single key's members, with their exact total."""
+
     items: list[Entry]
     total: int
     number: int
@@ -59,14 +63,17 @@ class KeyPage:
 
     @property
     def pages(self) -> int:
+        """How many pages of this size there are."""
         return -(-self.total // self.size)
 
     @property
     def has_next(self) -> bool:
+        """Whether a later page has members."""
         return self.number < self.pages
 
     @property
     def has_previous(self) -> bool:
+        """Whether this is not the first page."""
         return self.number > 1
 
 
@@ -104,14 +111,14 @@ def read_page(
         request["join"] = join.split(PLACEHOLDER)
     while True:
         call = evaluate_read_only(PAGE, (key,), (pack(request),))
-        outcome, kind, *rest = yield from link.call(call)
+        outcome, key_type, *rest = yield from link.call(call)
         if outcome != b"more":
             break
         request["total"], request["bookmark"] = rest
     if outcome != b"page":
-        raise _refusal(outcome, escape(key), kind.decode())
+        raise _refusal(outcome, escape(key), key_type.decode())
     total, members, details, records = rest
-    entries = [_entry(kind, member, detail) for member, detail in zip_longest(members, details)]
+    entries = [_entry(key_type, member, detail) for member, detail in zip_longest(members, details)]
     if join:
         keys = [join.replace(PLACEHOLDER, member) for member in members]
         if joins_later:
@@ -120,7 +127,7 @@ def read_page(
             entry._replace(record=_record(each, *record), record_key=each)
             for entry, each, record in zip(entries, keys, records, strict=True)
         ]
-    return KeyPage(entries, total, number, size, kind.decode())
+    return KeyPage(entries, total, number, size, key_type.decode())
 
 
 def _prefix_range(prefix: bytes) -> Range:
@@ -129,32 +136,32 @@ def _prefix_range(prefix: bytes) -> Range:
     return "prefix", b"[" + prefix, b"(" + stem[:-1] + bytes([stem[-1] + 1]) if stem else b"+"
 
 
-def _refusal(outcome: bytes, key: str, kind: str) -> Exception:
-    if kind == "none":
+def _refusal(outcome: bytes, key: str, key_type: str) -> Exception:
+    if key_type == "none":
         return NotFound(f"There is no key '{key}'. Check its name and the database in the URL.")
     if outcome == b"unpageable":
-        return InvalidQuery(f"'{key}' is a {kind}. Only a sorted set, list, set, hash or stream has pages.")
+        return InvalidQuery(f"'{key}' is a {key_type}. Only a sorted set, list, set, hash or stream has pages.")
     if outcome == b"not sorted":
-        return InvalidQuery(f"'{key}' is a {kind}, and only a sorted set takes a prefix, min or max. Drop them.")
+        return InvalidQuery(f"'{key}' is a {key_type}, and only a sorted set takes a prefix, min or max. Drop them.")
     return InvalidQuery(
         f"Cannot page '{key}' by prefix: its scores differ, so members that start alike lie apart. "
         "Page it by score, or keep the members in a sorted set whose scores are all 0."
     )
 
 
-def _entry(kind: bytes, member: bytes, detail: Any) -> Entry:
-    if kind == b"zset":
+def _entry(key_type: bytes, member: bytes, detail: Any) -> Entry:
+    if key_type == b"zset":
         return Entry(member, float(detail))
-    return Entry(member, fields=as_mapping(detail)) if kind == b"stream" else Entry(member, value=detail)
+    return Entry(member, fields=as_mapping(detail)) if key_type == b"stream" else Entry(member, value=detail)
 
 
-def _record(key: bytes, kind: bytes, content: Any) -> Any:
-    if kind == b"none":
+def _record(key: bytes, key_type: bytes, content: Any) -> Any:
+    if key_type == b"none":
         return None
-    if kind == b"hash":
+    if key_type == b"hash":
         return as_mapping(content)
-    if kind != b"string":
-        raise InvalidQuery(f"Cannot join '{escape(key)}', which is a {kind.decode()}. Join hashes or strings.")
+    if key_type != b"string":
+        raise InvalidQuery(f"Cannot join '{escape(key)}', which is a {key_type.decode()}. Join hashes or strings.")
     try:
         return from_json(content, allow_inf_nan=False)
     except ValueError:

@@ -11,6 +11,8 @@ from zpage.wire.effects import Emit, Op, Stream
 
 
 class Key(NamedTuple):
+    """One key, with what was asked about it."""
+
     name: bytes
     type: str
     #: The seconds left, or None if it never expires.
@@ -30,6 +32,8 @@ class Key(NamedTuple):
 
 
 class KeyBatch(NamedTuple):
+    """The keys from one step of a scan."""
+
     items: list[Key]
     #: Where to carry on, or None once the scan has ended.
     cursor: str | None

@@ -5,13 +5,13 @@ local plan = {}
 local commands, refusal = {}, nil
 
 -- Adds a command whose key must be missing or of this type.
-function plan.add(kind, name, key, ...)
+function plan.add(key_type, name, key, ...)
     if not redis.acl_check_cmd(name, key, ...) then
         refusal = refusal or "NOPERM This user may not run " .. name .. " on " .. key .. ". Widen the user's ACL."
     else
         local found = redis.call("TYPE", key).ok
-        if found ~= kind and found ~= "none" then
-            refusal = refusal or "WRONGTYPE " .. key .. " holds a " .. found .. ", not a " .. kind .. ". Rename it."
+        if found ~= key_type and found ~= "none" then
+            refusal = refusal or "WRONGTYPE " .. key .. " holds a " .. found .. ", not a " .. key_type .. ". Rename it."
         end
     end
     commands[#commands + 1] = { name, key, ... }

@@ -16,10 +16,10 @@ local plan = require("oncedb.write.plan")
 local write = cmsgpack.unpack(ARGV[1])
 local key, id = write.key, write.id
 
-local kind = redis.call("TYPE", key).ok
-if kind == "hash" and write.existing == "refuse" then
+local key_type = redis.call("TYPE", key).ok
+if key_type == "hash" and write.existing == "refuse" then
     return redis.error_reply("EXISTS " .. key .. " already exists. Change it with UPDATE or UPSERT.")
-elseif kind == "none" and write.existing == "require" then
+elseif key_type == "none" and write.existing == "require" then
     return redis.error_reply("NOTFOUND " .. key .. " does not exist. Create it with INSERT or UPSERT.")
 end
 
@@ -35,7 +35,7 @@ for _, sort in ipairs(write.sorts) do
 end
 for _, group in ipairs(write.groups) do
     local field, index, operator, value = unpack(group)
-    local stored = kind == "hash" and redis.call("HGET", key, field)
+    local stored = key_type == "hash" and redis.call("HGET", key, field)
     for _, old in ipairs(groups.keys(index, operator, stored ~= value and stored)) do
         plan.add("zset", "ZREM", old, id)
     end

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from zpage.cli.keys import (
+from zpage.cli.commands.keys import (
     AllDatabasesOption,
     PatternArgument,
     PauseOption,

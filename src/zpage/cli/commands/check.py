@@ -11,7 +11,7 @@ from zpage.cli.progress import progress
 
 def command(
     name: NameArgument,
-    repair: Annotated[bool, typer.Option("--repair", help="Mend the indexes. No record is changed.")] = False,
+    repair: Annotated[bool, typer.Option("--repair", help="Repair the indexes. No record is changed.")] = False,
     format: FormatOption = Format.TABLE,
     url: UrlOption = None,
 ) -> None:

@@ -61,7 +61,7 @@ def command(
         note("\nFor ranges and facets over more rows, run `zpage demo flights`.")
     note(f"`zpage serve` shows the data on a web page, and `zpage drop {sample.name}` removes it.")
     if serve or (serve is None and sys.stdout.isatty() and not lacks("http")):
-        from zpage.cli.serve import command as serve_page
+        from zpage.cli.commands.serve import command as serve_page
 
         serve_page(url=url, port=port)
 
