@@ -9,6 +9,8 @@ import zpage
 from tests.core.models import ids
 from tests.servers import Server
 from zpage import Keep, Sort, Tag, Text
+from zpage.repair import sweeps
+from zpage.storage import layout
 
 PLAIN = {"n": Annotated[int, Sort], "name": str}
 SEARCHED = PLAIN | {"name": Annotated[str, Text]}
@@ -110,3 +112,52 @@ def test_a_default_that_its_index_cannot_hold_is_refused(db):
     with pytest.raises(zpage.SchemaError, match="default of name"):
         db.collection("thing", create_model("New", __base__=old, name=(Annotated[str, Tag], "x" * 20_000)))
     assert ids(db.collection("thing").where()) == [1]
+
+
+@pytest.mark.parametrize("marker", [Text, Tag])
+def test_a_build_leaves_room_for_other_programs(program, marker):
+    with Server(program) as server, zpage.connect(server.url) as db:
+        db.collection("thing", PLAIN).add_many({"n": n, "name": name(n) * 3} for n in range(8000))
+        server.client.config_set("maxmemory", used(server) + 1_500_000)
+        with pytest.raises(zpage.ServerFull):
+            db.collection("thing", PLAIN | {"name": Annotated[str, marker]})
+        assert server.client.set("other", "x" * 50_000)
+        assert server.client.set("another", "x")
+
+
+def test_a_rebuild_hides_no_record_for_an_index_that_was_being_built(db, server):
+    things = db.collection("thing", PLAIN)
+    things.add_many([{"n": 1, "name": "x" * 20_000}, {"n": 2, "name": "y"}])
+    with pytest.raises(ZeroDivisionError):
+        db.collection("thing", PLAIN | {"name": Annotated[str, Tag]}, progress=lambda *_: 1 / 0)
+    server.client.delete("zpage:thing:{p0}:state")
+    with pytest.raises(zpage.UnfitRecords, match="thing:1"):
+        things.check(repair=True)
+    assert (ids(things.where()), things.where().delete(all=True), server.client.keys("thing:*")) == ([1, 2], 2, [])
+
+
+@pytest.mark.parametrize("work", ["rebuild", "index", "adopt", "adopt later"])
+def test_a_unique_value_is_not_given_out_twice_during_a_build(db, server, monkeypatch, work):
+    monkeypatch.setattr(sweeps, "_KEYS_PER_REPORT", 10)
+    monkeypatch.setattr(layout, "BUDGET_US", 100)
+    unique, refused = {"name": Annotated[str, zpage.Unique]}, []
+    if work != "adopt":
+        things = db.collection("thing", {"name": str} if work == "index" else unique)
+    for n in range(1, 201):
+        server.client.hset(f"thing:{n}", "name", name(n))
+    if work in ("rebuild", "index"):
+        things.sync()
+
+    def meanwhile(*_):
+        if not refused:
+            with pytest.raises(zpage.Conflict) as caught:
+                db.collection("thing").add({"id": 500, "name": name(200)})
+            refused.append(caught.value.reason)
+            db.collection("thing").add({"id": 501, "name": "free"})
+
+    if work == "rebuild":
+        server.client.delete("zpage:thing:{p0}:state")
+        things.check(repair=True, progress=meanwhile)
+    else:
+        db.collection("thing", unique, adopt=work != "index", progress=meanwhile)
+    assert (refused, db.collection("thing").check()) == (["unique"], zpage.Report(201, [], 0))

@@ -11,7 +11,7 @@ from operator import not_
 from typing import Any, TypeAlias
 
 from zpage.errors import Error, InvalidValue, Problem, ServerFull
-from zpage.repair.rows import Hash, index_hashes, objections
+from zpage.repair.rows import Hash, index_hashes, objections, suits_fields
 from zpage.storage import failures
 from zpage.storage.layout import Partition, unpack
 from zpage.storage.view import View
@@ -102,10 +102,9 @@ def _send(
         try:
             [reply] = yield from view.link.call_all([partition.call(script, request | {"from": start})], meanwhile)
         except ServerFull as error:
-            raise ServerFull(
-                f"{view.link.target.label} is full, so the indexing of {view.schema.name} has stopped. Delete data or "
-                "raise its maxmemory, then repeat the call or the command: what is indexed already is kept."
-            ) from error
+            raise _stopped(view) from error
+        if reply[0] == b"full":
+            raise _stopped(view)
         start, due, differed = failures.result(reply)
         if repair.dry:
             repair.differing |= dict.fromkeys(failures.printable(view.record_key(id)) for id in differed)
@@ -113,6 +112,13 @@ def _send(
             repair.mended += differed
             yield from maintain(view, partition, due, more_follows=True)
     return [] if repair.dry else due
+
+
+def _stopped(view: View) -> ServerFull:
+    return ServerFull(
+        f"{view.link.target.label} is nearly full, so the indexing of {view.schema.name} has stopped. Delete data or "
+        "raise its maxmemory, then repeat the call or the command: what is indexed already is kept."
+    )
 
 
 def _requests(view: View, names: list[str], rows: list[Hash], repair: Repair) -> list[_Request]:
@@ -148,15 +154,20 @@ def _may_stay(view: View, row: Hash, repair: Repair, left_out: dict[bytes, set[i
     """Whether the row is to be in the collection. A new index never puts one out: its build fails instead."""
     key = failures.printable(view.record_key(row.id))
     is_member = row.seen is not False and view.schema.indexes[0].state == "ready"
-    for index, reason in objections(view.schema, row):
-        if is_member and index and index.state == "building":
-            left_out.setdefault(row.id, set()).add(index.position)
-            repair.misfits.setdefault(index.label, {}).setdefault(key, reason)
-        elif index or not (is_member and repair.spares_rows):
+    found = list(objections(view.schema, row))
+    for index, reason in found:
+        if index and index.position in view.schema.unproven:
+            is_spared = suits_fields(view.schema, row)
+        else:
+            is_spared = is_member and (index.state == "building" if index else repair.spares_rows)
+        if not is_spared:
             repair.unfit[key] = reason
             return False
-        else:
-            left_out.setdefault(row.id, set())
+    for index, reason in found:
+        left_out.setdefault(row.id, set())
+        if index:
+            left_out[row.id].add(index.position)
+            repair.misfits.setdefault(index.label, {}).setdefault(key, reason)
     return True
 
 

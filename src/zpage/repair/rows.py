@@ -48,6 +48,11 @@ def objections(schema: Schema, row: Hash) -> Iterator[tuple[Index | None, str]]:
             yield None, reason
 
 
+def suits_fields(schema: Schema, row: Hash) -> bool:
+    """Whether every text is a value of its field's type, whatever the indexes make of it."""
+    return not objection_to(schema, {name: text for name, [text] in _texts(schema, [row]).items()})
+
+
 def objection_to(schema: Schema, texts: Mapping[str, Any], index: Index | None = None) -> str | None:
     """Why one record's stored texts do not suit their fields, or the index."""
     try:

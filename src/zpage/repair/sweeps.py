@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
 from zpage.errors import InvalidValue
@@ -41,8 +41,10 @@ def _id_keys(view: View, partition: Partition, keys: Sequence[bytes], repair: Re
             repair.unfit[failures.printable(key)] = str(error)
 
 
-def repair_hashes(handle: Handle, repair: Repair) -> Op[None]:
-    """Goes through every hash under the prefix."""
+def repair_hashes(
+    handle: Handle, repair: Repair, choose: Callable[[View, Partition, list[bytes]], Op[list[bytes]]] | None = None
+) -> Op[None]:
+    """Goes through every hash under the prefix, or those that ``choose`` returns."""
     partitions = handle.view.layout.partitions
     for number, partition in enumerate(partitions):
         scan = Scan(handle.link, partition.state_key, partition.prefix, hashes_only=True)
@@ -56,7 +58,8 @@ def repair_hashes(handle: Handle, repair: Repair) -> Op[None]:
             total = repair.records + len(keys) if scan.is_done and partition is partitions[-1] else None
             for start in range(0, len(keys), _KEYS_PER_REPORT):
                 some = keys[start : start + _KEYS_PER_REPORT]
-                yield from repair_keys(handle, number, some, repair)
+                chosen = (yield from choose(handle.view, partition, some)) if choose else some
+                yield from repair_keys(handle, number, chosen, repair)
                 repair.advance(len(some), total)
 
 

@@ -40,8 +40,10 @@ class Schema:
     version: int = 0
     #: The version at which the index was last started afresh. Its keys carry this number.
     generation: int = 0
-    #: Whether the index is being made anew because an earlier format stored it.
-    migrating: bool = False
+    #: Until a migration ends, the generation of the index that an earlier format stored.
+    migrating_from: int = 0
+    #: While the index is made anew, the positions of the indexes that may never have held every record.
+    unproven: tuple[int, ...] = ()
     #: As it was read from the catalog, in whatever format, for replacing it only if it is still the same.
     stored_text: bytes = dataclasses.field(default=b"", compare=False, repr=False)
     #: Not stored, since only a declaration knows them: see ``Declaration.normalisers``.
@@ -148,6 +150,7 @@ class Schema:
             "indexes": tuple(map(_index_from_json if found > 1 else _index_from_format_1, plain["indexes"])),
             "partitions": tuple(plain["partitions"]),
             "order_by": tuple(plain["order_by"]),
+            "unproven": tuple(plain.get("unproven", ())),
             "keep": plain["keep"] and Keep(**{"utc_offset": UNKNOWN_OFFSET} | plain["keep"]),
             "stored_text": text,
         }

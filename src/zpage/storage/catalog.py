@@ -24,14 +24,23 @@ def prefixes(link: Link, node: Node = HOME) -> Op[dict[str, bytes]]:
 
 
 def load(link: Link, name: str) -> Op[Schema | None]:
-    """A collection in an earlier format is moved to this one, with an empty index that its opener then builds."""
-    while text := (yield from link.call(Call((b"HGET", CATALOG, name), CATALOG))):
-        schema = Schema.from_json(text)
-        if json.loads(text)["format"] == FORMAT:
-            return schema
-        upgraded = replace(schema.with_state("building", lambda index: index.is_kept), migrating=True)
-        yield from save(link, schema, upgraded, starts_afresh=True)
-    return None
+    """A schema in an earlier format comes with version 0, which no script accepts. Saving it begins the migration."""
+    text = yield from link.call(Call((b"HGET", CATALOG, name), CATALOG))
+    if not text:
+        return None
+    schema = Schema.from_json(text)
+    if json.loads(text)["format"] == FORMAT:
+        return schema
+    emptied = replace(unbuilt(schema), version=0, migrating_from=schema.generation)
+    # Format 1 called an index ready although it had put the records that it could not hold out of the collection.
+    return emptied if schema.adopted else replace(emptied, unproven=tuple(it.position for it in schema.kept_indexes))
+
+
+def unbuilt(schema: Schema) -> Schema:
+    """The schema with every index still to build."""
+    if schema.indexes[0].state == "ready":
+        schema = replace(schema, unproven=tuple(it.position for it in schema.indexes if it.state == "building"))
+    return schema.with_state("building", lambda index: index.is_kept)
 
 
 def require(link: Link, name: str) -> Op[Schema]:
@@ -51,7 +60,7 @@ def save(link: Link, old: Schema | None, new: Schema, starts_afresh: bool = Fals
     """Returns the schema with its new version, or None if somebody else has changed ``old``."""
     seconds, microseconds = map(int, (yield from link.call(Call((b"TIME",), CATALOG))))
     version = max(new.version + 1, seconds * 10**6 + microseconds)
-    new = replace(new, version=version, generation=version if starts_afresh else new.generation)
+    new = replace(new, version=version, generation=version if starts_afresh or not new.version else new.generation)
     new = replace(new, stored_text=new.to_json().encode())
     arguments = (new.name, old.stored_text if old else "", new.stored_text)
     outcome, *details = yield from link.call(evaluate(_DECLARE, [CATALOG], arguments))
@@ -80,7 +89,7 @@ def change(link: Link, name: str, transform: Callable[[Schema], Schema]) -> Op[S
     while True:
         old = yield from require(link, name)
         new = transform(old)
-        saved = old if new.to_json() == old.to_json() else (yield from save(link, old, new))
+        saved = old if old.version and new.to_json() == old.to_json() else (yield from save(link, old, new))
         if saved:
             yield from install(link, saved)
             return saved

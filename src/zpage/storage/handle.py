@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from zpage.errors import IndexDamaged, InvalidQuery, NotReady
 from zpage.records.dicts import DictShape
@@ -28,10 +28,20 @@ class Handle:
         schema = replace(schema, normalisers=self.view.schema.normalisers)
         self.view = View(self.link, schema, self.view.encoder.shape.for_schema(schema))
 
+    def without_model(self) -> Self:
+        return type(self)(self.link, self.view.schema)
+
+    def wait_for_build(self) -> Op[None]:
+        """Returns when an attempt is worth repeating. The handles that programs get do more: see upkeep/waiting.py."""
+        view = self.view
+        yield from self.refresh()
+        if self.view is view:
+            raise NotReady(f"{self.name} is still being indexed. Resume that with `zpage index {self.name}`.")
+
     def refresh(self) -> Op[None]:
         schema = yield from catalog.require(self.link, self.name)
         self.refreshed_at = time.monotonic()
-        if schema.version != self.view.schema.version:
+        if schema.stored_text != self.view.schema.stored_text:
             self.adopt_schema(schema)
 
     def change_schema(self, transform: Callable[[Schema], Schema]) -> Op[None]:
@@ -45,6 +55,9 @@ class Handle:
             try:
                 return (yield from attempt(view))
             except failures.Failure as failure:
+                if failure.name == "building" or not view.schema.version:
+                    yield from self.wait_for_build()
+                    continue
                 if failure.name != "stale":
                     raise failures.explain(failure, view.schema) from None
                 yield from self.refresh()
@@ -59,7 +72,10 @@ class Handle:
                     reinstalled = view
             except ZonesUndecided as first:
                 yield from self.change_schema(partial(Schema.with_zones, first=first))
-            except (InvalidQuery, NotReady):
+            except (InvalidQuery, NotReady) as error:
+                if view.schema.migrating_from and isinstance(error, NotReady):
+                    yield from self.wait_for_build()
+                    continue
                 yield from self.refresh()  # another process may have added the field or finished the index
                 if self.view is view:
                     raise

@@ -100,7 +100,7 @@ class Layout:
             "leaf_size": LEAF_SIZE,
             "budget_us": BUDGET_US,
             "kinds": kinds,
-            "unique": {index.position: True for index in schema.kept_indexes if index.kind.is_unique},
+            "unique": {index.position: index.state for index in schema.kept_indexes if index.kind.is_unique},
             "sources": {index.position: index.source for index in schema.kept_indexes if index.source},
             "digested": self.digested,
             "covers": covers,

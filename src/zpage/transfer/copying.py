@@ -29,7 +29,7 @@ def copy(
 ) -> Op[int]:
     extraction = Extraction(source, Spec(Q(), scope, order_by=("id",)))
     yield from extraction.begin()
-    target = Handle(target.link, target.view.schema)  # so that fields which its model lacks come along too
+    target = target.without_model()  # so that fields which its model lacks come along too
     yield Delegate(target_driver, target.refresh())
     storing = Storing(target, "put", target_scope)
     had_records = yield Delegate(target_driver, count(target, Spec(Q(), target_scope)))

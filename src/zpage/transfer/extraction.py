@@ -38,7 +38,7 @@ class Extraction:
 
     def __init__(self, handle: Handle, spec: Spec) -> None:
         # By the stored schema, so that a model which lacks some fields does not leave them out.
-        self.handle, self._spec = Handle(handle.link, handle.view.schema), spec
+        self.handle, self._spec = handle.without_model(), spec
         self._repair = Repair()
         self.names: tuple[str, ...] = ()
         self.total = 0

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import replace
+from functools import partial
 
 from zpage.errors import Problem
 from zpage.indexes.kind import ID, Index
@@ -17,8 +18,9 @@ from zpage.repair.sweeps import Sweep, repair_hashes
 from zpage.schema.schema import Schema
 from zpage.storage import catalog
 from zpage.storage.handle import Handle
+from zpage.storage.layout import Partition
 from zpage.storage.scan import unlink_all
-from zpage.upkeep import misfits
+from zpage.upkeep import misfits, ownership
 from zpage.upkeep.verify import find_duplicates
 from zpage.wire.effects import Op
 
@@ -29,12 +31,15 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
     A new index that cannot hold every record is withdrawn, with ``UnfitRecords``.
     ``is_new`` promises that no earlier index has left keys, and that there are no hashes unless they are adopted.
     """
+    if not handle.view.schema.version:
+        yield from handle.change_schema(lambda schema: schema)  # which turns clients of the earlier format away
     began = handle.view.schema
     building = [index for index in began.indexes if index.state == "building"]
     dropping = [index for index in began.indexes if index.state == "dropping"]
     if not building and not dropping:
         return []
 
+    rows = yield from catalog.install(handle.link, began)
     # What frees memory goes first, since the server may need it for the rest.
     yield from _unlink_indexes(handle, dropping)
     repair, problems = Repair(progress=progress, stops_when_full=True), []
@@ -43,21 +48,25 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
         if building[0].position == ID:
             if not is_new:
                 yield from _remove_earlier_generations(handle, began)
-            yield from repair_hashes(handle, repair)
+            yield from repair_hashes(handle, repair, ownership.known_records if began.migrating_from else None)
+            yield from ownership.forget_earlier_ids(handle.link, began)
         else:
-            rows, repair.spares_rows = (yield from catalog.install(handle.link, began)), True
+            repair.spares_rows = True
+            if began.adopted and any(index.kind.is_unique for index in building):
+                yield from repair_hashes(handle, repair)  # one that is not indexed yet may hold a value
             for number in range(len(began.partitions)):
                 sweep = Sweep(number, "behind", repair)
                 yield from handle.current(lambda view: sweep.run(view, rows))  # noqa: B023 (it runs at once)
-            unfit = yield from handle.current(lambda view: misfits.find(view, building))
+        unfit = yield from handle.current(lambda view: misfits.find(view, building))
         problems = repair.problems + (yield from handle.current(lambda view: find_duplicates(view, building)))
 
     if dropping and not building:  # a hash that was too long for the index at adoption is in none of them
-        yield from repair_hashes(handle, repair)
+        yield from repair_hashes(handle, repair, ownership.known_records)
 
     def complete(schema: Schema) -> Schema:
         if schema.generation != began.generation:
             return schema
+        schema = replace(schema, migrating_from=0, unproven=())
         schema = misfits.withdraw(schema, [index for index in building if index.label in unfit])
         return schema.with_state("ready", building.__contains__).with_state("dropped", dropping.__contains__)
 
@@ -87,7 +96,7 @@ def rebuild(handle: Handle, progress: Progress | None) -> Op[list[Problem]]:
     while not saved:
         old = yield from catalog.require(handle.link, handle.name)
         version = max(old.version, (yield from catalog.installed_version(handle.link, old)))
-        new = replace(old.with_state("building", lambda index: index.is_kept), version=version)
+        new = replace(catalog.unbuilt(old), version=version)
         saved = yield from catalog.save(handle.link, old, new, starts_afresh=True)
     yield from catalog.install(handle.link, saved)
     handle.adopt_schema(saved)
@@ -103,9 +112,9 @@ def trim(handle: Handle) -> Op[None]:
 
 def _remove_earlier_generations(handle: Handle, schema: Schema) -> Op[None]:
     for partition in handle.view.layout.partitions:
+        yield from unlink_all(handle.link, partition, partition.home, spares=partial(_is_needed, schema, partition))
 
-        def is_current(key: bytes, start: int = len(partition.home)) -> bool:
-            generation = re.match(rb"\d+(?=:)", key[start:])
-            return not generation or int(generation[0]) >= schema.generation
 
-        yield from unlink_all(handle.link, partition, partition.home, spares=is_current)
+def _is_needed(schema: Schema, partition: Partition, key: bytes) -> bool:
+    generation = re.match(rb"\d+(?=:)", key[len(partition.home) :])
+    return not generation or int(generation[0]) >= schema.generation or key == ownership.earlier_ids(schema, partition)

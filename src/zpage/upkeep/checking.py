@@ -9,6 +9,7 @@ from zpage.storage import catalog
 from zpage.storage.handle import Handle
 from zpage.upkeep import building
 from zpage.upkeep.verify import find_duplicates, verify
+from zpage.upkeep.waiting import migrate
 from zpage.wire.effects import Op
 
 
@@ -26,6 +27,7 @@ class Report:
 
 def check(handle: Handle, repair: bool, progress: Progress | None) -> Op[Report]:
     yield from handle.refresh()
+    yield from migrate(handle, progress)
     if not repair and any(index.state == "building" for index in handle.view.schema.indexes):
         reason = f"An index is still being built. If that was cut short, resume it with `zpage index {handle.name}`."
         return Report(0, [Problem(f"zpage:{handle.name}", reason)], 0)
@@ -46,6 +48,7 @@ def check(handle: Handle, repair: bool, progress: Progress | None) -> Op[Report]
 
 
 def sync(handle: Handle, progress: Progress | None) -> Op[Report]:
+    yield from migrate(handle, progress)
     repair = Repair(progress=progress, stops_when_full=True)
     yield from _compare(handle, repair)
     duplicates = yield from handle.current(lambda view: find_duplicates(view, view.schema.kept_indexes))

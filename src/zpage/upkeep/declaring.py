@@ -20,6 +20,7 @@ from zpage.storage.scan import Scan
 from zpage.storage.view import View
 from zpage.upkeep import building, checking, eviction_policy, misfits
 from zpage.upkeep.dropping import finish_drop
+from zpage.upkeep.waiting import WaitingHandle, migrate
 from zpage.wire import shards
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
@@ -29,6 +30,7 @@ log = logging.getLogger("zpage")
 
 _FILL = Script("upkeep.fill")
 _PROBLEMS_SHOWN = 5
+_NOTHING = Declaration({}, {}, {}, is_whole=False)
 
 
 def open_collection(link: Link, name: str, model: object, options: Options, progress: Progress | None) -> Op[Handle]:
@@ -45,23 +47,29 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
                 f"{link.target.label} has several shards behind one address, and the keys of {name} have no hash tag "
                 "to keep them with their index. Export it from a server with one shard, and import it here."
             )
-        elif stored and stored.migrating:
-            yield from _migrate(Handle(link, stored), progress)
+        elif stored and stored.migrating_from:
+            if _needs_index(stored, declaration, options):
+                yield from migrate(Handle(link, stored), progress)
+            else:
+                schema = stored
         elif stored:
-            schema = yield from _extend(link, stored, declaration or Declaration({}, {}, {}, is_whole=False), options)
+            schema = yield from _extend(link, stored, declaration or _NOTHING, options)
         elif declaration:
             schema, is_new = yield from _create(link, name, declaration, options)
 
     shape = DictShape(schema, declaration.fields if declaration and declaration.fields else None)
     if declaration and isinstance(model, type):
         shape = ModelShape(schema, model, declaration)
-    handle = Handle(link, replace(schema, normalisers=declaration.normalisers if declaration else {}), shape)
+    handle = WaitingHandle(link, replace(schema, normalisers=declaration.normalisers if declaration else {}), shape)
+    if schema.migrating_from:
+        return handle
     problems = (yield from _build(handle, declaration, progress, is_new)) if declaration else []
     if declaration and None in evolution.indexes_for(handle.view.schema, declaration):
         # Another process that shared the build has withdrawn an index, and only it was told why.
         return (yield from open_collection(link, name, model, options, None))
     if options.adopt and stored and not stored.adopted:
-        problems += (yield from checking.sync(handle, progress)).problems
+        yield from building.finish(handle, progress)
+        problems = list(dict.fromkeys(problems + (yield from checking.sync(handle, progress)).problems))
     if options.keep:
         yield from building.trim(handle)
         _report_looser_rule(handle.view.schema, options.keep)
@@ -80,6 +88,7 @@ def set_keep(link: Link, name: str, keep: Keep | None) -> Op[None]:
     options = Options(keep=keep)
     handle = yield from open_collection(link, name, None, Options(), None)
     yield from handle.change_schema(lambda schema: evolution.with_keep(schema, options.keep))
+    yield from migrate(handle, None)
     yield from building.trim(handle)
 
 
@@ -97,11 +106,14 @@ def _build(handle: Handle, declaration: Declaration, progress: Progress | None, 
     return []
 
 
-def _migrate(handle: Handle, progress: Progress | None) -> Op[None]:
-    """Hashes that do not fit are not reported: they were left out of the old index too."""
-    yield from catalog.install(handle.link, handle.view.schema)
-    yield from building.finish(handle, progress)
-    yield from handle.change_schema(lambda schema: replace(schema, migrating=False))
+def _needs_index(stored: Schema, declaration: Declaration | None, options: Options) -> bool:
+    """Whether to migrate before opening. The first model does, and so does whatever changes the schema."""
+    if declaration and not (stored.version and declaration.fields):
+        return True
+    try:
+        return evolution.extend(stored, declaration or _NOTHING, options, has_rows=True) != stored
+    except SchemaError:  # which may not hold for an empty collection
+        return True
 
 
 def _report_looser_rule(schema: Schema, declared: Keep) -> None:
@@ -118,6 +130,8 @@ def _extend(link: Link, stored: Schema, declaration: Declaration, options: Optio
     schema = evolution.extend(stored, declaration, options, has_rows)
     if schema.to_json() == stored.to_json():
         return stored
+    if schema.adopted and not stored.adopted:  # the hashes may hold values that look free
+        schema = schema.with_state("building", lambda index: index.is_kept and index.kind.is_unique)
     if has_rows:
         yield from misfits.expect_room(Handle(link, stored), schema)
     if has_rows and (defaults := evolution.lost_defaults(stored, schema)):

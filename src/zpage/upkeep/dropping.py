@@ -12,10 +12,10 @@ from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition
 from zpage.storage.scan import Scan
 from zpage.storage.view import View
-from zpage.upkeep import building
+from zpage.upkeep import building, ownership
 from zpage.values import types
 from zpage.wire.effects import Op
-from zpage.wire.link import Call, Link
+from zpage.wire.link import Link
 from zpage.wire.scripts import Script
 
 _DROP = Script("upkeep.drop")
@@ -29,13 +29,19 @@ def drop(link: Link, name: str) -> Op[bool]:
         stored = yield from catalog.load(link, name)
         if not stored:
             return False
-        schema = stored if stored.dropping else (yield from catalog.save(link, stored, replace(stored, dropping=True)))
+        is_begun = stored.dropping and stored.version
+        schema = stored if is_begun else (yield from catalog.save(link, stored, replace(stored, dropping=True)))
     yield from finish_drop(link, schema)
     return True
 
 
 def finish_drop(link: Link, schema: Schema) -> Op[None]:
     """Safe beside other clients that finish the same drop, and beside whatever takes its name: see drop.lua."""
+    if not schema.version:  # an earlier format began the drop
+        saved = yield from catalog.save(link, schema, schema)
+        if not saved:
+            return
+        schema = saved
     view = Handle(link, schema).view
 
     def step(name: str) -> Op[list[object]]:
@@ -66,8 +72,7 @@ def _records_among(view: View, partition: Partition, keys: list[bytes]) -> Op[li
     start = len(partition.prefix)
     if view.encoder.id_field.type is types.INT:
         return [key for key in keys if re.fullmatch(rb"0|-?[1-9]\d*", key[start:])]
-    ids = yield from view.link.call_all([Call((b"HGET", key, b"id"), key) for key in keys])
-    return [key for key, id in zip(keys, ids, strict=True) if id == key[start:]]
+    return (yield from ownership.own_records(view, partition, keys))
 
 
 def drop_index(link: Link, name: str, field: str) -> Op[None]:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from zpage.errors import InvalidValue, Problem, SchemaError, UnfitRecords
-from zpage.indexes.kind import ID, Index
+from zpage.indexes.kind import Index
 from zpage.indexes.registry import SORT, SORTED_BY
 from zpage.repair.entries import INSPECT, Repair, repair_entries
 from zpage.repair.rows import objection_to
@@ -44,7 +44,7 @@ def find(view: View, indexes: list[Index]) -> Op[dict[str, list[Problem]]]:
 
 
 def forget(view: View, indexes: list[Index]) -> Op[None]:
-    if indexes and indexes[0].position != ID:
+    if indexes:
         parts = view.layout.partitions
         yield from view.link.call_all([Call((b"UNLINK", *(_key(p, it) for it in indexes)), p.state_key) for p in parts])
 

@@ -131,7 +131,7 @@ class Retries:
         self._deadline, self._pause = time.monotonic() + _PATIENCE_SECONDS, 0.001
 
     def recover(self, view: View, failure: failures.Failure, id_key: bytes | None) -> Op[None]:
-        if failure.name == "stale":
+        if failure.name in ("stale", "building"):
             raise failure
         if failure.name == "nested":
             self.reads_nested = True

@@ -1,4 +1,5 @@
 -- Fails with {"duplicate", position, the owner's id or false} unless a record may take a unique value.
+-- Fails with {"building"} if the index cannot tell yet: a record that it has not reached may have the value.
 
 local changes = require("storage.changes")
 local entries = require("rows.entries")
@@ -18,6 +19,9 @@ local function holder_of(position, key, own_row)
     if row == own_row then
       return nil
     end
+  end
+  if not holders[1] and partition.unique[position] == "building" then
+    script.fail("building")
   end
   return holders[1]
 end

@@ -1,0 +1,64 @@
+"""Gets a collection through the builds that its users wait for: a migration, and that of a Unique index.
+
+Whoever waits also builds, because the process that began may have died.
+"""
+
+import logging
+import math
+import time
+
+from zpage.errors import AccessDenied, UnfitRecords
+from zpage.repair.entries import Progress
+from zpage.storage.handle import Handle
+from zpage.upkeep import building
+from zpage.wire.effects import Op, Sleep
+
+log = logging.getLogger("zpage")
+
+_POLL_SECONDS = 0.05
+#: A thread or task that has reported no progress for this long may have been cancelled.
+_SILENCE_SECONDS = 5
+
+
+class WaitingHandle(Handle):
+    """Of the threads or tasks that share it, one builds at a time."""
+
+    _last_progress = -math.inf
+
+    def wait_for_build(self) -> Op[None]:
+        if time.monotonic() < self._last_progress + _SILENCE_SECONDS:
+            yield Sleep(_POLL_SECONDS)
+            yield from self.refresh()
+            return
+        self._note_progress()
+        try:
+            yield from self.refresh()
+            yield from _finish(self, self._note_progress)
+        finally:
+            self._last_progress = -math.inf
+
+    def _note_progress(self, *_: object) -> None:
+        self._last_progress = time.monotonic()
+
+
+def migrate(handle: Handle, progress: Progress | None) -> Op[None]:
+    if handle.view.schema.migrating_from:
+        yield from _finish(handle, progress)
+
+
+def _finish(handle: Handle, progress: Progress | None) -> Op[None]:
+    """What does not fit is no fault of the call that waits, so it is only logged."""
+    builder = Handle(handle.link, handle.view.schema)
+    try:
+        if problems := (yield from building.finish(builder, progress)):
+            log.warning("%s has %d problems, which `zpage check` lists.", handle.name, len(problems))
+    except UnfitRecords as error:
+        log.warning("%s", error)
+    except AccessDenied as error:
+        if not builder.view.schema.migrating_from:
+            raise
+        raise AccessDenied(
+            f"An earlier zpage stored {handle.name}, and this user may not migrate it. Run `zpage index {handle.name}` "
+            f"once as a user who may write. {error}"
+        ) from error
+    yield from handle.refresh()
