@@ -1,5 +1,5 @@
 #!lua
--- Stores some of a draft's postings (see segment.lua). A server that is out of memory refuses it.
+-- Stores some of a draft's postings (see segment.lua). Near maxmemory it fails with {"full"}.
 --
 -- Keys and arguments: see rows/partition.lua and lease.lua.
 --   name      the draft
@@ -58,5 +58,8 @@ local function store(index)
 end
 
 return partition.run(function()
+  if not require("rows.headroom")(0) then
+    script.fail("full")
+  end
   return lease.step(store)
 end)
