@@ -46,6 +46,8 @@ class Description:
     adopted: bool
     #: False while an index is being built.
     is_ready: bool
+    #: Whether an earlier zpage stored it, and the next query has to migrate it first.
+    needs_migration: bool = False
 
 
 def describe(schema: Schema, only: Sequence[str] | None = None) -> Description:
@@ -60,6 +62,7 @@ def describe(schema: Schema, only: Sequence[str] | None = None) -> Description:
         len(schema.partitions),
         schema.adopted,
         is_ready,
+        bool(schema.migrating_from),
     )
 
 

@@ -39,6 +39,8 @@ def _row(db: zpage.Database, name: str) -> dict[str, Any]:
         collection = db.collection(name)
         description = collection.describe()
         row["prefix"] = description.prefix
+        if description.needs_migration:  # which counting would begin
+            return row | {"state": "to migrate"}
         row["records"] = collection.where().count()
         row["state"] = "ready" if description.is_ready else "building"
     except zpage.NotReady:

@@ -1,0 +1,222 @@
+"""Collections that format 1 stored. Both files were written by zpage 0.2.0, and are never written again."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from typing import Annotated
+
+import msgpack
+import pytest
+from typer.testing import CliRunner
+
+import zpage
+from tests.core.models import ids
+from tests.core.test_format import FIELDS, FOLDER, RECORDS
+from tests.servers import Server
+from zpage import Keep, Sort, Tag, Unique
+from zpage.cli.app import build
+from zpage.repair import sweeps
+from zpage.wire.link import Link
+
+
+class Killed(BaseException):
+    pass
+
+
+def restore(client, file="format-1", only=""):
+    for command in json.loads((FOLDER / f"{file}.json").read_text()):
+        if only in command[1] or command[1] == "zpage:catalog":
+            client.execute_command(command[0], *(word.encode("latin-1") for word in command[1:]))
+
+
+def snapshot(client):
+    return {key: client.dump(key) for key in client.keys("*")}
+
+
+def old_keys(client, name):
+    """A generation of format 1 is a time in milliseconds."""
+    return [key for key in client.keys(f"zpage:{name}:*") if re.search(rb"}:\d{13}:", key)]
+
+
+def die(*_):
+    raise Killed
+
+
+@pytest.fixture
+def half_migrated(db, server, monkeypatch):
+    restore(server.client)
+    monkeypatch.setattr(sweeps, "_KEYS_PER_REPORT", 30)
+    with pytest.raises(Killed):
+        db.collection("thing", FIELDS, progress=die)
+
+
+@pytest.fixture
+def cases(server):
+    restore(server.client, "format-1-cases")
+
+
+def test_a_kill_at_any_step_loses_nothing(db, server, monkeypatch):
+    left = [0]
+
+    def mortal(method):
+        def call(*args, **kwargs):
+            left[0] -= 1
+            return die() if left[0] == 0 else method(*args, **kwargs)
+
+        return call
+
+    for method in ("call", "call_all"):
+        monkeypatch.setattr(Link, method, mortal(getattr(Link, method)))
+    for steps in range(1, 200):
+        server.client.flushall()
+        restore(server.client, only="thing")
+        left[0] = steps
+        try:
+            db.collection("thing", FIELDS)
+            break
+        except Killed:
+            things = db.collection("thing")
+        assert list(things.where()) == RECORDS
+        assert (ids(things.where(title__contains="creme")), old_keys(server.client, "thing")) == ([70], [])
+    assert 10 < steps < 199
+
+
+def test_get_works_at_once_and_a_query_finishes_the_migration(half_migrated, either_db, server):
+    before, things = snapshot(server.client), either_db.collection("thing", FIELDS)
+    assert (things.get(70), things.describe().is_ready, snapshot(server.client)) == (RECORDS[-1], False, before)
+    assert things.where(tags="all").count() == 70
+    assert (things.check().problems, old_keys(server.client, "thing")) == ([], [])
+    assert server.client.ttl("thing:70") > 800 * 365 * 86_400
+
+
+def test_writes_during_a_migration_are_checked_against_every_record(half_migrated, db):
+    things = db.collection("thing", FIELDS)
+    with ThreadPoolExecutor(4) as pool:
+        adds = [pool.submit(things.add, {"n": n, "tags": []}) for n in (RECORDS[-1]["n"], 100, 101, 102)]
+    assert isinstance(adds[0].exception(), zpage.Conflict)
+    assert (sorted(add.result()["id"] for add in adds[1:]), things.check().problems) == ([71, 72, 73], [])
+
+
+def test_listing_and_get_migrate_nothing(db, server):
+    restore(server.client)
+    before = snapshot(server.client)
+    listing = CliRunner().invoke(build(), ["collections", "--url", server.url]).output
+    assert (db.collections(), db.collection("thing").get(1)) == (["spread", "thing"], RECORDS[0])
+    assert (listing.count("to migrate"), snapshot(server.client)) == (2, before)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda db: db.collection("thing").update(1, done=True),
+        lambda db: db.collection("thing").delete(1),
+        lambda db: db.collection("thing").expire(1, 1000),
+        lambda db: db.collection("thing").increment(1, "n", 100),
+        lambda db: db.collection("thing").sync(),
+        lambda db: db.collection("thing").where().facets("tags"),
+        lambda db: db.collection("thing").where().sum("n"),
+        lambda db: db.collection("thing").copy_to(db.collection("copy", FIELDS)),
+        lambda db: db.collection("thing", {}),
+        lambda db: db.drop_index("thing", "title"),
+        lambda db: db.set_keep("thing", Keep("n", count=100)),
+    ],
+)
+def test_whatever_needs_the_index_migrates(db, server, use):
+    restore(server.client)
+    use(db)
+    assert (old_keys(server.client, "thing"), db.collection("thing").check().problems) == ([], [])
+
+
+def test_clients_of_format_1_are_turned_away_first(half_migrated, server):
+    """One that starts reads the format, and the scripts of one that runs compare the version."""
+    schema = json.loads(server.client.hget("zpage:catalog", "thing"))
+    state = msgpack.unpackb(server.client.get("zpage:thing:{p0}:state"), strict_map_key=False)
+    assert (schema["format"], state["version"]) == (2, schema["version"])
+    assert state["version"] > 10**15
+
+
+def test_on_a_cluster(cluster):
+    restore(cluster.client, only="spread")
+    with zpage.connect(cluster.url) as db:
+        with pytest.raises(Killed):
+            db.collection("spread", {"id": str}, progress=die)
+        spread = db.collection("spread")
+        assert (spread.get("b"), ids(spread.where()), spread.check().problems) == ({"id": "b"}, ["a", "b", "c"], [])
+    assert [key for it in cluster.primaries() for key in old_keys(it.client, "spread")] == []
+
+
+def test_a_user_who_may_only_read_is_told_what_to_do(program):
+    with Server(program) as server:
+        restore(server.client)
+        server.client.execute_command("ACL", "SETUSER", "reader", "on", ">secret", "~*", "+@all", "-@write")
+        before = snapshot(server.client)
+        with zpage.connect(server.url.replace("//", "//reader:secret@")) as db:
+            assert db.collection("thing").get(1) == RECORDS[0]
+            for use in (lambda: db.collection("thing").where().count(), lambda: db.collection("thing", FIELDS)):
+                with pytest.raises(zpage.AccessDenied, match=r"may not migrate it\. Run `zpage index thing`"):
+                    use()
+        assert snapshot(server.client) == before
+
+
+def test_a_full_server_stops_and_resumes(program):
+    with Server(program) as server, zpage.connect(server.url) as db:
+        restore(server.client)
+        server.client.config_set("maxmemory", 100_000)
+        with pytest.raises(zpage.ServerFull, match="indexing of thing has stopped"):
+            db.collection("thing", FIELDS)
+        things = db.collection("thing", FIELDS)
+        assert things.get(1) == RECORDS[0]
+        server.client.config_set("maxmemory", 0)
+        assert list(things.where()) == RECORDS
+
+
+def test_keep_lifetimes_and_the_next_id_stay(cases, db, server):
+    kept = db.collection("kept", {"n": Annotated[int, Sort, Unique]}, keep=Keep("n", count=3))
+    assert (ids(kept.where()), server.client.ttl("kept:6") > 0) == ([3, 4, 6], True)
+    assert (kept.add({"n": 10})["id"], ids(kept.where())) == (8, [4, 6, 8])
+
+
+def test_a_naive_time_that_is_fresh_in_any_zone_is_kept(cases, db, server):
+    server.client.hset(
+        "aged:1", "at", datetime.fromtimestamp(server.client.time()[0] - 11 * 3600, UTC).isoformat()[:19]
+    )
+    aged = db.collection("aged")
+    assert (ids(aged.where()), aged.describe().keep) == ([1, 2], Keep("at", age=3600))
+
+
+def test_adopted_hashes_stay_as_they_are(cases, db, server):
+    users = db.collection("user")
+    assert (list(users.where(n=7)), users.where().count(), users.describe().adopted) == ([{"id": 1, "n": 7}], 1, True)
+    assert server.client.hgetall("user:1") == {b"n": b"007", b"other": b"x"}
+
+
+def test_a_hash_that_was_no_record_does_not_become_one(cases, db, server):
+    posts = db.collection("post")
+    assert (ids(posts.where()), posts.where().delete(all=True)) == (["1", "synced"], 2)
+    assert (server.client.keys("post:*"), old_keys(server.client, "post")) == ([b"post:1:stats"], [])
+
+
+def test_a_record_that_an_index_had_hidden_comes_back(cases, db, server, caplog):
+    hidden = db.collection("hidden")
+    assert (ids(hidden.where()), hidden.check().problems, "hidden:1" in caplog.text) == ([1, 2], [], True)
+    with pytest.raises(zpage.UnfitRecords, match="hidden:1"):
+        db.collection("hidden", {"t": Annotated[str, Tag]})
+    assert (hidden.where().delete(all=True), server.client.keys("hidden:*")) == (2, [])
+
+
+def test_work_that_format_1_left_half_done(cases, db, server):
+    assert ids(db.collection("building").where(n__gt=0).order_by("-n")) == [3, 2]
+    assert ids(db.collection("backlog").where(t__contains="needle")) == [1]
+    assert ids(db.collection("unindexing").where()) == [1, 2, 3]
+    for name in ("building", "backlog", "unindexing"):
+        assert (db.collection(name).check().problems, old_keys(server.client, name)) == ([], [])
+
+
+@pytest.mark.parametrize("name", ["dropping", "kept"])
+def test_a_drop_needs_no_migration(cases, db, server, name):
+    assert (db.drop(name), server.client.keys(f"*{name}:*"), name in db.collections()) == (True, [], False)
+
+
+def test_a_declaration_finishes_a_drop_that_format_1_began(cases, db, server):
+    assert (ids(db.collection("dropping", {"t": str}).where()), old_keys(server.client, "dropping")) == ([], [])
