@@ -190,3 +190,19 @@ def test_a_nested_field_survives_a_racing_older_model(db):
     finally:
         is_done.set()
         thread.join()
+
+
+@pytest.mark.parametrize("round_trip", ROUND_TRIPS)
+@pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
+def test_a_nested_value_of_a_wider_type_reads_as_it_was_stored(db, round_trip):
+    def model(kind):
+        return create_model("Thing", id=int, part=create_model("Part", a=kind, many=list[kind]), by=dict[str, kind])
+
+    old, new = db.collection("thing", model(int)), db.collection("thing", model(int | str))
+    stored = new.add({"id": 1, "part": {"a": "x", "many": [1, "y"]}, "by": {"k": "z"}})
+    [thing] = old.where()
+    assert (thing.part.a, thing.part.many, thing.by) == ("x", [1, "y"], {"k": "z"})
+    round_trip(old, thing)
+    assert new.get(1) == stored
+    with pytest.raises(zpage.InvalidValue):
+        old.add({"id": 2, "part": {"a": "never stored", "many": []}, "by": {}})

@@ -1,7 +1,7 @@
 """Reads stored values that a model's type does not allow, as a newer version of the model may have written them.
 
-An unknown value of an enum becomes a member of its own, and of a literal stays as it is. A field that has no
-value takes its default, or else is left out of the instance.
+An unknown value of an enum becomes a member of its own. One of a literal stays as it is, and so does a nested value
+of another type. A field that has no value takes its default, or else is left out of the instance.
 """
 
 import dataclasses
@@ -78,13 +78,21 @@ def rebuild(annotation: Any, value: Any, enum_values: bool) -> Any:
     elif isinstance(origin, type) and isinstance(value, dict):
         if issubclass(origin, Mapping) and len(arguments) == 2:
             keys = [rebuild(arguments[0], key, enum_values) for key in value]
-            return dict(zip(keys, (rebuild(arguments[1], it, enum_values) for it in value.values()), strict=True))
+            return dict(zip(keys, (_part(arguments[1], it, enum_values) for it in value.values()), strict=True))
         return _rebuild_object(origin, value, enum_values)
     elif origin in (list, set, frozenset, tuple, Sequence) and arguments and isinstance(value, list):
         types = arguments if origin is tuple and ... not in arguments else arguments[:1] * len(value)
-        items = [rebuild(each, item, enum_values) for each, item in zip(types, value, strict=True)]
+        items = [_part(each, item, enum_values) for each, item in zip(types, value, strict=True)]
         return items if origin is Sequence else origin(items)
     raise ValueError("is of another type")
+
+
+def _part(annotation: Any, value: Any, enum_values: bool) -> Any:
+    """The schema does not hold nested types, so nothing stops a newer model from widening one."""
+    try:
+        return rebuild(annotation, value, enum_values)
+    except ValueError:
+        return value
 
 
 def _validate(annotation: Any, value: Any, enum_values: bool) -> Any:
@@ -114,11 +122,8 @@ def _rebuild_object(cls: type, stored: dict[str, Any], enum_values: bool) -> Any
         raise ValueError("is of another type")
     values = {}
     for name in (name for name in types if name in stored):
-        try:
-            values[name] = rebuild(types[name], stored[name], enum_values)
-        except ValueError:
-            if stored[name] is not None:
-                raise
+        with suppress(ValueError):
+            values[name] = (rebuild if stored[name] is None else _part)(types[name], stored[name], enum_values)
     if issubclass(cls, BaseModel):
         return cls.model_construct(**{name: it for name, it in stored.items() if name not in types} | values)
     try:
