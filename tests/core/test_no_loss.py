@@ -151,3 +151,16 @@ def test_each_declarer_learns_that_its_index_was_withdrawn(db):
 
     with pytest.raises(zpage.UnfitRecords):
         db.collection("note", fields, progress=another_declares)
+
+
+@pytest.mark.parametrize("rule", [{"age": 3600}, {"count": 2}])
+def test_a_model_that_lacks_the_field_of_a_keep_cannot_add_what_would_vanish(db, rule):
+    plain = create_model("Old", id=(int | None, None), n=int)
+    timed = create_model("New", __base__=plain, at=(Annotated[float, zpage.Sort], 0.0))
+    old, new = db.collection("event", plain), db.collection("event", timed, keep=zpage.Keep("at", **rule))
+    new.add_many({"n": n, "at": 4e9} for n in range(2))
+    for write in (lambda: old.add({"n": 9}), lambda: old.put({"id": 7, "n": 9}), lambda: old.add_many([{"n": 9}] * 2)):
+        with pytest.raises(zpage.InvalidValue, match="at needs a value: event keeps its records by it"):
+            write()
+    old.put({"id": 1, "n": 5})
+    assert [(it.n, it.at) for it in new.where()] == [(5, 4e9), (1, 4e9)]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from zpage.errors import AccessDenied, Conflict, Error, Forbidden, IndexDamaged, NotFound, ServerError
+from zpage.errors import AccessDenied, Conflict, Error, Forbidden, IndexDamaged, InvalidValue, NotFound, ServerError
 from zpage.schema.schema import Schema
 from zpage.values.fields import brief
 
@@ -56,6 +56,11 @@ def explain(failure: Failure, schema: Schema, id_key: bytes | None = None) -> Er
             return Conflict(f"{field} is unique, and {cause}.", field=field, reason="unique")
         case "outside", _:
             return Forbidden(f"These values would put {record} outside the records that may be written here.")
+        case "unkept", _ if schema.keep:
+            field = schema.keep.field
+            return InvalidValue(
+                f"{field} needs a value: {name} keeps its records by it. Add it to the model.", field=field
+            )
         case "wrong_type", [key, key_type]:
             return Conflict(
                 f"The key {printable(key)} holds a {key_type.decode()}, not a record of {name}. "

@@ -8,7 +8,7 @@
 -- Returns save(at, key, entry, record, is_newest), for row `at` of the batch. `entry` has the id and the parts that
 -- stay as they are, and is changed in place. `record` is from records.lua, or nil for one that is known to be new.
 --
--- Failures: those of unique.lua, and {"outside"}.
+-- Failures: those of unique.lua, {"outside"}, and {"unkept"} for a new record that Keep would judge by a default.
 
 local changes = require("storage.changes")
 local entries = require("rows.entries")
@@ -62,9 +62,14 @@ return function(batch)
     defaults = script.extend(defaults or {}, { name, text })
   end
   local must_check = batch.scope or next(partition.unique)
+  local kept_by = partition.keep_position
+  local lacks_kept = batch.blank and batch.blank[kept_by] and not script.as_set(positions)[kept_by]
 
   return function(at, key, entry, record, is_newest)
     local row, count = record and record.row, 0
+    if lacks_kept and not (record and record.exists) then
+      script.fail("unkept")
+    end
     for i = 1, #positions do
       entry[positions[i]] = parts[i][at]
     end
