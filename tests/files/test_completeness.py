@@ -162,3 +162,14 @@ def test_a_hash_whose_fields_all_expire_is_no_leak(server, field_ttls, may_scrip
         assert db.keyspace.audit().leaks == 2
         assert sorted(key.name for key in db.keyspace.keys(no_ttl=True)) == [b"none", b"some"]
     server.client.acl_deluser("auditor")
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_a_copy_keeps_each_value_as_it_was_written(db, server, count):
+    fields, written = FIELDS | {"on": bool, "more": dict}, {"age": "007", "visits": "2.0", "on": "1", "more": "{ }"}
+    for id in range(1, count + 1):
+        server.client.hset(f"user:{id}", mapping=written | {"id": id})
+    copy = db.collection("copy", fields)
+    db.collection("user", fields, adopt=True).copy_to(copy)
+    assert server.client.hgetall("copy:1") == server.client.hgetall("user:1")
+    assert (copy.check().problems, copy.where(age=7).count()) == ([], count)

@@ -3,7 +3,7 @@
 from itertools import chain
 from typing import Any
 
-from zpage.errors import Error, Unsupported
+from zpage.errors import Error, InvalidValue, Unsupported
 from zpage.query.filter.conditions import Q
 from zpage.query.spec import Spec, count
 from zpage.repair.entries import Progress
@@ -27,7 +27,7 @@ def copy(
     target_driver: object,
     progress: Progress | None,
 ) -> Op[int]:
-    extraction = Extraction(source, Spec(Q(), scope, order_by=("id",)))
+    extraction = Extraction(source, Spec(Q(), scope, order_by=("id",)), wants_texts=True)
     yield from extraction.begin()
     target = target.without_model()  # so that fields which its model lacks come along too
     yield Delegate(target_driver, target.refresh())
@@ -55,14 +55,28 @@ def _store(storing: Storing, view: View, found: list[tuple[dict[str, Any], Remai
     if any(remainder.field_ttls_ms for _, remainder in found):
         yield from _expect_field_ttls(view)
     named = {name.encode(): field for name, field in view.schema.fields.items() if name != "id"}
-    extras = []
+    extras, texts = [], []
     for record, remainder in found:
-        others = dict(remainder.fields)
-        for name in others.keys() & named.keys():  # the target may have an index for it
-            record[named[name].name] = named[name].read(others.pop(name))
+        others, spelled = dict(remainder.fields), {}
+        for name, value in record.items():
+            if name != "id" and (text := others.pop(name.encode(), None)) and _spells(view, name, text, value):
+                spelled[name] = text
+        for known in others.keys() & named.keys():  # the target may have an index for it
+            field = named[known]
+            spelled[field.name] = others.pop(known)
+            record[field.name] = field.read(spelled[field.name])
+        texts.append(spelled)
         extras.append((others.pop(b"id", False), list(chain.from_iterable(others.items())), remainder.field_ttls_ms))
     records, ttls_ms = [record for record, _ in found], [remainder.ttl_ms for _, remainder in found]
-    yield from storing.store(Chunk(records, range(1, len(records) + 1), ttls_ms, extras))
+    yield from storing.store(Chunk(records, range(1, len(records) + 1), ttls_ms, extras, texts))
+
+
+def _spells(view: View, name: str, text: bytes, value: Any) -> bool:
+    """The text was read after the value, so a writer may have changed it since."""
+    try:
+        return name in view.schema.fields and bool(view.schema.fields[name].read(text) == value)
+    except InvalidValue:
+        return False
 
 
 def _make_permanent(target: Handle, scope: Q | None, ids: list[Any]) -> Op[None]:

@@ -15,6 +15,7 @@ from zpage.storage import catalog, failures
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition, unpack
 from zpage.storage.view import View
+from zpage.values.types import BYTES, STR
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
@@ -36,10 +37,11 @@ _NOTHING = Remainder(False, [], [])
 class Extraction:
     """Call ``begin``, then ``next`` until ``is_done``, then ``finish``. With ``only``, it reads just those fields."""
 
-    def __init__(self, handle: Handle, spec: Spec) -> None:
+    def __init__(self, handle: Handle, spec: Spec, wants_texts: bool = False) -> None:
+        """With ``wants_texts``, a remainder also has the fields whose values can be spelled in several ways."""
         # By the stored schema, so that a model which lacks some fields does not leave them out.
         self.handle, self._spec = handle.without_model(), spec
-        self._repair = Repair()
+        self._repair, self._wants_texts = Repair(), wants_texts
         self.names: tuple[str, ...] = ()
         self.total = 0
 
@@ -107,7 +109,9 @@ class Extraction:
         wanted: dict[Partition, list[bytes]] = {}
         for partition, id_key in zip(places, id_keys, strict=True):
             wanted.setdefault(partition, []).append(id_key)
-        calls = [partition.call(_REMAINDER, {"ids": ids, "names": self.names}) for partition, ids in wanted.items()]
+        fields = map(view.schema.fields.__getitem__, self.names)
+        names = [it.name for it in fields if not self._wants_texts or (it.type in (STR, BYTES) and not it.many)]
+        calls = [partition.call(_REMAINDER, {"ids": ids, "names": names}) for partition, ids in wanted.items()]
         replies = yield from view.link.call_all(calls)
         answers = {part: unpack(failures.result(reply))[::-1] for part, reply in zip(wanted, replies, strict=True)}
         rows = []

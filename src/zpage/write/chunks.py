@@ -30,6 +30,8 @@ class Chunk:
     ttls_ms: list[Any] | None = None
     #: For a copy, what else each hash holds: see write/store.lua.
     extras: list[Any] | None = None
+    #: For a copy, by field, how each hash spells its values: an adopted 7 may be 007.
+    texts: list[dict[str, bytes]] | None = None
 
     view: View | None = None
     batch: Batch = field(init=False)
@@ -52,6 +54,8 @@ class Chunk:
 
     def _encode(self, view: View, records: list[Any]) -> None:
         self.batch = view.encoder.encode(records)
+        for name, column in zip(self.batch.names, self.batch.values, strict=True) if self.texts else ():
+            column[:] = [texts.get(name, text) for text, texts in zip(column, self.texts or (), strict=False)]
         self.costs = view.encoder.costs.of(self.batch)
         if len(records) > 1:  # for one, the server is as quick
             self.batch.add_digests(view.layout.digested)
@@ -64,6 +68,7 @@ class Chunk:
         rows = [*rows, *range(len(self.batch.ids), len(self.records))]
         self.records, self.positions = ([self.records[row] for row in rows], [self.positions[row] for row in rows])
         self.extras = self.extras and [self.extras[row] for row in rows]
+        self.texts = self.texts and [self.texts[row] for row in rows]
         self.ttls_ms, self.view = self.ttls_ms and [self.ttls_ms[row] for row in rows], None
 
 
