@@ -139,3 +139,13 @@ def test_json_that_another_program_wrote(api, db, server):
     db.collection("thing", {"extra": Any}).add({"extra": 1})
     server.client.hset("thing:1", "extra", '["\\ud800", NaN]')
     assert api.get("/api/thing/page").json()["content"] == [{"id": 1, "extra": ["\ud800", "NaN"]}]
+
+
+@pytest.mark.parametrize("method", ["PUT", "PATCH"])
+def test_a_large_nested_integer_that_is_sent_back_stays_an_integer(api, db, method):
+    things, extra = db.collection("thing", {"extra": Any}), {"ids": [2**53, -(2**60)], "text": str(2**54)}
+    things.add({"extra": extra})
+    shown = api.get("/api/thing/records/1").json()
+    shown["extra"]["ids"].reverse()
+    assert api.request(method, "/api/thing/records/1", json=shown).json() == shown
+    assert things.get(1)["extra"] == extra | {"ids": [-(2**60), 2**53]}

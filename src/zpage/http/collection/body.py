@@ -3,6 +3,8 @@
 import base64
 import codecs
 import json
+import re
+from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
@@ -10,13 +12,15 @@ from fastapi import HTTPException, Request
 from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 
-from zpage import InvalidQuery
+from zpage import InvalidQuery, InvalidValue
 from zpage.http.collection.exposure import Resource
+from zpage.present import jsonable
 from zpage.values.fields import brief
 from zpage.values.limits import RECORD_BYTES
 
 MOST_BODY_BYTES = RECORD_BYTES
 _BODY = "zpage.body"
+_LONG_NUMBER = re.compile(r"-?\d{16,}")
 
 
 async def read_record(resource: Resource, request: Request) -> dict[str, Any]:
@@ -39,6 +43,40 @@ async def read_record(resource: Resource, request: Request) -> dict[str, Any]:
     return values | {
         name: _decode_bytes(name, values[name]) for name, type_name in types.items() if type_name == "bytes"
     }
+
+
+async def restore_integers(resource: Resource, id: str, values: dict[str, Any]) -> dict[str, Any]:
+    """Replies quote the integers that JavaScript would round. In nested JSON, only the stored record can undo that."""
+    nested = {name: value for name, value in values.items() if resource.field(name).kind == "json"}
+    if not any(isinstance(leaf, str) and _LONG_NUMBER.fullmatch(leaf) for leaf in _leaves(nested)):
+        return values
+    try:
+        record = await resource.collection.get(id)
+    except InvalidValue:  # a PUT may be meant to correct it
+        return values
+    stored = {} if record is None else resource.show(record)
+    for name, value in nested.items():
+        leaves = list(_leaves(stored.get(name)))
+        texts = {leaf for leaf in leaves if isinstance(leaf, str)}
+        quoted = {jsonable(leaf, quote_big_integers=True): leaf for leaf in leaves if type(leaf) is int}
+        nested[name] = _replace(value, {text: number for text, number in quoted.items() if text not in texts})
+    return values | nested
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(part)
+    else:
+        yield value
+
+
+def _replace(value: Any, numbers: dict[str, int]) -> Any:
+    if isinstance(value, dict):
+        return {key: _replace(part, numbers) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_replace(part, numbers) for part in value]
+    return numbers.get(value, value) if isinstance(value, str) else value
 
 
 async def _read_body(request: Request) -> bytes:

@@ -5,7 +5,7 @@ from typing import Any
 from fastapi import HTTPException, Request
 
 from zpage import NotFound, Q
-from zpage.http.collection.body import read_record
+from zpage.http.collection.body import read_record, restore_integers
 from zpage.http.collection.exposure import Resource
 from zpage.http.messages.parameters import Parameters, read_id
 
@@ -51,7 +51,7 @@ async def _changes(resource: Resource, request: Request) -> tuple[str, dict[str,
     id, values = read_id(request), await read_record(resource, request)
     if (sent := values.pop("id", None)) is not None and str(sent) != id:
         raise HTTPException(422, "The id in the body is not the one in the path, and an id cannot change.")
-    return id, _permitted(resource, values)
+    return id, await restore_integers(resource, id, _permitted(resource, values))
 
 
 def _permitted(resource: Resource, values: dict[str, Any]) -> dict[str, Any]:
