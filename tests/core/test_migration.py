@@ -90,6 +90,29 @@ def test_get_works_at_once_and_a_query_finishes_the_migration(half_migrated, eit
     assert server.client.ttl("thing:70") > 800 * 365 * 86_400
 
 
+@pytest.mark.parametrize(
+    ("ask", "answer"),
+    [
+        (lambda things: things.where().count(), 70),
+        (lambda things: things.where(id__gt=60).count(), 10),
+        (lambda things: things.where(id__in=[1, 70]).count(), 2),
+        (lambda things: things.where().sum("n"), -385),
+        (lambda things: things.where().max("id"), 70),
+        (lambda things: things.where().min("n"), -40),
+        (lambda things: dict(things.where().facets("tags")), {"all": 70, "most": 64}),
+        (lambda things: things.where().rank(70), 70),
+        (lambda things: things.within(tags="all").get(70), RECORDS[-1]),
+        (lambda things: things.update(70, ratio=1.0, only_if=zpage.Q(tags="all"))["ratio"], 1.0),
+        (lambda things: things.increment(70, "n", -1), -41),
+        (lambda things: things.delete(70), True),
+        (lambda things: things.where().delete(all=True), 70),
+    ],
+)
+def test_no_answer_comes_from_half_an_index(half_migrated, db, ask, answer):
+    things = db.collection("thing")
+    assert (ask(things), things.check().problems) == (answer, [])
+
+
 def test_writes_during_a_migration_are_checked_against_every_record(half_migrated, db):
     things = db.collection("thing", FIELDS)
     with ThreadPoolExecutor(4) as pool:
