@@ -30,8 +30,8 @@ def restore(client, file="format-1", only=""):
             client.execute_command(command[0], *(word.encode("latin-1") for word in command[1:]))
 
 
-def snapshot(client):
-    return {key: client.dump(key) for key in client.keys("*")}
+def writes(client):
+    return client.info("persistence")["rdb_changes_since_last_save"]
 
 
 def old_keys(client, name):
@@ -83,8 +83,8 @@ def test_a_kill_at_any_step_loses_nothing(db, server, monkeypatch):
 
 
 def test_get_works_at_once_and_a_query_finishes_the_migration(half_migrated, either_db, server):
-    before, things = snapshot(server.client), either_db.collection("thing", FIELDS)
-    assert (things.get(70), things.describe().is_ready, snapshot(server.client)) == (RECORDS[-1], False, before)
+    before, things = writes(server.client), either_db.collection("thing", FIELDS)
+    assert (things.get(70), things.describe().is_ready, writes(server.client)) == (RECORDS[-1], False, before)
     assert things.where(tags="all").count() == 70
     assert (things.check().problems, old_keys(server.client, "thing")) == ([], [])
     assert server.client.ttl("thing:70") > 800 * 365 * 86_400
@@ -123,10 +123,10 @@ def test_writes_during_a_migration_are_checked_against_every_record(half_migrate
 
 def test_listing_and_get_migrate_nothing(db, server):
     restore(server.client)
-    before = snapshot(server.client)
+    before = writes(server.client)
     listing = CliRunner().invoke(build(), ["collections", "--url", server.url]).output
     assert (db.collections(), db.collection("thing").get(1)) == (["spread", "thing"], RECORDS[0])
-    assert (listing.count("to migrate"), snapshot(server.client)) == (2, before)
+    assert (listing.count("to migrate"), writes(server.client)) == (2, before)
 
 
 @pytest.mark.parametrize(
@@ -173,13 +173,13 @@ def test_a_user_who_may_only_read_is_told_what_to_do(program):
     with Server(program) as server:
         restore(server.client)
         server.client.execute_command("ACL", "SETUSER", "reader", "on", ">secret", "~*", "+@all", "-@write")
-        before = snapshot(server.client)
+        before = writes(server.client)
         with zpage.connect(server.url.replace("//", "//reader:secret@")) as db:
             assert db.collection("thing").get(1) == RECORDS[0]
             for use in (lambda: db.collection("thing").where().count(), lambda: db.collection("thing", FIELDS)):
                 with pytest.raises(zpage.AccessDenied, match=r"may not migrate it\. Run `zpage index thing`"):
                     use()
-        assert snapshot(server.client) == before
+        assert writes(server.client) == before
 
 
 def test_a_full_server_stops_and_resumes(program):
@@ -243,3 +243,25 @@ def test_a_drop_needs_no_migration(cases, db, server, name):
 
 def test_a_declaration_finishes_a_drop_that_format_1_began(cases, db, server):
     assert (ids(db.collection("dropping", {"t": str}).where()), old_keys(server.client, "dropping")) == ([], [])
+
+
+def test_get_gives_no_record_that_is_past_its_age(cases, db, server):
+    server.client.hset("aged:1", "at", "2001-01-01T00:00:00")
+    before, aged = writes(server.client), db.collection("aged")
+    assert (aged.get(1), aged.get(2)["id"], writes(server.client)) == (None, 2, before)
+
+
+@pytest.mark.parametrize("model", [None, {}])
+def test_keep_counts_what_was_added_during_the_migration(cases, db, server, model):
+    stored = json.loads(server.client.hget("zpage:catalog", "building"))
+    stored["keep"] = {"field": "id", "count": 3, "age": None}
+    server.client.hset("zpage:catalog", "building", json.dumps(stored))
+    with pytest.raises(Killed):
+        db.collection("building", {}, progress=die)
+    db.collection("building").add({"n": 10})
+    assert ids(db.collection("building", model).where()) == [2, 3, 4]
+
+
+def test_the_index_command_resumes(half_migrated, db, server):
+    assert CliRunner().invoke(build(), ["index", "thing", "--url", server.url]).exit_code == 0
+    assert (db.collection("thing").describe().is_ready, old_keys(server.client, "thing")) == (True, [])

@@ -85,7 +85,7 @@ def _get_many(view: View, ids: Sequence[object]) -> Op[list[Any]]:
     if view.schema.keep and view.layout.has_age_limit:
         names, too_old = (
             [*names, view.schema.keep.field],
-            (yield from view.ask(view.layout.partitions[0], _TOO_OLD, {})),
+            (yield from view.ask(view.layout.partitions[0], _TOO_OLD, {"interim_age": view.layout.interim_age})),
         )
     found: dict[bytes, Any] = {}
     for start in range(0, len(id_keys), _MOST_IDS):

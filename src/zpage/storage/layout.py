@@ -109,7 +109,9 @@ class Layout:
             "keep_age": _age_limit(schema) if is_keeping else None,
         }
         self.is_keeping = bool(is_keeping)
-        self.has_age_limit = bool(shared["keep_age"])
+        #: The age limit that ``get`` goes by while a migration keeps the index from applying it.
+        self.interim_age = _age_limit(schema) if schema.migrating_from else None
+        self.has_age_limit = bool(shared["keep_age"] or self.interim_age)
         self.partitions = [Partition(schema, tag, shared) for tag in schema.partitions]
 
     def place(self, id_key: bytes) -> Partition:

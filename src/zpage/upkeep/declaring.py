@@ -37,7 +37,7 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
     evolution.check_name(name)
     declaration = None if model is None else declare(model)
     yield from eviction_policy.refuse_evicting_server(link)
-    schema, is_new = None, False
+    schema, is_new, has_migrated = None, False, False
     while not schema:
         stored = yield from (catalog.load if declaration else catalog.require)(link, name)
         if stored and stored.dropping:
@@ -50,6 +50,7 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
         elif stored and stored.migrating_from:
             if _needs_index(stored, declaration, options):
                 yield from migrate(Handle(link, stored), progress)
+                has_migrated = True
             else:
                 schema = stored
         elif stored:
@@ -70,8 +71,9 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
     if options.adopt and stored and not stored.adopted:
         yield from building.finish(handle, progress)
         problems = list(dict.fromkeys(problems + (yield from checking.sync(handle, progress)).problems))
-    if options.keep:
+    if options.keep or has_migrated:  # not before the declared rule has loosened the stored one
         yield from building.trim(handle)
+    if options.keep:
         _report_looser_rule(handle.view.schema, options.keep)
     if problems:
         shown = "".join(f"\n  {key}: {reason}" for key, reason in problems[:_PROBLEMS_SHOWN])

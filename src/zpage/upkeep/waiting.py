@@ -34,6 +34,7 @@ class WaitingHandle(Handle):
         try:
             yield from self.refresh()
             yield from _finish(self, self._note_progress)
+            yield from building.trim(self)  # writers could not while the index was incomplete
         finally:
             self._last_progress = -math.inf
 
