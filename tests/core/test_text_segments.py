@@ -76,7 +76,8 @@ def before_steps(monkeypatch):
 def test_lists_come_back_from_their_gaps(lists):
     numbers = [number for each in lists for number in each]
     counts = np.array([len(each) for each in lists], np.int64)
-    unpacked, their_counts = gaps.unpack(*gaps.pack(np.array(numbers, np.uint32), counts))
+    packed, sizes = gaps.pack(np.array(numbers, np.uint32), counts)
+    unpacked, their_counts = gaps.unpack(packed.tobytes(), sizes)
     assert (unpacked.tolist(), their_counts.tolist()) == (numbers, counts.tolist())
 
 

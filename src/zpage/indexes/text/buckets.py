@@ -13,10 +13,10 @@ from zpage.indexes.text.postings import Array, Bitmap, Merged, Postings, begins_
 from zpage.indexes.text.segments import Segment
 
 TERMS_PER_BUCKET = 32
-#: The longest list that stands in its bucket. At five bytes a gap, its size still fits in one byte.
-SHORT_LIST = 48
+#: The longest list that stands in its bucket. Its size has to fit in one byte.
+SHORT_LIST_BYTES = 160
 #: A term gets a bitmap when it has more rows than this, and more than one in so many of the segment's rows.
-LONG_LIST, BITMAP_SHARE = 128, 128
+LONG_LIST, BITMAP_SHARE = 128, 192
 
 _STUB = np.dtype([("count", "<u4"), ("bitmap", "<u4")])
 
@@ -39,31 +39,33 @@ def encode(sources: Sequence[Postings], draft: Segment) -> Encoded:
     """The draft's next part, from the postings of its terms."""
     postings = Postings.join(sources)
     merged = Merged(postings, draft.first, draft.span, max(LONG_LIST, draft.span // BITMAP_SHARE))
-    ids, counts, is_common, listed, bitmaps = merged.ids, merged.counts, merged.is_common, merged.listed, merged.bitmaps
+    ids, counts, is_common, bitmaps = merged.ids, merged.counts, merged.is_common, merged.bitmaps
     # Ids are spread evenly, so the first part shows how many buckets each needs.
     each = draft.buckets // draft.parts or len(ids) // TERMS_PER_BUCKET + 1
     buckets, numbers = each * draft.parts, np.arange(each * draft.done, each * (draft.done + 1) + 1)
 
-    is_short = counts <= SHORT_LIST
-    is_long = ~is_short & ~is_common
-    in_short_list = np.repeat(is_short[~is_common], counts[~is_common])
-    short_lists, short_sizes = gaps.pack(listed[in_short_list], counts[is_short])
-    long_lists, long_sizes = gaps.pack(listed[~in_short_list], counts[is_long])
+    lists, list_sizes = gaps.pack(merged.listed, counts[~is_common])
+    sizes = np.zeros(len(ids), np.int64)
+    sizes[~is_common] = list_sizes
+    is_long = sizes > SHORT_LIST_BYTES
+    in_long_list = np.repeat(is_long, sizes)
+    long_lists = _cut(lists[in_long_list].tobytes(), _edges(sizes[is_long]))
+    sizes[is_long] = 0
 
-    sizes, stubs = np.zeros(len(ids), np.uint8), np.zeros(len(ids), _STUB)
-    sizes[is_short], stubs["count"] = short_sizes, counts
+    stubs = np.zeros(len(ids), _STUB)
+    stubs["count"] = counts
     stubs["bitmap"][is_common] = np.arange(len(bitmaps)) + draft.bitmaps + 1
     edges = np.searchsorted(bucket_of(ids, buckets), numbers)
     columns = (
         _cut(ids.astype(">u8").tobytes(), 8 * edges),
-        _cut(sizes.tobytes(), edges),
-        _cut(short_lists, _edges(sizes)[edges]),
-        _cut(stubs[~is_short].tobytes(), _STUB.itemsize * _edges(~is_short)[edges]),
+        _cut(sizes.astype(np.uint8).tobytes(), edges),
+        _cut(lists[~in_long_list].tobytes(), _edges(sizes)[edges]),
+        _cut(stubs[sizes == 0].tobytes(), _STUB.itemsize * _edges(sizes == 0)[edges]),
         _spellings(postings.words, ids, buckets, numbers),
     )
     packed = map(msgpack.Packer(use_bin_type=False).pack, zip(*columns, strict=True))
     fields = [*_list_fields(ids[is_long]), *(b"%d" % number for number in numbers[:-1].tolist())]
-    return Encoded(buckets, list(zip(fields, [*_cut(long_lists, _edges(long_sizes)), *packed], strict=True)), bitmaps)
+    return Encoded(buckets, list(zip(fields, [*long_lists, *packed], strict=True)), bitmaps)
 
 
 class Buckets:

@@ -9,7 +9,7 @@ import numpy as np
 from zpage.indexes.text.postings import Array, starts
 
 
-def pack(numbers: Array, counts: Array) -> tuple[bytes, Array]:
+def pack(numbers: Array, counts: Array) -> tuple[Array, Array]:
     """The lists of ``counts`` numbers each, end to end, and how many bytes each takes. None may be empty."""
     firsts = starts(counts)
     gaps = np.diff(numbers, prepend=np.uint32(0))
@@ -25,7 +25,7 @@ def pack(numbers: Array, counts: Array) -> tuple[bytes, Array]:
     for group in extra_groups:
         wide = np.flatnonzero(sizes > group)
         packed[lasts[wide] - group] = (gaps[wide] >> 7 * group).astype(np.uint8) | 128
-    return packed.tobytes(), list_sizes
+    return packed, list_sizes
 
 
 def unpack(packed: bytes, sizes: Array) -> tuple[Array, Array]:

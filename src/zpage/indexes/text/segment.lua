@@ -20,7 +20,7 @@ local byte, find = string.byte, string.find
 
 local segment = {}
 
-local MOST_TERMS, FEW_CANDIDATES = 8, 16
+local MOST_TERMS, FEW_CANDIDATES = 8, 8
 local SLOTS_PER_CHECK = 24 -- how many of a list can be read in the time that checking one row's text takes
 local BYTES_AT_ONCE = 4000 -- a call returns fewer than 8,000 values
 
@@ -35,9 +35,11 @@ local function look_up(bucket, id)
     return nil
   end
   local place, offset, stub = (at + 7) / 8, 0, 0
-  for i = 1, place - 1 do
-    local size = byte(sizes, i)
-    offset, stub = offset + size, size == 0 and stub + 8 or stub
+  for from = 1, place - 1, BYTES_AT_ONCE do
+    local earlier = { byte(sizes, from, math.min(place - 1, from + BYTES_AT_ONCE - 1)) }
+    for i = 1, #earlier do
+      offset, stub = offset + earlier[i], earlier[i] == 0 and stub + 8 or stub
+    end
   end
   local size = byte(sizes, place)
   if size > 0 then
@@ -47,19 +49,17 @@ local function look_up(bucket, id)
   return { count = count, bitmap = number > 0 and number, field = ":" .. id, words = words }
 end
 
--- The postings of all the terms, or nil if the segment lacks one.
+-- The terms' postings, up to the first that is so rare that the rest cannot help. Nil if the segment lacks one.
 function segment.postings(index, stored, ids)
-  local key, fields = index:terms_key(stored), {}
+  local key, found = index:terms_key(stored), {}
   for i = 1, #ids do
-    fields[i] = string.format("%d", struct.unpack(">I4", ids[i]) * stored.buckets / 2 ^ 32)
-  end
-  local found = redis.call("HMGET", key, unpack(fields))
-  script.spend(3 + 3 * #ids)
-  for i = 1, #ids do
-    found[i] = look_up(found[i] or partition.damaged(key), ids[i])
-    if not found[i] then
-      return nil
+    local field = string.format("%d", struct.unpack(">I4", ids[i]) * stored.buckets / 2 ^ 32)
+    local posting = look_up(redis.call("HGET", key, field) or partition.damaged(key), ids[i])
+    script.spend(5)
+    if not posting or posting.count <= FEW_CANDIDATES then
+      return posting and { posting }
     end
+    found[i] = posting
   end
   return found
 end

@@ -6,7 +6,7 @@ from typing import Any
 import msgpack
 
 #: The most that is inverted at a time. A load that goes on waits until this much is pending.
-BATCH_ROWS, BATCH_BYTES = 16_000, 2_000_000
+BATCH_ROWS, BATCH_BYTES = 24_000, 4_000_000
 #: A segment is merged with all the smaller ones once it is at most this many times their size together. A
 #: higher figure leaves queries fewer segments to ask, and rewrites each posting more often.
 _RATIO = 2

@@ -6,7 +6,7 @@ local partition = require("rows.partition")
 
 local texts = {}
 
-local MOST_ROWS, MOST_BYTES = 2000, 500000
+local MOST_ROWS, MOST_BYTES = 1200, 400000
 
 -- Returns {some rows of the bitmap from `start` on, their texts' sort keys end to end, where to go on or false}.
 function texts.read(position, key, start)
