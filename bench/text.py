@@ -5,6 +5,10 @@ gives the first page of 20 by population, and `startswith` the middle page by na
 its total. Times are medians in ms, seen from Python; those of a length are geometric means over its needles.
 PostgreSQL has a pg_trgm index and SQLite an FTS5 trigram index, and both have covering B-trees for the sorts.
 RediSearch 1.2 has no substring search and caps the terms of a prefix, so it takes no part.
+
+Loads are compared with one FTS5 trigram table in memory, on English dictionary definitions and Chinese news and reviews:
+titles of 60 bytes, and a body of 2 KB for every 20 of them. Memory includes the records on both sides. The texts
+are folded first, so that both give the same answers.
 """
 
 from collections import Counter, defaultdict
@@ -14,18 +18,22 @@ from typing import Annotated
 from pydantic import BaseModel
 
 import zpage
-from bench.harness import geomean, longest_command_ms, used_memory
+from bench.harness import agree, geomean, longest_command_ms, used_memory
 from bench.harness.contest import fastest, leads
 from bench.harness.data import held
 from bench.harness.shapes import SIZE, page_numbers
 from bench.harness.subject import declare, load
-from bench.harness.texts import bodies, needles, places
-from bench.peers.sql_text import Fts5, Trigram
+from bench.harness.texts import bodies, needles, passages, places
+from bench.peers.sql_text import Fts5, Fts5Load, Trigram
 from zpage.indexes.text.folding import fold  # only to prepare the peers' column and the expected answers
 
 SIZES = (100_000, 1_000_000)
 NEEDLES_OF_EACH_LENGTH = 5
 ROWS_PER_BODY = 500
+TITLES_PER_BODY = 20
+SINGLE_ADDS = 5_000
+#: Characters in a title and in a body.
+LENGTHS = {"English": (60, 2000), "Chinese": (20, 670)}
 PEERS = [Trigram.name, Fts5.name]
 
 
@@ -49,11 +57,58 @@ class Article(PlainArticle):
     body: Annotated[str, zpage.Text]
 
 
+class Passage(BaseModel):
+    id: int
+    text: Annotated[str, zpage.Text]
+
+
 def run(bench):
+    columns = "Texts", "Rows", "zpage rows/s", "FTS5 rows/s", "zpage B a row", "FTS5 B a row", "Longest script, ms"
+    table = bench.table("Loads", *columns)
+    for language, (title, body) in LENGTHS.items():
+        with bench.peer(f"{language} text"):
+            compare_loads(bench, table, f"{language} titles", passages(language, bench.rows, title), 0.3, 2.5)
+            rows = passages(language, max(50, bench.rows // TITLES_PER_BODY), body)
+            compare_loads(bench, table, f"{language} bodies", rows, 0.7, 1.5)
+    with bench.peer("English text"):
+        measure_log(bench)
     with bench.peer("GeoNames"):
         measure_names(bench, held(row | {"folded": fold(row["name"])} for row in places(bench.rows)))
     with bench.peer("CC-CEDICT"):
         measure_bodies(bench, held(bodies(max(50, bench.rows // ROWS_PER_BODY))))
+
+
+def compare_loads(bench, table, what, rows, least_speed, most_memory):
+    rows = held(row | {"text": fold(row["text"])} for row in rows)
+    server, peer = bench.server(), Fts5Load(bench, rows)
+    collection = declare(bench, server, Passage, "text")
+    empty = used_memory(server)
+    seconds = load(collection, rows, Passage)
+    longest = longest_command_ms(server)
+    size, count = used_memory(server) - empty, len(rows)
+    for needle in needles([row["text"] for row in rows], 1):
+        if len(needle) >= 3 and fold(needle) == needle:
+            ours = [record["id"] for record in collection.where(text__contains=needle).only("id")]
+            agree(f"{what} with {needle!r}", {"zpage": ours, "FTS5": peer.containing(needle)})
+    server.close()
+    table.add(what, count, count / seconds, count / peer.seconds, size / count, peer.size / count, longest)
+    bench.measure(f"Load of {what}, against FTS5", peer.seconds / seconds, at_least=least_speed)
+    bench.measure(f"Memory for {what}, against FTS5", size / peer.size, at_most=most_memory)
+
+
+def measure_log(bench):
+    """The mean over many adds to a loaded collection, so that the flushes and merges between them count."""
+    adds = min(SINGLE_ADDS, bench.rows)
+    rows = [row | {"text": " ".join(row["text"].split()[:8])} for row in passages("English", bench.rows + adds, 120)]
+    server = bench.server(auto_aof_rewrite_percentage=0, appendonly="yes")
+    collection = declare(bench, server, Passage, "text")
+    load(collection, rows[: bench.rows], Passage)
+    before = server.client.info("persistence")["aof_current_size"]
+    for row in rows[bench.rows :]:
+        collection.add(Passage(**row))
+    logged = server.client.info("persistence")["aof_current_size"] - before
+    server.close()
+    bench.measure("AOF bytes for an add with an eight-word title", logged / adds, "B", at_most=6000)
 
 
 def load_indexed(bench, rows, plain, marked, what, target=None):

@@ -1,12 +1,16 @@
-"""Place names in PostgreSQL with pg_trgm, and in SQLite with an FTS5 trigram index.
+"""Texts in PostgreSQL with pg_trgm, and in SQLite with an FTS5 trigram index.
 
-Both are handed each name already folded, in a column of its own, so they do no folding while timed.
+For queries, both are handed each place name already folded, in a column of its own, so they do no
+folding while timed.
 """
 
 import re
+import sqlite3
+from contextlib import closing
 from functools import partial
 
 from bench.harness.shapes import SIZE
+from bench.harness.timing import once
 from bench.peers.sql import Postgres, Sqlite, literal
 
 BY_POPULATION = "population DESC, id DESC"
@@ -76,5 +80,28 @@ class Fts5(SqlText):
         }
 
     def _matching(self, needle):
-        phrase = '"' + needle.replace('"', '""') + '"'
-        return f"FROM grams WHERE grams MATCH {literal(phrase)}"
+        return f"FROM grams WHERE grams MATCH {phrase(needle)}"
+
+
+class Fts5Load:
+    """One FTS5 table that holds the texts and indexes their trigrams, filled in one transaction."""
+
+    def __init__(self, bench, rows):
+        self._connection = bench.enter_context(closing(sqlite3.connect(":memory:")))
+        self._connection.execute("CREATE VIRTUAL TABLE t USING fts5(text, tokenize = 'trigram')")
+        self.seconds = once(lambda: self._load(rows)).ms / 1000
+        [[self.size]] = self._connection.execute(
+            "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        )
+
+    def _load(self, rows):
+        with self._connection:
+            self._connection.executemany("INSERT INTO t (rowid, text) VALUES (:id, :text)", rows)
+
+    def containing(self, needle):
+        """The ids of the texts that hold a needle of three characters or more."""
+        return [id for (id,) in self._connection.execute(f"SELECT rowid FROM t({phrase(needle)}) ORDER BY rowid")]
+
+
+def phrase(needle):
+    return literal('"' + needle.replace('"', '""') + '"')
