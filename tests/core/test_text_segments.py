@@ -43,7 +43,7 @@ class Mirror:
 
     def expect_exact(self):
         texts = sorted(self.texts.items())
-        for needle in ("e", "d g", "red blue", "页", "w1"):
+        for needle in ("e", "d g", "red blue", "页", "w1", "1", "2 "):
             assert ids(self.things.where(name__contains=needle)) == [id for id, text in texts if needle in text]
         for word in ("red", "w1"):
             assert self.things.where(name__words=word).count() == sum(word in text.split() for _, text in texts)
@@ -154,6 +154,14 @@ def test_queries_are_exact_when_too_much_is_pending_for_one_script(db, server, s
     mirror.expect_exact()
 
 
+def test_pending_rows_change_again(db, server):
+    mirror = Mirror(db)
+    for _ in range(80):
+        mirror.change_one(25)
+        mirror.expect_exact()
+    assert (manifest(server)["segments"], mirror.things.check().problems) == ([], [])
+
+
 def test_racing_writers(db, server, small_leaves):
     def write(seed):
         mirror = Mirror(db, seed)
@@ -194,7 +202,7 @@ def test_churn_leaves_no_old_terms(db, server):
     assert len(server.client.keys("*:terms")) == len(manifest(server)["segments"])
 
 
-@pytest.mark.parametrize("pattern", ["*:manifest", "*:pending", "*:terms", "*:rows", "*:5:*:[1-9]"])
+@pytest.mark.parametrize("pattern", ["*:manifest", "*:pending", "*:recent", "*:terms", "*:rows", "*:5:*:[1-9]"])
 def test_a_lost_key_is_damage(db, server, pattern):
     things = db.collection("thing", FIELDS)
     things.add_many([{"name": "ab"}] * 300)

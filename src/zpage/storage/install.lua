@@ -15,10 +15,10 @@ local partition = require("rows.partition")
 local request = partition.request
 
 local WRITING_COMMANDS = {
-  "BITFIELD K", "BITFIELD_RO K", "BITOP AND K K", "BITPOS K 1", "COPY K K", "DEL K", "EXISTS K", "GETBIT K 0",
-  "GETRANGE K 0 0", "HDEL K f", "HGET K f", "HLEN K", "HMGET K f", "LPOP K", "PERSIST K", "PEXPIREAT K 0",
-  "PEXPIRETIME K", "RENAME K K", "RPUSH K v", "SADD K v", "SET K v", "STRLEN K", "TIME", "TYPE K", "UNLINK K",
-  "ZADD K 0 m", "ZCARD K", "ZLEXCOUNT K - +", "ZRANGE K 0 0", "ZREM K m", "ZREMRANGEBYRANK K 0 0",
+  "APPEND K v", "BITFIELD K", "BITFIELD_RO K", "BITOP AND K K", "BITPOS K 1", "COPY K K", "DEL K", "EXISTS K",
+  "GETBIT K 0", "GETRANGE K 0 0", "HDEL K f", "HGET K f", "HLEN K", "HMGET K f", "LPOP K", "PERSIST K",
+  "PEXPIREAT K 0", "PEXPIRETIME K", "RENAME K K", "RPUSH K v", "SADD K v", "SET K v", "STRLEN K", "TIME", "TYPE K",
+  "UNLINK K", "ZADD K 0 m", "ZCARD K", "ZLEXCOUNT K - +", "ZRANGE K 0 0", "ZREM K m", "ZREMRANGEBYRANK K 0 0",
 }
 
 -- A script is not rolled back, so a command that the ACL denies half way would tear the index.

@@ -1,14 +1,11 @@
 -- Finds the rows for a text index's plan nodes (see nodes.py).
 
 local manifest = require("indexes.text.manifest")
-local partition = require("rows.partition")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
 local segment = require("indexes.text.segment")
 
 local find = {}
-
-local TEST_US = 2 -- for one pending row
 
 -- A segment's rows or nil, and whether they are all matches.
 local function search_segment(index, stored, node)
@@ -18,16 +15,6 @@ local function search_segment(index, stored, node)
     postings, is_exact = string.find(words, " " .. node.spelling .. "? ", 1, true) and postings, false
   end
   return postings and segment.rows(index, stored, postings), is_exact
-end
-
-local function search_pending(index, node)
-  partition.expect(index.pending_key)
-  local pending = { key = index.pending_key, count = index.state.pending }
-  if not script.has_time(2 * TEST_US * index:backlog()) then
-    return pending, false
-  end
-  local test = require("indexes.text.test")[node.op]
-  return rowset.of((require("rows.sift")(rowset.rows(pending), test, node))), true
 end
 
 local function search(node)
@@ -50,7 +37,7 @@ local function search(node)
     add(search_segment(index, stored, node))
   end
   if index.state.pending > 0 then
-    add(search_pending(index, node))
+    add(require("indexes.text.pending").find(index, node))
   end
   local set = rowset.of(listed or {})
   if sets[2] or (sets[1] and listed) then

@@ -4,12 +4,11 @@
 -- inverts them into a segment, which never changes afterwards (see upkeep.py). Each row with a text is either pending
 -- or live in exactly one segment.
 --
---   manifest    MessagePack: pending (rows), pending_bytes (of their text, or more), lease (see lease.lua),
---               changed (rows, since the last upkeep), has_work (a merge is wanted), and three lists of segments:
+--   manifest    MessagePack: the fields of pending.lua and lease.lua, changed (rows, since the last upkeep), has_work
+--               (a merge is wanted), and three lists of segments:
 --                 segments   those that queries read
 --                 drafts     those that are being made, by a flush or by merging `sources`
 --                 garbage    those whose keys are yet to be deleted
---   pending     a bitmap of the pending rows
 --   NAME:rows   a bitmap of the rows that are live in a segment or a draft
 --
 -- A segment has a name; initial and live (its count of rows at first, and now); first and span (the rows that it
@@ -88,15 +87,6 @@ end
 
 function manifest:is_flush_due()
   return self:backlog() >= partition.leaf_size / 4
-end
-
-function manifest:settle(count, bytes)
-  local state = self.state
-  state.pending = state.pending - count
-  state.pending_bytes = state.pending > 0 and math.max(state.pending_bytes - bytes, 0) or 0
-  if state.pending == 0 then
-    redis.call("DEL", self.pending_key)
-  end
 end
 
 -- The segment of this name in one of the lists, and its place there.

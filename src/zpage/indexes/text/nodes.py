@@ -1,6 +1,7 @@
 """The plan nodes that a text index answers."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Self
 
 from zpage.indexes.nodes import BYTES_PER_VALUE, Leaf
@@ -9,6 +10,11 @@ from zpage.values import types
 
 #: Of a long needle's grams, only so many are looked up.
 _MOST_GRAMS = 16
+
+
+@lru_cache(4096)
+def _packed_id(gram: str) -> bytes:
+    return terms.gram_id(gram).to_bytes(8)
 
 
 @dataclass
@@ -39,7 +45,7 @@ class Contains(_Indexed):
     @classmethod
     def of(cls, position: int, source: int, needle: str) -> Self:
         grams = terms.grams_to_find(needle)
-        ids = [terms.gram_id(gram).to_bytes(8) for gram in grams[:: -(-len(grams) // _MOST_GRAMS)]]
+        ids = list(map(_packed_id, grams[:: -(-len(grams) // _MOST_GRAMS)]))
         return cls(position, source, types.escape(needle), ids, grams == [needle])
 
 

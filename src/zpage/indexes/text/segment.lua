@@ -50,12 +50,16 @@ local function look_up(bucket, id)
 end
 
 -- The terms' postings, up to the first that is so rare that the rest cannot help. Nil if the segment lacks one.
+-- It moves the rarest id to the front, since that is likely to end the next segment's search.
 function segment.postings(index, stored, ids)
-  local key, found = index:terms_key(stored), {}
+  local key, found, least = index:terms_key(stored), {}, math.huge
   for i = 1, #ids do
     local field = string.format("%d", struct.unpack(">I4", ids[i]) * stored.buckets / 2 ^ 32)
     local posting = look_up(redis.call("HGET", key, field) or partition.damaged(key), ids[i])
     script.spend(5)
+    if not posting or posting.count < least then
+      ids[1], ids[i], least = ids[i], ids[1], posting and posting.count
+    end
     if not posting or posting.count <= FEW_CANDIDATES then
       return posting and { posting }
     end

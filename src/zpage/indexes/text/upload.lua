@@ -29,7 +29,7 @@ local function publish(index, draft, place)
   end
   if not draft.sources[1] then
     bitmap.combine("XOR", { index.pending_key, index:rows_key(draft) }, index.pending_key)
-    index:settle(draft.live, request.ending.text_bytes)
+    require("indexes.text.pending").subtract(index, draft.live, request.ending.text_bytes)
   end
   draft.sources, draft.parts, draft.done = nil, nil, nil
   table.insert(state.segments, table.remove(state.drafts, place))

@@ -4,6 +4,7 @@ local bitmap = require("rows.bitmap")
 local entries = require("rows.entries")
 local manifest = require("indexes.text.manifest")
 local partition = require("rows.partition")
+local pending = require("indexes.text.pending")
 
 local write = {}
 
@@ -40,12 +41,12 @@ local function leave_segments(index, list, rows)
 end
 
 function write.write(position, changes)
-  local index, leaving, arriving, bytes = manifest.open(position), {}, {}, 0
+  local index, leaving, arriving, keys = manifest.open(position), {}, {}, {}
   local state, source = index.state, partition.sources[position]
   for i, row in ipairs(changes.rows) do
     leaving[#leaving + 1] = changes.before[i] and row or nil
     if changes.after[i] then
-      arriving[#arriving + 1], bytes = row, bytes + #entries.part(changes.new[i], row, source)
+      arriving[#arriving + 1], keys[#keys + 1] = row, entries.part(changes.new[i], row, source)
     end
   end
   if not (leaving[1] or arriving[1]) then
@@ -55,12 +56,11 @@ function write.write(position, changes)
     leave_segments(index, state.segments, leaving)
     leave_segments(index, state.drafts, leaving)
     if state.pending > 0 then
-      index:settle(remove(index.pending_key, leaving), 0)
+      pending.subtract(index, remove(index.pending_key, leaving), 0)
     end
   end
   if arriving[1] then
-    bitmap.write(state.pending > 0 and index.pending_key or bitmap.widen(index.pending_key), arriving, "1")
-    state.pending, state.pending_bytes = state.pending + #arriving, state.pending_bytes + bytes
+    pending.add(index, arriving, keys)
   end
   state.changed = state.changed + #changes.rows
   index:save()
