@@ -45,8 +45,8 @@ local function search(node)
     for i = 1, #sets do
       keys[i] = sets[i].key
     end
+    keys[#keys + 1] = listed and bitmap.of(listed)
     set = { key = bitmap.combine("OR", keys), count = count }
-    bitmap.write(set.key, listed or {}, "1")
   elseif sets[1] then
     set = sets[1]
   end
