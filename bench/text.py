@@ -6,9 +6,9 @@ its total. Times are medians in ms, seen from Python; those of a length are geom
 PostgreSQL has a pg_trgm index and SQLite an FTS5 trigram index, and both have covering B-trees for the sorts.
 RediSearch 1.2 has no substring search and caps the terms of a prefix, so it takes no part.
 
-Loads are compared with one FTS5 trigram table in memory, on English dictionary definitions and Chinese news and reviews:
-titles of 60 bytes, and a body of 2 KB for every 20 of them. Memory includes the records on both sides. The texts
-are folded first, so that both give the same answers.
+Loads are compared with one FTS5 trigram table in memory, on English dictionary definitions and on Chinese news
+and reviews: titles of 60 bytes, and a body of 2 KB for every 20 of them. Memory includes the records on both
+sides. The texts are folded first, so that both give the same answers.
 """
 
 from collections import Counter, defaultdict
