@@ -230,6 +230,14 @@ def test_check_finds_changed_postings(db, server, harm):
     assert "damaged" in things.check().problems[0].reason
 
 
+def test_a_garbled_segment_fails_no_write(db, server):
+    mirror = Mirror(db)
+    mirror.put(*range(1, 101))
+    server.client.hset(*server.client.keys("*:terms"), 0, "x")
+    mirror.put(*range(101, 201))
+    assert (mirror.things.where().count(), len(manifest(server)["drafts"])) == (200, 1)
+
+
 def test_a_full_server_takes_deletes_and_no_segments(program, small_leaves):
     with Server(program) as server, zpage.connect(server.url) as db:
         mirror = Mirror(db)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from zpage.errors import IndexDamaged
 from zpage.indexes.kind import Ask
 from zpage.indexes.text.buckets import Buckets, bucket_of
 from zpage.indexes.text.postings import Array, Postings
@@ -44,8 +45,11 @@ class Reader:
         """The postings of the terms that would be in bucket ``number`` if there were ``parts`` buckets."""
         count = self.segment.buckets
         numbers = range(number * count // parts, -(-(number + 1) * count // parts))
-        buckets = Buckets(self.segment, (yield from self._values([b"%d" % each for each in numbers])))
-        postings: Postings = yield Blocking(partial(buckets.decode, (yield from self._values(buckets.wanted))))
+        try:
+            buckets = Buckets(self.segment, (yield from self._values([b"%d" % each for each in numbers])))
+            postings: Postings = yield Blocking(partial(buckets.decode, (yield from self._values(buckets.wanted))))
+        except (ValueError, TypeError, IndexError) as error:
+            raise IndexDamaged(f"The text segment {self.segment.name} was changed, and cannot be read.") from error
         return postings.pick(*(bucket_of(ids, parts) == number for ids in (postings.ids, postings.bitmap_ids)))
 
     def _values(self, wanted: list[Any]) -> Op[list[bytes]]:

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from zpage.errors import IndexDamaged
 from zpage.indexes.kind import Ask
 from zpage.indexes.text import upkeep
 from zpage.indexes.text.inversion import invert
@@ -33,7 +34,7 @@ def _is_right(reader: Reader) -> Op[bool]:
             postings = yield from reader.part(number, parts)
             stored += _checksums(postings, segment)
             words.update(postings.words)
-    except (ValueError, TypeError, IndexError):  # it does not even decode
+    except (IndexDamaged, ValueError):  # it does not decode, or has rows beyond its span
         return False
 
     # A row that is live now was live all along, so its text is the one that the postings were made from.
