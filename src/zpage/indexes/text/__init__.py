@@ -34,7 +34,7 @@ class _TextIndex(IndexKind):
 
 
 class FoldedIndex(_TextIndex):
-    name, folder, lookups, sorts, row_us = "folded", "order", ("isnull", "startswith"), 2, 4
+    name, folder, lookups, sorts, row_us = "folded", "order", ("isnull", "startswith"), 2, 12
 
     def parts(self, fields: Sequence[Field], columns: Sequence[Sequence[Any]]) -> list[Any]:
         folded = fields[0].keys(columns[0], _fold)

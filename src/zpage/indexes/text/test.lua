@@ -12,7 +12,8 @@ local test = {}
 local CHECKSUM_BYTES = 8
 
 function test.contains(node, entry, row)
-  local folded = parts.read(entry, row, node.source)
+  local folded = entry[node.source]
+  folded = folded == true and parts.read(entry, row, node.source) or folded -- spares each short text a call
   return folded and find(folded, node.needle, 1, true)
 end
 
