@@ -131,7 +131,8 @@ class Chinese:
         words = [word for sentence in self.sentences for word in self.words(sentence)]
         counts = Counter(word for word in words if re.fullmatch(r"[\u4e00-\u9fff]{2}", word))
         pairs = Counter(pairwise("".join(words)))
-        return {word: count for word, count in counts.items() if count >= 0.8 * pairs[tuple(word)]}
+        whole = (word for word in counts if self.cut(word) == [word] and counts[word] >= 0.8 * pairs[tuple(word)])
+        return {word: counts[word] for word in whole}
 
 
 def distinct(items):
