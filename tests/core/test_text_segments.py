@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import zpage
 from tests.core.models import ids
 from tests.servers import Server, wait_until
-from zpage.indexes.text import gaps, inversion, terms, upkeep
+from zpage.indexes.text import gaps, inversion, segments, terms, upkeep
 from zpage.storage.view import View
 
 FIELDS = {"name": Annotated[str | None, zpage.Text]}
@@ -90,10 +90,11 @@ def test_a_batch_with_too_many_characters_for_one_integer():
     assert postings.rows[owners == terms.gram_id(characters[-1] + "ab")].tolist() == [len(texts) - 1]
 
 
-def test_a_load_ends_with_few_segments_and_little_pending(db, server):
+def test_a_load_ends_with_few_segments_and_little_pending(db, server, monkeypatch):
+    monkeypatch.setattr(segments, "BATCH_ROWS", 100)
     db.collection("thing", FIELDS).add_many({"name": f"name {number}"} for number in range(4000))
     state = manifest(server)
-    assert len(state["segments"]) <= 4
+    assert len(state["segments"]) <= 2
     assert (state["pending"] < 64, state["drafts"], state["garbage"]) == (True, [], [])
 
 

@@ -79,10 +79,11 @@ class GramIndex(_TextIndex):
         return all_of(needed) if needed else Span(source)
 
     def maintain(self, index: Index, ask: Ask, due: Any, more_follows: bool) -> Op[None]:
-        if not more_follows or batches(*due):
+        pending, pending_bytes, changed = due
+        if not more_follows or batches(pending, pending_bytes):
             from zpage.indexes.text.upkeep import Upkeep  # only now, since NumPy is slow to import
 
-            yield from Upkeep(ask, index.position).run(is_loading=more_follows)
+            yield from Upkeep(ask, index.position).run(changed, is_loading=more_follows)
 
     def damaged_keys(self, index: Index, ask: Ask) -> Op[list[str]]:
         from zpage.indexes.text import verification

@@ -4,8 +4,8 @@
 -- inverts them into a segment, which never changes afterwards (see upkeep.py). Each row with a text is either pending
 -- or live in exactly one segment.
 --
---   manifest    MessagePack: the fields of pending.lua and lease.lua, changed (rows, since the last upkeep), has_work
---               (a merge is wanted), and three lists of segments:
+--   manifest    MessagePack: the fields of pending.lua and lease.lua, loaded (rows that a load has flushed so
+--               far), has_work (a merge is wanted), and three lists of segments:
 --                 segments   those that queries read
 --                 drafts     those that are being made, by a flush or by merging `sources`
 --                 garbage    those whose keys are yet to be deleted
@@ -31,7 +31,7 @@ function manifest.open(position)
     if partition.state.sizes[position] > 0 then
       index.state = cmsgpack.unpack(redis.call("GET", index.key) or partition.damaged(index.key))
     else
-      index.state = { pending = 0, pending_bytes = 0, changed = 0, segments = {}, drafts = {}, garbage = {} }
+      index.state = { pending = 0, pending_bytes = 0, loaded = 0, segments = {}, drafts = {}, garbage = {} }
     end
     opened[position] = setmetatable(index, manifest)
   end

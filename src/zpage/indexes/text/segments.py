@@ -47,7 +47,7 @@ class Manifest:
     pending: int
     pending_bytes: int
     is_flush_due: bool
-    changed: int
+    loaded: int
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Manifest":

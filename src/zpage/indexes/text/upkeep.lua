@@ -6,8 +6,7 @@
 --        "take"      adds pending rows from the row `start` on to the draft `name`, and returns their texts
 --        "open"      starts the draft `name`, which merges `sources` in `parts`
 --        "collect"   deletes some keys of discarded segments
---        "release"   gives the lease back, and records whether the index still `has_work`. A client that
---                    `is_loading` keeps the count of changed rows for the merge at its end.
+--        "release"   gives the lease back, and records whether the index still `has_work`, and `loaded`
 --
 -- Result: see lease.lua.
 
@@ -93,7 +92,7 @@ local function release()
   local index = manifest.open(request.position)
   if index.state.lease and index.state.lease.holder == request.lease.holder then
     index.state.lease, index.state.has_work = nil, request.has_work or nil
-    index.state.changed = request.is_loading and index.state.changed or 0
+    index.state.loaded = request.loaded
     index:save()
   end
   return false

@@ -37,29 +37,30 @@ class Upkeep:
         self._ask, self._position = ask, position
         self._holder, self._steps = _new_name(), 0
         self._live_rows: dict[str, Array] = {}
-        self._manifest: Manifest
+        self._manifest, self._flushed = Manifest([], [], [], 0, 0, False, 0), 0
 
-    def run(self, is_loading: bool) -> Op[None]:
-        """``is_loading`` says that the caller has more rows to write."""
+    def run(self, changed: int, is_loading: bool) -> Op[None]:
+        """``changed`` counts the rows of the caller's last write, and ``is_loading`` says that it has more."""
         has_work = True
         with suppress(Superseded):
             yield from self._step("begin")
-            yield from self._work(is_loading)
+            yield from self._work(changed + self._manifest.loaded, is_loading)
             has_work = bool(self._manifest.drafts or self._manifest.to_merge(is_loading=False))
         request = {"step": "release", "position": self._position, "lease": {"holder": self._holder}}
-        yield from self._ask(_UPKEEP, request | {"has_work": has_work, "is_loading": is_loading})
+        loaded = self._manifest.loaded + self._flushed if is_loading else 0
+        yield from self._ask(_UPKEEP, request | {"has_work": has_work, "loaded": loaded})
 
-    def _work(self, is_loading: bool) -> Op[None]:
+    def _work(self, changed: int, is_loading: bool) -> Op[None]:
         # Both are settled now, so that rows which others add meanwhile cannot keep this client here for ever.
-        allowance = float(_MERGED_PER_CHANGED * max(self._manifest.changed, 1))
-        flushes = batches(self._manifest.pending, self._manifest.pending_bytes) + 1
+        pending, pending_bytes = self._manifest.pending, self._manifest.pending_bytes
+        allowance = float(_MERGED_PER_CHANGED * (changed + pending * self._manifest.is_flush_due))
+        flushes = batches(pending, pending_bytes) + 1
         while True:
             manifest = self._manifest
+            is_due = batches(manifest.pending, manifest.pending_bytes) if is_loading else manifest.is_flush_due
             if manifest.garbage:
                 yield from self._step("collect")
-            elif flushes and (
-                batches(manifest.pending, manifest.pending_bytes) if is_loading else manifest.is_flush_due
-            ):
+            elif flushes and is_due:
                 flushes -= 1
                 yield from self._flush()
             elif allowance > 0 and (sources := manifest.to_merge(is_loading)):
@@ -83,6 +84,7 @@ class Upkeep:
             raise Superseded
         [draft] = (draft for draft in self._manifest.drafts if draft.name == name)
         yield from self._store(draft, [(yield Blocking(partial(invert, texts, rows)))], text_bytes=size)
+        self._flushed += len(rows)
 
     def _merge_part(self, draft: Segment) -> Op[None]:
         found = []

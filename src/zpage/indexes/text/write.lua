@@ -62,11 +62,10 @@ function write.write(position, changes)
   if arriving[1] then
     pending.add(index, arriving, keys)
   end
-  state.changed = state.changed + #changes.rows
   index:save()
   local is_due = index:is_flush_due() or state.has_work or state.garbage[1]
   is_due = is_due and partition.state.sizes[position] > 0 and not require("indexes.text.lease").is_held(index)
-  partition.due[position] = is_due and { state.pending, state.pending_bytes } or nil
+  partition.due[position] = is_due and { state.pending, state.pending_bytes, #changes.rows } or nil
 end
 
 return write
