@@ -26,11 +26,13 @@ from zpage.errors import (
     Unsupported,
 )
 from zpage.indexes.order import Sort
+from zpage.indexes.search import Search
 from zpage.indexes.tag import Tag, Unique
 from zpage.indexes.text import Text
 from zpage.query.explain import Explanation
 from zpage.query.filter.conditions import Q, parse_lookups
 from zpage.query.paging.page import Page
+from zpage.query.search.snippets import snippet
 from zpage.schema.description import Description, FieldDescription
 from zpage.schema.keep import Keep
 from zpage.upkeep.checking import Report
@@ -59,6 +61,7 @@ __all__ = [
     "Query",
     "Report",
     "SchemaError",
+    "Search",
     "ServerError",
     "ServerFull",
     "Sort",
@@ -70,5 +73,6 @@ __all__ = [
     "Unsupported",
     "connect",
     "parse_lookups",
+    "snippet",
     "stop",
 ]

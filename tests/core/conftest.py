@@ -1,6 +1,8 @@
 import pytest
 
-from zpage.indexes.text import buckets, segments, upkeep
+from zpage.indexes.search import buckets as search_buckets
+from zpage.indexes.segments import manifest, upkeep
+from zpage.indexes.text import buckets
 from zpage.storage import layout
 
 
@@ -11,5 +13,6 @@ def small_leaves(monkeypatch):
     monkeypatch.setattr(layout, "BUDGET_US", 700)
     monkeypatch.setattr(buckets, "SHORT_LIST_BYTES", 2)
     monkeypatch.setattr(buckets, "LONG_LIST", 5)
-    monkeypatch.setattr(segments, "BATCH_ROWS", 40)
+    monkeypatch.setattr(search_buckets, "SHORT_LIST", 3)
+    monkeypatch.setattr(manifest, "BATCH_ROWS", 40)
     monkeypatch.setattr(upkeep, "PART_BYTES", 2000)

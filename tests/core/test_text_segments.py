@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 import zpage
 from tests.core.models import ids
 from tests.servers import Server, wait_until
-from zpage.indexes.text import gaps, inversion, segments, terms, upkeep
+from zpage.indexes.segments import upkeep
+from zpage.indexes.text import gaps, inversion, terms
 from zpage.storage.view import View
 
 FIELDS = {"name": Annotated[str | None, zpage.Text]}
@@ -60,7 +61,7 @@ def before_steps(monkeypatch):
     ask, hooks = View.ask, []
 
     def asking(view, partition, script, request):
-        if script.name.startswith("indexes.text.") and hooks:
+        if script.name.startswith("indexes.segments.") and hooks:
             hook = hooks.pop()  # whatever it writes is not hooked
             is_repeated = hook(request)
             hooks.append(hook)
@@ -91,7 +92,7 @@ def test_a_batch_with_too_many_characters_for_one_integer():
 
 
 def test_a_load_ends_with_few_segments_and_little_pending(db, server, monkeypatch):
-    monkeypatch.setattr(segments, "BATCH_ROWS", 100)
+    monkeypatch.setattr("zpage.indexes.segments.manifest.BATCH_ROWS", 100)
     db.collection("thing", FIELDS).add_many({"name": f"name {number}"} for number in range(4000))
     state = manifest(server)
     assert len(state["segments"]) <= 2

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from typing import Any, Generic, TypeAlias, TypeVar, cast
+from typing import Any, Generic, Literal, TypeAlias, TypeVar, cast
 
 from zpage.api.async_only import AsyncQuery
 from zpage.api.query import Query
@@ -46,7 +46,20 @@ class Collection(Generic[T]):
 
     def where(self, /, *conditions: Q, **lookups: Any) -> Query[T]:
         """The records that meet all the conditions; with none, every record."""
-        return Query(self._handle, self._driver, Spec(Q(*conditions, **lookups), self._scope, self._order_by))
+        query = Spec(Q(*conditions, **lookups), self._scope, declared_order=self._order_by)
+        return Query(self._handle, self._driver, query)
+
+    def search(
+        self,
+        text: str,
+        match: Literal["all", "any"] | None = None,
+        typos: bool = True,
+        prefix: bool = True,
+        *,
+        fields: Iterable[str] | None = None,
+    ) -> Query[T]:
+        """Short for ``where().search(...)``."""
+        return self.where().search(text, match, typos, prefix, fields=fields)
 
     def within(self, /, *conditions: Q, **lookups: Any) -> "Collection[T]":
         """The same collection, confined to a filter such as one tenant's.

@@ -1,7 +1,7 @@
 """Do not edit: ``scripts/derive_async.py`` writes this from ``collection.py``."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
-from typing import Any, Generic, cast
+from typing import Any, Generic, Literal, cast
 
 from zpage.api.collection import T, Ttl, _streamed
 from zpage.api.query_async import Query
@@ -41,7 +41,20 @@ class Collection(Generic[T]):
 
     def where(self, /, *conditions: Q, **lookups: Any) -> Query[T]:
         """The records that meet all the conditions; with none, every record."""
-        return Query(self._handle, self._driver, Spec(Q(*conditions, **lookups), self._scope, self._order_by))
+        query = Spec(Q(*conditions, **lookups), self._scope, declared_order=self._order_by)
+        return Query(self._handle, self._driver, query)
+
+    def search(
+        self,
+        text: str,
+        match: Literal["all", "any"] | None = None,
+        typos: bool = True,
+        prefix: bool = True,
+        *,
+        fields: Iterable[str] | None = None,
+    ) -> Query[T]:
+        """Short for ``where().search(...)``."""
+        return self.where().search(text, match, typos, prefix, fields=fields)
 
     def within(self, /, *conditions: Q, **lookups: Any) -> "Collection[T]":
         """The same collection, confined to a filter such as one tenant's.

@@ -1,14 +1,15 @@
 """A filter and an order over one collection."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from zpage.errors import InvalidQuery
 from zpage.query import aggregates, iteration, spec
 from zpage.query.explain import Explanation, explain
 from zpage.query.filter.conditions import Q
 from zpage.query.paging.page import Page
+from zpage.query.search.request import Request
 from zpage.query.spec import Spec
 from zpage.schema.description import Description, describe
 from zpage.storage.handle import Handle
@@ -26,22 +27,39 @@ class Query(Generic[T]):
         self._handle, self._driver, self._spec = handle, driver, spec
 
     def __repr__(self) -> str:
-        return f"<zpage.Query of {self._handle.name}: {self._spec.condition!r}>"
+        search = f", search for {brief(self._spec.search.text)}" if self._spec.search else ""
+        return f"<zpage.Query of {self._handle.name}: {self._spec.condition!r}{search}>"
 
     def where(self, /, *conditions: Q, **lookups: Any) -> "Query[T]":
         """The matches that meet these conditions too."""
-        condition, scope, order_by, only = self._spec
-        return Query(self._handle, self._driver, Spec(Q(condition, *conditions, **lookups), scope, order_by, only))
+        condition = Q(self._spec.condition, *conditions, **lookups)
+        return Query(self._handle, self._driver, self._spec._replace(condition=condition))
 
     def exclude(self, /, *conditions: Q, **lookups: Any) -> "Query[T]":
         """The matches that ``where`` would leave out, those with None included."""
         unwanted = Q(*conditions, **lookups)
         return self.where(~unwanted) if unwanted.children else self
 
+    def search(
+        self,
+        text: str,
+        match: Literal["all", "any"] | None = None,
+        typos: bool = True,
+        prefix: bool = True,
+        *,
+        fields: Iterable[str] | None = None,
+    ) -> "Query[T]":
+        """The matches that have these words in their ``Search`` fields, or in just ``fields``, best first.
+
+        It needs all the words, or any if no match has them all, unless ``match`` says which. ``prefix`` also takes
+        the last word as the start of one. ``"A phrase"`` must stand as written, and ``-word`` leaves records out.
+        """
+        request = Request.of(text, match, typos, prefix, fields)
+        return Query(self._handle, self._driver, self._spec._replace(search=request))
+
     def order_by(self, *fields: str) -> "Query[T]":
         """Replaces the order. ``-`` descends, None comes last, and ties go by id as the last field does."""
-        condition, scope, _, only = self._spec
-        return Query(self._handle, self._driver, Spec(condition, scope, _names(fields), only))
+        return Query(self._handle, self._driver, self._spec._replace(order_by=_names(fields)))
 
     def only(self, *fields: str) -> "Query[dict[str, Any]]":
         """Fetches just these fields, as dicts."""

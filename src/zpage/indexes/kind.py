@@ -21,7 +21,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 from zpage.indexes.nodes import Node
 from zpage.indexes.operands import Operands
@@ -72,7 +72,7 @@ class Index:
 class IndexKind(ABC):
     #: As the catalog stores it.
     name: ClassVar[str]
-    marker: ClassVar[Marker]
+    marker: Marker
     #: Where its Lua is, under ``indexes/``.
     folder: ClassVar[str]
     lookups: ClassVar[tuple[str, ...]] = ()
@@ -85,6 +85,21 @@ class IndexKind(ABC):
     #: How many times its values count towards ``limits.INDEXED_RECORD_BYTES``.
     byte_weight: ClassVar[int] = 1
 
+    def declared_by(self, marker: Marker) -> Self:
+        """The kind with the settings of a marker that has some."""
+        return self
+
+    def following(self, declared: Self) -> Self | None:
+        """The kind with the settings of a later declaration, or None if they need a new index."""
+        return self
+
+    def settings(self) -> dict[str, Any]:
+        """What the catalog stores besides its name. ``with_settings`` is the reverse."""
+        return {}
+
+    def with_settings(self, settings: dict[str, Any]) -> Self:
+        return self
+
     @abstractmethod
     def suits(self, fields: Sequence[Field]) -> bool:
         """Whether it can cover fields of these types."""
@@ -93,12 +108,12 @@ class IndexKind(ABC):
     def parts(self, fields: Sequence[Field], columns: Sequence[Sequence[Any]]) -> list[Any]:
         """What each record puts into its entry, from a column of coerced values for each field. False is none."""
 
-    @abstractmethod
     def plan(self, index: Index, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
-        """Raises ValueError for a value that does not suit.
+        """For one of its ``lookups``. Raises ValueError for a value that does not suit.
 
         Equality arrives as ``in`` with a list of values, and ``isnull`` always asks for the rows with no value.
         """
+        raise NotImplementedError
 
     def growing_us(self, fields: Sequence[Field]) -> Callable[[Any], float] | None:
         """If a part costs more to write the longer it is: how much, beyond ``row_us``."""

@@ -2,6 +2,7 @@
 
 from zpage.indexes.kind import IndexKind, Marker
 from zpage.indexes.order import SortIndex
+from zpage.indexes.search import SearchIndex
 from zpage.indexes.tag import TagIndex, UniqueIndex
 from zpage.indexes.text import FoldedIndex, GramIndex
 
@@ -12,6 +13,7 @@ _ALL: list[IndexKind] = [
     SortIndex(),
     FoldedIndex(),
     GramIndex(),
+    SearchIndex(),
 ]
 
 Kinds = tuple[IndexKind, ...]
@@ -25,3 +27,9 @@ SORTED_BY: Kinds = tuple(sorted((kind for kind in _ALL if kind.sorts), key=lambd
 COUNTED_BY: Kinds = tuple(sorted((kind for kind in _ALL if kind.counts), key=lambda kind: -kind.counts))
 #: The order of a field's own values, which the id has and ``Keep`` needs.
 SORT = KINDS["sort"]
+SEARCH = KINDS["search"]
+
+
+def made_by(marker: Marker) -> Kinds:
+    """With the marker's settings, which the kinds in ``MADE_BY`` lack."""
+    return tuple(kind.declared_by(marker) for kind in _ALL if kind.marker.name == marker.name)

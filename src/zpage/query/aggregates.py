@@ -14,8 +14,6 @@ from typing import Any
 
 from zpage.errors import InvalidQuery
 from zpage.indexes.registry import COUNTED_BY, SORTED_BY
-from zpage.query.filter.evaluation import Evaluation
-from zpage.query.paging.windows import read_window
 from zpage.query.spec import Spec
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition, unpack
@@ -38,12 +36,9 @@ def _tally(
 
     With a ``limit``, only that many of the highest counts are sure to be there.
     """
-    view.order(())
     position = view.schema.index(field, COUNTED_BY, action).position
-    evaluation, request = (
-        Evaluation(view, spec.plan(view)),
-        {"position": position, "has_lists": field.many, "key_bytes": _KEY_BYTES.get(field.type)},
-    )
+    evaluation = (yield from spec.matches(view, view.order(()))).evaluation
+    request = {"position": position, "has_lists": field.many, "key_bytes": _KEY_BYTES.get(field.type)}
     counts: dict[Partition, dict[bytes, int]] = {partition: {} for partition in view.layout.partitions}
     cursors: dict[Partition, Any] = dict.fromkeys(counts, False)
     while cursors:
@@ -150,8 +145,8 @@ def extreme(handle: Handle, spec: Spec, name: str, largest: bool) -> Op[Any]:
         if not view.schema.find_index(name, SORTED_BY):
             counts = yield from _count_keys(view, spec, field, "find the least or greatest")
             return field.unkey((max if largest else min)(counts)) if counts else None
-        order = view.order(("-" * largest + name,))
-        window = yield from read_window(Evaluation(view, spec.plan(view)), order, None, 0, 1, view.projection((name,)))
+        matches = yield from spec.matches(view, view.order(("-" * largest + name,)))
+        window = yield from matches.window(None, 0, 1, view.projection((name,)))
         return window.rows[0][name] if window.rows else None
 
     return handle.current(attempt)

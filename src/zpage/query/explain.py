@@ -48,7 +48,8 @@ class Explanation:
 
 def explain(handle: Handle, spec: Spec, number: int, size: int) -> Op[Explanation]:
     check_window(number, size)
-    return handle.current(lambda view: _explain(view, spec, (number - 1) * size, size))
+    run = _explain_search if spec.search else _explain
+    return handle.current(lambda view: run(view, spec, (number - 1) * size, size))
 
 
 def _explain(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
@@ -87,7 +88,7 @@ def _explain(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
     filter_ms = max(filter_ms, trip_ms)
     sort_ms = max(sort_ms, filter_ms)
     whole_ms = max(min(times), sort_ms)
-    sorted_by = ", ".join(spec.order_by or view.schema.order_by or ["id"])
+    sorted_by = ", ".join(spec.sorted_by(view) or ["id"])
     spread = f"{len(partitions)} partitions, side by side" if len(partitions) > 1 else ""
     steps += [
         Step("round trip", spread, 0, trip_ms),
@@ -96,6 +97,26 @@ def _explain(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
         Step("read records", "merged by pivot" if spread else "", rows, whole_ms - sort_ms),
     ]
     return Explanation(steps, whole_ms)
+
+
+def _explain_search(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
+    assert spec.search
+    alone = yield from _explain(view, spec._replace(search=None), 0, 1)
+    search_times, read_times = [], []
+    for _ in range(_RUNS):
+        started = time.perf_counter()
+        matches = yield from spec.matches(view, spec.order(view))
+        found = time.perf_counter()
+        window = yield from matches.window(None, skip, size, spec.projection(view))
+        rows = len(spec.items(view, window))
+        search_times.append(1000 * (found - started))
+        read_times.append(1000 * (time.perf_counter() - found))
+    how = ", ".join(f"Search index of {index.label}" for index in spec.search.indexes(view.schema))
+    steps = [step for step in alone.steps if step.name.startswith("where ")] + [
+        Step(f"search for {matches.match} of the words", how, window.total, min(search_times)),
+        Step(f"order by {', '.join(spec.order_by or ['score'])}, and read records", "", rows, min(read_times)),
+    ]
+    return Explanation(steps, min(search_times) + min(read_times))
 
 
 def _indexes(view: View, plan: Node) -> Iterator[str]:

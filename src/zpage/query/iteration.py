@@ -12,7 +12,7 @@ from typing import Any
 from zpage.query.filter.conditions import Q
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.paging.selection import MOST_ROWS
-from zpage.query.paging.windows import read_window
+from zpage.query.paging.windows import Matches, read_window
 from zpage.query.spec import Spec
 from zpage.schema.ordering import Anchor
 from zpage.storage.handle import Handle
@@ -28,7 +28,7 @@ class Reader:
 
     def __init__(self, handle: Handle, spec: Spec) -> None:
         self._handle, self._spec = handle, spec
-        self._evaluation: Evaluation | None = None
+        self._matches: Matches | None = None
         self._anchor: Anchor | None = None
         self._size = 100  # small at first, for the loop that soon breaks
         self._met = _Ids()
@@ -41,11 +41,10 @@ class Reader:
 
     def _attempt(self, view: View) -> Op[list[Any]]:
         spec, order = self._spec, self._spec.order(view)
-        if not self._evaluation or self._evaluation.view is not view:
-            self._evaluation = Evaluation(view, spec.plan(view))
-        window = yield from read_window(
-            self._evaluation, order, self._anchor, 0, self._size, spec.projection(view), BATCH_BYTES
-        )
+        if not self._matches or self._matches.evaluation.view is not view:
+            self._matches = yield from spec.matches(view, order, self._anchor)
+            self._spec = spec.settled(self._matches)
+        window = yield from self._matches.window(self._anchor, 0, self._size, spec.projection(view), BATCH_BYTES)
         is_done = not window.last or window.offset + window.taken >= window.total
         if self._highest is not None:
             window.rows = [row for row in window.rows if row["id"] <= self._highest]

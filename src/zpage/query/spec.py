@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from zpage.indexes.nodes import Node, all_of
@@ -12,11 +13,15 @@ from zpage.query.filter.evaluation import Evaluation
 from zpage.query.filter.planner import Planner
 from zpage.query.paging.page import Page, check_window
 from zpage.query.paging.selection import MOST_ROWS
-from zpage.query.paging.windows import Window, read_window
-from zpage.schema.ordering import Order
+from zpage.query.paging.windows import Matches, Window, read_window
+from zpage.query.search.request import Request
+from zpage.schema.ordering import Anchor, Order
 from zpage.storage.handle import Handle
 from zpage.storage.view import Projection, View
 from zpage.wire.effects import Op
+
+#: A search is run again, so many times at most, if a write takes a record off its page before that is read.
+_SEARCHES = 3
 
 
 class Spec(NamedTuple):
@@ -25,15 +30,37 @@ class Spec(NamedTuple):
     condition: Q
     #: The filter of ``within``.
     scope: Q | None
-    #: None for the collection's own order.
+    #: None for the order of a search's scores, or else the collection's own.
     order_by: tuple[str, ...] | None = None
     only: tuple[str, ...] | None = None
+    search: Request | None = None
+    #: The order that the collection was declared with here, which comes before the stored one.
+    declared_order: tuple[str, ...] | None = None
 
     def plan(self, view: View) -> Node:
+        """Of the filter alone, without the search."""
         return Planner(view.schema).plan(self.condition if self.scope is None else Q(self.scope, self.condition))
 
     def order(self, view: View) -> Order:
-        return view.order(self.order_by or view.schema.order_by)
+        if self.search and not self.order_by:
+            return Order.by_score(view.schema, ascii(self.search.text))
+        return view.order(self.sorted_by(view))
+
+    def sorted_by(self, view: View) -> tuple[str, ...]:
+        return self.order_by or self.declared_order or view.schema.order_by
+
+    def matches(self, view: View, order: Order, anchor: Anchor | None = None) -> Op[Matches]:
+        """``anchor`` is where they will be read from."""
+        if not self.search:
+            return Matches(Evaluation(view, self.plan(view)), order)
+        from zpage.query.search.results import find  # only now, since NumPy is slow to import
+
+        scope = None if self.scope is None else Planner(view.schema).plan(self.scope)
+        return (yield from find(view, self.search, self.plan(view), scope, order, anchor))
+
+    def settled(self, matches: Matches) -> Spec:
+        """For work in steps: a search must not fall back to any of its words once those with all have gone."""
+        return self._replace(search=replace(self.search, match=matches.match)) if self.search else self
 
     def projection(self, view: View) -> Projection:
         return view.whole if self.only is None else view.projection(self.only)
@@ -49,31 +76,35 @@ def page(handle: Handle, spec: Spec, cursor: str | None, number: int, size: int)
     check_window(number, size)
 
     def attempt(view: View) -> Op[Page[Any]]:
-        evaluation, order = Evaluation(view, spec.plan(view)), spec.order(view)
+        order, projection = spec.order(view), spec.projection(view)
         anchor, skip = order.anchor(cursor), (number - 1) * size
-        window = yield from read_window(evaluation, order, anchor, skip, size, spec.projection(view))
+        for _ in range(_SEARCHES if spec.search else 1):
+            matches = yield from spec.matches(view, order, anchor)
+            window = yield from matches.window(anchor, skip, size, projection)
+            if len(window.rows) == window.taken:
+                break
         last = window.last or anchor
         if not last and window.total:  # past the end, a feed goes on from the last row there is
-            last = (yield from read_window(evaluation, order, None, window.total - 1, 1)).last
+            last = (yield from matches.window(None, window.total - 1, 1)).last
         offset = window.offset if cursor else skip
-        return Page(spec.items(view, window), window.total, offset, size, order.cursor(last))
+        found = Page(spec.items(view, window), window.total, offset, size, order.cursor(last))
+        return (yield from matches.complete(found, window))
 
     return handle.current(attempt)
 
 
 def count(handle: Handle, spec: Spec) -> Op[int]:
     def attempt(view: View) -> Op[int]:
-        return (yield from read_window(Evaluation(view, spec.plan(view)), spec.order(view), None, 0, 0)).total
+        return (yield from (yield from spec.matches(view, spec.order(view))).count())
 
     return handle.current(attempt)
 
 
 def rank(handle: Handle, spec: Spec, id: object) -> Op[int | None]:
     def attempt(view: View) -> Op[int | None]:
-        plan, order = spec.plan(view), spec.order(view)
-        itself = Evaluation(view, all_of([with_ids((view.encoder.id_key(id),)), plan]))
-        anchor = (yield from read_window(itself, order, None, 0, 1)).last
-        return (yield from read_window(Evaluation(view, plan), order, anchor, 0, 0)).offset if anchor else None
+        matches = yield from spec.matches(view, spec.order(view))
+        anchor = yield from matches.anchor_of(view.encoder.id_key(id))
+        return (yield from matches.window(anchor, 0, 0)).offset if anchor else None
 
     return handle.current(attempt)
 

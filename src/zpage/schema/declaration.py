@@ -18,7 +18,7 @@ from pydantic.fields import FieldInfo
 from zpage.errors import Error, SchemaError
 from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort
-from zpage.indexes.registry import MADE_BY
+from zpage.indexes.registry import made_by
 from zpage.indexes.tag import Unique
 from zpage.schema import stray_markers
 from zpage.values import limits, types
@@ -122,6 +122,8 @@ def _read_field(name: str, info: FieldInfo, label: str) -> tuple[Field, set[Mark
     field = Field(name, kind, many, nullable, aware=aware)
     markers = {note for note in notes if isinstance(note, Marker)}
     stray_markers.check_field(info, markers, label)
+    if len({marker.name for marker in markers}) < len(markers):
+        raise SchemaError(f"{label} has one marker twice, with different settings. Keep one of them.")
     if name == "id":
         if many or kind not in (types.INT, types.STR):
             raise SchemaError(f"{label} is {field.type_name}. An id is an int, a str or a UUID.")
@@ -129,10 +131,11 @@ def _read_field(name: str, info: FieldInfo, label: str) -> tuple[Field, set[Mark
     for marker in markers:
         # A duration or a time of day is stored as text that does not sort as its value does.
         misleads = marker is Sort and (timedelta in choices or time in choices)
-        if misleads or not MADE_BY[marker][0].suits([field]):
+        if misleads or not made_by(marker)[0].suits([field]):
             raise SchemaError(
                 f"{label} cannot be marked {marker!r}. Sort takes one of int, float, Decimal, bool, date, datetime "
-                "or str; Unique any one scalar; Tag a scalar or a list of one type of them; and Text a str."
+                "or str; Unique any one scalar; Tag a scalar or a list of one type of them; Text a str; and "
+                "Search a str or a list of them."
             )
     return field if Unique in markers else _with_default(field, info), markers
 

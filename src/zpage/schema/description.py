@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import pydantic
 
-from zpage.indexes.registry import ANSWERED_BY
+from zpage.indexes.registry import ANSWERED_BY, SEARCH
 from zpage.schema.keep import Keep
 from zpage.schema.schema import Schema
 from zpage.values.fields import Field
@@ -29,6 +29,8 @@ class FieldDescription:
     #: The lookups that an index serves.
     lookups: tuple[str, ...]
     sortable: bool
+    #: Whether ``search`` covers it.
+    searchable: bool
     #: Declares the same field, with its markers, in a mapping.
     annotation: Any = dataclasses.field(compare=False)
 
@@ -87,5 +89,6 @@ def _describe_field(schema: Schema, field: Field) -> FieldDescription:
         markers=tuple(marker.name for marker in markers),
         lookups=tuple(lookup for lookup, able in ANSWERED_BY.items() if set(able) & set(kinds)),
         sortable=any(kind.sorts for kind in kinds),
+        searchable=any(kind.name == SEARCH.name for kind in kinds),
         annotation=Annotated[annotation, *notes] if notes else annotation,
     )

@@ -14,7 +14,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from zpage.errors import InvalidQuery, SchemaError
 from zpage.indexes.kind import ID, Index
-from zpage.indexes.registry import MADE_BY, SORT, SORTED_BY
+from zpage.indexes.registry import MADE_BY, SORT, SORTED_BY, Kinds, made_by
 from zpage.indexes.tag import Unique
 from zpage.schema import retention
 from zpage.schema.declaration import Declaration
@@ -84,9 +84,10 @@ def extend(schema: Schema, declaration: Declaration, options: Options, has_rows:
         )
     for field in declaration.fields.values():
         schema = _with_field(schema, field, has_rows)
-        for marker, kinds in MADE_BY.items():
-            if marker in declaration.markers[field.name] and not schema.find_index(field.name, kinds):
-                schema = replace(schema, indexes=(*schema.indexes, *schema.new_indexes((field.name,), kinds)))
+        declared = {marker.name: marker for marker in declaration.markers[field.name]}
+        for marker in MADE_BY:
+            if marker.name in declared:
+                schema = _with_indexes(schema, field.name, made_by(declared[marker.name]))
     for stored in schema.fields.values():
         needs_value = stored.default is None or schema.find_index(stored.name, MADE_BY[Unique])
         if declaration.is_whole and stored.name not in declaration.fields and needs_value:
@@ -105,7 +106,7 @@ def extend(schema: Schema, declaration: Declaration, options: Options, has_rows:
 
 def indexes_for(schema: Schema, declaration: Declaration) -> list[Index | None]:
     """The index that serves each declared marker, or None."""
-    return [schema.find_index(name, MADE_BY[it]) for name, markers in declaration.markers.items() for it in markers]
+    return [schema.find_index(name, made_by(it)) for name, markers in declaration.markers.items() for it in markers]
 
 
 def with_keep(schema: Schema, keep: Keep | None) -> Schema:
@@ -196,11 +197,20 @@ def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
     return schema
 
 
+def _with_indexes(schema: Schema, name: str, kinds: Kinds) -> Schema:
+    """Those that one marker makes. As with the default order, the latest declaration of their settings holds."""
+    stored = schema.find_index(name, kinds[:1])
+    if stored and (kind := stored.kind.following(kinds[0])):
+        return replace(schema, indexes=tuple(replace(it, kind=kind) if it is stored else it for it in schema.indexes))
+    schema = schema.with_state("dropping", lambda index: index is stored)
+    return replace(schema, indexes=(*schema.indexes, *schema.new_indexes((name,), kinds)))
+
+
 def _reindexed(schema: Schema, name: str) -> Schema:
     old = [index for index in schema.kept_indexes if name in index.paths]
     schema = schema.with_state("dropping", old.__contains__)
     for paths, marker in dict.fromkeys((index.paths, index.kind.marker) for index in old):
-        schema = replace(schema, indexes=(*schema.indexes, *schema.new_indexes(paths, MADE_BY[marker])))
+        schema = replace(schema, indexes=(*schema.indexes, *schema.new_indexes(paths, made_by(marker))))
     return schema
 
 

@@ -19,6 +19,9 @@ from zpage.values.types import INVERTED
 #: A row's sort key for each field of an order, its id last; None for no value.
 Anchor: TypeAlias = Sequence[bytes | None]
 
+#: Stands for a position.
+_SCORE = 0
+
 
 def split_direction(schema: Schema, spec: object) -> tuple[Field, bool]:
     """The field of ``"name"`` or ``"-name"``, and whether it descends."""
@@ -49,6 +52,16 @@ class Order:
                 words.append(f"{spec}:{index.kind.name}")
         sorts.setdefault(ID, descending)
         return cls(tuple(sorts.items()), f"{schema.name} {words} {sorts[ID]}")
+
+    @classmethod
+    def by_score(cls, schema: Schema, search: str) -> "Order":
+        """No index has it: see query/search/results.py."""
+        schema.index(schema.fields["id"], (SORT,), "query by")
+        return cls(((_SCORE, True), (ID, False)), f"{schema.name} {search}")
+
+    @property
+    def is_by_score(self) -> bool:
+        return self.sorts[0][0] == _SCORE
 
     def merge_key(self, anchor: Anchor) -> bytes:
         """Bytes that sort as the row does, for merging the rows of several partitions."""

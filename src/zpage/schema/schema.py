@@ -54,8 +54,8 @@ class Schema:
         return [index for index in self.indexes if index.is_kept]
 
     @cached_property
-    def _by_kind(self) -> dict[tuple[tuple[str, ...], IndexKind], Index]:
-        return {(index.paths, index.kind): index for index in self.kept_indexes}
+    def _by_kind(self) -> dict[tuple[tuple[str, ...], str], Index]:
+        return {(index.paths, index.kind.name): index for index in self.kept_indexes}
 
     def field(self, name: object) -> Field:
         if isinstance(name, str) and name in self.fields:
@@ -77,7 +77,7 @@ class Schema:
         """The first of these that the field has, and preferably one that is ready."""
         building = None
         for kind in kinds:
-            if index := self._by_kind.get(((field,), kind)):
+            if index := self._by_kind.get(((field,), kind.name)):
                 if index.state == "ready":
                     return index
                 building = index
@@ -158,11 +158,13 @@ class Schema:
 
 
 def _index_to_json(index: Index) -> dict[str, Any]:
-    return {name: getattr(index, name) for name in Index.__slots__} | {"kind": index.kind.name}
+    plain = {name: getattr(index, name) for name in Index.__slots__} | {"kind": index.kind.name}
+    return plain | {"settings": settings} if (settings := index.kind.settings()) else plain
 
 
 def _index_from_json(plain: dict[str, Any]) -> Index:
-    return replace(Index(**plain), paths=tuple(plain["paths"]), kind=KINDS[plain["kind"]])
+    kind = KINDS[plain["kind"]].with_settings(plain.pop("settings", {}))
+    return replace(Index(**plain), paths=tuple(plain["paths"]), kind=kind)
 
 
 def _index_from_format_1(plain: dict[str, Any]) -> Index:

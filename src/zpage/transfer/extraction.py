@@ -86,7 +86,9 @@ class Extraction:
         has_changed = self._first_states != (yield from catalog.states(self.handle.link, self.handle.view.schema))
         if has_changed and (missed := (yield from self._reader.missed())):
             condition = Q(self._spec.condition, id__in=missed)
-            self._reader = Reader(self.handle, Spec(condition, self._spec.scope, ("id",), self.names))
+            self._reader = Reader(
+                self.handle, self._spec._replace(condition=condition, search=None, order_by=("id",), only=self.names)
+            )
 
     def finish(self) -> Op[None]:
         """Raises if a hash was left out."""

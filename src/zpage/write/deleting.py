@@ -6,7 +6,6 @@ from typing import Any
 
 from zpage.errors import InvalidQuery
 from zpage.indexes.nodes import EVERYTHING
-from zpage.query.filter.evaluation import Evaluation
 from zpage.query.filter.planner import Planner
 from zpage.query.filter.pruning import Pruner
 from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
@@ -25,10 +24,12 @@ def delete(handle: Handle, spec: Spec, all: bool) -> Op[int]:
     deleted = 0
 
     def attempt(view: View) -> Op[int]:
-        nonlocal deleted
-        if all is not True and Planner(view.schema).plan(spec.condition) == EVERYTHING:
+        nonlocal deleted, spec
+        has_search = spec.search and spec.search.text.strip()
+        if all is not True and not has_search and Planner(view.schema).plan(spec.condition) == EVERYTHING:
             raise InvalidQuery(f"This would delete every record of {handle.name}. Pass all=True if you mean that.")
-        evaluation, order = Evaluation(view, spec.plan(view)), view.order(())
+        matches = yield from spec.matches(view, view.order(()))
+        evaluation, order, spec = matches.evaluation, matches.order, spec.settled(matches)
         only_if = Pruner(evaluation.plan)
         for partition in view.layout.partitions:
             anchor = None

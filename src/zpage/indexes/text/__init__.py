@@ -1,22 +1,22 @@
 """The two indexes of a ``Text`` field: the order of its folded form, then the postings of its grams and words.
 
-manifest.lua explains how the postings are kept.
+indexes/segments explains how the postings are kept.
 """
 
 from collections.abc import Callable, Sequence
 from hashlib import blake2b
 from typing import Any
 
-from zpage.indexes.kind import Ask, Index, IndexKind, Marker
+from zpage.indexes.kind import Index, IndexKind, Marker
 from zpage.indexes.nodes import Node, Not, all_of, any_of
 from zpage.indexes.operands import Operands
 from zpage.indexes.order import Span
+from zpage.indexes.segments import SegmentedIndex
+from zpage.indexes.segments.format import Format
 from zpage.indexes.text import folding, words
 from zpage.indexes.text.nodes import Contains, Same, Word
-from zpage.indexes.text.segments import batches
 from zpage.values import limits, types
 from zpage.values.fields import Field
-from zpage.wire.effects import Op
 
 #: Equality, ``startswith``, ``contains``, ``words``, ``isnull`` and ``order_by`` on a string.
 Text = Marker("Text")
@@ -51,7 +51,7 @@ class FoldedIndex(_TextIndex):
         return Span(index.position, prefix, prefix + types.PAST)
 
 
-class GramIndex(_TextIndex):
+class GramIndex(_TextIndex, SegmentedIndex):
     name, folder, lookups = "grams", "text", ("eq", "contains", "words")
 
     def parts(self, fields: Sequence[Field], columns: Sequence[Sequence[Any]]) -> list[Any]:
@@ -78,17 +78,10 @@ class GramIndex(_TextIndex):
         needed += [Contains.of(position, source, run) for run in runs if run]
         return all_of(needed) if needed else Span(source)
 
-    def maintain(self, index: Index, ask: Ask, due: Any, more_follows: bool) -> Op[None]:
-        pending, pending_bytes, changed = due
-        if not more_follows or batches(pending, pending_bytes):
-            from zpage.indexes.text.upkeep import Upkeep  # only now, since NumPy is slow to import
+    def format(self) -> Format[Any]:
+        from zpage.indexes.text import buckets, inversion
 
-            yield from Upkeep(ask, index.position).run(changed, is_loading=more_follows)
-
-    def damaged_keys(self, index: Index, ask: Ask) -> Op[list[str]]:
-        from zpage.indexes.text import verification
-
-        return verification.damaged_keys(ask, index.position)
+        return Format(inversion.invert, buckets.encode, buckets.Buckets)
 
 
 def _folded_needle(value: Any, operands: Operands) -> str:

@@ -1,16 +1,16 @@
 """A segment's postings as they are stored. segment.lua has the format, and reads it for queries."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from io import BytesIO
-from itertools import pairwise
 
 import msgpack
 import numpy as np
 
+from zpage.indexes.segments.arrays import Array, begins_run, bucket_of, cut, edges_of
+from zpage.indexes.segments.format import Encoded
+from zpage.indexes.segments.manifest import Segment
 from zpage.indexes.text import gaps
-from zpage.indexes.text.postings import Array, Bitmap, Merged, Postings, begins_run, word_ids
-from zpage.indexes.text.segments import Segment
+from zpage.indexes.text.postings import Bitmap, Merged, Postings, word_ids
 
 TERMS_PER_BUCKET = 32
 #: The longest list that stands in its bucket. Its size has to fit in one byte.
@@ -21,35 +21,20 @@ LONG_LIST, BITMAP_SHARE = 128, 192
 _STUB = np.dtype([("count", "<u4"), ("bitmap", "<u4")])
 
 
-@dataclass(slots=True)
-class Encoded:
-    #: How many buckets the whole segment has.
-    buckets: int
-    #: For the segment's hash: the long lists by id, and the buckets by number.
-    fields: list[tuple[bytes, bytes]]
-    #: They are numbered on from the segment's last.
-    bitmaps: list[bytes]
-
-
-def bucket_of(ids: Array, buckets: int) -> Array:
-    return ((ids >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)).astype(np.int64)
-
-
 def encode(sources: Sequence[Postings], draft: Segment) -> Encoded:
     """The draft's next part, from the postings of its terms."""
     postings = Postings.join(sources)
     merged = Merged(postings, draft.first, draft.span, max(LONG_LIST, draft.span // BITMAP_SHARE))
     ids, counts, is_common, bitmaps = merged.ids, merged.counts, merged.is_common, merged.bitmaps
-    # Ids are spread evenly, so the first part shows how many buckets each needs.
-    each = draft.buckets // draft.parts or len(ids) // TERMS_PER_BUCKET + 1
-    buckets, numbers = each * draft.parts, np.arange(each * draft.done, each * (draft.done + 1) + 1)
+    buckets, own = draft.next_buckets(len(ids) // TERMS_PER_BUCKET + 1)
+    numbers = np.arange(own.start, own.stop + 1)
 
     lists, list_sizes = gaps.pack(merged.listed, counts[~is_common])
     sizes = np.zeros(len(ids), np.int64)
     sizes[~is_common] = list_sizes
     is_long = sizes > SHORT_LIST_BYTES
     in_long_list = np.repeat(is_long, sizes)
-    long_lists = _cut(lists[in_long_list].tobytes(), _edges(sizes[is_long]))
+    long_lists = cut(lists[in_long_list].tobytes(), edges_of(sizes[is_long]))
     sizes[is_long] = 0
 
     stubs = np.zeros(len(ids), _STUB)
@@ -57,21 +42,21 @@ def encode(sources: Sequence[Postings], draft: Segment) -> Encoded:
     stubs["bitmap"][is_common] = np.arange(len(bitmaps)) + draft.bitmaps + 1
     edges = np.searchsorted(bucket_of(ids, buckets), numbers)
     columns = (
-        _cut(ids.astype(">u8").tobytes(), 8 * edges),
-        _cut(sizes.astype(np.uint8).tobytes(), edges),
-        _cut(lists[~in_long_list].tobytes(), _edges(sizes)[edges]),
-        _cut(stubs[sizes == 0].tobytes(), _STUB.itemsize * _edges(sizes == 0)[edges]),
+        cut(ids.astype(">u8").tobytes(), 8 * edges),
+        cut(sizes.astype(np.uint8).tobytes(), edges),
+        cut(lists[~in_long_list].tobytes(), edges_of(sizes)[edges]),
+        cut(stubs[sizes == 0].tobytes(), _STUB.itemsize * edges_of(sizes == 0)[edges]),
         _spellings(postings.words, ids, buckets, numbers),
     )
     packed = map(msgpack.Packer(use_bin_type=False).pack, zip(*columns, strict=True))
-    fields = [*_list_fields(ids[is_long]), *(b"%d" % number for number in numbers[:-1].tolist())]
+    fields = [*_list_fields(ids[is_long]), *(b"%d" % number for number in own)]
     return Encoded(buckets, list(zip(fields, [*long_lists, *packed], strict=True)), bitmaps)
 
 
 class Buckets:
     """Some buckets that were read, and what else must be read to have their postings."""
 
-    def __init__(self, segment: Segment, stored: Sequence[bytes]) -> None:
+    def __init__(self, segment: Segment, numbers: range, stored: Sequence[bytes]) -> None:
         unpacker = msgpack.Unpacker(BytesIO(b"".join(stored)), raw=True)
         ids, sizes, self._short_lists, stubs, self._words = map(b"".join, zip(*unpacker, strict=True))
         self._first, self._sizes = segment.first, np.frombuffer(sizes, np.uint8)
@@ -106,16 +91,8 @@ def _spellings(words: list[bytes], present: Array, buckets: int, numbers: Array)
     for at in np.flatnonzero(~begins_run(ids)).tolist():
         words[at - 1 : at + 1] = (word.rstrip(b"?") + b"?" for word in words[at - 1 : at + 1])
     edges = np.searchsorted(bucket_of(ids, buckets), numbers)
-    return _cut(b" ".join([b"", *words]), _edges(np.fromiter(map(len, words), np.int64, len(words)) + 1)[edges])
+    return cut(b" ".join([b"", *words]), edges_of(np.fromiter(map(len, words), np.int64, len(words)) + 1)[edges])
 
 
 def _list_fields(ids: Array) -> list[bytes]:
     return [b":" + id.to_bytes(8) for id in ids.tolist()]
-
-
-def _edges(sizes: Array) -> Array:
-    return np.append(0, np.cumsum(sizes, dtype=np.int64))
-
-
-def _cut(data: bytes, edges: Array) -> list[bytes]:
-    return [data[start:end] for start, end in pairwise(edges.tolist())]

@@ -1,6 +1,6 @@
 -- Finds the rows for a text index's plan nodes (see nodes.py).
 
-local manifest = require("indexes.text.manifest")
+local manifest = require("indexes.segments.manifest")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
 local segment = require("indexes.text.segment")
@@ -37,7 +37,7 @@ local function search(node)
     add(search_segment(index, stored, node))
   end
   if index.state.pending > 0 then
-    add(require("indexes.text.pending").find(index, node))
+    add(require("indexes.text.pending")(index, node))
   end
   local set = rowset.of(listed or {})
   if sets[2] or (sets[1] and listed) then

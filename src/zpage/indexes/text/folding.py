@@ -31,7 +31,7 @@ _FENCE = "\u2060"
 _SIGNED_WORD = re.compile(r"[a-z](?:\+\+|#(?![a-z])|\+(?![^ +#]))|[^ +#]+")
 
 
-class _Table(dict[int, str]):
+class Table(dict[int, str]):
     """A table for ``str.translate`` that works each character out when it first meets it."""
 
     def __init__(self, translate: Callable[[str], str]) -> None:
@@ -59,7 +59,7 @@ def _fold_character(character: str) -> str:
     return modified[1].lower() if modified else character
 
 
-def _is_unspaced(character: str) -> bool:
+def is_unspaced(character: str) -> bool:
     # Most newer characters are Han or emoji, and matching anywhere misses none of the others.
     if characters.is_newer(character) or "\U000e0020" <= character <= "\U000e007f":
         return True
@@ -67,14 +67,14 @@ def _is_unspaced(character: str) -> bool:
     return category == "So" or (category[0] in "LMN" and name.startswith(characters.UNSPACED))
 
 
-def _is_spaced(character: str) -> bool:
-    return unicodedata.category(character)[0] in "LMN" and not _is_unspaced(character)
+def is_spaced(character: str) -> bool:
+    return unicodedata.category(character)[0] in "LMN" and not is_unspaced(character)
 
 
-_FOLDED = _Table(_fold_character)
-_SPACED = _Table(lambda character: character if _is_spaced(character) or character in "+#" else " ")
+_FOLDED = Table(_fold_character)
+_SPACED = Table(lambda character: character if is_spaced(character) or character in "+#" else " ")
 _SPACED_ASCII = bytes(range(256)).decode("latin-1").translate(_SPACED).encode("latin-1")
-_UNSPACED_RUNS = _Table(lambda character: character if _is_unspaced(character) else " ")
+_UNSPACED_RUNS = Table(lambda character: character if is_unspaced(character) else " ")
 
 
 def fold(text: str) -> str:
@@ -96,7 +96,12 @@ def fold(text: str) -> str:
 def words(folded: str) -> list[str]:
     """The distinct words in scripts that put spaces between them."""
     spaced = folded.encode().translate(_SPACED_ASCII).decode() if folded.isascii() else folded.translate(_SPACED)
-    return list(dict.fromkeys(_SIGNED_WORD.findall(spaced) if "+" in spaced or "#" in spaced else spaced.split()))
+    return list(dict.fromkeys(split_words(spaced)))
+
+
+def split_words(spaced: str) -> list[str]:
+    """Of a text that has only letters, spaces and signs."""
+    return _SIGNED_WORD.findall(spaced) if "+" in spaced or "#" in spaced else spaced.split()
 
 
 def unspaced_runs(folded: str) -> list[str]:

@@ -6,7 +6,7 @@ The first gap counts from -1. A gap is written in groups of 7 bits, highest firs
 
 import numpy as np
 
-from zpage.indexes.text.postings import Array, starts
+from zpage.indexes.segments.arrays import Array, starts
 
 
 def pack(numbers: Array, counts: Array) -> tuple[Array, Array]:

@@ -6,8 +6,9 @@ from itertools import count
 
 import numpy as np
 
+from zpage.indexes.segments.arrays import Array, begins_run
 from zpage.indexes.text import folding, terms
-from zpage.indexes.text.postings import Array, Postings, begins_run, word_ids
+from zpage.indexes.text.postings import Postings, word_ids
 from zpage.indexes.text.words import SIGNS, is_letter
 
 

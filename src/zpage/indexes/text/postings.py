@@ -1,17 +1,15 @@
 """Postings in memory: for each term, the rows that have it."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from zpage.indexes.segments.arrays import Array, starts, unpack_bits
 from zpage.indexes.text.terms import IS_WORD, SPREAD
-
-Array: TypeAlias = NDArray[Any]
 
 
 class Bitmap(NamedTuple):
@@ -63,6 +61,15 @@ class Postings:
         bitmaps = [Bitmap(id, first, bits, int(unpack_bits(bits).sum())) for id, bits in masked if bits.any()]
         return Postings(self.ids[counts > 0], counts[counts > 0], self.rows[is_live], bitmaps, self.words)
 
+    def of_terms(self, is_wanted: Callable[[Array], Array]) -> "Postings":
+        return self.pick(is_wanted(self.ids), is_wanted(self.bitmap_ids))
+
+    def checksums(self, first: int, span: int) -> Array:
+        """It takes 28 bits of each id, so that floats hold the sums exactly."""
+        lists = self.as_lists()
+        weights = np.repeat((lists.ids >> np.uint64(36)) + 1.0, lists.counts)
+        return np.bincount(lists.rows - np.uint32(first), weights, span)
+
     def as_lists(self) -> "Postings":
         more = [
             np.flatnonzero(unpack_bits(each.bits)).astype(np.uint32) + np.uint32(each.first) for each in self.bitmaps
@@ -110,10 +117,6 @@ def word_ids(words: Sequence[bytes]) -> Array:
     return (np.fromiter(map(zlib.crc32, words), np.uint64, len(words)) | np.uint64(IS_WORD)) * np.uint64(SPREAD)
 
 
-def unpack_bits(bits: Array) -> Array:
-    return np.unpackbits(bits).view(bool)
-
-
 def _pack_bits(lists: list[Array], first: int, span: int) -> Array:
     if not lists:
         return np.zeros(span // 8, np.uint8)
@@ -121,15 +124,3 @@ def _pack_bits(lists: list[Array], first: int, span: int) -> Array:
     for rows in lists:
         flags[np.subtract(rows, first, dtype=np.intp)] = True
     return np.packbits(flags)
-
-
-def starts(sizes: Array) -> Array:
-    """Where each piece begins, when pieces of these sizes are laid end to end."""
-    return np.cumsum(sizes, dtype=np.int64) - sizes
-
-
-def begins_run(values: Array) -> Array:
-    """Whether each value differs from the one before it."""
-    flags = np.ones(len(values), bool)
-    np.not_equal(values[1:], values[:-1], out=flags[1:])
-    return flags

@@ -46,11 +46,14 @@ def _names_few_ids(plan: Node) -> bool:
 
 
 class Evaluation:
-    def __init__(self, view: View, plan: Node) -> None:
+    def __init__(self, view: View, plan: Node, known: Mapping[Partition, Known] | None = None) -> None:
+        """``known`` has the plan's matches, if they have been worked out already."""
         self.view, self.plan = view, plan
         #: What each partition has to be told besides.
         self._learned: dict[Partition, dict[str, Any]] = {}
         self._long: dict[Partition, _LongFilter] = {}
+        for partition, matches in known.items() if known else ():
+            self._shorten(partition, {}).known = matches
         self._is_heavy = plan.weight() > MOST_WEIGHT
         #: The records that were mended on the way, as they were read then.
         self.snapshots: dict[bytes, tuple[int, dict[str, Any]]] = {}

@@ -1,13 +1,17 @@
 """What a query returns."""
 
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Generic, TypeAlias, TypeVar
 
 from zpage.errors import InvalidQuery
 from zpage.values import limits
 from zpage.values.fields import brief
 
 T = TypeVar("T")
+
+#: Where a match starts and ends, as in a slice.
+Span: TypeAlias = tuple[int, int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +26,17 @@ class Page(Generic[T]):
     size: int
     #: Give it to ``after`` for the records that follow. The last page has one too.
     next_cursor: str | None = None
+    #: Of a search: each item's score. Higher is better.
+    scores: list[float] | None = field(default=None, repr=False)
+    _find_highlights: Callable[[], list[dict[str, list[Span]]]] | None = field(default=None, repr=False, compare=False)
+    _highlights: list[dict[str, list[Span]]] | None = field(default=None, init=False, repr=False, compare=False)
+
+    @property
+    def highlights(self) -> list[dict[str, list[Span]]] | None:
+        """Of a search: for each item, the spans that matched in each field. A list's items are "tags.0" and so on."""
+        if self._find_highlights and self._highlights is None:
+            object.__setattr__(self, "_highlights", self._find_highlights())
+        return self._highlights
 
     @property
     def number(self) -> int:

@@ -1,8 +1,10 @@
 """Reads a window of a query's sorted matches: the step behind pages, cursors, counts and iteration."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import inf
-from typing import Any
+from typing import Any, Literal
 
 from zpage.errors import InvalidValue
 from zpage.indexes.nodes import all_of
@@ -10,6 +12,7 @@ from zpage.indexes.order import with_ids
 from zpage.query import by_id
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.paging.merging import Merge
+from zpage.query.paging.page import Page
 from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
 from zpage.repair.cleanup import clean_up
 from zpage.schema.ordering import Anchor, Order
@@ -29,6 +32,43 @@ class Window:
     #: How many matches it accounts for, and the size of their records as they were sent.
     taken: int = 0
     size_bytes: int = 0
+    #: Of its rows, when it is in the order of a search's scores.
+    scores: list[float] | None = None
+
+    def extend(self, following: "Window") -> None:
+        self.rows += following.rows
+        self.scores = [*(self.scores or ()), *(following.scores or ())]
+        self.last = following.last or self.last
+        self.taken += following.taken
+        self.size_bytes += following.size_bytes
+
+
+class Matches:
+    """A query's matches in its order. A search has its own kind (see query/search/results.py)."""
+
+    #: For a search, whether they have all its words or any.
+    match: Literal["all", "any"] | None = None
+
+    def __init__(self, evaluation: Evaluation, order: Order) -> None:
+        self.evaluation, self.order = evaluation, order
+
+    def window(
+        self, anchor: Anchor | None, skip: int, size: int, projection: Projection | None = None, most_bytes: float = inf
+    ) -> Op[Window]:
+        return read_window(self.evaluation, self.order, anchor, skip, size, projection, most_bytes)
+
+    def count(self) -> Op[int]:
+        return (yield from self.window(None, 0, 0)).total
+
+    def anchor_of(self, id_key: bytes) -> Op[Anchor | None]:
+        """A record's place in the order, if it is a match."""
+        itself = Evaluation(self.evaluation.view, all_of([with_ids((id_key,)), self.evaluation.plan]))
+        return (yield from read_window(itself, self.order, None, 0, 1)).last
+
+    def complete(self, page: Page[Any], window: Window) -> Op[Page[Any]]:
+        """The page, with whatever else is known of its records."""
+        yield from ()
+        return page
 
 
 def read_window(
@@ -47,8 +87,18 @@ def read_window(
     view = evaluation.view
     projection = projection or view.projection(())
     read = _read_one if len(view.layout.partitions) == 1 else _read_merged
+    return to_window(
+        evaluation, projection, partial(read, evaluation, order, anchor, skip, size, projection, most_bytes)
+    )
+
+
+def to_window(
+    evaluation: Evaluation, projection: Projection, read: Callable[[], Op[tuple[Window, list[Any]]]]
+) -> Op[Window]:
+    """The window that ``read`` gives, with its records decoded."""
+    view = evaluation.view
     for is_last_try in (False, False, True):
-        window, records = yield from read(evaluation, order, anchor, skip, size, projection, most_bytes)
+        window, records = yield from read()
         if evaluation.snapshots:
             records = [_from_snapshot(evaluation, record, projection) for record in records]
         try:

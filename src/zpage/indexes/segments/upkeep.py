@@ -1,4 +1,4 @@
-"""What a writing client does for a text index: flushes pending rows into a segment, and merges segments.
+"""What a writing client does for a segmented index: flushes pending rows into a segment, and merges segments.
 
 One client at a time does so, under a lease (see lease.lua). Queries are exact whether or not anybody does.
 """
@@ -11,15 +11,14 @@ from itertools import accumulate, chain
 from typing import Any
 
 from zpage.indexes.kind import Ask
-from zpage.indexes.text import buckets
-from zpage.indexes.text.inversion import invert
-from zpage.indexes.text.postings import Array, Postings
-from zpage.indexes.text.reading import Reader, Superseded, unpack_texts
-from zpage.indexes.text.segments import Manifest, Segment, batches
+from zpage.indexes.segments.arrays import Array
+from zpage.indexes.segments.format import Encoded, Format, Postings
+from zpage.indexes.segments.manifest import Manifest, Segment, batches
+from zpage.indexes.segments.reading import Reader, Superseded, unpack_texts
 from zpage.wire.effects import Blocking, Op
 from zpage.wire.scripts import Script
 
-_UPKEEP, _UPLOAD = Script("indexes.text.upkeep"), Script("indexes.text.upload")
+_UPKEEP, _UPLOAD = Script("indexes.segments.upkeep"), Script("indexes.segments.upload")
 
 #: How long others wait for the next step of a client that may have died.
 LEASE_MS = 5000
@@ -33,8 +32,8 @@ _MERGED_PER_CHANGED = 32
 
 
 class Upkeep:
-    def __init__(self, ask: Ask, position: int) -> None:
-        self._ask, self._position = ask, position
+    def __init__(self, ask: Ask, position: int, format: Format[Any]) -> None:
+        self._ask, self._position, self._format = ask, position, format
         self._holder, self._steps = _new_name(), 0
         self._live_rows: dict[str, Array] = {}
         self._manifest, self._flushed = Manifest([], [], [], 0, 0, False, 0), 0
@@ -83,14 +82,14 @@ class Upkeep:
         if not rows:
             raise Superseded
         [draft] = (draft for draft in self._manifest.drafts if draft.name == name)
-        yield from self._store(draft, [(yield Blocking(partial(invert, texts, rows)))], text_bytes=size)
+        yield from self._store(draft, [(yield Blocking(partial(self._format.invert, texts, rows)))], text_bytes=size)
         self._flushed += len(rows)
 
     def _merge_part(self, draft: Segment) -> Op[None]:
         found = []
         for source in self._manifest.named(draft.sources):
             reader = Reader(self._ask, self._position, source)
-            postings = yield from reader.part(draft.done, draft.parts)
+            postings = yield from reader.part(self._format, draft.done, draft.parts)
             # A row that changes later leaves the draft too, so an early copy of the live rows will do.
             if source.live < source.initial:
                 if source.name not in self._live_rows:
@@ -101,7 +100,7 @@ class Upkeep:
 
     def _store(self, draft: Segment, sources: list[Postings], text_bytes: int = 0) -> Op[None]:
         """Uploads the draft's next part. The last one makes it a segment."""
-        encoded: buckets.Encoded = yield Blocking(partial(buckets.encode, sources, draft))
+        encoded: Encoded = yield Blocking(partial(self._format.encode, sources, draft))
         values = [*encoded.bitmaps, *(value for _, value in encoded.fields)]
         costs = list(accumulate((len(value) + _VALUE_BYTES for value in values), initial=0))
         start, bitmaps = 0, len(encoded.bitmaps)

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- One step of looking after a text index (see upkeep.py).
+-- One step of looking after a segmented index (see upkeep.py).
 --
 -- Keys and arguments: see rows/partition.lua and lease.lua.
 --   step "begin"     takes the lease
@@ -11,8 +11,8 @@
 -- Result: see lease.lua.
 
 local bitmap = require("rows.bitmap")
-local lease = require("indexes.text.lease")
-local manifest = require("indexes.text.manifest")
+local lease = require("indexes.segments.lease")
+local manifest = require("indexes.segments.manifest")
 local partition = require("rows.partition")
 
 local request = partition.request
@@ -46,7 +46,7 @@ function steps.begin(index)
 end
 
 function steps.take(index)
-  local taken = require("indexes.text.texts").read(request.position, index.pending_key, request.start)
+  local taken = require("indexes.segments.texts").read(request.position, index.pending_key, request.start)
   local rows = taken[1]
   if rows[1] then
     local draft = manifest.find(index.state.drafts, request.name) or new_draft(index, {}, 1)

@@ -1,5 +1,6 @@
 """Reads a segment back from the server, a part at a time, to merge it or to verify it."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -7,14 +8,14 @@ import numpy as np
 
 from zpage.errors import IndexDamaged
 from zpage.indexes.kind import Ask
-from zpage.indexes.text.buckets import Buckets, bucket_of
-from zpage.indexes.text.postings import Array, Postings
-from zpage.indexes.text.segments import Segment
+from zpage.indexes.segments.arrays import Array, bucket_of
+from zpage.indexes.segments.format import Format, P
+from zpage.indexes.segments.manifest import Segment
 from zpage.values import types
 from zpage.wire.effects import Blocking, Op
 from zpage.wire.scripts import Script
 
-READ = Script("indexes.text.read")
+READ = Script("indexes.segments.read")
 
 
 class Superseded(Exception):
@@ -38,21 +39,21 @@ class Reader:
         return np.frombuffer((yield from self._read("rows")), np.uint8)
 
     def texts(self, start: int) -> Op[tuple[list[int], list[str], int | None]]:
-        """Some live rows from a row on, their folded texts, and where to go on."""
+        """Some live rows from a row on, their texts, and where to go on."""
         return unpack_texts((yield from self._read("texts", start=start)))
 
-    def part(self, number: int, parts: int) -> Op[Postings]:
+    def part(self, format: Format[P], number: int, parts: int) -> Op[P]:
         """The postings of the terms that would be in bucket ``number`` if there were ``parts`` buckets."""
         count = self.segment.buckets
         numbers = range(number * count // parts, -(-(number + 1) * count // parts))
         try:
-            buckets = Buckets(self.segment, (yield from self._values([b"%d" % each for each in numbers])))
-            postings: Postings = yield Blocking(partial(buckets.decode, (yield from self._values(buckets.wanted))))
+            buckets = format.open(self.segment, numbers, (yield from self.values([b"%d" % each for each in numbers])))
+            postings: P = yield Blocking(partial(buckets.decode, (yield from self.values(buckets.wanted))))
         except (ValueError, TypeError, IndexError) as error:
-            raise IndexDamaged(f"The text segment {self.segment.name} was changed, and cannot be read.") from error
-        return postings.pick(*(bucket_of(ids, parts) == number for ids in (postings.ids, postings.bitmap_ids)))
+            raise IndexDamaged(f"The segment {self.segment.name} was changed, and cannot be read.") from error
+        return postings.of_terms(lambda ids: bucket_of(ids, parts) == number)
 
-    def _values(self, wanted: list[Any]) -> Op[list[bytes]]:
+    def values(self, wanted: Sequence[bytes | int]) -> Op[list[bytes]]:
         values: list[bytes] = []
         while len(values) < len(wanted):
             values += yield from self._read("values", wanted=wanted[len(values) : len(values) + 2000])

@@ -1,4 +1,4 @@
--- The manifest of a text index: which segments it has, and how much is pending.
+-- The manifest of a segmented index: which segments it has, and how much is pending.
 --
 -- A write only marks its row as pending, and queries test pending rows on their text. Once there are enough, a client
 -- inverts them into a segment, which never changes afterwards (see upkeep.py). Each row with a text is either pending
@@ -12,7 +12,7 @@
 --   NAME:rows   a bitmap of the rows that are live in a segment or a draft
 --
 -- A segment has a name; initial and live (its count of rows at first, and now); first and span (the rows that it
--- covers); buckets, bitmaps and size (see segment.lua); and is_sparse (it is worth rewriting). A draft is stored in
+-- covers); buckets, bitmaps and size (see format.py); and is_sparse (it is worth rewriting). A draft is stored in
 -- `parts`, of which some are `done`.
 
 local partition = require("rows.partition")
@@ -73,6 +73,12 @@ function manifest:row_keys()
   return keys
 end
 
+-- The stretch of a segment's bitmap of live rows that it covers.
+function manifest:live_rows(segment)
+  partition.expect(self:rows_key(segment))
+  return redis.call("GETRANGE", self:rows_key(segment), segment.first / 8, (segment.first + segment.span) / 8 - 1)
+end
+
 function manifest:expect()
   local keys = self:row_keys()
   if keys[1] then
@@ -103,7 +109,7 @@ function manifest:discard(list, place)
   table.insert(self.state.garbage, { name = segment.name, bitmaps = segment.bitmaps })
 end
 
--- The manifest as segments.py reads it.
+-- The manifest as manifest.py reads it.
 function manifest:packed()
   self.state.is_flush_due = self:is_flush_due()
   local packed = cmsgpack.pack(self.state)

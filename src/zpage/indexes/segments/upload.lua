@@ -1,5 +1,5 @@
 #!lua
--- Stores some of a draft's postings (see segment.lua). Near maxmemory it fails with {"full"}.
+-- Stores some of a draft's postings (see format.py). Near maxmemory it fails with {"full"}.
 --
 -- Keys and arguments: see rows/partition.lua and lease.lua.
 --   name      the draft
@@ -11,8 +11,8 @@
 -- Result: see lease.lua.
 
 local bitmap = require("rows.bitmap")
-local lease = require("indexes.text.lease")
-local manifest = require("indexes.text.manifest")
+local lease = require("indexes.segments.lease")
+local manifest = require("indexes.segments.manifest")
 local partition = require("rows.partition")
 local script = require("rows.script")
 
@@ -29,7 +29,7 @@ local function publish(index, draft, place)
   end
   if not draft.sources[1] then
     bitmap.combine("XOR", { index.pending_key, index:rows_key(draft) }, index.pending_key)
-    require("indexes.text.pending").subtract(index, draft.live, request.ending.text_bytes)
+    require("indexes.segments.pending").subtract(index, draft.live, request.ending.text_bytes)
   end
   draft.sources, draft.parts, draft.done = nil, nil, nil
   table.insert(state.segments, table.remove(state.drafts, place))

@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Reads a text index for a client that merges or verifies it (see reading.py).
+-- Reads a segmented index for a client that merges, verifies or searches it (see reading.py).
 --
 -- Keys and arguments: see rows/partition.lua.
 --   position          the index
@@ -10,7 +10,7 @@
 --
 -- Result: that, or false if the segment has been discarded.
 
-local manifest = require("indexes.text.manifest")
+local manifest = require("indexes.segments.manifest")
 local partition = require("rows.partition")
 
 local request = partition.request
@@ -20,12 +20,11 @@ local MOST_BYTES = 1000000
 local steps = {}
 
 function steps.rows(index, segment)
-  partition.expect(index:rows_key(segment))
-  return redis.call("GETRANGE", index:rows_key(segment), segment.first / 8, (segment.first + segment.span) / 8 - 1)
+  return index:live_rows(segment)
 end
 
 function steps.texts(index, segment)
-  return require("indexes.text.texts").read(request.position, index:rows_key(segment), request.start)
+  return require("indexes.segments.texts").read(request.position, index:rows_key(segment), request.start)
 end
 
 function steps.values(index, segment)

@@ -1,10 +1,10 @@
--- Lets one client at a time look after a text index, and takes each of its steps once and in order.
+-- Lets one client at a time look after a segmented index, and takes each of its steps once and in order.
 --
 -- Request fields:
 --   position   the index
 --   lease      {holder = a name that the client drew, step = 1, 2, 3..., ms = how long it lasts after this step}
 
-local manifest = require("indexes.text.manifest")
+local manifest = require("indexes.segments.manifest")
 local partition = require("rows.partition")
 
 local lease = {}

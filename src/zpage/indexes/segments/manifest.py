@@ -1,4 +1,4 @@
-"""The manifest of a text index as the client sees it (see manifest.lua), and which segments to merge."""
+"""The manifest of a segmented index as the client sees it (see manifest.lua), and which segments to merge."""
 
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -37,6 +37,14 @@ class Segment:
     @property
     def live_size(self) -> float:
         return self.size * self.live / self.initial
+
+    def next_buckets(self, wanted: int) -> tuple[int, range]:
+        """How many buckets a draft has, and those of its next part.
+
+        Ids are spread evenly, so what the first part ``wanted`` holds for all.
+        """
+        each = self.buckets // self.parts or wanted
+        return each * self.parts, range(each * self.done, each * (self.done + 1))
 
 
 @dataclass(slots=True)

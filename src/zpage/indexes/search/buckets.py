@@ -1,0 +1,105 @@
+"""A search segment's postings as they are stored, in the fields of its hash NAME:terms. Only clients read them.
+
+N       bucket N, which the first bits of a term's id choose. It is a MessagePack array of three strings: its terms'
+        ids, a byte for each with the count of its postings (0 for a long list), and the short lists end to end.
+:ID     a long list
+wN      the symbols among bucket N's terms, with spaces between them
+"""
+
+from collections.abc import Sequence
+from io import BytesIO
+from itertools import pairwise
+
+import msgpack
+import numpy as np
+
+from zpage.indexes.search.postings import Postings, ids_of
+from zpage.indexes.segments.arrays import Array, bucket_of, cut, edges_of
+from zpage.indexes.segments.format import Encoded
+from zpage.indexes.segments.manifest import Segment
+
+TERMS_PER_BUCKET = 48
+#: The most postings that stand in their term's bucket.
+SHORT_LIST = 32
+
+POSTING = np.dtype("<u4")
+
+
+def bucket_field(id: int, buckets: int) -> bytes:
+    return b"%d" % ((id >> 32) * buckets >> 32)
+
+
+def list_field(id: int) -> bytes:
+    return b":" + id.to_bytes(8)
+
+
+def words_field(number: int) -> bytes:
+    return b"w%d" % number
+
+
+def encode(sources: Sequence[Postings], draft: Segment) -> Encoded:
+    """The draft's next part, from the postings of its terms."""
+    postings = Postings.join(sources).merged()
+    buckets, numbers = draft.next_buckets(len(postings.ids) // TERMS_PER_BUCKET + 1)
+    is_short = postings.counts <= SHORT_LIST
+    short, long = postings.pick(is_short), postings.pick(~is_short)
+    counts = np.where(is_short, postings.counts, 0).astype(np.uint8)
+    edges = _bucket_edges(postings.ids, buckets, numbers)
+    columns = (
+        cut(postings.ids.astype(">u8").tobytes(), 8 * edges),
+        cut(counts.tobytes(), edges),
+        cut(short.entries.astype(POSTING).tobytes(), POSTING.itemsize * edges_of(counts)[edges]),
+    )
+    fields = [*map(list_field, long.ids.tolist()), *(b"%d" % it for it in numbers), *map(words_field, numbers)]
+    values = cut(long.entries.astype(POSTING).tobytes(), POSTING.itemsize * edges_of(long.counts))
+    values += map(msgpack.Packer().pack, zip(*columns, strict=True))
+    values += _words_by_bucket(postings, buckets, numbers)
+    return Encoded(buckets, list(zip(fields, values, strict=True)), [])
+
+
+def _bucket_edges(ids: Array, buckets: int, numbers: range) -> Array:
+    return np.searchsorted(bucket_of(ids, buckets), np.arange(numbers.start, numbers.stop + 1))
+
+
+def _words_by_bucket(postings: Postings, buckets: int, numbers: range) -> list[bytes]:
+    """A word whose rows have all gone is left out."""
+    words = list(set(postings.words))
+    ids = ids_of(words)
+    order = np.argsort(ids)
+    order = order[np.searchsorted(postings.ids, ids[order], "right") > np.searchsorted(postings.ids, ids[order])]
+    words, edges = [words[at] for at in order.tolist()], _bucket_edges(ids[order], buckets, numbers)
+    return [" ".join(words[start:end]).encode() for start, end in pairwise(edges.tolist())]
+
+
+def short_list(bucket: bytes, id: int) -> bytes | None:
+    """A term's postings, which may be none, or None if it has a long list."""
+    ids, counts, lists = msgpack.unpackb(bucket)
+    at = ids.find(id.to_bytes(8))
+    while at > 0 and at % 8:
+        at = ids.find(id.to_bytes(8), at + 1)
+    if at < 0:
+        return b""
+    start = POSTING.itemsize * sum(counts[: at // 8])
+    return lists[start : start + POSTING.itemsize * counts[at // 8]] or None
+
+
+class Buckets:
+    """Some buckets that were read, and what else must be read to have their postings."""
+
+    def __init__(self, segment: Segment, numbers: range, stored: Sequence[bytes]) -> None:
+        unpacker = msgpack.Unpacker(BytesIO(b"".join(stored)))
+        ids, counts, self._short_lists = map(b"".join, zip(*unpacker, strict=True))
+        self._ids, self._counts = np.frombuffer(ids, ">u8").astype(np.uint64), np.frombuffer(counts, np.uint8)
+        self._long_ids = self._ids[self._counts == 0]
+        self.wanted = [*map(list_field, self._long_ids.tolist()), *map(words_field, numbers)]
+
+    def decode(self, fetched: Sequence[bytes]) -> Postings:
+        """The postings, given the values of ``wanted``."""
+        long_lists, words = fetched[: len(self._long_ids)], fetched[len(self._long_ids) :]
+        long_counts = np.array([len(each) // POSTING.itemsize for each in long_lists], np.int64)
+        return Postings(
+            np.append(self._ids[self._counts > 0], self._long_ids),
+            np.append(self._counts[self._counts > 0], long_counts),
+            np.frombuffer(b"".join([self._short_lists, *long_lists]), POSTING),
+            b" ".join(words).decode().split(),
+        )

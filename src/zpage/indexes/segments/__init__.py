@@ -1,0 +1,38 @@
+"""What the text and search indexes share: postings in segments that clients build. manifest.lua explains them.
+
+A row's text is its part in the index's source, or else in the index itself, in the form of a string's sort key.
+"""
+
+from abc import abstractmethod
+from typing import Any
+
+from zpage.errors import Error
+from zpage.indexes.kind import Ask, Index, IndexKind
+from zpage.indexes.segments.format import Format
+from zpage.indexes.segments.manifest import batches
+from zpage.wire.effects import Op
+
+
+class SegmentedIndex(IndexKind):
+    """The modules that use NumPy are imported only when they are needed, since that is slow."""
+
+    @abstractmethod
+    def format(self) -> Format[Any]:
+        """Raises if this process cannot invert texts as the index needs."""
+
+    def maintain(self, index: Index, ask: Ask, due: Any, more_follows: bool) -> Op[None]:
+        pending, pending_bytes, changed = due
+        if more_follows and not batches(pending, pending_bytes):
+            return
+        try:
+            format = self.format()
+        except Error:  # it can still delete records, and leave the rest to a process that can
+            return
+        from zpage.indexes.segments.upkeep import Upkeep
+
+        yield from Upkeep(ask, index.position, format).run(changed, is_loading=more_follows)
+
+    def damaged_keys(self, index: Index, ask: Ask) -> Op[list[str]]:
+        from zpage.indexes.segments import verification
+
+        return verification.damaged_keys(ask, index.position, self.format())

@@ -1,0 +1,71 @@
+-- Writes to a segmented index (see manifest.lua): a changed row leaves its segment, and is pending if it has a text.
+
+local bitmap = require("rows.bitmap")
+local entries = require("rows.entries")
+local manifest = require("indexes.segments.manifest")
+local partition = require("rows.partition")
+local pending = require("indexes.segments.pending")
+
+local write = {}
+
+local SPARSE = 0.75 -- a segment is rewritten when no more than this share of its rows is live
+
+function write.expect(position)
+  manifest.open(position):expect()
+end
+
+function write.widen(position)
+  for _, key in ipairs(manifest.open(position):row_keys()) do
+    bitmap.widen(key)
+  end
+end
+
+-- Takes the rows out of a bitmap, and returns how many were in it. Most are not, and those cost the AOF nothing.
+local function remove(key, rows)
+  local found = require("rows.algebra").pick(rows, { key = key }, 1)
+  bitmap.write(key, found, "0")
+  return #found
+end
+
+local function leave_segments(index, list, rows)
+  for place = #list, 1, -1 do
+    local segment = list[place]
+    segment.live = segment.live - remove(index:rows_key(segment), rows)
+    if segment.live == 0 then
+      index:discard(list, place)
+      index.state.lease = list ~= index.state.drafts and index.state.lease or nil -- so that this client cleans up
+    elseif segment.live <= SPARSE * segment.initial then
+      segment.is_sparse, index.state.has_work = true, true
+    end
+  end
+end
+
+function write.write(position, changes)
+  local index, leaving, arriving, keys = manifest.open(position), {}, {}, {}
+  local state, source = index.state, partition.sources[position] or position
+  for i, row in ipairs(changes.rows) do
+    leaving[#leaving + 1] = changes.before[i] and row or nil
+    if changes.after[i] then
+      arriving[#arriving + 1], keys[#keys + 1] = row, entries.part(changes.new[i], row, source)
+    end
+  end
+  if not (leaving[1] or arriving[1]) then
+    return
+  end
+  if leaving[1] then
+    leave_segments(index, state.segments, leaving)
+    leave_segments(index, state.drafts, leaving)
+    if state.pending > 0 then
+      pending.subtract(index, remove(index.pending_key, leaving), 0)
+    end
+  end
+  if arriving[1] then
+    pending.add(index, arriving, keys)
+  end
+  index:save()
+  local is_due = index:is_flush_due() or state.has_work or state.garbage[1]
+  is_due = is_due and partition.state.sizes[position] > 0 and not require("indexes.segments.lease").is_held(index)
+  partition.due[position] = is_due and { state.pending, state.pending_bytes, #changes.rows } or nil
+end
+
+return write

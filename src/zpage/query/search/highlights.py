@@ -1,0 +1,106 @@
+"""Finds a search's matches in the text as it is stored, which folding may have made longer or shorter."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+from zpage.indexes.search import analysis
+from zpage.indexes.search.analysis import WHOLE, Analyser, is_run
+from zpage.indexes.search.terms import needle
+from zpage.indexes.text import folding
+from zpage.query.paging.page import Span
+
+_fold = lru_cache(50_000)(folding.fold)
+
+
+@dataclass(frozen=True)
+class Sought:
+    """What matches in one field."""
+
+    analyser: Analyser
+    terms: set[str]
+    phrases: list[str]
+
+
+def highlight(fields: dict[str, Sought], records: list[dict[str, Any]]) -> list[dict[str, list[Span]]]:
+    finders = {name: _Finder(sought) for name, sought in fields.items()}
+    found = []
+    for record in records:
+        spans = {key: finders[name].spans(text) for name in fields for key, text in _texts(name, record.get(name))}
+        found.append({key: each for key, each in spans.items() if each})
+    return found
+
+
+def _texts(name: str, value: Any) -> list[tuple[str, str]]:
+    if isinstance(value, list):
+        return [(f"{name}.{place}", text) for place, text in enumerate(value)]
+    return [(name, value)] if value else []
+
+
+class _Finder:
+    def __init__(self, sought: Sought) -> None:
+        self._sought, self._terms = sought, {term.removeprefix(WHOLE) for term in sought.terms}
+        self._run_sizes = {len(term) for term in self._terms if is_run(term)}
+
+    def spans(self, text: str) -> list[Span]:
+        folded, origins = _folded(text)
+        spans = self._in_folded(self._sought.analyser.normal(folded))
+        return _merged([(origins[start][0], origins[end - 1][1]) for start, end in spans] if origins else spans)
+
+    def _in_folded(self, folded: str) -> Iterator[Span]:
+        tokens, places, end = analysis.tokens(folded), list[Span](), 0
+        for token in tokens:
+            start = folded.index(token, end)
+            end = start + len(token)
+            places.append((start, end))
+            if not is_run(token):
+                yield from [(start, end)] if token in self._terms else ()
+                continue
+            for size in self._run_sizes:
+                yield from (
+                    (at, at + size) for at in range(start, end - size + 1) if folded[at : at + size] in self._terms
+                )
+        for (left, right), ((start, gap), (rest, end)) in zip(pairwise(tokens), pairwise(places), strict=True):
+            if f"{left} {right}" in self._terms or (folded[gap:rest] in ("-", "'") and left + right in self._terms):
+                yield start, end
+        for phrase in self._sought.phrases:
+            yield from _phrase_spans(phrase, tokens, places)
+
+
+def _phrase_spans(phrase: str, tokens: list[str], places: list[Span]) -> Iterator[Span]:
+    joined, wanted = f" {' '.join(tokens)} ", needle(phrase)
+    at = joined.find(wanted)
+    origins = [place for start, end in places for place in range(start - 1, end)] if at >= 0 else []
+    while at >= 0:
+        first = at + wanted.startswith(" ")
+        yield origins[first], origins[first + len(phrase) - 1] + 1
+        at = joined.find(wanted, at + 1)
+
+
+def _folded(text: str) -> tuple[str, list[Span] | None]:
+    """The folded text and, unless they are in the same places, the span that each of its characters came from."""
+    if text.isascii():
+        return text.lower(), None
+    edges = [*(at for at, character in enumerate(text) if not at or not _is_attached(character)), len(text)]
+    pieces = {span: _fold(text[slice(*span)]) for span in pairwise(edges)}
+    return "".join(pieces.values()), [span for span, piece in pieces.items() for _ in piece]
+
+
+@lru_cache(50_000)
+def _is_attached(character: str) -> bool:
+    """Whether it folds together with what comes before it, as an accent or the vowel of a Hangul syllable does."""
+    first = _fold(character)[:1]
+    return not first or unicodedata.category(first)[0] == "M" or "\u1160" <= first <= "\u11ff"
+
+
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((start, end))
+    return merged

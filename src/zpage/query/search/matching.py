@@ -1,0 +1,137 @@
+"""Works out which rows a search matches, in every partition."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial, reduce
+from itertools import chain
+from operator import add
+
+import numpy as np
+
+from zpage.indexes.nodes import EVERYTHING, NOTHING, And, Node, all_of
+from zpage.indexes.search import SearchIndex
+from zpage.indexes.search.nodes import Matching, Needles
+from zpage.indexes.search.terms import needle
+from zpage.indexes.segments.arrays import Array
+from zpage.indexes.segments.reading import Superseded
+from zpage.query.filter.stepwise import Known, work_out
+from zpage.query.search import snapshot
+from zpage.query.search.highlights import Sought
+from zpage.query.search.parsing import Phrase, Word, parse
+from zpage.query.search.request import Match, Request
+from zpage.query.search.scoring import Scorer, Statistics
+from zpage.storage.view import View
+from zpage.wire.effects import Blocking, Op
+
+
+class Matcher:
+    """After ``run``, each partition has a scorer, and a flag for each row that says whether it matches."""
+
+    def __init__(self, view: View, request: Request) -> None:
+        self.view, self._request, self.indexes = view, request, request.indexes(view.schema)
+        self._kinds = [index.kind for index in self.indexes if isinstance(index.kind, SearchIndex)]
+        self._analysers = [kind.analyser for kind in self._kinds]
+        self._parsed = parse(request, any(analyser.is_chinese for analyser in self._analysers))
+        self._scored = self._parsed.scored
+        self.scorers: list[Scorer] = []
+        self.flags: list[Array] = []
+        self.match: Match = request.match
+
+    def run(self, plan: Node, scope: Node | None) -> Op[None]:
+        words = list(dict.fromkeys(chain(self._scored, *(phrase.words for phrase in self._parsed.excluded))))
+        snapshots = None
+        while not snapshots:
+            with suppress(Superseded):
+                snapshots = yield from snapshot.take(self.view, plan, scope, self.indexes, words)
+        self.scorers = yield Blocking(lambda: [Scorer(each, words) for each in snapshots])
+        modes: list[Match] = [self.match] if self.match else ["all", "any"]
+        for self.match in modes:
+            self.flags = []
+            for scorer in self.scorers:
+                self.flags.append((yield from self._matches(scorer)))
+            if len(self._parsed.clauses) + len(self._parsed.phrases) == 0 or any(map(np.any, self.flags)):
+                break
+
+    @property
+    def _clauses(self) -> list[list[Word]]:
+        """A row needs one word of each. A phrase is always needed, so it is a word enough for "any"."""
+        if self.match == "all":
+            return self._parsed.clauses
+        return [self._parsed.words] if self._parsed.words and not self._parsed.phrases else []
+
+    def _matches(self, scorer: Scorer) -> Op[Array]:
+        flags: Array = yield Blocking(partial(self._candidates, scorer))
+        for phrase in self._parsed.phrases:
+            flags = yield from self._having(scorer, phrase, flags)
+        for phrase in self._parsed.excluded:
+            flags = flags & ~(yield from self._having(scorer, phrase, flags))
+        return flags
+
+    def _candidates(self, scorer: Scorer) -> Array:
+        allowed = scorer.snapshot.allowed
+        flags = (
+            np.full(scorer.snapshot.extent, not self._is_noise) if allowed is None else allowed & (not self._is_noise)
+        )
+        for clause in self._clauses:
+            flags &= scorer.having(clause)
+        return flags
+
+    @property
+    def _is_noise(self) -> bool:
+        """An empty box leaves the filter as it is, while text with no word in it finds nothing."""
+        return bool(self._request.text.strip()) and not (self._scored or self._parsed.excluded)
+
+    def _having(self, scorer: Scorer, phrase: Phrase, among: Array) -> Op[Array]:
+        """Postings have no positions, so the server checks the rows that have all the phrase's words."""
+        for word in phrase.words:
+            among = among & scorer.having([word])
+        if len(phrase.words) == 1 or not among.any():
+            return among
+        candidates = And((Known(EVERYTHING, np.packbits(among).tobytes()), self._node([self._phrase(phrase)], [])))
+        checked = yield from work_out(self.view, scorer.snapshot.partition, candidates)
+        return among & snapshot.flags_of(len(among), checked.bitmap)
+
+    def statistics(self) -> Statistics:
+        return reduce(add, (scorer.statistics(self._scored) for scorer in self.scorers))
+
+    def scores(self, statistics: Statistics) -> list[Array]:
+        weights = [kind.marker.weight for kind in self._kinds]
+        pairs = zip(self.scorers, self.flags, strict=True)
+        return [scorer.scores(flags, self._scored, weights, statistics) for scorer, flags in pairs]
+
+    def plan(self, filter: Node) -> Node:
+        """Tests a row again, in case it has changed since it was found."""
+        needed = [*map(self._needles, self._clauses), *map(self._phrase, self._parsed.phrases)]
+        node = self._node(needed, list(map(self._phrase, self._parsed.excluded)))
+        return NOTHING if self._is_noise else all_of([filter, node])
+
+    def sought(self) -> dict[str, Sought]:
+        return {
+            index.label: Sought(
+                analyser,
+                self._terms(field, self._parsed.words),
+                [analyser.normal(phrase.text) for phrase in self._parsed.phrases],
+            )
+            for field, (index, analyser) in enumerate(zip(self.indexes, self._analysers, strict=True))
+        }
+
+    def _node(self, needed: list[Needles], unwanted: list[Needles]) -> Matching:
+        return Matching(self.indexes[0].position, needed, unwanted)
+
+    def _phrase(self, phrase: Phrase) -> Needles:
+        if len(phrase.words) == 1:
+            return self._needles(phrase.words)
+        pairs = zip(self.indexes, self._analysers, strict=True)
+        return {index.position: [needle(analyser.normal(phrase.text))] for index, analyser in pairs}
+
+    def _needles(self, words: list[Word]) -> Needles:
+        """One needle stands for all the completions of a prefix."""
+        needles, prefixes = {}, tuple(word.term for word in words if word.is_prefix)
+        for field, index in enumerate(self.indexes):
+            terms = (term for term in self._terms(field, words) if not term.startswith(prefixes))
+            needles[index.position] = [*(f" {prefix}" for prefix in prefixes), *map(needle, terms)]
+        return needles
+
+    def _terms(self, field: int, words: Iterable[Word]) -> set[str]:
+        sources = [source for scorer in self.scorers for source in scorer.snapshot.sources[field]]
+        return {term for word in words for source in sources for tier in source.tiers[word] for term in tier}

@@ -1,0 +1,106 @@
+"""Reads what was typed into a search box. Quotes and a leading minus are the only syntax, and any text is valid."""
+
+import re
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from zpage.indexes.search import analysis, chinese
+from zpage.indexes.search.analysis import PAIRED, WHOLE, is_run, joins
+from zpage.indexes.search.vocabulary import is_wordlike
+from zpage.indexes.text import folding
+from zpage.query.search.request import Request
+
+#: A quote with no partner is only punctuation.
+_PIECE = re.compile(r'((?<!\S)-(?=[\w"]))?(?:"([^"]*)"|([^\s"]+))')
+_LETTERS_FOR_ONE_TYPO, _LETTERS_FOR_TWO = 5, 9
+
+
+class Word(NamedTuple):
+    """Something that scores: a term (see terms.py), and what else may stand for it."""
+
+    term: str
+    has_forms: bool = False
+    #: Whether it may be pinyin, or two short words.
+    has_spellings: bool = False
+    typos: int = 0
+    is_prefix: bool = False
+
+    def halves(self) -> list[str]:
+        """The pairs of short words that it may be written as."""
+        cuts = range(max(1, len(self.term) - PAIRED), min(len(self.term), PAIRED + 1)) if self.has_spellings else ()
+        return [f"{self.term[:at]} {self.term[at:]}" for at in cuts if joins(self.term[:at], self.term[at:])]
+
+
+class Phrase(NamedTuple):
+    #: Its tokens, with spaces between them.
+    text: str
+    #: A row that has the phrase has all of these. If there is only one, the reverse is true as well.
+    words: list[Word]
+
+
+@dataclass
+class Parsed:
+    #: Those outside quotes.
+    words: list[Word] = field(default_factory=list)
+    #: To have them all is to have one word of each of these.
+    clauses: list[list[Word]] = field(default_factory=list)
+    phrases: list[Phrase] = field(default_factory=list)
+    excluded: list[Phrase] = field(default_factory=list)
+
+    @property
+    def scored(self) -> list[Word]:
+        return list(dict.fromkeys([*self.words, *(word for phrase in self.phrases for word in phrase.words)]))
+
+
+def parse(request: Request, is_chinese: bool) -> Parsed:
+    parsed, stretches = Parsed(), [list[str]()]
+    for minus, quoted, bare in _PIECE.findall(folding.fold(request.text)):
+        tokens = analysis.tokens(quoted or bare)
+        if bare and not minus:
+            stretches[-1] += tokens
+        elif tokens:
+            is_word = bare and len(tokens) == 1 and not is_run(tokens[0])
+            words = [Word(tokens[0], has_forms=True)] if is_word else [it for each in tokens for it in _literal(each)]
+            (parsed.excluded if minus else parsed.phrases).append(Phrase(" ".join(tokens), words))
+            stretches.append([])
+    for tokens in stretches:
+        _add_tokens(parsed, tokens, request.typos, request.prefix and tokens is stretches[-1], is_chinese)
+    parsed.words = list(dict.fromkeys(parsed.words))
+    parsed.clauses = list(map(list, dict.fromkeys(map(tuple, parsed.clauses))))
+    return parsed
+
+
+def _literal(token: str) -> list[Word]:
+    return [Word(left + right) for left, right in pairwise(token)] if is_run(token) and token[1:] else [Word(token)]
+
+
+def _add_tokens(parsed: Parsed, tokens: list[str], has_typos: bool, ends_in_prefix: bool, is_chinese: bool) -> None:
+    # Neighbours may be one word in the text, as "wi fi" is in "wifi".
+    compounds = [[Word(left + right, True, True)] if joins(left, right) else [] for left, right in pairwise(tokens)]
+    compounds = [[], *compounds, []]
+    for place, token in enumerate(tokens):
+        if is_run(token):
+            parsed.words += _literal(token)
+            (_add_chinese if is_chinese else _add_run)(parsed, token)
+        else:
+            typos = (len(token) >= _LETTERS_FOR_ONE_TYPO) + (len(token) >= _LETTERS_FOR_TWO)
+            is_prefix = ends_in_prefix and place == len(tokens) - 1
+            word = Word(token, True, True, typos if has_typos and is_wordlike(token) else 0, is_prefix)
+            parsed.clauses.append([word, *compounds[place], *compounds[place + 1]])
+            parsed.words += parsed.clauses[-1]
+
+
+def _add_run(parsed: Parsed, run: str) -> None:
+    """With no word list, each character has to stand beside one of its two neighbours."""
+    pairs = _literal(run)
+    parsed.clauses += [pairs[max(0, place - 1) : place + 1] for place in range(len(run))]
+
+
+def _add_chinese(parsed: Parsed, run: str) -> None:
+    """Each word has to be there, and scores more where the text has it as a word too."""
+    start = 0
+    for size in map(len, chinese.words(chinese.simplified(run))):
+        word, start = run[start : start + size], start + size
+        parsed.clauses += [[pair] for pair in _literal(word)]
+        parsed.words.append(Word(WHOLE + word if size > 1 else word))

@@ -1,0 +1,49 @@
+"""A search as its user wrote it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from zpage.errors import InvalidQuery
+from zpage.indexes.kind import Index
+from zpage.indexes.registry import SEARCH
+from zpage.schema.schema import Schema
+from zpage.values import limits
+from zpage.values.fields import brief
+
+Match: TypeAlias = Literal["all", "any"] | None
+
+
+@dataclass(frozen=True)
+class Request:
+    text: str
+    match: Match
+    typos: bool
+    prefix: bool
+    #: None for all that are marked.
+    fields: tuple[str, ...] | None
+
+    @classmethod
+    def of(cls, text: str, match: Match, typos: bool, prefix: bool, fields: Iterable[str] | None) -> "Request":
+        if not isinstance(text, str):
+            raise InvalidQuery(f"search takes text, not {brief(text)}.")
+        if len(text) > limits.SEARCH_CHARACTERS:
+            raise InvalidQuery(f"A search has at most {limits.SEARCH_CHARACTERS:,} characters, not {len(text):,}.")
+        if match not in ("all", "any", None):
+            raise InvalidQuery(f'match is "all", "any" or None, not {brief(match)}.')
+        names = None if fields is None else (fields,) if isinstance(fields, str) else tuple(fields)
+        if names == ():
+            raise InvalidQuery("fields needs at least one name. Leave it out to search all the Search fields.")
+        return cls(text, match, bool(typos), bool(prefix), names)
+
+    def indexes(self, schema: Schema) -> list[Index]:
+        """A field that is still being indexed joins in when it is ready, unless it is asked for by name."""
+        marked = [index for index in schema.kept_indexes if index.kind.name == SEARCH.name]
+        names = self.fields or [it.label for it in marked if it.state == "ready"] or [it.label for it in marked]
+        if not names:
+            raise InvalidQuery(
+                f"Cannot search {schema.name}: none of its fields is marked zpage.Search. Mark one, or run "
+                f"`zpage index {schema.name} --search FIELD`."
+            )
+        found = {schema.index(schema.field(name), (SEARCH,), "search") for name in names}
+        return sorted(found, key=lambda index: index.label)

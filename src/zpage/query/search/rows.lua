@@ -1,0 +1,38 @@
+#!lua flags=allow-oom
+-- Reads some of the rows that match a filter, in the order of their numbers, which the client knows scores by.
+--
+-- Keys and arguments: see rows/partition.lua.
+--   filter   see query/filter/find.lua
+--   from     the row to go on from
+--   projection, snapshots   optional: see query/paging/fetch.lua
+--   swept    see storage/lifetimes.lua
+--
+-- Result: {rows, their id keys, records or false, the next `from` or false, whether cleanup.lua has work}.
+-- Failures: {"too_long"}, {"evicted", count}, {"drifted", id...}.
+
+local bitmap = require("rows.bitmap")
+local entries = require("rows.entries")
+local filter = require("query.filter.find")
+local lifetimes = require("storage.lifetimes")
+local partition = require("rows.partition")
+local rowset = require("rows.rowset")
+
+local MOST_ROWS = 300
+
+return partition.read(function(request)
+  local matches, needs_cleanup = lifetimes.living(filter.rows(request.filter))
+  local rows, from, records = {}, false, false
+  if matches.count ~= 0 then
+    rows, from = bitmap.rows(rowset.key(matches), request.from, MOST_ROWS)
+  end
+  local taken = math.min(#rows, MOST_ROWS)
+  if request.projection and rows[1] then
+    records, taken = require("query.paging.fetch").records({ unpack(rows, 1, taken) })
+  end
+  rows, from = { unpack(rows, 1, taken) }, rows[taken + 1] or from or false
+  local ids = entries.packed(rows)
+  for i = 1, #rows do
+    ids[i] = entries.packed_part(ids[i], rows[i], entries.ID)
+  end
+  return { rows, ids, records, from, needs_cleanup }
+end)

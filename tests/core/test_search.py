@@ -1,0 +1,328 @@
+"""Ranked search, as its users meet it."""
+
+import pickle
+import subprocess
+import sys
+import time
+from typing import Annotated
+
+import pytest
+from pydantic import BaseModel
+
+import zpage
+from zpage import Search, Sort, Tag
+
+
+class Product(BaseModel):
+    id: int | None = None
+    name: Annotated[str, Search(weight=3)]
+    about: Annotated[str, Search] = ""
+    brand: Annotated[str, Tag] = "acme"
+    stock: Annotated[int, Sort] = 0
+
+
+def shop(db, *names, language="english", **options):
+    things = db.collection("thing", {"name": Annotated[str, Search(language=language)]}, **options)
+    things.add_many({"name": name} for name in names)
+    return things
+
+
+def names(query):
+    return [thing["name"] for thing in query]
+
+
+def ids(items):
+    return [item.id for item in items]
+
+
+def marked(query):
+    page = query.page()
+    return [[it["name"][a:b] for a, b in spans["name"]] for it, spans in zip(page.items, page.highlights, strict=True)]
+
+
+@pytest.fixture(params=["pending", "in segments"])
+def stored(request, db):
+    """A shop whose few records are still pending, and one with enough others to have been flushed."""
+
+    def make(*texts, **options):
+        return shop(db, *texts, *["0"] * (100 if request.param == "in segments" else 0), **options)
+
+    return make
+
+
+BAKERS, COFFEES = ["Nora’s Bakery", "Nora's Garage"], ["Καφές φίλτρου", "ΚΑΦΕΣ ΦΙΛΤΡΟΥ"]
+TUTORS, WIRELESS = ["C++ tutor", "C# tutor", "Vitamin C"], ["WiFi router", "Wi-Fi router", "wi fi router"]
+
+
+@pytest.mark.parametrize(
+    ("texts", "typed", "found"),
+    [
+        (BAKERS, ["nora's", "Nora’s", "noras", "nora"], BAKERS),
+        (COFFEES, ["καφές"], COFFEES),
+        (["Fahr\u00adrad\u00adweg"], ["fahrradweg"], None),
+        (TUTORS, ["c++"], TUTORS[:1]),
+        (TUTORS, ["C#"], TUTORS[1:2]),
+        (TUTORS, ['"c"', "c vitamin"], TUTORS[2:]),
+        (["부산에서 만나요", "부산 여행"], ["부산"], None),
+        (["Running Shoes"], ["shoe", "runing shoes", "running sho", "rnuning", "run"], None),
+        (["数据库分页查询"], ["数据库查询", "页", "分页 数据", '"库分页"'], None),
+        (["数据库分页查询", "数据库查询", "数据"], ["数据库查询"], ["数据库分页查询", "数据库查询"]),
+        (WIRELESS, ["wifi", "wi-fi", "wi fi", "wifi router"], None),
+        (["pizza 🍕🍕", "pizza"], ["🍕"], ["pizza 🍕🍕"]),
+        (["iPhone15手机壳"], ["iphone15 手机", "手机iphone"], None),
+        (["international"], ["intrenatoinal", "internashonal"], None),
+        (["model 12345", "ab123", "lamp", "3-5"], ["12346", "ab124", "lamb", "35", "?!", '"', "-", "\ud800"], []),
+    ],
+)
+def test_what_people_type(stored, texts, typed, found):
+    things = stored(*texts)
+    for text in typed:
+        assert sorted(names(things.search(text))) == sorted(texts if found is None else found), text
+
+
+def test_closer_matches_rank_higher(stored):
+    things = stored("pointed", "painted", "paintbrush", "paint", "point")
+    assert names(things.search("paint")) == ["paint", "painted", "paintbrush", "point"]
+    assert names(things.search("paint", typos=False)) == ["paint", "painted", "paintbrush"]
+    assert names(things.search("paint", typos=False, prefix=False)) == ["paint", "painted"]
+
+
+def test_languages(db):
+    fields = {"de": Annotated[str, Search(language="german")], "code": Annotated[str, Search(language=None)]}
+    things = db.collection("thing", fields)
+    things.add({"de": "Häuser", "code": "shoes"})
+    assert [things.search(text, typos=False, prefix=False).count() for text in ("haus", "shoe", "shoes")] == [1, 0, 1]
+
+
+def test_chinese(stored):
+    things = stored("数据库分页查询", "上海南站到了", "海南的天气", "重慶銀行 running 2024", language="chinese")
+    for text in ("数据库查询", "數據庫", "shujuku", "sjk", "shujuk", "shujuku 分页", "fen ye"):
+        assert names(things.search(text)) == ["数据库分页查询"], text
+    assert names(things.search("海南")) == ["海南的天气", "上海南站到了"]
+    assert marked(things.search("chongqing 银行 runs 2024", match="all")) == [["重慶銀行", "running", "2024"]]
+    assert names(things.search('海南 -"南站到"')) == ["海南的天气"]
+    assert things.check().problems == []
+
+
+def test_all_words_or_else_any_under_the_filter(db):
+    products = db.collection("product", Product)
+    products.add_many([Product(name="red", about="hat"), Product(name="red", stock=1), Product(name="cap", stock=1)])
+    assert ids(products.search("red hat")) == [1]
+    assert ids(products.search("red hat", match="any")) == [1, 2]
+    assert ids(products.where(stock=1).search("red hat")) == ids(products.search("red hat").where(stock=1)) == [2]
+    assert ids(products.where(stock=1).search("red hat", match="all")) == []
+
+
+def test_phrases_and_exclusions(stored):
+    things = stored("new york pizza", "york, new", "New Yorker", "a new-york hat", "pizzas")
+    assert sorted(names(things.search("“new york”"))) == ["a new-york hat", "new york pizza"]
+    assert names(things.search('"new york" -pizzas')) == ["a new-york hat"]
+    assert names(things.search('"new york" hat socks')) == ["a new-york hat", "new york pizza"]
+    assert names(things.search('new -"new york" -yorker')) == ["york, new"]
+    assert names(things.search("-new -0")) == ["pizzas"]
+    assert things.search('"york new').count() == things.search("york - new").count() == 3
+    assert things.search(" ").count() == things.where().count()
+
+
+def test_lists(db):
+    things = db.collection("thing", {"tags": Annotated[list[str] | None, Search]})
+    things.add_many([{"tags": ["dark red", "wine glass"]}, {"tags": []}, {"tags": None}])
+    assert things.search("red wine").page().highlights == [{"tags.0": [(5, 8)], "tags.1": [(0, 4)]}]
+    assert things.search('"red wine"').count() == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "typed", "expected"),
+    [
+        ("Running Shoes, for runners", "runing sho", ["Running", "Shoes"]),
+        ("Große ﬁsche im Cafe\u0301 İstanbul", "grosse cafe istanbul", ["Große", "Cafe\u0301", "İstanbul"]),
+        ("😀 Fahr\u00adrad\u00adweg", "fahrradweg", ["Fahr\u00adrad\u00adweg"]),
+        ("数据库分页查询", "数据库查询", ["数据库", "查询"]),
+        ("\u1107\u116e\u1109\u1161\u11ab에서", "부산", ["\u1107\u116e\u1109\u1161\u11ab"]),
+        ("Wi-Fi or wi fi", "wifi", ["Wi-Fi", "wi fi"]),
+        ("new: New, York", '"new york"', ["New, York"]),
+    ],
+)
+def test_highlights_are_places_in_the_stored_text(db, text, typed, expected):
+    assert marked(shop(db, text).search(typed)) == [expected]
+
+
+def test_snippets():
+    text = "one <b>red</b> thing, " + "filler " * 40 + "a red & blue hat " + "filler " * 40
+    spans = [(7, 10), (304, 307), (310, 314)]
+    assert zpage.snippet(text, spans, 34) == "…filler a <mark>red</mark> &amp; <mark>blue</mark> hat filler…"
+    assert zpage.snippet(text, spans[:1], 22) == "one &lt;b&gt;<mark>red</mark>&lt;/b&gt; thing,…"
+    assert zpage.snippet(text, None, 5) == "one…"
+    assert zpage.snippet("数据库分页查询", [(3, 5)], 4) == "…库<mark>分页</mark>查…"
+    assert zpage.snippet("a'b", [(0, 2), (1, 3), (7, 9)], None) == "<mark>a&#x27;</mark><mark>b</mark>"
+
+
+def test_a_search_is_a_query_like_any_other(either_db):
+    products = either_db.collection("product", Product, order_by=["-stock"])
+    products.add_many([Product(name="sock", about="for a shoe", stock=9), Product(name="hat", stock=5)])
+    products.add_many(Product(name="shoe", brand=f"b{stock % 2}", stock=stock) for stock in range(3))
+    query = products.search("shoe")
+    page = query.page(1, 3)
+    assert (ids(page.items), page.total, page.highlights) == ([3, 4, 5], 4, [{"name": [(0, 4)]}] * 3)
+    assert pickle.loads(pickle.dumps(query.page(1, 3))).highlights == page.highlights
+    rest = query.after(page.next_cursor)
+    assert (ids(rest.items), rest.offset) == ([1], 3)
+    assert page.scores[0] == page.scores[2] > rest.scores[0] > 0
+    assert (query.count(), query.first().id, query.rank(1), query.rank(2), ids(query)) == (4, 3, 4, None, [3, 4, 5, 1])
+    assert (query.facets("brand"), query.sum("stock"), query.max("stock")) == ({"b0": 2, "acme": 1, "b1": 1}, 12, 9)
+    by_stock = query.order_by("-stock")
+    assert (ids(by_stock), by_stock.page().scores, by_stock.rank(3)) == ([1, 5, 4, 3], rest.scores + page.scores, 4)
+    assert query.only("stock").page(2, 3).items == [{"stock": 9}]
+    assert "Search index of name" in str(query.where(stock__gt=0).explain())
+    assert query.where(stock__lt=9).delete() == 3
+    assert ids(products.where()) == [1, 2]
+    assert products.where().page().scores is products.where().page().highlights is None
+    with pytest.raises(zpage.InvalidQuery, match="all=True"):
+        products.search("").delete()
+
+
+def test_writes_and_expiry_show_at_once(stored):
+    things = stored("lamp", "lamp")
+    things.update(1, name="desk")
+    things.delete(2)
+    things.add({"name": "lamps"}, ttl=0.15)
+    assert (names(things.search("lamp")), names(things.search("desk"))) == (["lamps"], ["desk"])
+    things.expire(1, 0.01)
+    time.sleep(0.16)
+    assert things.search("lamp desk").page().total == things.search("lamp desk").count() == 0
+
+
+def test_a_cursor_holds_while_writes_change_the_statistics(db):
+    things = shop(db, *[f"red {'x ' * (n % 3)}" for n in range(60)])
+    seen, page = [], things.search("red").page(1, 7)
+    while page.items:
+        seen += [thing["id"] for thing in page.items]
+        things.add_many([{"name": "some other words here"}] * 5)
+        things.delete(seen[-1])
+        page = things.search("red").after(page.next_cursor, 7)
+    assert seen == [*range(1, 61, 3), *range(2, 61, 3), *range(3, 61, 3)]
+    with pytest.raises(zpage.InvalidQuery, match="not a cursor"):
+        things.search("blue").after(page.next_cursor)
+
+
+@pytest.mark.parametrize("kinds", [1, 3, 200])
+def test_a_loop_may_delete_or_change_what_it_has_not_met_yet(db, kinds):
+    things = shop(db, *[f"red {'x ' * (n % kinds)}" for n in range(800)])
+    expected, seen = [thing["id"] for thing in things.search("red")], []
+    for thing in things.search("red"):
+        seen.append(thing["id"])
+        if len(seen) == 1:
+            things.where(id__in=expected[:300]).delete()
+            things.put_many({"id": id, "name": "blue"} for id in expected[300:650])
+    assert seen == expected[:100] + expected[650:]
+
+
+def test_fields_that_are_left_out_have_no_say(db):
+    products = db.collection("product", Product)
+    products.add_many([Product(name="red hat", about="secret"), Product(name="red cap")])
+    before = products.search("red secret", fields=["name"]).page()
+    products.update(2, about="red red secret")
+    after = products.search("red secret", fields=["name"]).page()
+    assert (after.scores, after.next_cursor, after.highlights) == (before.scores, before.next_cursor, before.highlights)
+    assert products.search("secret", fields=["name"]).count() == 0
+    with pytest.raises(zpage.InvalidQuery, match=r"Cannot search brand.*zpage\.Search"):
+        products.search("acme", fields=["brand"]).count()
+
+
+@pytest.mark.parametrize("text", ["red shoe", "merger", "mer", "shoos red", ""])
+def test_another_tenants_words_change_nothing(db, text):
+    products = db.collection("product", Product)
+    mine = products.within(brand="acme")
+    mine.add_many([Product(name="red hat", stock=1), Product(name="old shoes", about="mercer", stock=1)])
+    queries = [mine.search(text), mine.where(stock=1).search(text)]
+    before = [(query.page(), query.page().highlights) for query in queries]
+    products.add_many([Product(name="red shoe merger", about="shoos " * 9, brand="other")] * 100)
+    assert [(query.page(), query.page().highlights) for query in queries] == before
+
+
+def test_another_programs_change_is_mended_on_the_way(db, server):
+    things = shop(db, "red", "red hat")
+    server.client.hset("thing:1", "name", "blue")
+    page = things.search("red").page()
+    assert (names(page.items), page.total, names(things.search("blue"))) == (["red hat"], 1, ["blue"])
+
+
+def test_settings_are_stored_and_follow_the_latest_declaration(db):
+    shop(db, "數據庫 shoes", language=None)
+    assert db.collection("thing").search("shoe", prefix=False).count() == 0
+    assert shop(db).search("shoe", prefix=False).count() == 1
+    assert shop(db, language="chinese").search("数据库").count() == 1
+    [_, name] = db.collection("thing").describe().fields
+    assert (name.searchable, name.markers, name.lookups) == (True, ("Search",), ())
+    assert name.annotation == Annotated[str, Search(language="chinese")]
+    assert db.collection("thing").check().problems == []
+
+
+def test_another_analyser_neither_writes_nor_searches(db, monkeypatch):
+    shop(db, "red")
+    monkeypatch.setattr("zpage.indexes.search.analysis.VERSION", "next")
+    things = shop(db)
+    for attempt in (lambda: things.add({"name": "blue"}), things.search("red").count):
+        with pytest.raises(zpage.SchemaError, match="drop_index"):
+            attempt()
+    db.drop_index("thing", "name")
+    assert shop(db).search("red").count() == 1
+
+
+WITHOUT_THE_EXTRA = """
+import sys
+sys.modules["opencc"] = None
+import zpage
+things = zpage.connect(sys.argv[1]).collection("thing")
+print(things.where().page().total, list({"numpy", "rapidfuzz", "Stemmer", "rjieba"} & set(sys.modules)))
+print(things.where().delete(all=True))
+try:
+    things.add({"name": "数据"})
+except zpage.Error as error:
+    print(error)
+"""
+
+
+def test_a_process_without_the_extra_reads_and_deletes_but_does_not_write(db, server):
+    shop(db, *["数据库"] * 100, language="chinese")
+    output = subprocess.check_output([sys.executable, "-c", WITHOUT_THE_EXTRA, server.url], text=True)
+    assert output.startswith("100 []\n100\n")
+    assert "`chinese` extra, and this installation lacks opencc" in output
+
+
+@pytest.mark.parametrize(
+    ("attempt", "message"),
+    [
+        (lambda db: Search(weight=0), "above 0"),
+        (lambda db: Search(language="englsh"), "english"),
+        (lambda db: db.collection("x", {"n": Annotated[int, Search]}), "cannot be marked"),
+        (lambda db: db.collection("x", {"n": Annotated[str, Search, Search(weight=2)]}), "twice"),
+        (lambda db: db.collection("x", {"n": str}).search("a").count(), "--search"),
+        (lambda db: shop(db).search(None), "takes text"),
+        (lambda db: shop(db).search("a" * 10_001), "10,000"),
+        (lambda db: shop(db).search("a", match="some"), "match is"),
+        (lambda db: shop(db).search("a", fields=[]), "at least one"),
+        (lambda db: shop(db, "a " * 200_000), "Search allows"),
+    ],
+)
+def test_mistakes_are_named(db, attempt, message):
+    with pytest.raises(zpage.Error, match=message):
+        attempt(db)
+
+
+def test_a_prefix_of_very_many_words_and_a_very_long_text_have_exact_totals(db):
+    things = shop(db, *[" ".join(f"a{n}x{k}" for k in range(100)) for n in range(1000)])
+    assert things.search("a").page(50).total == 1000
+    assert things.search(" ".join(f"a{n}x7" for n in range(900))).page().total == 900
+    assert things.search(" ".join(f'-"a{n}x1 a{n}x2"' for n in range(50))).count() == 950
+
+
+@pytest.mark.parametrize("pattern", ["*:manifest", "*:terms"])
+def test_a_lost_key_is_damage(db, server, pattern):
+    things = shop(db, *["red"] * 100)
+    assert things.search("red").count() == 100
+    server.client.delete(*server.client.keys(pattern))
+    with pytest.raises(zpage.IndexDamaged):
+        things.search("red").count()
+    things.check(repair=True)
+    assert things.search("red").count() == 100
