@@ -38,8 +38,9 @@ class Vocabulary:
         for symbol in sorted(symbols):
             (self._chinese if symbol[0] == WHOLE or is_run(symbol) else self._words).append(symbol)
         self._by_stem = _Lookup(zip(analyser.stemmer()(self._words), self._words, strict=True))
-        self._by_length = sorted(filter(is_wordlike, self._words), key=len)
-        self._letters = _letters(self._by_length)
+        by_length = sorted(filter(is_wordlike, self._words), key=len)
+        self._by_length, self._letters = np.array(by_length, object), _letters(by_length)
+        self._lengths = np.fromiter(map(len, by_length), np.intp)
         self._by_pinyin: dict[str, tuple[_Lookup, _Lookup]] = {}
 
     def forms(self, stem: str) -> list[str]:
@@ -49,12 +50,13 @@ class Vocabulary:
         return _starting(self._words, prefix)
 
     def near(self, word: str, typos: int) -> list[str]:
-        """The words within so many edits. Each edit takes away one letter at most, which rules most words out."""
-        start, stop = (bisect_left(self._by_length, len(word) + more, key=len) for more in (-typos, typos + 1))
-        lacking: Array = _letters([word]) & ~self._letters[start:stop]
+        """The words within so many edits. An edit loses one letter and gains one at most, which rules out most."""
+        start, stop = self._lengths.searchsorted((len(word) - typos, len(word) + typos + 1))
+        ours, theirs = np.uint32(sum({1 << (ord(letter) & 31) for letter in word})), self._letters[start:stop]
+        lost, gained = ours & ~theirs, theirs & ~ours
         for _ in range(typos):
-            lacking &= lacking - np.uint32(1)
-        candidates = [self._by_length[at] for at in (start + np.flatnonzero(lacking == 0)).tolist()]
+            lost, gained = lost & (lost - 1), gained & (gained - 1)
+        candidates = self._by_length[start:stop][(lost | gained) == 0].tolist()
         return [it[0] for it in process.extract(word, candidates, scorer=OSA.distance, score_cutoff=typos, limit=None)]
 
     def spelt(self, typed: str, is_unfinished: bool) -> tuple[list[str], list[str]]:
