@@ -123,27 +123,27 @@ class AsyncDriver:
                 self._hand_over(pool, share.key)
         waiter = groups.Waiter(share, asyncio.get_running_loop().create_future())
         pool.groups.wait(waiter)
-        try:
-            await waiter.signal
-        except asyncio.CancelledError:
-            pool.groups.leave(waiter)
-            raise
+        await waiter.signal
         return waiter.result()
 
-    def _hand_over(self, pool: _Pool, key: Hashable) -> None:
+    def _hand_over(self, pool: _Pool, key: Hashable, ended: Sequence[groups.Waiter] = ()) -> None:
         """A group runs in a task of its own, so that cancelling one of its callers leaves the others alone."""
 
         def end(task: asyncio.Task[None]) -> None:
             pool.tasks.discard(task)
-            self._hand_over(pool, key)
+            self._hand_over(pool, key, group)
             for waiter in group:
                 if not waiter.signal.done():
                     waiter.signal.set_result(None)
 
-        if group := pool.groups.follow(key):
-            task = asyncio.create_task(self.run(groups.run(group)))
-            pool.tasks.add(task)
-            task.add_done_callback(end)
+        if not pool.loop or pool.loop.is_closed():  # the collector is ending a task that was abandoned
+            return
+        while formed := pool.groups.follow(key, ended):
+            if group := [waiter for waiter in formed if not waiter.signal.cancelled()]:
+                task = pool.loop.create_task(self.run(groups.run(group)))
+                pool.tasks.add(task)
+                task.add_done_callback(end)
+                return
 
     async def _exchange(self, exchange: Exchange) -> list[list[Any]]:
         pool = self._current_pool()

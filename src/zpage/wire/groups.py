@@ -3,12 +3,13 @@
 A caller runs at once, alone, unless enough groups with its key are under way. Those who come meanwhile form the next.
 """
 
+import time
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Sequence
 from copy import copy
 from typing import Any
 
-from zpage.errors import OutcomeUnknown
+from zpage.errors import OutcomeUnknown, Unavailable
 from zpage.wire.effects import Op, Share
 
 #: With two, the client prepares one group while the server works on the other.
@@ -16,10 +17,12 @@ _UNDER_WAY = 2
 
 
 class Waiter:
-    __slots__ = ("group", "outcome", "share", "signal")
+    __slots__ = ("group", "outcome", "share", "signal", "since")
 
     def __init__(self, share: Share, signal: Any) -> None:
         self.share, self.signal = share, signal
+        #: When it began to wait, or its group to run.
+        self.since = time.monotonic()
         #: Set on the waiter that has to run the group.
         self.group: list[Waiter] | None = None
         self.outcome: Any = None
@@ -53,9 +56,11 @@ class Groups:
         if waiter in (waiting := self._waiting.get(waiter.share.key, deque())):
             waiting.remove(waiter)
 
-    def follow(self, key: Hashable) -> list[Waiter]:
+    def follow(self, key: Hashable, ended: Sequence[Waiter] = ()) -> list[Waiter]:
         """The group that takes the place of one that has ended, if anybody waits."""
         waiting, room = self._waiting.get(key), 1.0
+        if waiting and ended and isinstance(ended[-1].outcome, Unavailable):
+            _give_up(waiting, ended[0].since, ended[-1].outcome)
         group: list[Waiter] = []
         while waiting and (not group or waiting[0].share.weight <= room):
             group.append(waiting.popleft())
@@ -69,12 +74,22 @@ class Groups:
 
 def run(group: list[Waiter]) -> Op[None]:
     """Gives each waiter its outcome. Each gets an error of its own, because callers add to it."""
-    try:
-        outcomes = yield from group[0].share.run([waiter.share.item for waiter in group])
-    except Exception as error:
-        outcomes = [error, *(_twin(error) for _ in group[1:])]
-    for waiter, outcome in zip(group, outcomes, strict=True):
-        waiter.outcome = outcome
+    while rest := [waiter for waiter in group if waiter.outcome is None]:
+        group[0].since = time.monotonic()
+        try:
+            outcomes = yield from rest[0].share.run([waiter.share.item for waiter in rest])
+        except Exception as error:
+            outcomes = [error, *(_twin(error) for _ in rest[1:])]
+        for waiter, outcome in zip(rest, outcomes, strict=False):
+            waiter.outcome = outcome
+
+
+def _give_up(waiting: Iterable[Waiter], since: float, error: Unavailable) -> None:
+    """Those who waited all the while that a group tried the server need not try it in turn, each group as long."""
+    for waiter in waiting:
+        if waiter.since >= since:
+            return
+        waiter.outcome = _twin(error)
 
 
 def _twin(error: Exception) -> Exception:

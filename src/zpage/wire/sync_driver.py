@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import Any, TypeVar
@@ -34,6 +34,53 @@ from zpage.wire.target import Target
 T = TypeVar("T")
 
 
+class _Sharing:
+    """Makes threads wait for their group, which one of them runs. A write stays with the one that it began in."""
+
+    def __init__(self, run: Callable[[Op[Any]], Any]) -> None:
+        self._run, self._groups, self._lock = run, groups.Groups(), threading.Lock()
+
+    def perform(self, share: Share) -> Any:
+        waiter = None
+        with self._lock:
+            if not self._groups.start_alone(share.key):
+                waiter = groups.Waiter(share, threading.Lock())
+                waiter.signal.acquire()
+                self._groups.wait(waiter)
+        if waiter:
+            return self._wait(waiter)
+        try:
+            return self._run(share.run([share.item]))[0]
+        finally:
+            self._hand_over(share.key)
+
+    def _wait(self, waiter: groups.Waiter) -> Any:
+        try:
+            waiter.signal.acquire()
+        except BaseException:
+            with self._lock:
+                self._groups.leave(waiter)
+            raise
+        finally:
+            if waiter.group:  # even if this thread was interrupted, the others rely on it
+                self._lead(waiter.group)
+        return waiter.result()
+
+    def _lead(self, group: list[groups.Waiter]) -> None:
+        try:
+            self._run(groups.run(group))
+        finally:
+            self._hand_over(group[0].share.key, group)
+            for waiter in group[1:]:
+                waiter.signal.release()
+
+    def _hand_over(self, key: Hashable, ended: Sequence[groups.Waiter] = ()) -> None:
+        with self._lock:
+            if group := self._groups.follow(key, ended):
+                group[0].group = group
+                group[0].signal.release()
+
+
 class SyncDriver:
     def __init__(self, target: Target) -> None:
         self._target = target
@@ -41,7 +88,7 @@ class SyncDriver:
 
     def _start_afresh(self) -> None:
         """A forked child has none of its parent's threads, and must use none of its connections."""
-        self._groups, self._lock = groups.Groups(), threading.Lock()
+        self._sharing = _Sharing(self.run)
         # A plain stack: redis-py's pool spends longer lending a connection than Redis spends on a lookup.
         self._idle: defaultdict[Node, list[Any]] = defaultdict(list)
         self._pid = os.getpid()
@@ -92,46 +139,12 @@ class SyncDriver:
         return effect.into.extend(islice(effect.source, effect.count))
 
     def _share(self, share: Share) -> Any:
+        # A signal's handler can raise at any step of the main thread, so no other thread may depend on that one.
+        if threading.get_ident() == threading.main_thread().ident:
+            return self.run(share.run([share.item]))[0]
         if self._pid != os.getpid():
             self._start_afresh()
-        waiter = None
-        with self._lock:
-            if not self._groups.start_alone(share.key):
-                waiter = groups.Waiter(share, threading.Lock())
-                waiter.signal.acquire()
-                self._groups.wait(waiter)
-        if waiter:
-            return self._wait(waiter)
-        try:
-            return self.run(share.run([share.item]))[0]
-        finally:
-            self._hand_over(share.key)
-
-    def _wait(self, waiter: groups.Waiter) -> Any:
-        try:
-            waiter.signal.acquire()
-        except BaseException:
-            with self._lock:
-                self._groups.leave(waiter)
-            raise
-        finally:
-            if waiter.group:  # even if this thread was interrupted, the others rely on it
-                self._lead(waiter.group)
-        return waiter.result()
-
-    def _lead(self, group: list[groups.Waiter]) -> None:
-        try:
-            self.run(groups.run(group))
-        finally:
-            self._hand_over(group[0].share.key)
-            for waiter in group[1:]:
-                waiter.signal.release()
-
-    def _hand_over(self, key: Hashable) -> None:
-        with self._lock:
-            if group := self._groups.follow(key):
-                group[0].group = group
-                group[0].signal.release()
+        return self._sharing.perform(share)
 
     def _exchange(self, exchange: Exchange) -> list[list[Any]]:
         if self._pid != os.getpid():
@@ -149,7 +162,7 @@ class SyncDriver:
         try:
             connection = self._borrow(node, writes)
             connected = True
-            connection.send_packed_command([pack(commands)], False)
+            connection.send_packed_command([pack(list(map(_without_numbers, commands)))], False)
         except (RedisError, OSError) as error:
             return Lost(error, sent=connected)
         return connection
@@ -192,3 +205,8 @@ class SyncDriver:
             connection.disconnect()
             self._idle[node] = []  # the others lead to the same server
         return replies
+
+
+def _without_numbers(command: Command) -> Command:
+    """hiredis crashes the process if a signal's handler raises, as for Ctrl-C, while it formats a number."""
+    return tuple([b"%d" % word if type(word) is int else word for word in command])

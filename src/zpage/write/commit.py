@@ -40,6 +40,7 @@ def commit(view: View, partition: Partition, operation: Operation, cost_us: floa
 
 
 def _send(view: View, partition: Partition, operations: list[Operation]) -> Op[list[Outcome]]:
+    """The outcomes of as many as the script had time for, and one at least. The others are sent again."""
     [reply] = yield from receipts.write(view, _SCRIPTS[operations[0]["action"]], {partition: operations})
     if reply[0] == b"ok" and reply[1][0]:
         yield from finish_write(view, partition, reply[1][0])

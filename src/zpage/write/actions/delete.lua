@@ -30,7 +30,9 @@ return function(operation)
 
   partition.expect_covered()
   changes.expect_all()
-  script.allot(0.5)
+  if #found > 1 then -- a single delete may share the script, and its budget
+    script.allot(0.5)
+  end
   local passed, deleted, unmet = 0, 0, 0
   repeat
     passed = passed + 1
