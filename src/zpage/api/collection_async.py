@@ -138,7 +138,7 @@ class Collection(Generic[T]):
         return await self._driver.run(checking.sync(self._whole(), progress))
 
     def follow(self) -> AsyncIterator[Report]:
-        """Syncs, then keeps up for as long as it is iterated, with a report each time it has mended something."""
+        """Syncs, then keeps up for as long as it is iterated, with a report each time it repairs something."""
         return self._driver.stream(following.follow(self._whole()))
 
     async def copy_to(self, target: "Collection[Any]", progress: Progress | None = None) -> int:

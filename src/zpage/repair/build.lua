@@ -1,5 +1,5 @@
 #!lua
--- Mends rows for a build or a sync. Those can add any amount, so it stops short of maxmemory: other programs
+-- Repairs rows for a build or a sync. Those can add any amount, so it stops short of maxmemory: other programs
 -- need room to write.
 --
 -- Keys, arguments and result: see repair/rewrite.lua. Failure: {"full"}.

@@ -39,7 +39,7 @@ def forget_evicted(view: View, partition: Partition, mark: bytes) -> Op[None]:
 
 
 def _step(view: View, partition: Partition, request: dict[str, Any]) -> Op[int | None]:
-    # Answers are right without it, and an error from here would pass for that of a write which was applied.
+    # Answers are right without it, and an error from here would look as if the write had failed.
     with suppress(Error, Failure, ZonesUndecided):
         reply = yield from view.link.call(partition.call(_CLEANUP, request))
         if reply[0] == b"evicted":

@@ -67,7 +67,7 @@ def repair_entries(view: View, partition: Partition, ids: Iterable[bytes], repai
     """Each batch that has been read is encoded, and the next ids are drawn, while the server indexes the one before."""
     names = view.names_to_read(list(view.schema.fields.values())[1:])
     ids, waiting = iter(ids), list[bytes]()
-    # A whole number of scripts, so that none is left a few rows.
+    # A whole number of scripts, so that the last is not nearly empty.
     most = _MOST_IDS - _MOST_IDS % view.encoder.costs.rows_per_script or _MOST_IDS
 
     def prepare(rows: bytes | None) -> list[_Request]:
@@ -151,7 +151,7 @@ def _requests(view: View, names: list[str], rows: list[Hash], repair: Repair) ->
 
 
 def _may_stay(view: View, row: Hash, repair: Repair, left_out: dict[bytes, set[int]]) -> bool:
-    """Whether the row is to be in the collection. A new index never puts one out: its build fails instead."""
+    """Whether the row is to be in the collection. A new index never removes a record: its build fails."""
     key = failures.printable(view.record_key(row.id))
     is_member = row.seen is not False and view.schema.indexes[0].state == "ready"
     found = list(objections(view.schema, row))

@@ -12,10 +12,10 @@ local reclaim = {}
 
 local MOST_SURPLUS = 500
 
--- The ids of rows that were due to go, but that another program has changed: they need mending first.
+-- The ids of rows that were due to go, but that another program has changed: they need repair first.
 reclaim.drifted = {}
 
--- No hash is deleted on the word of its entry alone, since another program may have renewed it.
+-- A hash is checked before it is deleted, since another program may have renewed it.
 local function reclaim_row(row, is_surplus)
   local entry = entries.get(row)
   local key = hashes.key(entry[entries.ID])
@@ -70,7 +70,7 @@ end
 
 local surplus = reclaim.surplus
 
--- Reclaims the `owed` rows that a writer has added in their place, and `spare` more, as far as time allows.
+-- Reclaims as many rows as a writer has added (`owed`), and `spare` more, as far as time allows.
 -- Returns what is still owed if the writer has to call cleanup.lua, else false. A backlog goes first.
 function reclaim.some(owed, spare)
   local state = partition.state

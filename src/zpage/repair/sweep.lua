@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- One step of going through the rows in row order, looking for those that need mending.
+-- One step of going through the rows, lowest first, looking for those that need repair.
 --
 -- Keys and arguments: see rows/partition.lua.
 --   from      the row to go on from

@@ -1,4 +1,4 @@
-"""Finds the records that need mending: among the hashes under a prefix, or among the rows of the index."""
+"""Finds the records that need repair: among the hashes under a prefix, or among the rows of the index."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _MOST_KEYS_HELD = 1_000_000
 
 
 def repair_keys(handle: Handle, number: int, keys: Sequence[bytes], repair: Repair) -> Op[None]:
-    """Mends keys under the prefix of the partition with this number."""
+    """Repairs the entries of keys under the prefix of the partition with this number."""
 
     def attempt(view: View) -> Op[None]:
         partition = view.layout.partitions[number]
@@ -74,8 +74,11 @@ class Sweep:
         """After a failure, running it again goes on where it stopped."""
         partition = view.layout.partitions[self._number]
         while self._from is not None:
-            request = {"from": self._from, "look_for": self._look_for}
-            following, seen, ids = yield from view.ask(partition, _SWEEP, request)
+            following, seen, ids = self._from, 0, list[bytes]()
+            while following is not None and seen < _KEYS_PER_REPORT:  # text is indexed sooner in large batches
+                request = {"from": following, "look_for": self._look_for}
+                following, count, found = yield from view.ask(partition, _SWEEP, request)
+                seen, ids = seen + count, ids + found
             yield from repair_entries(view, partition, ids, self._repair)
             self._from = following
             if total is not None:

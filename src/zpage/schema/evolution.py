@@ -215,7 +215,7 @@ def _reindexed(schema: Schema, name: str) -> Schema:
 
 
 def _spread_tags(partitions: int) -> tuple[str, ...]:
-    """One hash tag from each equal share of the slots, so that evenly split nodes get equal loads."""
+    """One hash tag from each equal share of the hash slots, so that evenly split nodes get equal loads."""
     tags: dict[int, str] = {}
     for number in count():
         share, offset = divmod(key_slot(b"p%d" % number) * partitions / REDIS_CLUSTER_HASH_SLOTS, 1)

@@ -71,7 +71,7 @@ class Order:
         )
 
     def cursor(self, anchor: Anchor | None) -> str:
-        """Holds values and an id, never a slot, so it stays good whatever is written. None is the start."""
+        """Holds values and an id, never a row, so it stays good whatever is written. None is the start."""
         body = msgpack.packb(anchor)
         return base64.urlsafe_b64encode(self._checksum(body) + body).rstrip(b"=").decode()
 

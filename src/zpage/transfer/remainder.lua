@@ -34,7 +34,7 @@ local function remainder(id)
   end
   local ttl_ms, ttls_ms = redis.call("PTTL", key), field_ttls.read("HPTTL", key, names)
   local last_ms = not has_id and field_ttls.of_hash(ttls_ms, #names)
-  if last_ms then -- the id that a copy gains must not keep it alive
+  if last_ms then -- the id field that a copy adds must expire with the others
     ttls_ms[#ttls_ms + 1] = { "id", last_ms }
   end
   return (ttl_ms > 0 or ttl_ms == -1) and { ttl_ms > 0 and ttl_ms, others, ttls_ms }

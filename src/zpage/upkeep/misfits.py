@@ -1,6 +1,6 @@
 """The records that a new index cannot hold, and the withdrawal of that index.
 
-Whoever mends such a row gives it no value in the new index, and notes its id in the index's set of misfits. So
+Whoever repairs such a row gives it no value in the new index, and notes its id in the index's set of misfits. So
 the row stays in the collection, and the build learns of it even if another client reached it first.
 """
 

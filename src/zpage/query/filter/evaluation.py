@@ -21,7 +21,7 @@ from zpage.wire.scripts import Script
 
 log = logging.getLogger("zpage")
 
-#: After this many rounds of mending what one query met, so much has changed that a sweep is quicker.
+#: After this many rounds of repairing what one query met, so much has changed that a sweep is quicker.
 _ROUNDS_BEFORE_SWEEP = 5
 
 
@@ -55,7 +55,7 @@ class Evaluation:
         for partition, matches in known.items() if known else ():
             self._shorten(partition, {}).known = matches
         self._is_heavy = plan.weight() > MOST_WEIGHT
-        #: The records that were mended on the way, as they were read then.
+        #: The records that were repaired on the way, as they were read then.
         self.snapshots: dict[bytes, tuple[int, dict[str, Any]]] = {}
 
     @property
