@@ -191,7 +191,8 @@ class RediSearchText(Engine):
 
     def _search(self, query, *options):
         section = f" @section:{{{query.section}}}" if query.section else ""
-        return self._call("FT.SEARCH", "docs", " ".join(query.words) + section, *options)
+        # Without the brackets, it takes the word "return" for its option of that name.
+        return self._call("FT.SEARCH", "docs", f"({' '.join(query.words)}){section}", *options)
 
     def ways(self, query, offset):
         def page():
@@ -209,7 +210,7 @@ class RediSearchText(Engine):
     def rankings(self, text, words):
         def best(scorer, every):
             asked = (" " if every else "|").join(word for word in words if word not in STOP_WORDS.split())
-            found = self._call("FT.SEARCH", "docs", asked, "NOCONTENT", "SCORER", scorer, "LIMIT", 0, BEST)
+            found = self._call("FT.SEARCH", "docs", f"({asked})", "NOCONTENT", "SCORER", scorer, "LIMIT", 0, BEST)
             return list(map(int, found[1:]))
 
         scorers = "BM25", "TFIDF", "DISMAX"
