@@ -102,7 +102,7 @@ def search(scope, allowed, loose, phrase, excluded, match, typos, prefix):
     means = {name: sum(sizes) / len(sizes) for name, sizes in lengths.items()}
     scores = {it["id"]: 0 for it in matches}
     for word in {*words, *((pair,) for text in phrase for pair in pairs(text))}:
-        for within, share in enumerate([0.25, 0.5, 0.25]):
+        for within, share in enumerate([0.3, 0.3, 0.4]):
             frequency = sum(has(it, word, within) for it in scope)
             rarity = math.log(1 + (len(scope) - frequency + 0.5) / (frequency + 0.5))
             for it in matches:

@@ -64,8 +64,8 @@ def _split(spaced: str) -> list[str]:
 def _compounds(spaced: str) -> Iterable[str]:
     """Each two words with only a hyphen or an apostrophe between them, as one."""
     for before, after in pairwise(spaced.replace("'", "-").split("-")):
-        left, right = before.rpartition(" ")[2], after.partition(" ")[0]
-        if joins(left, right) and (left + right).isalnum():
+        left, right = before[before.rfind(" ") + 1 :], after.partition(" ")[0]
+        if (left + right).isalnum() and joins(left, right):
             yield left + right
 
 
@@ -98,7 +98,7 @@ class Analyser:
         if analysed.isascii():
             return analysed.split()
         words = chinese.all_words(analysed) if self.is_chinese else []
-        return analysed.translate(_APART).split(" ") + [WHOLE + it for it in words if len(it) > 1 and is_run(it)]
+        return analysed.translate(_APART).split(" ") + [WHOLE + word for word in words]
 
     def stemmer(self) -> Callable[[list[str]], list[str]]:
         """A new one each time, since threads cannot share them."""

@@ -3,10 +3,11 @@
 import zlib
 from functools import cache, lru_cache
 from importlib import metadata
+from itertools import chain
 
 from zpage import extras
 
-_HAN = [*range(0x3400, 0xA000), *range(0x20000, 0x323B0)]
+_HAN = range(0x3400, 0xA000), range(0x20000, 0x323B0)
 
 
 @cache
@@ -22,8 +23,9 @@ def _simplified_forms() -> dict[int, str]:
     extras.require("chinese", 'A field marked Search(language="chinese")')
     from opencc import OpenCC
 
-    converted = OpenCC("t2s").convert("\n".join(map(chr, _HAN))).split("\n")
-    return {code: it for code, it in zip(_HAN, converted, strict=True) if it != chr(code) and len(it) == 1}
+    codes = list(chain(*_HAN))
+    converted = OpenCC("t2s").convert("\n".join(map(chr, codes))).split("\n")
+    return {code: it for code, it in zip(codes, converted, strict=True) if it != chr(code) and len(it) == 1}
 
 
 def simplified(text: str) -> str:
@@ -38,10 +40,10 @@ def words(text: str) -> list[str]:
 
 
 def all_words(text: str) -> list[str]:
-    """Those words, and the shorter ones within them."""
+    """The Chinese words of two characters or more, and those within them."""
     import rjieba
 
-    return list(rjieba.cut_for_search(text))
+    return [word for word in rjieba.cut_for_search(text) if len(word) > 1 and ord(word[0]) >= _HAN[0].start]
 
 
 @lru_cache(200_000)

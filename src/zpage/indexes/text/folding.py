@@ -7,6 +7,7 @@ folded. Processes on different Python versions share an index, so characters new
 import re
 import unicodedata
 from collections.abc import Callable
+from functools import cache
 
 from zpage.indexes.text import characters
 
@@ -59,6 +60,7 @@ def _fold_character(character: str) -> str:
     return modified[1].lower() if modified else character
 
 
+@cache
 def is_unspaced(character: str) -> bool:
     # Most newer characters are Han or emoji, and matching anywhere misses none of the others.
     if characters.is_newer(character) or "\U000e0020" <= character <= "\U000e007f":

@@ -20,7 +20,7 @@ from zpage.query.search.segments import totals
 from zpage.query.search.snapshot import Snapshot, Source
 
 K1, B = 1.2, 0.75
-SHARES = np.array([0.25, 0.5, 0.25])
+SHARES = np.array([0.3, 0.3, 0.4])
 TIERS = len(SHARES)
 
 
