@@ -14,6 +14,7 @@ from zpage.files.cells.candidates import OF_HASHES
 from zpage.files.cells.spelling import Spelling
 from zpage.files.importing import Progress
 from zpage.files.inference.annotations import (
+    Searched,
     annotation,
     as_names,
     asked_markers,
@@ -56,6 +57,7 @@ def index_hashes(
     tag: Iterable[str] = (),
     sort: Iterable[str] = (),
     text: Iterable[str] = (),
+    search: Searched = (),
     unique: Iterable[str] = (),
     types: Mapping[str, str] | None = None,
     drop: Iterable[str] = (),
@@ -68,11 +70,12 @@ def index_hashes(
     """
     check_name(name)
     report = progress or (lambda done, total, step: None)
-    markers, notes = asked_markers(tag, sort, text, unique), list[str]()
-    type_names, dropped = declared_types(types, markers), as_names(drop)
+    dropped, notes = as_names(drop), list[str]()
     stored = db.collection(name, prefix=prefix).describe() if dropped or name in db.collections() else None
     known = {field.name: field for field in stored.fields} if stored else {}
     expect_columns(dropped, list(known), name)
+    markers = asked_markers(tag, sort, text, unique, search, [it for it in known.values() if it.name not in dropped])
+    type_names = declared_types(types, markers)
     annotations = {}
     for field, described in known.items():
         stored_type(described, (types or {}).get(field))

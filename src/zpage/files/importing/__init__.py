@@ -20,7 +20,7 @@ from zpage.files.importing.checks import (
     check_values,
 )
 from zpage.files.importing.plan import Options, plan
-from zpage.files.inference.annotations import asked_markers
+from zpage.files.inference.annotations import Searched, asked_markers
 from zpage.files.table import Table
 from zpage.indexes.tag import Unique
 from zpage.schema.description import Description
@@ -55,6 +55,7 @@ def import_file(
     tag: Iterable[str] = (),
     sort: Iterable[str] = (),
     text: Iterable[str] = (),
+    search: Searched = (),
     unique: Iterable[str] = (),
     types: Mapping[str, str] | None = None,
     on_conflict: OnConflict = "error",
@@ -75,9 +76,11 @@ def import_file(
     check_name(into)
     report = progress or (lambda done, total, step: None)
     dialect, notes = dialect or Dialect(), list[str]()
-    options = Options(id, new_ids, asked_markers(tag, sort, text, unique), types)
     existing = db.collection(into) if into in db.collections() else None
     stored = existing.describe() if existing is not None else None
+    options = Options(
+        id, new_ids, asked_markers(tag, sort, text, unique, search, stored.fields if stored else ()), types
+    )
 
     with read_table(file, dialect, notes, lambda done, total: report(done, total, "Reading")) as table:
         if why_empty := _why_empty(table, stored):

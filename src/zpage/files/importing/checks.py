@@ -14,7 +14,7 @@ from zpage.errors import Conflict, InvalidValue
 from zpage.files.inference.columns import Column
 from zpage.files.table import Table
 from zpage.indexes.kind import Marker
-from zpage.indexes.registry import MADE_BY
+from zpage.indexes.registry import made_by
 from zpage.present import as_text
 from zpage.query.filter.conditions import Q
 from zpage.values import limits, types
@@ -94,7 +94,7 @@ def _encode(binding: Binding, values: Sequence[Any]) -> None:
     if field.name == "id" and not 0 < len(text) <= limits.ID_BYTES:
         raise field.misfit(values[0], f"must have from 1 to {limits.ID_BYTES:,} bytes")
     for marker in binding.markers:
-        MADE_BY[marker][0].parts([field], [values])
+        made_by(marker)[0].parts([field], [values])
 
 
 def check_sizes(table: Table, bindings: Sequence[Binding]) -> None:

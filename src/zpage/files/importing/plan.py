@@ -14,7 +14,7 @@ from zpage.files.inference.annotations import (
     expect_columns,
     pick_markers,
     stored_type,
-    with_markers,
+    with_search,
 )
 from zpage.files.inference.columns import Column, infer_columns, or_escaped
 from zpage.files.inference.notes import column_notes
@@ -69,7 +69,7 @@ def plan(table: Table, dialect: Dialect, options: Options, stored: Description |
         column = by_field[name] = _as_id(columns[source], known.get("id")) if name == "id" else columns[source]
         wanted = markers.get(source, []) if name != "id" or source not in sources.keys() - {"id"} else []
         if name in known:
-            annotations[name] = with_markers(known[name].annotation, wanted)
+            annotations[name] = with_search(known[name].annotation, wanted)
         else:
             annotations[name] = annotation(column.type, wanted)
     if stored and (added := [name for name in annotations if name not in known]):

@@ -1,9 +1,11 @@
 """Turns typed columns into field annotations, with the indexes that were asked for or that suit them."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
-from typing import Annotated, Any
+from shlex import quote
+from typing import Annotated, Any, TypeAlias, get_args
 
 from pydantic import AwareDatetime, NaiveDatetime
 
@@ -11,10 +13,14 @@ from zpage.errors import InvalidQuery, SchemaError, did_you_mean
 from zpage.files.inference.columns import DECLARABLE_TYPES, Column
 from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort
+from zpage.indexes.search import Search, SearchMarker
 from zpage.indexes.tag import Tag, Unique
 from zpage.indexes.text import Text
 from zpage.schema.description import FieldDescription
 from zpage.values import limits
+
+#: The columns to search: their names, or each one's arguments for ``Search``, as in ``{"title": {"weight": 3}}``.
+Searched: TypeAlias = Iterable[str] | Mapping[str, Mapping[str, Any]]
 
 _TYPES: dict[str, Any] = {
     "str": str,
@@ -39,6 +45,12 @@ _FEW_NUMBERS = 32
 _FEW_LABELS = 1_000
 _MOST_LABELS = 10_000
 _LONGEST_LABEL = 200
+_FEWEST_PROSE_WORDS = 5
+#: Thai, Lao, Myanmar, Khmer, Japanese and Chinese put no spaces between words, so two characters count as one.
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]{{2}}|(?<!\S)[^\W\d_{_UNSPACED}]")
+_CHINESE = re.compile("[\u3400-\u9fff]")
+_KANA = re.compile("[\u3040-\u30ff]")
 
 
 def annotation(type_name: str, markers: Iterable[Marker] = ()) -> Any:
@@ -50,17 +62,49 @@ def with_markers(annotation: Any, markers: Iterable[Marker]) -> Any:
     return Annotated[annotation, *markers] if markers else annotation
 
 
+def search_marker(annotation: Any) -> SearchMarker | None:
+    return next((note for note in get_args(annotation) if isinstance(note, SearchMarker)), None)
+
+
+def with_search(annotation: Any, markers: Sequence[Marker]) -> Any:
+    """As ``with_markers``, but a ``Search`` among the markers replaces the annotation's own."""
+    if (old := search_marker(annotation)) and _has_search(markers):
+        base, *notes = get_args(annotation)
+        annotation = with_markers(base, [note for note in notes if note != old])
+    return with_markers(annotation, markers)
+
+
+def _has_search(markers: Iterable[Marker]) -> bool:
+    return any(isinstance(marker, SearchMarker) for marker in markers)
+
+
 def as_names(names: Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
 def asked_markers(
-    tag: Iterable[str], sort: Iterable[str], text: Iterable[str], unique: Iterable[str]
+    tag: Iterable[str],
+    sort: Iterable[str],
+    text: Iterable[str],
+    unique: Iterable[str],
+    search: Searched,
+    stored: Iterable[FieldDescription],
 ) -> dict[str, list[Marker]]:
+    """A ``stored`` field keeps its weight and language, unless ``search`` gives others."""
     asked: dict[str, list[Marker]] = {}
     for marker, names in ((Tag, tag), (Sort, sort), (Text, text), (Unique, unique)):
         for name in as_names(names):
             asked.setdefault(name, []).append(marker)
+    current = {field.name: search_marker(field.annotation) for field in stored}
+    # A column that is not named exactly like a field fills the one that differs only in case.
+    by_case = {name.casefold(): marker for name, marker in current.items()}
+    for name in dict.fromkeys(as_names(search)):
+        old = current.get(name, by_case.get(name.casefold())) or Search
+        settings: dict[str, Any] = {"weight": old.weight, "language": old.language}
+        given = search[name] if isinstance(search, Mapping) else {}
+        if not (isinstance(given, Mapping) and given.keys() <= settings.keys()):
+            raise InvalidQuery(f"search cannot take {given!r} for {name}. Write {{'weight': 3, 'language': 'french'}}.")
+        asked.setdefault(name, []).append(Search(**{**settings, **given}))
     return asked
 
 
@@ -71,7 +115,8 @@ def declared_types(types: Mapping[str, str] | None, asked: Mapping[str, list[Mar
             raise InvalidQuery(
                 f"{name} cannot have the type {type_name!r}. The types are {', '.join(DECLARABLE_TYPES)}."
             )
-    return {name: "str" for name, markers in asked.items() if Text in markers} | dict(types or {})
+    texts = [name for name, markers in asked.items() if Text in markers or _has_search(markers)]
+    return dict.fromkeys(texts, "str") | dict(types or {})
 
 
 def stored_type(field: FieldDescription, asked: str | None) -> str:
@@ -92,7 +137,28 @@ def expect_columns(wanted: Iterable[str], names: Sequence[str], owner: str) -> N
 def pick_markers(columns: Sequence[Column], notes: list[str]) -> dict[str, list[Marker]]:
     if len(columns) > MOST_PICKED_COLUMNS:
         notes.append(f"Picked indexes for the first {MOST_PICKED_COLUMNS} columns. `zpage index` adds more.")
-    return {column.name: _pick(column) for column in columns[:MOST_PICKED_COLUMNS]}
+    columns = columns[:MOST_PICKED_COLUMNS]
+    picked = {column.name: _pick(column) for column in columns}
+    texts = [column for column in columns if picked[column.name] and column.type in ("str", "list", "list[str]")]
+    # A search covers only Search fields, and should find an article by its title or author as well as by its body.
+    if any(map(_is_prose, texts)):
+        for column in texts:
+            picked[column.name].append(Search)
+        # Never picked, or the same file would be indexed differently where the extra is missing.
+        if chinese := [column.name for column in texts if _is_chinese(column)]:
+            notes.append(f"For pinyin and traditional characters, pass --search {quote(f'{chinese[0]}=chinese')}.")
+    return picked
+
+
+def _is_prose(column: Column) -> bool:
+    sample = column.sample()
+    words = sum(len(_WORD.findall(cell[:_LONGEST_LABEL])) for cell in sample)
+    return column.type == "str" and words >= _FEWEST_PROSE_WORDS * len(sample)
+
+
+def _is_chinese(column: Column) -> bool:
+    sample = column.sample()
+    return sum(bool(_CHINESE.search(cell)) and not _KANA.search(cell) for cell in sample) * 2 > len(sample)
 
 
 def _pick(column: Column) -> list[Marker]:
