@@ -9,6 +9,8 @@ from typing import Any, Protocol
 
 from pydantic_core import to_json, to_jsonable_python
 
+from zpage.query.paging.page import Page
+
 _LARGEST_JAVASCRIPT_INTEGER = 2**53 - 1
 
 
@@ -34,7 +36,10 @@ class Paged(Protocol):
 def page_object(
     page: Paged, content: Iterable[Any] | None = None, *, quote_big_integers: bool = False
 ) -> dict[str, Any]:
-    """The page as front ends expect it, ready for JSON. ``content`` stands in for the page's items."""
+    """The page as front ends expect it, ready for JSON. ``content`` stands in for the page's items.
+
+    The page of a search also has ``scores`` and ``highlights``, whose offsets count code points.
+    """
     rows = [jsonable(item, quote_big_integers) for item in (page.items if content is None else content)]
     shown = {
         "total": page.total,
@@ -48,6 +53,8 @@ def page_object(
     }
     if hasattr(page, "next_cursor"):
         shown["nextCursor"] = page.next_cursor
+    if isinstance(page, Page) and page.scores is not None:
+        shown |= {"scores": page.scores, "highlights": jsonable(page.highlights)}
     return shown
 
 

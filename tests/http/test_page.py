@@ -25,6 +25,15 @@ def own_server():
         db.collection("tricky", fields).add_many(
             {"id": id, MARKUP: MARKUP, "text": f"{MARKUP} {id}"} for id in (BIG_ID - 1, BIG_ID)
         )
+        db.collection("wear", {"name": Annotated[str, zpage.Search], "price": Annotated[int, zpage.Sort]}).add_many(
+            {"name": name, "price": price}
+            for name, price in [
+                ("Socks for running shoes", 5),
+                ("Running shoes", 90),
+                ("Running shoe laces", 2),
+                ("Hat", 9),
+            ]
+        )
         for n in range(40):
             server.client.set(f"session:{n}", "x", ex=500 if n % 4 else None)
             server.client.set(f"session:{n}:cart", "x")
@@ -72,6 +81,21 @@ def test_search_as_you_type(page):
     page.get_by_role("searchbox").fill("nothing like it")
     page.get_by_role("button", name="Clear the search").click()
     shows(page, ids(PRODUCTS))
+
+
+def test_the_best_match_comes_first_unless_a_column_is_sorted(page):
+    page.goto("/?collection=wear")
+    shows(page, [1, 2, 3, 4])
+    page.get_by_role("searchbox").press_sequentially("runing shoes")
+    shows(page, [2, 1, 3])
+    expect(page.locator("#sheet mark").first).to_have_text("shoes")
+    expect(page.locator("#sheet [aria-sort]")).to_have_count(0)
+    for order in ([3, 1, 2], [2, 1, 3]):
+        page.locator("#sheet").get_by_role("button", name="price").click()
+        shows(page, order)
+    expect(page.locator("#sheet [aria-sort=descending]")).to_have_count(1)
+    page.locator("#sheet").get_by_role("button", name="price").click()
+    expect(page.locator("#sheet [aria-sort]")).to_have_count(0)
 
 
 def test_half_a_syllable_is_not_searched_for(page):

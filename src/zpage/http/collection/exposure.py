@@ -79,6 +79,11 @@ class Resource:
         order = self.description.order_by
         return [spec for spec in order if spec not in self.hidden and self._sorted_by(spec) in self.fields]
 
+    @property
+    def ranked_fields(self) -> list[str]:
+        """The visible ``Search`` fields. If there are any, ``q`` is a ranked search of these alone."""
+        return [name for name, field in self.fields.items() if field.searchable]
+
     def may_write(self, name: str) -> bool:
         return not self.exposed or name in self.exposed.writable
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from zpage import FieldDescription
 from zpage.http.collection.exposure import Resource
-from zpage.http.messages.parameters import LOOKUPS
+from zpage.http.messages.parameters import LOOKUPS, RANKED_Q, UNRANKED_Q
 
 _SCHEMAS = "#/components/schemas/"
 _TYPES: dict[str, dict[str, Any]] = {
@@ -54,6 +54,8 @@ def _specialise_operation(operation: dict[str, Any], method: str, name: str, fie
     del parameters["collection"]
     if "id" in parameters and fields[0].kind == "int":
         parameters["id"]["schema"] = {"type": "integer"}
+    if "q" in parameters:
+        parameters["q"]["description"] = RANKED_Q if any(field.searchable for field in fields) else UNRANKED_Q
     if parameters.pop(LOOKUPS, None):
         for field in fields:
             for lookup in field.lookups:

@@ -1,5 +1,6 @@
 """Handles the routes that read a collection."""
 
+import asyncio
 import csv
 import operator
 from collections.abc import Iterator
@@ -16,6 +17,9 @@ from zpage.http.messages.parameters import FacetParameters, Filter, PageParamete
 from zpage.present import page_object
 from zpage.values.fields import brief
 
+#: Without a Search field, each word is a condition on each field.
+_LONGEST_UNRANKED_Q = 200
+
 
 async def page(resource: Resource, given: PageParameters, request: Request) -> dict[str, Any]:
     """A page of the matches, with their exact total."""
@@ -26,7 +30,9 @@ async def page(resource: Resource, given: PageParameters, request: Request) -> d
         raise InvalidQuery("cursor takes the place of pageIndex. Give only one.")
     else:
         found = await query.after(given.cursor, given.page_size)
-    return page_object(found, content=()) | {"content": found.items, "curPageSize": len(found.items)}
+    # Finding the highlights in long texts would hold up other requests.
+    shown = await asyncio.to_thread(page_object, found, ()) if found.scores else page_object(found, ())
+    return shown | {"content": found.items, "curPageSize": len(found.items)}
 
 
 async def explain(resource: Resource, given: PageParameters, request: Request) -> dict[str, Any]:
@@ -67,7 +73,8 @@ async def schema(resource: Resource, given: Parameters, request: Request) -> dic
         "name": resource.description.name,
         "total": await resource.collection.where().count() if resource.description.is_ready else None,
         "sort": resource.order_by,
-        "searchable": [field.name for field in _searchable(resource)],
+        "searchable": resource.ranked_fields or [field.name for field in _searchable(resource)],
+        "ranked": bool(resource.ranked_fields),
         "fields": [{name: getattr(field, name) for name in shown} for field in resource.fields.values()],
     }
 
@@ -78,9 +85,17 @@ def _matches(resource: Resource, given: Filter) -> Query[Any]:
         pair = split_pair("exclude", text)
         with _naming("exclude"):
             conditions.append(~_condition(resource, [pair]))
+    if _is_ranked(resource, given):
+        return resource.collection.where(*conditions).search(given.q, fields=resource.ranked_fields)
+    if len(given.q.strip()) > _LONGEST_UNRANKED_Q:
+        raise InvalidQuery(f"q cannot take {brief(given.q)}: it should have at most {_LONGEST_UNRANKED_Q} characters.")
     if words := given.q.split():
         conditions.append(_search(resource, words))
     return resource.collection.where(*conditions)
+
+
+def _is_ranked(resource: Resource, given: Filter) -> bool:
+    return bool(given.q.strip() and resource.ranked_fields)
 
 
 def _page_query(resource: Resource, given: PageParameters) -> Query[Any]:
@@ -93,7 +108,7 @@ def _page_query(resource: Resource, given: PageParameters) -> Query[Any]:
             query = query.only(*(resource.field(name).name for name in only))
     elif resource.exposed:
         query = query.only(*resource.fields)
-    if resource.exposed:
+    if resource.exposed and not _is_ranked(resource, given):
         sort = sort or resource.order_by or ["id"]
     return query.order_by(*sort) if sort else query
 
@@ -110,7 +125,9 @@ def _searchable(resource: Resource) -> list[FieldDescription]:
 
 def _search(resource: Resource, words: list[str]) -> Q:
     if not (fields := _searchable(resource)):
-        raise InvalidQuery(f"q has nothing to search in {resource.description.name}. Mark a field with zpage.Text.")
+        raise InvalidQuery(
+            f"q has nothing to search in {resource.description.name}. Mark a field with zpage.Search or zpage.Text."
+        )
     each_word = Q(*(_mentions(resource, fields, word) for word in dict.fromkeys(words)))
     # A tag such as New York equals none of its words.
     tags = [field for field in fields if "contains" not in field.lookups] if len(words) > 1 else []

@@ -33,6 +33,12 @@ class _Paged(_Model):
 class RecordPage(_Paged):
     content: list[Record]
     next_cursor: str
+    scores: list[float] = Field([], description="Only in a ranked search: each record's score. Higher is better.")
+    highlights: list[dict[str, list[tuple[int, int]]]] = Field(
+        [],
+        description="Only in a ranked search: for each record, the start and end of each match, by field (`tags.0` "
+        "for a list's item). They count code points, not UTF-16 units: in JavaScript, `[...text].slice(start, end)`.",
+    )
 
 
 class ValueCount(_Model):
@@ -77,7 +83,8 @@ class CollectionSchema(_Model):
     name: str
     total: int | None = Field(description="Null while an index is being built.")
     sort: list[str]
-    searchable: list[str]
+    searchable: list[str] = Field(description="The fields that `q` looks in.")
+    ranked: bool = Field(description="Whether `q` is a ranked search.")
     fields: list[FieldSchema]
 
 

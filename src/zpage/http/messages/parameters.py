@@ -21,6 +21,8 @@ MOST_ROWS = 1_000
 MOST_FIELDS = 50
 
 LOOKUPS = "lookups"
+RANKED_Q = "A ranked search of the Search fields. The best match comes first, unless `sort` is given."
+UNRANKED_Q = "Words, each of which a Text field contains or a tag equals. At most 200 characters."
 _SCORE = r"^\(?[+-]?(inf|[0-9.]+([eE][+-]?[0-9]+)?)$"
 
 
@@ -113,7 +115,7 @@ class Paging(Parameters):
 class Filter(Parameters):
     takes_lookups = True
 
-    q: str = Field("", max_length=200, description="Words, each of which a Text field contains or a tag equals.")
+    q: str = Field("", max_length=1000, description=f"With a Search field: {RANKED_Q} With none: {UNRANKED_Q}")
     exclude: list[str] = _repeated("Leaves out what matches a lookup, as in `exclude=tags=draft`.")
 
 

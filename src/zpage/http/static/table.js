@@ -11,15 +11,17 @@ const kindOf = (field) => (format.isNumber(field) ? "number" : field.kind === "s
 
 // Where not all can be seen at once, the fields that somebody chose to index come first.
 function columns({ fields }) {
-  const isIndexed = (field) => field.lookups.length > 0;
+  const isIndexed = (field) => field.markers.length > 0;
   return fields.length > FEW_COLUMNS ? fields.toSorted((a, b) => isIndexed(b) - isIndexed(a)) : fields;
 }
 
-function heading(field, sort) {
+function heading(field, sort, isRanked) {
   const [up, down] = [field.name, `-${field.name}`];
   const place = sort.findIndex((spec) => spec === up || spec === down);
   const direction = place >= 0 && (sort[place] === up ? "ascending" : "descending");
   const onclick = (event) => {
+    // A third click is the way back to the best matches.
+    if (isRanked && direction === "descending" && !event.shiftKey) return state.refine({ sort: null });
     const spec = direction === "ascending" ? down : up;
     const added = place < 0 ? [...sort, spec] : sort.with(place, spec);
     state.refine({ sort: state.toRow(event.shiftKey ? added : [spec]) });
@@ -37,7 +39,8 @@ function heading(field, sort) {
 function row(schema, record, at, words) {
   const id = `${record.id}`;
   const cell = (field) => {
-    const shown = format.value(field, record[field.name] ?? null, { words, longest: LONGEST_CELL });
+    const sought = schema.searchable.includes(field.name) ? words : [];
+    const shown = format.value(field, record[field.name] ?? null, { words: sought, longest: LONGEST_CELL });
     if (field.name !== "id") return h("td", { class: kindOf(field), "data-name": field.name }, h("div", {}, shown));
     // One stop for Tab; the arrow keys reach the other rows.
     const link = h("a", { href: state.link({ record: id }), "data-key": at, tabindex: at ? -1 : 0 }, shown);
@@ -50,9 +53,11 @@ function row(schema, record, at, words) {
 }
 
 export function drawTable(schema, records) {
-  const sort = state.get("sort") ? state.fromRow(state.get("sort")) : schema.sort.length ? schema.sort : ["id"];
   const words = state.get("q")?.match(/\S+/g) ?? [];
-  redraw($("#sheet thead"), h("tr", {}, columns(schema).map((field) => heading(field, sort))));
+  const isRanked = schema.ranked && words.length > 0;
+  const usual = isRanked ? [] : schema.sort.length ? schema.sort : ["id"];
+  const sort = state.get("sort") ? state.fromRow(state.get("sort")) : usual;
+  redraw($("#sheet thead"), h("tr", {}, columns(schema).map((field) => heading(field, sort, isRanked))));
   redraw($("#sheet tbody"), records.map((record, at) => row(schema, record, at, words)));
   $("#sheet").classList.toggle("cards", schema.fields.length <= FEW_COLUMNS);
   $("#sheet").scrollTop = 0;
