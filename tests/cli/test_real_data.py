@@ -91,7 +91,13 @@ def test_the_demo_on_a_share_of_its_data(shell):
 
     first = shell("demo")
     assert f"total, {len(flights) - 1:,}, in" in first
-    assert f"total, {sum('电' in entry.decode().split()[1] for entry in entries)}, in" in shell("demo", "dictionary")
+    words = shell("demo", "dictionary")
+    assert f"total, {sum('电' in entry.decode().split()[1] for entry in entries)}, in" in words
+    assert "--search 'watter idioms'" in words and "(idiom)" in words
+    code = "import sys; sys.modules.update(rjieba=None); from zpage.cli import main; main()"
+    shell("drop", "dictionary", "--yes")
+    command = [sys.executable, "-c", code, "demo", "dictionary"]
+    assert "(idiom)" in subprocess.check_output(command, env=shell.environment, cwd=shell.folder, encoding="utf-8")
     assert re.findall("total, .*,", shell("demo")) == re.findall("total, .*,", first)
     assert "Loaded" not in shell.errors
 

@@ -1,6 +1,7 @@
 """The options that choose types and indexes, and how a collection's fields are shown."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Annotated, Any
 
 import zpage
@@ -8,7 +9,15 @@ from zpage.cli.options import repeatable
 
 TagOption = Annotated[list[str] | None, repeatable("--tag", "COL", "Index for equality and facets.")]
 SortOption = Annotated[list[str] | None, repeatable("--sort", "COL", "Index for ranges and sorting.")]
-TextOption = Annotated[list[str] | None, repeatable("--text", "COL", "Index for text search.")]
+TextOption = Annotated[list[str] | None, repeatable("--text", "COL", "Index for contains, startswith and words.")]
+SearchOption = Annotated[
+    list[str] | None,
+    repeatable(
+        "--search",
+        "COL",
+        "Index for ranked search. A weight or a language may follow: title=3, body=french, name=chinese,2.",
+    ),
+]
 UniqueOption = Annotated[list[str] | None, repeatable("--unique", "COL", "Allow each value only once.")]
 TypeOption = Annotated[
     list[str] | None,
@@ -20,12 +29,42 @@ TypeOption = Annotated[
 ]
 
 
+def search_settings(words: Iterable[str] | None) -> dict[str, dict[str, Any]]:
+    """The values of ``--search``, as each column's arguments for ``Search``."""
+    columns: dict[str, dict[str, Any]] = {}
+    for word in words or ():
+        name, _, given = word.rpartition("=") if "=" in word else (word, "", "")
+        settings = columns.setdefault(name, {})
+        for key, value in map(_setting, given.lower().replace(",", " ").split()):
+            if settings.setdefault(key, value) != value:
+                raise zpage.InvalidQuery(f"--search gives {name} more than one {key}. Write it as {name}=french,3.")
+    return columns
+
+
+def _setting(word: str) -> tuple[str, float | str | None]:
+    for number in (int, float):
+        with suppress(ValueError):
+            return "weight", number(word)
+    return "language", None if word == "none" else word
+
+
 def field_rows(collection: zpage.Collection[Any]) -> Iterable[dict[str, Any]]:
     return [
         {
             "field": field.name,
             "type": f"list of {field.kind}" if field.many else field.kind,
-            "indexes": " ".join(field.markers).lower(),
+            "indexes": _indexes(field),
         }
         for field in collection.describe().fields
     ]
+
+
+def _indexes(field: zpage.FieldDescription) -> str:
+    """The markers, with the settings of ``Search`` spelled as ``--search`` takes them."""
+    from zpage.files.inference.annotations import search_marker  # slow to import, and a listing does not need it
+
+    marker, usual = search_marker(field.annotation) or zpage.Search, zpage.Search
+    settings = [str(marker.language)] * (marker.language != usual.language)
+    settings += [f"{marker.weight:g}"] * (marker.weight != usual.weight)
+    names = [f"{name}={','.join(settings)}" if name == usual.name and settings else name for name in field.markers]
+    return " ".join(names).lower()

@@ -11,6 +11,15 @@ from zpage.cli.options import repeatable, split_pairs
 ExcludeOption = Annotated[
     list[str] | None, repeatable("--exclude", "field__lookup=value", "Leave out the records that match this.")
 ]
+SearchOption = Annotated[
+    str | None,
+    typer.Option(
+        "--search",
+        metavar="TEXT",
+        help="Look for this in the Search fields. The best match comes first, unless --order-by says otherwise.",
+        show_default=False,
+    ),
+]
 OrderByOption = Annotated[
     list[str] | None,
     typer.Option(
@@ -28,10 +37,13 @@ def select(
     exclude: list[str] | None,
     order_by: list[str] | None,
     only: list[str] | None,
+    search: str | None,
 ) -> zpage.Query[Any]:
     query = collection.where(zpage.parse_lookups(split_pairs(lookups)))
     for pair in split_pairs(exclude):
         query = query.exclude(zpage.parse_lookups([pair]))
+    if search and search.strip():
+        query = query.search(search)
     if order_by:
         query = query.order_by(*names(order_by))
     return query.only(*names(only)) if only else query

@@ -53,10 +53,15 @@ def command(
         note(f"{sample.name}: {sample.credit}")
         if sample.name not in db.collections():
             _load(db, sample)
+        collection = db.collection(sample.name)
+        is_searchable = any(field.searchable for field in collection.describe().fields)
         for question in sample.questions:
-            _ask(db.collection(sample.name), sample, question)
+            if question.search and not is_searchable:
+                note(f"\nThis {sample.name} has no Search field. To search it, drop it and run the demo again.")
+                break
+            _ask(collection, sample, question)
     if sample is samples.FLIGHTS:
-        note("\nFor text search in Chinese and English, run `zpage demo dictionary`.")
+        note("\nFor ranked search in Chinese and English, run `zpage demo dictionary`.")
     else:
         note("\nFor ranges and facets over more rows, run `zpage demo flights`.")
     note(f"`zpage serve` shows the data on a web page, and `zpage drop {sample.name}` removes it.")
@@ -80,7 +85,8 @@ def _load(db: zpage.Database, sample: samples.Sample) -> None:
 
 
 def _ask(collection: zpage.Collection[Any], sample: samples.Sample, question: samples.Question) -> None:
-    query = select(collection, question.lookups, None, [question.order_by], None)
+    order_by = [question.order_by] if question.order_by else []
+    query = select(collection, question.lookups, None, order_by, None, question.search)
     number = max(1, round(query.page(1, _PAGE_SIZE).pages * question.depth))
     timings = []
     for _ in range(_RUNS):
@@ -88,7 +94,8 @@ def _ask(collection: zpage.Collection[Any], sample: samples.Sample, question: sa
         page = query.page(number, _PAGE_SIZE)
         timings.append(time.perf_counter() - start)
 
-    words = [sample.name, *question.lookups, f"--order-by={question.order_by}"]
+    words = [sample.name, *question.lookups, *(f"--order-by={spec}" for spec in order_by)]
+    words += ["--search", question.search] if question.search else []
     typer.secho(f"\n{question.title}", bold=True)
     print(f"$ zpage query {shlex.join(words)} --size {_PAGE_SIZE} --page {number}")
     print_rows(page.items, Format.TABLE, sample.columns)

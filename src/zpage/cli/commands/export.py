@@ -12,13 +12,14 @@ import zpage
 from zpage.cli.options import Format, LookupsArgument, NameArgument, UrlOption, connect
 from zpage.cli.output import counted, note, print_lines, print_rows
 from zpage.cli.progress import progress
-from zpage.cli.selecting import ExcludeOption, OnlyOption, OrderByOption, select
+from zpage.cli.selecting import ExcludeOption, OnlyOption, OrderByOption, SearchOption, select
 from zpage.files.exporting import export_file, export_lines, export_rows
 
 
 def command(
     name: NameArgument,
     lookups: LookupsArgument = None,
+    search: SearchOption = None,
     exclude: ExcludeOption = None,
     order_by: OrderByOption = None,
     only: OnlyOption = None,
@@ -44,7 +45,7 @@ def command(
       zpage export flights --output flights.jsonl.gz
     """
     with connect(url) as db:
-        query = select(db.collection(name), lookups, exclude, order_by, only)
+        query = select(db.collection(name), lookups, exclude, order_by, only, search)
         if format == "table":
             if output:
                 raise zpage.InvalidQuery("A table is for reading here. Write csv, jsonl or json to a file.")

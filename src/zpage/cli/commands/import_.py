@@ -6,7 +6,16 @@ from typing import Annotated, Any, Literal
 import typer
 
 import zpage
-from zpage.cli.fields import SortOption, TagOption, TextOption, TypeOption, UniqueOption, field_rows
+from zpage.cli.fields import (
+    SearchOption,
+    SortOption,
+    TagOption,
+    TextOption,
+    TypeOption,
+    UniqueOption,
+    field_rows,
+    search_settings,
+)
 from zpage.cli.options import Format, FormatOption, UrlOption, connect, repeatable, split_pairs
 from zpage.cli.output import counted, note, print_rows
 from zpage.cli.progress import progress
@@ -27,6 +36,7 @@ def command(
     tag: TagOption = None,
     sort: SortOption = None,
     text: TextOption = None,
+    search: SearchOption = None,
     unique: UniqueOption = None,
     types: TypeOption = None,
     on_conflict: Annotated[
@@ -67,6 +77,7 @@ def command(
     Examples:
       zpage import flights.csv.zip --into flights
       zpage import books.xlsx --into books --id isbn --text title --sort year --tag genre
+      zpage import posts.jsonl --into posts --search title=chinese,3 --search body=chinese
     """
     if file == "-" and sys.stdin.isatty():
         raise zpage.InvalidQuery("Nothing is piped to standard input. Name a file in place of -.")
@@ -95,6 +106,7 @@ def command(
                 tag=tag or (),
                 sort=sort or (),
                 text=text or (),
+                search=search_settings(search),
                 unique=unique or (),
                 types=dict(split_pairs(types, "COL=TYPE")),
                 on_conflict=on_conflict,

@@ -4,7 +4,16 @@ from typing import Annotated
 
 import typer
 
-from zpage.cli.fields import SortOption, TagOption, TextOption, TypeOption, UniqueOption, field_rows
+from zpage.cli.fields import (
+    SearchOption,
+    SortOption,
+    TagOption,
+    TextOption,
+    TypeOption,
+    UniqueOption,
+    field_rows,
+    search_settings,
+)
 from zpage.cli.options import Format, FormatOption, NameArgument, UrlOption, connect, repeatable, split_pairs
 from zpage.cli.output import counted, note, print_rows
 from zpage.cli.progress import progress
@@ -19,6 +28,7 @@ def command(
     tag: TagOption = None,
     sort: SortOption = None,
     text: TextOption = None,
+    search: SearchOption = None,
     unique: UniqueOption = None,
     types: TypeOption = None,
     drop: Annotated[list[str] | None, repeatable("--drop", "COL", "Drop this field's indexes first.")] = None,
@@ -35,6 +45,7 @@ def command(
     Examples:
       zpage index users --prefix user: --tag city --sort age --unique email
       zpage index users --drop city --text name
+      zpage index users --search name=3 --search about
     """
     with connect(url) as db:
         with progress("Indexing") as report:
@@ -45,6 +56,7 @@ def command(
                 tag=tag or (),
                 sort=sort or (),
                 text=text or (),
+                search=search_settings(search),
                 unique=unique or (),
                 types=dict(split_pairs(types, "COL=TYPE")),
                 drop=drop or (),

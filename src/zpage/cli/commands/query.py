@@ -15,12 +15,13 @@ from zpage.cli.options import (
     repeatable,
 )
 from zpage.cli.output import note, print_json, print_page, print_rows, printable
-from zpage.cli.selecting import ExcludeOption, OnlyOption, OrderByOption, select
+from zpage.cli.selecting import ExcludeOption, OnlyOption, OrderByOption, SearchOption, select
 
 
 def command(
     name: NameArgument,
     lookups: LookupsArgument = None,
+    search: SearchOption = None,
     exclude: ExcludeOption = None,
     order_by: OrderByOption = None,
     only: OnlyOption = None,
@@ -52,6 +53,7 @@ def command(
     Examples:
       zpage query flights origin=JFK dep_delay__gte=60 --order-by=-dep_delay --page 50
       zpage query flights dest__in=SFO,LAX --facet carrier --avg arr_delay
+      zpage query dictionary length=4 --search 'watter idiom'
     """
     measures = {"sum": sum or [], "avg": avg or [], "min": min or [], "max": max or []}
     is_summary = bool(facet or any(measures.values()))
@@ -62,7 +64,7 @@ def command(
     number, rows = 1 if page is None else page, 20 if size is None else size
 
     with connect(url) as db:
-        query = select(db.collection(name), lookups, exclude, order_by, only)
+        query = select(db.collection(name), lookups, exclude, order_by, only, search)
         if is_summary:
             _print_summary(query, facet or [], size, measures, format)
         elif explain:
