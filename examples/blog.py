@@ -17,8 +17,8 @@ import zpage
 class Article(BaseModel):
     id: int | None = None
     slug: Annotated[str, zpage.Unique]
-    title: Annotated[str, zpage.Text]
-    tags: Annotated[list[str], zpage.Tag] = []
+    title: Annotated[str, zpage.Search(weight=3)]
+    tags: Annotated[list[str], zpage.Tag, zpage.Search] = []
     visits: Annotated[int, zpage.Sort] = 0
     published: Annotated[datetime, zpage.Sort]
 
@@ -52,6 +52,10 @@ class Blog:
         if any_of:
             query = query.where(tags__in=any_of)
         return query.page(page)
+
+    def search(self, text, page=1):
+        """Best match first. A word counts for more in the title than in the tags."""
+        return self.articles.search(text).page(page)
 
     def published_between(self, start, end, page=1):
         return self.articles.where(published__gte=start, published__lt=end).page(page)
@@ -98,6 +102,9 @@ def main(target):
         show("Tagged lua or python", blog.tagged(any_of=["lua", "python"]))
         show("Tagged python but not redis", blog.tagged(all_of=["python"], none_of=["redis"]))
         show("From January and February", blog.published_between(day(1, 1), day(3, 1)))
+        show("Search for pyhton", blog.search("pyhton"))
+        found = blog.search("script")
+        print("Search for script:", zpage.snippet(found.items[0].title, found.highlights[0]["title"]))
 
         for slug in ["lua", "paging", "lua", "lua", "paging", "typing"]:
             blog.visit(slug)

@@ -10,6 +10,8 @@ Tagged redis and python: paging
 Tagged lua or python: typing, lua, paging
 Tagged python but not redis: typing
 From January and February: lua, paging
+Search for pyhton: typing, paging
+Search for script: <mark>Scripts</mark> in Lua
 Most visited: lua, paging, typing
 Rank of paging: 2
 Comments, page 3 of 3: #3 #2 #1
