@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 import zpage
 from zpage import Search, Sort, Tag
+from zpage.query.search.matching import Matcher
 
 
 class Product(BaseModel):
@@ -238,6 +239,31 @@ def test_another_tenants_words_change_nothing(db, text):
     before = [(query.page(), query.page().highlights) for query in queries]
     products.add_many([Product(name="red shoe merger", about="shoos " * 9, brand="other")] * 100)
     assert [(query.page(), query.page().highlights) for query in queries] == before
+
+
+@pytest.mark.parametrize(
+    "ask", [lambda query: query.facets("stock"), lambda query: query.order_by("stock").page(1, 1).total]
+)
+def test_a_row_that_passes_to_another_tenant_during_a_search_is_left_out(db, monkeypatch, ask):
+    products = db.collection("product", Product)
+    products.add_many([Product(name="red", stock=1), Product(name="red", stock=2)])
+    run = Matcher.run
+
+    def run_and_then_write(*arguments):
+        yield from run(*arguments)
+        if products.delete(2):
+            products.add(Product(name="red", brand="other", stock=99))
+
+    monkeypatch.setattr(Matcher, "run", run_and_then_write)
+    query = products.within(brand="acme").search("red")
+    assert ask(query) == ask(query)
+
+
+def test_rows_are_checked_again_against_a_search_of_many_words(db):
+    things = shop(db, *["a1 a999"] * 4)
+    query = things.search(" ".join(f"b{n}" for n in range(200)) + " a999", prefix=False)
+    things.update(2, name="a1 a9990")
+    assert (query.delete(), names(things.where())) == (3, ["a1 a9990"])
 
 
 def test_another_programs_change_is_mended_on_the_way(db, server):

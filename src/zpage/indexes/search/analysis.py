@@ -22,15 +22,16 @@ BREAK = "|"
 WHOLE = "="
 #: Two neighbours of up to this many characters each are also indexed as a pair: 数据, and the "wi fi" of wifi.
 PAIRED = 2
+#: Two words with one of these between them are also indexed as one.
+JOINERS = "-'"
 
-_JOINERS = "-'"
 #: The two ends of each unspaced character are marked, and marks that meet cancel out.
 _MARKED = folding.Table(lambda it: f"\x02{it}\x03" if folding.is_unspaced(it) else it if _is_kept(it) else " ")
 _APART = folding.Table(lambda it: f"{it} " if folding.is_unspaced(it) else it)
 
 
 def _is_kept(character: str) -> bool:
-    return character in _JOINERS or character in "+#" or folding.is_spaced(character)
+    return character in JOINERS or character in "+#" or folding.is_spaced(character)
 
 
 _KEPT_ASCII = bytes(code if code < 128 and _is_kept(chr(code)) else 32 for code in range(256))

@@ -5,12 +5,31 @@ local script = require("rows.script")
 
 local test = {}
 
+local MOST_SCANS = 64 -- of one text, before it is quicker to list its words
+
+local scans, words = {}, {}
+
+local function contains(text, needle)
+  scans[text] = (scans[text] or 0) + 1
+  if scans[text] <= MOST_SCANS or not string.find(needle, "^ [^ ]+ $") then
+    script.spend(0.3 + #text / 500)
+    return string.find(text, needle, 1, true)
+  elseif not words[text] then
+    words[text] = {}
+    for word in string.gmatch(text, "[^ ]+") do
+      words[text][word] = true
+    end
+    script.spend(#text / 20)
+  end
+  script.spend(0.6)
+  return words[text][string.sub(needle, 2, -2)]
+end
+
 local function has_any(needles, entry, row)
   for position, wanted in pairs(needles) do
     local text = parts.read(entry, row, position)
     for i = 1, text and #wanted or 0 do
-      script.spend(0.2 + #text / 500)
-      if string.find(text, wanted[i], 1, true) then
+      if contains(text, wanted[i]) then
         return true
       end
     end

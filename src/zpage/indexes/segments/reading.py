@@ -1,6 +1,7 @@
 """Reads a segment back from the server, a part at a time, to merge it or to verify it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -34,6 +35,15 @@ class Reader:
             raise Superseded
         return result
 
+    @contextmanager
+    def decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, TypeError, IndexError) as error:
+            raise IndexDamaged(
+                f"The segment {self.segment.name} was changed, and cannot be read. Run `zpage check` with --repair."
+            ) from error
+
     def live_rows(self) -> Op[Array]:
         """A bitmap of the rows that the segment covers, and in which they are live."""
         return np.frombuffer((yield from self._read("rows")), np.uint8)
@@ -46,11 +56,9 @@ class Reader:
         """The postings of the terms that would be in bucket ``number`` if there were ``parts`` buckets."""
         count = self.segment.buckets
         numbers = range(number * count // parts, -(-(number + 1) * count // parts))
-        try:
+        with self.decoding():
             buckets = format.open(self.segment, numbers, (yield from self.values([b"%d" % each for each in numbers])))
             postings: P = yield Blocking(partial(buckets.decode, (yield from self.values(buckets.wanted))))
-        except (ValueError, TypeError, IndexError) as error:
-            raise IndexDamaged(f"The segment {self.segment.name} was changed, and cannot be read.") from error
         return postings.of_terms(lambda ids: bucket_of(ids, parts) == number)
 
     def values(self, wanted: Sequence[bytes | int]) -> Op[list[bytes]]:

@@ -81,9 +81,17 @@ function find_rows.pruned(node)
 end
 
 function find_rows.known(node)
+  local allowed, is_current = rowset.everything(), node.writes == partition.state.writes
+  if node.scope and not is_current then
+    local is_too_long, in_scope = script.attempt(filter.rows, node.scope)
+    allowed = is_too_long and allowed or in_scope
+  end
+  if type(node.matches) == "table" then
+    return rowset.of(is_current and node.matches or require("rows.algebra").among(allowed, node.matches))
+  end
   local bitmap, key = require("rows.bitmap"), partition.scratch()
-  redis.call("SET", key, node.bitmap)
-  return { key = bitmap.combine("AND", { bitmap.widen(key), rowset.key(rowset.everything()) }, key) }
+  redis.call("SET", key, node.matches)
+  return { key = bitmap.combine("AND", { bitmap.widen(key), rowset.key(allowed) }, key) }
 end
 
 return filter

@@ -24,9 +24,12 @@ class Known(Node):
     """A plan with its matches in one partition attached."""
 
     plan: Node
-    bitmap: bytes
+    #: A bitmap, or a list if they are few.
+    matches: bytes | list[int]
     #: The partition's count of writes at the first step. While that stands, no row needs testing again.
     writes: int | None = None
+    #: Once it no longer stands, rows outside this are left out at once: another tenant may have been given one.
+    scope: Node | None = None
 
     op = "known"
 

@@ -8,12 +8,23 @@ from itertools import pairwise
 from typing import Any
 
 from zpage.indexes.search import analysis
-from zpage.indexes.search.analysis import WHOLE, Analyser, is_run
+from zpage.indexes.search.analysis import JOINERS, PAIRED, WHOLE, Analyser, is_run
 from zpage.indexes.search.terms import needle
 from zpage.indexes.text import folding
 from zpage.query.paging.page import Span
 
 _fold = lru_cache(50_000)(folding.fold)
+
+
+@lru_cache(50_000)
+def _is_attached(character: str) -> bool:
+    """Whether it folds together with what comes before it, as an accent or the vowel of a Hangul syllable does."""
+    first = _fold(character)[:1]
+    return not first or unicodedata.category(first)[0] == "M" or "\u1160" <= first <= "\u11ff"
+
+
+#: Drops each character that does not fold to exactly one, all by itself.
+_FOLDED_IN_PLACE = folding.Table(lambda it: _fold(it) if len(_fold(it)) == 1 and not _is_attached(it) else "")
 
 
 @dataclass(frozen=True)
@@ -43,7 +54,7 @@ def _texts(name: str, value: Any) -> list[tuple[str, str]]:
 class _Finder:
     def __init__(self, sought: Sought) -> None:
         self._sought, self._terms = sought, {term.removeprefix(WHOLE) for term in sought.terms}
-        self._run_sizes = {len(term) for term in self._terms if is_run(term)}
+        self._runs = list(filter(is_run, self._terms))
 
     def spans(self, text: str) -> list[Span]:
         folded, origins = _folded(text)
@@ -51,49 +62,43 @@ class _Finder:
         return _merged([(origins[start][0], origins[end - 1][1]) for start, end in spans] if origins else spans)
 
     def _in_folded(self, folded: str) -> Iterator[Span]:
-        tokens, places, end = analysis.tokens(folded), list[Span](), 0
+        for run in self._runs:
+            yield from ((at, at + len(run)) for at in _occurrences(run, folded))
+        terms, tokens, places, before, end = self._terms, analysis.tokens(folded), list[Span](), "", 0
         for token in tokens:
             start = folded.index(token, end)
+            is_compound = start == end + 1 and folded[end] in JOINERS and before + token in terms
+            is_pair = len(before) <= PAIRED and f"{before} {token}" in terms
             end = start + len(token)
+            if token in terms or is_compound or is_pair:
+                yield places[-1][0] if places and (is_compound or is_pair) else start, end
             places.append((start, end))
-            if not is_run(token):
-                yield from [(start, end)] if token in self._terms else ()
-                continue
-            for size in self._run_sizes:
-                yield from (
-                    (at, at + size) for at in range(start, end - size + 1) if folded[at : at + size] in self._terms
-                )
-        for (left, right), ((start, gap), (rest, end)) in zip(pairwise(tokens), pairwise(places), strict=True):
-            if f"{left} {right}" in self._terms or (folded[gap:rest] in ("-", "'") and left + right in self._terms):
-                yield start, end
+            before = token
         for phrase in self._sought.phrases:
             yield from _phrase_spans(phrase, tokens, places)
 
 
+def _occurrences(piece: str, text: str) -> Iterator[int]:
+    at = -1
+    while (at := text.find(piece, at + 1)) >= 0:
+        yield at
+
+
 def _phrase_spans(phrase: str, tokens: list[str], places: list[Span]) -> Iterator[Span]:
     joined, wanted = f" {' '.join(tokens)} ", needle(phrase)
-    at = joined.find(wanted)
-    origins = [place for start, end in places for place in range(start - 1, end)] if at >= 0 else []
-    while at >= 0:
+    origins = [place for start, end in places for place in range(start - 1, end)] if wanted in joined else []
+    for at in _occurrences(wanted, joined):
         first = at + wanted.startswith(" ")
         yield origins[first], origins[first + len(phrase) - 1] + 1
-        at = joined.find(wanted, at + 1)
 
 
 def _folded(text: str) -> tuple[str, list[Span] | None]:
     """The folded text and, unless they are in the same places, the span that each of its characters came from."""
-    if text.isascii():
-        return text.lower(), None
+    if len(in_place := text.translate(_FOLDED_IN_PLACE)) == len(text):
+        return in_place, None
     edges = [*(at for at, character in enumerate(text) if not at or not _is_attached(character)), len(text)]
     pieces = {span: _fold(text[slice(*span)]) for span in pairwise(edges)}
     return "".join(pieces.values()), [span for span, piece in pieces.items() for _ in piece]
-
-
-@lru_cache(50_000)
-def _is_attached(character: str) -> bool:
-    """Whether it folds together with what comes before it, as an accent or the vowel of a Hangul syllable does."""
-    first = _fold(character)[:1]
-    return not first or unicodedata.category(first)[0] == "M" or "\u1160" <= first <= "\u11ff"
 
 
 def _merged(spans: Iterable[Span]) -> list[Span]:

@@ -25,7 +25,7 @@ from zpage.wire.effects import Blocking, Op
 
 
 class Matcher:
-    """After ``run``, each partition has a scorer, and a flag for each row that says whether it matches."""
+    """After ``run``, each partition has a scorer, and its matches in ``rows``."""
 
     def __init__(self, view: View, request: Request) -> None:
         self.view, self._request, self.indexes = view, request, request.indexes(view.schema)
@@ -34,7 +34,8 @@ class Matcher:
         self._parsed = parse(request, any(analyser.is_chinese for analyser in self._analysers))
         self._scored = self._parsed.scored
         self.scorers: list[Scorer] = []
-        self.flags: list[Array] = []
+        self._flags: list[Array] = []
+        self.rows: list[Array] = []
         self.match: Match = request.match
 
     def run(self, plan: Node, scope: Node | None) -> Op[None]:
@@ -46,11 +47,12 @@ class Matcher:
         self.scorers = yield Blocking(lambda: [Scorer(each, words) for each in snapshots])
         modes: list[Match] = [self.match] if self.match else ["all", "any"]
         for self.match in modes:
-            self.flags = []
+            self._flags = []
             for scorer in self.scorers:
-                self.flags.append((yield from self._matches(scorer)))
-            if len(self._parsed.clauses) + len(self._parsed.phrases) == 0 or any(map(np.any, self.flags)):
+                self._flags.append((yield from self._matches(scorer)))
+            if len(self._parsed.clauses) + len(self._parsed.phrases) == 0 or any(map(np.any, self._flags)):
                 break
+        self.rows = list(map(np.flatnonzero, self._flags))
 
     @property
     def _clauses(self) -> list[list[Word]]:
@@ -68,13 +70,11 @@ class Matcher:
         return flags
 
     def _candidates(self, scorer: Scorer) -> Array:
-        allowed = scorer.snapshot.allowed
-        flags = (
-            np.full(scorer.snapshot.extent, not self._is_noise) if allowed is None else allowed & (not self._is_noise)
-        )
-        for clause in self._clauses:
+        clauses = self._clauses
+        flags = scorer.having(clauses[0]) if clauses else np.full(scorer.snapshot.extent, not self._is_noise)
+        for clause in clauses[1:]:
             flags &= scorer.having(clause)
-        return flags
+        return flags if scorer.snapshot.allowed is None else flags & scorer.snapshot.allowed
 
     @property
     def _is_noise(self) -> bool:
@@ -89,15 +89,16 @@ class Matcher:
             return among
         candidates = And((Known(EVERYTHING, np.packbits(among).tobytes()), self._node([self._phrase(phrase)], [])))
         checked = yield from work_out(self.view, scorer.snapshot.partition, candidates)
-        return among & snapshot.flags_of(len(among), checked.bitmap)
+        assert isinstance(checked.matches, bytes)
+        return among & snapshot.flags_of(len(among), checked.matches)
 
     def statistics(self) -> Statistics:
         return reduce(add, (scorer.statistics(self._scored) for scorer in self.scorers))
 
     def scores(self, statistics: Statistics) -> list[Array]:
         weights = [kind.marker.weight for kind in self._kinds]
-        pairs = zip(self.scorers, self.flags, strict=True)
-        return [scorer.scores(flags, self._scored, weights, statistics) for scorer, flags in pairs]
+        shares = zip(self.scorers, self._flags, self.rows, strict=True)
+        return [scorer.scores(flags, rows, self._scored, weights, statistics) for scorer, flags, rows in shares]
 
     def plan(self, filter: Node) -> Node:
         """Tests a row again, in case it has changed since it was found."""

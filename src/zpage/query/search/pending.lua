@@ -14,6 +14,6 @@ local rowset = require("rows.rowset")
 local texts = require("indexes.segments.texts")
 
 return partition.read(function(request)
-  local key = rowset.key(filter.rows({ op = "known", bitmap = request.rows }))
+  local key = rowset.key(filter.rows({ op = "known", matches = request.rows }))
   return texts.read(request.position, key, request.start, "skips blanks")
 end)

@@ -1,7 +1,8 @@
 """A search's matches, as the rest of a query needs them: in the order of their scores, or in any other."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import accumulate, pairwise
 from math import inf
 from typing import Any
 
@@ -11,9 +12,9 @@ import numpy as np
 from zpage.errors import InvalidQuery
 from zpage.indexes.nodes import Node
 from zpage.indexes.order import with_ids
-from zpage.indexes.segments.arrays import Array, edges_of
+from zpage.indexes.segments.arrays import Array
 from zpage.query.filter.evaluation import Evaluation
-from zpage.query.filter.stepwise import Known
+from zpage.query.filter.stepwise import MOST_WEIGHT, Known
 from zpage.query.paging.page import Page
 from zpage.query.paging.windows import Matches, Window, read_window, to_window
 from zpage.query.search.highlights import highlight
@@ -31,6 +32,9 @@ _ROWS = Script("query.search.rows")
 
 #: Reading this many records for nothing costs less than a script that puts a tie in order.
 _SPARE_RECORDS = 12
+#: More rows than this are sent as a bitmap.
+_MOST_LISTED = 200
+_NOT_A_CURSOR = "That is not a cursor of this search. Pass the next_cursor of one of its pages."
 
 
 def find(
@@ -41,7 +45,7 @@ def find(
     if anchor and order.is_by_score:
         _, matcher.match, settled = _unpack_key(anchor[0])
     yield from matcher.run(plan, scope)
-    return (Ranked if order.is_by_score else Found)(matcher, plan, order, settled)
+    return (Ranked if order.is_by_score else Found)(matcher, plan, scope, order, settled)
 
 
 @dataclass
@@ -49,29 +53,38 @@ class _Scores:
     #: Each match's row and score, partition after partition, and where each partition's begin.
     rows: Array
     values: Array
-    edges: Array
+    edges: list[int]
     statistics: list[int]
 
 
 class Found(Matches):
     """In the order of some fields. To the scripts that sort and count, the matches are a bitmap like any filter's."""
 
-    def __init__(self, matcher: Matcher, plan: Node, order: Order, settled: list[int] | None) -> None:
+    def __init__(
+        self, matcher: Matcher, plan: Node, scope: Node | None, order: Order, settled: list[int] | None
+    ) -> None:
         self._matcher, self._view, self._settled = matcher, matcher.view, settled
         self._plan, self.match = matcher.plan(plan), matcher.match
+        self._scope = scope if scope and scope.weight() <= MOST_WEIGHT else None
         self._scores: _Scores | None = None
-        super().__init__(self._among(matcher.flags), order)
+        self.order = order
 
-    def _among(self, flags: list[Array]) -> Evaluation:
+    @cached_property
+    def evaluation(self) -> Evaluation:  # type: ignore[override]
+        return self._among(self._matcher.rows)
+
+    def _among(self, shares: list[Array]) -> Evaluation:
+        """Of some rows in each partition."""
+        snapshots = (scorer.snapshot for scorer in self._matcher.scorers)
         known = {
-            scorer.snapshot.partition: Known(self._plan, np.packbits(each).tobytes(), scorer.snapshot.writes)
-            for scorer, each in zip(self._matcher.scorers, flags, strict=True)
+            snapshot.partition: Known(self._plan, _list_or_bitmap(rows), snapshot.writes, self._scope)
+            for snapshot, rows in zip(snapshots, shares, strict=True)
         }
         return Evaluation(self._view, self._plan, known)
 
     def count(self) -> Op[int]:
         yield from ()
-        return sum(int(np.count_nonzero(flags)) for flags in self._matcher.flags)
+        return sum(map(len, self._matcher.rows))
 
     def scores(self) -> Op[_Scores]:
         self._scores = self._scores or (yield Blocking(self._score))
@@ -83,13 +96,13 @@ class Found(Matches):
             statistics = statistics.with_values(self._settled) if self._settled else statistics
         except ValueError:
             raise InvalidQuery(_NOT_A_CURSOR) from None
-        rows, values = list(map(np.flatnonzero, self._matcher.flags)), self._matcher.scores(statistics)
-        edges = edges_of(np.array(list(map(len, rows))))
+        rows, values = self._matcher.rows, self._matcher.scores(statistics)
+        edges = list(accumulate(map(len, rows), initial=0))
         return _Scores(np.concatenate(rows), np.concatenate(values), edges, statistics.as_list())
 
     def _score_of(self, scores: _Scores, partition: Partition, rows: list[int]) -> list[float | None]:
         number = self._view.layout.partitions.index(partition)
-        start, stop = scores.edges[number : number + 2].tolist()
+        start, stop = scores.edges[number : number + 2]
         places = (start + np.searchsorted(scores.rows[start:stop], rows)).tolist()
         pairs = zip(places, rows, strict=True)
         return [float(scores.values[at]) if at < stop and scores.rows[at] == row else None for at, row in pairs]
@@ -206,18 +219,21 @@ class Ranked(Found):
     def _some(self, scores: _Scores, is_wanted: Array) -> tuple[Evaluation, list[Partition]]:
         """An evaluation of some of the matches, and the partitions that have any."""
         places = np.flatnonzero(is_wanted)
-        shares = np.split(scores.rows[places], np.searchsorted(places, scores.edges[1:-1]))
-        flags = [np.zeros(rows[-1] + 1 if len(rows) else 0, bool) for rows in shares]
-        for each, rows in zip(flags, shares, strict=True):
-            each[rows] = True
+        rows, edges = scores.rows[places], places.searchsorted(scores.edges).tolist()
+        shares = [rows[start:stop] for start, stop in pairwise(edges)]
         partitions = zip(self._view.layout.partitions, shares, strict=True)
-        return self._among(flags), [partition for partition, rows in partitions if len(rows)]
+        return self._among(shares), [partition for partition, share in partitions if len(share)]
 
     def _key(self, scores: _Scores, score: float) -> bytes:
         return msgpack.packb([score, self.match, scores.statistics])
 
 
-_NOT_A_CURSOR = "That is not a cursor of this search. Pass the next_cursor of one of its pages."
+def _list_or_bitmap(rows: Array) -> list[int] | bytes:
+    if len(rows) <= _MOST_LISTED:
+        return list(rows.tolist())
+    flags = np.zeros(rows[-1] + 1, bool)
+    flags[rows] = True
+    return np.packbits(flags).tobytes()
 
 
 def _unpack_key(key: bytes | None) -> tuple[float, Any, list[int]]:

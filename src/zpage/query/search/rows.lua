@@ -10,7 +10,6 @@
 -- Result: {rows, their id keys, records or false, the next `from` or false, whether cleanup.lua has work}.
 -- Failures: {"too_long"}, {"evicted", count}, {"drifted", id...}.
 
-local bitmap = require("rows.bitmap")
 local entries = require("rows.entries")
 local filter = require("query.filter.find")
 local lifetimes = require("storage.lifetimes")
@@ -21,9 +20,12 @@ local MOST_ROWS = 300
 
 return partition.read(function(request)
   local matches, needs_cleanup = lifetimes.living(filter.rows(request.filter))
-  local rows, from, records = {}, false, false
-  if matches.count ~= 0 then
-    rows, from = bitmap.rows(rowset.key(matches), request.from, MOST_ROWS)
+  local rows, from, records
+  if rowset.is_listed(matches) and request.from == 0 then
+    rows = rowset.rows(matches)
+    table.sort(rows)
+  else
+    rows, from = require("rows.bitmap").rows(rowset.key(matches), request.from, MOST_ROWS)
   end
   local taken = math.min(#rows, MOST_ROWS)
   if request.projection and rows[1] then
@@ -34,5 +36,5 @@ return partition.read(function(request)
   for i = 1, #rows do
     ids[i] = entries.packed_part(ids[i], rows[i], entries.ID)
   end
-  return { rows, ids, records, from, needs_cleanup }
+  return { rows, ids, records or false, from, needs_cleanup }
 end)

@@ -65,9 +65,8 @@ class Scorer:
     def _find(self, word: Word) -> Iterable[_Hits]:
         for tier in range(TIERS):
             for field, sources in enumerate(self.snapshot.sources):
-                found = [postings for source in sources if len(postings := _postings(source, word, tier))]
-                if found:
-                    postings = np.concatenate(found)
+                if packed := b"".join([_postings(source, word, tier) for source in sources]):
+                    postings = np.frombuffer(packed, POSTING)
                     yield _Hits(tier, field, (postings >> COUNT_BITS).astype(np.intp), postings & MOST_COUNT)
 
     def having(self, words: Iterable[Word]) -> Array:
@@ -92,15 +91,18 @@ class Scorer:
                 frequencies[place, hits.tier :] = np.count_nonzero(flags)
         return Statistics(snapshot.size if visible is None else int(np.count_nonzero(visible)), lengths, frequencies)
 
-    def scores(self, matches: Array, words: Sequence[Word], weights: Sequence[float], whole: Statistics) -> Array:
-        """Of each row that is flagged in ``matches``."""
-        rows = np.flatnonzero(matches)
+    def scores(
+        self, matches: Array, rows: Array, words: Sequence[Word], weights: Sequence[float], whole: Statistics
+    ) -> Array:
+        """Of the ``rows``, which are those that are flagged in ``matches``."""
         places, scores = np.empty(len(matches), np.int32), np.zeros(len(rows))
         places[rows] = np.arange(len(rows))
         # What one occurrence in each field is worth.
         worth = [
             weight / (1 - B + B * max(texts, 1) / max(length, 1) * _lengths(sources, rows))
-            for weight, sources, (texts, length) in zip(weights, self.snapshot.sources, whole.lengths, strict=True)
+            for weight, sources, (texts, length) in zip(
+                weights, self.snapshot.sources, whole.lengths.tolist(), strict=True
+            )
         ]
         rarities = np.log1p((np.maximum(whole.rows - whole.frequencies, 0) + 0.5) / (whole.frequencies + 0.5))
         for word, shares in zip(words, (K1 + 1) * SHARES * rarities, strict=True):
@@ -108,7 +110,7 @@ class Scorer:
             for tier, share in enumerate(shares):
                 for hits in self._hits[word]:
                     if hits.tier == tier:
-                        kept = np.flatnonzero(matches[hits.rows])
+                        [kept] = matches[hits.rows].nonzero()
                         times += np.bincount(places[hits.rows[kept]], hits.counts[kept], len(rows)) * worth[hits.field]
                         saturated = times / (times + K1)
                 if saturated is not None:
@@ -116,13 +118,12 @@ class Scorer:
         return scores
 
 
-def _postings(source: Source, word: Word, tier: int) -> Array:
-    lists = [source.lists.get(source.ids[term], b"") for term in source.tiers[word][tier]]
-    postings = np.frombuffer(b"".join(lists), POSTING)
-    if source.is_live is None:
-        return postings
-    live: Array = postings[source.is_live[(postings >> COUNT_BITS) - np.uint32(source.known.first)]]
-    return live
+def _postings(source: Source, word: Word, tier: int) -> bytes:
+    packed = b"".join([source.lists.get(source.ids[term], b"") for term in source.tiers[word][tier]])
+    if source.is_live is None or not packed:
+        return packed
+    postings = np.frombuffer(packed, POSTING)
+    return postings[source.is_live[(postings >> COUNT_BITS) - np.uint32(source.known.first)]].tobytes()
 
 
 def _totals(source: Source, visible: Array | None) -> tuple[int, int]:
@@ -141,7 +142,8 @@ def _lengths(sources: list[Source], rows: Array) -> Array:
     lengths = np.zeros(len(rows), np.uint32)
     for source in sources:
         known = source.known
-        start, stop = np.searchsorted(rows, [known.first, known.first + len(known.lengths)])
+        start, stop = rows.searchsorted((known.first, known.first + len(known.lengths))).tolist()
         places = rows[start:stop] - known.first
-        lengths[start:stop] += known.lengths[places] * (True if source.is_live is None else source.is_live[places])
+        found = known.lengths[places]
+        lengths[start:stop] += found if source.is_live is None else found * source.is_live[places]
     return lengths

@@ -93,6 +93,7 @@ def read_lists(reader: Reader, ids: Iterable[int], fetched: dict[bytes, bytes]) 
 
     homes = {id: buckets.bucket_field(id, reader.segment.buckets) for id in ids}
     yield from fetch(homes.values())
-    short = {id: buckets.short_list(fetched[home], id) for id, home in homes.items()}
+    with reader.decoding():
+        short = {id: buckets.short_list(fetched[home], id) for id, home in homes.items()}
     yield from fetch(buckets.list_field(id) for id, found in short.items() if found is None)
     return {id: fetched[buckets.list_field(id)] if found is None else found for id, found in short.items()}

@@ -117,7 +117,7 @@ class _Field:
         self._ask, self._position = partial(view.ask, partition), index.position
         assert isinstance(index.kind, SearchIndex)
         self._analyser, self._words = index.kind.analyser, words
-        key = (partition.base, index.position, self._analyser)
+        key = (partition.home, index.position, self._analyser)
         self._memory = _memories.setdefault(view.link, {}).setdefault(key, _Memory())
         self._expected: dict[str, Source] = {}
         self._asked: dict[str, list[bytes]] = {}
