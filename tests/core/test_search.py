@@ -343,6 +343,23 @@ def test_a_prefix_of_very_many_words_and_a_very_long_text_have_exact_totals(db):
     assert things.search(" ".join(f'-"a{n}x1 a{n}x2"' for n in range(50))).count() == 950
 
 
+def test_postings_that_lie_far_apart(db):
+    things = shop(db, *["red"] * 40, *["0"] * 2100, "red red")
+    assert (things.search("red").count(), things.check().problems) == (41, [])
+    assert things.search("red").rank(2141) is not None
+
+
+@pytest.mark.parametrize("garbage", [b"", b"\x93\x01", b"\x02\x00\x00\x00" * 2])
+def test_a_garbled_segment_is_damage(db, server, garbage):
+    things = shop(db, *["red"] * 100)
+    [key] = server.client.keys("*:terms")
+    server.client.hset(key, mapping={field: garbage for field in server.client.hkeys(key) if field[:1] == b":"})
+    with pytest.raises(zpage.IndexDamaged):
+        things.search("red").count()
+    things.check(repair=True)
+    assert things.search("red").count() == 100
+
+
 @pytest.mark.parametrize("pattern", ["*:manifest", "*:terms"])
 def test_a_lost_key_is_damage(db, server, pattern):
     things = shop(db, *["red"] * 100)

@@ -2,10 +2,11 @@
 
 N       bucket N, which the first bits of a term's id choose. It is a MessagePack array of three strings: its terms'
         ids, a byte for each with the count of its postings (0 for a long list), and the short lists end to end.
-:ID     a long list
+:ID     a long list: the bytes that each gap takes (2 or 4), its lowest posting, and the gaps from one to the next
 wN      the symbols among bucket N's terms, with spaces between them
 """
 
+import struct
 from collections.abc import Sequence
 from io import BytesIO
 from itertools import pairwise
@@ -14,7 +15,7 @@ import msgpack
 import numpy as np
 
 from zpage.indexes.search.postings import Postings, ids_of
-from zpage.indexes.segments.arrays import Array, bucket_of, cut, edges_of
+from zpage.indexes.segments.arrays import Array, bucket_of, cut, edges_of, starts
 from zpage.indexes.segments.format import Encoded
 from zpage.indexes.segments.manifest import Segment
 
@@ -23,6 +24,7 @@ TERMS_PER_BUCKET = 48
 SHORT_LIST = 32
 
 POSTING = np.dtype("<u4")
+_HEAD = struct.Struct("<II")
 
 
 def bucket_field(id: int, buckets: int) -> bytes:
@@ -51,10 +53,32 @@ def encode(sources: Sequence[Postings], draft: Segment) -> Encoded:
         cut(short.entries.astype(POSTING).tobytes(), POSTING.itemsize * edges_of(counts)[edges]),
     )
     fields = [*map(list_field, long.ids.tolist()), *(b"%d" % it for it in numbers), *map(words_field, numbers)]
-    values = cut(long.entries.astype(POSTING).tobytes(), POSTING.itemsize * edges_of(long.counts))
+    values = _pack_long_lists(long)
     values += map(msgpack.Packer().pack, zip(*columns, strict=True))
     values += _words_by_bucket(postings, buckets, numbers)
     return Encoded(buckets, list(zip(fields, values, strict=True)), [])
+
+
+def _pack_long_lists(postings: Postings) -> list[bytes]:
+    numbered = np.repeat(np.arange(len(postings.ids)) << 32, postings.counts)
+    numbered |= postings.entries
+    numbered.sort()
+    entries, firsts, edges = numbered.astype(POSTING), starts(postings.counts), edges_of(postings.counts)
+    gaps = np.diff(entries, prepend=np.uint32(0))
+    gaps[firsts] = 0
+    widths = np.where(np.maximum.reduceat(gaps, firsts) < 2**16, 2, 4).tolist()
+    packed = {width: gaps.astype(f"<u{width}").tobytes() for width in set(widths)}
+    lists = zip(widths, entries[firsts].tolist(), pairwise(edges.tolist()), strict=True)
+    return [
+        _HEAD.pack(width, lowest) + packed[width][width * start : width * end] for width, lowest, (start, end) in lists
+    ]
+
+
+def long_list(packed: bytes) -> bytes:
+    width, lowest = _HEAD.unpack_from(packed)
+    entries = np.frombuffer(packed, f"<u{width}", offset=_HEAD.size).astype(POSTING)
+    entries[0] = lowest
+    return entries.cumsum(out=entries).tobytes()
 
 
 def _bucket_edges(ids: Array, buckets: int, numbers: range) -> Array:
@@ -95,7 +119,7 @@ class Buckets:
 
     def decode(self, fetched: Sequence[bytes]) -> Postings:
         """The postings, given the values of ``wanted``."""
-        long_lists, words = fetched[: len(self._long_ids)], fetched[len(self._long_ids) :]
+        long_lists, words = list(map(long_list, fetched[: len(self._long_ids)])), fetched[len(self._long_ids) :]
         long_counts = np.array([len(each) // POSTING.itemsize for each in long_lists], np.int64)
         return Postings(
             np.append(self._ids[self._counts > 0], self._long_ids),

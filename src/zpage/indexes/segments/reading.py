@@ -1,5 +1,6 @@
 """Reads a segment back from the server, a part at a time, to merge it or to verify it."""
 
+import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -39,7 +40,7 @@ class Reader:
     def decoding(self) -> Iterator[None]:
         try:
             yield
-        except (ValueError, TypeError, IndexError) as error:
+        except (ValueError, TypeError, IndexError, struct.error) as error:
             raise IndexDamaged(
                 f"The segment {self.segment.name} was changed, and cannot be read. Run `zpage check` with --repair."
             ) from error

@@ -37,7 +37,7 @@ function fetch.records(rows, most_bytes)
   local call, digest, id_text, prefix = redis.pcall, hashes.digest, keys.id_text, partition.prefix
   local pack, decode_first, length = cmsgpack.pack, cmsgpack.unpack_limit, #partition.kinds
   local empty_digest = digest({}, length) -- what a missing hash, or a key of another type, gives
-  local must_recheck = request.filter.op == "known" -- worked out in steps, so a row may have changed since
+  local must_recheck = request.filter.op == "known" and request.filter.writes ~= partition.state.writes
   local records, kept, taken, bytes, drifted = entries.packed(rows), 0, 0, 0, {}
   local last_large
   script.allot(1) -- for the rechecks, which many conditions make slow

@@ -95,5 +95,7 @@ def read_lists(reader: Reader, ids: Iterable[int], fetched: dict[bytes, bytes]) 
     yield from fetch(homes.values())
     with reader.decoding():
         short = {id: buckets.short_list(fetched[home], id) for id, home in homes.items()}
-    yield from fetch(buckets.list_field(id) for id, found in short.items() if found is None)
-    return {id: fetched[buckets.list_field(id)] if found is None else found for id, found in short.items()}
+    long = {id: buckets.list_field(id) for id, found in short.items() if found is None}
+    yield from fetch(long.values())
+    with reader.decoding():
+        return {id: buckets.long_list(fetched[long[id]]) if found is None else found for id, found in short.items()}
