@@ -49,7 +49,7 @@ NAMES = ["zpage", *(peer.name for peer in PEERS)]
 AS_TYPED = "zpage with typos and prefixes"
 # These two keep a run at full size to about nine minutes.
 MOST_MEGABYTES = {Meilisearch: 10}
-MOST_ROWS = {Chinese: 20_000}
+MOST_ROWS = {Chinese: 10_000}
 
 
 class Zpage(Engine):
