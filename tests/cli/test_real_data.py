@@ -93,7 +93,7 @@ def test_the_demo_on_a_share_of_its_data(shell):
     assert f"total, {len(flights) - 1:,}, in" in first
     words = shell("demo", "dictionary")
     assert f"total, {sum('电' in entry.decode().split()[1] for entry in entries)}, in" in words
-    assert "--search 'watter idioms'" in words and "(idiom)" in words
+    assert "--search 'mountian idioms'" in words and "(idiom)" in words
     code = "import sys; sys.modules.update(rjieba=None); from zpage.cli import main; main()"
     shell("drop", "dictionary", "--yes")
     command = [sys.executable, "-c", code, "demo", "dictionary"]

@@ -128,7 +128,7 @@ DICTIONARY = Sample(
     [
         Question("Words with 电 anywhere in them", ["simplified__contains=电"], "length", 0.5),
         Question("The best matches for 電腦, in traditional characters", [], None, 0, "電腦"),
-        Question("Four-character idioms about water, despite a typo", ["length=4"], None, 0, "watter idioms"),
+        Question("Four-character idioms about mountains, despite a typo", ["length=4"], None, 0, "mountian idioms"),
     ],
 )
 CHARACTERS = Sample(

@@ -53,7 +53,7 @@ def command(
     Examples:
       zpage query flights origin=JFK dep_delay__gte=60 --order-by=-dep_delay --page 50
       zpage query flights dest__in=SFO,LAX --facet carrier --avg arr_delay
-      zpage query dictionary length=4 --search 'watter idiom'
+      zpage query dictionary length=4 --search 'mountian idiom'
     """
     measures = {"sum": sum or [], "avg": avg or [], "min": min or [], "max": max or []}
     is_summary = bool(facet or any(measures.values()))

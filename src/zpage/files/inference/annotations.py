@@ -146,7 +146,8 @@ def pick_markers(columns: Sequence[Column], notes: list[str]) -> dict[str, list[
             picked[column.name].append(Search)
         # Never picked, or the same file would be indexed differently where the extra is missing.
         if chinese := [column.name for column in texts if _is_chinese(column)]:
-            notes.append(f"For pinyin and traditional characters, pass --search {quote(f'{chinese[0]}=chinese')}.")
+            options = " ".join(f"--search {quote(f'{name}=chinese')}" for name in chinese)
+            notes.append(f"For pinyin and traditional characters, run `zpage index` with {options}.")
     return picked
 
 
