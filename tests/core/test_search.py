@@ -4,6 +4,7 @@ import pickle
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 import pytest
@@ -215,7 +216,7 @@ def test_a_loop_may_delete_or_change_what_it_has_not_met_yet(db, kinds):
         if len(seen) == 1:
             things.where(id__in=expected[:300]).delete()
             things.put_many({"id": id, "name": "blue"} for id in expected[300:650])
-    assert seen == expected[:100] + expected[650:]
+    assert seen == expected[:10] + expected[650:]
 
 
 def test_fields_that_are_left_out_have_no_say(db):
@@ -264,6 +265,37 @@ def test_rows_are_checked_again_against_a_search_of_many_words(db):
     query = things.search(" ".join(f"b{n}" for n in range(200)) + " a999", prefix=False)
     things.update(2, name="a1 a9990")
     assert (query.delete(), names(things.where())) == (3, ["a1 a9990"])
+
+
+def test_searches_are_exact_while_another_client_flushes_and_merges(db, server, small_leaves):
+    things = shop(db, *["red hat"] * 30)
+
+    def churn():
+        with zpage.connect(server.url) as other:
+            for round in range(40):
+                ids = range(100 + round % 7, 160, 1 + round % 5)
+                other.collection("thing").put_many({"id": id, "name": f"red cap{round}"} for id in ids)
+                other.collection("thing").where(id__in=list(ids)[::3]).delete()
+
+    with ThreadPoolExecutor() as pool:
+        writing = pool.submit(churn)
+        while not writing.done():
+            page = things.search("red hats").page(2, 10)
+            assert ([thing["id"] for thing in page.items], page.total) == (list(range(11, 21)), 30)
+        writing.result()
+    assert things.check().problems == []
+
+
+def test_more_is_pending_than_one_script_reads(db, monkeypatch):
+    monkeypatch.setattr("zpage.indexes.segments.SegmentedIndex.maintain", lambda *arguments: iter(()))
+    things = shop(db, *[f"red w{n}" for n in range(3000)])
+    assert (things.search("red").count(), things.search("w2999").first()["id"]) == (3000, 3000)
+
+
+def test_marking_a_field_indexes_what_is_stored(db):
+    db.collection("thing", {"name": str}).add_many({"name": f"red w{n}"} for n in range(300))
+    things = shop(db)
+    assert (things.search("red").count(), things.check().problems) == (300, [])
 
 
 def test_another_programs_change_is_mended_on_the_way(db, server):

@@ -30,7 +30,8 @@ class Reader:
         self._handle, self._spec = handle, spec
         self._matches: Matches | None = None
         self._anchor: Anchor | None = None
-        self._size = 100  # small at first, for the loop that soon breaks
+        # Small at first, for the loop that soon breaks. A search's window cannot end early, however large its records.
+        self._size = 10 if spec.search else 100
         self._met = _Ids()
         #: The highest id at the start. A loop that adds records would otherwise meet them, and never end.
         self._highest: Any = None

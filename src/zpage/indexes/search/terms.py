@@ -4,6 +4,7 @@ A term is spelt as a word ("shoes"), two short words ("wi fi"), one or two unspa
 Chinese word ("=数据"). Ids are cryptographic hashes, so no text can be made to pass for another.
 """
 
+from functools import lru_cache
 from hashlib import blake2b
 
 from zpage.indexes.search.analysis import WHOLE, is_run
@@ -12,6 +13,7 @@ from zpage.indexes.search.analysis import WHOLE, is_run
 PAIRING = 0x9E3779B97F4A7C15
 
 
+@lru_cache(2**17)
 def digest(symbol: str) -> bytes:
     return blake2b(symbol.encode(), digest_size=8).digest()
 

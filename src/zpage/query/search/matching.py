@@ -1,10 +1,10 @@
 """Works out which rows a search matches, in every partition."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial, reduce
 from itertools import chain
-from operator import add
+from operator import add, or_
 
 import numpy as np
 
@@ -50,7 +50,7 @@ class Matcher:
             self._flags = []
             for scorer in self.scorers:
                 self._flags.append((yield from self._matches(scorer)))
-            if len(self._parsed.clauses) + len(self._parsed.phrases) == 0 or any(map(np.any, self._flags)):
+            if not self._parsed.clauses or any(map(np.any, self._flags)):
                 break
         self.rows = list(map(np.flatnonzero, self._flags))
 
@@ -62,35 +62,38 @@ class Matcher:
         return [self._parsed.words] if self._parsed.words and not self._parsed.phrases else []
 
     def _matches(self, scorer: Scorer) -> Op[Array]:
+        """Postings have no positions, so the server checks the phrases, in one pass over the rows in doubt."""
         flags: Array = yield Blocking(partial(self._candidates, scorer))
-        for phrase in self._parsed.phrases:
-            flags = yield from self._having(scorer, phrase, flags)
-        for phrase in self._parsed.excluded:
-            flags = flags & ~(yield from self._having(scorer, phrase, flags))
-        return flags
+        needed, unwanted = (
+            [it for it in some if it.words[1:]] for some in (self._parsed.phrases, self._parsed.excluded)
+        )
+        if not (needed or unwanted):
+            return flags
+        doubtful = flags if needed else flags & reduce(or_, (scorer.having_all(it.words) for it in unwanted))
+        if not doubtful.any():
+            return flags
+        node = self._node(list(map(self._phrase, needed)), list(map(self._phrase, unwanted)))
+        plan = And((Known(EVERYTHING, np.packbits(doubtful).tobytes()), node))
+        passed = (yield from work_out(self.view, scorer.snapshot.partition, plan)).matches
+        assert isinstance(passed, bytes)
+        return flags & (~doubtful | snapshot.flags_of(len(flags), passed))
 
     def _candidates(self, scorer: Scorer) -> Array:
         clauses = self._clauses
         flags = scorer.having(clauses[0]) if clauses else np.full(scorer.snapshot.extent, not self._is_noise)
         for clause in clauses[1:]:
             flags &= scorer.having(clause)
+        for phrase in self._parsed.phrases:
+            flags &= scorer.having_all(phrase.words)
+        for phrase in self._parsed.excluded:
+            if len(phrase.words) == 1:
+                flags &= ~scorer.having(phrase.words)
         return flags if scorer.snapshot.allowed is None else flags & scorer.snapshot.allowed
 
     @property
     def _is_noise(self) -> bool:
         """An empty box leaves the filter as it is, while text with no word in it finds nothing."""
         return bool(self._request.text.strip()) and not (self._scored or self._parsed.excluded)
-
-    def _having(self, scorer: Scorer, phrase: Phrase, among: Array) -> Op[Array]:
-        """Postings have no positions, so the server checks the rows that have all the phrase's words."""
-        for word in phrase.words:
-            among = among & scorer.having([word])
-        if len(phrase.words) == 1 or not among.any():
-            return among
-        candidates = And((Known(EVERYTHING, np.packbits(among).tobytes()), self._node([self._phrase(phrase)], [])))
-        checked = yield from work_out(self.view, scorer.snapshot.partition, candidates)
-        assert isinstance(checked.matches, bytes)
-        return among & snapshot.flags_of(len(among), checked.matches)
 
     def statistics(self) -> Statistics:
         return reduce(add, (scorer.statistics(self._scored) for scorer in self.scorers))
@@ -125,7 +128,7 @@ class Matcher:
         pairs = zip(self.indexes, self._analysers, strict=True)
         return {index.position: [needle(analyser.normal(phrase.text))] for index, analyser in pairs}
 
-    def _needles(self, words: list[Word]) -> Needles:
+    def _needles(self, words: Sequence[Word]) -> Needles:
         """One needle stands for all the completions of a prefix."""
         needles, prefixes = {}, tuple(word.term for word in words if word.is_prefix)
         for field, index in enumerate(self.indexes):

@@ -36,7 +36,7 @@ class Phrase(NamedTuple):
     #: Its tokens, with spaces between them.
     text: str
     #: A row that has the phrase has all of these. If there is only one, the reverse is true as well.
-    words: list[Word]
+    words: tuple[Word, ...]
 
 
 @dataclass
@@ -62,11 +62,12 @@ def parse(request: Request, is_chinese: bool) -> Parsed:
         elif tokens:
             is_word = bare and len(tokens) == 1 and not is_run(tokens[0])
             words = [Word(tokens[0], has_forms=True)] if is_word else [it for each in tokens for it in _literal(each)]
-            (parsed.excluded if minus else parsed.phrases).append(Phrase(" ".join(tokens), words))
+            (parsed.excluded if minus else parsed.phrases).append(Phrase(" ".join(tokens), tuple(words)))
             stretches.append([])
     for tokens in stretches:
         _add_tokens(parsed, tokens, request.typos, request.prefix and tokens is stretches[-1], is_chinese)
     parsed.words = list(dict.fromkeys(parsed.words))
+    parsed.phrases, parsed.excluded = list(dict.fromkeys(parsed.phrases)), list(dict.fromkeys(parsed.excluded))
     parsed.clauses = list(map(list, dict.fromkeys(map(tuple, parsed.clauses))))
     return parsed
 

@@ -8,6 +8,8 @@ Everything that partitions add up is a whole number, so the scores are the same 
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import and_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,6 +78,9 @@ class Scorer:
             for hits in self._hits[word]:
                 flags[hits.rows] = True
         return flags
+
+    def having_all(self, words: Iterable[Word]) -> Array:
+        return reduce(and_, (self.having([word]) for word in words))
 
     def statistics(self, words: Sequence[Word]) -> Statistics:
         snapshot, visible = self.snapshot, self.snapshot.visible

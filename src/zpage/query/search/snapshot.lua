@@ -20,10 +20,7 @@ local rowset = require("rows.rowset")
 
 local spare_bytes = 1000000
 
-local function bitmap_of(set, is_exact)
-  if set.is_everything and not is_exact then
-    return false
-  end
+local function bitmap_of(set)
   return set.count == 0 and "" or redis.call("GET", rowset.key(set))
 end
 
@@ -53,8 +50,10 @@ end
 return partition.read(function(request)
   local state, indexes = partition.state, {}
   local matches, living = filter.rows(request.filter), lifetimes.living(rowset.everything())
+  matches = (not matches.is_everything or state.holes > 0) and bitmap_of(matches)
+  living = not living.is_everything and bitmap_of(living)
   for i, asked in ipairs(request.indexes) do
     indexes[i] = read_index(unpack(asked))
   end
-  return { state.writes, state.extent, state.rows, bitmap_of(matches, state.holes > 0), bitmap_of(living), indexes }
+  return { state.writes, state.extent, state.rows, matches, living, indexes }
 end)
