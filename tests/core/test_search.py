@@ -98,9 +98,11 @@ def test_languages(db):
 
 def test_chinese(stored):
     things = stored("数据库分页查询", "上海南站到了", "海南的天气", "重慶銀行 running 2024", language="chinese")
-    for text in ("数据库查询", "數據庫", "shujuku", "sjk", "shujuk", "shujuku 分页", "fen ye"):
+    for text in ("数据库查询", "數據庫", "shujuku", "sjk", "shujuk", "shujuku 分页", "fen ye", "shujukuchaxun"):
         assert names(things.search(text)) == ["数据库分页查询"], text
     assert names(things.search("海南")) == ["海南的天气", "上海南站到了"]
+    assert marked(things.search("hainandetianqi")) == [["海南的天气"]]
+    assert things.search("shujukutianqi", match="all").count() == 0
     assert marked(things.search("chongqing 银行 runs 2024", match="all")) == [["重慶銀行", "running", "2024"]]
     assert names(things.search('海南 -"南站到"')) == ["海南的天气"]
     assert things.check().problems == []

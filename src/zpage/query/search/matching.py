@@ -76,7 +76,8 @@ class Matcher:
         plan = And((Known(EVERYTHING, np.packbits(doubtful).tobytes()), node))
         passed = (yield from work_out(self.view, scorer.snapshot.partition, plan)).matches
         assert isinstance(passed, bytes)
-        return flags & (~doubtful | snapshot.flags_of(len(flags), passed))
+        flags &= ~doubtful | snapshot.flags_of(len(flags), passed)
+        return flags
 
     def _candidates(self, scorer: Scorer) -> Array:
         clauses = self._clauses

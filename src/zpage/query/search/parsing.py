@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from zpage.indexes.search import analysis, chinese
@@ -14,6 +14,9 @@ from zpage.query.search.request import Request
 #: A quote with no partner is only punctuation.
 _PIECE = re.compile(r'((?<!\S)-(?=[\w"]))?(?:"([^"]*)"|([^\s"]+))')
 _LETTERS_FOR_ONE_TYPO, _LETTERS_FOR_TWO = 5, 9
+_SYLLABLE = re.compile("(?:[zcs]h|[b-df-hj-np-tw-z])?[aeiouv]{1,3}(?:(?:ng|n|r)(?![aeiouv]))?")
+#: How long the words in a run of pinyin are. One syllable would match nearly anything, so only these may stand alone.
+_WORD_SYLLABLES, _PARTICLES = (2, 3, 4), ("de", "le", "he", "zai", "shi")
 
 
 class Word(NamedTuple):
@@ -88,8 +91,22 @@ def _add_tokens(parsed: Parsed, tokens: list[str], has_typos: bool, ends_in_pref
             typos = (len(token) >= _LETTERS_FOR_ONE_TYPO) + (len(token) >= _LETTERS_FOR_TWO)
             is_prefix = ends_in_prefix and place == len(tokens) - 1
             word = Word(token, True, True, typos if has_typos and is_wordlike(token) else 0, is_prefix)
-            parsed.clauses.append([word, *compounds[place], *compounds[place + 1]])
-            parsed.words += parsed.clauses[-1]
+            for parts in (is_chinese and _pinyin_words(token)) or [[]]:
+                parsed.clauses.append([word, *compounds[place], *compounds[place + 1], *parts])
+                parsed.words += parsed.clauses[-1]
+
+
+def _pinyin_words(token: str) -> list[list[Word]]:
+    """If it may be the pinyin of several words: for each syllable, the stretches around it that may be one of them."""
+    syllables = _SYLLABLE.findall(token)
+    if len(syllables) < 4 or "".join(syllables) != token:
+        return []
+    covering: list[list[Word]] = [[Word(it, has_spellings=True)] if it in _PARTICLES else [] for it in syllables]
+    for start, size in product(range(len(syllables)), _WORD_SYLLABLES):
+        if start + size <= len(syllables) and size < len(syllables):
+            for words in covering[start : start + size]:
+                words.append(Word("".join(syllables[start : start + size]), has_spellings=True))
+    return covering
 
 
 def _add_run(parsed: Parsed, run: str) -> None:

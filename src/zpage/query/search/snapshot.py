@@ -6,8 +6,9 @@ asks for their postings along with the manifest, so it usually takes one round t
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import partial, reduce
 from itertools import chain
+from operator import and_
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -92,7 +93,7 @@ def take(view: View, plan: Node, scope: Node | None, indexes: list[Index], words
     snapshots = []
     for partition, (writes, extent, size, matches, living, found) in results.items():
         in_scope = None if scope is None else scoped[partition][3]
-        allowed, visible = flags_of(extent, matches, living), flags_of(extent, in_scope, living)
+        allowed, visible = _in_all(extent, matches, living), _in_all(extent, in_scope, living)
         sources = []
         for each, result in zip(fields[partition], found, strict=True):
             sources.append((yield from each.sources(*result)))
@@ -100,14 +101,14 @@ def take(view: View, plan: Node, scope: Node | None, indexes: list[Index], words
     return snapshots
 
 
-def flags_of(extent: int, *bitmaps: bytes | None) -> Array | None:
-    """The rows that are in all the bitmaps."""
-    size, flags = -(-extent // 8), None
-    for bitmap in bitmaps:
-        if bitmap is not None:
-            more = unpack_bits(np.frombuffer(bitmap.ljust(size, b"\0"), np.uint8))[:extent]
-            flags = more if flags is None else flags & more
-    return flags
+def flags_of(extent: int, bitmap: bytes) -> Array:
+    return unpack_bits(np.frombuffer(bitmap.ljust(-(-extent // 8), b"\0"), np.uint8))[:extent]
+
+
+def _in_all(extent: int, *bitmaps: bytes | None) -> Array | None:
+    """None stands for every row."""
+    flags = [flags_of(extent, bitmap) for bitmap in bitmaps if bitmap is not None]
+    return reduce(and_, flags) if flags else None
 
 
 class _Field:
@@ -138,7 +139,7 @@ class _Field:
                 source = yield Blocking(partial(Source.of, stored, self._words))
             fetched = dict(zip(self._asked.get(segment.name, ()), values, strict=False))
             source.lists = yield from read_lists(reader, source.ids.values(), fetched)
-            source.is_live = flags_of(segment.span, live)
+            source.is_live = _in_all(segment.span, live)
             sources.append(source)
         if pending:
             sources.append((yield from self._pending(*pending)))
