@@ -18,7 +18,7 @@ from zpage.indexes.segments.format import Format
 from zpage.values import limits, types
 from zpage.values.fields import Field, brief
 
-_BYTES_PER_US = 100
+_BYTES_PER_US = 40
 
 
 @dataclass(frozen=True)
