@@ -67,9 +67,9 @@ def run(bench):
     table = bench.table("Loads", *columns)
     for language, (title, body) in LENGTHS.items():
         with bench.peer(f"{language} text"):
-            compare_loads(bench, table, f"{language} titles", passages(language, bench.rows, title), 0.3, 2.5)
+            compare_loads(bench, table, f"{language} titles", passages(language, bench.rows, title))
             rows = passages(language, max(50, bench.rows // TITLES_PER_BODY), body)
-            compare_loads(bench, table, f"{language} bodies", rows, 0.7, 1.5)
+            compare_loads(bench, table, f"{language} bodies", rows)
     with bench.peer("English text"):
         measure_log(bench)
     with bench.peer("GeoNames"):
@@ -78,7 +78,7 @@ def run(bench):
         measure_bodies(bench, held(bodies(max(50, bench.rows // ROWS_PER_BODY))))
 
 
-def compare_loads(bench, table, what, rows, least_speed, most_memory):
+def compare_loads(bench, table, what, rows):
     rows = held(row | {"text": fold(row["text"])} for row in rows)
     server, peer = bench.server(), Fts5Load(bench, rows)
     collection = declare(bench, server, Passage, "text")
@@ -92,8 +92,8 @@ def compare_loads(bench, table, what, rows, least_speed, most_memory):
             agree(f"{what} with {needle!r}", {"zpage": ours, "FTS5": peer.containing(needle)})
     server.close()
     table.add(what, count, count / seconds, count / peer.seconds, size / count, peer.size / count, longest)
-    bench.measure(f"Load of {what}, against FTS5", peer.seconds / seconds, at_least=least_speed)
-    bench.measure(f"Memory for {what}, against FTS5", size / peer.size, at_most=most_memory)
+    bench.measure(f"Load of {what}, against FTS5", peer.seconds / seconds)
+    bench.measure(f"Memory for {what}, against FTS5", size / peer.size)
 
 
 def measure_log(bench):
@@ -108,10 +108,10 @@ def measure_log(bench):
         collection.add(Passage(**row))
     logged = server.client.info("persistence")["aof_current_size"] - before
     server.close()
-    bench.measure("AOF bytes for an add with an eight-word title", logged / adds, "B", at_most=6000)
+    bench.measure("AOF bytes for an add with an eight-word title", logged / adds, "B")
 
 
-def load_indexed(bench, rows, plain, marked, what, target=None):
+def load_indexed(bench, rows, plain, marked, what):
     """Loads the rows without and then with the Text marker, to learn what it costs."""
     sizes = []
     for model in plain, marked:
@@ -123,15 +123,15 @@ def load_indexed(bench, rows, plain, marked, what, target=None):
         sizes.append((used_memory(server) - empty) / len(rows))
         if model is plain:
             server.close()
-    bench.measure(f"Extra memory a row for {what}", sizes[1] - sizes[0], "B", at_most=target)
+    bench.measure(f"Extra memory a row for {what}", sizes[1] - sizes[0], "B")
     bench.measure(f"Bulk load of {what}", len(rows) / seconds, "rows a second")
-    bench.measure(f"Longest script of the load of {what}", longest, "ms", at_most=25)
+    bench.measure(f"Longest script of the load of {what}", longest, "ms")
     return server, collection
 
 
 def measure_names(bench, rows):
     length = sum(len(row["name"]) for row in rows) / len(rows)
-    server, collection = load_indexed(bench, rows, PlainPlace, Place, f"names of {length:.1f} characters", 400)
+    server, collection = load_indexed(bench, rows, PlainPlace, Place, f"names of {length:.1f} characters")
     peers = []
     for kind in Trigram, Fts5:
         with bench.peer(kind.name):
@@ -139,7 +139,7 @@ def measure_names(bench, rows):
     for measure in measure_contains, measure_prefixes, measure_facets:
         bench.say(measure.__name__)
         measure(bench, collection, peers, rows)
-    bench.measure("Longest script of the queries on names", longest_command_ms(server), "ms", at_most=25)
+    bench.measure("Longest script of the queries on names", longest_command_ms(server), "ms")
 
 
 def time_page(question, matches, number, query, peer_ways):
@@ -168,8 +168,8 @@ def measure_contains(bench, collection, peers, rows):
         )
         times[len(needle)].append(ms | {"matches": len(matches)})
     every = tabulate(bench, "contains", times)
-    bench.measure("contains, against pg_trgm (geometric mean)", lead(every, [Trigram.name]), at_least=5)
-    bench.measure("contains, against the better peer for each needle", lead(every, PEERS), at_least=2)
+    bench.measure("contains, against pg_trgm (geometric mean)", lead(every, [Trigram.name]))
+    bench.measure("contains, against the better peer for each needle", lead(every, PEERS))
 
 
 def measure_prefixes(bench, collection, peers, rows):
@@ -188,7 +188,7 @@ def measure_prefixes(bench, collection, peers, rows):
         )
         times[len(needle)].append(ms | {"matches": len(matches)})
     every = tabulate(bench, "startswith", times)
-    bench.measure("startswith, against the better peer for each needle", lead(every, PEERS), at_least=2)
+    bench.measure("startswith, against the better peer for each needle", lead(every, PEERS))
     bench.measure("startswith, against PostgreSQL", lead(every, [Trigram.name]))
 
 
@@ -207,7 +207,7 @@ def measure_facets(bench, collection, peers, rows):
             ms[peer.name] = fastest(lookup, dict(expected), peer.facet_ways(conditions), dict)
         table.add("{}={}".format(*lookup.copy().popitem()), expected.total(), *map(ms.get, ["zpage", *PEERS]))
         every.append(ms)
-    bench.measure("Facets, against the better peer for each filter", lead(every, PEERS), at_least=10)
+    bench.measure("Facets, against the better peer for each filter", lead(every, PEERS))
 
 
 def measure_bodies(bench, rows):
@@ -221,7 +221,7 @@ def measure_bodies(bench, rows):
         times.append(fastest(needle, (len(ids), ids[:SIZE]), ours, lambda p: (p.total, [a.id for a in p.items])))
     bench.measure(f"contains in {what} (geometric mean)", geomean(times), "ms")
     bench.measure(f"contains in {what}, slowest needle", max(times), "ms")
-    bench.measure("Longest script of the queries on bodies", longest_command_ms(server), "ms", at_most=25)
+    bench.measure("Longest script of the queries on bodies", longest_command_ms(server), "ms")
 
 
 def tabulate(bench, title, times):

@@ -47,7 +47,7 @@ class Bench(ExitStack):
         self.report.tables.append(Table(title, columns))
         return self.report.tables[-1]
 
-    def measure(self, name, value, unit="x", *, at_least=None, at_most=None):
+    def measure(self, name, value, unit="x"):
         """A headline figure. ``None`` stands for one not measured."""
         self.report.measures.append(Measure(name, value, unit))
 

@@ -333,3 +333,12 @@ def test_a_refused_write_settles_no_time_zone(db):
         with pytest.raises(zpage.Error):
             write()
     assert things.add({"at": "2024-01-01T00:00Z", "n": 1})["at"].tzinfo == UTC
+
+
+@pytest.mark.parametrize("partitions", [1, 2])
+def test_no_automatic_id_passes_the_limit_of_digits(db, partitions):
+    things = db.collection("thing", {"n": int}, partitions=partitions)
+    things.add({"id": 10**100 - 1, "n": 1})
+    with pytest.raises(zpage.InvalidValue, match="no automatic one"):
+        things.add({"n": 2})
+    assert (things.where().count(), things.check().problems) == (1, [])

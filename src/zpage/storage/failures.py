@@ -2,7 +2,16 @@
 
 from typing import Any
 
-from zpage.errors import AccessDenied, Conflict, Error, Forbidden, IndexDamaged, InvalidValue, NotFound, ServerError
+from zpage.errors import (
+    AccessDenied,
+    Conflict,
+    Error,
+    Forbidden,
+    IndexDamaged,
+    InvalidValue,
+    NotFound,
+    ServerError,
+)
 from zpage.schema.schema import Schema
 from zpage.values.fields import brief
 
@@ -54,6 +63,8 @@ def explain(failure: Failure, schema: Schema, id_key: bytes | None = None) -> Er
             field = _field_at(schema, position)
             cause = f"{name} {brief(read_id(owner))} already has this value" if owner else "this value is taken"
             return Conflict(f"{field} is unique, and {cause}.", field=field, reason="unique")
+        case "no_more_ids", _:
+            return InvalidValue(f"{name} has an id so high that no automatic one can follow. Give the id.", field="id")
         case "outside", _:
             return Forbidden(f"These values would put {record} outside the records that may be written here.")
         case "unkept", _ if schema.keep:

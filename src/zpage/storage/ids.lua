@@ -7,9 +7,13 @@ local partition = require("rows.partition")
 
 local ids = {}
 
+local MOST_DIGITS = 100 -- as in values/limits.py
+
 function ids.successor(digits, step)
   if #digits <= 14 then
     return string.format("%d", digits + step)
+  elseif step > 0 and #digits == MOST_DIGITS and not string.find(string.sub(digits, 1, -10), "[0-8]") then
+    require("rows.script").fail("no_more_ids")
   end
   local high, low = string.sub(digits, 1, -10), string.sub(digits, -9) + step
   return (low >= 1e9 and ids.successor(high, 1) or high) .. string.format("%09d", low % 1e9)

@@ -21,7 +21,13 @@ LISTEN: Command = ()
 
 
 def pack(commands: Sequence[Command]) -> bytes:
-    return b"".join(map(hiredis.pack_command, filter(None, commands)))  # type: ignore[arg-type]
+    words = [_without_numbers(command) for command in commands if command]
+    return b"".join(map(hiredis.pack_command, words))  # type: ignore[arg-type]
+
+
+def _without_numbers(command: Command) -> tuple[bytes | str, ...]:
+    """hiredis crashes the process if a signal's handler raises, as for Ctrl-C, while it formats a number."""
+    return tuple([b"%d" % word if isinstance(word, int) else word for word in command])
 
 
 class Line:

@@ -162,7 +162,7 @@ class SyncDriver:
         try:
             connection = self._borrow(node, writes)
             connected = True
-            connection.send_packed_command([pack(list(map(_without_numbers, commands)))], False)
+            connection.send_packed_command([pack(commands)], False)
         except (RedisError, OSError) as error:
             return Lost(error, sent=connected)
         return connection
@@ -205,8 +205,3 @@ class SyncDriver:
             connection.disconnect()
             self._idle[node] = []  # the others lead to the same server
         return replies
-
-
-def _without_numbers(command: Command) -> Command:
-    """hiredis crashes the process if a signal's handler raises, as for Ctrl-C, while it formats a number."""
-    return tuple([b"%d" % word if type(word) is int else word for word in command])
