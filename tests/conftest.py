@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -11,6 +12,9 @@ from hypothesis import HealthCheck, settings
 
 import zpage
 from tests.servers import Cluster, Server, programs
+
+# A background job ignores Ctrl-C, and would pass that on to the programs that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)

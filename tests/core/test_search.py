@@ -11,6 +11,7 @@ import pytest
 from pydantic import BaseModel
 
 import zpage
+from tests.servers import Server
 from zpage import Search, Sort, Tag
 from zpage.query.search.matching import Matcher
 
@@ -70,6 +71,12 @@ TUTORS, WIRELESS = ["C++ tutor", "C# tutor", "Vitamin C"], ["WiFi router", "Wi-F
         (["数据库分页查询"], ["数据库查询", "页", "分页 数据", '"库分页"'], None),
         (["数据库分页查询", "数据库查询", "数据"], ["数据库查询"], ["数据库分页查询", "数据库查询"]),
         (WIRELESS, ["wifi", "wi-fi", "wi fi", "wifi router"], None),
+        (WIRELESS, ["router -wifi", "router -wi-fi"], []),
+        (["iPhone 15 Pro", "iPhone15 case", "iPhone 14"], ["iphone15"], ["iPhone 15 Pro", "iPhone15 case"]),
+        (["SSD 128 GB", "SSD 64 GB"], ["128gb"], ["SSD 128 GB"]),
+        (["Children hat", "Levi's 501", "Size S"], ["children's gloves", "children's"], ["Children hat"]),
+        (['Dell 27" monitor', 'LG 32" monitor'], ['27" or 32" monitor'], None),
+        (["Dune —Frank Herbert"], ["Dune —Frank Herbert"], None),
         (["pizza 🍕🍕", "pizza"], ["🍕"], ["pizza 🍕🍕"]),
         (["iPhone15手机壳"], ["iphone15 手机", "手机iphone"], None),
         (["international"], ["intrenatoinal", "internashonal"], None),
@@ -87,6 +94,62 @@ def test_closer_matches_rank_higher(stored):
     assert names(things.search("paint")) == ["paint", "painted", "paintbrush", "point"]
     assert names(things.search("paint", typos=False)) == ["paint", "painted", "paintbrush"]
     assert names(things.search("paint", typos=False, prefix=False)) == ["paint", "painted"]
+
+
+def test_pinyin_has_three_ways_to_type_a_u_with_dots(db):
+    things = shop(db, "绿色", language="chinese")
+    assert [things.search(text).count() for text in ("lvse", "lüse", "luse")] == [1, 1, 1]
+
+
+def test_deleting_a_search_twice_deletes_no_more(db):
+    things = shop(db, "red hat", "red sock", "blue hat")
+    assert [things.search("red hat").delete() for _ in range(2)] == [1, 0]
+    assert things.search("red hat", match="any").delete() == 2
+
+
+@pytest.mark.parametrize("order", [(), ("id",)])
+def test_a_cursor_keeps_to_all_the_words(db, order):
+    things = shop(db, "red hat", "red hat", "red sock", "blue hat")
+    query = things.search("red hat").order_by(*order)
+    cursor = query.page(1, 2).next_cursor
+    things.where(id__in=[1, 2]).delete()
+    assert (query.after(cursor).items, query.count()) == ([], 2)
+
+
+@pytest.mark.parametrize(
+    "newer",
+    [
+        {"name": Annotated[str, Search(weight=5)]},
+        {"name": Annotated[str, Search], "about": Annotated[str | None, Search]},
+    ],
+)
+def test_a_newer_model_refuses_a_cursor_and_spares_a_loop(db, server, newer):
+    query = shop(db, *[f"red {'x ' * (n % 40)}" for n in range(600)]).search("red")
+    cursor, loop = query.page().next_cursor, iter(query)
+    first = next(loop)
+    with zpage.connect(server.url) as other:
+        other.collection("thing", newer)
+    assert sorted(it["id"] for it in [first, *loop]) == list(range(1, 601))
+    with pytest.raises(zpage.InvalidQuery, match="not a cursor"):
+        query.after(cursor)
+
+
+def test_a_loop_across_a_restart_that_lost_writes_yields_only_matches(program):
+    with Server(program) as server, zpage.connect(server.url) as db:
+        shop(db, *["red"] * 200)
+        server.client.save()
+        loop = iter(shop(db, *["red"] * 200).search("red"))
+        next(loop)
+        server.kill()
+        server.start()
+        shop(db, *["green"] * 200)
+        assert set(names(loop)) == {"red"}
+
+
+def test_a_huge_weight_is_refused_and_no_text_has_an_empty_snippet():
+    with pytest.raises(zpage.SchemaError, match="up to 1,000,000"):
+        Search(weight=1e308)
+    assert zpage.snippet(None, None) == ""
 
 
 def test_languages(db):
@@ -264,7 +327,7 @@ def test_a_row_that_passes_to_another_tenant_during_a_search_is_left_out(db, mon
 
 def test_rows_are_checked_again_against_a_search_of_many_words(db):
     things = shop(db, *["a1 a999"] * 4)
-    query = things.search(" ".join(f"b{n}" for n in range(200)) + " a999", prefix=False)
+    query = things.search(" ".join(f"b{n}" for n in range(200)) + " a999", prefix=False, match="any")
     things.update(2, name="a1 a9990")
     assert (query.delete(), names(things.where())) == (3, ["a1 a9990"])
 
@@ -344,7 +407,7 @@ except zpage.Error as error:
 
 
 def test_a_process_without_the_extra_reads_and_deletes_but_does_not_write(db, server):
-    shop(db, *["数据库"] * 100, language="chinese")
+    shop(db, *["数据库"] * 101, language="chinese").expire(1, 0.01)
     output = subprocess.check_output([sys.executable, "-c", WITHOUT_THE_EXTRA, server.url], text=True)
     assert output.startswith("100 []\n100\n")
     assert "`chinese` extra, and this installation lacks opencc" in output

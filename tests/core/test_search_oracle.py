@@ -93,7 +93,7 @@ def search(scope, allowed, loose, phrase, excluded, match, typos, prefix):
     words, groups = read(loose, typos, prefix)
     allowed = [it for it in allowed if not phrase or has_phrase(it, phrase)]
     if excluded:
-        allowed = [it for it in allowed if not (has_phrase(it, [excluded]) or has(it, (excluded, "forms"), 1))]
+        allowed = [it for it in allowed if not (has_phrase(it, [excluded]) or has(it, (excluded, "forms")))]
     with_all = [it for it in allowed if all(any(has(it, word) for word in group) for group in groups)]
     with_any = [it for it in allowed if phrase or not words or any(has(it, word) for word in words)]
     matches = {"all": with_all, "any": with_any, None: with_all or with_any}[match]
@@ -172,6 +172,8 @@ def compare(rng, collections, records):
     assert wholes[0] == wholes[-1]
 
     if text and rng.random() < 0.1:
+        options = options[0] or "all", *options[1:]
+        expected = search(scope, [it for it in scope if it["stock"] >= least], loose, phrase, excluded, *options)
         for things in collections:
             things = things if tenant is None else things.within(tenant=tenant)
             assert things.where(stock__gte=least).search(text, *options).delete() == len(expected)

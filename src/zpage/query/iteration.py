@@ -43,9 +43,12 @@ class Reader:
     def _attempt(self, view: View) -> Op[list[Any]]:
         spec, order = self._spec, self._spec.order(view)
         if not self._matches or self._matches.evaluation.view is not view:
+            if self._matches and order.is_by_score and order != self._matches.order:
+                self._anchor = None  # a newer model scores differently, so the place is lost
             self._matches = yield from spec.matches(view, order, self._anchor)
-            self._spec = spec.settled(self._matches)
+            self._spec = spec.settled(self._matches.match)
         window = yield from self._matches.window(self._anchor, 0, self._size, spec.projection(view), BATCH_BYTES)
+        self._matches.grow_stale()
         is_done = not window.last or window.offset + window.taken >= window.total
         if self._highest is not None:
             window.rows = [row for row in window.rows if row["id"] <= self._highest]

@@ -14,7 +14,7 @@ from zpage.query.filter.planner import Planner
 from zpage.query.paging.page import Page, check_window
 from zpage.query.paging.selection import MOST_ROWS
 from zpage.query.paging.windows import Matches, Window, read_window
-from zpage.query.search.request import Request
+from zpage.query.search.request import Match, Request
 from zpage.schema.ordering import Anchor, Order
 from zpage.storage.handle import Handle
 from zpage.storage.view import Projection, View
@@ -22,6 +22,8 @@ from zpage.wire.effects import Op
 
 #: A search is run again, so many times at most, if a write takes a record off its page before that is read.
 _SEARCHES = 3
+#: A search's cursor begins with one of these, so that its later pages match as its first did.
+_CURSOR_MARKS: dict[Match, str] = {"all": "all.", "any": "any."}
 
 
 class Spec(NamedTuple):
@@ -43,7 +45,7 @@ class Spec(NamedTuple):
 
     def order(self, view: View) -> Order:
         if self.search and not self.order_by:
-            return Order.by_score(view.schema, ascii(self.search.text))
+            return Order.by_score(view.schema, self.search.label(view.schema))
         return view.order(self.sorted_by(view))
 
     def sorted_by(self, view: View) -> tuple[str, ...]:
@@ -58,9 +60,9 @@ class Spec(NamedTuple):
         scope = None if self.scope is None else Planner(view.schema).plan(self.scope)
         return (yield from find(view, self.search, self.plan(view), scope, order, anchor))
 
-    def settled(self, matches: Matches) -> Spec:
+    def settled(self, match: Match) -> Spec:
         """For work in steps: a search must not fall back to any of its words once those with all have gone."""
-        return self._replace(search=replace(self.search, match=matches.match)) if self.search else self
+        return self._replace(search=replace(self.search, match=self.search.match or match)) if self.search else self
 
     def projection(self, view: View) -> Projection:
         return view.whole if self.only is None else view.projection(self.only)
@@ -74,6 +76,9 @@ class Spec(NamedTuple):
 def page(handle: Handle, spec: Spec, cursor: str | None, number: int, size: int) -> Op[Page[Any]]:
     """Page ``number`` of the rows after the cursor."""
     check_window(number, size)
+    for match, mark in _CURSOR_MARKS.items():
+        if spec.search and isinstance(cursor, str) and cursor.startswith(mark):
+            spec, cursor = spec.settled(match), cursor.removeprefix(mark)
 
     def attempt(view: View) -> Op[Page[Any]]:
         order, projection = spec.order(view), spec.projection(view)
@@ -87,7 +92,8 @@ def page(handle: Handle, spec: Spec, cursor: str | None, number: int, size: int)
         if not last and window.total:  # past the end, a feed goes on from the last row there is
             last = (yield from matches.window(None, window.total - 1, 1)).last
         offset = window.offset if cursor else skip
-        found = Page(spec.items(view, window), window.total, offset, size, order.cursor(last))
+        next_cursor = (_CURSOR_MARKS[matches.match] if last and matches.match else "") + order.cursor(last)
+        found = Page(spec.items(view, window), window.total, offset, size, next_cursor)
         return (yield from matches.complete(found, window))
 
     return handle.current(attempt)

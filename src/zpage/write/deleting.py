@@ -21,15 +21,15 @@ from zpage.write.guards import Retries
 
 
 def delete(handle: Handle, spec: Spec, all: bool) -> Op[int]:
-    deleted = 0
+    deleted, spec = 0, spec.settled("all")  # or a second call would delete the records with any of the words
 
     def attempt(view: View) -> Op[int]:
-        nonlocal deleted, spec
+        nonlocal deleted
         has_search = spec.search and spec.search.text.strip()
         if all is not True and not has_search and Planner(view.schema).plan(spec.condition) == EVERYTHING:
             raise InvalidQuery(f"This would delete every record of {handle.name}. Pass all=True if you mean that.")
         matches = yield from spec.matches(view, view.order(()))
-        evaluation, order, spec = matches.evaluation, matches.order, spec.settled(matches)
+        evaluation, order = matches.evaluation, matches.order
         only_if = Pruner(evaluation.plan)
         for partition in view.layout.partitions:
             anchor = None

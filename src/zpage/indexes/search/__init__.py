@@ -4,7 +4,6 @@ An entry holds the analysed text (see analysis.py), and segments hold its postin
 reads those and scores them (see query/search).
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -19,6 +18,7 @@ from zpage.values import limits, types
 from zpage.values.fields import Field, brief
 
 _BYTES_PER_US = 40
+_MOST_WEIGHT = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ class SearchMarker(Marker):
 
     def __call__(self, *, weight: float = 1, language: str | None = "english") -> "SearchMarker":
         """A match in this field counts ``weight`` times. ``language`` is a Snowball stemmer, "chinese" or None."""
-        if type(weight) not in (int, float) or not 0 < weight < math.inf:
-            raise SchemaError(f"The weight of Search must be a number above 0, not {brief(weight)}.")
+        if type(weight) not in (int, float) or not 0 < weight <= _MOST_WEIGHT:
+            raise SchemaError(f"The weight of Search must be above 0, up to {_MOST_WEIGHT:,}, not {brief(weight)}.")
         if language not in ("english", "chinese", None) and language not in languages():
             hint = did_you_mean(language, languages()) or f"The languages are {', '.join(languages())}, and None."
             raise SchemaError(f"Search knows no language {brief(language)}. {hint}")
@@ -84,7 +84,7 @@ class SearchIndex(SegmentedIndex):
         return fields[0].type is types.STR
 
     def parts(self, fields: Sequence[Field], columns: Sequence[Sequence[Any]]) -> list[Any]:
-        return fields[0].keys(columns[0], partial(_part, self.analyser))
+        return fields[0].keys(columns[0], lambda value: _part(self.analyser, value))  # no value needs no analyser
 
     def growing_us(self, fields: Sequence[Field]) -> Callable[[Any], float]:
         return lambda part: len(part) / _BYTES_PER_US

@@ -48,10 +48,10 @@ def all_words(text: str) -> list[str]:
 
 @lru_cache(200_000)
 def pinyin(word: str) -> tuple[str, ...]:
-    """Each character's syllable as it is read in this word, or nothing if one has none."""
+    """Each character's syllable as it is read in this word, or nothing if one has none. ü is u, as in folded text."""
     from pypinyin import lazy_pinyin
 
-    syllables = lazy_pinyin(word, errors="ignore")
+    syllables = [syllable.replace("v", "u") for syllable in lazy_pinyin(word, errors="ignore")]
     return tuple(syllables) if len(syllables) == len(word) else ()
 
 

@@ -61,6 +61,7 @@ class Vocabulary:
 
     def spelt(self, typed: str, is_unfinished: bool) -> tuple[list[str], list[str]]:
         """The Chinese words with this whole pinyin, and those that it abbreviates or may go on to be."""
+        typed = typed.replace("lv", "lu").replace("nv", "nu")  # keyboards have v for ü
         if typed[0] not in self._by_pinyin:
             self._by_pinyin[typed[0]] = self._spell(typed[0])
         whole, initials = self._by_pinyin[typed[0]]

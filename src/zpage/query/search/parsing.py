@@ -11,8 +11,13 @@ from zpage.indexes.search.vocabulary import is_wordlike
 from zpage.indexes.text import folding
 from zpage.query.search.request import Request
 
-#: A quote with no partner is only punctuation.
-_PIECE = re.compile(r'((?<!\S)-(?=[\w"]))?(?:"([^"]*)"|([^\s"]+))')
+#: A quote with no partner is only punctuation, and so is an inch mark.
+_PIECE = re.compile(r'((?<!\S)-(?=[\w"]))?(?:(?<!\d)"([^"]*)"|([^\s"]+))')
+#: Folding would turn these into a minus.
+_LONG_DASH = re.compile("[\u2012-\u2015]")
+#: What follows it is no word by itself.
+_APOSTROPHE = re.compile(r"(?<=[a-z])'(?=(?:s|t|d|m|ll|re|ve)\b)")
+_NAME_AND_NUMBER = re.compile(r"([a-z]{2,})([0-9]+)|([0-9]+)([a-z]{2,})")
 _LETTERS_FOR_ONE_TYPO, _LETTERS_FOR_TWO = 5, 9
 _SYLLABLE = re.compile("(?:[zcs]h|[b-df-hj-np-tw-z])?[aeiouv]{1,3}(?:(?:ng|n|r)(?![aeiouv]))?")
 #: How long the words in a run of pinyin are. One syllable would match nearly anything, so only these may stand alone.
@@ -58,14 +63,16 @@ class Parsed:
 
 def parse(request: Request, is_chinese: bool) -> Parsed:
     parsed, stretches = Parsed(), [list[str]()]
-    for minus, quoted, bare in _PIECE.findall(folding.fold(request.text)):
-        tokens = analysis.tokens(quoted or bare)
+    for minus, quoted, bare in _PIECE.findall(folding.fold(_LONG_DASH.sub(" ", request.text))):
+        tokens = analysis.tokens(quoted or _APOSTROPHE.sub("", bare))
         if bare and not minus:
             stretches[-1] += tokens
         elif tokens:
             is_word = bare and len(tokens) == 1 and not is_run(tokens[0])
-            words = [Word(tokens[0], has_forms=True)] if is_word else [it for each in tokens for it in _literal(each)]
+            words = [Word(tokens[0], True, True)] if is_word else [it for each in tokens for it in _literal(each)]
             (parsed.excluded if minus else parsed.phrases).append(Phrase(" ".join(tokens), tuple(words)))
+            if bare and len(tokens) == 2 and joins(*tokens):
+                parsed.excluded.append(Phrase("".join(tokens), (Word("".join(tokens), True, True),)))
             stretches.append([])
     for tokens in stretches:
         _add_tokens(parsed, tokens, request.typos, request.prefix and tokens is stretches[-1], is_chinese)
@@ -91,9 +98,15 @@ def _add_tokens(parsed: Parsed, tokens: list[str], has_typos: bool, ends_in_pref
             typos = (len(token) >= _LETTERS_FOR_ONE_TYPO) + (len(token) >= _LETTERS_FOR_TWO)
             is_prefix = ends_in_prefix and place == len(tokens) - 1
             word = Word(token, True, True, typos if has_typos and is_wordlike(token) else 0, is_prefix)
-            for parts in (is_chinese and _pinyin_words(token)) or [[]]:
+            for parts in (is_chinese and _pinyin_words(token)) or _name_and_number(token) or [[]]:
                 parsed.clauses.append([word, *compounds[place], *compounds[place + 1], *parts])
                 parsed.words += parsed.clauses[-1]
+
+
+def _name_and_number(token: str) -> list[list[Word]]:
+    """The two words that the text may have for "iphone15" or "128gb"."""
+    found = _NAME_AND_NUMBER.fullmatch(token)
+    return [[Word(part, has_spellings=True)] for part in found.groups() if part] if found else []
 
 
 def _pinyin_words(token: str) -> list[list[Word]]:

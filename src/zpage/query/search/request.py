@@ -36,6 +36,10 @@ class Request:
             raise InvalidQuery("fields needs at least one name. Leave it out to search all the Search fields.")
         return cls(text, match, bool(typos), bool(prefix), names)
 
+    def label(self, schema: Schema) -> str:
+        """Differs between searches whose scores cannot be compared, such as before and after a new weight."""
+        return ascii([self.text, *((index.label, index.kind.settings()) for index in self.indexes(schema))])
+
     def indexes(self, schema: Schema) -> list[Index]:
         """A field that is still being indexed joins in when it is ready, unless it is asked for by name."""
         marked = [index for index in schema.kept_indexes if index.kind.name == SEARCH.name]

@@ -41,9 +41,7 @@ def find(
     view: View, request: Request, plan: Node, scope: Node | None, order: Order, anchor: Anchor | None
 ) -> Op["Found"]:
     """A cursor by score has the first page's statistics, so that a write in between moves no other record."""
-    matcher, settled = Matcher(view, request), None
-    if anchor and order.is_by_score:
-        _, matcher.match, settled = _unpack_key(anchor[0])
+    matcher, settled = Matcher(view, request), _unpack_key(anchor[0])[1] if anchor and order.is_by_score else None
     yield from matcher.run(plan, scope)
     return (Ranked if order.is_by_score else Found)(matcher, plan, scope, order, settled)
 
@@ -81,6 +79,12 @@ class Found(Matches):
             for snapshot, rows in zip(snapshots, shares, strict=True)
         }
         return Evaluation(self._view, self._plan, known)
+
+    def grow_stale(self) -> None:
+        # After a restart that lost writes, their count may come round to the same number.
+        for scorer in self._matcher.scorers:
+            scorer.snapshot.writes = -1
+        self.__dict__.pop("evaluation", None)
 
     def count(self) -> Op[int]:
         yield from ()
@@ -225,7 +229,7 @@ class Ranked(Found):
         return self._among(shares), [partition for partition, share in partitions if len(share)]
 
     def _key(self, scores: _Scores, score: float) -> bytes:
-        return msgpack.packb([score, self.match, scores.statistics])
+        return msgpack.packb([score, scores.statistics])
 
 
 def _list_or_bitmap(rows: Array) -> list[int] | bytes:
@@ -236,15 +240,11 @@ def _list_or_bitmap(rows: Array) -> list[int] | bytes:
     return np.packbits(flags).tobytes()
 
 
-def _unpack_key(key: bytes | None) -> tuple[float, Any, list[int]]:
+def _unpack_key(key: bytes | None) -> tuple[float, list[int]]:
     try:
-        score, match, statistics = msgpack.unpackb(key or b"")
-        if (
-            type(score) is float
-            and match in ("all", "any")
-            and all(type(it) is int and 0 <= it < 2**53 for it in statistics)
-        ):
-            return score, match, statistics
+        score, statistics = msgpack.unpackb(key or b"")
+        if type(score) is float and all(type(it) is int and 0 <= it < 2**53 for it in statistics):
+            return score, statistics
     except (ValueError, TypeError):
         pass
     raise InvalidQuery(_NOT_A_CURSOR)

@@ -11,7 +11,7 @@ from zpage.values.fields import brief
 _LONGEST_WORD = 20
 
 
-def snippet(text: str, spans: Iterable[Sequence[int]] | None = None, length: int | None = 160) -> str:
+def snippet(text: str | None, spans: Iterable[Sequence[int]] | None = None, length: int | None = 160) -> str:
     """At most ``length`` characters of the text, where the most different matches are. None takes it all.
 
     ``spans`` are one field's highlights. The result is HTML: the text is escaped, each match is in ``<mark>``, and
@@ -19,6 +19,7 @@ def snippet(text: str, spans: Iterable[Sequence[int]] | None = None, length: int
     """
     if length is not None and (type(length) is not int or length < 1):
         raise InvalidQuery(f"A snippet's length is None or a whole number from 1, not {brief(length)}.")
+    text = text or ""
     marks = sorted((start, end) for start, end in spans or () if 0 <= start < end <= len(text))
     start, end = _stretch(text, marks, length) if length and length < len(text) else (0, len(text))
     pieces, at = ["…" * (start > 0)], start
