@@ -14,7 +14,7 @@ import pytest
 import zpage
 from tests.core import oracle
 from tests.servers import Server
-from zpage import Sort, Tag, Text, Unique
+from zpage import Search, Sort, Tag, Text, Unique
 from zpage.schema.schema import FORMAT
 from zpage.storage import layout
 
@@ -35,10 +35,18 @@ RECORDS[-1] |= {"title": "Crème 分页 " * 20, "ratio": -0.1, "price": Decimal(
 RECORDS[-2] |= {"title": "a\x00", "ratio": 2.5, "at": datetime(2024, 5, 17, tzinfo=UTC), "done": True}
 
 
-@pytest.mark.parametrize("format", range(1, FORMAT))
-def test_it_opens_whole(db, server, format):
+#: Enough for a segment, with terms that are rare and common.
+PROSE = [{"id": id, "text": f"red wi-fi 数据库 w{id % 7}"} for id in range(1, 141)]
+
+
+def restore(server, format):
     for command in json.loads((FOLDER / f"format-{format}.json").read_text()):
         server.client.execute_command(*(word.encode("latin-1") for word in command))
+
+
+@pytest.mark.parametrize("format", range(1, FORMAT + 1))
+def test_it_opens_whole(db, server, format):
+    restore(server, format)
     things = db.collection("thing", FIELDS)
     assert things.check() == zpage.Report(records=70, problems=[], mended=0)
     for tree in [("tags", "most"), ("n__lt", 0), ("title__words", "creme 页"), ("price", -1.5), ("done", True)]:
@@ -46,6 +54,16 @@ def test_it_opens_whole(db, server, format):
     assert things.add({"n": 99, "tags": []})["id"] == 71
     assert (things.where(id__gt=60).delete(), things.check().problems) == (11, [])
     assert list(db.collection("spread").where()) == [{"id": "a"}, {"id": "b"}, {"id": "c"}]
+
+
+@pytest.mark.parametrize("format", range(2, FORMAT + 1))
+def test_its_segments_open_whole(db, server, format):
+    restore(server, format)
+    prose = db.collection("prose")
+    assert prose.check() == zpage.Report(records=140, problems=[], mended=0)
+    assert [prose.search(text).count() for text in ("wifi", "数据", "w1", "reds -w1")] == [139, 139, 19, 121]
+    assert [prose.where(text__contains=text).count() for text in ("red", "据库", "w1")] == [140, 139, 19]
+    assert prose.search("red").first() == {"id": 141, "text": "red"}
 
 
 def commands(client, key):
@@ -65,6 +83,10 @@ if __name__ == "__main__":
         database = zpage.connect(server.url)
         database.collection("spread", {"id": str}, partitions=2).add_many({"id": id} for id in "abc")
         database.collection("thing", FIELDS).add_many(RECORDS[:-1])
+        prose = database.collection("prose", {"text": Annotated[str, Text, Search(weight=2)]})
+        prose.add_many(PROSE)
+        prose.delete(1)
+        prose.add({"text": "red"})  # stays pending
         layout.LEAF_SIZE = 16  # so that there are fences and slices
         database.collection("thing").add(RECORDS[-1], ttl=900 * 365 * 86_400)
         stored = [command for key in sorted(server.client.keys()) for command in commands(server.client, key)]
