@@ -1,30 +1,25 @@
--- The records' own hashes, and the digest that shows when another program has changed one.
+-- The records' own keys, and the digest that shows when another program has changed one.
+--
+-- Only the files under forms/ know how a record is stored. To all others it is a text for each field. They provide:
+--   exists(key)         whether there is a record. Fails with {"wrong_type", key, type} if there is something else.
+--   read(key, names)    the texts of some fields, false where absent, or nil if there is no record
+--   peek(key, names)    the same, but quicker: no record gives a table with no texts, and the caller counts the work
+--   write(key, names, columns, at, exists, is_copy)
+--                       stores row `at` of a column for each name, where false is no value. The rest stays as it is.
+--   others(key, is_known)   {name, value} for each field that is not known, and {name, TTL} for each that has one
+--   write_others(key, names and values in turn, TTLs)
+--   move(key, old, new)     renames a field, or removes it if `new` is false. Returns whether the record had it.
 
 local entries = require("rows.entries")
 local keys = require("rows.keys")
 local partition = require("rows.partition")
-local script = require("rows.script")
 
-local hashes = {}
+local hashes = partition.tokens and require("storage.forms.json") or require("storage.forms.hash")
 
 local prefix = partition.prefix
 
 function hashes.key(id)
   return prefix .. keys.id_text(id)
-end
-
--- The values of some fields, false where absent, or nil if there is no hash at the key.
-function hashes.read(key, names)
-  local values = redis.pcall("HMGET", key, unpack(names))
-  if values.err then
-    return not string.find(values.err, "WRONGTYPE", 1, true) and error(values) or nil
-  end
-  local size = 0
-  for i = 1, #values do
-    size = size + #(values[i] or "")
-  end
-  script.spend(3 + 0.3 * #names + size / 150) -- includes the digest that the caller works out next
-  return (size > 0 or redis.call("EXISTS", key) == 1) and values or nil
 end
 
 -- Where each digested field stands among `names`.

@@ -1,20 +1,25 @@
 #!lua flags=no-writes
--- Reads what records' hashes hold besides the schema's fields: other fields, and lifetimes.
+-- Reads what records hold besides the schema's fields: other fields, and lifetimes.
 --
 -- Keys and arguments: see rows/partition.lua.
---   ids     the records' id keys
---   names   the fields to leave out. So is an `id` that only repeats the key.
+--   ids       the records' id keys
+--   names     the fields to leave out. So is an `id` that only repeats the key.
+--   spelled   optional: the schema's other fields, whose texts are wanted
 --
 -- Result: MessagePack with a row for each of the first ids, and for at least one. A row is false when the hash is
 -- gone, or else {its TTL or false, the other fields as {name, value}, the fields' TTLs as {name, TTL}}.
 -- TTLs are in milliseconds.
 
-local field_ttls = require("storage.field_ttls")
+local hashes = require("storage.hashes")
 local keys = require("rows.keys")
 local partition = require("rows.partition")
 local script = require("rows.script")
 
+-- Nil for a field that the schema does not have.
 local is_known = {}
+for _, name in ipairs(partition.request.spelled or {}) do
+  is_known[name] = false
+end
 for _, name in ipairs(partition.request.names) do
   is_known[name] = name ~= "id"
 end
@@ -22,21 +27,14 @@ end
 local function remainder(id)
   local id_text = keys.id_text(id)
   local key = partition.prefix .. id_text
-  local names, others, has_id = redis.call("HKEYS", key), {}, false
-  script.spend(4 + 0.3 * #names)
-  for _, name in ipairs(names) do
-    local value = not is_known[name] and redis.call("HGET", key, name)
-    has_id = has_id or name == "id"
-    if value and not (name == "id" and value == id_text) then
-      others[#others + 1] = { name, value }
-      script.spend(2 + (#name + #value) / 150)
+  local others, ttls_ms = hashes.others(key, is_known)
+  for i, other in ipairs(others) do
+    if other[1] == "id" and other[2] == id_text then
+      table.remove(others, i)
+      break
     end
   end
-  local ttl_ms, ttls_ms = redis.call("PTTL", key), field_ttls.read("HPTTL", key, names)
-  local last_ms = not has_id and field_ttls.of_hash(ttls_ms, #names)
-  if last_ms then -- the id field that a copy adds must expire with the others
-    ttls_ms[#ttls_ms + 1] = { "id", last_ms }
-  end
+  local ttl_ms = redis.call("PTTL", key)
   return (ttl_ms > 0 or ttl_ms == -1) and { ttl_ms > 0 and ttl_ms, others, ttls_ms }
 end
 

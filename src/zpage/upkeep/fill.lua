@@ -17,9 +17,12 @@ local walk = require("rows.walk")
 return partition.run(function(request)
   return walk(rowset.everything(), request.from, function(_, entry)
     local key = hashes.key(entry[entries.ID])
-    for name, text in pairs(redis.call("TYPE", key).ok == "hash" and request.defaults or {}) do
-      redis.call("HSETNX", key, name, text)
-      script.spend(3 + #text / 200)
+    for name, text in pairs(request.defaults) do
+      local stored = hashes.read(key, { name })
+      if stored and not stored[1] then
+        hashes.write(key, { name }, { { text } }, 1, true)
+        script.spend(3 + #text / 200)
+      end
     end
   end)
 end)

@@ -84,7 +84,7 @@ end
 local function expect_nothing_erased(operation, record)
   local read = operation.nested.read[record.id]
   for i, place in ipairs(operation.nested.places) do
-    local stored = redis.call("HGET", record.key, operation.names[place])
+    local stored = hashes.peek(record.key, { operation.names[place] })[1]
     script.spend(2)
     if read and stored ~= read[i] then
       script.fail("nested")

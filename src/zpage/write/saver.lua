@@ -12,10 +12,11 @@
 
 local changes = require("storage.changes")
 local entries = require("rows.entries")
+local hashes = require("storage.hashes")
 local partition = require("rows.partition")
 local script = require("rows.script")
 
-local call, unpack, DIGEST = redis.call, unpack, entries.DIGEST
+local DIGEST = entries.DIGEST
 
 local function check(batch, entry, row)
   for _, position in ipairs(batch.positions) do
@@ -29,7 +30,6 @@ local function check(batch, entry, row)
 end
 
 local function digest_after(batch, at, record)
-  local hashes = require("storage.hashes")
   local stored, digested = record and require("write.records").stored_values(record), {}
   batch.places = batch.places or hashes.digest_places(batch.names)
   for i, place in ipairs(batch.places) do
@@ -42,31 +42,19 @@ local function digest_after(batch, at, record)
   return hashes.digest(digested, #partition.kinds)
 end
 
-local function overwrite(batch, at, key, written, count)
-  -- HSET clears a field's own TTL. A copy brings its own.
-  local field_ttls, absent = require("storage.field_ttls"), {}
-  local deadlines = batch.extras and {} or field_ttls.read("HPEXPIRETIME", key, batch.names)
-  script.call("HSET", key, written, count)
-  field_ttls.write("HPEXPIREAT", key, deadlines)
-  for i, name in ipairs(batch.names) do
-    absent[#absent + 1] = not batch.values[i][at] and name or nil
-  end
-  script.call("HDEL", key, absent)
-end
-
 return function(batch)
   local names, values, positions, parts = batch.names, batch.values, batch.positions, batch.parts
-  local digests, replace, written = batch.digests, changes.replace, {}
-  local defaults
+  local digests, replace, write = batch.digests, changes.replace, hashes.write
+  local default_names, defaults = {}, {}
   for name, text in pairs(batch.defaults or {}) do
-    defaults = script.extend(defaults or {}, { name, text })
+    default_names[#defaults + 1], defaults[#defaults + 1] = name, { text }
   end
   local must_check = batch.scope or next(partition.unique)
   local kept_by = partition.keep_position
   local lacks_kept = batch.blank and batch.blank[kept_by] and not script.as_set(positions)[kept_by]
 
   return function(at, key, entry, record, is_newest)
-    local row, count = record and record.row, 0
+    local row = record and record.row
     if lacks_kept and not (record and record.exists) then
       script.fail("unkept")
     end
@@ -78,20 +66,10 @@ return function(batch)
     end
     entry[DIGEST] = digests and digests[at] or digest_after(batch, at, record)
     replace(row, entry, is_newest)
-    for i = 1, #names do
-      local value = values[i][at]
-      if value then
-        count = count + 2
-        written[count - 1], written[count] = names[i], value
-      end
-    end
-    if record and record.exists then
-      overwrite(batch, at, key, written, count)
-    else
-      call("HSET", key, unpack(written, 1, count))
-      if defaults then
-        call("HSET", key, unpack(defaults))
-      end
+    local exists = record and record.exists
+    write(key, names, values, at, exists, batch.extras)
+    if not exists and default_names[1] then
+      write(key, default_names, defaults, 1, true)
     end
   end
 end

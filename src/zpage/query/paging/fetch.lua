@@ -34,7 +34,7 @@ end
 function fetch.records(rows, most_bytes)
   local names, shown = unpack(request.projection)
   local places = hashes.digest_places(names)
-  local call, digest, id_text, prefix = redis.pcall, hashes.digest, keys.id_text, partition.prefix
+  local peek, digest, id_text, prefix = hashes.peek, hashes.digest, keys.id_text, partition.prefix
   local pack, decode_first, length = cmsgpack.pack, cmsgpack.unpack_limit, #partition.kinds
   local empty_digest = digest({}, length) -- what a missing hash, or a key of another type, gives
   local must_recheck = request.filter.op == "known" and request.filter.writes ~= partition.state.writes
@@ -44,7 +44,7 @@ function fetch.records(rows, most_bytes)
   while taken < #rows and bytes < (most_bytes or MOST_BYTES) and (not must_recheck or script.has_time()) do
     taken = taken + 1
     local _, expected, id = decode_first(records[taken], entries.ID)
-    local values = call("HMGET", prefix .. id_text(id), unpack(names))
+    local values = peek(prefix .. id_text(id), names)
     if digest(values, length, places) ~= expected or expected == empty_digest then
       values = recheck_digest({ cmsgpack.unpack(records[taken]) }, names, places)
       drifted[#drifted + 1] = not values and id or nil

@@ -10,6 +10,7 @@
 -- Result: the new value in decimal.
 -- Failures: those of records.lua, and {"inexact"} when the client has to do the sum itself.
 
+local hashes = require("storage.hashes")
 local keys = require("rows.keys")
 local records = require("write.records")
 local saver = require("write.saver")
@@ -20,7 +21,7 @@ return function(operation)
   records.guard(operation, record)
   records.expect_true_entry(record)
 
-  local stored = redis.call("HGET", record.key, operation.name) or operation.absent
+  local stored = hashes.peek(record.key, { operation.name })[1] or operation.absent
   local sum = #stored <= 15 and string.find(stored, "^%-?%d+$") and stored + operation.by
   if not sum or sum < operation.lowest or sum > operation.highest then
     script.fail("inexact")

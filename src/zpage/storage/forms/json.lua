@@ -1,0 +1,145 @@
+-- Records as strings that each hold a JSON object. storage/hashes.lua has the contract.
+--
+-- A value's text is what a hash would hold, so a string loses its quotes here and null counts as absent. The layout's
+-- `tokens` says by name how to write a text back: as a "scalar" (a number or a boolean), as the "json" that it
+-- already is, or else as a string.
+
+local json_text = require("storage.json_text")
+local partition = require("rows.partition")
+local script = require("rows.script")
+
+local byte, tokens = string.byte, partition.tokens
+
+local json = {}
+
+local QUOTE = 34
+-- Not UTF-8, so it suits no field, and the record is reported as one that does not fit.
+local BROKEN = "\255 (the record is not valid JSON)"
+-- JSON has no word for infinity, but a number too large for a float reads back as one.
+local INFINITIES = { inf = "1e999", ["-inf"] = "-1e999" }
+local OF_INFINITIES = { ["1e999"] = "inf", ["-1e999"] = "-inf" }
+
+local latest = {} -- a write reads its record several times
+
+-- The object at the key, or nil. One that begins as an object but is not valid comes as an empty, broken one.
+local function open(key)
+  local text = redis.pcall("GET", key)
+  if type(text) == "table" then
+    return not string.find(text.err, "WRONGTYPE", 1, true) and error(text) or nil
+  elseif text ~= latest.text then
+    if not (text and string.find(text, "^%s*{")) then
+      return nil
+    end
+    latest = json_text.parse(text) or { text = text, places = {}, size = 0, is_broken = true }
+  end
+  return latest
+end
+
+local function text_of(name, token)
+  if not token or token == "null" then
+    return false
+  elseif tokens[name] == "json" then
+    return token
+  elseif byte(token) == QUOTE then
+    return json_text.unquote(token) or BROKEN
+  end
+  return tokens[name] and OF_INFINITIES[token] or token
+end
+
+-- Some programs write a large number as a string, so that JavaScript does not round it. Such a one stays a string.
+local function token_of(name, text, old)
+  local kind = tokens[name]
+  if kind == "json" or not text then
+    return text or "null"
+  elseif kind and not (old and byte(old) == QUOTE and json_text.is_number(string.sub(old, 2, -2))) then
+    if text == "true" or text == "false" or INFINITIES[text] or json_text.is_number(text) then
+      return INFINITIES[text] or text
+    end
+  end
+  return json_text.quote(text)
+end
+
+local function save(key, text)
+  script.spend(3 + #text / 50)
+  redis.call("SET", key, text, "KEEPTTL")
+end
+
+function json.exists(key)
+  if open(key) then
+    return true
+  end
+  local found = redis.call("TYPE", key).ok
+  return found ~= "none" and script.fail("wrong_type", key, found)
+end
+
+function json.read(key, names)
+  local object, values = open(key), {}
+  script.spend(3 + #names)
+  for i = 1, object and #names or 0 do
+    local name = names[i]
+    values[i] = object.is_broken and name ~= "id" and BROKEN or text_of(name, json_text.token(object, name))
+  end
+  return object and values
+end
+
+function json.peek(key, names)
+  return json.read(key, names) or {}
+end
+
+function json.write(key, names, columns, at, exists)
+  local object, members = exists and open(key), {}
+  local is_whole = not object or object.is_broken
+  object = is_whole and { text = "{}", places = {}, size = 0 } or object
+  for i, name in ipairs(names) do
+    local text, old = columns[i][at], json_text.token(object, name)
+    if is_whole or text ~= text_of(name, old) then
+      members[#members + 1] = name
+      members[#members + 1] = token_of(name, text, old)
+    end
+  end
+  save(key, json_text.with(object, members))
+end
+
+-- The schema's fields come as texts, and the rest as the JSON that they are.
+function json.others(key, is_known)
+  local object, others, by_place = open(key), {}, {}
+  for name, place in pairs(object and object.places or {}) do
+    by_place[place] = not is_known[name] and name
+  end
+  for place = 3, object and object.size or 0, 3 do
+    local name = by_place[place]
+    local value = name and json_text.token(object, name)
+    if value and is_known[name] == false then
+      value = text_of(name, value)
+    end
+    others[#others + 1] = value and { name, value } or nil
+  end
+  return others, {}
+end
+
+function json.write_others(key, others)
+  if others[1] then
+    save(key, json_text.with(open(key), others))
+  end
+end
+
+function json.move(key, old, new)
+  local object = open(key)
+  if not (object and object.places[old]) then
+    return false
+  end
+  local function move(name, to)
+    save(key, json_text.moved(object, name, to))
+    object = open(key)
+  end
+  while new and object.places[new] do
+    move(new, false)
+  end
+  move(old, new)
+  while object.places[old] do
+    move(old, false)
+  end
+  return true
+end
+
+return json

@@ -1,0 +1,22 @@
+#!lua flags=no-writes
+-- Reads fields of records by id, where no plain command can.
+--
+-- Keys and arguments: see rows/partition.lua.
+--   ids     the records' id keys
+--   names   the fields to read
+--
+-- Result: for each of the first ids, and for at least one, the fields' texts or false.
+-- Failure: {"wrong_type", key, type}.
+
+local hashes = require("storage.hashes")
+local partition = require("rows.partition")
+local script = require("rows.script")
+
+return partition.run(function(request)
+  local rows = {}
+  repeat
+    local key = hashes.key(request.ids[#rows + 1])
+    rows[#rows + 1] = hashes.read(key, request.names) or hashes.exists(key)
+  until #rows == #request.ids or not script.has_time()
+  return rows
+end)
