@@ -30,7 +30,7 @@ end
 partition.due = {}
 script.budget_us = partition.budget_us
 
-local scratch_keys = {}
+local scratch_keys, is_reading = {}, false
 
 function partition.key(name)
   return partition.base .. name
@@ -49,6 +49,14 @@ end
 -- A key that is deleted when the script ends.
 function partition.scratch()
   local key = partition.home .. string.format("scratch:%d", #scratch_keys)
+  if is_reading and not scratch_keys[1] then
+    pcall(redis.set_repl, redis.REPL_NONE) -- a host that lacks it replicates them, which does no harm
+    -- This finds out whether the server takes writes. It also lets a full one go on, which refuses only a first write.
+    local reply = redis.pcall("DEL", key)
+    if type(reply) == "table" then
+      error("NOSCRATCH " .. reply.err, 0) -- see wire/refusals.py
+    end
+  end
   scratch_keys[#scratch_keys + 1] = key
   return key
 end
@@ -117,8 +125,9 @@ function partition.run(main)
 end
 
 -- The same for a script that writes nothing but scratch keys, which stay out of the AOF and the replicas.
+-- wire/scripts.py knows such a script by this call.
 function partition.read(main)
-  redis.set_repl(redis.REPL_NONE)
+  is_reading = true
   return partition.run(main)
 end
 

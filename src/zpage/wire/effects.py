@@ -44,6 +44,8 @@ class Node(NamedTuple):
     address: tuple[str, int] | None = None
     db: int | None = None
     line: Line | None = None
+    #: One of the target's ``replicas``, counted from 1.
+    replica: int = 0
 
 
 HOME = Node()

@@ -14,7 +14,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from zpage.errors import Error, OutcomeUnknown, Unsupported
 from zpage.wire.effects import HOME, Blocking, Command, Exchange, Lost, Node, Op, Sleep
-from zpage.wire.refusals import explain, is_from_replica, is_from_wrong_server
+from zpage.wire.refusals import explain, is_from_replica, is_from_wrong_server, lacks_scratch
 from zpage.wire.scripts import Script
 from zpage.wire.target import Target
 
@@ -44,6 +44,11 @@ class Call:
     writes: bool = False
     script: Script | None = None
 
+    def as_read_only(self) -> Command:
+        """The command as a user who may not write has to spell it."""
+        is_read = self.script and self.script.only_reads
+        return (b"EVALSHA_RO", *self.command[1:]) if is_read else self.command
+
 
 def evaluate(
     script: Script, keys: Sequence[bytes], args: Sequence[bytes | str | int], *, node: Node = HOME, writes: bool = False
@@ -65,6 +70,10 @@ class Link:
         #: On a cluster, the primary of each hash slot.
         self._owners: list[Node] = []
         self._members: list[Node] = [HOME]
+        #: Whether the server called itself a replica when it was greeted.
+        self._is_replica = False
+        #: The keys for which this user was denied EVALSHA, and may still have EVALSHA_RO.
+        self._read_only_keys: set[bytes | None] = set()
 
     @property
     def is_cluster(self) -> bool:
@@ -84,6 +93,7 @@ class Link:
         if facts[b"mode"] == b"cluster":
             self._owners = [HOME] * REDIS_CLUSTER_HASH_SLOTS
             yield from self._map_slots()
+        self._is_replica = facts.get(b"role") == b"replica" and not self._owners
         self._is_greeted = True
 
     def primaries(self) -> Op[list[Node]]:
@@ -98,7 +108,8 @@ class Link:
         """The command's reply, in bytes, as RESP2 or RESP3 gives it."""
         if not self._is_greeted:
             yield from self.greet()
-        [[reply]] = replies = yield Exchange([(self.route(call), (call.command,))], call.writes)
+        command = self._command(call) if self._read_only_keys else call.command
+        [[reply]] = replies = yield Exchange([(self.route(call), (command,))], call.writes)
         if isinstance(reply, (Exception, Lost)):
             [reply] = yield from self._recover([call], replies[0], ())
         return reply
@@ -117,6 +128,9 @@ class Link:
     def route(self, call: Call) -> Node:
         return self._owners[key_slot(call.key)] if self._owners and call.key is not None else call.node
 
+    def _command(self, call: Call) -> Command:
+        return call.as_read_only() if call.key in self._read_only_keys else call.command
+
     def _deliver(
         self, calls: Sequence[Call], meanwhile: Callable[[], None] | None, tolerate: tuple[type[Exception], ...]
     ) -> Op[list[Any]]:
@@ -127,7 +141,7 @@ class Link:
         nodes = [self.route(call) for call in calls]
         batches: dict[Node, list[Command]] = {}
         for node, call in zip(nodes, calls, strict=True):
-            batches.setdefault(node, []).append(call.command)
+            batches.setdefault(node, []).append(self._command(call))
         answers = yield Exchange(list(batches.items()), any(call.writes for call in calls), meanwhile)
         by_node = dict(zip(batches, map(iter, answers), strict=True))
         return [next(by_node[node]) for node in nodes]
@@ -143,7 +157,12 @@ class Link:
             waited = time.monotonic() - started
             for at in failed:
                 cause = replies[at].cause if isinstance(replies[at], Lost) else replies[at]
-                if waited >= self._patience(cause, in_doubt):
+                if isinstance(cause, exceptions.NoPermissionError) and calls[at].as_read_only() != calls[at].command:
+                    calls[at].command = calls[at].as_read_only()
+                    self._read_only_keys.add(calls[at].key)
+                elif waited >= self._patience(cause, in_doubt):
+                    if lacks_scratch(cause) or isinstance(cause, exceptions.NoPermissionError):
+                        self._read_only_keys.clear()  # the user may be given other rights
                     raise self._give_up(cause, in_doubt)
             yield Sleep(pause)
             pause = min(0.2, pause * 2 + 0.002)
@@ -158,7 +177,7 @@ class Link:
         if isinstance(cause, exceptions.AuthenticationError):
             return 0
         fails_over = self.is_cluster or (self.target.fails_over and self._is_greeted)
-        if isinstance(cause, exceptions.ResponseError) and not is_from_replica(cause):
+        if isinstance(cause, exceptions.ResponseError) and (self._is_replica or not is_from_replica(cause)):
             return 0
         if fails_over or self.target.revive:
             return FAILOVER_SECONDS

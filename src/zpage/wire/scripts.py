@@ -14,21 +14,36 @@ class Script:
     """A Lua file of the package, named like a module: ``Script("query.paging.select")``.
 
     Redis has no ``require``, so every piece that the script may need is sent with it (see require.lua).
+
+    One that calls ``partition.read`` writes nothing but scratch keys, and is sent with no ``#!`` line. The server then
+    decides at each command and not beforehand, so it runs wherever its query happens to need no scratch key.
     """
 
     def __init__(self, name: str) -> None:
         self.name = name
 
     @cached_property
+    def _parts(self) -> tuple[str, str]:
+        text = _read(self.name)
+        shebang, _, body = text.partition("\n") if text.startswith("#!") else ("", "", text)
+        return "" if "partition.read(" in body else shebang or "#!lua", body
+
+    @cached_property
+    def only_reads(self) -> bool:
+        """Whether it changes no record and no index, so that a replica may run it."""
+        return not self._parts[0] or "no-writes" in self._parts[0]
+
+    @cached_property
     def source(self) -> str:
-        shebang, _, body = _read(self.name).partition("\n")
+        shebang, body = self._parts
         pieces, wanted = {}, _required(body)
         while wanted:
             if (name := wanted.pop()) not in pieces:
                 pieces[name] = _read(name)
                 wanted += _required(pieces[name])
         table = "".join(f'["{name}"] = function()\n{piece}end,\n' for name, piece in pieces.items())
-        return f"{shebang}\n{_read('wire.require')}pieces = {{\n{table}}}\n{body}"
+        guard = "" if self.only_reads else _read("wire.primary_only")
+        return f"{shebang}\n{guard}{_read('wire.require')}pieces = {{\n{table}}}\n{body}"
 
     @cached_property
     def sha(self) -> bytes:

@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -32,6 +32,7 @@ class Target:
     #: Identifies the folder's current embedded server, so that connections to an earlier one are noticed.
     identify: Callable[[], object] | None = None
     remap: Callable[[tuple[str, int]], tuple[str, int]] | None = None
+    replicas: tuple["Target", ...] = ()
     _identities: WeakKeyDictionary[Any, object] = field(default_factory=WeakKeyDictionary)
 
     @property
@@ -40,6 +41,8 @@ class Target:
 
     def open(self, node: Node) -> Any:
         """A new redis-py connection to ``node``, not yet connected."""
+        if node.replica:
+            return self.replicas[node.replica - 1].open(node._replace(replica=0))
         settings = dict(self.settings)
         if node.address:
             settings["host"], settings["port"] = node.address
@@ -62,8 +65,25 @@ class Target:
         return self.remap(address) if self.remap else address
 
 
-def resolve(target: object, library: ModuleType) -> Target:
+def resolve(target: object, library: ModuleType, replicas: Iterable[object] = ()) -> Target:
     """``library`` is ``redis`` or ``redis.asyncio``, whose classes have the same names."""
+    if isinstance(replicas, str | bytes | library.Redis) or not isinstance(replicas, Iterable):
+        raise InvalidSetting('replicas is a list of URLs or clients, such as ["redis://HOST:PORT"].')
+    primary = _resolve(target, library)
+    return replace(primary, replicas=tuple(_replica_of(primary, each, library) for each in replicas))
+
+
+def _replica_of(primary: Target, given: object, library: ModuleType) -> Target:
+    if not (isinstance(given, library.Redis) or (isinstance(given, str) and "://" in given)):
+        raise InvalidSetting(f"Name each replica by its URL, or by a {library.__name__}.Redis client.")
+    replica = _resolve(given, library)
+    wanted = int(primary.settings.get("db") or 0)
+    if int(replica.settings.get("db") or 0) != wanted:
+        raise InvalidSetting(f"The replica {replica.label} must name the same database as its primary: /{wanted}.")
+    return replica
+
+
+def _resolve(target: object, library: ModuleType) -> Target:
     if target is None:
         target = os.environ.get("ZPAGE_URL", "")
     if isinstance(target, str):
