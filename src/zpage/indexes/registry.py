@@ -1,5 +1,6 @@
 """Every kind of index, and which of them serve each purpose."""
 
+from zpage.indexes.compound import CompoundIndex, UniqueCompoundIndex
 from zpage.indexes.kind import IndexKind, Marker
 from zpage.indexes.order import SortIndex
 from zpage.indexes.search import SearchIndex
@@ -18,7 +19,8 @@ _ALL: list[IndexKind] = [
 
 Kinds = tuple[IndexKind, ...]
 
-KINDS = {kind.name: kind for kind in _ALL}
+#: No marker makes a compound index, and none answers a lookup by itself.
+KINDS = {kind.name: kind for kind in [*_ALL, CompoundIndex(), UniqueCompoundIndex()]}
 MADE_BY: dict[Marker, Kinds] = {kind.marker: tuple(it for it in _ALL if it.marker == kind.marker) for kind in _ALL}
 ANSWERED_BY: dict[str, Kinds] = {
     lookup: tuple(it for it in _ALL if lookup in it.lookups) for kind in _ALL for lookup in kind.lookups

@@ -6,6 +6,7 @@
 --   before, after   their parts: false for no value, and nil where the row is new or goes
 --   old, new        their whole entries, or nil
 --   newest          true where the id is above every id that has ever been stored
+-- A compound index has no part, so it is given every row, with no `before` or `after`.
 
 local bitmap = require("rows.bitmap")
 local entries = require("rows.entries")
@@ -76,7 +77,9 @@ local function expect_changed(row, old, new)
   script.spend(10)
   for position = ID, #kinds do
     local before = old[position]
-    if kinds[position] and before ~= (new and new[position]) then
+    if kinds[position] == "compound" then
+      expect(position)
+    elseif kinds[position] and before ~= (new and new[position]) then
       expect(position)
       before = entries.part(old, row, position)
       script.spend(type(before) == "table" and 6 * #before or before and 2 + #before / 5 or 0)
@@ -115,6 +118,9 @@ function changes.replace(row, new, is_newest)
 end
 
 local function columns(position)
+  if kinds[position] == "compound" then
+    return { rows = rows, ids = ids, old = olds, new = news }
+  end
   local after = {}
   if not has_old then
     after = count < 4000 and { unpack(rows) } or after -- sized at once, not by doubling

@@ -12,6 +12,7 @@ from zpage.errors import (
     NotFound,
     ServerError,
 )
+from zpage.indexes.kind import Index
 from zpage.schema.schema import Schema
 from zpage.values.fields import brief
 
@@ -40,8 +41,10 @@ def printable(key: bytes) -> str:
     return key.decode(errors="backslashreplace")
 
 
-def _field_at(schema: Schema, position: int) -> str:
-    return next(index.label for index in schema.indexes if index.position == position)
+def uniqueness(index: Index) -> str:
+    """What a unique index demands, in words."""
+    *leading, last = index.paths
+    return f"{last} is unique for each {' and '.join(leading)}" if leading else f"{last} is unique"
 
 
 def explain(failure: Failure, schema: Schema, id_key: bytes | None = None) -> Error:
@@ -60,9 +63,9 @@ def explain(failure: Failure, schema: Schema, id_key: bytes | None = None) -> Er
         case "unmet", _:
             return Conflict(f"only_if is false for {record}, so it was not changed.", reason="only_if")
         case "duplicate", [position, owner]:
-            field = _field_at(schema, position)
+            index = next(index for index in schema.indexes if index.position == position)
             cause = f"{name} {brief(read_id(owner))} already has this value" if owner else "this value is taken"
-            return Conflict(f"{field} is unique, and {cause}.", field=field, reason="unique")
+            return Conflict(f"{uniqueness(index)}, and {cause}.", field=index.paths[-1], reason="unique")
         case "no_more_ids", _:
             return InvalidValue(f"{name} has an id so high that no automatic one can follow. Give the id.", field="id")
         case "outside", _:

@@ -24,6 +24,12 @@ local function check(batch, entry, row)
       require("write.unique")(position, entry[position], row, batch.scope)
     end
   end
+  for position in pairs(partition.compounds or {}) do
+    local key = partition.unique[position] and require("indexes.compound.members").new_key(position, entry, row)
+    if key then
+      require("write.unique")(position, key, row, batch.scope)
+    end
+  end
   if batch.scope and not require("query.filter.test").passes(batch.scope, entry, row) then
     script.fail("outside")
   end

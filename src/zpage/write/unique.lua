@@ -13,8 +13,9 @@ local script = require("rows.script")
 local claimed = {}
 
 local function holder_of(position, key, own_row)
-  local find = require("indexes." .. partition.kinds[position] .. ".find")
-  local holders = rowset.rows(find.holders(position, key))
+  local holders = partition.kinds[position] == "compound"
+      and require("indexes.compound.members").holders(position, key, "1")
+    or rowset.rows(require("indexes.tag.find").holders(position, key))
   for _, row in ipairs(holders) do
     if row == own_row then
       return nil
