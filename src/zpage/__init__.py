@@ -35,6 +35,7 @@ from zpage.query.paging.page import Page
 from zpage.query.search.snippets import snippet
 from zpage.schema.description import Description, FieldDescription
 from zpage.schema.keep import Keep
+from zpage.schema.nesting import Unindexed
 from zpage.upkeep.checking import Report
 
 __all__ = [
@@ -69,6 +70,7 @@ __all__ = [
     "Text",
     "Unavailable",
     "UnfitRecords",
+    "Unindexed",
     "Unique",
     "Unsupported",
     "connect",

@@ -199,23 +199,6 @@ def test_a_lookup_runs_no_validator_that_could_act_on_its_text(db):
     assert (things.where(plugin="this").count(), "this" in sys.modules) == (0, False)
 
 
-@pytest.mark.parametrize(
-    "ask",
-    [
-        lambda it: it.where(author__age=3),
-        lambda it: it.where(author__age__gt=3),
-        lambda it: it.where(author=3),
-        lambda it: it.where().order_by("-author.age"),
-    ],
-)
-def test_a_lookup_says_that_a_nested_marker_does_nothing(db, ask):
-    author = create_model("Author", id=int, age=Annotated[int, Sort])
-    with pytest.warns(UserWarning, match=r"author in Book .* do nothing: zpage.Sort on Author.age"):
-        books = db.collection("book", create_model("Book", id=int, author=author))
-    with pytest.raises(zpage.InvalidQuery, match=r"author is stored as JSON.*markers inside it do nothing"):
-        ask(books).page()
-
-
 def test_records_with_an_empty_list_can_be_found(db):
     things = db.collection("thing", {"tags": Annotated[list[str] | None, Tag]})
     things.add_many({"tags": tags} for tags in (["a"], [], None))

@@ -82,9 +82,11 @@ def get_many(handle: Handle, ids: Sequence[object]) -> Op[list[Any]]:
 def _get_many(view: View, ids: Sequence[object]) -> Op[list[Any]]:
     id_keys, fields = list(map(view.encoder.id_key, ids)), view.whole.fields
     names, too_old = view.whole.names, []
+    kept_by = view.encoder.id_field
     if view.schema.keep and view.layout.has_age_limit:
+        kept_by = view.schema.field(view.schema.keep.field)
         names, too_old = (
-            [*names, view.schema.keep.field],
+            [*names, kept_by.stored_name],
             (yield from view.ask(view.layout.partitions[0], _TOO_OLD, {"interim_age": view.layout.interim_age})),
         )
     found: dict[bytes, Any] = {}
@@ -93,7 +95,7 @@ def _get_many(view: View, ids: Sequence[object]) -> Op[list[Any]]:
         rows = {
             id_key: [*texts[: len(fields)], id_key]
             for id_key, texts in zip(some, (yield from read_texts(view, some, names)), strict=True)
-            if texts and not (too_old and _is_among(view.schema.fields[names[-1]], texts[-2], too_old))
+            if texts and not (too_old and _is_among(kept_by, texts[-2], too_old))
         }
         for row in rows.values():
             if None in row and any(text is None and not it.nullable for it, text in zip(fields, row, strict=False)):

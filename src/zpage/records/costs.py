@@ -42,7 +42,7 @@ class Costs:
 
     def _expect_indexable(self, batch: Batch) -> None:
         indexes = sorted(self._schema.kept_indexes, key=lambda index: index.kind.byte_weight)
-        by_name = {path: index.kind.byte_weight for index in indexes for path in index.paths}
+        by_name = {it.stored_name: index.kind.byte_weight for index in indexes for it in self._schema.covered(index)}
         weights = [by_name.get(name, 0) for name in batch.names]
         for texts in zip(*batch.values, strict=True):
             size = sum(weight * len(text or b"") for weight, text in zip(weights, texts, strict=True))
@@ -79,6 +79,5 @@ class Costs:
 
     @cached_property
     def _growing(self) -> dict[int, Callable[[Any], float]]:
-        fields, indexes = self._schema.fields, self._schema.kept_indexes
-        found = {it.position: it.kind.growing_us([fields[path] for path in it.paths]) for it in indexes}
+        found = {it.position: it.kind.growing_us(self._schema.covered(it)) for it in self._schema.kept_indexes}
         return {position: growing_us for position, growing_us in found.items() if growing_us}

@@ -14,7 +14,7 @@ class Decoder:
 
     def __init__(self, id_field: Field, fields: Sequence[Field]) -> None:
         self.fields, self._id_field = fields, id_field
-        self._loads = [field.load_list if field.many else field.type.load for field in fields]
+        self._loads = [field.loader for field in fields]
 
     def decode(self, rows: Sequence[Row]) -> list[dict[str, Any]]:
         try:

@@ -47,7 +47,7 @@ class DictShape:
                 raise InvalidValue(f"{self._schema.name} takes dicts as records, not {brief(record)}.")
             given.update(record)
         for name in given.difference(self._schema.fields):
-            self._schema.field(name)
+            self._schema.own_field(name)
         records = self._with_text_ids(records)
         columns: dict[str, Sequence[Any]] = {}
         for field in self.fields:
@@ -84,4 +84,4 @@ class DictShape:
 
     def counter_range(self, name: str) -> tuple[int, int] | None:
         """The values that are valid for a whole-number field, if a range says it all."""
-        return -EXACT, EXACT
+        return (-EXACT, EXACT) if name in self._schema.fields else None

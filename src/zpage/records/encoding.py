@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -29,7 +30,8 @@ class Encoder:
     def blank_entry(self) -> list[Any]:
         """The entry of a record that has none of its fields: what a model leaves for those it does not know."""
         entry = [False] * max(self.schema.indexes[-1].position, EXPIRY)
-        defaults = {name: it.load([None]) for name, it in self.schema.fields.items() if it.default is not None}
+        fields = [*self.schema.fields.values(), *self.schema.indexed_paths]
+        defaults = {it.name: it.load([None]) for it in fields if it.root.default is not None}
         for index, _ in self._covered_by(tuple(defaults)):
             [entry[index.position - 1]] = self.schema.parts(index, defaults)
         return entry
@@ -81,12 +83,14 @@ class Encoder:
         batch, coerced = Batch(ids, [], [], [], []), {}
         try:
             for name, column in columns.items():
-                field = self.schema.fields[name]
+                field = self.schema.fields.get(name) or self.schema.own_field(name)
                 column = coerced[name] = field.coerce(column)
                 if self.schema.keep and name == self.schema.keep.field and None in column:
-                    raise InvalidValue(f"{name} needs a value: {self.schema.name} keeps its records by it.", field=name)
-                batch.names.append(name)
+                    raise self._unkept(name)
+                batch.names.append(field.stored_name)
                 batch.values.append(field.dump(column))
+            if self.schema.indexed_paths:
+                coerced |= self._path_columns(dict(zip(batch.names, batch.values, strict=True)))
         except ZonesUndecided as first:
             # Only values that are otherwise fit to store may settle a field's time zones for good.
             settled = self.schema.with_zones(first)
@@ -96,6 +100,31 @@ class Encoder:
         self.add_parts(batch, coerced)
         return batch
 
+    def _path_columns(self, texts: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
+        """From the texts to be stored, just as a repair would find them."""
+        paths = [path for path in self.schema.indexed_paths if path.stored_name in texts]
+        parents = {path.parent.name: path.parent for path in paths}
+        documents = {name: parent.load(texts[parent.stored_name]) for name, parent in parents.items()}
+        columns = {path.name: path.coerce(path.within(documents[path.parent.name])) for path in paths}
+        if (keep := self.schema.keep) and None in columns.get(keep.field, ()):
+            raise self._unkept(keep.field)
+        return columns
+
+    def _unkept(self, name: str) -> InvalidValue:
+        return InvalidValue(f"{name} needs a value: {self.schema.name} keeps its records by it.", field=name)
+
+    def with_texts(self, batch: Batch, values: list[list[Any]]) -> Batch:
+        """The batch with other texts for its nested models, which may hold other values for the indexes."""
+        if not self.schema.indexed_paths:
+            return replace(batch, values=values)
+        texts = dict(zip(batch.names, values, strict=True), id=[id and self.id_text(id) for id in batch.ids])
+        parts = dict(zip(batch.positions, batch.parts, strict=True))
+        for index in self._indexes:
+            if index.position in parts and not self.schema.paths.keys().isdisjoint(index.paths):
+                columns = {it.name: it.coerce(it.load(texts[it.stored_name])) for it in self.schema.covered(index)}
+                parts[index.position] = self.schema.parts(index, columns)
+        return replace(batch, values=values, parts=list(parts.values()), digests=None)
+
     def add_parts(self, batch: Batch, columns: Mapping[str, Sequence[Any]]) -> None:
         """Adds a column for each index whose fields are all among these coerced ones."""
         for index, fields in self._covered_by(tuple(columns)):
@@ -104,4 +133,4 @@ class Encoder:
 
     def _find_covered(self, names: tuple[str, ...]) -> list[tuple[Index, list[Field]]]:
         indexes = [index for index in self._indexes if set(index.paths) <= set(names)]
-        return [(index, [self.schema.fields[path] for path in index.paths]) for index in indexes]
+        return [(index, self.schema.covered(index)) for index in indexes]

@@ -43,14 +43,16 @@ def objections(schema: Schema, row: Hash) -> Iterator[tuple[Index | None, str]]:
     for index in schema.kept_indexes:
         if reason := objection_to(schema, {path: texts[path] for path in index.paths}, index):
             yield index, reason
-    for name in texts.keys() - {path for index in schema.kept_indexes for path in index.paths}:
+    for name in schema.fields.keys() - {path for index in schema.kept_indexes for path in index.paths}:
         if reason := objection_to(schema, {name: texts[name]}):
             yield None, reason
 
 
 def suits_fields(schema: Schema, row: Hash) -> bool:
     """Whether every text is a value of its field's type, whatever the indexes make of it."""
-    return not objection_to(schema, {name: text for name, [text] in _texts(schema, [row]).items()})
+    return not objection_to(
+        schema, {name: text for name, [text] in _texts(schema, [row]).items() if name in schema.fields}
+    )
 
 
 def objection_to(schema: Schema, texts: Mapping[str, Any], index: Index | None = None) -> str | None:
@@ -67,8 +69,9 @@ def objection_to(schema: Schema, texts: Mapping[str, Any], index: Index | None =
 def _texts(schema: Schema, rows: list[Hash]) -> dict[str, Sequence[Any]]:
     id_type, (_, *names) = schema.fields["id"].type, schema.fields
     columns = zip(*[row.texts for row in rows], strict=True) if rows else [()] * len(names)
-    return {"id": [id_type.dump(id_type.unkey(row.id)) for row in rows], **dict(zip(names, columns, strict=False))}
+    texts = {"id": [id_type.dump(id_type.unkey(row.id)) for row in rows], **dict(zip(names, columns, strict=False))}
+    return texts | {path.name: texts[path.parent.name] for path in schema.indexed_paths}
 
 
 def _values(schema: Schema, texts: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
-    return {name: schema.fields[name].coerce(schema.fields[name].load(column)) for name, column in texts.items()}
+    return {it.name: it.coerce(it.load(texts[it.name])) for it in map(schema.field, texts)}

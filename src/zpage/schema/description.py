@@ -11,6 +11,9 @@ from zpage.indexes.registry import ANSWERED_BY, SEARCH
 from zpage.schema.keep import Keep
 from zpage.schema.schema import Schema
 from zpage.values.fields import Field
+from zpage.values.paths import Path
+from zpage.values.spellings import Stored
+from zpage.values.types import JSON
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class FieldDescription:
     searchable: bool
     #: Declares the same field, with its markers, in a mapping.
     annotation: Any = dataclasses.field(compare=False)
+    #: For a path such as ``address.city``, the field that holds it.
+    parent: str | None = None
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class Description:
     is_ready: bool
     #: Whether an earlier zpage stored it, and the next query has to migrate it first.
     needs_migration: bool = False
+    #: The indexed values inside fields, such as ``address.city``.
+    paths: tuple[FieldDescription, ...] = ()
 
 
 def describe(schema: Schema, only: Sequence[str] | None = None) -> Description:
@@ -65,6 +72,7 @@ def describe(schema: Schema, only: Sequence[str] | None = None) -> Description:
         schema.adopted,
         is_ready,
         bool(schema.migrating_from),
+        tuple(_describe_field(schema, it) for it in schema.indexed_paths if not only or it.parent.name in only),
     )
 
 
@@ -79,6 +87,10 @@ def _describe_field(schema: Schema, field: Field) -> FieldDescription:
     annotation = annotation | None if field.nullable else annotation
     if field.default is not None and not field.default_varies:
         notes.append(pydantic.Field(default=field.load([None])[0]))
+    if isinstance(field, Path):
+        notes.append(field)
+    elif field.stored or any(field.name.startswith(f"{it.name}.") for it in schema.fields.values() if it.type is JSON):
+        notes.append(field.stored or Stored(field.name))  # or a mapping would take it for a path
     return FieldDescription(
         field.name,
         field.type.name,
@@ -91,4 +103,5 @@ def _describe_field(schema: Schema, field: Field) -> FieldDescription:
         sortable=any(kind.sorts for kind in kinds),
         searchable=any(kind.name == SEARCH.name for kind in kinds),
         annotation=Annotated[annotation, *notes] if notes else annotation,
+        parent=field.parent.name if isinstance(field, Path) else None,
     )

@@ -13,7 +13,7 @@ from itertools import count
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from zpage.errors import InvalidQuery, SchemaError
-from zpage.indexes.kind import ID, Index
+from zpage.indexes.kind import ID, Index, Marker
 from zpage.indexes.registry import MADE_BY, SORT, SORTED_BY, Kinds, made_by
 from zpage.indexes.tag import Unique
 from zpage.schema import retention
@@ -23,6 +23,7 @@ from zpage.schema.ordering import split_direction
 from zpage.schema.schema import Schema
 from zpage.values import limits, types
 from zpage.values.fields import Field
+from zpage.values.paths import Path
 
 #: Each costs a query a script, so the default only leaves room for the cluster to double.
 _PARTITIONS_PER_PRIMARY = 2
@@ -84,12 +85,13 @@ def extend(schema: Schema, declaration: Declaration, options: Options, has_rows:
         )
     for field in declaration.fields.values():
         schema = _with_field(schema, field, has_rows)
-        declared = {marker.name: marker for marker in declaration.markers[field.name]}
-        for marker in MADE_BY:
-            if marker.name in declared:
-                schema = _with_indexes(schema, field.name, made_by(declared[marker.name]))
+        schema = _with_markers(schema, field.name, declaration.markers[field.name])
+    for path in declaration.paths.values():
+        if declaration.markers[path.name] or path.name in schema.paths:
+            schema = _with_markers(with_path(schema, path), path.name, declaration.markers[path.name])
+    unique = {it.root.name for index in schema.kept_indexes if index.kind.is_unique for it in schema.covered(index)}
     for stored in schema.fields.values():
-        needs_value = stored.default is None or schema.find_index(stored.name, MADE_BY[Unique])
+        needs_value = stored.default is None or stored.name in unique
         if declaration.is_whole and stored.name not in declaration.fields and needs_value:
             schema = _with_field(schema, replace(stored, nullable=True), has_rows)  # its records will lack it
     if options.adopt and not schema.adopted:
@@ -122,10 +124,10 @@ def lost_defaults(old: Schema, new: Schema) -> dict[str, bytes]:
 
 
 def without_indexes(schema: Schema, name: str) -> Schema:
-    schema.field(name)
+    name = schema.field(name).name
     if name == "id":
         raise SchemaError("The id's index cannot be dropped. Drop the collection instead.")
-    schema = schema.with_state("dropping", lambda index: name in index.paths and index.is_kept)
+    schema = schema.with_state("dropping", lambda index: index.is_kept and _reads(schema, index, name))
     check_rules(schema)
     return schema
 
@@ -155,13 +157,18 @@ def _as_schema_error() -> Iterator[None]:
 
 
 def expect_same_type(schema: Schema, field: Field) -> None:
-    stored = schema.fields[field.name]
+    stored = schema.field(field.name)
     zones_differ = {stored.aware, field.aware} == {True, False}
     if (stored.type, stored.many) != (field.type, field.many) or zones_differ:
         was, now = (
             f"{'aware ' if it.aware else 'naive '}{it.type_name}" if zones_differ else it.type_name
             for it in (stored, field)
         )
+        if isinstance(field, Path):
+            raise SchemaError(
+                f"{schema.name} indexes {field.name} as {was}, and it is now declared as {now}. Drop its index first, "
+                f"with db.drop_index or `zpage index {schema.name} --drop {field.name}`."
+            )
         raise SchemaError(
             f"{schema.name} stores {field.name} as {was}, and it is now declared as {now}. A type cannot change: "
             "add a field with a new name, copy the records to a new collection, or drop this one and start again."
@@ -179,6 +186,8 @@ def _expect_adoptable(is_tagged: bool) -> None:
 def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
     stored = schema.fields.get(field.name)
     if stored is None:
+        if field.name in schema.paths:
+            raise _both(schema.paths[field.name])
         if field.name == "only_if":
             raise SchemaError("A field cannot be called only_if, which update takes for a condition. Rename it.")
         if has_rows and not field.nullable and field.default is None:
@@ -197,6 +206,33 @@ def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
     return schema
 
 
+def with_path(schema: Schema, path: Path) -> Schema:
+    """A path stays as it is for as long as an index holds its values."""
+    if path.name in schema.fields:
+        raise _both(path)
+    if schema.paths.get(path.name) not in schema.indexed_paths:
+        return schema.with_field(path)
+    expect_same_type(schema, path)
+    return schema
+
+
+def _both(path: Path) -> SchemaError:
+    return SchemaError(f"{path.name} cannot be both a field and a value inside {path.parent.name}. Rename one.")
+
+
+def _reads(schema: Schema, index: Index, name: str) -> bool:
+    """Whether the index covers this field or path, or a path inside it."""
+    return any(name in (field.name, field.root.name) for field in schema.covered(index))
+
+
+def _with_markers(schema: Schema, name: str, markers: set[Marker]) -> Schema:
+    declared = {marker.name: marker for marker in markers}
+    for marker in MADE_BY:
+        if marker.name in declared:
+            schema = _with_indexes(schema, name, made_by(declared[marker.name]))
+    return schema
+
+
 def _with_indexes(schema: Schema, name: str, kinds: Kinds) -> Schema:
     """Those that one marker makes. As with the default order, the latest declaration of their settings holds."""
     stored = schema.find_index(name, kinds[:1])
@@ -207,7 +243,7 @@ def _with_indexes(schema: Schema, name: str, kinds: Kinds) -> Schema:
 
 
 def _reindexed(schema: Schema, name: str) -> Schema:
-    old = [index for index in schema.kept_indexes if name in index.paths]
+    old = [index for index in schema.kept_indexes if _reads(schema, index, name)]
     schema = schema.with_state("dropping", old.__contains__)
     for paths, marker in dict.fromkeys((index.paths, index.kind.marker) for index in old):
         schema = replace(schema, indexes=(*schema.indexes, *schema.new_indexes(paths, made_by(marker))))

@@ -45,7 +45,7 @@ def _with_rule(schema: Schema, keep: Keep | None, others_offset: int) -> Schema:
     """A naive time is in UTC or in its writer's zone. The reading that is farthest west keeps it longest."""
     if keep is None or not (keep.count or keep.age):
         return replace(schema, keep=None, keeps_all=True)
-    field = schema.fields.get(keep.field)
+    field = schema.by_name.get(keep.field)
     if keep.age and field and field.type in (types.DATE, types.DATETIME) and not field.aware:
         offset = _least_offset(keep.tz) if keep.tz else min(0, -time.timezone, -time.altzone, others_offset)
         keep = replace(keep, utc_offset=offset)
@@ -54,6 +54,8 @@ def _with_rule(schema: Schema, keep: Keep | None, others_offset: int) -> Schema:
 
 def check(schema: Schema, keep: Keep) -> None:
     field = schema.field(keep.field)
+    if field.name != keep.field:
+        raise SchemaError(f"Keep takes the name {field.name!r}, not {keep.field!r}.")
     if keep.count or keep.age:
         schema.as_if_built().index(field, (SORT,), "keep the newest records by")
     if keep.age and (field.name == "id" or field.type not in (types.DATE, types.DATETIME, *types.NUMBERS)):

@@ -7,11 +7,13 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-from zpage.errors import InvalidQuery, NotReady, Unsupported, did_you_mean
+from zpage.errors import InvalidQuery, InvalidValue, NotReady, Unsupported, did_you_mean
 from zpage.indexes.kind import EXPIRY, Index, IndexKind, State
 from zpage.indexes.registry import KINDS, Kinds
 from zpage.schema.keep import UNKNOWN_OFFSET, Keep
 from zpage.values.fields import Field, ZonesUndecided, brief
+from zpage.values.paths import Path, Step
+from zpage.values.spellings import Stored
 from zpage.values.types import JSON, TYPES
 
 #: The version of the stored format (docs/format.md).
@@ -44,10 +46,14 @@ class Schema:
     migrating_from: int = 0
     #: While the index is made anew, the positions of the indexes that may never have held every record.
     unproven: tuple[int, ...] = ()
+    #: By name, the values inside JSON fields that an index covers, or once did.
+    paths: dict[str, Path] = dataclasses.field(default_factory=dict)
     #: As it was read from the catalog, in whatever format, for replacing it only if it is still the same.
     stored_text: bytes = dataclasses.field(default=b"", compare=False, repr=False)
     #: Not stored, since only a declaration knows them: see ``Declaration.normalisers``.
     normalisers: Mapping[str, Callable[[str], str]] = dataclasses.field(default_factory=dict, compare=False)
+    #: Not stored either: all of a declaration's paths, since ``only_if`` needs no index.
+    declared_paths: Mapping[str, Path] = dataclasses.field(default_factory=dict, compare=False, repr=False)
 
     @cached_property
     def kept_indexes(self) -> list[Index]:
@@ -57,19 +63,47 @@ class Schema:
     def _by_kind(self) -> dict[tuple[tuple[str, ...], str], Index]:
         return {(index.paths, index.kind.name): index for index in self.kept_indexes}
 
+    @cached_property
+    def indexed_paths(self) -> list[Path]:
+        names = {name for index in self.kept_indexes for name in index.paths}
+        return [path for name, path in self.paths.items() if name in names]
+
+    @cached_property
+    def by_name(self) -> dict[str, Field]:
+        """The fields and the paths. A path is also spelled ``address__city``, since a keyword can have no dot."""
+        declared = [it for it in self.declared_paths.values() if it.parent.name in self.fields]
+        paths = {it.name: replace(it, parent=self.fields[it.parent.name]) for it in declared} | self.paths
+        return {name.replace(".", "__"): path for name, path in paths.items()} | paths | self.fields
+
+    def covered(self, index: Index) -> list[Field]:
+        return [self.fields.get(name) or self.by_name[name] for name in index.paths]
+
     def field(self, name: object) -> Field:
-        if isinstance(name, str) and name in self.fields:
-            return self.fields[name]
+        """A field or a path."""
+        if isinstance(name, str) and (found := self.fields.get(name) or self.by_name.get(name)):
+            return found
+        for field in self.fields.values():
+            if field.name.replace(".", "__") == name:  # as an import names the columns of nested objects
+                return field
         for outer in self.fields.values():
             if outer.type is JSON and str(name).startswith((f"{outer.name}.", f"{outer.name}__")):
                 raise self.nested_error(outer, f"use {brief(name)}")
         hint = did_you_mean(name, self.fields) or f"Its fields are {', '.join(self.fields)}."
         raise InvalidQuery(f"{self.name} has no field {brief(name)}. {hint}")
 
+    def own_field(self, name: object) -> Field:
+        """A field that a write may name."""
+        field = self.field(name)
+        if name not in self.fields:
+            raise InvalidValue(f"{name} cannot be written by itself. Give {field.root.name}.", field=field.root.name)
+        return field
+
     def nested_error(self, field: Field, action: str) -> InvalidQuery:
+        known = ", ".join(path.name for path in self.indexed_paths if path.parent.name == field.name)
         return InvalidQuery(
-            f"Cannot {action} in {self.name}: {field.name} is stored as JSON, which is not indexed, and markers "
-            "inside it do nothing. Copy the value to a field of the record itself, and mark that.",
+            f"Cannot {action} in {self.name}: {field.name} is stored as JSON, and "
+            f"{f'its indexed paths are {known}' if known else 'no path in it is indexed'}. Mark a field of the "
+            f"nested model, or run `zpage index {self.name} --tag {field.name}.KEY`.",
             field=field.name,
         )
 
@@ -96,6 +130,11 @@ class Schema:
         markers = sorted({kind.marker.name for kind in kinds if kind.suits([field]) and not kind.is_unique})
         if field.type is JSON:
             raise self.nested_error(field, f"{action} {field.name}")
+        if not markers and isinstance(field, Path) and field.many:
+            raise InvalidQuery(
+                f"Cannot {action} {field.name} in {self.name}: it is in a list, so a record may have several values.",
+                field=field.name,
+            )
         if not markers:
             raise InvalidQuery(
                 f"Cannot {action} {field.name} in {self.name}: its type is {field.type_name}.", field=field.name
@@ -109,7 +148,7 @@ class Schema:
 
     def parts(self, index: Index, columns: Mapping[str, Sequence[Any]]) -> list[Any]:
         """What each record puts into an index, from columns of coerced values by field."""
-        return index.kind.parts([self.fields[path] for path in index.paths], [columns[path] for path in index.paths])
+        return index.kind.parts(self.covered(index), [columns[path] for path in index.paths])
 
     def new_indexes(self, paths: tuple[str, ...], kinds: Sequence[IndexKind]) -> list[Index]:
         """The indexes that one marker makes, at the next free positions."""
@@ -117,10 +156,16 @@ class Schema:
         return [Index(at, paths, kind, source=at - 1 if at > first else None) for at, kind in enumerate(kinds, first)]
 
     def with_field(self, field: Field) -> Self:
-        return replace(self, fields={**self.fields, field.name: field})
+        """With a new field or path, or in place of the one that has its name."""
+        if isinstance(field, Path):
+            return replace(
+                self, paths={**self.paths, field.name: replace(field, parent=self.fields[field.parent.name])}
+            )
+        paths = {name: replace(it, parent=field) for name, it in self.paths.items() if it.parent.name == field.name}
+        return replace(self, fields={**self.fields, field.name: field}, paths=self.paths | paths)
 
     def with_zones(self, first: ZonesUndecided) -> Self:
-        field = self.fields[first.name]
+        field = self.field(first.name)
         return self.with_field(replace(field, aware=first.aware)) if field.aware is None else self
 
     def with_state(self, state: State, applies: Callable[[Index], bool]) -> Self:
@@ -136,6 +181,8 @@ class Schema:
             "indexes": [_index_to_json(index) for index in self.indexes],
             "keep": self.keep and asdict(self.keep),
         }
+        if plain.pop("paths"):
+            plain["paths"] = list(map(_path_to_json, self.paths.values()))
         return json.dumps(plain, sort_keys=True)
 
     @classmethod
@@ -145,8 +192,10 @@ class Schema:
             raise Unsupported(
                 f"{plain.get('name')} is stored in format {found}, and this zpage reads up to {FORMAT}. Upgrade zpage."
             )
+        fields = {field["name"]: _field_from_json(field) for field in plain["fields"]}
         typed = {
-            "fields": {field["name"]: _field_from_json(field) for field in plain["fields"]},
+            "fields": fields,
+            "paths": {path["name"]: _path_from_json(path, fields) for path in plain.get("paths", ())},
             "indexes": tuple(map(_index_from_json if found > 1 else _index_from_format_1, plain["indexes"])),
             "partitions": tuple(plain["partitions"]),
             "order_by": tuple(plain["order_by"]),
@@ -173,10 +222,22 @@ def _index_from_format_1(plain: dict[str, Any]) -> Index:
 
 
 def _field_to_json(field: Field) -> dict[str, Any]:
-    plain = {name: getattr(field, name) for name in Field.__slots__ if name != "type"}
+    plain = {name: getattr(field, name) for name in Field.__slots__ if name not in ("type", "stored")}
+    plain |= {"stored": asdict(field.stored)} if field.stored else {}
     return plain | {"kind": field.type.name, "default": None if field.default is None else field.default.hex()}
 
 
 def _field_from_json(plain: dict[str, Any]) -> Field:
     default = None if plain["default"] is None else bytes.fromhex(plain["default"])
-    return replace(Field(type=TYPES[plain.pop("kind")], **plain), default=default)
+    stored = Stored(**plain["stored"]) if "stored" in plain else None
+    return replace(Field(type=TYPES[plain.pop("kind")], **plain), default=default, stored=stored)
+
+
+def _path_to_json(path: Path) -> dict[str, Any]:
+    plain = {"name": path.name, "kind": path.type.name, "many": path.many, "aware": path.aware}
+    return plain | {"parent": path.parent.name, "steps": path.steps}
+
+
+def _path_from_json(plain: dict[str, Any], fields: Mapping[str, Field]) -> Path:
+    parent, steps = fields[plain["parent"]], tuple(map(Step._make, plain["steps"]))
+    return Path(plain["name"], TYPES[plain["kind"]], plain["many"], aware=plain["aware"], parent=parent, steps=steps)

@@ -2,7 +2,6 @@
 
 import inspect
 import sys
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import is_dataclass
@@ -18,32 +17,33 @@ from zpage.indexes.kind import Marker
 
 
 def check_field(info: FieldInfo, honoured: set[Marker], label: str) -> None:
-    """A marker in a nested model only draws a warning: that model may be a collection of its own too."""
+    """The field's own markers. Those in its nested models are nesting.py's to find."""
     if isinstance(info.default, Marker):
         raise SchemaError(
             f"{label} has {info.default!r} as its default, where it indexes nothing. "
             f"Put it in the type: Annotated[..., {info.default!r}]."
         )
-    nested = []
     for marker, within in _markers([info.annotation, *info.metadata], None, set()):
-        if within:
-            nested.append(f"{marker!r} on {within}")
-        elif marker not in honoured:
+        if not within and marker not in honoured:
             raise SchemaError(
                 f"{label} has {marker!r} where it indexes nothing. Mark a whole field or a list's items, as in "
                 f"Annotated[str, {marker!r}], and not a part of a dict or a tuple."
             )
-    if nested:
-        warnings.warn(
-            f"{label} is stored as JSON, and markers inside it do nothing: {', '.join(nested)}. "
-            "To index such a value, copy it to a field of the record itself, and mark that.",
-            stacklevel=1,
-        )
 
 
 def check_other_attributes(model: type[BaseModel]) -> None:
-    """Computed fields, properties, private attributes and class variables are not stored."""
-    others = _annotations(model)
+    for marker, name in unstored(model):
+        raise SchemaError(
+            f"{name} in {model.__name__} is not a stored field, so {marker!r} cannot index it. Remove the "
+            "marker, or make it an ordinary field and set it in a model_validator."
+        )
+
+
+def unstored(model: type) -> Iterator[tuple[Marker, str]]:
+    """The markers on computed fields, properties, private attributes and class variables, with their names."""
+    if not issubclass(model, BaseModel):
+        return
+    others = annotations_of(model)
     for owner in reversed(model.__mro__):
         for name, attribute in vars(owner).items():
             if isinstance(attribute, property | cached_property):
@@ -52,12 +52,13 @@ def check_other_attributes(model: type[BaseModel]) -> None:
     others |= {name: [others.get(name), it.return_type] for name, it in model.model_computed_fields.items()}
     others |= {name: [others.get(name), it.default] for name, it in model.__private_attributes__.items()}
     for name, annotation in others.items():
-        for marker, within in _markers(annotation, None, set()):
-            if not within and name not in model.model_fields:
-                raise SchemaError(
-                    f"{name} in {model.__name__} is not a stored field, so {marker!r} cannot index it. Remove the "
-                    "marker, or make it an ordinary field and set it in a model_validator."
-                )
+        if name not in model.model_fields:
+            yield from ((marker, name) for marker, within in _markers(annotation, None, set()) if not within)
+
+
+def nested_in(annotation: Any) -> Iterator[tuple[Marker, str]]:
+    """Each marker in the models that an annotation holds, at any depth, with the field that it is on."""
+    return ((marker, within) for marker, within in _markers(annotation, None, set()) if within)
 
 
 def _markers(part: Any, within: str | None, seen: set[int]) -> Iterator[tuple[Marker, str | None]]:
@@ -83,10 +84,10 @@ def _fields(part: Any) -> Mapping[str, Any]:
     if issubclass(part, BaseModel):
         computed = {name: it.return_type for name, it in part.model_computed_fields.items()}
         return computed | {name: [it.annotation, it.metadata, it.default] for name, it in part.model_fields.items()}
-    return _annotations(part) if is_dataclass(part) or issubclass(part, dict | tuple) else {}
+    return annotations_of(part) if is_dataclass(part) or issubclass(part, dict | tuple) else {}
 
 
-def _annotations(cls: type) -> dict[str, Any]:
+def annotations_of(cls: type) -> dict[str, Any]:
     owners = [owner for owner in reversed(cls.__mro__) if owner is not BaseModel]
     return {name: _resolved(it, owner) for owner in owners for name, it in inspect.get_annotations(owner).items()}
 

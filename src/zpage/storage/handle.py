@@ -25,7 +25,8 @@ class Handle:
         self.refreshed_at = time.monotonic()
 
     def adopt_schema(self, schema: Schema) -> None:
-        schema = replace(schema, normalisers=self.view.schema.normalisers)
+        old = self.view.schema
+        schema = replace(schema, normalisers=old.normalisers, declared_paths=old.declared_paths)
         self.view = View(self.link, schema, self.view.encoder.shape.for_schema(schema))
 
     def without_model(self) -> Self:

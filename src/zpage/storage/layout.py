@@ -76,7 +76,7 @@ def _age_limit(schema: Schema) -> tuple[int, str] | None:
     """See storage/ages.lua."""
     if not (schema.keep and schema.keep.seconds):
         return None
-    field = schema.fields[schema.keep.field]
+    field = schema.field(schema.keep.field)
     utc_offset = 0 if field.aware or field.type in NUMBERS else schema.keep.utc_offset or 0
     return round(1000 * (schema.keep.seconds - utc_offset)), field.type.name
 
@@ -86,10 +86,10 @@ class Layout:
         kinds: list[str | bool] = [False, "order", "order"]
         digested, covers = {"id": None}, [1] * EXPIRY
         for index in schema.indexes[1:]:
-            digested |= dict.fromkeys(index.paths)
+            digested |= dict.fromkeys(field.stored_name for field in schema.covered(index))
             kinds.append(index.is_kept and index.kind.folder)
             covers.append(len(digested))
-        #: The fields that an entry's digest covers. A dropped index's stay, so that old digests hold.
+        #: The stored names that an entry's digest covers. A dropped index's stay, so that old digests hold.
         self.digested = list(digested)
 
         kept_by = schema.keep and schema.find_index(schema.keep.field, (SORT,))

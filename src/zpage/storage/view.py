@@ -24,7 +24,8 @@ class Projection(Decoder):
 
     def __init__(self, view: "View", fields: Sequence[Field]) -> None:
         super().__init__(view.encoder.id_field, fields)
-        self.names = [field.name for field in fields]
+        #: As the records spell them.
+        self.names = [field.stored_name for field in fields]
         self.request = (view.names_to_read(fields), len(fields))
 
 
@@ -42,14 +43,15 @@ class View:
         return Projection(self, self.encoder.shape.fields[1:])
 
     def _projection(self, names: tuple[str, ...]) -> Projection:
-        return Projection(self, [self.schema.field(name) for name in dict.fromkeys(names) if name != "id"])
+        return Projection(self, [self.schema.field(name).called(name) for name in dict.fromkeys(names) if name != "id"])
 
     def record_key(self, id_key: bytes) -> bytes:
         return self.layout.place(id_key).prefix + self.encoder.id_text(id_key)
 
     def names_to_read(self, fields: Sequence[Field]) -> list[str]:
-        """The fields' names, then those of the other fields that a digest needs."""
-        return list(dict.fromkeys([*(field.name for field in fields), *self.layout.digested]))
+        """Each field's stored name, then those of the other fields that a digest needs."""
+        names = [field.stored_name for field in fields]
+        return names + [name for name in self.layout.digested if name not in names]
 
     def ask(self, partition: Partition, script: Script, request: dict[str, Any]) -> Op[Any]:
         """The result of a script that is harmless to repeat."""

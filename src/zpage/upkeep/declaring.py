@@ -61,7 +61,9 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
     shape = DictShape(schema, declaration.fields if declaration and declaration.fields else None)
     if declaration and isinstance(model, type):
         shape = ModelShape(schema, model, declaration)
-    handle = WaitingHandle(link, replace(schema, normalisers=declaration.normalisers if declaration else {}), shape)
+    if declaration:
+        schema = replace(schema, normalisers=declaration.normalisers, declared_paths=declaration.paths)
+    handle = WaitingHandle(link, schema, shape)
     if schema.migrating_from:
         return handle
     problems = (yield from _build(handle, declaration, progress, is_new)) if declaration else []
@@ -151,7 +153,9 @@ def _fill(handle: Handle, defaults: dict[str, bytes]) -> Op[None]:
         yield from checking.sync(handle, None)
 
     def attempt(view: View) -> Op[None]:
-        still_due = {name: text for name, text in defaults.items() if view.schema.field(name).default == text}
+        still_due = {
+            it.stored_name: it.default for it in map(view.schema.field, defaults) if it.default == defaults[it.name]
+        }
         for partition in view.layout.partitions:
             start = 0
             while start is not None:

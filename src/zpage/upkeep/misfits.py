@@ -77,7 +77,7 @@ def expect_room(handle: Handle, extended: Schema) -> Op[None]:
     """Refuses, before it is saved, a schema whose new fields or defaults would not fit the records."""
     stored = handle.view.schema
     for index in extended.kept_indexes:
-        if index not in stored.indexes and all(extended.fields[path].default is not None for path in index.paths):
+        if index not in stored.indexes and all(it.root.default is not None for it in extended.covered(index)):
             with suppress(ZonesUndecided):
                 if reason := objection_to(extended, dict.fromkeys(index.paths), index):
                     raise SchemaError(f"The default of {index.label} cannot be indexed. {reason}")

@@ -4,13 +4,17 @@ import json
 import reprlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC
-from typing import Any, Literal
+from typing import Any, Literal, Self, TypeAlias
 
 from zpage.errors import InvalidValue
 from zpage.values import types
+from zpage.values.spellings import Stored
 from zpage.values.types import ValueType
+
+#: A stored text, or None or False where there is none.
+Text: TypeAlias = bytes | Literal[False] | None
 
 _NONE_TYPE = type(None)
 
@@ -45,6 +49,23 @@ class Field:
     default_varies: bool = False
     #: For times: whether they have a time zone. None until the first is stored.
     aware: bool | None = None
+    #: How records spell it, if not as zpage would.
+    stored: Stored | None = None
+
+    @property
+    def root(self) -> "Field":
+        """The record's own field that holds it: see paths.py."""
+        return self
+
+    @property
+    def stored_name(self) -> str:
+        """The name under which a record has its text."""
+        return (self.stored and self.stored.name) or self.name
+
+    @property
+    def loader(self) -> Callable[[bytes], Any]:
+        """Quickly reads a text that is not empty. It may fail where ``read`` does not."""
+        return self.load_list if self.many else self.type.load
 
     @property
     def type_name(self) -> str:
@@ -54,6 +75,12 @@ class Field:
     def is_required(self) -> bool:
         """Whether a new record that has no model has to give it."""
         return self.name != "id" and not self.nullable and (self.default is None or self.default_varies)
+
+    def called(self, name: str) -> Self:
+        """The same field, read under another name."""
+        if name == self.name:
+            return self
+        return replace(self, name=name, stored=replace(self.stored or Stored(), name=self.stored_name))
 
     def misfit(self, value: object, cause: Exception | str) -> InvalidValue:
         reason = "is not valid Unicode text" if isinstance(cause, UnicodeError) else cause
@@ -93,14 +120,14 @@ class Field:
         value = self.type.unkey(key)
         return value.replace(tzinfo=UTC) if self.aware else value
 
-    def load(self, texts: Sequence[bytes | Literal[False] | None]) -> list[Any]:
+    def load(self, texts: Sequence[Text]) -> list[Any]:
         """The values of a column of stored texts."""
         if not self.many and (all(texts) or (None not in texts and False not in texts)):
             with suppress(ValueError, KeyError):
                 return list(map(self.type.load, texts))  # type: ignore[arg-type]
         return list(map(self.read, texts))
 
-    def read(self, text: bytes | Literal[False] | None) -> Any:
+    def read(self, text: Text) -> Any:
         """The value of a stored text, or of an absent one."""
         if text is None or text is False:
             if self.nullable:

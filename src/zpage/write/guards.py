@@ -7,7 +7,6 @@ import os
 import random
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -111,7 +110,7 @@ class Guard:
                 for at, name, text in zip(places, names, texts, strict=False):
                     if text and values[at][row]:
                         values[at][row] = shape.carry_over(name, text, values[at][row])
-        return replace(batch, values=values)
+        return view.encoder.with_texts(batch, values)
 
     def _is_in_scope(self, view: View, id_key: bytes) -> Op[bool]:
         """The script checks this too, but an error from validating the record would quote it first."""

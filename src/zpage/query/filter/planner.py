@@ -18,9 +18,12 @@ from zpage.values.fields import Field, brief
 
 def split_lookup(schema: Schema, name: str) -> tuple[Field, str]:
     """The field and the lookup of a name such as ``visits__gte``."""
-    if name in schema.fields or "__" not in name:
+    if "__" not in name or name in schema.by_name:
         return schema.field(name), "eq"
     field_name, _, lookup = name.rpartition("__")
+    if lookup not in ANSWERED_BY:
+        with suppress(InvalidQuery):
+            return schema.field(name), "eq"
     field = schema.field(field_name)
     if lookup not in ANSWERED_BY:
         if field.type is types.JSON:

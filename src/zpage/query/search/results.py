@@ -141,7 +141,8 @@ class Found(Matches):
             by_id = yield from self._scores_by_id(id_keys)
             scores = [by_id.get(id) or 0.0 for id in id_keys]
         sought = self._matcher.sought()
-        texts = [{name: row.get(name) for name in sought} for row in window.rows]
+        paths = self._view.schema.paths
+        texts = [{it: paths[it].in_record(row) if it in paths else row.get(it) for it in sought} for row in window.rows]
         return replace(page, scores=scores, _find_highlights=partial(highlight, sought, texts))
 
 

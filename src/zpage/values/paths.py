@@ -1,0 +1,83 @@
+"""A value inside a field that is stored as JSON, such as ``address.city``.
+
+A path is a field that is only ever read, from the text of the field that holds it. Nothing is stored for it in the
+record, so a write, a build and a repair all index what that text says, whoever wrote it.
+"""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from zpage.values.fields import Field, Text
+
+
+class Step(NamedTuple):
+    """From an object to one of its members."""
+
+    key: str
+    #: In JSON, what a model reads when the object lacks the key.
+    default: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Path(Field):
+    """It is ``many`` if there is a list anywhere on the way. One that leads to no value is None."""
+
+    parent: Field
+    steps: tuple[Step, ...]
+    nullable: bool = True
+
+    @property
+    def root(self) -> Field:
+        return self.parent
+
+    @property
+    def stored_name(self) -> str:
+        return self.parent.stored_name
+
+    @property
+    def loader(self) -> Callable[[bytes], Any]:
+        return self.read
+
+    def load(self, texts: Sequence[Text]) -> list[Any]:
+        return self.within(self.parent.load(texts))
+
+    def read(self, text: Text) -> Any:
+        return self.within([self.parent.read(text)])[0]
+
+    def in_record(self, record: Mapping[str, Any]) -> Any:
+        """From a record that has been read, with the path itself or with its parent."""
+        if self.name in record or record.get(self.parent.name) is None:
+            return record.get(self.name)
+        return self.read(self.parent.dump([record[self.parent.name]])[0])
+
+    def within(self, documents: Sequence[Any]) -> list[Any]:
+        """The path's value in each of the parent's values, as JSON has them."""
+        if self.many:
+            return self._apply(self._coerce_list, [self._all_in(document) or None for document in documents])
+        return self._apply(self.type.coerce, list(map(self._one_in, documents)))
+
+    def _one_in(self, value: Any) -> Any:
+        for key, default in self.steps:
+            if type(value) is dict:
+                value = value[key] if key in value else default and json.loads(default)
+            elif type(value) is list and value:
+                raise self.misfit(value, "is a list, and the path was declared with none on its way")
+            else:
+                return None
+        return value
+
+    def _all_in(self, document: Any) -> list[Any]:
+        values = _items([document])
+        for key, default in self.steps:
+            objects = [value for value in values if type(value) is dict]
+            values = _items([it[key] if key in it else default and json.loads(default) for it in objects])
+        return values
+
+
+def _items(values: list[Any]) -> list[Any]:
+    """With each list replaced by its items, and without the nulls."""
+    while list in map(type, values):
+        values = [item for value in values for item in (value if type(value) is list else [value])]
+    return [value for value in values if value is not None]
