@@ -24,13 +24,8 @@ from zpage.values.paths import Path, Step
 from zpage.values.spellings import Stored
 
 
-class _Unindexed:
-    def __repr__(self) -> str:
-        return "zpage.Unindexed"
-
-
-#: Goes on a field that holds a nested model. The markers inside it then index nothing in this collection.
-Unindexed = _Unindexed()
+class Unindexed:
+    """Goes in the ``Annotated[...]`` of a field that holds a nested model, whose markers then index nothing there."""
 
 
 def parent_of(name: str, annotations: Mapping[str, Annotation]) -> str | None:
@@ -54,7 +49,7 @@ def named(annotation: Annotation, parent: Field, known: Path | None) -> Annotati
 
 def inside(parent: Field, info: FieldInfo, notes: list[Any], label: str) -> list[Annotation]:
     """A marker that cannot work here only draws a warning, since its model may also be used where it does."""
-    if parent.type is not types.JSON or Unindexed in notes:
+    if parent.type is not types.JSON or _is_unindexed(notes):
         return []
     walk = _Walk(parent, label)
     walk.enter([info.annotation], _Place(parent.name))
@@ -140,8 +135,12 @@ class _Walk:
         return None
 
 
+def _is_unindexed(notes: list[Any]) -> bool:
+    return any(note is Unindexed or isinstance(note, Unindexed) for note in notes)
+
+
 def _is_entered(annotation: Annotation) -> bool:
-    return annotation.field.type is types.JSON and Unindexed not in annotation.notes
+    return annotation.field.type is types.JSON and not _is_unindexed(annotation.notes)
 
 
 def _objects(annotation: Any, is_item: bool = False, depth: int = 0) -> Iterator[tuple[Any, bool]]:
