@@ -1,14 +1,16 @@
 """The same API with ``await``."""
 
 import os
+from collections.abc import Iterable
 
 import redis.asyncio
 
 from zpage.api.collection_async import Collection
 from zpage.api.database_async import Database
+from zpage.api.observing import slow_seconds
 from zpage.api.query_async import Query
 from zpage.wire.async_driver import AsyncDriver
-from zpage.wire.link import Link
+from zpage.wire.replicas import link_to
 from zpage.wire.target import resolve
 
 __all__ = ["Collection", "Database", "Query", "connect"]
@@ -16,7 +18,11 @@ __all__ = ["Collection", "Database", "Query", "connect"]
 
 def connect(
     target: str | os.PathLike[str] | redis.asyncio.Redis | redis.asyncio.RedisCluster | None = None,
+    *,
+    replicas: Iterable[str | redis.asyncio.Redis] = (),
+    slow_ms: float | None = None,
 ) -> Database:
     """Like ``zpage.connect``. Awaiting the result checks the server now; otherwise the first call does."""
-    link = Link(resolve(target, redis.asyncio))
+    link = link_to(resolve(target, redis.asyncio, replicas))
+    link.slow_seconds = slow_seconds(slow_ms)
     return Database(link, AsyncDriver(link.target))

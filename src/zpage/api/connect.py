@@ -1,21 +1,32 @@
 """The sync entry point."""
 
 import os
+from collections.abc import Iterable
 
 import redis
 
 from zpage.api.database import Database
-from zpage.wire.link import Link
+from zpage.api.observing import slow_seconds
+from zpage.wire.replicas import link_to
 from zpage.wire.sync_driver import SyncDriver
 from zpage.wire.target import resolve
 
 
-def connect(target: str | os.PathLike[str] | redis.Redis | redis.RedisCluster | None = None) -> Database:
+def connect(
+    target: str | os.PathLike[str] | redis.Redis | redis.RedisCluster | None = None,
+    *,
+    replicas: Iterable[str | redis.Redis] = (),
+    slow_ms: float | None = None,
+) -> Database:
     """Connects to a Redis URL, with the settings of a redis-py client, or to the embedded server in a folder.
 
     With no target it reads ``ZPAGE_URL``, and raises if that is unset.
+
+    Queries go to the ``replicas`` in turn, and may lag as those do. Writes and ``get`` go to the target.
+    A query that takes ``slow_ms`` (by default ``ZPAGE_SLOW_MS``, or 100) is logged to the ``zpage`` logger.
     """
-    link = Link(resolve(target, redis))
+    link = link_to(resolve(target, redis, replicas))
+    link.slow_seconds = slow_seconds(slow_ms)
     driver = SyncDriver(link.target)
     driver.run(link.greet())
     return Database(link, driver)

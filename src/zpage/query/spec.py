@@ -73,16 +73,17 @@ class Spec(NamedTuple):
         return [{name: row[name] for name in self.only} for row in window.rows]
 
 
-def page(handle: Handle, spec: Spec, cursor: str | None, number: int, size: int) -> Op[Page[Any]]:
-    """Page ``number`` of the rows after the cursor."""
+def page(handle: Handle, spec: Spec, cursor: str | None, number: int, size: int, *, skip: int = 0) -> Op[Page[Any]]:
+    """Page ``number`` of the rows after the cursor, or after the first ``skip``."""
     check_window(number, size)
+    skip += (number - 1) * size
     for match, mark in _CURSOR_MARKS.items():
         if spec.search and isinstance(cursor, str) and cursor.startswith(mark):
             spec, cursor = spec.settled(match), cursor.removeprefix(mark)
 
     def attempt(view: View) -> Op[Page[Any]]:
         order, projection = spec.order(view), spec.projection(view)
-        anchor, skip = order.anchor(cursor), (number - 1) * size
+        anchor = order.anchor(cursor)
         for _ in range(_SEARCHES if spec.search else 1):
             matches = yield from spec.matches(view, order, anchor)
             window = yield from matches.window(anchor, skip, size, projection)

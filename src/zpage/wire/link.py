@@ -7,7 +7,7 @@ be harmless to repeat or carry a receipt (see ``write/receipts.lua``).
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from redis import exceptions
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
@@ -17,6 +17,9 @@ from zpage.wire.effects import HOME, Blocking, Command, Exchange, Lost, Node, Op
 from zpage.wire.refusals import explain, is_from_replica, is_from_wrong_server, lacks_scratch
 from zpage.wire.scripts import Script
 from zpage.wire.target import Target
+
+if TYPE_CHECKING:
+    from zpage.wire.replicas import ReplicaLink
 
 #: How long to keep trying: for a lone server to come back, and for a failover, a reload or a hash slot's move.
 RESTART_SECONDS = 1.0
@@ -62,6 +65,9 @@ class Link:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.replicas: Sequence[ReplicaLink] = ()
+        #: A query that takes this long is logged.
+        self.slow_seconds = 0.1
         self._is_greeted = False
         #: How often a connection has been lost or given up. A SCAN cursor does not outlive its server.
         self.losses = 0
@@ -91,6 +97,11 @@ class Link:
         if facts[b"mode"] == b"sentinel":
             raise Unsupported(f"{self.target.label} is a Sentinel. Use redis+sentinel://HOST:PORT/SERVICE.")
         if facts[b"mode"] == b"cluster":
+            if self.target.replicas:
+                raise Unsupported(
+                    f"{self.target.label} is part of a cluster, whose partitions spread queries over its primaries. "
+                    "Leave out `replicas`."
+                )
             self._owners = [HOME] * REDIS_CLUSTER_HASH_SLOTS
             yield from self._map_slots()
         self._is_replica = facts.get(b"role") == b"replica" and not self._owners
@@ -108,8 +119,7 @@ class Link:
         """The command's reply, in bytes, as RESP2 or RESP3 gives it."""
         if not self._is_greeted:
             yield from self.greet()
-        command = self._command(call) if self._read_only_keys else call.command
-        [[reply]] = replies = yield Exchange([(self.route(call), (command,))], call.writes)
+        [[reply]] = replies = yield Exchange([(self.route(call), (self._command(call),))], call.writes)
         if isinstance(reply, (Exception, Lost)):
             [reply] = yield from self._recover([call], replies[0], ())
         return reply

@@ -1,8 +1,8 @@
 """What a query returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Generic, TypeAlias, TypeVar
+from dataclasses import InitVar, dataclass, field
+from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar
 
 from zpage.errors import InvalidQuery
 from zpage.values import limits
@@ -14,7 +14,7 @@ T = TypeVar("T")
 Span: TypeAlias = tuple[int, int]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Page(Generic[T]):
     """One page of a query's matches, with their exact total."""
 
@@ -28,35 +28,36 @@ class Page(Generic[T]):
     next_cursor: str | None = None
     #: Of a search: each item's score. Higher is better.
     scores: list[float] | None = field(default=None, repr=False)
-    _find_highlights: Callable[[], list[dict[str, list[Span]]]] | None = field(default=None, repr=False, compare=False)
-    _highlights: list[dict[str, list[Span]]] | None = field(default=None, init=False, repr=False, compare=False)
+    _find_highlights: InitVar[Callable[[], list[dict[str, list[Span]]]] | None] = None
 
-    @property
-    def highlights(self) -> list[dict[str, list[Span]]] | None:
-        """Of a search: for each item, the spans that matched in each field. A list's items are "tags.0" and so on."""
-        if self._find_highlights and self._highlights is None:
-            object.__setattr__(self, "_highlights", self._find_highlights())
-        return self._highlights
+    # These are fields and not properties, so that FastAPI and Pydantic put them into a response.
+    #: From 1. After a cursor, the page on which the first item falls.
+    number: int = field(init=False, repr=False)
+    #: How many pages of this size the matches fill. 0 if nothing matches.
+    pages: int = field(init=False, repr=False)
+    #: Whether any match comes after this page.
+    has_next: bool = field(init=False, repr=False)
+    #: Whether this page starts anywhere but at the first match.
+    has_previous: bool = field(init=False, repr=False)
+    #: Of a search: for each item, the spans that matched in each field. A list's items are "tags.0" and so on.
+    highlights: list[dict[str, list[Span]]] | None = field(init=False, repr=False, compare=False)
 
-    @property
-    def number(self) -> int:
-        """From 1. After a cursor, the page on which the first item falls."""
-        return self.offset // self.size + 1
+    def __post_init__(self, _find_highlights: Callable[[], list[dict[str, list[Span]]]] | None) -> None:
+        vars(self).update(
+            number=self.offset // self.size + 1,
+            pages=-(-self.total // self.size),
+            has_next=self.offset + self.size < self.total,
+            has_previous=self.offset > 0,
+            _find_highlights=_find_highlights,
+        )
 
-    @property
-    def pages(self) -> int:
-        """How many pages of this size the matches fill. 0 if nothing matches."""
-        return -(-self.total // self.size)
+    if not TYPE_CHECKING:  # so that a type checker still refuses other names
 
-    @property
-    def has_next(self) -> bool:
-        """Whether any match comes after this page."""
-        return self.offset + self.size < self.total
-
-    @property
-    def has_previous(self) -> bool:
-        """Whether this page starts anywhere but at the first match."""
-        return self.offset > 0
+        def __getattr__(self, name):
+            """Finds the highlights when they are first wanted."""
+            if name != "highlights":
+                raise AttributeError(f"A page has no attribute {name!r}.", name=name, obj=self)
+            return vars(self).setdefault(name, self._find_highlights and self._find_highlights())
 
 
 def check_window(number: object, size: object) -> None:

@@ -1,0 +1,49 @@
+"""Fixtures that give each test an empty database. pytest loads them wherever zpage is installed.
+
+This is outside the package so that loading it imports nothing: a run that uses no fixture pays nothing for them.
+The server is always one that they started in a temporary folder. No setting can point them at another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+import pytest
+
+if TYPE_CHECKING:
+    from zpage import Database
+    from zpage.wire.embedded import EmbeddedServer
+
+
+@pytest.fixture(scope="session")
+def _zpage_server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[EmbeddedServer]:
+    from zpage.wire.embedded import EmbeddedServer
+
+    server = EmbeddedServer(tmp_path_factory.mktemp("zpage"))
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def zpage_url(_zpage_server: EmbeddedServer, monkeypatch: pytest.MonkeyPatch) -> str:
+    """The URL of an empty database, for zpage or redis-py. During the test, ZPAGE_URL names it too."""
+    import redis
+
+    _zpage_server.start()  # again, if it has been idle for long
+    url = f"unix://{quote(str(_zpage_server.socket))}"
+    with redis.Redis.from_url(url) as client:
+        client.config_set("appendonly", "no")
+        client.flushall()
+    monkeypatch.setenv("ZPAGE_URL", url)
+    return url
+
+
+@pytest.fixture
+def zpage_db(zpage_url: str) -> Iterator[Database]:
+    """A sync connection to that database."""
+    import zpage
+
+    with zpage.connect(zpage_url) as db:
+        yield db

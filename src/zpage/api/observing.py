@@ -1,0 +1,132 @@
+"""Reports the public calls: as OpenTelemetry spans, and in the log when a query is slow.
+
+Neither ever holds a value, an id or an error's message, since those are users' data.
+"""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import wraps
+from inspect import iscoroutinefunction, isfunction
+from time import perf_counter
+from typing import Any, TypeVar
+
+from zpage.errors import InvalidSetting
+from zpage.query.spec import Spec
+
+C = TypeVar("C", bound=type)
+
+log = logging.getLogger("zpage")
+
+_DEFAULT_SLOW_MS = 100
+_MOST_LOOKUPS = 20
+
+
+def slow_seconds(slow_ms: float | None) -> float:
+    given = os.environ.get("ZPAGE_SLOW_MS") or _DEFAULT_SLOW_MS if slow_ms is None else slow_ms
+    try:
+        if float(given) >= 0:
+            return float(given) / 1000
+    except (TypeError, ValueError):
+        pass
+    raise InvalidSetting("slow_ms and ZPAGE_SLOW_MS take a number of milliseconds, from 0.")
+
+
+def observed(cls: C) -> C:
+    """Wraps each public method that runs an operation. The class keeps its collection in ``_handle``."""
+    for name, method in list(vars(cls).items()):
+        is_public = name == "__getitem__" or not name.startswith("_")
+        if is_public and isfunction(method) and {"_driver", "run"} <= set(method.__code__.co_names):
+            setattr(cls, name, wraps(method)(_wrapped(method, "slice" if name == "__getitem__" else name)))
+    return cls
+
+
+def _wrapped(method: Callable[..., Any], name: str) -> Callable[..., Any]:
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        started, tracer = perf_counter(), _tracer()
+        try:
+            if not tracer:
+                return method(self, *args, **kwargs)
+            with _span(tracer, self, name):
+                return method(self, *args, **kwargs)
+        finally:
+            _log_if_slow(self, name, perf_counter() - started)
+
+    async def call_async(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        started, tracer = perf_counter(), _tracer()
+        try:
+            if not tracer:
+                return await method(self, *args, **kwargs)
+            with _span(tracer, self, name):
+                return await method(self, *args, **kwargs)
+        finally:
+            _log_if_slow(self, name, perf_counter() - started)
+
+    return call_async if iscoroutinefunction(method) else call
+
+
+_tracers: dict[object, Any] = {}
+
+
+def _tracer() -> Any:
+    """None until the program has set a provider, which it cannot do without importing the API itself."""
+    find_provider = getattr(sys.modules.get("opentelemetry.trace"), "get_tracer_provider", None)
+    if not find_provider:
+        return None
+    provider = find_provider()
+    if provider not in _tracers:
+        is_idle = type(provider).__name__ in ("ProxyTracerProvider", "NoOpTracerProvider")
+        _tracers[provider] = None if is_idle else provider.get_tracer("zpage")
+    return _tracers[provider]
+
+
+@contextmanager
+def _span(tracer: Any, caller: Any, name: str) -> Iterator[None]:
+    from opentelemetry.trace import SpanKind, StatusCode
+
+    collection = caller._handle.name
+    attributes = {"db.system.name": "redis", "db.collection.name": collection, "db.operation.name": name}
+    with tracer.start_as_current_span(
+        f"{name} {collection}",
+        kind=SpanKind.CLIENT,
+        attributes=attributes,
+        record_exception=False,
+        set_status_on_exception=False,
+    ) as span:
+        if hasattr(caller, "_spec") and span.is_recording():
+            span.set_attribute("db.query.text", _outline(caller))
+        try:
+            yield
+        except Exception as error:
+            span.set_attribute("error.type", type(error).__name__)
+            span.set_status(StatusCode.ERROR)
+            raise
+
+
+def _log_if_slow(caller: Any, name: str, seconds: float) -> None:
+    # With no handler, Python would print the warning in the middle of a program's own output.
+    if seconds >= caller._handle.link.slow_seconds and hasattr(caller, "_spec") and log.hasHandlers():
+        log.warning("Slow query, %.0f ms: %s.%s", 1000 * seconds, _outline(caller), name)
+
+
+def _outline(query: Any) -> str:
+    """A query with ``?`` for each value. So is a name that the schema lacks, which may be anybody's text."""
+    spec: Spec = query._spec
+    fields = query._handle.view.schema.fields
+
+    def name_of(text: object) -> str:
+        is_known = isinstance(text, str) and text.removeprefix("-").split("__")[0].split(".")[0] in fields
+        return str(text) if is_known and str(text).isprintable() else "?"
+
+    calls = [query._handle.name]
+    for call, condition in (("within", spec.scope), ("where", spec.condition)):
+        if condition is not None:
+            names = ["?"]
+            with suppress(RecursionError):  # the query has its own error for that
+                names = list(dict.fromkeys(name_of(name) for name, _ in condition.lookups()))
+            calls.append(f"{call}({', '.join(f'{name}=?' for name in names[:_MOST_LOOKUPS])})")
+    calls += ["search(?)"] if spec.search else []
+    calls += [f"order_by({', '.join(map(name_of, spec.order_by))})"] if spec.order_by else []
+    return ".".join(calls)

@@ -1,0 +1,61 @@
+"""Gives each query to a replica, in turn, and to the primary if that one cannot answer.
+
+Replicas lag by different amounts, and a read in several scripts is right only if it never goes back in time. So a
+query, or a whole loop over one, stays on one server. It can move just once, to the primary, which is never behind.
+There the step that failed starts over, and nothing that it learned on the replica is used.
+"""
+
+from collections.abc import Callable
+from copy import copy
+from itertools import count
+from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
+
+from zpage.errors import Error
+from zpage.storage.failures import Failure
+from zpage.storage.handle import Handle
+from zpage.storage.view import View
+from zpage.values.fields import ZonesUndecided
+from zpage.wire.effects import Op
+from zpage.wire.link import Link
+
+T = TypeVar("T")
+
+_turns: WeakKeyDictionary[Link, "count[int]"] = WeakKeyDictionary()
+
+
+def for_reading(handle: Handle) -> Handle:
+    """The handle for one query whose answer may lag. Whatever goes on to write must not use it."""
+    return cast(Handle, _Pinned(handle)) if handle.link.replicas else handle
+
+
+class _Pinned:
+    """A handle whose ``current`` runs on one replica. All else is the primary's."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle, self._has_chosen = handle, False
+        self._view: View | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._handle, name)
+
+    def current(self, attempt: Callable[[View], Op[T]]) -> Op[T]:
+        if not self._has_chosen:
+            self._view, self._has_chosen = (yield from self._choose()), True
+        if self._view:
+            try:
+                return (yield from attempt(self._view))
+            except (Error, Failure, ZonesUndecided):  # if the query is at fault, the primary says so
+                self._view = None
+        return (yield from self._handle.current(attempt))
+
+    def _choose(self) -> Op[View | None]:
+        link = self._handle.link
+        turns = _turns.setdefault(link, count())
+        for _ in link.replicas:
+            replica = link.replicas[next(turns) % len(link.replicas)]
+            if (yield from replica.is_usable()):
+                view = copy(self._handle.view)
+                view.link = replica
+                return view
+        return None
