@@ -57,7 +57,7 @@ def test_it_holds_every_file_of_the_package(unpacked):
 
 
 def test_the_library_needs_no_extra(unpacked):
-    extras = ["fastapi", "filetype", "ijson", "openpyxl", "platformdirs", "rich", "typer", "uvicorn"]
+    extras = ["fastapi", "filetype", "ijson", "openpyxl", "platformdirs", "pyarrow", "rich", "typer", "uvicorn"]
     without_extras = f"import sys; sys.modules.update(dict.fromkeys({extras}))\nimport zpage.files\n"
     with Server() as server:
         printed = run(unpacked, "-c", without_extras + PROGRAM, ZPAGE_URL=server.url)

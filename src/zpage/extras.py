@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from zpage.errors import Error
 
 _MODULES = {
+    "arrow": ("pyarrow",),
     "chinese": ("opencc", "pypinyin", "rjieba"),
     "cli": ("filetype", "ijson", "openpyxl", "platformdirs", "rich", "typer"),
     "files": ("filetype", "ijson", "openpyxl"),

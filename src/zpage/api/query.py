@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any, Generic, Literal, TypeVar
 
 from zpage.errors import InvalidQuery
+from zpage.extras import require
 from zpage.query import aggregates, iteration, spec
 from zpage.query.explain import Explanation, explain
 from zpage.query.filter.conditions import Q
@@ -115,6 +116,13 @@ class Query(Generic[T]):
         """The largest value among the matches, or None when no match has one."""
         return self._driver.run(aggregates.extreme(self._handle, self._spec, field, largest=True))
 
+    def to_arrow(self) -> Any:
+        """The matches in order as a ``pyarrow.Table``, with a typed column for each field. Needs the `arrow` extra."""
+        require("arrow", "to_arrow")
+        from zpage.query import frames
+
+        return self._driver.run(frames.table(self._handle, self._spec))
+
     def explain(self, number: int = 1, size: int = 20) -> Explanation:
         """Runs the page stage by stage: which indexes and short cuts served it, and the time of each."""
         return self._driver.run(explain(self._handle, self._spec, number, size))
@@ -124,12 +132,19 @@ class Query(Generic[T]):
         self._driver.run(self._handle.refresh())
         return describe(self._handle.view.schema, self._spec.only)
 
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Lets pandas, Polars and DuckDB read the query itself, a batch at a time."""
+        require("arrow", "Reading a query as Arrow data")
+        from zpage.query import frames
+
+        return frames.stream(self._handle, self._spec, self._driver).__arrow_c_stream__(requested_schema)
+
     def __bool__(self) -> bool:
         """Whether anything matches. It asks the server."""
         return self.count() > 0
 
     def __iter__(self) -> Iterator[T]:
-        """Streams every match in order, holding at most a thousand records, or about 8 MB, at a time."""
+        """Streams every match in order, holding a few thousand records, or about 8 MB, at a time."""
         return self._driver.stream(iteration.iterate(self._handle, self._spec))
 
 

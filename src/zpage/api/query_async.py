@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal
 from zpage.api.async_only import AsyncQuery
 from zpage.api.query import T, _names
 from zpage.errors import InvalidQuery
+from zpage.extras import require
 from zpage.query import aggregates, iteration, spec
 from zpage.query.explain import Explanation, explain
 from zpage.query.filter.conditions import Q
@@ -115,6 +116,13 @@ class Query(AsyncQuery, Generic[T]):
         """The largest value among the matches, or None when no match has one."""
         return await self._driver.run(aggregates.extreme(self._handle, self._spec, field, largest=True))
 
+    async def to_arrow(self) -> Any:
+        """The matches in order as a ``pyarrow.Table``, with a typed column for each field. Needs the `arrow` extra."""
+        require("arrow", "to_arrow")
+        from zpage.query import frames
+
+        return await self._driver.run(frames.table(self._handle, self._spec))
+
     async def explain(self, number: int = 1, size: int = 20) -> Explanation:
         """Runs the page stage by stage: which indexes and short cuts served it, and the time of each."""
         return await self._driver.run(explain(self._handle, self._spec, number, size))
@@ -125,5 +133,5 @@ class Query(AsyncQuery, Generic[T]):
         return describe(self._handle.view.schema, self._spec.only)
 
     def __aiter__(self) -> AsyncIterator[T]:
-        """Streams every match in order, holding at most a thousand records, or about 8 MB, at a time."""
+        """Streams every match in order, holding a few thousand records, or about 8 MB, at a time."""
         return self._driver.stream(iteration.iterate(self._handle, self._spec))

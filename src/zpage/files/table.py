@@ -26,6 +26,8 @@ class Table:
         self.unit = "line"
         self.delimiter: str | None = None
         self.from_json = False
+        #: The columns' types, where the file states them.
+        self.types: dict[str, str] = {}
         #: When the one row is a whole JSON file, the paths of the empty lists that may have been meant for the rows.
         self.empty_lists: list[str] = []
         self.rows = 0

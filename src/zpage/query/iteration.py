@@ -7,12 +7,15 @@ every id is remembered, unless the order is by id, which never changes.
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
 
 from zpage.query.filter.conditions import Q
 from zpage.query.filter.evaluation import Evaluation
+from zpage.query.paging.bulk import Unchecked, read_batch
 from zpage.query.paging.selection import MOST_ROWS
-from zpage.query.paging.windows import Matches, read_window
+from zpage.query.paging.windows import Matches, Window, read_window
 from zpage.query.spec import Spec
 from zpage.schema.ordering import Anchor
 from zpage.storage.handle import Handle
@@ -20,14 +23,20 @@ from zpage.storage.view import View
 from zpage.values.sizes import BATCH_BYTES
 from zpage.wire.effects import Emit, Op, Stream
 
+Build: TypeAlias = Callable[[View, list[dict[str, Any]]], list[Any]]
+
 _BUCKETS = 2**16
 
 
 class Reader:
-    """Goes through a query's matches a window at a time, as a cursor would."""
+    """Goes through a query's matches a window at a time, as a cursor would.
 
-    def __init__(self, handle: Handle, spec: Spec) -> None:
-        self._handle, self._spec = handle, spec
+    Once the windows have grown to their full size, it reads in bulk, one batch ahead (see paging/bulk.py).
+    """
+
+    def __init__(self, handle: Handle, spec: Spec, build: Build | None = None, counts_fields: bool = False) -> None:
+        """``build`` turns a window's typed dicts into what ``next`` returns. By default, those are the records."""
+        self._handle, self._spec, self._build, self._counts_fields = handle, spec, build, counts_fields
         self._matches: Matches | None = None
         self._anchor: Anchor | None = None
         # Small at first, for the loop that soon breaks. A search's window cannot end early, however large its records.
@@ -35,7 +44,14 @@ class Reader:
         self._met = _Ids()
         #: The highest id at the start. A loop that adds records would otherwise meet them, and never end.
         self._highest: Any = None
+        self._ahead: Unchecked | None = None
+        #: How many ordinary windows to read before bulk is tried, which grows each time that it fails.
+        self._pause, self._failures = 1, 0
         self.is_done = False
+        #: With ``counts_fields``, whether the last records are known to be all that their hashes hold.
+        self.is_plain = False
+        #: Whether it has met a record that another program had changed.
+        self.has_repaired = False
 
     def next(self) -> Op[list[Any]]:
         return self._handle.current(self._attempt)
@@ -45,20 +61,57 @@ class Reader:
         if not self._matches or self._matches.evaluation.view is not view:
             if self._matches and order.is_by_score and order != self._matches.order:
                 self._anchor = None  # a newer model scores differently, so the place is lost
+            self._ahead = None
             self._matches = yield from spec.matches(view, order, self._anchor)
             self._spec = spec.settled(self._matches.match)
-        window = yield from self._matches.window(self._anchor, 0, self._size, spec.projection(view), BATCH_BYTES)
-        self._matches.grow_stale()
+        matches = self._matches
+        if self._pause <= 0 and self._size == MOST_ROWS and type(matches) is Matches and matches.evaluation.is_simple:
+            if (items := (yield from self._in_bulk(matches))) is not None:
+                return items
+            self._pause, self._failures = 2**self._failures, self._failures + 1
+        window = yield from matches.window(self._anchor, 0, self._size, spec.projection(view), BATCH_BYTES)
+        matches.grow_stale()
         is_done = not window.last or window.offset + window.taken >= window.total
-        if self._highest is not None:
-            window.rows = [row for row in window.rows if row["id"] <= self._highest]
-        elif not is_done:
+        if self._highest is None and not is_done:
             self._highest = yield from _highest_id(view)
-        if len(order.sorts) > 1:
-            window.rows = [row for row in window.rows if self._met.add(row["id"])]
         fitting = window.taken * BATCH_BYTES // (2 * window.size_bytes + 1)
         self.is_done, self._anchor, self._size = is_done, window.last, max(1, min(4 * self._size, fitting, MOST_ROWS))
-        return spec.items(view, window)
+        self._pause, self.is_plain = self._pause - 1, False
+        self.has_repaired |= matches.evaluation.has_repaired
+        return self._items(matches, window.rows)
+
+    def _in_bulk(self, matches: Matches) -> Op[list[Any] | None]:
+        projection = self._spec.projection(matches.evaluation.view)
+        read = partial(read_batch, matches, projection, BATCH_BYTES // 2, self._counts_fields)
+        batch, self._ahead = self._ahead or (yield from read(self._anchor)), None
+        if not batch:
+            return None
+        outcome: list[Any] = []
+
+        def check() -> None:
+            try:
+                rows = batch.rows()
+                outcome.append(None if rows is None else self._items(matches, rows))
+            except Exception as error:  # it is raised once the replies have been read
+                outcome.append(error)
+
+        ahead = (yield from read(batch.last, check)) if batch.last else None
+        if not outcome:
+            check()
+        if isinstance(items := outcome[0], Exception):
+            raise items
+        if items is not None:
+            self._ahead, self._anchor, self._failures = ahead, batch.last, 0
+            self.is_done, self.is_plain = not batch.last, batch.is_plain
+        return items  # type: ignore[no-any-return]
+
+    def _items(self, matches: Matches, rows: list[dict[str, Any]]) -> list[Any]:
+        if (highest := self._highest) is not None:
+            rows = [row for row in rows if row["id"] <= highest]
+        if len(matches.order.sorts) > 1:
+            rows = [row for row in rows if self._met.add(row["id"])]
+        view = matches.evaluation.view
+        return self._build(view, rows) if self._build else self._spec.items(view, Window(0, 0, rows, None))
 
     def missed(self) -> Op[list[Any]]:
         """Once it is done, the ids of the matches that a write moved to a place that it had passed."""
@@ -92,7 +145,7 @@ class _Ids:
         return True
 
 
-def iterate(handle: Handle, spec: Spec) -> Stream[Any]:
-    reader = Reader(handle, spec)
+def iterate(handle: Handle, spec: Spec, build: Build | None = None) -> Stream[Any]:
+    reader = Reader(handle, spec, build)
     while not reader.is_done:
         yield Emit((yield from reader.next()))

@@ -35,14 +35,10 @@ class Batch:
         }
 
     def add_digests(self, digested: Sequence[str]) -> None:
-        """As storage/hashes.lua makes them, for rows whose id is written too. ``digested`` begins with the id."""
+        """For rows whose id is written too. ``digested`` begins with the id."""
         by_name = dict(zip(self.names, self.values, strict=True))
         if all(map(by_name.__contains__, digested)):
-            rows = zip([b""] * len(self.ids), *map(by_name.__getitem__, digested[1:]), strict=True)
-            texts = [
-                b"\xff".join([b"\xfe" if it is False else it for it in row] if False in row else row) for row in rows
-            ]
-            self.digests = [int.from_bytes(sha1(text, usedforsecurity=False).digest()[:4]) for text in texts]
+            self.digests = digests_of([[b""] * len(self.ids), *map(by_name.__getitem__, digested[1:])])
 
     def write_ids(self) -> None:
         """The script fills in their texts, since it may be the one to choose them."""
@@ -59,3 +55,10 @@ class Batch:
         values, parts = list(map(pick, self.values)), list(map(pick, self.parts))
         extras, digests = self.extras and pick(self.extras), self.digests and pick(self.digests)
         return Batch(pick(self.ids), self.names, values, self.positions, parts, extras, digests)
+
+
+def digests_of(columns: Sequence[Sequence[Any]]) -> list[int]:
+    """As storage/hashes.lua makes them, from the digested fields' texts. The id's are empty, or False if absent."""
+    filled = [[b"\xfe" if it is False else it for it in column] if not all(column) else column for column in columns]
+    texts = map(b"\xff".join, zip(*filled, strict=True))
+    return [int.from_bytes(sha1(text, usedforsecurity=False).digest()[:4]) for text in texts]

@@ -20,6 +20,8 @@ from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
 _REMAINDER = Script("transfer.remainder")
+_UNINDEXED = Script("transfer.unindexed")
+_IDS_PER_SCRIPT = 2500
 _PROBLEMS_SHOWN = 5
 
 
@@ -43,7 +45,7 @@ class Extraction:
         self.handle, self._spec = handle.without_model(), spec
         self._repair, self._wants_texts = Repair(), wants_texts
         self.names: tuple[str, ...] = ()
-        self.total = 0
+        self.total, self._has_repaired = 0, False
 
     @property
     def is_done(self) -> bool:
@@ -54,15 +56,20 @@ class Extraction:
         self.total = yield from count(self.handle, self._spec)  # refuses a bad query before the long part
         # A few matches do not justify a scan of a prefix that belongs to zpage.
         view = self.handle.view
-        if view.schema.adopted or Spec(self._spec.condition, None).plan(view) == Spec(Q(), None).plan(view):
-            yield from repair_hashes(self.handle, self._repair)
+        is_unfiltered = Spec(self._spec.condition, None).plan(view) == Spec(Q(), None).plan(view)
+        if view.schema.adopted or is_unfiltered:
+            # A read of every row by id meets each change itself, and no change can move a row.
+            meets_all = is_unfiltered and self._spec.scope is None and not self._spec.search
+            choose = _unindexed if meets_all and len(self._spec.order(view).sorts) == 1 else None
+            yield from repair_hashes(self.handle, self._repair, choose)
             self.total = yield from count(self.handle, self._spec)
         self.names = tuple(dict.fromkeys(self._spec.only or self.handle.view.schema.fields))
         self._first_states = yield from catalog.states(self.handle.link, self.handle.view.schema)
         self.rewind()
 
     def rewind(self) -> None:
-        self._reader, self._count = Reader(self.handle, self._spec._replace(only=self.names)), 0
+        counts_fields = not (self._wants_texts or self._spec.only)
+        self._reader, self._count = Reader(self.handle, self._spec._replace(only=self.names), None, counts_fields), 0
         self._waiting: list[dict[str, Any]] = []
         self._has_caught_up = False
 
@@ -71,7 +78,8 @@ class Extraction:
             yield from self._catch_up()
             return []
         records = self._waiting or (yield from self._reader.next())
-        if self._spec.only or not records:
+        self._has_repaired |= self._reader.has_repaired
+        if self._spec.only or self._reader.is_plain or not records:
             found = [(record, _NOTHING) for record in records]
         else:
             rows = yield from self.handle.current(lambda view: self._read_remainders(view, records))
@@ -92,7 +100,8 @@ class Extraction:
 
     def finish(self) -> Op[None]:
         """Raises if a hash was left out."""
-        if self._count != self.total:  # reading takes a record out of the index if it turns out not to fit
+        # Reading takes a record out of the index if it turns out not to fit.
+        if self._has_repaired or self._count != self.total:
             yield from repair_hashes(self.handle, self._repair)
         if problems := self._repair.problems:
             name, is_scoped = self.handle.name, self._spec.scope is not None
@@ -122,3 +131,15 @@ class Extraction:
                 break
             rows.append(answers[partition].pop())
         return rows
+
+
+def _unindexed(view: View, partition: Partition, keys: list[bytes]) -> Op[list[bytes]]:
+    start, chunks = (
+        len(partition.prefix),
+        [keys[at : at + _IDS_PER_SCRIPT] for at in range(0, len(keys), _IDS_PER_SCRIPT)],
+    )
+    found = []
+    for chunk in chunks:
+        places = yield from view.ask(partition, _UNINDEXED, {"ids": [key[start:] for key in chunk]})
+        found += [chunk[at] for at in places]
+    return found

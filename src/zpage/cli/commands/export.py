@@ -28,13 +28,13 @@ def command(
         typer.Option("--output", "-o", metavar="FILE", help="Write here, gzipped if it ends in .gz."),
     ] = None,
     format: Annotated[
-        Literal["csv", "jsonl", "json", "table"] | None,
+        Literal["csv", "jsonl", "json", "parquet", "table"] | None,
         typer.Option(help="Default: by the name of --output, else csv."),
     ] = None,
     bom: Annotated[bool, typer.Option("--bom", help="Start with the mark that tells Excel it is UTF-8.")] = False,
     url: UrlOption = None,
 ) -> None:
-    """Stream every match as CSV, JSON Lines or JSON.
+    """Stream every match as CSV, JSON Lines, JSON or Parquet.
 
     `zpage import` reads the result back. In CSV, text that a spreadsheet would run as a formula gets a
     leading apostrophe, which importing takes off again.
@@ -43,6 +43,7 @@ def command(
     Examples:
       zpage export flights origin=JFK --order-by=time_hour > jfk.csv
       zpage export flights --output flights.jsonl.gz
+      zpage export flights --output flights.parquet
     """
     with connect(url) as db:
         query = select(db.collection(name), lookups, exclude, order_by, only, search)
@@ -61,9 +62,10 @@ def command(
                 print("\ufeff" * bom, end="")
                 print_lines(lines)
         fields = query.describe().fields
-    # No format has these types, so the values alone would bring them back as floats or text.
+    # No text format has these types, so the values alone would bring them back as floats or text.
     flags = [f"--type {shlex.quote(f'{it.name}={it.kind}')}" for it in fields if _needs_type(it)]
-    if flags and format != "table":
+    is_parquet = format == "parquet" if format else output and ".parquet" in output.name.lower()
+    if flags and format != "table" and not is_parquet:
         note(f"To import this into a new collection with the same types, pass {' '.join(flags)}.")
 
 

@@ -1,4 +1,4 @@
-"""Streams the records of a query as CSV, JSON Lines or JSON."""
+"""Streams the records of a query as CSV, JSON Lines, JSON or Parquet."""
 
 import gzip
 import os
@@ -6,11 +6,14 @@ import secrets
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any, Literal, TypeAlias, TypeVar, get_args
 
 from zpage.api.query import Query
 from zpage.errors import InvalidQuery, InvalidValue
+from zpage.extras import require
 from zpage.files.exporting.formats import Row, csv_lines, json_lines, jsonl_lines
 from zpage.transfer import exporting
 from zpage.transfer.extraction import Extraction
@@ -18,7 +21,7 @@ from zpage.values import types
 
 T = TypeVar("T")
 
-ExportFormat: TypeAlias = Literal["csv", "jsonl", "json"]
+ExportFormat: TypeAlias = Literal["csv", "jsonl", "json", "parquet"]
 
 _SUFFIXES: dict[str, ExportFormat] = {
     "": "csv",
@@ -27,6 +30,7 @@ _SUFFIXES: dict[str, ExportFormat] = {
     ".jsonl": "jsonl",
     ".ndjson": "jsonl",
     ".json": "json",
+    ".parquet": "parquet",
 }
 _ROWS_PER_REPORT = 1000
 
@@ -38,8 +42,10 @@ def export_lines(
 
     If a hash does not fit the schema, ``UnfitRecords`` is raised at the end.
     """
+    if format == "parquet":
+        raise InvalidQuery("Parquet is not text. Write it to a file, with --output or export_file.")
     if format not in get_args(ExportFormat):
-        raise InvalidQuery(f"Cannot export as {format!r}. Choose csv, jsonl or json.")
+        raise InvalidQuery(f"Cannot export as {format!r}. Choose csv, jsonl, json or parquet.")
     extraction, rows = _begin(query)
     schema, names = extraction.handle.view.schema, list(extraction.names)
     if progress:
@@ -79,7 +85,7 @@ def export_file(
     bom: bool = False,
     progress: Callable[[int, int], None] | None = None,
 ) -> int:
-    """Writes the matches in UTF-8, and returns how many. An old file is replaced only by a complete one.
+    """Writes the matches, and returns how many. An old file is replaced only by a complete one.
 
     The format follows the name, which may end in ``.gz``. Excel needs ``bom`` to read a CSV as UTF-8.
     """
@@ -87,7 +93,7 @@ def export_file(
     is_packed = path.suffix.lower() == ".gz"
     format = format or _SUFFIXES.get(Path(path.stem if is_packed else path).suffix.lower())
     if not format:
-        raise InvalidQuery(f"Cannot tell the format of {path}. End its name in .csv, .jsonl or .json.")
+        raise InvalidQuery(f"Cannot tell the format of {path}. End its name in .csv, .jsonl, .json or .parquet.")
     written = 0
 
     def report(done: int, total: int) -> None:
@@ -96,16 +102,28 @@ def export_file(
         if progress:
             progress(done, total)
 
-    lines = export_lines(query, format, report)
+    write = _parquet(query, report) if format == "parquet" else _text(export_lines(query, format, report), bom)
     try:
         with _replacing(path) as file:
             packing = gzip.GzipFile(path.stem, "wb", 6, file) if is_packed else nullcontext(file)
             with packing as out:
-                out.write("\ufeff".encode() * bom)
-                out.writelines(map(str.encode, lines))
+                write(out)
     except OSError as error:
         raise InvalidValue(f"Cannot write {path}: {error.strerror}.") from error
     return written
+
+
+def _text(lines: Iterable[str], bom: bool) -> Callable[[Any], None]:
+    return lambda file: file.writelines(map(str.encode, chain(["\ufeff"] * bom, lines)))
+
+
+def _parquet(query: Query[Any], progress: Callable[[int, int], None]) -> Callable[[Any], None]:
+    require("arrow", "Writing Parquet")
+    from zpage.files.exporting.parquet import write_parquet
+
+    extraction, rows = _begin(query)
+    fields = list(map(extraction.handle.view.schema.field, extraction.names))
+    return partial(write_parquet, _then_finish(_reporting(rows, extraction.total, progress), query, extraction), fields)
 
 
 def _within_header(rows: Iterable[Row], names: set[str]) -> Iterator[Row]:
@@ -134,12 +152,12 @@ def _replacing(path: Path) -> Iterator[IO[bytes]]:
             yield file
         return
     path = path.resolve()
-    partial = path.with_name(f".zpage-{secrets.token_hex(8)}")
+    unfinished = path.with_name(f".zpage-{secrets.token_hex(8)}")
     try:
-        with partial.open("xb") as file:
+        with unfinished.open("xb") as file:
             if path.exists():
-                shutil.copymode(path, partial)
+                shutil.copymode(path, unfinished)
             yield file
-        partial.replace(path)
+        unfinished.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        unfinished.unlink(missing_ok=True)

@@ -62,7 +62,7 @@ def import_file(
     dialect: Dialect | None = None,
     progress: Progress | None = None,
 ) -> Imported:
-    """Stores the rows of a CSV, TSV, JSON, JSON Lines or xlsx file, given as a path or a binary stream.
+    """Stores the rows of a CSV, TSV, JSON, JSON Lines, xlsx or Parquet file, given as a path or a binary stream.
 
     A new collection takes its types from the whole file, and gets suitable indexes if none are named.
     A bad row raises an error with its line and column, and nothing is stored. Memory does not grow with

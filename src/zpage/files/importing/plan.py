@@ -45,7 +45,7 @@ class Plan:
 
 def plan(table: Table, dialect: Dialect, options: Options, stored: Description | None, notes: list[str]) -> Plan:
     known = {field.name: field for field in stored.fields} if stored else {}
-    type_names = declared_types(options.types, options.markers)
+    type_names = table.types | declared_types(options.types, options.markers)
     expect_columns([*type_names, *options.markers, *filter(None, [options.id])], table.names, table.name)
     sources = _sources(table, options, known, notes)
     for field in known.values():

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from zpage.extras import require
 from zpage.files.dialect import Dialect
 from zpage.files.readers import csv, json
 from zpage.files.readers.source import Readable, open_source
@@ -22,6 +23,11 @@ def read_table(
                 from zpage.files.readers import xlsx  # openpyxl is slow to import
 
                 xlsx.load(source, table)
+            elif source.format == "parquet":
+                require("arrow", "Reading Parquet")
+                from zpage.files.readers import parquet
+
+                parquet.load(source, table)
             elif source.format in ("json", "jsonl") or (source.format is None and json.is_json(source)):
                 json.load(source, table)
             else:

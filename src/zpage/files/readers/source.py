@@ -28,11 +28,11 @@ _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {"gz": gzip.open, "bz2":
 #: gzip and bz2 raise OSError with no errno, and a zip with wrong offsets makes a seek fail with EINVAL.
 _DAMAGE = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 _FORMATS = {"tab": "tsv", "ndjson": "jsonl", "xlsm": "xlsx"} | {
-    name: name for name in ("csv", "tsv", "json", "jsonl", "xlsx")
+    name: name for name in ("csv", "tsv", "json", "jsonl", "xlsx", "parquet")
 }
-_UNSUPPORTED = {"7z", "arrow", "db", "numbers", "ods", "parquet", "pdf", "rar", "sqlite", "tar", "tgz", "xls", "zst"}
+_UNSUPPORTED = {"7z", "arrow", "db", "numbers", "ods", "pdf", "rar", "sqlite", "tar", "tgz", "xls", "zst"}
 #: No text file starts with these formats' signatures, so they overrule the file's name.
-_UNMISTAKABLE = {"gz", "xz", "zip", "xlsx"}
+_UNMISTAKABLE = {"gz", "xz", "zip", "xlsx", "parquet"}
 _MOST_LAYERS = 4
 
 #: In characters. It leaves room for a record of the largest size, with its escapes.
@@ -152,8 +152,10 @@ def _unpack(stream: IO[bytes], name: str, dialect: Dialect, stack: ExitStack) ->
             except (RuntimeError, ValueError) as error:  # encrypted, packed by a method that Python lacks, or garbled
                 raise InvalidValue(f"Cannot unpack {name}. Unzip it first.") from error
         elif binary in _UNSUPPORTED and not dialect.format:
-            raise InvalidValue(f"{name} is a .{binary} file. Save it as CSV, JSON, JSON Lines or xlsx.")
+            raise InvalidValue(f"{name} is a .{binary} file. Save it as CSV, JSON, JSON Lines, xlsx or Parquet.")
         else:
+            if binary == "parquet":
+                return _copied(stream, stack) if layer else stream, binary
             return stream, _FORMATS.get(path.suffix[1:])
     raise InvalidValue(f"{name} is packed {_MOST_LAYERS} times or more. Unpack it first.")
 
@@ -161,7 +163,9 @@ def _unpack(stream: IO[bytes], name: str, dialect: Dialect, stack: ExitStack) ->
 def _binary_format(stream: IO[bytes], path: PurePath) -> str | None:
     """The usual extension of its binary format, if it has one."""
     stream.seek(0)
-    found: str | None = filetype.guess_extension(stream.read(8192))
+    start = stream.read(8192)
+    # Parquet's signature could begin a text, but not with the control character that follows it.
+    found: str | None = "parquet" if start.startswith(b"PAR1\x15") else filetype.guess_extension(start)
     stream.seek(0)
     suffix = path.suffix[1:]
     if suffix in _UNSUPPORTED:

@@ -62,6 +62,15 @@ class Evaluation:
     def took_steps(self) -> bool:
         return any(long.known for long in self._long.values())
 
+    @property
+    def is_simple(self) -> bool:
+        """Whether the plan can be sent as it is, as far as is known."""
+        return not (self._is_heavy or self._long)
+
+    @property
+    def has_repaired(self) -> bool:
+        return any("snapshots" in learned for learned in self._learned.values())
+
     def ask(self, partition: Partition, script: Script, request: dict[str, Any]) -> Op[Any]:
         if self._is_heavy or self._long:
             return (yield from self.ask_all(script, {partition: request}))[partition]

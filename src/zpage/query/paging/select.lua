@@ -8,6 +8,7 @@
 --   skip, size  the window: `size` rows, starting `skip` rows after the anchor (before it, if negative)
 --   projection, snapshots   optional: see query/paging/fetch.lua
 --   spare_bytes optional: take the whole window with all its anchors, but only about this much of its records
+--   bulk        optional: see query/paging/bulk.lua, which gives a result of its own
 --   swept       see storage/lifetimes.lua
 --   explain     optional: report the short cuts taken
 --
@@ -39,6 +40,9 @@ return partition.read(function()
   local matches, needs_cleanup = lifetimes.living(filter.rows(request.filter))
   local total = rowset.count(matches)
   local rows, before = paging.window(matches, request.sorts, request.anchor, request.skip, request.size)
+  if request.bulk then
+    return require("query.paging.bulk")(rows, total - before, anchor_of)
+  end
 
   local anchors, records, taken = {}, false, #rows
   if request.projection and rows[1] then

@@ -1,0 +1,103 @@
+"""Reads a Parquet file. Its values become the cells that JSON would give, and its columns keep their types."""
+
+import json
+from base64 import urlsafe_b64encode
+from collections.abc import Callable, Iterator
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from pydantic_core import to_json
+
+from zpage.errors import InvalidValue
+from zpage.files.cells.escaping import escape
+from zpage.files.readers.source import Source
+from zpage.files.table import Table
+from zpage.present import as_text
+from zpage.values import types
+
+_MOST_ROWS, _BATCH_BYTES = 4096, 2**21
+_TYPE_NAMES: dict[Callable[[Any], bool], str] = {
+    pa.types.is_boolean: "bool",
+    pa.types.is_integer: "int",
+    pa.types.is_floating: "float",
+    pa.types.is_decimal: "decimal",
+    pa.types.is_date: "date",
+    pa.types.is_timestamp: "datetime",
+    lambda it: "binary" in str(it) and not pa.types.is_nested(it): "bytes",
+    lambda it: isinstance(it, pa.JsonType) or pa.types.is_struct(it) or pa.types.is_map(it): "json",
+    pa.types.is_nested: "",  # a list, whose items decide
+    pa.types.is_null: "",
+}
+
+
+def load(source: Source, table: Table) -> None:
+    table.from_json, table.unit = True, "row"
+    try:
+        with pq.ParquetFile(source.stream, arrow_extensions_enabled=True) as file:
+            names = file.schema_arrow.names
+            table.check_width(len(names))
+            if "" in names or len(set(names)) < len(names):
+                raise InvalidValue(f"{source.name} has a column with no name, or two with the same. Rename them.")
+            table.types = {it.name: name for it in file.schema_arrow if (name := _type_name(it.type))}
+            for places, batch in _batches(file, set(source.dialect.skip)):
+                table.append(places, {name: _cells(source, name, batch[name]) for name in names})
+    except (pa.ArrowException, OverflowError, UnicodeError) as error:
+        raise InvalidValue(f"{source.name} is not a readable Parquet file ({error}).") from error
+
+
+def _type_name(arrow_type: Any) -> str:
+    if pa.types.is_dictionary(arrow_type):
+        return _type_name(arrow_type.value_type)
+    return next((name for fits, name in _TYPE_NAMES.items() if fits(arrow_type)), "str")
+
+
+def _batches(file: Any, skip: set[int]) -> Iterator[tuple[list[int], Any]]:
+    first = 1
+    for number in range(file.num_row_groups):
+        group = file.metadata.row_group(number)
+        size = max(1, min(_MOST_ROWS, group.num_rows * _BATCH_BYTES // (group.total_byte_size + 1)))
+        for batch in file.iter_batches(size, [number]):
+            places = range(first, first + len(batch))
+            first += len(batch)
+            if not skip.isdisjoint(places):
+                batch = batch.filter([place not in skip for place in places])
+            if len(batch):
+                yield [place for place in places if place not in skip], batch
+
+
+def _cells(source: Source, name: str, array: Any) -> list[str]:
+    if pa.types.is_timestamp(array.type) and array.type.unit == "ns":
+        exact, array = array, array.cast(pa.timestamp("us", array.type.tz), safe=False)
+        note = f"Cut the times in {name!r} to microseconds."
+        if note not in source.notes and pc.any(pc.not_equal(exact, array)).as_py():
+            source.notes.append(note)
+    if array.type == pa.float32():  # so that 0.1 does not become 0.10000000149011612
+        array = array.cast(pa.string()).cast(pa.float64())
+    values = array.to_pylist(maps_as_pydicts="strict")
+    point, trim = source.dialect.decimal or ".", source.dialect.trim
+    if isinstance(array.type, pa.JsonType):
+        try:
+            values = [None if text is None else types.JSON.load(text.encode()) for text in values]
+        except ValueError:
+            raise InvalidValue(f"{source.name}, column {name!r}: a value is not valid JSON.") from None
+    return ["" if value is None else _cell(value, point, trim) for value in values]
+
+
+def _cell(value: Any, point: str, trim: bool) -> str:
+    if isinstance(value, str):
+        return escape(value.strip() if trim else value)
+    if isinstance(value, int | float):
+        return json.dumps(value).replace(".", point) if value == value else ""  # pandas writes a gap as NaN
+    if isinstance(value, Decimal):
+        return format(value, "f").replace(".", point)
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, bytes):
+        return escape(urlsafe_b64encode(value).decode())
+    if isinstance(value, list | dict):
+        return to_json(value, bytes_mode="base64", inf_nan_mode="null").decode()
+    return escape(as_text(value))

@@ -1,0 +1,161 @@
+"""Long iterations, which read in bulk and one batch ahead, and the Arrow tables made from them."""
+
+import asyncio
+import json
+import random
+from datetime import UTC, date, datetime, timedelta, timezone
+from decimal import Decimal
+from typing import Annotated, Any
+
+import duckdb
+import pyarrow as pa
+import pytest
+
+import zpage
+from zpage import Sort, Tag
+from zpage.files import export_lines
+from zpage.query import iteration
+from zpage.query.paging import bulk
+
+FIELDS = {"price": Annotated[int | None, Sort], "shade": Annotated[str, Tag], "note": str | None}
+
+
+@pytest.fixture(autouse=True)
+def batches(monkeypatch):
+    """Reads in bulk from the second window on, 20 rows at a time. Gives the number of rows that came that way."""
+    for module in (iteration, bulk):
+        monkeypatch.setattr(module, "MOST_ROWS", 20)
+    monkeypatch.setattr(bulk, "_FEWEST_ROWS", 10)
+    sizes, rows = [], bulk.Unchecked.rows
+
+    def counting(self):
+        sizes.append(len(found := rows(self) or ()))
+        return found or rows(self)
+
+    monkeypatch.setattr(bulk.Unchecked, "rows", counting)
+    return sizes
+
+
+def fill(db, partitions=1):
+    rng, items = random.Random(1), db.collection("item", FIELDS, partitions=partitions)
+    rows = [
+        {
+            "id": n,
+            "price": rng.choice([None, *range(9)]),
+            "shade": rng.choice("ab"),
+            "note": rng.choice([None, "", "é"]),
+        }
+        for n in range(1, 401)
+    ]
+    items.add_many(rows)
+    return items, rows
+
+
+@pytest.mark.parametrize("partitions", [1, 3])
+def test_every_match_comes_in_order(db, batches, partitions):
+    items, rows = fill(db, partitions)
+    assert list(items.where()) == rows and sum(batches) == 300
+    wanted = [row for row in rows if row["shade"] == "a"]
+    wanted.sort(key=lambda row: (row["price"] is None, -(row["price"] or 0), -row["id"]))
+    assert list(items.where(shade="a").order_by("-price")) == wanted
+    assert list(items.where().order_by("-id").only("note")) == [{"note": row["note"]} for row in rows[::-1]]
+
+
+@pytest.mark.parametrize("partitions", [1, 3])
+def test_what_another_program_did_is_noticed(db, server, batches, partitions):
+    items, rows = fill(db, partitions)
+    keys = {int(key.rpartition(b":")[2]): key for key in server.client.keys("item:*")}
+    moved, gone, spoilt, replaced = [row["id"] for row in rows if row["shade"] == "a"][110::25]
+    server.client.hset(keys[moved], "shade", "b")
+    server.client.delete(keys[gone])
+    server.client.hset(keys[spoilt], "note", b"\xff")
+    server.client.set(keys[replaced], "text")
+    wanted = [row for row in rows if row["shade"] == "a" and row["id"] not in (moved, gone, spoilt, replaced)]
+    assert list(items.where(shade="a")) == wanted and 0 in batches
+
+
+def test_a_loop_goes_on_through_a_change_of_schema(db, server):
+    items, rows = fill(db)
+    met = []
+    for item in items.where():
+        met.append(item["id"])
+        if len(met) == 150:
+            with zpage.connect(server.url) as other:
+                other.collection("item", FIELDS | {"note": Annotated[str | None, Tag]})
+    assert met == [row["id"] for row in rows]
+
+
+def test_a_long_export_misses_nothing_that_others_wrote(db, server):
+    items, rows = fill(db)
+    items.delete(250)
+    server.client.hset("item:250", mapping={"shade": "unsynced"})
+    server.client.delete("item:260")
+    server.client.hset("item:300", "nick", "al")
+    server.client.hset("item:350", "id", "other")
+    items.expire(370, 0.05)
+    server.client.persist("item:370")
+    while items.where(id=370).count():
+        pass
+    rows[249] |= {"price": None, "shade": "unsynced", "note": None}
+    rows[299]["nick"], rows[349]["source_id"] = "al", "other"
+    del rows[259]
+    assert list(map(json.loads, export_lines(items.where(), "jsonl"))) == rows
+    server.client.hset("item:390", "price", "dear")
+    with pytest.raises(zpage.UnfitRecords, match="item:390"):
+        list(export_lines(items.where(), "jsonl"))
+
+
+TYPED = {
+    "name": (str, "é", pa.string()),
+    "count": (int, -(2**63), pa.int64()),
+    "ratio": (float, float("inf"), pa.float64()),
+    "cost": (Decimal, Decimal("12.50"), pa.decimal128(4, 2)),
+    "is_on": (bool, False, pa.bool_()),
+    "day": (date, date(1, 1, 1), pa.date32()),
+    "naive": (datetime, datetime(2024, 5, 17, 9, 30, 0, 1), pa.timestamp("us")),
+    "aware": (datetime, datetime(2024, 5, 17, tzinfo=timezone(timedelta(hours=5.5))), pa.timestamp("us", "UTC")),
+    "blob": (bytes, b"\xff", pa.binary()),
+    "tags": (list[str], ["a", ""], pa.list_(pa.string())),
+}
+
+
+def test_a_table_has_the_types_of_the_fields(either_db):
+    things = either_db.collection("thing", {name: it[0] | None for name, it in TYPED.items()} | {"more": Any})
+    values = {name: it[1] for name, it in TYPED.items()}
+    things.add_many([values | {"more": {"a": [1]}}, {}])
+    table = things.where().to_arrow()
+    assert table.schema == pa.schema({"id": pa.int64(), **{n: it[2] for n, it in TYPED.items()}, "more": pa.json_()})
+    assert table.to_pylist() == [
+        {"id": 1, **values, "more": '{"a":[1]}'},
+        dict.fromkeys(table.column_names) | {"id": 2},
+    ]
+    nothing = things.where(id=9).only("aware", "id").to_arrow()
+    assert (len(nothing), nothing.schema.types) == (0, [pa.timestamp("us", "UTC"), pa.int64()])
+
+
+def test_columns_widen_for_the_last_row(db):
+    things = db.collection("thing", {"count": int, "cost": Decimal, "counts": list[int]})
+    rows = [{"id": n, "count": n, "cost": Decimal(n), "counts": [n]} for n in range(1, 200)]
+    rows.append({"id": 200, "count": 10**50, "cost": Decimal("1E-30"), "counts": [2**64]})
+    things.add_many(rows)
+    assert things.where().to_arrow().to_pylist() == pa.table(things.where()).to_pylist() == rows
+    with pytest.raises(pa.ArrowInvalid, match="to_arrow"):
+        pa.table(things.where().only("count"))
+    things.update(1, count=10**80)
+    with pytest.raises(zpage.InvalidValue, match=r"count.*76 digits"):
+        things.where().to_arrow()
+
+
+def test_duckdb_reads_a_query_within_its_scope(db, server):
+    items, rows = fill(db, 3)
+    mine = items.within(shade="a").where()
+    wanted = [row for row in rows if row["shade"] == "a"]
+    assert duckdb.sql("select * from mine").fetchall() == [tuple(row.values()) for row in wanted]
+    with pytest.raises(zpage.InvalidQuery):
+        pa.table(mine.where(nothing=datetime.now(UTC)))
+
+    async def read():
+        async with zpage.asyncio.connect(server.url) as other:
+            return await (await other.collection("item")).where(shade="a").to_arrow()
+
+    assert asyncio.run(read()).to_pylist() == wanted

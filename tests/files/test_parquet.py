@@ -1,0 +1,86 @@
+"""Parquet, in and out."""
+
+import gzip
+import io
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import zpage
+from tests.cli.conftest import Shell
+from tests.files.conftest import exactly
+from zpage.files import export_file, export_lines, import_file
+
+COLUMNS = {
+    "code": (str, ["007", "NA", "", "'=1"]),
+    "stamp": (str, ["2024-05-17", "2024-05-18", "2024-05-19", "2024-05-20"]),
+    "count": (int, [1, -(2**63), 0, 1234]),
+    "ratio": (float, [1.0, float("-inf"), 1e300, 1.234]),
+    "cost": (Decimal, [Decimal(it) for it in ("1.234", "-2.000", "0.001", "1000.500")]),
+    "is_on": (bool, [True, False, True, True]),
+    "day": (date, [date(2024, 1, 2), date(1900, 1, 1), date(1, 1, 1), date(9999, 1, 1)]),
+    "naive": (datetime, [datetime(2024, 5, 17, hour) for hour in range(4)]),
+    "aware": (datetime, [datetime(2024, 5, 17, 0, 0, 0, n, UTC) for n in range(4)]),
+    "blob": (bytes, [b"\xff\x00", b"", b"\xfb", b"\xd7m\xf8"]),
+    "tags": (list[str], [["a"], [], ["1", ""], ["b"]]),
+    "more": (Any, [{"a": [1]}, "12", 1.5, [None]]),
+}
+
+
+def parquet(**columns):
+    pq.write_table(pa.table(columns), out := io.BytesIO())
+    return out.getvalue()
+
+
+@pytest.mark.parametrize("name", ["things.parquet", "things.parquet.gz"])
+def test_an_export_comes_back_with_its_types(db, tmp_path, name):
+    things = db.collection("thing", {name: type | None for name, (type, _) in COLUMNS.items()})
+    things.add_many([*({name: values[n] for name, (_, values) in COLUMNS.items()} for n in range(4)), {}])
+    assert export_file(things.where(), tmp_path / name) == 5
+    assert exactly(import_file(db, tmp_path / name, "copy").collection.where()) == exactly(things.where())
+
+
+def test_the_types_of_other_programs(load):
+    content = parquet(
+        small=pa.array([0.1, float("nan")], pa.float32()),
+        label=pa.array(["1", "2"]).dictionary_encode(),
+        at=pa.array([1500, None], pa.timestamp("ns")),
+        clock=[time(9, 30), None],
+        nested=[{"day": date(2024, 1, 2)}, None],
+        pairs=pa.array([[("a", 1)], None], pa.map_(pa.string(), pa.int8())),
+        nothing=[None, None],
+    )
+    first = {"small": 0.1, "label": "1", "at": datetime(1970, 1, 1, 0, 0, 0, 1), "clock": "09:30:00"}
+    first |= {"nested": {"day": "2024-01-02"}, "pairs": {"a": 1}, "nothing": None}
+    assert load(gzip.compress(content), "unnamed") == [
+        {"id": 1, **first},
+        dict.fromkeys(first) | {"id": 2, "label": "2"},
+    ]
+    assert "Cut the times in 'at' to microseconds." in load.last.notes
+    assert [row["label"] for row in load(content, into="rest", skip=[1], options={"types": {"label": "int"}})] == [2]
+
+
+def test_a_bad_file_stores_nothing(load, db):
+    with pytest.raises(zpage.InvalidValue, match="Parquet"):
+        load(parquet(a=[1])[:-9], "cut.parquet")
+    with pytest.raises(zpage.Conflict, match="row 2"):
+        load(parquet(id=[1, 1]), "twice.parquet")
+    assert not db.collections()
+
+
+def test_an_export_has_unnamed_fields_or_fails(db, server, tmp_path):
+    server.client.hset("user:1", mapping={"age": 30, "nick": "al"})
+    server.client.hset("user:2", mapping={"age": 40, "photo": b"\xff"})
+    users = db.collection("user", {"id": int, "age": int}, adopt=True)
+    Shell(tmp_path, server.url)("export", "user", "--output", str(tmp_path / "users.parquet"))
+    wanted = {"id": [1, 2], "age": [30, 40], "nick": ["al", None], "photo": [None, b"\xff"]}
+    server.client.hset("user:3", "age", "old")
+    with pytest.raises(zpage.UnfitRecords):
+        export_file(users.where(), tmp_path / "users.parquet")
+    assert pq.read_table(tmp_path / "users.parquet").to_pydict() == wanted
+    with pytest.raises(zpage.InvalidQuery, match="not text"):
+        export_lines(users.where(), "parquet")
