@@ -33,6 +33,7 @@ from zpage.query.explain import Explanation
 from zpage.query.filter.conditions import Q, parse_lookups
 from zpage.query.paging.page import Page
 from zpage.query.search.snippets import snippet
+from zpage.schema.compound import Index
 from zpage.schema.description import Description, FieldDescription
 from zpage.schema.keep import Keep
 from zpage.schema.nesting import Unindexed
@@ -48,6 +49,7 @@ __all__ = [
     "Explanation",
     "FieldDescription",
     "Forbidden",
+    "Index",
     "IndexDamaged",
     "InvalidQuery",
     "InvalidSetting",

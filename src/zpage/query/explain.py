@@ -9,14 +9,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from zpage.indexes.nodes import NOTHING, Node
+from zpage.indexes.nodes import NOTHING, And, Node
 from zpage.query.filter.conditions import Q
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.filter.planner import Planner
+from zpage.query.paging.by_rank import RankedEvaluation
 from zpage.query.paging.page import check_window
 from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
 from zpage.query.paging.windows import read_window
 from zpage.query.spec import Spec
+from zpage.schema import compound
+from zpage.schema.routes import suggest
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
 from zpage.wire.effects import Op
@@ -39,11 +42,16 @@ class Explanation:
 
     steps: list[Step]
     ms: float
+    #: The compound index that served the page, if one did.
+    index: compound.Index | None = None
+    #: For a page that took more than reading by rank: the compound index that would serve it, if one can.
+    suggestion: compound.Index | None = None
 
     def __str__(self) -> str:
         width = max(len(step.name) for step in self.steps)
         lines = [f"{it.name:<{width}}  {it.rows:>10,} rows  {it.ms:7.2f} ms  {it.how}".rstrip() for it in self.steps]
-        return "\n".join([*lines, f"{'total':<{width}}  {'':15}  {self.ms:7.2f} ms"])
+        advice = f"{self.suggestion!r} would read this by rank" if self.suggestion else ""
+        return "\n".join([*lines, f"{'total':<{width}}  {'':15}  {self.ms:7.2f} ms  {advice}".rstrip()])
 
 
 def explain(handle: Handle, spec: Spec, number: int, size: int) -> Op[Explanation]:
@@ -56,10 +64,15 @@ def _explain(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
     plan, order = spec.plan(view), spec.order(view)
     partitions = view.layout.partitions
 
-    def select(plan: Node, size: int) -> Op[tuple[float, int, Counter[str]]]:
+    trial = RankedEvaluation(view, plan)
+    yield from read_window(trial, order, None, skip, size)
+    index = next((it for it in compound.kept(view.schema) if it.position == trial.served_by), None)
+    whole = RankedEvaluation if index else Evaluation
+
+    def select(plan: Node, size: int, evaluate: type[Evaluation] = Evaluation) -> Op[tuple[float, int, Counter[str]]]:
         times = []
         for _ in range(_RUNS):
-            evaluation, started = Evaluation(view, plan), time.perf_counter()
+            evaluation, started = evaluate(view, plan), time.perf_counter()
             request = window_request(order, None, skip // len(partitions), size) | {"explain": True}
             results = yield from evaluation.ask_all(SELECT, dict.fromkeys(partitions, request))
             times.append(1000 * (time.perf_counter() - started))
@@ -76,12 +89,12 @@ def _explain(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
         how = ", ".join([*dict.fromkeys(_indexes(view, alone)), *notes])
         steps.append(Step(f"where {name}", how, total, max(0, ms - trip_ms)))
 
-    filter_ms, total, filter_notes = yield from select(plan, 0)
-    sort_ms, _, notes = yield from select(plan, min(size, MOST_ROWS))
+    filter_ms, total, filter_notes = yield from select(plan, 0, whole)
+    sort_ms, _, notes = yield from select(plan, min(size, MOST_ROWS), whole)
     times = []
     for _ in range(_RUNS):
         started = time.perf_counter()
-        window = yield from read_window(Evaluation(view, plan), order, None, skip, size, spec.projection(view))
+        window = yield from read_window(whole(view, plan), order, None, skip, size, spec.projection(view))
         rows = len(spec.items(view, window))
         times.append(1000 * (time.perf_counter() - started))
 
@@ -90,13 +103,15 @@ def _explain(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
     whole_ms = max(min(times), sort_ms)
     sorted_by = ", ".join(spec.sorted_by(view) or ["id"])
     spread = f"{len(partitions)} partitions, side by side" if len(partitions) > 1 else ""
+    served_by = compound.declared_as(index) if index else None
     steps += [
         Step("round trip", spread, 0, trip_ms),
-        Step("filter and count", _counted(filter_notes), total, filter_ms - trip_ms),
+        Step("filter and count", repr(served_by) if served_by else _counted(filter_notes), total, filter_ms - trip_ms),
         Step(f"order by {sorted_by}", _counted(notes - filter_notes), rows, sort_ms - filter_ms),
         Step("read records", "merged by pivot" if spread else "", rows, whole_ms - sort_ms),
     ]
-    return Explanation(steps, whole_ms)
+    is_quick = served_by or list(notes) == ["read by rank"] or (total <= size and not isinstance(plan, And))
+    return Explanation(steps, whole_ms, served_by, None if is_quick else suggest(view.schema, plan, order.sorts))
 
 
 def _explain_search(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:

@@ -11,6 +11,7 @@ from zpage.indexes.kind import EXPIRY, ID, Index
 from zpage.records.batches import Batch
 from zpage.records.costs import Costs
 from zpage.records.dicts import DictShape
+from zpage.schema import compound
 from zpage.schema.schema import Schema
 from zpage.values import limits
 from zpage.values.fields import Field, ZonesUndecided
@@ -22,7 +23,8 @@ class Encoder:
     def __init__(self, schema: Schema, shape: DictShape) -> None:
         self.schema, self.shape = schema, shape
         self.id_field, self.costs = schema.fields["id"], Costs(schema)
-        self._indexes = [index for index in schema.kept_indexes if index.position != ID]
+        #: The server makes what the id's index and the compound ones hold.
+        self._indexes = [it for it in schema.kept_indexes if it.position != ID and not compound.sources_of(it)]
         self._covered_by = lru_cache(self._find_covered)
         self._has_id_index = any("id" in index.paths for index in self._indexes)
 
@@ -37,8 +39,8 @@ class Encoder:
         return entry
 
     def is_whole(self, batch: Batch) -> bool:
-        """Whether the batch has a part for every index. The id's own is the script's to make."""
-        return len(batch.positions) == len(self.schema.kept_indexes) - 1
+        """Whether the batch has a part for every index that takes one."""
+        return len(batch.positions) == len(self._indexes)
 
     def positions(self, name: str) -> list[int]:
         return [index.position for index in self._indexes if name in index.paths]

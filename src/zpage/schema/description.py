@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import pydantic
 
 from zpage.indexes.registry import ANSWERED_BY, SEARCH
+from zpage.schema import compound
 from zpage.schema.keep import Keep
 from zpage.schema.schema import Schema
 from zpage.values.fields import Field
@@ -57,6 +58,8 @@ class Description:
     needs_migration: bool = False
     #: The indexed values inside fields, such as ``address.city``.
     paths: tuple[FieldDescription, ...] = ()
+    #: The compound indexes, as ``indexes=`` takes them.
+    indexes: tuple[compound.Index, ...] = ()
 
 
 def describe(schema: Schema, only: Sequence[str] | None = None) -> Description:
@@ -73,11 +76,18 @@ def describe(schema: Schema, only: Sequence[str] | None = None) -> Description:
         is_ready,
         bool(schema.migrating_from),
         tuple(_describe_field(schema, it) for it in schema.indexed_paths if not only or it.parent.name in only),
+        tuple(
+            compound.declared_as(index)
+            for index in compound.kept(schema)
+            if not only or all(it.name in only or it.root.name in only for it in schema.covered(index))
+        ),
     )
 
 
 def _describe_field(schema: Schema, field: Field) -> FieldDescription:
-    kinds = [index.kind for index in schema.kept_indexes if index.paths == (field.name,)]
+    kinds = [
+        index.kind for index in schema.kept_indexes if index.paths == (field.name,) and not compound.sources_of(index)
+    ]
     markers = list(dict.fromkeys(kind.marker for kind in kinds))
     notes: list[Any] = list(markers)
     annotation = {True: pydantic.AwareDatetime, False: pydantic.NaiveDatetime, None: field.type.python_type}[

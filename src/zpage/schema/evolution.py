@@ -16,7 +16,7 @@ from zpage.errors import InvalidQuery, SchemaError
 from zpage.indexes.kind import ID, Index, Marker
 from zpage.indexes.registry import MADE_BY, SORT, SORTED_BY, Kinds, made_by
 from zpage.indexes.tag import Unique
-from zpage.schema import retention
+from zpage.schema import compound, retention
 from zpage.schema.declaration import Declaration
 from zpage.schema.keep import Keep
 from zpage.schema.ordering import split_direction
@@ -38,12 +38,15 @@ class Options:
     keep: Keep | None = None
     adopt: bool = False
     partitions: int | None = None
+    indexes: Sequence[compound.Index] = ()
 
     def __post_init__(self) -> None:
         if not isinstance(self.keep, Keep | None):
             raise SchemaError(f"keep takes a zpage.Keep(field, count=..., age=...), not {self.keep!r}.")
         if not isinstance(self.order_by, Sequence | None):
             raise SchemaError(f"order_by takes a field's name or a list of them, not {self.order_by!r}.")
+        if not (isinstance(self.indexes, Sequence) and all(isinstance(it, compound.Index) for it in self.indexes)):
+            raise SchemaError(f"indexes takes a list of zpage.Index(field, ...), not {self.indexes!r}.")
 
 
 def check_name(name: object) -> None:
@@ -62,6 +65,7 @@ def create(name: str, declaration: Declaration, options: Options, primaries: int
         raise SchemaError(f"On a cluster the prefix cannot hold braces, as {prefix!r} does: zpage adds the hash tag.")
 
     has_unique = any(Unique in markers for markers in declaration.markers.values())
+    has_unique = has_unique or any(index.unique for index in options.indexes)
     is_single = not primaries or has_unique or (options.keep and options.keep.count)
     wanted = options.partitions
     if wanted is None:
@@ -89,7 +93,11 @@ def extend(schema: Schema, declaration: Declaration, options: Options, has_rows:
     for path in declaration.paths.values():
         if declaration.markers[path.name] or path.name in schema.paths:
             schema = _with_markers(with_path(schema, path), path.name, declaration.markers[path.name])
-    unique = {it.root.name for index in schema.kept_indexes if index.kind.is_unique for it in schema.covered(index)}
+    for declared in options.indexes:
+        schema = _with_compound(schema, declaration, declared)
+    # Records that share a default can still differ in the other fields of a compound index.
+    alone = [index for index in schema.kept_indexes if index.kind.is_unique and len(index.paths) == 1]
+    unique = {schema.field(index.label).root.name for index in alone}
     for stored in schema.fields.values():
         needs_value = stored.default is None or stored.name in unique
         if declaration.is_whole and stored.name not in declaration.fields and needs_value:
@@ -106,9 +114,10 @@ def extend(schema: Schema, declaration: Declaration, options: Options, has_rows:
     return schema
 
 
-def indexes_for(schema: Schema, declaration: Declaration) -> list[Index | None]:
-    """The index that serves each declared marker, or None."""
-    return [schema.find_index(name, made_by(it)) for name, markers in declaration.markers.items() for it in markers]
+def indexes_for(schema: Schema, declaration: Declaration, options: Options) -> list[Index | None]:
+    """The index that serves each declared marker and ``zpage.Index``, or None."""
+    marked = [schema.find_index(name, made_by(it)) for name, markers in declaration.markers.items() for it in markers]
+    return marked + [compound.find(schema, declared) for declared in options.indexes]
 
 
 def with_keep(schema: Schema, keep: Keep | None) -> Schema:
@@ -123,7 +132,9 @@ def lost_defaults(old: Schema, new: Schema) -> dict[str, bytes]:
     return {name: default for name, default in defaults.items() if new.fields[name].default is None}
 
 
-def without_indexes(schema: Schema, name: str) -> Schema:
+def without_indexes(schema: Schema, name: str | compound.Index) -> Schema:
+    if isinstance(name, compound.Index):
+        return compound.without_index(schema, name)
     name = schema.field(name).name
     if name == "id":
         raise SchemaError("The id's index cannot be dropped. Drop the collection instead.")
@@ -138,8 +149,8 @@ def check_rules(schema: Schema) -> None:
     needs_one = any(index.kind.is_unique for index in schema.kept_indexes) or (schema.keep and schema.keep.count)
     if needs_one and len(schema.partitions) > 1:
         raise SchemaError(
-            f"{schema.name} has several partitions, and Unique and Keep(count=...) need a single one to be "
-            "checked atomically. Declare a new collection with partitions=1."
+            f"{schema.name} has several partitions, and Unique, a unique Index and Keep(count=...) need a single one "
+            "to be checked atomically. Declare a new collection with partitions=1."
         )
     with _as_schema_error():
         for spec in schema.order_by:
@@ -225,6 +236,15 @@ def _reads(schema: Schema, index: Index, name: str) -> bool:
     return any(name in (field.name, field.root.name) for field in schema.covered(index))
 
 
+def _with_compound(schema: Schema, declaration: Declaration, declared: compound.Index) -> Schema:
+    """It may name paths that have no marker, which only the declaration knows."""
+    known = replace(schema, declared_paths=declaration.paths)
+    for field, _ in compound.columns_of(known, declared):
+        if isinstance(field, Path):
+            schema = with_path(schema, field)
+    return compound.with_index(schema, declared)
+
+
 def _with_markers(schema: Schema, name: str, markers: set[Marker]) -> Schema:
     declared = {marker.name: marker for marker in markers}
     for marker in MADE_BY:
@@ -245,8 +265,10 @@ def _with_indexes(schema: Schema, name: str, kinds: Kinds) -> Schema:
 def _reindexed(schema: Schema, name: str) -> Schema:
     old = [index for index in schema.kept_indexes if _reads(schema, index, name)]
     schema = schema.with_state("dropping", old.__contains__)
-    for paths, marker in dict.fromkeys((index.paths, index.kind.marker) for index in old):
+    for paths, marker in dict.fromkeys((it.paths, it.kind.marker) for it in old if not compound.sources_of(it)):
         schema = replace(schema, indexes=(*schema.indexes, *schema.new_indexes(paths, made_by(marker))))
+    for index in filter(compound.sources_of, old):
+        schema = compound.with_index(schema, compound.declared_as(index))
     return schema
 
 

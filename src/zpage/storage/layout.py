@@ -8,6 +8,7 @@ import msgpack
 from zpage.indexes.kind import EXPIRY, ID
 from zpage.indexes.nodes import Node
 from zpage.indexes.registry import SORT
+from zpage.schema import compound
 from zpage.schema.schema import Schema
 from zpage.values.types import NUMBERS
 from zpage.wire.link import Call, evaluate
@@ -108,6 +109,8 @@ class Layout:
             "keep_count": schema.keep.count if schema.keep and is_keeping else None,
             "keep_age": _age_limit(schema) if is_keeping else None,
         }
+        if compounds := compound.kept(schema):
+            shared["compounds"] = {index.position: compound.sources_of(index) for index in compounds}
         self.is_keeping = bool(is_keeping)
         #: The age limit that ``get`` goes by while a migration keeps the index from applying it.
         self.interim_age = _age_limit(schema) if schema.migrating_from else None

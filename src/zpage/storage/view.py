@@ -7,7 +7,9 @@ from typing import Any
 from zpage.records.decoding import Decoder
 from zpage.records.dicts import DictShape
 from zpage.records.encoding import Encoder
+from zpage.schema import compound
 from zpage.schema.ordering import Order
+from zpage.schema.routes import Routes
 from zpage.schema.schema import Schema
 from zpage.storage import failures
 from zpage.storage.layout import Layout, Partition
@@ -33,6 +35,8 @@ class View:
     def __init__(self, link: Link, schema: Schema, shape: DictShape) -> None:
         self.link, self.schema = link, schema
         self.encoder, self.layout = Encoder(schema, shape), Layout(schema)
+        #: None without compound indexes.
+        self.routes = Routes(schema) if compound.kept(schema) else None
         self.order: Callable[[tuple[str, ...]], Order] = lru_cache(_REMEMBERED)(partial(Order.of, schema))
         #: The projection for some field names. The id is left out, since it comes from the key.
         self.projection: Callable[[tuple[str, ...]], Projection] = lru_cache(_REMEMBERED)(self._projection)

@@ -66,8 +66,9 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
     handle = WaitingHandle(link, schema, shape)
     if schema.migrating_from:
         return handle
-    problems = (yield from _build(handle, declaration, progress, is_new)) if declaration else []
-    if declaration and None in evolution.indexes_for(handle.view.schema, declaration):
+    declaration = declaration or (_NOTHING if options.indexes else None)
+    problems = (yield from _build(handle, declaration, options, progress, is_new)) if declaration else []
+    if declaration and None in evolution.indexes_for(handle.view.schema, declaration, options):
         # Another process that shared the build has withdrawn an index, and only it was told why.
         return (yield from open_collection(link, name, model, options, None))
     if options.adopt and stored and not stored.adopted:
@@ -96,10 +97,12 @@ def set_keep(link: Link, name: str, keep: Keep | None) -> Op[None]:
     yield from building.trim(handle)
 
 
-def _build(handle: Handle, declaration: Declaration, progress: Progress | None, is_new: bool) -> Op[list[Problem]]:
+def _build(
+    handle: Handle, declaration: Declaration, options: Options, progress: Progress | None, is_new: bool
+) -> Op[list[Problem]]:
     """A model helps with another's build, but opens even if that fails: its program may be the rollback."""
     schema = handle.view.schema
-    needed = [schema.indexes[0], *evolution.indexes_for(schema, declaration)]
+    needed = [schema.indexes[0], *evolution.indexes_for(schema, declaration, options)]
     if not declaration.fields or any(not index or index.state != "ready" for index in needed):
         return (yield from building.finish(handle, progress, is_new))
     try:

@@ -12,6 +12,7 @@ from zpage.indexes.kind import Index
 from zpage.indexes.registry import SORT, SORTED_BY
 from zpage.repair.entries import INSPECT, Repair, repair_entries
 from zpage.repair.rows import objection_to
+from zpage.schema import compound
 from zpage.schema.ordering import split_direction
 from zpage.schema.schema import Schema
 from zpage.storage import failures
@@ -50,10 +51,12 @@ def forget(view: View, indexes: list[Index]) -> Op[None]:
 
 
 def withdraw(schema: Schema, indexes: list[Index]) -> Schema:
-    """The schema without these indexes, or the default order and the ``Keep`` that would need them."""
+    """The schema without these indexes, or the compound ones, the default order and the ``Keep`` that need them."""
     if not indexes:
         return schema
-    schema = schema.with_state("dropping", indexes.__contains__)
+    positions = {index.position for index in indexes}
+    joined = [it for it in compound.kept(schema) if not positions.isdisjoint(map(abs, compound.sources_of(it)))]
+    schema = schema.with_state("dropping", [*indexes, *joined].__contains__)
     order_by = [it for it in schema.order_by if schema.find_index(split_direction(schema, it)[0].name, SORTED_BY)]
     can_keep = schema.keep and schema.find_index(schema.keep.field, (SORT,))
     return replace(schema, order_by=tuple(order_by), keep=schema.keep if can_keep else None)

@@ -42,9 +42,10 @@ def _verify_index(view: View, partition: Partition, request: dict[str, Any]) -> 
         balance += surplus
         write_counts.add(writes)
         for ids in duplicates:
-            label = next(index.label for index in view.schema.indexes if index.position == request["position"])
+            index = next(index for index in view.schema.indexes if index.position == request["position"])
             first, *others = (failures.printable(view.record_key(id)) for id in sorted(ids))
-            problems += [Problem(key, f"{label} is unique, and {first} has the same value.") for key in others]
+            reason = f"{failures.uniqueness(index)}, and {first} has the same value."
+            problems += [Problem(key, reason) for key in others]
         if request["cursor"] is None:
             break
     is_one_instant = len(write_counts) == 1 and None not in write_counts
