@@ -2,6 +2,9 @@ import os
 import pty
 import subprocess
 import sys
+from typing import Annotated
+
+import zpage
 
 
 def test_json_is_the_page_object(shell, books):
@@ -75,3 +78,9 @@ def test_a_query_imports_nothing_that_it_does_not_need(shell, books):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"fastapi", "openpyxl", "rich.console", "sqlite3", "zpage.files"}
+
+
+def test_a_field_with_a_comma_in_its_name_needs_no_quotes(shell, db):
+    db.collection("towns", {"City, State": Annotated[str, zpage.Sort]}).add_many({"City, State": it} for it in "ab")
+    page = shell.json("query", "towns", "--order-by=-City, State", "--only", "City, State")
+    assert page["content"] == [{"City, State": "b"}, {"City, State": "a"}]

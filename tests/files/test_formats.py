@@ -127,7 +127,6 @@ def test_a_pipe_needs_no_name(db, name):
         ("a.csv", CLEAN + "Total,,,1234.25,\n", "line 5: .*--skip 5", {"skip": [5]}),
         ("a.csv", CLEAN.replace("born\n", "born\n,,,USD,day\n"), "line 2, .*units.*--skip 2", {"skip": [2]}),
         ("a.csv", CLEAN.replace("born\n", "born\n,,,USD,\n"), "line 2, .*units.*--skip 2", {"skip": [2]}),
-        ("a.csv", CLEAN + "4,short\n", "line 5, column 3: .*--skip 5", {"skip": [5]}),
         ("a.csv", CLEAN.replace("\n3", "\nid,name,zip,price,born\n3"), "line 4: .*repeats.*--skip 4", {"skip": [4]}),
         ("a.csv", "a,b,c\n" + CLEAN, "line 2, column 4: .*--header", {"header": 2}),
         ("a.csv", "By,Ada,on,1 May,2024\n\n" + CLEAN, "--header 1 or --header 3", {"header": 3}),
@@ -155,8 +154,10 @@ def test_the_message_names_the_option_that_works(db, load, name, content, messag
         ("a.gz", reduce(lambda inner, _: gzip.compress(inner), range(9), b"a\n1\n"), "Unpack it first"),
         ("a.csv", "a,b\n", "has no rows"),
         ("a.csv", "price\n1,5\n2,5\n", "--header 1 or --header 2"),
-        ("a.csv", "a,b,a\n1,2,3\n", "line 1: two columns are called 'a'"),
-        ("a.csv", "a,,c\n1,2,3\n4,5,6\n", "line 2, column 2: '2' has no column name"),
+        ("a.csv", "a,b,\n1,2,\n3,x,y,\n", "line 3, column 3: the header has 2 columns"),
+        ("a.json", '[["a"], [1], 2]', "record 3: this must be a list of values"),
+        ("a.csv", CLEAN + "4,short\n", "line 5, column 3: .*--ragged"),
+        ("a.json", "[1, 2]", "named keys.$"),
         ("a.csv", 'a,b\n"x\ny",1\n2,"open\n3,4\n', "line 4: a quoted cell"),
         ("a.csv", "a,b\n1,2,3\n4,5,6\n", "line 2, column 3"),
         ("a.csv", ",".join(f"c{n}" for n in range(1001)) + "\n" + "1," * 1000 + "1\n", "over 1,000 columns"),
@@ -270,9 +271,34 @@ def test_a_sheet_gives_what_it_shows(load):
     ]
 
 
-def test_only_control_characters_are_unescaped(load):
-    content = workbook(S=[["a", "b"], ["First_x0020_Name", "one_x000D_\ntwo"]])
-    assert load(content, "a.xlsx") == [{"id": 1, "a": "First_x0020_Name", "b": "one\r\ntwo"}]
+def test_escapes_in_a_workbook_read_as_a_spreadsheet_shows_them(load):
+    stored = ["First_x0020_Name", "one_x000D_\ntwo", "_x005F_x000D_", "_xD83D__xDE00_", "box005F_1"]
+    content = workbook(S=[["a"], *([text] for text in stored)])
+    assert [it["a"] for it in load(content, "a.xlsx")] == ["First Name", "one\r\ntwo", "_x000D_", "😀", "box005F_1"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "dialect", "expected", "remark"),
+    [
+        ("a.csv", "name,note,note\na,b,c\n", {}, [{"name": "a", "note": "b", "note_2": "c"}], "kept as 'note_2'"),
+        ("a.csv", "a,,c\n1,2,3\n", {}, [{"a": 1, "column2": 2, "c": 3}], "'2' in line 2 as column2"),
+        ("a.csv", "a,b,,\n1,2,,x\n", {}, [{"a": 1, "b": 2, "column4": "x"}], "'x' in line 2 as column4"),
+        ("a.csv", "a,b\n1\n2,3,x\n", {"ragged": True, "header": 1},
+         [{"a": 1, "b": None, "column3": None}, {"a": 2, "b": 3, "column3": "x"}], "'x' in line 3 as column3"),
+        ("a.xlsx", workbook(S=[["a", "b"], *[[1, 2]] * 70, [1, 2, None, "x"]]), {},
+         [{"a": 1, "b": 2, "column4": None}] * 70 + [{"a": 1, "b": 2, "column4": "x"}], "'x' in row 72 as column4"),
+        ("a.csv", "id2,a|b\n1,x|y\n", {}, [{"id2": 1, "a|b": "x|y"}], "--delimiter '|'"),
+        ("a.txt", "n|City, State\n1|Reno, NV\n", {}, [{"n": 1, "City, State": "Reno, NV"}], None),
+        ("a.json", '[["a", "b"], [1, "x"], [3]]', {}, [{"a": 1, "b": "x"}, {"a": 3, "b": None}], None),
+        ("a", '[["a", "b"], [1, true]]', {}, [{"a": 1, "b": True}], None),
+        ("a.jsonl", '["a", "b"]\n[1, [2]]', {}, [{"a": 1, "b": [2]}], None),
+        ("a.json", '{"values": [["a"], [1]]}', {"part": "values"}, [{"a": 1}], "under 'values'"),
+    ],
+    ids=lambda value: "",
+)  # fmt: skip
+def test_an_untidy_table_loses_no_cell(load, name, content, dialect, expected, remark):
+    assert load(content, name, **dialect) == [{"id": id, **row} for id, row in enumerate(expected, 1)]
+    assert [remark in note for note in load.last.notes] == ([True] if remark else [])
 
 
 @pytest.mark.parametrize(

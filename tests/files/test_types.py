@@ -3,12 +3,14 @@
 import csv
 import io
 import json
+import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pytest
 
 import zpage
+from tests.files.conftest import exactly
 from zpage.files import Dialect
 from zpage.files.cells import dates
 
@@ -97,7 +99,9 @@ def test_the_last_row_counts(load, last, kind):
     ("text", "message", "remedy", "expected"),
     [
         (column("01/02/2024"), "--date-format '%d/%m/%Y'", {"date_formats": ["%d/%m/%Y"]}, [date(2024, 2, 1)]),
-        (column("1/31/24"), "two-digit year", {"date_formats": ["%m/%d/%y"]}, [date(2024, 1, 31)]),
+        (column("1/3/24"), "'%m/%d/%y'", {"date_formats": ["%m/%d/%y"]}, [date(2024, 1, 3)]),
+        (column("99/12/31"), "two-digit year.*'%y/%m/%d'", {"date_formats": ["%y/%m/%d"]}, [date(1999, 12, 31)]),
+        (column("1,234", "5678"), "--decimal", {"decimal": ","}, [1.234, 5678.0]),
         (column("1,234"), "--decimal", {"decimal": "."}, [1234]),
         (column("1,234"), "--decimal", {"decimal": ","}, [1.234]),
         (column("1.234", delimiter=";"), "--decimal", {"decimal": ","}, [1234]),
@@ -145,11 +149,46 @@ def test_trimming_comes_before_the_types(load):
     assert values(load('{"x": " =a "}\n{"x": " 12"}', "a.jsonl", into="json", trim=True)) == "['=a', '12']"
 
 
-def test_digits_that_may_have_been_meant_otherwise_are_pointed_out(load):
-    load(column("1.9", "1.10", y=["0.5", "1.0"], z=["2.50", "1"]))
-    assert load.last.notes == [
-        "Column 'x' is float, so '1.10' is stored as 1.1. --type 'x=decimal' keeps every digit. The same goes for 'z'."
+@pytest.mark.parametrize(
+    ("cells", "expected", "remark"),
+    [
+        (["12.50", "100.00", "0.10"], [Decimal("12.50"), Decimal("100.00"), Decimal("0.10")], None),
+        (["2.1", "2.10"], [Decimal("2.1"), Decimal("2.10")], None),
+        (["1,234.50", "(3.20)"], [Decimal("1234.50"), Decimal("-3.20")], None),
+        (["0.5", "1.0"], [0.5, 1.0], None),
+        (["6,718", "512"], [6718, 512], "'6,718' in column 'x' as thousands"),
+        (["3/30/12", "4/1/99"], [date(2012, 3, 30), date(1999, 4, 1)], "as 2012-03-30. Two-digit years"),
+        (["30/3/12 10:15"], [datetime(2012, 3, 30, 10, 15)], "from 1969 to 2068"),
+        (["5-Mar-12"], [date(2012, 3, 5)], "from 1969 to 2068"),
+        (["Jan 1 2000", "Feb 1 2000"], [date(2000, 1, 1), date(2000, 2, 1)], None),
+        (["Sat Jan 1 2000"], [date(2000, 1, 1)], None),
+        (["Sat, 01 Jan 2000 10:00:00 GMT"], [datetime(2000, 1, 1, 10, tzinfo=UTC)], None),
+        (["true", "false", "true", "maybe"], ["true", "false", "true", "maybe"], "line 5 has 'maybe'"),
+        (["5 kg", "7 kg"], ["5 kg", "7 kg"], r"carry a unit\.$"),
+    ],
+)
+def test_a_column_reads_as_it_was_meant(load, cells, expected, remark):
+    assert exactly({"x": record["x"]} for record in load(column(*cells))) == exactly({"x": it} for it in expected)
+    assert [bool(re.search(remark, note)) for note in load.last.notes] == ([True] if remark else [])
+
+
+def test_a_quoted_marker_is_text_unless_missing_numbers_are_quoted_too(load):
+    from_r = '"code","name","n"\n"NA","Namibia",3\n"AQ","Antarctica",NA\n'
+    assert [(it["code"], it["n"]) for it in load(from_r)] == [("NA", 3), ("AQ", None)]
+    all_quoted = '"code","note","n"\n"NA","say ""NA"", then stop","3"\n"AQ","a,""NA""","NA"\n'
+    assert [list(it.values())[1:] for it in load(all_quoted, into="all")] == [
+        [None, 'say "NA", then stop', 3],
+        ["AQ", 'a,"NA"', None],
     ]
+    assert "Read 'NA' as missing in column 'code'" in load.last.notes[0]
+
+
+@pytest.mark.parametrize(("given", "expected"), [(True, True), ("2024-01-31", date(2024, 1, 31)), (7, 7)])
+def test_an_empty_json_string_is_a_gap_among_typed_values(load, given, expected):
+    assert [it["x"] for it in load(json.dumps([{"x": given}, {"x": ""}]), "a.json")] == [expected, None]
+
+
+def test_decimals_in_json_strings_are_pointed_out(load):
     load('{"x": "1.10", "y": 1.10}', "a.jsonl", into="json")
     assert load.last.notes == ["Read the strings in column 'x' as decimals. --type 'x=str' keeps them text."]
 

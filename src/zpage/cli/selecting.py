@@ -1,6 +1,7 @@
 """The options by which ``query`` and ``export`` choose records."""
 
 import csv
+from collections.abc import Collection
 from typing import Annotated, Any
 
 import typer
@@ -44,14 +45,20 @@ def select(
         query = query.exclude(zpage.parse_lookups([pair]))
     if search and search.strip():
         query = query.search(search)
+    fields = [field.name for field in collection.describe().fields] if order_by or only else []
     if order_by:
-        query = query.order_by(*names(order_by))
-    return query.only(*names(only)) if only else query
+        query = query.order_by(*names(order_by, fields))
+    return query.only(*names(only, fields)) if only else query
 
 
-def names(words: list[str] | None) -> list[str]:
-    """Each word is a CSV row, so that a name with a comma can be quoted."""
+def names(words: list[str] | None, fields: Collection[str] = ()) -> list[str]:
+    """Each word is the name of one of the ``fields``, or else a CSV row, in which a name with a comma is quoted."""
     try:
-        return [name for row in csv.reader(words or (), skipinitialspace=True) for name in row]
+        rows = ([word] if word.removeprefix("-") in fields else _row(word) for word in words or ())
+        return [name for row in rows for name in row]
     except csv.Error:
         raise zpage.InvalidQuery(f"Cannot read {words}. Separate the fields with commas.") from None
+
+
+def _row(word: str) -> list[str]:
+    return next(csv.reader([word], skipinitialspace=True))

@@ -28,6 +28,8 @@ class Dialect:
     skip: Collection[int] = ()
     #: Whether a last row that looks like a row of totals is data.
     keep_total: bool = False
+    #: Whether a row of CSV may have fewer or more cells than the header.
+    ragged: bool = False
     #: The spellings of a missing value, besides an empty cell.
     null: Collection[str] | None = None
     decimal: Literal[".", ","] | None = None

@@ -56,6 +56,7 @@ def command(
     header: Annotated[int | None, _option("N", "The line of the column names; 0 for none.", "--header")] = None,
     skip: Annotated[list[int] | None, repeatable("--skip", "N", "Leave out this line.")] = None,
     keep_total: Annotated[bool, typer.Option("--keep-total", help="Store a last row of totals.")] = False,
+    ragged: Annotated[bool, typer.Option("--ragged", help="Store rows with too few or too many cells.")] = False,
     null: Annotated[
         list[str] | None, repeatable("--null", "TEXT", "Read this, and not NA and the like, as missing.")
     ] = None,
@@ -89,6 +90,7 @@ def command(
         header=header,
         skip=skip or (),
         keep_total=keep_total,
+        ragged=ragged,
         null=null or None,
         date_formats=date_format or (),
         trim=trim,

@@ -21,7 +21,9 @@ from zpage.files.cells.numbers import (
 from zpage.files.cells.spelling import Spelling
 from zpage.files.dialect import Dialect
 
-MISSING = frozenset({" ", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N", "-"})
+#: Spellings of a missing value: those that programs write, and those that are also everyday text.
+MARKERS = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N"})
+MISSING = MARKERS | {" ", "-", "None"}
 
 
 def _to_list(cell: str, accepts: Callable[[Any], bool]) -> list[Any]:
@@ -114,7 +116,7 @@ def _usual(points: str, declared: bool) -> list[Spelling]:
 
 
 #: A quick test that rules out most text by its first character.
-_MAY_BE_TYPED = re.compile(r"\s*(?:[-+−－(]?[.,．，]?\d|[\[{]|-?[Ii]nf|[A-Za-z]{3,9}\s+\d|(?i:true|false))")
+_MAY_BE_TYPED = re.compile(r"\s*(?:[-+−－(]?[.,．，]?\d|[\[{]|-?[Ii]nf|(?i:(?:[a-z]{3,9}[.,]?\s+){1,2}\d|true|false))")
 
 
 @cache

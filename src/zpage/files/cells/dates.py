@@ -21,14 +21,19 @@ ISO = (
 )
 _CLEAR_DATES = (
     "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日", "%d.%m.%Y",
-    "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y",
+    "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y", "%b. %d, %Y",
+    "%a %b %d %Y", "%a, %d %b %Y", "%A, %B %d, %Y", "%A, %d %B %Y", "%d-%b-%y",
 )  # fmt: skip
-_AMBIGUOUS_DATES = {"%d/%m/%Y": "day", "%m/%d/%Y": "month", "%d-%m-%Y": "day", "%m-%d-%Y": "month"}
-#: Dates with a two-digit year, whose century is unknown.
+_AMBIGUOUS_DATES = {
+    "%d/%m/%Y": "day", "%m/%d/%Y": "month", "%d-%m-%Y": "day", "%m-%d-%Y": "month",
+    "%d/%m/%y": "day", "%m/%d/%y": "month",
+}  # fmt: skip
+#: Dates with a two-digit year, whose century is a guess.
 SHORT_YEAR = re.compile(rf"[0-9]{{1,2}}(?:/[0-9]{{1,2}}/|-[A-Z][a-z]{{2}}-)[0-9]{{2}}(?:{_LOOSE_CLOCK})?")
 
 #: strptime is slow to refuse a cell, and remembers only five formats, so a pattern goes first.
-_SHAPES = {"%Y": r"\d{4}", "%m": r"\d\d?", "%d": r" ?\d\d?", "%b": r"[^\W\d]+", "%B": r"[^\W\d]+", " ": r"\s+"}
+_SHAPES = {"%Y": r"\d{4}", "%y": r"\d\d", "%m": r"\d\d?", "%d": r" ?\d\d?", " ": r"\s+"}
+_SHAPES |= dict.fromkeys(("%a", "%A", "%b", "%B"), r"[^\W\d]+")
 
 _strptime = lru_cache(maxsize=8192)(datetime.strptime)
 

@@ -8,11 +8,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 from zpage.errors import InvalidValue
-from zpage.files.cells.candidates import ANY_OF_JSON, MISSING, OF_JSON, spellings
+from zpage.files.cells.candidates import ANY_OF_JSON, MARKERS, MISSING, OF_JSON, looks_typed, spellings
 from zpage.files.cells.dates import SHORT_YEAR
 from zpage.files.cells.escaping import escape, unescape
 from zpage.files.cells.spelling import Spelling
@@ -28,11 +29,11 @@ DECLARABLE_TYPES = {
     "list": ("list[str]", "list[int]", "list[float]", "list"),
 }
 
-#: Spellings of a missing value that are also everyday text.
-WORDS = frozenset({" ", "-", "None"})
+#: As a cell has them that was in quotes.
+QUOTED_MARKERS = frozenset(map(escape, MARKERS))
 
 _CELLS_TO_SAMPLE = 200
-_JSON_NUMBER = re.compile(r"-?[0-9]+(?:[.,][0-9]+)?")
+_UNGROUPED = re.compile("[0-9]{4}")
 
 
 @dataclass
@@ -45,6 +46,8 @@ class Column:
     spelling: Spelling | None = None
     #: The type that the user or the collection has given it, from DECLARABLE_TYPES.
     declared: str | None = None
+    #: What was assumed in choosing the spelling, for the user.
+    assumption: str | None = None
 
     @property
     def type(self) -> str:
@@ -110,8 +113,8 @@ def infer_columns(table: Table, dialect: Dialect, declared: Mapping[str, str]) -
     for column in columns:
         type_name = column.declared
         if type_name not in ("str", "json", "list", "bytes"):
-            column.missing |= nulls
-            if table.from_json and (type_name or any(map(_JSON_NUMBER.fullmatch, column.sample()))):
+            column.missing |= nulls if table.from_json or dialect.null is not None else nulls | QUOTED_MARKERS
+            if table.from_json and (type_name or any(map(_is_json_scalar, column.sample()))):
                 column.missing |= {"'", *map(escape, nulls)}
         if type_name != "str" and (ambiguity := _choose(column, dialect, evidence)):
             ambiguities.append(ambiguity)
@@ -120,11 +123,17 @@ def infer_columns(table: Table, dialect: Dialect, declared: Mapping[str, str]) -
 
     # "NA" may be Namibia. In text it means None only where the file's other columns use it so.
     texts = [column for column in columns if not column.spelling]
-    doubtful = frozenset().union(*(column.holds(nulls - WORDS) for column in texts))
+    markers = nulls & MARKERS if table.from_json or dialect.null is not None else MARKERS | QUOTED_MARKERS
+    doubtful = frozenset().union(*(column.holds(markers) for column in texts))
     used = told.union(*(column.holds(doubtful & column.missing) for column in columns if column.spelling))
     for column in texts:
         column.missing = used
     return columns
+
+
+def _is_json_scalar(cell: str) -> bool:
+    """Whether it is a number, a bool or a time. Beside those, an empty string is a gap."""
+    return cell[0] not in "[{" and (looks_typed(cell) or cell.lstrip("-").isdigit())
 
 
 class _Ambiguity(NamedTuple):
@@ -147,6 +156,9 @@ def _choose(column: Column, dialect: Dialect, evidence: defaultdict[str, set[str
             raise _unfit(column, candidates, type_name)
         if all(all(map(SHORT_YEAR.fullmatch, cells)) for cells in column.distinct()):
             raise _ambiguous(column, table.find(column.name, SHORT_YEAR.fullmatch), _SHORT_YEAR_ADVICE)
+    if chosen and chosen.type == "float" and not (type_name or table.from_json) and _has_trailing_zeros(column, chosen):
+        decimals = [one for one in candidates if one.type == "decimal"]
+        chosen = column.spelling = next(column.fitting(decimals, False), chosen)
     if chosen is None or chosen.convention is None:
         return None
 
@@ -165,6 +177,12 @@ def _choose(column: Column, dialect: Dialect, evidence: defaultdict[str, set[str
         column.name, lambda cell: cell not in column.missing and chosen.convert(cell) != alternative.convert(cell)
     )
     return _Ambiguity(column, alternative, found) if found else None
+
+
+def _has_trailing_zeros(column: Column, spelling: Spelling) -> bool:
+    """12.50 may be money and 2.10 a section's number, and a float would give neither back as it was written."""
+    assert spelling.convention
+    return bool(column.table.find(column.name, re.compile(rf"[{spelling.convention[1]}][0-9]+0[-)\s]*\Z").search))
 
 
 def _expect_clear_commas(column: Column) -> None:
@@ -199,6 +217,9 @@ def _decide(ambiguity: _Ambiguity, evidence: Mapping[str, set[str]]) -> None:
         # 1.234 is a plain number unless something hints at a European file.
         if "," in answers or (column.table.delimiter == ";" and not answers):
             raise _ambiguous(column, found, _ADVICE[question])
+    elif question == "decimal" and not answers and "," in found[1] and _has_thousands(column):
+        where = f"{brief(found[1])} in column {column.name!r}"
+        column.assumption = f"Read {where} as thousands. If it is a fraction, pass --decimal ','."
     elif len(answers) != 1:
         raise _ambiguous(column, found, _ADVICE[question])
     elif alternative_answer in answers:
@@ -207,11 +228,18 @@ def _decide(ambiguity: _Ambiguity, evidence: Mapping[str, set[str]]) -> None:
         column.spelling = alternative
 
 
+def _has_thousands(column: Column) -> bool:
+    """Whether, between commas, some numbers have no comma of their own, and those are all under a thousand."""
+    find = partial(column.table.find, column.name)
+    is_small = find(lambda cell: cell not in column.missing and "," not in cell) and not find(_UNGROUPED.search)
+    return bool(column.table.delimiter == "," and column.type == "int" and is_small)
+
+
 _ADVICE = {
     "decimal": "may be a fraction or a number of thousands. Pass --decimal '.' or --decimal ','",
-    "date": "may have its day or its month first. Pass --date-format '%d{0}%m{0}%Y' or '%m{0}%d{0}%Y'",
+    "date": "may have its day or its month first. Pass --date-format '%d{0}%m{0}{1}' or '%m{0}%d{0}{1}'",
 }
-_SHORT_YEAR_ADVICE = "has a two-digit year. Say how to read it, such as --date-format '%m/%d/%y' or '%d-%b-%y'"
+_SHORT_YEAR_ADVICE = "has a two-digit year. Say how to read it, such as --date-format '%y/%m/%d'"
 _CODE_ADVICE = "may be a code, or a number with points between its thousands. For a number pass --decimal ','"
 _LIST_ADVICE = "may be a fraction or a list. For a fraction pass --decimal ','"
 
@@ -220,7 +248,7 @@ def _ambiguous(column: Column, found: tuple[int, str] | None, advice: str) -> In
     assert found
     row, cell = found
     otherwise = "" if column.declared else f" (or keep the column as text with --type {column.name + '=str'!r})"
-    advice = advice.format("/" if "/" in cell else "-")
+    advice = advice.format("/" if "/" in cell else "-", "%y" if SHORT_YEAR.fullmatch(cell) else "%Y")
     return InvalidValue(f"{column.table.where(row, column.name)}: {brief(unescape(cell))} {advice}{otherwise}.")
 
 

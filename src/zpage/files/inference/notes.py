@@ -5,14 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from zpage.errors import InvalidValue
-from zpage.files.cells.candidates import MISSING, spellings
+from zpage.files.cells.candidates import MARKERS, MISSING, looks_typed, spellings
+from zpage.files.cells.dates import SHORT_YEAR
 from zpage.files.cells.escaping import unescape
 from zpage.files.cells.spelling import Spelling
 from zpage.files.dialect import Dialect
-from zpage.files.inference.columns import WORDS, Column, or_escaped
+from zpage.files.inference.columns import QUOTED_MARKERS, Column, or_escaped
 from zpage.values.fields import brief
 
 _WITH_UNIT = re.compile(r"\s*-?(?:[$€£¥￥] ?-?[0-9][0-9.,]*|[0-9][0-9.,]*(?: [^\W\d]{1,4}|\s?[$€£¥￥%]))\s*")
+_CURRENCY = re.compile("[$€£¥￥]")
 _NAME_OF_A_DATE = re.compile(r"(?i)date|birth|born|created|updated|日期|时间")
 _SERIAL_OF_A_DATE = re.compile(r"[2-5][0-9]{4}(?:\.[0-9]+)?")
 
@@ -24,6 +26,8 @@ def column_notes(columns: Sequence[Column], dialect: Dialect) -> list[str]:
     for column in columns:
         if not column.spelling:
             found += _on_text(column, dialect)
+        found += filter(None, [column.assumption])
+        found += _on_short_years(column, dialect) if column.spelling else ()
         if column.declared:
             continue
         if column.spelling:
@@ -36,7 +40,6 @@ def column_notes(columns: Sequence[Column], dialect: Dialect) -> list[str]:
                 text_in_first_row.append((column, misfit[1]))
         else:
             found += _on_units(column)
-    found += _on_lost_zeros([column for column in columns if column.type == "float" and not column.declared])
     if _are_labels(text_in_first_row, [column for column in columns if column.spelling]):
         column, cell = text_in_first_row[0]
         raise InvalidValue(
@@ -66,7 +69,7 @@ def _lenient(column: Column) -> Column:
 def _majority_spelling(column: Column, dialect: Dialect) -> Spelling | None:
     """The spelling that most of a text column has. As text, it will sort in another order."""
     sample = _lenient(column).sample()
-    if sum(any(map(str.isdigit, cell[:12])) for cell in sample) * 2 <= len(sample):
+    if sum(looks_typed(cell) or any(map(str.isdigit, cell[:12])) for cell in sample) * 2 <= len(sample):
         return None
     candidates = [one for one in spellings(dialect) if one.type != "json" and "list" not in one.type]
     if column.table.from_json:
@@ -89,10 +92,8 @@ def _on_near_miss(column: Column, spelling: Spelling, misfit: tuple[int, str] | 
 def _on_units(column: Column) -> Iterator[str]:
     sample = _lenient(column).sample()
     if sample and all(map(_WITH_UNIT.fullmatch, sample)):
-        yield (
-            f"Column {column.name!r} is text, because values such as {brief(sample[0])} carry a unit. "
-            f"{_flag(column, 'float')} drops a currency sign."
-        )
+        advice = f" {_flag(column, 'decimal')} drops the sign." if all(map(_CURRENCY.search, sample)) else ""
+        yield f"Column {column.name!r} is text, because values such as {brief(sample[0])} carry a unit.{advice}"
 
 
 def _on_serials(column: Column) -> Iterator[str]:
@@ -106,28 +107,19 @@ def _on_quoted_decimals(column: Column) -> Iterator[str]:
         yield f"Read the strings in column {column.name!r} as decimals. {_flag(column, 'str')} keeps them text."
 
 
-def _on_lost_zeros(floats: Sequence[Column]) -> Iterator[str]:
-    """1.10 may be a measure, an amount of money or a version, and the file cannot say which."""
-    padded = []
-    for column in floats:
-        if column.spelling and column.spelling.convention and not column.table.from_json:
-            trailing_zero = re.compile(rf"[{column.spelling.convention[1]}][0-9]+0\Z")
-            if found := column.table.find(column.name, trailing_zero.search):
-                padded.append((column, found[1]))
-    if padded:
-        column, cell = padded[0]
-        others = f" The same goes for {', '.join(repr(it.name) for it, _ in padded[1:])}." if padded[1:] else ""
+def _on_short_years(column: Column, dialect: Dialect) -> Iterator[str]:
+    if not dialect.date_formats and (cells := list(filter(SHORT_YEAR.fullmatch, column.sample()[:1]))):
         yield (
-            f"Column {column.name!r} is float, so {brief(cell)} is stored as {column.convert([cell])[0]}. "
-            f"{_flag(column, 'decimal')} keeps every digit.{others}"
+            f"Read {brief(cells[0])} in column {column.name!r} as {column.convert(cells)[0]}. "
+            "Two-digit years are taken to be from 1969 to 2068."
         )
 
 
 def _on_text(column: Column, dialect: Dialect) -> Iterator[str]:
-    for word in sorted(column.holds(MISSING - WORDS)) if dialect.null is None else ():
+    for word in sorted(column.holds(MARKERS | (QUOTED_MARKERS & column.missing))) if dialect.null is None else ():
         if word in column.missing:
             yield (
-                f"Read {word!r} as missing in column {column.name!r}, as the file's other columns do. "
+                f"Read {unescape(word)!r} as missing in column {column.name!r}, as the file's other columns do. "
                 "--null sets the spellings."
             )
         else:

@@ -1,6 +1,7 @@
 """Reads CSV and TSV."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
@@ -8,6 +9,7 @@ from itertools import islice
 from typing import Any
 
 from zpage.errors import InvalidValue
+from zpage.files.cells.candidates import MARKERS
 from zpage.files.readers.grid import ROWS_TO_SAMPLE, Row, find_header, is_blank, load_grid
 from zpage.files.readers.source import LONGEST_LINE, Source
 from zpage.files.table import Table
@@ -15,6 +17,8 @@ from zpage.values.sizes import take
 
 #: In the order of preference: a comma is the likeliest of them to be part of a column's name.
 _DELIMITERS = "\t;|,"
+#: Spreadsheets save a .csv with tabs and semicolons too, but never with bars.
+_DELIMITERS_OF_CSV = "\t;,|"
 #: The sniffer's time grows with the square of a line's length.
 _LONGEST_SNIFFED = 2000
 
@@ -26,7 +30,8 @@ def load(source: Source, table: Table) -> None:
     start = max((dialect.header or 1) - 1, 0)
     head = list(take(islice(source.lines(), start, None), ROWS_TO_SAMPLE, len))
     is_tabbed = source.format == "tsv" and any("\t" in line for line in head)
-    delimiter = dialect.delimiter or (not is_tabbed and _sniff(head)) or ("\t" if source.format == "tsv" else ",")
+    usual = "\t" if source.format == "tsv" else ","
+    delimiter = dialect.delimiter or (not is_tabbed and _sniff(head, source)) or usual
     names = [cell for _, cells in _from_header(head, delimiter)[:1] for cell in cells[1:] if cell]
     settings = {
         "delimiter": delimiter,
@@ -34,18 +39,30 @@ def load(source: Source, table: Table) -> None:
         "skipinitialspace": bool(names) and all(name.startswith(" ") for name in names),
     }
     table.delimiter = delimiter
-    load_grid(source, _rows(source.name, islice(source.lines(), start, None), start, settings), table)
+    lines: Iterable[str] = islice(source.lines(), start, None)
+    if dialect.quotes and dialect.null is None:
+        lines = map(partial(_quoted_marker(delimiter).sub, "\"'"), lines)
+    load_grid(source, _rows(source.name, lines, start, settings), table)
 
 
-def _sniff(head: list[str]) -> str | None:
+def _quoted_marker(delimiter: str) -> re.Pattern[str]:
+    """Finds the quote that opens a cell such as "NA", to escape it. R quotes text, and leaves a missing value bare."""
+    edge = re.escape(delimiter)
+    return re.compile(rf'"(?<![^{edge}]")(?=(?:{"|".join(map(re.escape, MARKERS))})"(?![^{edge}\r\n]))')
+
+
+def _sniff(head: list[str], source: Source) -> str | None:
     """Sniffs single lines, down to the header: given rows too, a sniffer is misled by the lists in cells."""
     sniffer, from_header = csv.Sniffer(), cache(partial(_from_header, head))
+    delimiters = _DELIMITERS_OF_CSV if source.format == "csv" else _DELIMITERS
     for number, line in enumerate(head, 1):
-        sniffer.preferred = sorted(_DELIMITERS, key=line.count, reverse=True)
+        sniffer.preferred = sorted(delimiters, key=line.count, reverse=True)
         with suppress(csv.Error):
             delimiter = sniffer.sniff(line[:_LONGEST_SNIFFED], _DELIMITERS).delimiter
             rows = from_header(delimiter)
             if rows and rows[0][0] <= number and all(len(cells) > 1 for _, cells in rows):
+                if delimiter == "," and min((len(cells) for _, cells in from_header("|")), default=0) > 1:
+                    source.notes.append("Split the cells at commas. For bars, pass --delimiter '|'.")
                 return delimiter
     return None
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, count
 from statistics import mode
 from typing import TypeAlias
 
@@ -36,11 +36,11 @@ def find_header(sample: Sequence[Row]) -> int:
 
 
 def load_grid(source: Source, rows: Iterable[Row], table: Table, ragged: bool = False) -> None:
-    """``ragged`` rows may leave out their trailing empty cells, as a sheet's do."""
+    """``ragged`` rows may be shorter or longer than the header, as a sheet's are."""
     dialect, skip = source.dialect, set(source.dialect.skip)
+    ragged |= dialect.ragged
     rows = (row for row in rows if "".join(row[1]).strip() and row[0] not in skip)
     header, names, body = _read_header(source, rows, table, ragged)
-    table.check_width(len(names))
     last: Row | None = None
     for places, batch in batches(body, list):
         last = places[-1], batch[-1]
@@ -51,17 +51,17 @@ def load_grid(source: Source, rows: Iterable[Row], table: Table, ragged: bool = 
                 f"{' '.join(f'--skip {place}' for place in again[:20])}, or store it with --header {header[0]}."
             )
         if set(map(len, batch)) != {len(names)}:
-            batch = [_fit_to_width(row, len(names), table, ragged) for row in zip(places, batch, strict=True)]
+            batch = _fit_to_width(list(zip(places, batch, strict=True)), names, table, ragged)
         columns = {}
-        for number, (name, cells) in enumerate(zip(names, zip(*batch, strict=True), strict=True), 1):
-            if name:
-                columns[name] = tuple(map(str.strip, cells)) if dialect.trim else cells
-            elif not is_blank(cells):
+        for at, cells in enumerate(zip(*batch, strict=True)):
+            if not names[at] and not is_blank(cells):
+                names[at] = _unused(f"column{at + 1}", names)
                 place, cell = next(pair for pair in zip(places, cells, strict=True) if pair[1].strip())
-                raise InvalidValue(
-                    f"{table.name}, {table.unit} {place}, column {number}: {brief(cell)} has no column name "
-                    f"above it. Name the column, or give the header's {table.unit} with --header N."
-                )
+                if at:  # pandas and R leave the column of row labels unnamed
+                    source.notes.append(f"Kept {brief(cell)} in {table.unit} {place} as {names[at]}: it has no name.")
+            if names[at]:
+                columns[names[at]] = tuple(map(str.strip, cells)) if dialect.trim else cells
+        table.check_width(len(columns))
         table.append(places, columns)
     if last is None:
         table.append((), {name: () for name in names if name})
@@ -96,22 +96,19 @@ def _read_header(
             f"Say which with --header {first} or --header {second}."
         )
     names = [unescape(cell.strip()) for cell in cells]
-    for number in range(len(names) if given else 1):
-        if not names[number] and any(not is_blank(cells[number : number + 1]) for _, cells in body):
-            names[number] = f"column{number + 1}"
+    table.check_width(_filled(names))
     advice = f"give the header's {table.unit} with --header N (0 for none)"
-    seen: set[str] = set()
-    for name in filter(None, names):
-        if name in seen:
-            raise InvalidValue(
-                f"{table.name}, {table.unit} {place}: two columns are called {brief(name)}. Rename one, or {advice}."
-            )
-        seen.add(name)
+    for at, name in enumerate(names):
+        if name and name in names[:at]:
+            names[at] = _unused(name, names)
+            source.notes.append(f"Two columns are called {brief(name)}, so one is kept as {brief(names[at])}.")
     if not given and (index or any(map(looks_typed, names))):
         source.notes.append(f"Took {table.unit} {place} as the column names. If it is not, {advice}.")
-    while names and not names[-1]:
-        names.pop()
     return sample[index], names, chain(body, rows)
+
+
+def _unused(name: str, names: Sequence[str]) -> str:
+    return next(it for it in chain([name], (f"{name}_{number}" for number in count(2))) if it not in names)
 
 
 def _header_above(sample: Sequence[Row], index: int) -> int | None:
@@ -128,17 +125,19 @@ def _second_header(sample: Sequence[Row]) -> int | None:
     return None
 
 
-def _fit_to_width(row: Row, width: int, table: Table, ragged: bool) -> list[str]:
-    place, cells = row
-    if is_blank(cells[width:]) and (ragged or len(cells) >= width):
-        return cells[:width] + [""] * (width - len(cells))
-    quoting = f"Quote any cell that holds {table.delimiter!r}, name" if table.delimiter else "Name"
-    delimiter = " and the delimiter with --delimiter" if table.delimiter else ""
-    raise InvalidValue(
-        f"{table.name}, {table.unit} {place}, column {min(len(cells), width) + 1}: the header has {width} "
-        f"columns, but this row has {len(cells)}. {quoting} the header's {table.unit} with --header"
-        f"{delimiter}, or leave the row out with --skip {place}."
-    )
+def _fit_to_width(rows: list[Row], names: list[str], table: Table, ragged: bool) -> list[list[str]]:
+    """Pads or cuts the rows' cells to one for each name, and adds blank names for the longer rows if it may."""
+    named = max((at for at, name in enumerate(names, 1) if name), default=0)
+    for place, cells in rows:
+        if ragged and not is_blank(cells[len(names) :]):
+            names += [""] * (len(cells) - len(names))
+        elif not ragged and len(cells) != len(names) and (len(cells) < named or not is_blank(cells[named:])):
+            raise InvalidValue(
+                f"{table.name}, {table.unit} {place}, column {min(len(cells), named) + 1}: the header has {named} "
+                f"columns, but this row has {len(cells)}. Quote any cell that holds {table.delimiter!r}, name the "
+                "header's line with --header and the delimiter with --delimiter, or keep such rows with --ragged."
+            )
+    return [cells[: len(names)] + [""] * (len(names) - len(cells)) for _, cells in rows]
 
 
 def _filled(cells: Sequence[str]) -> int:

@@ -12,6 +12,7 @@ import ijson
 from zpage.errors import InvalidValue
 from zpage.files.cells.dates import is_iso_moment
 from zpage.files.cells.escaping import escape
+from zpage.files.readers.grid import Row, load_grid
 from zpage.files.readers.source import Source, choose_part
 from zpage.files.table import Table
 
@@ -20,6 +21,8 @@ _SHAPES = bytes.maketrans(b"123456789\t\r\n,:[-", b"000000000       ")
 _HUGE_INTEGER = b" " + b"0" * (sys.get_int_max_str_digits() or 4300)
 
 _CHUNK = 4096
+_OPENINGS = (("start_map", "map_key"), ("start_array", "start_map"), ("start_array", "start_array"))
+_IF_ONE_LIST = " For a file that is one JSON list, pass --input-format json."
 
 _decode = json.JSONDecoder(parse_float=Decimal).decode
 _encode = json.JSONEncoder(ensure_ascii=False, default=float).encode
@@ -32,7 +35,11 @@ def load(source: Source, table: Table) -> None:
     else:
         table.unit = "record"
         objects = _from_document(source, table)
-    table.extend(_rows(source, objects, table.unit))
+    first = list(islice(objects, 1))
+    if first and isinstance(first[0][1], list) and not any(isinstance(it, dict) for it in first[0][1]):
+        load_grid(source, _grid_rows(source, chain(first, objects), table.unit), table, ragged=True)
+    else:
+        table.extend(_rows(source, chain(first, objects), table.unit))
     if table.rows and not table.names:
         raise InvalidValue(f"{source.name} is empty.")
 
@@ -42,7 +49,7 @@ def is_json(source: Source) -> bool:
     start = islice(chain.from_iterable(source.lines(_CHUNK)), 1000)
     events = ijson.basic_parse(ijson.from_iter(map(str.encode, start)))
     try:
-        return (next(events)[0], next(events)[0]) in (("start_map", "map_key"), ("start_array", "start_map"))
+        return (next(events)[0], next(events)[0]) in _OPENINGS
     except (ijson.JSONError, StopIteration):
         return False
 
@@ -54,8 +61,8 @@ def _rows(source: Source, objects: Iterable[tuple[int, Any]], unit: str) -> Iter
             continue
         if not isinstance(record, dict) or "" in record:
             raise InvalidValue(
-                f"{source.name}, {unit} {place}: a record must be a JSON object with named keys. "
-                "For a file that is one JSON list, pass --input-format json."
+                f"{source.name}, {unit} {place}: a record must be a JSON object with named keys."
+                + _IF_ONE_LIST * (source.format == "jsonl" and isinstance(record, list))
             )
         try:
             "".join(record).encode()
@@ -63,6 +70,15 @@ def _rows(source: Source, objects: Iterable[tuple[int, Any]], unit: str) -> Iter
         except (UnicodeError, RecursionError) as error:
             fault = "a key is not valid Unicode" if isinstance(error, UnicodeError) else "it is nested too deeply"
             raise InvalidValue(f"{source.name}, {unit} {place}: {fault}. Leave it out with --skip {place}.") from None
+
+
+def _grid_rows(source: Source, lists: Iterable[tuple[int, Any]], unit: str) -> Iterator[Row]:
+    """Lists of values, of which the first has the names."""
+    point, trim = source.dialect.decimal or ".", source.dialect.trim
+    for place, values in lists:
+        if not isinstance(values, list):
+            raise InvalidValue(f"{source.name}, {unit} {place}: this must be a list of values, as the first is.")
+        yield place, [_cell(value, point, trim) for value in values]
 
 
 def _cell(value: Any, point: str, trim: bool) -> str:
@@ -90,8 +106,7 @@ def _from_lines(source: Source) -> Iterator[tuple[int, Any]]:
             reason = getattr(error, "msg", "a value is too large")
             raise InvalidValue(
                 f"{source.name}, line {number}{column}: not valid JSON ({reason}). "
-                f"Each line must hold one object. Leave it out with --skip {number}, or, for a file that "
-                "is one JSON list, pass --input-format json."
+                f"Each line must hold one object. Correct it, or leave it out with --skip {number}.{_IF_ONE_LIST}"
             ) from None
 
 
@@ -109,12 +124,13 @@ def _rows_prefix(source: Source, table: Table) -> str:
     if next(events, ("", "", None))[1] != "start_map":
         return "item"
     # The lists that are inside no other list, by their paths: those that start with an object, and the empty ones.
+    # A list of lists may be one record's field, so it holds the rows only if it is named.
     filled: dict[str, None] = {}
     empty: list[str] = []
     depth, opened = 0, None
     for prefix, event, _ in events:
         if opened is not None:
-            if event == "start_map":
+            if event == "start_map" or (event == "start_array" and opened == source.dialect.part):
                 filled[opened] = None
             elif event == "end_array":
                 empty.append(opened)

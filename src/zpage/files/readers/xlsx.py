@@ -7,8 +7,12 @@ from contextlib import closing
 from datetime import datetime, time
 from itertools import islice
 from typing import Any
+from xml.etree.ElementTree import iterparse
 
-import openpyxl
+from openpyxl.cell.text import Text
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.utils.escape import unescape
+from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
 from zpage.errors import Error, InvalidValue
 from zpage.files.cells.escaping import escape
@@ -17,8 +21,19 @@ from zpage.files.readers.source import Source, choose_part
 from zpage.files.table import Table
 from zpage.present import as_text
 
-#: Excel's escapes of control characters. openpyxl has already undone those that protect text such as "_x0020_".
-_CONTROL = re.compile("_x(00[01][0-9A-F])_")
+
+class _Reader(ExcelReader):
+    """Leaves escapes such as _x000D_ as they are stored. openpyxl undoes half of them, which cannot be finished."""
+
+    def read_strings(self) -> None:
+        node: Any
+        if part := self.package.find(SHARED_STRINGS):  # type: ignore[no-untyped-call]
+            with self.archive.open(part.PartName[1:]) as strings:
+                for _, node in iterparse(strings):
+                    if node.tag == f"{{{SHEET_MAIN_NS}}}si":
+                        text: Any = Text.from_tree(node)
+                        self.shared_strings.append(text.content)
+                        node.clear()
 
 
 def load(source: Source, table: Table) -> None:
@@ -35,7 +50,9 @@ def load(source: Source, table: Table) -> None:
 
 
 def _open(source: Source, values: bool) -> Any:
-    book: Any = openpyxl.load_workbook(source.stream, read_only=True, data_only=values, keep_links=False)
+    reader = _Reader(source.stream, read_only=True, data_only=values, keep_links=False)
+    reader.read()
+    book: Any = reader.wb
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # some programs state a size that leaves rows out
     return book
@@ -78,7 +95,7 @@ def _rows(source: Source, sheet: Any) -> Iterator[Row]:
 def _text(cell: Any, point: str) -> str:
     value = cell.value
     if isinstance(value, str):
-        text = _CONTROL.sub(lambda found: chr(int(found[1], 16)), value)
+        text = unescape(value).encode("utf-16", "surrogatepass").decode("utf-16", "replace") if "_x" in value else value
         return escape(text) if text.startswith("'") else text
     if isinstance(value, datetime) and value.time() == time():
         return value.date().isoformat()
