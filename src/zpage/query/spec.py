@@ -11,6 +11,7 @@ from zpage.query import by_id
 from zpage.query.filter.conditions import Q
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.filter.planner import Planner
+from zpage.query.paging.by_rank import RankedEvaluation
 from zpage.query.paging.page import Page, check_window
 from zpage.query.paging.selection import MOST_ROWS
 from zpage.query.paging.windows import Matches, Window, read_window
@@ -54,7 +55,7 @@ class Spec(NamedTuple):
     def matches(self, view: View, order: Order, anchor: Anchor | None = None) -> Op[Matches]:
         """``anchor`` is where they will be read from."""
         if not self.search:
-            return Matches(Evaluation(view, self.plan(view)), order)
+            return Matches((RankedEvaluation if view.routes else Evaluation)(view, self.plan(view)), order)
         from zpage.query.search.results import find  # only now, since NumPy is slow to import
 
         scope = None if self.scope is None else Planner(view.schema).plan(self.scope)
