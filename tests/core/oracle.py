@@ -30,9 +30,21 @@ def has_words(text, needle):
     return words <= spaced_words(text) and all(run in text for run in (runs if words or runs else needle.split()))
 
 
+def value_at(record, path):
+    """A field's value. A path such as ``place.city`` has one too, or a list of them if there is a list on its way."""
+    name, *keys = path.split(".")
+    value = record[name]
+    for key in keys:
+        if isinstance(value, list):
+            value = [item[key] for item in value if item.get(key) is not None] or None
+        else:
+            value = (value or {}).get(key)
+    return value
+
+
 def holds(record, name, wanted):
     field, _, lookup = name.partition("__")
-    value = record[field]
+    value = value_at(record, field)
     values = value if isinstance(value, list) else [value]
     if lookup == "isnull":
         return (value is None) == wanted
@@ -60,7 +72,7 @@ def to_q(tree):
     head, *rest = tree
     if head in ("and", "or"):
         return reduce(operator.and_ if head == "and" else operator.or_, map(to_q, rest), zpage.Q())
-    return ~to_q(rest[0]) if head == "not" else zpage.Q(**{head: rest[0]})
+    return ~to_q(rest[0]) if head == "not" else zpage.Q(**{head.replace(".", "__"): rest[0]})
 
 
 def select(records, tree, order=(), folded=()):
@@ -69,7 +81,7 @@ def select(records, tree, order=(), folded=()):
 
     def compare(left, right):
         for spec in order:
-            ours, theirs = left[spec.lstrip("-")], right[spec.lstrip("-")]
+            ours, theirs = value_at(left, spec.lstrip("-")), value_at(right, spec.lstrip("-"))
             if ours is None or theirs is None:
                 difference = (ours is None) - (theirs is None)
             else:
@@ -83,5 +95,5 @@ def select(records, tree, order=(), folded=()):
 
 
 def facets(records, field):
-    values = (record[field] for record in records if record[field] is not None)
+    values = (value for record in records if (value := value_at(record, field)) is not None)
     return Counter(each for value in values for each in (set(value) if isinstance(value, list) else [value]))

@@ -26,8 +26,17 @@ FIELDS = {
     "title": Annotated[str | None, Text],
     "code": Annotated[int | None, Unique],
     "note": str | None,
+    "place": dict | None,
+    "lines": list[dict] | None,
 }
-SORTABLE = ["id", "level", "count", "ratio", "price", "done", "day", "at", "name", "title"]
+PATHS = {
+    "place.color": Annotated[str | None, Tag],
+    "place.spot.count": Annotated[int | None, Sort],
+    "lines.level": Annotated[list[int] | None, Tag],
+}
+#: What cannot be compared, or has no index.
+PLAIN = ("note", "place", "lines")
+SORTABLE = ["id", "level", "count", "ratio", "price", "done", "day", "at", "name", "title", "place.spot.count"]
 PIECES = [
     *'ab c分页查询がかタ%*"[\\\x00\x01\x02😀\u0301ก-',
     "É",
@@ -48,7 +57,7 @@ class World:
         self.rng, self.id_type, self.records = rng, id_type, {}
         self.fields = {name: FIELDS[name] for name in FIELDS if name != "code" or partitions == 1}
         db.drop("thing")
-        self.things = db.collection("thing", {"id": id_type, **self.fields}, partitions=partitions)
+        self.things = db.collection("thing", {"id": id_type, **self.fields, **PATHS}, partitions=partitions)
         self.clock = 0
 
     def text(self, longest):
@@ -56,7 +65,11 @@ class World:
 
     def value(self, field):
         rng = self.rng
-        match field:
+        match field.rpartition(".")[2]:
+            case "place":
+                return self.some_of(color=self.maybe("color"), spot=self.some_of(count=self.maybe("count")))
+            case "lines":
+                return [self.some_of(level=self.maybe("level")) for _ in range(rng.randint(0, 3))]
             case "id":
                 number = rng.choice([rng.randint(-20, 900), rng.randint(1, 300), 2**63 - rng.randint(1, 9)])
                 return number if self.id_type is int else f"{number}{self.text(1)}"
@@ -83,6 +96,9 @@ class World:
             case "code":
                 return rng.randint(0, 3000)
         return self.text(rng.choice([2, 2, 6, 6, 6, 150] if field == "title" else [2, 3]))
+
+    def some_of(self, **values):
+        return {key: value for key, value in values.items() if self.rng.random() < 0.9}
 
     def maybe(self, field):
         return None if field != "done" and self.rng.random() < 0.15 else self.value(field)
@@ -162,16 +178,20 @@ class World:
 
     def operand(self, field):
         """Often a value that is stored, since those are where the edges are."""
-        stored = self.records.get(self.some_id(), {}).get(field)
+        stored = (record := self.records.get(self.some_id())) and oracle.value_at(record, field)
         value = stored if stored is not None and self.rng.random() < 0.7 else self.value(field)
-        return self.rng.choice([*value, "t1"]) if isinstance(value, list) else value
+        return self.rng.choice([*value, "t1" if field == "tags" else 0]) if isinstance(value, list) else value
 
     def lookup(self):
         rng = self.rng
-        field = rng.choice([name for name in ["id", *self.fields, "title", "tags", "color"] if name != "note"])
+        field = rng.choice(
+            [name for name in ["id", *self.fields, *PATHS, "title", "tags", "color"] if name not in PLAIN]
+        )
         lookups = {
             "color": ["", "in", "isnull"],
             "tags": ["", "", "in", "all", "isnull"],
+            "place.color": ["", "in", "isnull"],
+            "lines.level": ["", "in", "all", "isnull"],
             "code": ["", "in", "isnull"],
             "title": ["", "startswith", "contains", "contains", "words", "isnull"],
         }
@@ -221,7 +241,7 @@ class World:
             self.compare_aggregates(query, expected, case)
 
     def compare_aggregates(self, query, expected, case):
-        field = self.rng.choice([name for name in self.fields if name not in ("title", "note")])
+        field = self.rng.choice([name for name in [*self.fields, *PATHS] if name not in ("title", *PLAIN)])
         counts = query.facets(field)
         assert counts == oracle.facets(expected, field), (field, case)
         assert list(counts.values()) == sorted(counts.values(), reverse=True)

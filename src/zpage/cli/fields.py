@@ -49,13 +49,14 @@ def _setting(word: str) -> tuple[str, float | str | None]:
 
 
 def field_rows(collection: zpage.Collection[Any]) -> Iterable[dict[str, Any]]:
+    described = collection.describe()
     return [
         {
             "field": field.name,
             "type": f"list of {field.kind}" if field.many else field.kind,
             "indexes": _indexes(field),
         }
-        for field in collection.describe().fields
+        for field in (*described.fields, *described.paths)
     ]
 
 

@@ -49,7 +49,7 @@ def command(
             raise zpage.Conflict(f"{into} already has records there. Pass --replace, or another name with --into.")
         copy = there.collection(
             into,
-            {field.name: field.annotation for field in schema.fields},
+            {field.name: field.annotation for field in (*schema.fields, *schema.paths)},
             prefix=schema.prefix if prefix is None and into == name and not exists else prefix,
             # One that exists keeps its own rules: the source's retention would delete its records.
             order_by=None if exists else schema.order_by or None,

@@ -73,7 +73,7 @@ def _cells_to_check(binding: Binding) -> Iterator[str]:
     """The cells that the field might refuse. For most types, converting has checked them, so one sample is enough."""
     column, field = binding.column, binding.field
     yield from column.sample()[:1]
-    if field.many or field.type not in _PLAIN:
+    if field.many or field.type not in _PLAIN or field.root is not field:
         yield from chain.from_iterable(column.distinct())
     elif field.type is types.STR:
         for cells in column.distinct():

@@ -53,9 +53,10 @@ _CHINESE = re.compile("[\u3400-\u9fff]")
 _KANA = re.compile("[\u3040-\u30ff]")
 
 
-def annotation(type_name: str, markers: Iterable[Marker] = ()) -> Any:
+def annotation(type_name: str, markers: Iterable[Marker] = (), many: bool = False) -> Any:
     """Any column may be None, since the next file may have gaps where this one has none."""
-    return with_markers(_TYPES[type_name] | None, markers)
+    one = _TYPES[type_name]
+    return with_markers((list[one] if many else one) | None, markers)  # type: ignore[valid-type]
 
 
 def with_markers(annotation: Any, markers: Iterable[Marker]) -> Any:

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 from zpage import Description, FieldDescription, InvalidQuery, NotFound, Q, SchemaError
 from zpage.asyncio import Collection
 from zpage.errors import did_you_mean
+from zpage.indexes.registry import ANSWERED_BY
+from zpage.query.filter.planner import unknown_lookup
 from zpage.values.fields import brief
 
 
@@ -58,6 +60,8 @@ class Resource:
     exposed: Exposed | None
     #: The visible fields, by name.
     fields: dict[str, FieldDescription]
+    #: The indexed paths inside those.
+    paths: dict[str, FieldDescription]
     hidden: frozenset[str]
     scope: Q | None = None
 
@@ -68,7 +72,15 @@ class Resource:
         if missing := [name for name in names if name not in stored]:
             raise SchemaError(f"{description.name} has no field {brief(missing[0])} to expose.")
         fields = {name: stored[name] for name in names}
-        return cls(collection, description, exposed, fields, frozenset(stored.keys() - fields.keys()))
+        paths = {path.name: path for path in description.paths if path.parent in fields}
+        others = [path.name for path in description.paths if path.name not in paths]
+        hidden = frozenset([*stored, *others, *(name.replace(".", "__") for name in others)]).difference(fields)
+        return cls(collection, description, exposed, fields, paths, hidden)
+
+    @property
+    def visible(self) -> dict[str, FieldDescription]:
+        """What a query may name."""
+        return self.fields | self.paths if self.paths else self.fields
 
     def within(self, scope: Q) -> Self:
         return replace(self, collection=self.collection.within(scope), scope=scope)
@@ -77,12 +89,12 @@ class Resource:
     def order_by(self) -> list[str]:
         """The collection's own order without its hidden fields, whose values a cursor would reveal."""
         order = self.description.order_by
-        return [spec for spec in order if spec not in self.hidden and self._sorted_by(spec) in self.fields]
+        return [spec for spec in order if spec not in self.hidden and self._find(self._sorted_by(spec))]
 
     @property
     def ranked_fields(self) -> list[str]:
         """The visible ``Search`` fields. If there are any, ``q`` is a ranked search of these alone."""
-        return [name for name, field in self.fields.items() if field.searchable]
+        return [name for name, field in self.visible.items() if field.searchable]
 
     def may_write(self, name: str) -> bool:
         return not self.exposed or name in self.exposed.writable
@@ -91,16 +103,43 @@ class Resource:
         """A hidden field gets the same error as an unknown one, so that a client cannot tell that it exists."""
         if name in self.fields:
             return self.fields[name]
-        hint = did_you_mean(name, self.fields) or f"Its fields are {', '.join(self.fields)}."
-        raise InvalidQuery(f"{self.description.name} has no field {brief(name)}. {hint}")
+        raise self._unknown(name, self.fields)
 
-    def check_lookup(self, name: str) -> None:
-        field = name.rpartition("__")[0]
-        self.field(field if field in self.fields and name not in self.hidden else name)
+    def queried(self, name: str) -> str:
+        """The own name of a field or a path. Only that goes into a query, where another spelling might be hidden."""
+        if found := self._find(name):
+            return found.name
+        raise self._unknown(name, self.visible)
 
-    def check_sort(self, spec: str) -> None:
+    def lookup(self, name: str) -> str:
+        """A lookup's name, with that of its field or path as ``queried`` gives it."""
+        field, _, lookup = name.rpartition("__")
+        if name in self.hidden or self._find(name) or not self._find(field):
+            return self.queried(name)
+        if lookup not in ANSWERED_BY:
+            if self.visible[self.queried(field)].kind == "json":
+                raise self._unknown(name, self.visible)
+            raise unknown_lookup(name, self.queried(field))
+        return self._unless_hidden(f"{self.queried(field)}__{lookup}", name)
+
+    def sort(self, spec: str) -> str:
         name = self._sorted_by(spec)
-        self.field(spec if name in self.fields and spec in self.hidden else name)
+        return self._unless_hidden("-" * (name != spec) + self.queried(name), spec)
+
+    def _unless_hidden(self, spelled: str, given: str) -> str:
+        if spelled in self.hidden:
+            raise self._unknown(given, self.visible)
+        return spelled
+
+    def _find(self, name: str) -> FieldDescription | None:
+        visible = self.visible
+        if name in visible or name in self.hidden or "__" not in name:
+            return visible.get(name)
+        return next((it for it in visible.values() if it.name.replace(".", "__") == name), None)
+
+    def _unknown(self, name: str, known: dict[str, FieldDescription]) -> InvalidQuery:
+        hint = did_you_mean(name, known) or f"Its fields are {', '.join(known)}."
+        return InvalidQuery(f"{self.description.name} has no field {brief(name)}. {hint}")
 
     def show(self, record: Any) -> Any:
         """The record's visible fields, as a page gives them."""
@@ -113,4 +152,4 @@ class Resource:
         return NotFound(f"There is no {self.description.name} {brief(id)}.")
 
     def _sorted_by(self, spec: str) -> str:
-        return spec if spec in self.fields else spec.removeprefix("-")
+        return spec if spec in self.visible else spec.removeprefix("-")

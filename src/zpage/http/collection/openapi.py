@@ -35,7 +35,7 @@ def specialise(general: dict[str, Any], resources: Iterable[Resource], needs_tok
             if "{collection}" in path:
                 operations = _renamed(operations, name)
                 for method, operation in operations.items():
-                    _specialise_operation(operation, method, name, fields)
+                    _specialise_operation(operation, method, name, [*fields, *resource.paths.values()])
                 document["paths"][path.replace("{collection}", name)] = operations
     if needs_token:
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
@@ -59,8 +59,8 @@ def _specialise_operation(operation: dict[str, Any], method: str, name: str, fie
     if parameters.pop(LOOKUPS, None):
         for field in fields:
             for lookup in field.lookups:
-                is_bare = lookup == "eq" and field.name not in parameters
-                spelt = field.name if is_bare else f"{field.name}__{lookup}"
+                spelt = field.name.replace(".", "__") if field.parent else field.name
+                spelt = spelt if lookup == "eq" and spelt not in parameters else f"{spelt}__{lookup}"
                 parameters[spelt] = {"name": spelt, "in": "query"} | _lookup_schema(field, lookup)
     operation["parameters"] = list(parameters.values())
     if "requestBody" in operation:

@@ -49,12 +49,12 @@ async def facets(resource: Resource, given: FacetParameters, request: Request) -
     summary: dict[str, Any] = {"total": await query.count(), "facets": {}}
     with _naming("facet"):
         for name in dict.fromkeys(given.facet):
-            counts = await query.facets(resource.field(name).name, given.limit)
+            counts = await query.facets(resource.queried(name), given.limit)
             summary["facets"][name] = [{"value": value, "count": count} for value, count in counts.items()]
     for measure in ("sum", "avg", "min", "max"):
         with _naming(measure):
             for name in dict.fromkeys(getattr(given, measure)):
-                summary.setdefault(measure, {})[name] = await getattr(query, measure)(resource.field(name).name)
+                summary.setdefault(measure, {})[name] = await getattr(query, measure)(resource.queried(name))
     return summary
 
 
@@ -76,6 +76,7 @@ async def schema(resource: Resource, given: Parameters, request: Request) -> dic
         "searchable": resource.ranked_fields or [field.name for field in _searchable(resource)],
         "ranked": bool(resource.ranked_fields),
         "fields": [{name: getattr(field, name) for name in shown} for field in resource.fields.values()],
+        "paths": [{name: getattr(path, name) for name in (*shown, "parent")} for path in resource.paths.values()],
     }
 
 
@@ -101,11 +102,10 @@ def _is_ranked(resource: Resource, given: Filter) -> bool:
 def _page_query(resource: Resource, given: PageParameters) -> Query[Any]:
     query, sort = _matches(resource, given), _names(given.sort, "sort")
     with _naming("sort"):
-        for spec in sort:
-            resource.check_sort(spec)
+        sort = list(map(resource.sort, sort))
     if given.only and (only := _names(given.only, "only")):
         with _naming("only"):
-            query = query.only(*(resource.field(name).name for name in only))
+            query = query.only(*map(resource.queried, only))
     elif resource.exposed:
         query = query.only(*resource.fields)
     if resource.exposed and not _is_ranked(resource, given):
@@ -114,13 +114,11 @@ def _page_query(resource: Resource, given: PageParameters) -> Query[Any]:
 
 
 def _condition(resource: Resource, pairs: list[tuple[str, str]]) -> Q:
-    for name, _ in pairs:
-        resource.check_lookup(name)
-    return parse_lookups(pairs)
+    return parse_lookups((resource.lookup(name), text) for name, text in pairs)
 
 
 def _searchable(resource: Resource) -> list[FieldDescription]:
-    return [field for field in resource.fields.values() if field.kind == "str" and field.lookups]
+    return [field for field in resource.visible.values() if field.kind == "str" and field.lookups]
 
 
 def _search(resource: Resource, words: list[str]) -> Q:
@@ -141,9 +139,7 @@ def _mentions(resource: Resource, fields: list[FieldDescription], text: str) -> 
         (f"{field.name}__contains", text) if "contains" in field.lookups else (f"{field.name}__in", spellings)
         for field in fields
     )
-    for name in lookups:
-        resource.check_lookup(name)
-    return reduce(operator.or_, (Q(**{name: value}) for name, value in lookups.items()), Q())
+    return reduce(operator.or_, (Q(**{resource.lookup(name): value}) for name, value in lookups.items()), Q())
 
 
 def _names(rows: list[str], parameter: str) -> list[str]:

@@ -31,7 +31,7 @@ async def redact(error: Error, resource: Resource | None) -> Error:
             error = Forbidden(str(fault)) if isinstance(fault, InvalidQuery) else fault
         else:
             return error
-    elif resource and error.field in resource.fields:
+    elif resource and error.field in resource.visible:
         if isinstance(error, InvalidValue):
             return error
         if isinstance(error, Conflict) and error.reason == "unique":  # its message names the record that has the value

@@ -79,6 +79,10 @@ class FieldSchema(_Model):
     sortable: bool
 
 
+class PathSchema(FieldSchema):
+    parent: str = Field(description="The field that holds it.")
+
+
 class CollectionSchema(_Model):
     name: str
     total: int | None = Field(description="Null while an index is being built.")
@@ -86,6 +90,7 @@ class CollectionSchema(_Model):
     searchable: list[str] = Field(description="The fields that `q` looks in.")
     ranked: bool = Field(description="Whether `q` is a ranked search.")
     fields: list[FieldSchema]
+    paths: list[PathSchema] = Field(description="The indexed values inside fields, such as `address.city`.")
 
 
 class Collections(_Model):

@@ -102,7 +102,7 @@ function exact(field, lookup, label) {
 
 // Facets come first, then ranges, then the boxes for one value.
 function panelsOf(schema) {
-  const [id, ...fields] = schema.fields;
+  const [id, ...fields] = [...schema.fields, ...schema.paths];
   const marked = (marker) => fields.filter((field) => field.markers.includes(marker));
   const isFlag = (field) => field.kind === "bool";
   return [

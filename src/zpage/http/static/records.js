@@ -25,7 +25,7 @@ async function openCollection(name) {
   schema = drawn = null;
   for (const part of ["#filters", "#sheet thead", "#sheet tbody", "#total", "#timing"]) redraw($(part));
   schema = (await ask(inCollection(name, "schema"))).body;
-  state.knowFields(schema.fields.map((field) => field.name));
+  state.knowFields([...schema.fields, ...schema.paths].map((field) => field.name));
   search.disabled = !schema.searchable.length;
   search.placeholder = search.disabled ? "No text is indexed here" : `Search ${schema.searchable.join(", ")}`;
   buildFilters(schema);

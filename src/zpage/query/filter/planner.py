@@ -28,9 +28,13 @@ def split_lookup(schema: Schema, name: str) -> tuple[Field, str]:
     if lookup not in ANSWERED_BY:
         if field.type is types.JSON:
             raise schema.nested_error(field, f"use {name!r}")
-        message = f"{name} has no lookup called {lookup!r}. The lookups are {', '.join(ANSWERED_BY)}."
-        raise InvalidQuery(message, field=field.name)
+        raise unknown_lookup(name, field.name)
     return field, lookup
+
+
+def unknown_lookup(name: str, field: str) -> InvalidQuery:
+    message = f"{name} has no lookup called {name.rpartition('__')[2]!r}. The lookups are {', '.join(ANSWERED_BY)}."
+    return InvalidQuery(message, field=field)
 
 
 class Planner:
