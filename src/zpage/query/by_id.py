@@ -1,12 +1,14 @@
-"""Reads records by id, straight from their hashes."""
+"""Reads records by id, straight from their keys."""
 
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from zpage.errors import InvalidValue, ServerError
+from zpage.errors import InvalidValue
 from zpage.records.decoding import Row
 from zpage.storage import failures
+from zpage.storage.forms import FORMS
+from zpage.storage.forms.form import read_by_script
 from zpage.storage.handle import Handle
 from zpage.storage.layout import CATALOG
 from zpage.storage.view import Projection, View
@@ -18,35 +20,14 @@ from zpage.wire.scripts import Script
 _TOO_OLD = Script("query.too_old")
 
 _MOST_IDS = 500
-_SCHEMA_SECONDS = 1
+#: No script checks the schema's version in a ``get``, so its answer rests on a schema that is at most this old.
+SCHEMA_SECONDS = 1
 
 
 def read_texts(view: View, id_keys: Sequence[bytes], names: Sequence[str]) -> Op[list[list[Any] | None]]:
     """Each record's stored texts for these fields and then for its id, or None if there is no record."""
-    keys = list(map(view.record_key, id_keys))
-    calls = [Call((b"HMGET", key, *names, b"id"), key) for key in keys]
-    try:
-        if len(calls) == 1:
-            rows = [(yield from view.link.call(calls[0]))]
-        else:
-            rows = yield from view.link.call_all(calls)
-    except ServerError as error:
-        yield from _blame_wrong_type(view, keys, error)
-        raise
-    for at, row in enumerate(rows):
-        # Only a hash that zpage did not write can lack every field, its id included.
-        if row[-1] is None and row.count(None) == len(row):
-            exists = view.schema.adopted and (yield from view.link.call(Call((b"EXISTS", keys[at]), keys[at])))
-            rows[at] = row if exists else None
-    return rows
-
-
-def _blame_wrong_type(view: View, keys: list[bytes], error: ServerError) -> Op[None]:
-    if "WRONGTYPE" in str(error):
-        types = yield from view.link.call_all([Call((b"TYPE", key), key) for key in keys])
-        for key, key_type in zip(keys, types, strict=True):
-            if key_type not in (b"hash", b"none"):
-                raise failures.explain(failures.Failure([b"wrong_type", key, key_type]), view.schema)
+    read = read_by_script if view.schema.move else FORMS[view.schema.storage].read
+    return read(view, id_keys, names)
 
 
 def to_dicts(view: View, projection: Projection, rows: Sequence[Row]) -> list[dict[str, Any]]:
@@ -73,10 +54,16 @@ def _unreadable(view: View, id_key: bytes, cause: InvalidValue) -> InvalidValue:
 
 
 def get_many(handle: Handle, ids: Sequence[object]) -> Op[list[Any]]:
-    # No script checks the schema's version here, so it is looked up now and then.
-    if time.monotonic() > handle.refreshed_at + _SCHEMA_SECONDS:
+    while True:
+        if time.monotonic() > handle.refreshed_at + SCHEMA_SECONDS:
+            yield from handle.refresh()
+        view, deadline = handle.view, handle.refreshed_at + SCHEMA_SECONDS
+        records = yield from handle.current(lambda view: _get_many(view, ids))
+        if time.monotonic() <= deadline:
+            return records
         yield from handle.refresh()
-    return (yield from handle.current(lambda view: _get_many(view, ids)))
+        if handle.view is view:
+            return records
 
 
 def _get_many(view: View, ids: Sequence[object]) -> Op[list[Any]]:

@@ -8,6 +8,7 @@ from typing import Literal
 from zpage.errors import InvalidValue
 from zpage.repair.entries import Repair, repair_entries
 from zpage.storage import failures
+from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition
 from zpage.storage.scan import Scan
@@ -47,7 +48,7 @@ def repair_hashes(
     """Goes through every hash under the prefix, or those that ``choose`` returns."""
     partitions = handle.view.layout.partitions
     for number, partition in enumerate(partitions):
-        scan = Scan(handle.link, partition.state_key, partition.prefix, hashes_only=True)
+        scan = Scan(handle.link, partition.state_key, partition.prefix, form_of(handle.view.schema))
         while not scan.is_done:
             keys: list[bytes] = []
             while not scan.is_done and len(keys) < _MOST_KEYS_HELD:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from zpage.errors import InvalidQuery, InvalidValue, NotReady, Unsupported, did_you_mean
 from zpage.indexes.kind import EXPIRY, Index, IndexKind, State
@@ -18,6 +18,23 @@ from zpage.values.types import JSON, TYPES
 
 #: The version of the stored format (docs/format.md).
 FORMAT = 2
+
+#: How records are stored: see storage/forms/.
+Storage: TypeAlias = Literal["hash", "json"]
+#: Left out of the catalog while they have these values.
+_USUAL: dict[str, Any] = {"storage": "hash", "move": None, "retired": {}, "widened": ()}
+
+
+class Move(NamedTuple):
+    """A field that is being renamed or dropped: see upkeep/moving.py."""
+
+    old: str
+    #: None for a drop.
+    new: str | None
+    #: The name that records have for it until they are changed.
+    source: str
+    #: The name that scripts read it by. None while the move is only announced.
+    target: str | None = None
 
 
 @dataclass(frozen=True)
@@ -48,12 +65,20 @@ class Schema:
     unproven: tuple[int, ...] = ()
     #: By name, the values inside JSON fields that an index covers, or once did.
     paths: dict[str, Path] = dataclasses.field(default_factory=dict)
+    storage: Storage = "hash"
+    move: Move | None = None
+    #: By each name that a field once had, its name now, or None if it was dropped.
+    retired: dict[str, str | None] = dataclasses.field(default_factory=dict)
+    #: The fields that were whole numbers, as an older model still declares them.
+    widened: tuple[str, ...] = ()
     #: As it was read from the catalog, in whatever format, for replacing it only if it is still the same.
     stored_text: bytes = dataclasses.field(default=b"", compare=False, repr=False)
     #: Not stored, since only a declaration knows them: see ``Declaration.normalisers``.
     normalisers: Mapping[str, Callable[[str], str]] = dataclasses.field(default_factory=dict, compare=False)
     #: Not stored either: all of a declaration's paths, since ``only_if`` needs no index.
     declared_paths: Mapping[str, Path] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    #: Not stored: the names of a declaration's fields, which it keeps when they are renamed.
+    declared: frozenset[str] = dataclasses.field(default=frozenset(), compare=False, repr=False)
 
     @cached_property
     def kept_indexes(self) -> list[Index]:
@@ -76,7 +101,8 @@ class Schema:
         return {name.replace(".", "__"): path for name, path in paths.items()} | paths | self.fields
 
     def covered(self, index: Index) -> list[Field]:
-        return [self.fields.get(name) or self.by_name[name] for name in index.paths]
+        """A dropped index may outlive its field, and then only the name is left."""
+        return [self.fields.get(name) or self.by_name.get(name) or Field(name, JSON) for name in index.paths]
 
     def field(self, name: object) -> Field:
         """A field or a path."""
@@ -89,6 +115,8 @@ class Schema:
             if outer.type is JSON and str(name).startswith((f"{outer.name}.", f"{outer.name}__")):
                 raise self.nested_error(outer, f"use {brief(name)}")
         hint = did_you_mean(name, self.fields) or f"Its fields are {', '.join(self.fields)}."
+        if isinstance(name, str) and name in self.retired:
+            hint = f"It was renamed to {self.retired[name]}." if self.retired[name] else "It was dropped."
         raise InvalidQuery(f"{self.name} has no field {brief(name)}. {hint}")
 
     def own_field(self, name: object) -> Field:
@@ -183,6 +211,7 @@ class Schema:
         }
         if plain.pop("paths"):
             plain["paths"] = list(map(_path_to_json, self.paths.values()))
+        plain = {name: value for name, value in plain.items() if name not in _USUAL or value != _USUAL[name]}
         return json.dumps(plain, sort_keys=True)
 
     @classmethod
@@ -200,6 +229,8 @@ class Schema:
             "partitions": tuple(plain["partitions"]),
             "order_by": tuple(plain["order_by"]),
             "unproven": tuple(plain.get("unproven", ())),
+            "widened": tuple(plain.get("widened", ())),
+            "move": Move(*plain["move"]) if "move" in plain else None,
             "keep": plain["keep"] and Keep(**{"utc_offset": UNKNOWN_OFFSET} | plain["keep"]),
             "stored_text": text,
         }

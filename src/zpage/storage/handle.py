@@ -8,6 +8,7 @@ from typing import Self, TypeVar
 
 from zpage.errors import IndexDamaged, InvalidQuery, NotReady
 from zpage.records.dicts import DictShape
+from zpage.schema.changes import as_declared
 from zpage.schema.schema import Schema
 from zpage.storage import catalog, failures
 from zpage.storage.view import View
@@ -26,7 +27,8 @@ class Handle:
 
     def adopt_schema(self, schema: Schema) -> None:
         old = self.view.schema
-        schema = replace(schema, normalisers=old.normalisers, declared_paths=old.declared_paths)
+        schema = replace(schema, normalisers=old.normalisers, declared_paths=old.declared_paths, declared=old.declared)
+        schema = as_declared(schema)
         self.view = View(self.link, schema, self.view.encoder.shape.for_schema(schema))
 
     def without_model(self) -> Self:
@@ -40,10 +42,11 @@ class Handle:
             raise NotReady(f"{self.name} is still being indexed. Resume that with `zpage index {self.name}`.")
 
     def refresh(self) -> Op[None]:
+        asked_at = time.monotonic()
         schema = yield from catalog.require(self.link, self.name)
-        self.refreshed_at = time.monotonic()
         if schema.stored_text != self.view.schema.stored_text:
             self.adopt_schema(schema)
+        self.refreshed_at = asked_at
 
     def change_schema(self, transform: Callable[[Schema], Schema]) -> Op[None]:
         self.adopt_schema((yield from catalog.change(self.link, self.name, transform)))

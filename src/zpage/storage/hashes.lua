@@ -8,13 +8,17 @@
 --                       stores row `at` of a column for each name, where false is no value. The rest stays as it is.
 --   others(key, is_known)   {name, value} for each field that is not known, and {name, TTL} for each that has one
 --   write_others(key, names and values in turn, TTLs)
---   move(key, old, new)     renames a field, or removes it if `new` is false. Returns whether the record had it.
+--   move(key, old, new, id)   renames a field, or removes it if `new` is false. Returns whether the record had it.
+--                       A record that would vanish with its last field is given the text `id` as its id field.
 
 local entries = require("rows.entries")
 local keys = require("rows.keys")
 local partition = require("rows.partition")
 
 local hashes = partition.tokens and require("storage.forms.json") or require("storage.forms.hash")
+if partition.move then
+  require("storage.moving")(hashes)
+end
 
 local prefix = partition.prefix
 

@@ -5,11 +5,12 @@ from itertools import count
 
 from redis.exceptions import ResponseError
 
+from zpage.storage.forms import FORMS, Form
 from zpage.storage.layout import Partition
 from zpage.values.sizes import BATCH_BYTES, batched
 from zpage.wire.effects import Command, Emit, Node, Op, Stream
 from zpage.wire.globs import literal_glob
-from zpage.wire.link import Call, Link, as_mapping
+from zpage.wire.link import Call, Link
 from zpage.wire.scan_cursor import START, ScanCursor
 
 _KEYS_PER_STEP = 1000
@@ -20,15 +21,19 @@ _UNKNOWN_BYTES = BATCH_BYTES // 50
 class Scan:
     """Every key that exists throughout comes at least once, even if the server is replaced on the way."""
 
-    def __init__(self, link: Link, slot_key: bytes, prefix: bytes, hashes_only: bool = False) -> None:
-        self._link, self._slot_key = link, slot_key
+    def __init__(
+        self, link: Link, slot_key: bytes, prefix: bytes, form: Form | None = None, hashes_only: bool = False
+    ) -> None:
+        """With a ``form``, it gives only the keys that may be records."""
+        form = FORMS["hash"] if hashes_only else form
+        self._link, self._slot_key, self._form = link, slot_key, form
         pattern = literal_glob(prefix) + b"*"
         self._options: Command = (
             b"MATCH",
             pattern,
             b"COUNT",
             _KEYS_PER_STEP,
-            *((b"TYPE", b"hash") if hashes_only else ()),
+            *((b"TYPE", form.key_type) if form else ()),
         )
         self._cursor = ScanCursor(link, slot_key)
         self.is_done = False
@@ -39,10 +44,10 @@ class Scan:
         if position == START:
             yield from self._link.primaries()  # SCAN is never redirected, so ask who owns the hash slot now
         self.is_done = self._cursor.advance(position) and position == START
-        return list(keys)
+        return (yield from self._form.records_among(self._link, list(keys))) if self._form else list(keys)
 
 
-def read_hashes(link: Link, prefix: bytes) -> Stream[tuple[bytes, dict[bytes, bytes]]]:
+def read_hashes(link: Link, prefix: bytes, form: Form = FORMS["hash"]) -> Stream[tuple[bytes, dict[bytes, bytes]]]:
     primaries = yield from link.primaries()
     slot_keys: dict[Node, bytes] = {}
     for slot_key in map(b"%d".__mod__, count()):
@@ -50,11 +55,11 @@ def read_hashes(link: Link, prefix: bytes) -> Stream[tuple[bytes, dict[bytes, by
         if len(slot_keys) == len(primaries):
             break
     for slot_key in slot_keys.values():
-        scan = Scan(link, slot_key, prefix, hashes_only=True)
+        scan = Scan(link, slot_key, prefix, form)
         while not scan.is_done:
             for keys in (yield from _cut_by_size(link, (yield from scan.step()))):
-                replies = yield from link.call_all([Call((b"HGETALL", key), key) for key in keys])
-                yield Emit([(key, as_mapping(reply)) for key, reply in zip(keys, replies, strict=True) if reply])
+                records = yield from form.read_whole(link, keys)
+                yield Emit([(key, record) for key, record in zip(keys, records, strict=True) if record])
 
 
 def _cut_by_size(link: Link, keys: list[bytes]) -> Op[list[list[bytes]]]:

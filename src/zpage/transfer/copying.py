@@ -1,22 +1,31 @@
-"""Copies a collection's hashes, with all their fields and lifetimes, into another, which may be on another server."""
+"""Copies a collection's records, with all their fields and lifetimes, into another, which may be on another server."""
 
+from collections.abc import Callable, Mapping
 from itertools import chain
-from typing import Any
+from typing import Any, TypeAlias
 
-from zpage.errors import Error, InvalidValue, Unsupported
+from pydantic import BaseModel
+
+from zpage.errors import Error, InvalidQuery, InvalidValue, Unsupported
+from zpage.query import by_id
 from zpage.query.filter.conditions import Q
 from zpage.query.spec import Spec, count
 from zpage.repair.entries import Progress
+from zpage.storage import failures
+from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
 from zpage.transfer.extraction import Extraction, Remainder
 from zpage.values import types
+from zpage.values.fields import Field, brief
 from zpage.wire.effects import Delegate, Op
 from zpage.wire.link import Call
 from zpage.write import updating
 from zpage.write.chunks import Chunk
 from zpage.write.commit import Bulk
 from zpage.write.storing import RESERVE, Storing
+
+_Found: TypeAlias = list[tuple[Any, Remainder]]
 
 
 def copy(
@@ -26,55 +35,112 @@ def copy(
     target_scope: Q | None,
     target_driver: object,
     progress: Progress | None,
+    transform: Callable[[Any], Any] | None = None,
 ) -> Op[int]:
-    extraction = Extraction(source, Spec(Q(), scope, order_by=("id",)), wants_texts=True)
-    yield from extraction.begin()
-    target = target.without_model()  # so that fields which its model lacks come along too
+    extraction = Extraction(source, Spec(Q(), scope, order_by=("id",)), wants_texts=not transform)
+    if not transform:
+        target = target.without_model()  # so that fields which its model lacks come along too
     yield Delegate(target_driver, target.refresh())
+    yield from source.refresh()
+    if transform and (source.name, source.view.schema.generation) == (target.name, target.view.schema.generation):
+        raise InvalidQuery(
+            f"A copy of {source.name} onto itself would overwrite what others write meanwhile. "
+            "Use where().modify(function, all=True)."
+        )
+    yield from extraction.begin()
     storing = Storing(target, "put", target_scope)
     had_records = yield Delegate(target_driver, count(target, Spec(Q(), target_scope)))
     bulk = storing.bulk = Bulk()
     while not extraction.is_done:
-        if found := (yield from extraction.next()):
-            yield Delegate(target_driver, _store(storing, target.view, found))
+        found = yield from extraction.next()
+        if transform:
+            found = _transformed(source.view, found, transform)
+        if found:
+            yield Delegate(target_driver, _store(storing, extraction.handle.view, target.view, found))
             if had_records:
-                permanent = [record["id"] for record, remainder in found if not remainder.ttl_ms]
+                permanent = [_id_of(record) for record, remainder in found if not remainder.ttl_ms]
                 yield Delegate(target_driver, _make_permanent(target, target_scope, permanent))
         if progress:
             progress(storing.stored, extraction.total)
     yield Delegate(target_driver, bulk.finish())
     source = extraction.handle
-    if source.view.encoder.id_field.type is types.INT and scope is None:  # the ids of deleted records stay used
+    has_whole_ids = source.view.encoder.id_field.type is target.view.encoder.id_field.type is types.INT
+    if has_whole_ids and scope is None:  # the ids of deleted records stay used
         last_id = yield from _last_id(source, above=False)
         yield Delegate(target_driver, _last_id(target, above=types.INT.key(int(last_id))))
     yield from extraction.finish()
     return storing.stored
 
 
-def _store(storing: Storing, view: View, found: list[tuple[dict[str, Any], Remainder]]) -> Op[None]:
+def _id_of(record: Any) -> Any:
+    return record.get("id") if isinstance(record, Mapping) else getattr(record, "id", None)
+
+
+def _transformed(view: View, found: _Found, transform: Callable[[Any], Any]) -> _Found:
+    """A result with no id keeps the one it came from, so that running a copy again adds nothing twice."""
+    fields, results = view.encoder.shape.fields, []
+    records = by_id.to_records(view, [{field.name: row[field.name] for field in fields} for row, _ in found])
+    for record, (row, remainder) in zip(records, found, strict=True):
+        try:
+            result = transform(record)
+        except Exception as error:
+            error.add_note(f"The copy stopped at {view.schema.name} {brief(row['id'])}.")
+            raise
+        if isinstance(result, Mapping):
+            result = {**result, "id": row["id"] if result.get("id") is None else result["id"]}
+        elif isinstance(result, BaseModel) and _id_of(result) is None:
+            result = result.model_copy(update={"id": row["id"]})
+        if result is not None:
+            results.append((result, remainder))
+    return results
+
+
+def _store(storing: Storing, source: View, view: View, found: _Found) -> Op[None]:
     if any(remainder.field_ttls_ms for _, remainder in found):
         yield from _expect_field_ttls(view)
-    named = {name.encode(): field for name, field in view.schema.fields.items() if name != "id"}
-    extras, texts = [], []
+    named = {field.stored_name.encode(): field for field in view.schema.fields.values() if field.name != "id"}
+    own = {field.stored_name.encode(): field for field in source.schema.fields.values() if field.name != "id"}
+    extras, texts, text_of = [], [], form_of(source.schema).text_of
     for record, remainder in found:
         others, spelled = dict(remainder.fields), {}
-        for name, value in record.items():
-            if name != "id" and (text := others.pop(name.encode(), None)) and _spells(view, name, text, value):
-                spelled[name] = text
-        for known in others.keys() & named.keys():  # the target may have an index for it
-            field = named[known]
-            spelled[field.name] = others.pop(known)
-            record[field.name] = field.read(spelled[field.name])
+        for name in others.keys() & own.keys():
+            text, field = text_of(others.pop(name), own[name]), view.schema.fields.get(own[name].name)
+            if text and field and isinstance(record, dict) and _spells(field, text, record.get(field.name)):
+                spelled[field.stored_name] = text
+        for name in others.keys() & named.keys():  # the target may have an index for it
+            field = named[name]
+            text = text_of(others.pop(name), field)
+            if text is not None and isinstance(record, dict) and field.name not in record:
+                spelled[field.stored_name], record[field.name] = text, field.read(text)
         texts.append(spelled)
-        extras.append((others.pop(b"id", False), list(chain.from_iterable(others.items())), remainder.field_ttls_ms))
+        id_text = others.pop(b"id", False)
+        extras.append((id_text, _converted(others, source, view, _id_of(record)), remainder.field_ttls_ms))
     records, ttls_ms = [record for record, _ in found], [remainder.ttl_ms for _, remainder in found]
     yield from storing.store(Chunk(records, range(1, len(records) + 1), ttls_ms, extras, texts))
 
 
-def _spells(view: View, name: str, text: bytes, value: Any) -> bool:
+def _converted(others: dict[bytes, bytes], source: View, target: View, id: object) -> list[bytes]:
+    """Names and raw values in turn, as the target stores them."""
+    source_form, target_form = form_of(source.schema), form_of(target.schema)
+    if source_form is target_form:
+        return list(chain.from_iterable(others.items()))
+    converted = []
+    for name, raw in others.items():
+        try:
+            if (text := source_form.text_of(raw)) is not None:
+                converted += [name.decode().encode(), target_form.raw_of(text)]
+        except ValueError:
+            raise InvalidValue(
+                f"{source.schema.name} {brief(id)} has a field {failures.printable(name)} that is not text, "
+                f"so {target_form.plural} cannot hold it."
+            ) from None
+    return converted
+
+
+def _spells(field: Field, text: bytes, value: Any) -> bool:
     """The text was read after the value, so a writer may have changed it since."""
     try:
-        return name in view.schema.fields and bool(view.schema.fields[name].read(text) == value)
+        return bool(field.read(text) == value)
     except InvalidValue:
         return False
 
@@ -89,6 +155,8 @@ def _make_permanent(target: Handle, scope: Q | None, ids: list[Any]) -> Op[None]
 
 
 def _expect_field_ttls(view: View) -> Op[None]:
+    if view.schema.storage != "hash":
+        raise Unsupported("Some fields have a TTL of their own, which only a hash can keep. Copy to hashes.")
     key = view.layout.partitions[0].home + b"absent"
     try:
         yield from view.link.call(Call((b"HPTTL", key, b"FIELDS", 1, b"id"), key))

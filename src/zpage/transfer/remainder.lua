@@ -4,7 +4,6 @@
 -- Keys and arguments: see rows/partition.lua.
 --   ids       the records' id keys
 --   names     the fields to leave out. So is an `id` that only repeats the key.
---   spelled   optional: the schema's other fields, whose texts are wanted
 --
 -- Result: MessagePack with a row for each of the first ids, and for at least one. A row is false when the hash is
 -- gone, or else {its TTL or false, the other fields as {name, value}, the fields' TTLs as {name, TTL}}.
@@ -15,11 +14,7 @@ local keys = require("rows.keys")
 local partition = require("rows.partition")
 local script = require("rows.script")
 
--- Nil for a field that the schema does not have.
 local is_known = {}
-for _, name in ipairs(partition.request.spelled or {}) do
-  is_known[name] = false
-end
 for _, name in ipairs(partition.request.names) do
   is_known[name] = name ~= "id"
 end

@@ -8,6 +8,7 @@ from zpage.schema import evolution
 from zpage.schema.schema import Schema
 from zpage.storage import catalog
 from zpage.storage.failures import Failure
+from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition
 from zpage.storage.scan import Scan
@@ -60,7 +61,7 @@ def finish_drop(link: Link, schema: Schema) -> Op[None]:
 def _unlink_partition(view: View, partition: Partition) -> Op[None]:
     for prefix in [partition.home] if view.schema.adopted else [partition.prefix, partition.home]:
         holds_records = prefix == partition.prefix
-        scan = Scan(view.link, partition.state_key, prefix, hashes_only=holds_records)
+        scan = Scan(view.link, partition.state_key, prefix, form_of(view.schema) if holds_records else None)
         while not scan.is_done:
             keys = [key for key in (yield from scan.step()) if key != partition.state_key]
             if keys := (yield from _records_among(view, partition, keys)) if holds_records else keys:

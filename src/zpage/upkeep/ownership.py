@@ -5,6 +5,7 @@ from contextlib import suppress
 from zpage.errors import InvalidValue
 from zpage.indexes.kind import ID
 from zpage.schema.schema import Schema
+from zpage.storage.forms import form_of
 from zpage.storage.layout import Layout, Partition
 from zpage.storage.view import View
 from zpage.wire.effects import Op
@@ -13,7 +14,7 @@ from zpage.wire.link import Call, Link
 
 def own_records(view: View, partition: Partition, keys: list[bytes]) -> Op[list[bytes]]:
     """A hash that zpage wrote holds the id that its key ends with."""
-    ids = yield from view.link.call_all([Call((b"HGET", key, b"id"), key) for key in keys])
+    ids = yield from form_of(view.schema).read_ids(view.link, keys)
     return [key for key, id in zip(keys, ids, strict=True) if id == key[len(partition.prefix) :]]
 
 

@@ -76,13 +76,15 @@ function hash.write_others(key, others, ttls_ms)
   require("storage.field_ttls").write("HPEXPIRE", key, ttls_ms)
 end
 
-function hash.move(key, old, new)
+function hash.move(key, old, new, id)
   local value = call("HGET", key, old)
   if value and new then
     local field_ttls = require("storage.field_ttls")
     local deadline = field_ttls.read("HPEXPIRETIME", key, { old })[1]
     call("HSET", key, new, value)
     field_ttls.write("HPEXPIREAT", key, { deadline and { new, deadline[2] } })
+  elseif value and call("HLEN", key) == 1 then
+    call("HSET", key, "id", id)
   end
   script.spend(6 + #(value or "") / 100)
   return value and call("HDEL", key, old)

@@ -100,7 +100,7 @@ function json.write(key, names, columns, at, exists)
   save(key, json_text.with(object, members))
 end
 
--- The schema's fields come as texts, and the rest as the JSON that they are.
+-- The id comes as its text, and the rest as the JSON that they are.
 function json.others(key, is_known)
   local object, others, by_place = open(key), {}, {}
   for name, place in pairs(object and object.places or {}) do
@@ -109,7 +109,7 @@ function json.others(key, is_known)
   for place = 3, object and object.size or 0, 3 do
     local name = by_place[place]
     local value = name and json_text.token(object, name)
-    if value and is_known[name] == false then
+    if name == "id" then
       value = text_of(name, value)
     end
     others[#others + 1] = value and { name, value } or nil

@@ -1,0 +1,142 @@
+"""Renaming and dropping a field, which a declaration never does.
+
+Indexes go by position, and a digest by the order of its values, so a new name changes neither.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from zpage.errors import InvalidQuery, SchemaError
+from zpage.schema.ordering import split_direction
+from zpage.schema.schema import Move, Schema
+from zpage.values.fields import Field
+
+
+def announce(schema: Schema, old: str, new: str | None) -> Schema:
+    """The first step, after which every read checks the schema's version. ``new`` is None to drop the field."""
+    field = _changeable(schema, old)
+    if new is None:
+        _expect_unused(schema, field)
+    else:
+        _expect_free(schema, field, new)
+        if field.stored and field.stored.name:  # the records go on spelling it as their other programs do
+            return _retired(relabel(schema, old, new), old, new)
+    return replace(schema, move=Move(old, new, field.stored_name))
+
+
+def begin(schema: Schema) -> Schema:
+    """The second step. From here on the schema is the new one, and storage/moving.lua makes the records look it."""
+    if not schema.move or schema.move.target:
+        return schema
+    old, new = schema.move.old, schema.move.new
+    target = new or f"zpage:dropped:{schema.version}"
+    move = schema.move._replace(target=target)
+    if new:  # a declaration may have come in between
+        _expect_free(schema, schema.fields[old], new)
+        return replace(_retired(relabel(schema, old, new), old, new), move=move)
+    _expect_unused(schema, schema.fields[old])
+    gone = {old, *(name for name, path in schema.paths.items() if path.parent.name == old)}
+    schema = schema.with_state("dropping", lambda index: index.is_kept and not gone.isdisjoint(index.paths))
+    # A dropped index keeps its place in the digest, under a name that no record has.
+    indexes = [replace(it, paths=tuple(target if name in gone else name for name in it.paths)) for it in schema.indexes]
+    return replace(
+        _retired(schema, old, None),
+        fields={name: field for name, field in schema.fields.items() if name not in gone},
+        paths={name: path for name, path in schema.paths.items() if name not in gone},
+        indexes=tuple(indexes),
+        widened=tuple(name for name in schema.widened if name not in gone),
+        move=move,
+    )
+
+
+def relabel(schema: Schema, old: str, new: str, keeps_stored_name: bool = False) -> Schema:
+    """The schema with a field under another name, wherever it is named."""
+    field = schema.fields[old].called(new) if keeps_stored_name else replace(schema.fields[old], name=new)
+    inside = {name: new + name[len(old) :] for name, path in schema.paths.items() if path.parent.name == old}
+    names = {old: new, **inside}
+
+    def named(name: str) -> str:
+        return names.get(name, name)
+
+    def ordered(spec: str) -> str:
+        name = split_direction(schema, spec)[0].name
+        return spec[: len(spec) - len(name)] + named(name) if name in names else spec
+
+    paths = [
+        replace(it, name=inside[name], parent=field) if name in inside else it for name, it in schema.paths.items()
+    ]
+    return replace(
+        schema,
+        fields={named(name): field if name == old else it for name, it in schema.fields.items()},
+        paths={path.name: path for path in paths},
+        indexes=tuple(replace(index, paths=tuple(map(named, index.paths))) for index in schema.indexes),
+        order_by=tuple(map(ordered, schema.order_by)),
+        keep=schema.keep and replace(schema.keep, field=named(schema.keep.field)),
+        widened=tuple(map(named, schema.widened)),
+    )
+
+
+def earlier_names(schema: Schema, declared: Iterable[str]) -> dict[str, str]:
+    """For a model from before a rename: by each field's name now, the name that the model has for it."""
+    declared = set(declared)
+    renamed = {new: old for old, new in schema.retired.items() if new and old in declared and new not in declared}
+    return {new: old for new, old in renamed.items() if old not in schema.fields}
+
+
+def as_declared(schema: Schema) -> Schema:
+    """The schema under the names that its ``declared`` fields have, so that an older model goes on working."""
+    for new, old in earlier_names(schema, schema.declared).items() if schema.retired else ():
+        schema = relabel(schema, new, old, keeps_stored_name=True)
+    return schema
+
+
+def expect_settled(schema: Schema, field: Field) -> None:
+    """A new field must not take a name that records may still have for another."""
+    if schema.move and field.stored_name in (schema.move.source, schema.move.new):
+        raise SchemaError(f"{field.name} cannot be added yet. {unfinished(schema)}")
+
+
+def unfinished(schema: Schema) -> str:
+    assert schema.move
+    name, old, new = schema.name, schema.move.old, schema.move.new
+    doing, command = (
+        (f"renamed to {new}", f"rename-field {name} {old} {new}") if new else ("dropped", f"drop-field {name} {old}")
+    )
+    return f"The field {old} of {name} is being {doing}. If that was cut short, resume it with `zpage {command}`."
+
+
+def _retired(schema: Schema, old: str, new: str | None) -> Schema:
+    earlier = {name: new if now == old else now for name, now in schema.retired.items() if name != new}
+    return replace(schema, retired=earlier | {old: new})
+
+
+def _changeable(schema: Schema, name: str) -> Field:
+    try:
+        field = schema.field(name)
+    except InvalidQuery as error:
+        raise SchemaError(str(error)) from None
+    if name == "id":
+        raise SchemaError("The id cannot be renamed or dropped: it is the end of each record's key.")
+    if name not in schema.fields:
+        raise SchemaError(
+            f"{name} is inside {field.root.name}. Change such values with modify, or copy_to(transform=)."
+        )
+    return field
+
+
+def _expect_free(schema: Schema, field: Field, new: str) -> None:
+    if not isinstance(new, str) or not new or new == "only_if" or new.startswith(("-", "zpage:")):
+        raise SchemaError(f"{new!r} cannot name a field.")
+    others = [it for it in schema.by_name.values() if it.root.name != field.name]
+    if new in schema.by_name or any(new == it.stored_name for it in others):
+        raise SchemaError(
+            f"{schema.name} already has a field {new}. If a newer model added it too soon and it holds nothing that "
+            f"you need, remove it with db.drop_field or `zpage drop-field {schema.name} {new}`."
+        )
+
+
+def _expect_unused(schema: Schema, field: Field) -> None:
+    if schema.keep and schema.field(schema.keep.field).root.name == field.name:
+        raise SchemaError(f"{schema.name} keeps its records by {field.name}. Change that first, with db.set_keep.")
+    if any(split_direction(schema, spec)[0].root.name == field.name for spec in schema.order_by):
+        raise SchemaError(f"{schema.name} is ordered by {field.name}. Declare it with another order_by first.")

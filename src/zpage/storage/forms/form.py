@@ -1,0 +1,80 @@
+"""What each way of storing a record has to provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from zpage.storage import failures
+from zpage.values.fields import Field
+from zpage.wire.effects import Op
+from zpage.wire.link import Link
+from zpage.wire.scripts import Script
+
+if TYPE_CHECKING:
+    from zpage.storage.view import View
+
+_READ = Script("storage.read")
+
+#: For each record, the texts of some fields with None where one is absent, or None if there is no record.
+Texts: TypeAlias = list[list[Any] | None]
+
+
+class Form(ABC):
+    """A field of the schema has the same *text* in every form. Any other field is *raw*: as its form stores it."""
+
+    #: As ``storage=`` takes it.
+    name: str
+    #: What TYPE says of a record's key.
+    key_type: bytes
+    #: The records, in a message.
+    plural: str
+    #: Whether a record is deleted when it loses its last field.
+    needs_a_field = False
+
+    def layout(self, fields: Iterable[Field]) -> dict[str, Any]:
+        """What the scripts have to be told."""
+        return {}
+
+    @abstractmethod
+    def read(self, view: "View", id_keys: Sequence[bytes], names: Sequence[str]) -> Op[Texts]:
+        """The texts of these fields and then of the id, in the quickest way, which may not check the schema."""
+
+    @abstractmethod
+    def read_whole(self, link: Link, keys: Sequence[bytes]) -> Op[list[dict[bytes, bytes]]]:
+        """The text of every field at each key, with no schema."""
+
+    @abstractmethod
+    def read_ids(self, link: Link, keys: Sequence[bytes]) -> Op[list[bytes | None]]:
+        """The text of the id field at each key, with no schema."""
+
+    @abstractmethod
+    def records_among(self, link: Link, keys: list[bytes]) -> Op[list[bytes]]:
+        """Of keys that have the right type, those that may be records."""
+
+    @abstractmethod
+    def text_of(self, raw: bytes, field: Field | None = None) -> bytes | None:
+        """What a raw value would be as the text of this field, or of one of any simple type."""
+
+    @abstractmethod
+    def raw_of(self, text: bytes) -> bytes:
+        """How to store a text whose type is not known. Raises ValueError if it cannot be."""
+
+    @abstractmethod
+    def value_of(self, raw: bytes) -> Any:
+        """A raw value for an export."""
+
+
+def read_by_script(view: "View", id_keys: Sequence[bytes], names: Sequence[str]) -> Op[Texts]:
+    """``Form.read`` for any form. It fails if the schema is stale."""
+    waiting: dict[Any, list[bytes]] = {}
+    for id_key in id_keys:
+        waiting.setdefault(view.layout.place(id_key), []).append(id_key)
+    found: dict[bytes, Any] = {}
+    while waiting:
+        calls = [partition.call(_READ, {"ids": ids, "names": [*names, "id"]}) for partition, ids in waiting.items()]
+        for ids, reply in zip(waiting.values(), (yield from view.link.call_all(calls)), strict=True):
+            rows = failures.result(reply)
+            found.update(zip(ids, rows, strict=False))
+            del ids[: len(rows)]
+        waiting = {partition: ids for partition, ids in waiting.items() if ids}
+    return list(map(found.__getitem__, id_keys))

@@ -1,0 +1,47 @@
+-- Changes a form (see hashes.lua) while a field is renamed or dropped, so that all records look done already.
+--
+-- The layout's `move` is {the field's old name, its new one, whether it is dropped}. A dropped field's new name is only
+-- for the digest, which covers its value until upkeep/move.lua has taken that out.
+
+local partition = require("rows.partition")
+
+local old, new, is_dropped = unpack(partition.move)
+
+return function(form)
+  local read, write, others = form.read, form.write, form.others
+
+  -- The old name comes first. zpage never writes it, so if a record has both, another program has written it since.
+  function form.read(key, names)
+    local asked = { unpack(names) }
+    asked[#names + 1] = old
+    local values = read(key, asked)
+    local unmoved = values and table.remove(values)
+    for i = 1, unmoved and #names or 0 do
+      values[i] = names[i] == new and unmoved or values[i]
+    end
+    return values
+  end
+
+  function form.peek(key, names)
+    return form.read(key, names) or {}
+  end
+
+  function form.write(key, names, columns, at, exists, is_copy)
+    if exists and not is_dropped then
+      form.move(key, old, new)
+    end
+    return write(key, names, columns, at, exists, is_copy)
+  end
+
+  function form.others(key, is_known)
+    local found, ttls_ms = others(key, setmetatable({ [old] = true }, { __index = is_known }))
+    for i = #ttls_ms, 1, -1 do
+      if ttls_ms[i][1] == old and is_dropped then
+        table.remove(ttls_ms, i)
+      elseif ttls_ms[i][1] == old then
+        ttls_ms[i][1] = new
+      end
+    end
+    return found, ttls_ms
+  end
+end

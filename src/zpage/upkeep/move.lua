@@ -1,0 +1,56 @@
+#!lua flags=allow-oom
+-- One step of renaming or dropping a field in the records. Harmless to repeat, and it needs next to no memory.
+--
+-- Keys and arguments: see rows/partition.lua. The layout has a `move`: see storage/moving.lua.
+--   ids       id keys of records, all different
+--   adopted   whether every record under the prefix is the collection's
+--
+-- Result: how many of the ids it got through.
+
+local changes = require("storage.changes")
+local entries = require("rows.entries")
+local hashes = require("storage.hashes")
+local ids = require("storage.ids")
+local keys = require("rows.keys")
+local partition = require("rows.partition")
+local script = require("rows.script")
+
+local old, new, is_dropped = unpack(partition.move)
+
+-- A renamed value keeps its place in the digest, but a dropped one leaves it.
+local function drop(key, id, row)
+  local entry = row and entries.get(row)
+  local is_true = entry and hashes.is_true(entry)
+  local had_it = hashes.move(key, old, false, keys.id_text(id))
+  local digest = had_it and is_true and hashes.digest(hashes.read(key, partition.digested), #entry)
+  if digest and digest ~= entry[entries.DIGEST] then
+    entry = { unpack(entry) }
+    entry[entries.DIGEST] = digest
+    changes.replace(row, entry)
+  end
+end
+
+local function move(request, id)
+  local key = hashes.key(id)
+  local values = hashes.read(key, { "id" })
+  if not values then
+    return
+  end
+  local is_ours = request.adopted or values[1] == keys.id_text(id)
+  local row = (is_dropped or not is_ours) and not ids.is_newest(id) and ids.row(id)
+  if (is_ours or row) and is_dropped then
+    drop(key, id, row)
+  elseif is_ours or row then
+    hashes.move(key, old, new)
+  end
+end
+
+return partition.run(function(request)
+  local done = 0
+  repeat
+    done = done + 1
+    move(request, request.ids[done])
+  until done == #request.ids or not script.has_time()
+  changes.flush()
+  return done
+end)
