@@ -19,7 +19,7 @@ CLASSES = {
     "zpage.oncedb.api": "OnceDB",
 }
 BASES = {"Database": "AsyncDatabase", "Query": "AsyncQuery"}
-SYNC_ONLY = {"__arrow_c_stream__", "__bool__", "__enter__", "__exit__"}
+SYNC_ONLY = {"__arrow_c_stream__", "__bool__", "__enter__", "__exit__", "__getitem__"}
 AWAITED = {"self._driver.run", "self._driver.close"}
 REPLACEMENTS = {
     "zpage.wire.sync_driver": "zpage.wire.async_driver",

@@ -53,6 +53,7 @@ def test_it_holds_every_file_of_the_package(unpacked):
         return {path.relative_to(folder) for path in folder.glob("zpage/**/*.*") if path.suffix != ".pyc"}
 
     assert files(unpacked) == files(ROOT / "src")
+    assert (unpacked / "pytest_zpage.py").is_file()
     assert list(unpacked.glob("*.dist-info/licenses/LICENSE"))
 
 

@@ -15,7 +15,7 @@ SOURCE = Path(zpage.__file__).parent
 LAYERS = [
     *("errors", "extras", "wire", "values", "rows", "indexes", "schema", "records", "storage", "repair", "query"),
     *("write", "upkeep", "transfer", "keyspace", "oncedb", "api", "asyncio", "present", "__init__"),
-    *("files", "http", "cli", "__main__"),
+    *("fastapi_pagination", "files", "http", "cli", "__main__"),
 ]
 
 

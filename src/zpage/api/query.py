@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, overload
 
+from zpage.api.observing import observed
 from zpage.errors import InvalidQuery
 from zpage.extras import require
-from zpage.query import aggregates, iteration, spec
+from zpage.query import aggregates, iteration, slices, spec
 from zpage.query.explain import Explanation, explain
 from zpage.query.filter.conditions import Q
 from zpage.query.paging.page import Page
@@ -14,6 +15,7 @@ from zpage.query.search.request import Request
 from zpage.query.spec import Spec
 from zpage.schema.description import Description, describe
 from zpage.storage.handle import Handle
+from zpage.storage.spreading import for_reading
 from zpage.values.fields import brief
 from zpage.wire.sync_driver import SyncDriver
 from zpage.write import deleting
@@ -21,6 +23,7 @@ from zpage.write import deleting
 T = TypeVar("T")
 
 
+@observed
 class Query(Generic[T]):
     """Immutable: each refinement is a new query. Nothing is checked or sent until a result is asked for."""
 
@@ -70,27 +73,27 @@ class Query(Generic[T]):
 
     def page(self, number: int = 1, size: int = 20) -> Page[T]:
         """One page, from 1, with the exact total. The last costs about what the first does."""
-        return self._driver.run(spec.page(self._handle, self._spec, None, number, size))
+        return self._driver.run(spec.page(self._reading(), self._spec, None, number, size))
 
     def after(self, cursor: str | None, size: int = 20) -> Page[T]:
         """The rows after a page's ``next_cursor``, or the first rows for None.
 
         While others write, each row whose sort values stay the same comes exactly once.
         """
-        return self._driver.run(spec.page(self._handle, self._spec, cursor, 1, size))
+        return self._driver.run(spec.page(self._reading(), self._spec, cursor, 1, size))
 
     def count(self) -> int:
         """How many records match, exactly."""
-        return self._driver.run(spec.count(self._handle, self._spec))
+        return self._driver.run(spec.count(self._reading(), self._spec))
 
     def first(self) -> T | None:
         """The first match in the query's order, or None."""
-        page = self._driver.run(spec.page(self._handle, self._spec, None, 1, 1))
+        page = self._driver.run(spec.page(self._reading(), self._spec, None, 1, 1))
         return page.items[0] if page.items else None
 
     def rank(self, id: object) -> int | None:
         """A record's position among the sorted matches, from 1, or None if it is not one of them."""
-        return self._driver.run(spec.rank(self._handle, self._spec, id))
+        return self._driver.run(spec.rank(self._reading(), self._spec, id))
 
     def delete(self, *, all: bool = False) -> int:
         """Deletes the matches, in steps, and returns how many. With no filter it needs ``all=True``."""
@@ -98,30 +101,30 @@ class Query(Generic[T]):
 
     def facets(self, field: str, limit: int | None = None) -> dict[Any, int]:
         """How many matches have each value of an indexed field, largest first. None is not a value."""
-        return self._driver.run(aggregates.facets(self._handle, self._spec, field, limit))
+        return self._driver.run(aggregates.facets(self._reading(), self._spec, field, limit))
 
     def sum(self, field: str) -> Any:
         """The exact sum over the matches, and 0 when no match has a value."""
-        return self._driver.run(aggregates.sum_and_count(self._handle, self._spec, field))[0]
+        return self._driver.run(aggregates.sum_and_count(self._reading(), self._spec, field))[0]
 
     def avg(self, field: str) -> float | Decimal | None:
         """The mean: a float, or a Decimal for Decimals and for whole numbers too large for a float."""
-        return aggregates.average(*self._driver.run(aggregates.sum_and_count(self._handle, self._spec, field)))
+        return aggregates.average(*self._driver.run(aggregates.sum_and_count(self._reading(), self._spec, field)))
 
     def min(self, field: str) -> Any:
         """The smallest value among the matches, or None when no match has one."""
-        return self._driver.run(aggregates.extreme(self._handle, self._spec, field, largest=False))
+        return self._driver.run(aggregates.extreme(self._reading(), self._spec, field, largest=False))
 
     def max(self, field: str) -> Any:
         """The largest value among the matches, or None when no match has one."""
-        return self._driver.run(aggregates.extreme(self._handle, self._spec, field, largest=True))
+        return self._driver.run(aggregates.extreme(self._reading(), self._spec, field, largest=True))
 
     def to_arrow(self) -> Any:
         """The matches in order as a ``pyarrow.Table``, with a typed column for each field. Needs the `arrow` extra."""
         require("arrow", "to_arrow")
         from zpage.query import frames
 
-        return self._driver.run(frames.table(self._handle, self._spec))
+        return self._driver.run(frames.table(self._reading(), self._spec))
 
     def explain(self, number: int = 1, size: int = 20) -> Explanation:
         """Runs the page stage by stage: which indexes and short cuts served it, and the time of each."""
@@ -137,7 +140,15 @@ class Query(Generic[T]):
         require("arrow", "Reading a query as Arrow data")
         from zpage.query import frames
 
-        return frames.stream(self._handle, self._spec, self._driver).__arrow_c_stream__(requested_schema)
+        return frames.stream(self._reading(), self._spec, self._driver).__arrow_c_stream__(requested_schema)
+
+    @overload
+    def __getitem__(self, wanted: int) -> T: ...
+    @overload
+    def __getitem__(self, wanted: slice) -> list[T]: ...
+    def __getitem__(self, wanted: int | slice) -> Any:
+        """The matches at these positions, from 0, as of a list. A deep slice costs about what the first does."""
+        return self._driver.run(slices.item(self._reading(), self._spec, wanted))
 
     def __bool__(self) -> bool:
         """Whether anything matches. It asks the server."""
@@ -145,7 +156,11 @@ class Query(Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         """Streams every match in order, holding a few thousand records, or about 8 MB, at a time."""
-        return self._driver.stream(iteration.iterate(self._handle, self._spec))
+        return self._driver.stream(iteration.iterate(self._reading(), self._spec))
+
+    def _reading(self) -> Handle:
+        """For a call that only reads, and so may go to a replica."""
+        return for_reading(self._handle)
 
 
 def _names(fields: tuple[str, ...]) -> tuple[str, ...]:

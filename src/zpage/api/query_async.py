@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any, Generic, Literal
 
 from zpage.api.async_only import AsyncQuery
+from zpage.api.observing import observed
 from zpage.api.query import T, _names
 from zpage.errors import InvalidQuery
 from zpage.extras import require
@@ -16,11 +17,13 @@ from zpage.query.search.request import Request
 from zpage.query.spec import Spec
 from zpage.schema.description import Description, describe
 from zpage.storage.handle import Handle
+from zpage.storage.spreading import for_reading
 from zpage.values.fields import brief
 from zpage.wire.async_driver import AsyncDriver
 from zpage.write import deleting
 
 
+@observed
 class Query(AsyncQuery, Generic[T]):
     """Immutable: each refinement is a new query. Nothing is checked or sent until a result is asked for."""
 
@@ -70,27 +73,27 @@ class Query(AsyncQuery, Generic[T]):
 
     async def page(self, number: int = 1, size: int = 20) -> Page[T]:
         """One page, from 1, with the exact total. The last costs about what the first does."""
-        return await self._driver.run(spec.page(self._handle, self._spec, None, number, size))
+        return await self._driver.run(spec.page(self._reading(), self._spec, None, number, size))
 
     async def after(self, cursor: str | None, size: int = 20) -> Page[T]:
         """The rows after a page's ``next_cursor``, or the first rows for None.
 
         While others write, each row whose sort values stay the same comes exactly once.
         """
-        return await self._driver.run(spec.page(self._handle, self._spec, cursor, 1, size))
+        return await self._driver.run(spec.page(self._reading(), self._spec, cursor, 1, size))
 
     async def count(self) -> int:
         """How many records match, exactly."""
-        return await self._driver.run(spec.count(self._handle, self._spec))
+        return await self._driver.run(spec.count(self._reading(), self._spec))
 
     async def first(self) -> T | None:
         """The first match in the query's order, or None."""
-        page = await self._driver.run(spec.page(self._handle, self._spec, None, 1, 1))
+        page = await self._driver.run(spec.page(self._reading(), self._spec, None, 1, 1))
         return page.items[0] if page.items else None
 
     async def rank(self, id: object) -> int | None:
         """A record's position among the sorted matches, from 1, or None if it is not one of them."""
-        return await self._driver.run(spec.rank(self._handle, self._spec, id))
+        return await self._driver.run(spec.rank(self._reading(), self._spec, id))
 
     async def delete(self, *, all: bool = False) -> int:
         """Deletes the matches, in steps, and returns how many. With no filter it needs ``all=True``."""
@@ -98,30 +101,30 @@ class Query(AsyncQuery, Generic[T]):
 
     async def facets(self, field: str, limit: int | None = None) -> dict[Any, int]:
         """How many matches have each value of an indexed field, largest first. None is not a value."""
-        return await self._driver.run(aggregates.facets(self._handle, self._spec, field, limit))
+        return await self._driver.run(aggregates.facets(self._reading(), self._spec, field, limit))
 
     async def sum(self, field: str) -> Any:
         """The exact sum over the matches, and 0 when no match has a value."""
-        return (await self._driver.run(aggregates.sum_and_count(self._handle, self._spec, field)))[0]
+        return (await self._driver.run(aggregates.sum_and_count(self._reading(), self._spec, field)))[0]
 
     async def avg(self, field: str) -> float | Decimal | None:
         """The mean: a float, or a Decimal for Decimals and for whole numbers too large for a float."""
-        return aggregates.average(*await self._driver.run(aggregates.sum_and_count(self._handle, self._spec, field)))
+        return aggregates.average(*await self._driver.run(aggregates.sum_and_count(self._reading(), self._spec, field)))
 
     async def min(self, field: str) -> Any:
         """The smallest value among the matches, or None when no match has one."""
-        return await self._driver.run(aggregates.extreme(self._handle, self._spec, field, largest=False))
+        return await self._driver.run(aggregates.extreme(self._reading(), self._spec, field, largest=False))
 
     async def max(self, field: str) -> Any:
         """The largest value among the matches, or None when no match has one."""
-        return await self._driver.run(aggregates.extreme(self._handle, self._spec, field, largest=True))
+        return await self._driver.run(aggregates.extreme(self._reading(), self._spec, field, largest=True))
 
     async def to_arrow(self) -> Any:
         """The matches in order as a ``pyarrow.Table``, with a typed column for each field. Needs the `arrow` extra."""
         require("arrow", "to_arrow")
         from zpage.query import frames
 
-        return await self._driver.run(frames.table(self._handle, self._spec))
+        return await self._driver.run(frames.table(self._reading(), self._spec))
 
     async def explain(self, number: int = 1, size: int = 20) -> Explanation:
         """Runs the page stage by stage: which indexes and short cuts served it, and the time of each."""
@@ -134,4 +137,8 @@ class Query(AsyncQuery, Generic[T]):
 
     def __aiter__(self) -> AsyncIterator[T]:
         """Streams every match in order, holding a few thousand records, or about 8 MB, at a time."""
-        return self._driver.stream(iteration.iterate(self._handle, self._spec))
+        return self._driver.stream(iteration.iterate(self._reading(), self._spec))
+
+    def _reading(self) -> Handle:
+        """For a call that only reads, and so may go to a replica."""
+        return for_reading(self._handle)

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
+from zpage.errors import Error
 from zpage.query.filter.conditions import Q
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.paging.bulk import Unchecked, read_batch
@@ -95,7 +97,9 @@ class Reader:
             except Exception as error:  # it is raised once the replies have been read
                 outcome.append(error)
 
-        ahead = (yield from read(batch.last, check)) if batch.last else None
+        ahead = None
+        with suppress(Error):  # the rows that have been checked count as met, so they must not be read again
+            ahead = (yield from read(batch.last, check)) if batch.last else None
         if not outcome:
             check()
         if isinstance(items := outcome[0], Exception):

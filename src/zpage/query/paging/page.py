@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import InitVar, dataclass, field
-from typing import TYPE_CHECKING, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from zpage.errors import InvalidQuery
 from zpage.values import limits
@@ -32,15 +32,15 @@ class Page(Generic[T]):
 
     # These are fields and not properties, so that FastAPI and Pydantic put them into a response.
     #: From 1. After a cursor, the page on which the first item falls.
-    number: int = field(init=False, repr=False)
+    number: int = field(default=0, init=False, repr=False)
     #: How many pages of this size the matches fill. 0 if nothing matches.
-    pages: int = field(init=False, repr=False)
+    pages: int = field(default=0, init=False, repr=False)
     #: Whether any match comes after this page.
-    has_next: bool = field(init=False, repr=False)
+    has_next: bool = field(default=False, init=False, repr=False)
     #: Whether this page starts anywhere but at the first match.
-    has_previous: bool = field(init=False, repr=False)
+    has_previous: bool = field(default=False, init=False, repr=False)
     #: Of a search: for each item, the spans that matched in each field. A list's items are "tags.0" and so on.
-    highlights: list[dict[str, list[Span]]] | None = field(init=False, repr=False, compare=False)
+    highlights: list[dict[str, list[Span]]] | None = field(default=None, init=False, repr=False, compare=False)
 
     def __post_init__(self, _find_highlights: Callable[[], list[dict[str, list[Span]]]] | None) -> None:
         vars(self).update(
@@ -51,13 +51,15 @@ class Page(Generic[T]):
             _find_highlights=_find_highlights,
         )
 
-    if not TYPE_CHECKING:  # so that a type checker still refuses other names
 
-        def __getattr__(self, name):
-            """Finds the highlights when they are first wanted."""
-            if name != "highlights":
-                raise AttributeError(f"A page has no attribute {name!r}.", name=name, obj=self)
-            return vars(self).setdefault(name, self._find_highlights and self._find_highlights())
+def _highlights(page: Any) -> Any:
+    if "highlights" not in vars(page):
+        vars(page)["highlights"] = page._find_highlights and page._find_highlights()
+    return vars(page)["highlights"]
+
+
+# They are found when they are first wanted.
+setattr(Page, "highlights", property(_highlights))  # noqa: B010 (a type checker would refuse the assignment)
 
 
 def check_window(number: object, size: object) -> None:
