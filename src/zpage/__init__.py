@@ -5,6 +5,7 @@ from zpage.api.collection import Collection
 from zpage.api.connect import connect, stop
 from zpage.api.database import Database
 from zpage.api.query import Query
+from zpage.api.transaction import Transaction
 from zpage.errors import (
     AccessDenied,
     Conflict,
@@ -70,6 +71,7 @@ __all__ = [
     "Sort",
     "Tag",
     "Text",
+    "Transaction",
     "Unavailable",
     "UnfitRecords",
     "Unindexed",

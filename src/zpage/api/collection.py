@@ -1,6 +1,6 @@
 """The records of one kind, with their indexes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, cast
 
@@ -20,7 +20,7 @@ from zpage.values.fields import brief
 from zpage.wire.effects import Op
 from zpage.wire.sync_driver import SyncDriver
 from zpage.write import updating
-from zpage.write.guards import ttl_ms
+from zpage.write.guards import Guard, ttl_ms
 from zpage.write.storing import Storing
 
 T = TypeVar("T")
@@ -107,15 +107,22 @@ class Collection(Generic[T]):
     def update(self, id: object = None, /, *, only_if: Q | None = None, **values: Any) -> T:
         """Changes only these fields, and returns the record. A missing one raises ``NotFound``."""
         id = values.pop("id", None) if id is None else id
-        return cast(T, self._driver.run(updating.update(self._handle, self._scope, id, values, only_if)))
+        return cast(T, self._driver.run(updating.update(self._handle, Guard(self._scope, only_if), id, values)))
+
+    def modify(self, id: object, function: Callable[[T], T], *, only_if: Q | None = None) -> T:
+        """Replaces the record with what ``function`` makes of it, and returns that. A missing one raises ``NotFound``.
+
+        If another client changes the record in between, the function is called again, so it should do nothing else.
+        """
+        return cast(T, self._driver.run(updating.modify(self._handle, Guard(self._scope, only_if), id, function)))
 
     def increment(self, id: object, field: str, by: Any = 1, *, only_if: Q | None = None) -> Any:
         """Adds to a number, counting None as 0, and returns the new value."""
-        return self._driver.run(updating.increment(self._handle, self._scope, id, field, by, only_if))
+        return self._driver.run(updating.increment(self._handle, Guard(self._scope, only_if), id, field, by))
 
     def delete(self, id: object, *, only_if: Q | None = None) -> bool:
         """Deletes a record, and returns whether it existed."""
-        return self._driver.run(updating.delete(self._handle, self._scope, id, only_if))
+        return self._driver.run(updating.delete(self._handle, Guard(self._scope, only_if), id))
 
     def expire(self, id: object, ttl: Ttl) -> None:
         """Sets a record's lifetime from now. None makes it permanent."""

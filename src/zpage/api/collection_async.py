@@ -1,6 +1,6 @@
 """Do not edit: ``scripts/derive_async.py`` writes this from ``collection.py``."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from typing import Any, Generic, Literal, cast
 
 from zpage.api.collection import T, Ttl, _streamed
@@ -19,7 +19,7 @@ from zpage.values.fields import brief
 from zpage.wire.async_driver import AsyncDriver
 from zpage.wire.effects import Op
 from zpage.write import updating
-from zpage.write.guards import ttl_ms
+from zpage.write.guards import Guard, ttl_ms
 from zpage.write.storing import Storing
 
 
@@ -106,15 +106,22 @@ class Collection(Generic[T]):
     async def update(self, id: object = None, /, *, only_if: Q | None = None, **values: Any) -> T:
         """Changes only these fields, and returns the record. A missing one raises ``NotFound``."""
         id = values.pop("id", None) if id is None else id
-        return cast(T, await self._driver.run(updating.update(self._handle, self._scope, id, values, only_if)))
+        return cast(T, await self._driver.run(updating.update(self._handle, Guard(self._scope, only_if), id, values)))
+
+    async def modify(self, id: object, function: Callable[[T], T], *, only_if: Q | None = None) -> T:
+        """Replaces the record with what ``function`` makes of it, and returns that. A missing one raises ``NotFound``.
+
+        If another client changes the record in between, the function is called again, so it should do nothing else.
+        """
+        return cast(T, await self._driver.run(updating.modify(self._handle, Guard(self._scope, only_if), id, function)))
 
     async def increment(self, id: object, field: str, by: Any = 1, *, only_if: Q | None = None) -> Any:
         """Adds to a number, counting None as 0, and returns the new value."""
-        return await self._driver.run(updating.increment(self._handle, self._scope, id, field, by, only_if))
+        return await self._driver.run(updating.increment(self._handle, Guard(self._scope, only_if), id, field, by))
 
     async def delete(self, id: object, *, only_if: Q | None = None) -> bool:
         """Deletes a record, and returns whether it existed."""
-        return await self._driver.run(updating.delete(self._handle, self._scope, id, only_if))
+        return await self._driver.run(updating.delete(self._handle, Guard(self._scope, only_if), id))
 
     async def expire(self, id: object, ttl: Ttl) -> None:
         """Sets a record's lifetime from now. None makes it permanent."""

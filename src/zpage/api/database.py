@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from pydantic import BaseModel
 
 from zpage.api.collection import Collection
+from zpage.api.transaction import Transaction
 from zpage.repair.entries import Progress
 from zpage.schema.evolution import Options
 from zpage.schema.keep import Keep
@@ -74,6 +75,10 @@ class Database:
         options = Options(prefix, (order_by,) if isinstance(order_by, str) else order_by, keep, adopt, partitions)
         handle = self._driver.run(declaring.open_collection(self._link, name, model, options, progress))
         return Collection(handle, self._driver, None, tuple(options.order_by) if options.order_by else None)
+
+    def transaction(self) -> Transaction:
+        """A block of writes to any collections, up to 100, that are applied together or not at all when it ends."""
+        return Transaction(self._link, self._driver)
 
     def collections(self) -> list[str]:
         """The collections' names, in order."""

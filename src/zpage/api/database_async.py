@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from zpage.api.async_only import AsyncDatabase
 from zpage.api.collection_async import Collection
 from zpage.api.database import M
+from zpage.api.transaction import Transaction
 from zpage.repair.entries import Progress
 from zpage.schema.evolution import Options
 from zpage.schema.keep import Keep
@@ -77,6 +78,10 @@ class Database(AsyncDatabase):
         options = Options(prefix, (order_by,) if isinstance(order_by, str) else order_by, keep, adopt, partitions)
         handle = await self._driver.run(declaring.open_collection(self._link, name, model, options, progress))
         return Collection(handle, self._driver, None, tuple(options.order_by) if options.order_by else None)
+
+    def transaction(self) -> Transaction:
+        """A block of writes to any collections, up to 100, that are applied together or not at all when it ends."""
+        return Transaction(self._link, self._driver)
 
     async def collections(self) -> list[str]:
         """The collections' names, in order."""

@@ -101,12 +101,22 @@ function partition.expect_covered()
   end
 end
 
-local function open_then(main)
+function partition.open()
   local stored = redis.call("GET", KEYS[1])
   partition.state = stored and cmsgpack.unpack(stored)
   if not stored or partition.state.version ~= partition.version then
     script.fail("stale")
   end
+end
+
+function partition.close()
+  for first = 1, #scratch_keys, 1000 do
+    redis.call("DEL", unpack(scratch_keys, first, math.min(first + 999, #scratch_keys)))
+  end
+end
+
+local function open_then(main)
+  partition.open()
   local result = main(partition.request)
   partition.expect_covered()
   return result
@@ -115,9 +125,7 @@ end
 -- Replies {"ok", result of main} or main's failure.
 function partition.run(main)
   local finished, failure, result = pcall(script.attempt, open_then, main)
-  for first = 1, #scratch_keys, 1000 do
-    redis.call("DEL", unpack(scratch_keys, first, math.min(first + 999, #scratch_keys)))
-  end
+  partition.close()
   if not finished then
     error(failure, 0)
   end

@@ -14,6 +14,9 @@ TAGS = 2_000
 DIGITS = 100
 TTL_SECONDS = 1_000 * 365 * 86_400
 PARTITIONS = 4_096
+TRANSACTION_CALLS = 100
+#: As sent: the values, their index keys and the conditions.
+TRANSACTION_BYTES = 2**20
 
 PAGE_SIZE = 10_000
 SORT_FIELDS = 16

@@ -1,9 +1,11 @@
 """Sends operations to their partitions (see operations.lua). Those that wait at the same moment share a script."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+from zpage.indexes.nodes import Node
 from zpage.records.costs import SCRIPT_US
 from zpage.repair.cleanup import finish_write
 from zpage.storage import failures
@@ -16,10 +18,10 @@ from zpage.write import receipts
 Operation: TypeAlias = dict[str, Any]
 
 _WRITE, _FREE = Script("write.write"), Script("write.free")
-_SCRIPTS = {"store": _WRITE, "increment": _WRITE, "delete": _FREE, "expire": _FREE}
+_SCRIPTS = {"store": _WRITE, "increment": _WRITE, "delete": _FREE, "expire": _FREE, "read": _FREE}
 
 #: A larger group would leave the client idle while the server works.
-_MOST_SHARING = 32
+MOST_SHARING = 32
 
 
 class Outcome(NamedTuple):
@@ -32,16 +34,28 @@ class Outcome(NamedTuple):
         return failures.result(self.reply)
 
 
+@dataclass(slots=True)
+class Commit(Share):
+    """Its ``item`` is an operation. A transaction or a bulk change takes it before a driver can: see pausing.py."""
+
+    view: View
+    partition: Partition
+
+
 def commit(view: View, partition: Partition, operation: Operation, cost_us: float) -> Op[Outcome]:
     script = _SCRIPTS[operation["action"]]
-    weight = max(cost_us / SCRIPT_US, 1 / _MOST_SHARING)
-    outcome: Outcome = yield Share((partition.identity, script), operation, weight, partial(_send, view, partition))
+    weight = max(cost_us / SCRIPT_US, 1 / MOST_SHARING)
+    key, run = (partition.identity, script), partial(send, view, partition)
+    outcome: Outcome = yield Commit(key, operation, weight, run, view, partition)
     return outcome
 
 
-def _send(view: View, partition: Partition, operations: list[Operation]) -> Op[list[Outcome]]:
+def send(
+    view: View, partition: Partition, operations: list[Operation], only_if: Node | None = None
+) -> Op[list[Outcome]]:
     """The outcomes of as many as the script had time for, and one at least. The others are sent again."""
-    [reply] = yield from receipts.write(view, _SCRIPTS[operations[0]["action"]], {partition: operations})
+    script = _SCRIPTS[operations[0]["action"]]
+    [reply] = yield from receipts.write(view, script, {partition: operations}, None, only_if)
     if reply[0] == b"ok" and reply[1][0]:
         yield from finish_write(view, partition, reply[1][0])
     return _outcomes(reply, len(operations))
@@ -50,7 +64,7 @@ def _send(view: View, partition: Partition, operations: list[Operation]) -> Op[l
 def _outcomes(reply: list[Any], count: int) -> list[Outcome]:
     if reply[0] != b"ok":
         return [Outcome(reply)] * count
-    return list(map(Outcome, reply[1][1], *reply[2:]))
+    return list(map(Outcome, reply[1][1], reply[2]))
 
 
 class Bulk:

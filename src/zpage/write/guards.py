@@ -26,6 +26,7 @@ from zpage.storage.view import Projection, View
 from zpage.values import limits
 from zpage.values.fields import brief
 from zpage.wire.effects import Op, Sleep
+from zpage.write.commit import commit
 
 T = TypeVar("T")
 
@@ -43,14 +44,23 @@ def ttl_ms(ttl: object) -> int | None:
     return math.ceil(seconds * 1000)
 
 
+class Together:
+    """What the writes of one transaction or bulk change share."""
+
+    def __init__(self, reads_by_script: Callable[[View, bytes], bool]) -> None:
+        #: Whether a record is read by an operation (see actions/read.lua), and not straight from its key.
+        self.reads_by_script = reads_by_script
+        #: They take their turns as one client, or they would wait for each other.
+        self.client = b""
+
+
 class Guard:
     """Builds the request fields that write/records.lua checks, anew for each attempt."""
 
-    def __init__(self, scope: Q | None, only_if: Q | None) -> None:
+    def __init__(self, scope: Q | None, only_if: Q | None, together: Together | None = None) -> None:
         if not isinstance(only_if, Q | None):
             raise InvalidQuery(f"only_if takes a zpage.Q(...), not {brief(only_if)}.")
-        self._scope, self._only_if = scope, only_if
-        self._client = b""
+        self._scope, self._only_if, self._together = scope, only_if, together
         self._retries: Retries | None = None
         self.request: dict[str, Any] = {}
 
@@ -75,11 +85,10 @@ class Guard:
 
     def read(self, view: View, id_key: bytes, projection: Projection) -> Op[dict[str, Any]]:
         """Reads fields of the record. The write then goes through only if they are still the same."""
-        [texts] = yield from by_id.read_texts(view, [id_key], projection.names)
+        [texts] = yield from self._read_texts(view, [id_key], projection.names)
         if texts is None or not (yield from self._is_in_scope(view, id_key)):
             raise failures.Failure([b"missing"])
-        self._client = self._client or os.urandom(12)
-        expect = self.request.setdefault("expect", {"client": self._client, "names": [], "values": []})
+        expect = self._expect()
         expect["names"] += [*projection.names, "id"]
         expect["values"] += [False if text is None else text for text in texts]
         try:
@@ -87,6 +96,10 @@ class Guard:
         except InvalidValue:
             yield from by_id.expect_current(view)  # a newer model may have written the record
             raise
+
+    def expect_missing(self) -> None:
+        """After ``begin`` found no record: the write then goes through only if there is still none."""
+        self._expect().update(names=["id"], values=[True])  # which no text equals
 
     def keep_unknown_fields(self, view: View, batch: Batch) -> Op[Batch]:
         """The batch to send, so that no nested field that the model does not know is erased.
@@ -103,7 +116,7 @@ class Guard:
             return batch
         rows = [row for row, id_key in enumerate(batch.ids) if id_key]
         names, values = [batch.names[at] for at in places], list(map(list, batch.values))
-        stored = yield from by_id.read_texts(view, [batch.ids[row] for row in rows], names)
+        stored = yield from self._read_texts(view, [batch.ids[row] for row in rows], names)
         for row, texts in zip(rows, stored, strict=True):
             if texts:
                 self.request["nested"]["read"][batch.ids[row]] = [text or False for text in texts[:-1]]
@@ -112,9 +125,29 @@ class Guard:
                         values[at][row] = shape.carry_over(name, text, values[at][row])
         return view.encoder.with_texts(batch, values)
 
+    def _expect(self) -> dict[str, Any]:
+        together = self._together = self._together or Together(lambda view, id_key: False)
+        together.client = together.client or os.urandom(12)
+        expect: dict[str, Any] = self.request.setdefault(
+            "expect", {"client": together.client, "names": [], "values": []}
+        )
+        return expect
+
+    def _reads_by_script(self, view: View, id_key: bytes) -> bool:
+        return bool(self._together and self._together.reads_by_script(view, id_key))
+
+    def _read_texts(self, view: View, id_keys: list[bytes], names: list[str]) -> Op[list[list[Any] | None]]:
+        if len(id_keys) != 1 or not self._reads_by_script(view, id_keys[0]):
+            return (yield from by_id.read_texts(view, id_keys, names))
+        operation = {"action": "read", "ids": id_keys, "shown": [*names, "id"], "scope": self.request.get("scope")}
+        outcome = yield from commit(view, view.layout.place(id_keys[0]), operation, view.encoder.costs.of_removal)
+        if outcome.reply[0] != b"missing":
+            outcome.result()
+        return [outcome.shown]
+
     def _is_in_scope(self, view: View, id_key: bytes) -> Op[bool]:
         """The script checks this too, but an error from validating the record would quote it first."""
-        if self._scope is None:
+        if self._scope is None or self._reads_by_script(view, id_key):
             return True
         evaluation = Evaluation(view, all_of([with_ids((id_key,)), self.request["scope"]]))
         return (yield from read_window(evaluation, view.order(()), None, 0, 0)).total > 0

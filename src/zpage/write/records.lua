@@ -28,7 +28,12 @@ function records.find(id)
   end
   local found = redis.call("TYPE", key).ok
   local exists = found == "hash" or found ~= "none" and script.fail("wrong_type", key, found)
-  return { id = id, key = key, is_newest = is_newest, exists = exists, row = row, entry = row and entries.get(row) }
+  local entry = row and entries.get(row)
+  local record = { id = id, key = key, is_newest = is_newest, exists = exists, row = row, entry = entry }
+  if records.on_found then -- see undo.lua
+    records.on_found(record)
+  end
+  return record
 end
 
 -- The record's indexed values as they are stored.

@@ -19,7 +19,7 @@ from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 from zpage.write.chunks import Chunk, Feed
 from zpage.write.commit import Bulk, commit
-from zpage.write.guards import Guard
+from zpage.write.guards import Guard, Together
 
 RESERVE = Script("write.reserve")
 
@@ -34,9 +34,10 @@ class Storing:
         scope: Q | None,
         only_if: Q | None = None,
         skips_conflicts: bool = False,
+        together: Together | None = None,
     ) -> None:
         self._handle, self._mode, self._skips_conflicts = handle, mode, skips_conflicts
-        self._guard, self._has_condition = Guard(scope, only_if), only_if is not None
+        self._guard, self._has_condition = Guard(scope, only_if, together), only_if is not None
         #: Set before ``store`` is given several records.
         self.bulk: Bulk | None = None
         self._last_id = b""

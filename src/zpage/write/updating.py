@@ -1,11 +1,15 @@
-"""Changes to a record that exists: update, increment, expire and delete."""
+"""Changes to a record that exists: update, modify, increment, expire and delete."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Mapping
 from decimal import MAX_PREC, Context
+from inspect import iscoroutinefunction
 from typing import Any
 
-from zpage.errors import InvalidValue, UnfitRecords
+from pydantic import BaseModel
+
+from zpage.errors import InvalidQuery, InvalidValue, UnfitRecords
 from zpage.query import by_id
 from zpage.query.filter.conditions import Q
 from zpage.records.batches import Batch
@@ -13,7 +17,7 @@ from zpage.storage import failures
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
 from zpage.values import types
-from zpage.values.fields import Field, ZonesUndecided
+from zpage.values.fields import Field, ZonesUndecided, brief
 from zpage.wire.effects import Op
 from zpage.write.commit import Operation, Outcome, commit
 from zpage.write.guards import Guard, persist, ttl_ms
@@ -30,8 +34,18 @@ def _changeable(view: View, name: str) -> Field:
     return field
 
 
-def _update(view: View, batch: Batch, guard: Guard) -> Op[list[Any]]:
-    """Returns the record's texts, and then its id's."""
+def expect_changeable(handle: Handle, names: Iterable[str]) -> Op[None]:
+    def attempt(view: View) -> Op[None]:
+        for name in names:
+            _changeable(view, name)
+        yield from ()
+
+    return handle.current(attempt)
+
+
+def _update(view: View, batch: Batch, guard: Guard) -> Op[Any]:
+    """Returns the record."""
+    batch = yield from guard.keep_unknown_fields(view, batch)
     operation = batch.as_operation() | guard.request | {"mode": "update", "shown": [*view.whole.names, "id"]}
     outcome = yield from _write(view, batch.ids[0], operation, 2 * view.encoder.costs.of(batch)[0])
     failure, texts = outcome.result()[-1], outcome.shown
@@ -39,7 +53,10 @@ def _update(view: View, batch: Batch, guard: Guard) -> Op[list[Any]]:
         raise failures.Failure(failure)
     if not texts:  # the reply was lost, and the record was deleted before the write was sent again
         raise failures.Failure([b"missing"])
-    return texts
+    try:
+        return by_id.to_records(view, by_id.to_dicts(view, view.whole, [[*texts[:-1], batch.ids[0]]]))[0]
+    except InvalidValue as error:
+        raise UnfitRecords(f"The change was made, but another field does not fit. {error}") from None
 
 
 def _store_changes(
@@ -55,22 +72,15 @@ def _store_changes(
         raise
     except InvalidValue:
         if "only_if" in guard.request and "expect" in guard.request:
-            # The values may follow from a record that only_if rules out. An empty update makes the server test that.
-            yield from _update(view, encoder.encode_columns([id_key], {}), guard)
+            # The values may follow from a record that only_if rules out. A read makes the server test that.
+            (yield from _write(view, id_key, {"action": "read", "ids": [id_key]} | guard.request)).result()
         raise
     if view.schema.adopted and None in changes.values():  # or the hash could lose its last field, and vanish
         batch.write_ids()
-    batch = yield from guard.keep_unknown_fields(view, batch)
-    texts = yield from _update(view, batch, guard)
-    try:
-        return by_id.to_records(view, by_id.to_dicts(view, view.whole, [[*texts[:-1], id_key]]))[0]
-    except InvalidValue as error:
-        raise UnfitRecords(f"The change was made, but another field does not fit. {error}") from None
+    return (yield from _update(view, batch, guard))
 
 
-def update(handle: Handle, scope: Q | None, id: object, changes: dict[str, Any], only_if: Q | None) -> Op[Any]:
-    guard = Guard(scope, only_if)
-
+def update(handle: Handle, guard: Guard, id: object, changes: dict[str, Any]) -> Op[Any]:
     def attempt(view: View, id_key: bytes) -> Op[Any]:
         for name in changes:
             _changeable(view, name)
@@ -83,9 +93,29 @@ def update(handle: Handle, scope: Q | None, id: object, changes: dict[str, Any],
     return persist(handle, guard, id, attempt)
 
 
-def increment(handle: Handle, scope: Q | None, id: object, name: str, by: object, only_if: Q | None) -> Op[Any]:
-    guard = Guard(scope, only_if)
+def modify(handle: Handle, guard: Guard, id: object, function: Callable[[Any], Any]) -> Op[Any]:
+    expect_function(function)
 
+    def attempt(view: View, id_key: bytes) -> Op[Any]:
+        yield from guard.begin(view, id_key)
+        [old] = by_id.to_records(view, [(yield from guard.read(view, id_key, view.whole))])
+        new = function(old)
+        if not isinstance(new, Mapping | BaseModel):
+            raise InvalidValue(f"modify's function has to return the record, and returned {brief(new)}.")
+        batch = view.encoder.encode([{"id": id, **new} if isinstance(new, Mapping) else new])
+        if batch.ids != [id_key]:
+            _changeable(view, "id")
+        return (yield from _update(view, batch, guard))
+
+    return persist(handle, guard, id, attempt)
+
+
+def expect_function(function: object) -> None:
+    if not callable(function) or iscoroutinefunction(function):
+        raise InvalidQuery(f"modify takes a plain function from a record to the new record, not {brief(function)}.")
+
+
+def increment(handle: Handle, guard: Guard, id: object, name: str, by: object) -> Op[Any]:
     def attempt(view: View, id_key: bytes) -> Op[Any]:
         field = _changeable(view, name)
         if field.many or field.type not in types.NUMBERS:
@@ -127,14 +157,14 @@ def expire(handle: Handle, scope: Q | None, id: object, ttl: object) -> Op[None]
     return persist(handle, guard, id, attempt)
 
 
-def delete(handle: Handle, scope: Q | None, id: object, only_if: Q | None) -> Op[bool]:
-    guard = Guard(scope, only_if)
-
+def delete(handle: Handle, guard: Guard, id: object) -> Op[bool]:
     def attempt(view: View, id_key: bytes) -> Op[bool]:
         try:
             yield from guard.begin(view, id_key)
-        except failures.Failure:
-            return False
+        except failures.Failure as failure:
+            if failure.name != "missing":
+                raise
+            guard.expect_missing()
         operation = {"action": "delete", "ids": [id_key]} | guard.request
         _, deleted, unmet = (yield from _write(view, id_key, operation)).result()
         if unmet:

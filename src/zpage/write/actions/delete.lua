@@ -46,5 +46,5 @@ return function(operation)
       unmet = unmet + 1
     end
   until passed == #found or not script.has_time()
-  return { passed, deleted, unmet }
+  return { passed, deleted, unmet }, 0, unmet > 0
 end

@@ -63,6 +63,7 @@ local function next_id()
     ids.record(id)
     script.spend(2)
     if not script.has_time() then
+      changes.flush() -- or the state would count rows that a transaction then drops
       partition.save()
       script.fail("changed", 1)
     end
@@ -144,5 +145,5 @@ return function(batch)
     local hashes = require("storage.hashes")
     batch.record = hashes.read(hashes.key(id), batch.shown)
   end
-  return { failure and at - 1 or at, stored, id, failure }, stored
+  return { failure and at - 1 or at, stored, id, failure }, stored, failure
 end

@@ -1,0 +1,56 @@
+-- Applies a script's operations to its partition. operations.lua and transaction.lua decide in what way.
+--
+-- An operation has an `action`, which names a file under actions/, and that file's fields. An action returns its
+-- result; how many rows it added, so that at least as many that are over can be reclaimed; and whether its result
+-- reports a refusal.
+
+local changes = require("storage.changes")
+local lifetimes = require("storage.lifetimes")
+local partition = require("rows.partition")
+local script = require("rows.script")
+
+local applying = {}
+
+local SPARE_RECLAIMS = 16
+
+local added, is_refused = 0, false
+
+local function act(operation)
+  local result, count
+  result, count, is_refused = require("write.actions." .. operation.action)(operation)
+  added = added + (count or 0)
+  return result
+end
+
+-- Returns the outcome, which is {"ok", result} or a failure, and whether the operation was refused in either way.
+function applying.perform(operation)
+  local failure, result = script.attempt(act, operation)
+  failure = partition.uncovered and script.attempt(partition.expect_covered) or failure
+  return failure or { "ok", result }, failure or is_refused
+end
+
+local function reclaim()
+  return require("repair.reclaim").some(added, SPARE_RECLAIMS)
+end
+
+-- Returns what the client has to follow up, or false: {the rows still to reclaim, or false; the indexes that are due}.
+function applying.finish()
+  local owed = false
+  changes.flush()
+  if lifetimes.can_end() or partition.keep_count or partition.state.backlog then
+    owed = select(2, script.attempt(reclaim)) or false
+  end
+  return (owed or next(partition.due)) and { owed, changes.due() } or false
+end
+
+-- The fields that an operation asked to be `shown`, or false. They stay out of the receipt, so that no copy of a
+-- record is kept there, and a repeated write reads them again.
+function applying.shown(operation, outcome)
+  if not operation.shown or outcome[1] ~= "ok" then
+    return false
+  end
+  local hashes = require("storage.hashes")
+  return operation.record or hashes.read(hashes.key(operation.ids[1]), operation.shown) or false
+end
+
+return applying

@@ -1,0 +1,101 @@
+"""Updates or modifies a query's matches. Each gets the write that it would get alone, and they share scripts."""
+
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+from zpage.errors import Error, InvalidQuery, OutcomeUnknown
+from zpage.query.filter.pruning import Pruner
+from zpage.query.spec import Spec
+from zpage.storage import failures
+from zpage.storage.handle import Handle
+from zpage.storage.layout import Partition, unpack
+from zpage.storage.view import View
+from zpage.wire.effects import Op
+from zpage.write import commit, updating
+from zpage.write.commit import Commit, Outcome
+from zpage.write.guards import Guard, Together
+from zpage.write.matches import change_matches
+from zpage.write.pausing import Paused
+
+
+def update(handle: Handle, spec: Spec, values: dict[str, Any], all: bool) -> Op[int]:
+    if not values:
+        raise InvalidQuery("update needs at least one field=value.")
+    yield from updating.expect_changeable(handle, values)
+    return (yield from _Change(spec, lambda guard, id: updating.update(handle, guard, id, values)).run(handle, all))
+
+
+def modify(handle: Handle, spec: Spec, function: Callable[[Any], Any], all: bool) -> Op[int]:
+    updating.expect_function(function)
+    return _Change(spec, lambda guard, id: updating.modify(handle, guard, id, function)).run(handle, all)
+
+
+class _Change:
+    def __init__(self, spec: Spec, write: Callable[[Guard, object], Op[Any]]) -> None:
+        self._spec, self._write = spec, write
+        # The script does the reads too, so that the caller's function never sees a record that has stopped matching.
+        self._together = Together(lambda view, id_key: True)
+        self._changed = 0
+
+    def run(self, handle: Handle, all: bool) -> Op[int]:
+        try:  # from the highest id down, so that records which are added meanwhile cannot keep it going
+            yield from change_matches(handle, self._spec, all, "change", "-id", self._change_some)
+        except Exception as error:
+            unsure = ", and perhaps the batch that was on its way" if isinstance(error, OutcomeUnknown) else ""
+            progress = f"Stopped with {self._changed:,} changed{unsure}."
+            if not isinstance(error, Error):
+                error.add_note(progress)
+            else:
+                error.stored = self._changed
+                error.args = (f"{error} {progress}",) if self._changed or unsure else error.args
+            raise
+        return self._changed
+
+    def _change_some(self, view: View, partition: Partition, ids: list[bytes], only_if: Pruner) -> Op[None]:
+        writes: dict[bytes, Paused] = {}
+        for id_key in ids[: commit.MOST_SHARING]:
+            guard = Guard(self._spec.scope, None, self._together)
+            writes[id_key] = Paused(self._write(guard, view.encoder.id_field.type.unkey(id_key)))
+            yield from writes[id_key].advance()
+        while writes:
+            waiting = _next_script({id_key: write.commit for id_key, write in writes.items() if write.commit})
+            if any(it.view is not view for it in waiting.values()):  # the filter was planned for an older schema
+                raise failures.Failure([b"stale"])
+            operations = [it.item | {"shown": None} if _is_store(it) else it.item for it in waiting.values()]
+            outcomes = yield from commit.send(view, partition, operations, only_if.plan())
+            going_on, uncovered = {}, []
+            for id_key, outcome in zip(waiting, outcomes, strict=False):
+                name, *details = _refusal(waiting[id_key], outcome) or [None]
+                if name in (b"missing", b"unmet") or (name is None and _is_store(waiting[id_key])):
+                    self._changed += name is None
+                    ids.remove(id_key)
+                    del writes[id_key]
+                elif name == b"uncovered":
+                    uncovered += unpack(details[0])
+                else:
+                    going_on[id_key] = outcome
+            if uncovered:
+                only_if.cover(uncovered)
+            for id_key, outcome in going_on.items():  # last, since any of them may raise
+                yield from writes[id_key].advance(outcome)
+
+
+def _next_script(waiting: dict[bytes, Commit]) -> dict[bytes, Commit]:
+    """As many as suit one script. Writes go before reads, so that little time passes between a read and its write."""
+    alike = {id_key: it for id_key, it in waiting.items() if _is_store(it)} or waiting
+    weights = accumulate(it.weight for it in alike.values())
+    return {
+        id_key: it for (id_key, it), weight in zip(alike.items(), weights, strict=True) if weight <= max(1, it.weight)
+    }
+
+
+def _is_store(waiting: Commit) -> bool:
+    return bool(waiting.item["action"] == "store")
+
+
+def _refusal(waiting: Commit, outcome: Outcome) -> Any:
+    """A store reports a refusal within its result."""
+    if outcome.reply[0] != b"ok":
+        return outcome.reply
+    return outcome.reply[1][-1] if _is_store(waiting) else None

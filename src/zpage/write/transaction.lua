@@ -1,0 +1,100 @@
+#!lua
+-- Runs writes on several partitions, in order, and undoes them all if one is refused (see undo.lua).
+--
+-- KEYS and ARGV: for each partition in turn, the two of each that rows/partition.lua lists. A request has the
+-- partition's `operations` (see applying.lua). The first also has the fields of receipts.lua, and:
+--   order       for each operation, the number of its partition
+--   rehearses   optional: undo them in any case. The last one reads what the others would leave.
+--
+-- Result: {each partition's follow-up; the outcomes; the number of the operation that was refused, or false}.
+-- After a refusal, the only outcome is that operation's. The reply has a third item, with what each is shown.
+-- A failure of the first partition is the reply, as in any script.
+-- luacheck: read globals enter
+
+local script = require("rows.script")
+
+-- The other files work on one partition, so each partition gets its own run of them.
+local parts = {}
+for i = 1, #KEYS / 2 do
+  local keys, arguments = { unpack(KEYS, 2 * i - 1, 2 * i) }, { unpack(ARGV, 2 * i - 1, 2 * i) }
+  parts[i] = { keys = keys, arguments = arguments, required = { ["rows.script"] = script } }
+end
+for _, part in ipairs(parts) do
+  enter(part)
+  part.partition, part.applying, part.done = require("rows.partition"), require("write.applying"), 0
+end
+
+local first = parts[1]
+local request, operations = first.partition.request, {}
+for i, number in ipairs(request.order) do
+  local part = parts[number]
+  part.done = part.done + 1
+  part.opens_at, operations[i] = part.opens_at or i, part.partition.request.operations[part.done]
+end
+
+local outcomes, at = {}, 1
+
+-- Returns whether all were applied. Otherwise `at` is the operation to blame.
+local function apply()
+  for _, part in ipairs(parts) do -- all first, so that a stale schema finds nothing to undo
+    enter(part)
+    at = part.opens_at
+    if part ~= first then
+      part.partition.open()
+    end
+    part.undo = require("write.undo")
+  end
+  for i, operation in ipairs(operations) do
+    local part, is_refused = parts[request.order[i]]
+    enter(part)
+    script.allot(1) -- it cannot stop half way, so it is the client that limits its size
+    at, operation.ascends = i, false -- every record has to be looked up, for undo.lua to know of it
+    outcomes[i], is_refused = part.applying.perform(operation)
+    if is_refused then
+      return false
+    end
+    outcomes[i][3] = operation.is_overtaken and operation.record or nil -- it cannot be read a second time
+  end
+  for _, part in ipairs(request.rehearses and {} or parts) do
+    enter(part)
+    at = part.opens_at
+    require("storage.changes").flush()
+  end
+  return true
+end
+
+local function transact()
+  local finished, failure, is_applied = pcall(script.attempt, apply)
+  is_applied = finished and is_applied
+  local is_kept, follow_ups = is_applied and not request.rehearses, {}
+  for _, part in ipairs(is_kept and {} or parts) do
+    if part.undo then
+      part.undo.records()
+    end
+  end
+  for i, part in ipairs(parts) do
+    enter(part)
+    local has_changed = is_kept or part.undo and select(2, script.attempt(part.undo.indexes))
+    follow_ups[i] = has_changed and part.applying.finish() or false
+    if part ~= first then
+      part.partition.close()
+    end
+  end
+  enter(first)
+  if not finished then
+    error(failure, 0)
+  end
+  return { follow_ups, is_applied and outcomes or { failure or outcomes[at] }, not is_applied and at }
+end
+
+enter(first)
+local reply = request.rehearses and first.partition.run(transact) or require("write.receipts").once(transact)
+if reply[1] == "ok" and not reply[2][3] then
+  reply[3] = {}
+  for i, outcome in ipairs(reply[2][2]) do
+    local part = parts[request.order[i]]
+    enter(part)
+    reply[3][i], outcome[3] = outcome[3] or part.applying.shown(operations[i], outcome), nil
+  end
+end
+return reply

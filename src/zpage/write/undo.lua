@@ -1,0 +1,93 @@
+-- Puts a partition back as it was before a transaction, since the server does not roll a script back.
+--
+-- A record is copied to a scratch key when it is first looked up. COPY takes its lifetime and those of its fields
+-- along, and brings none of its bytes into Lua. Its entry goes back through the indexes like any other change.
+--
+-- The highest id stays as it is, because the id's index may have a new fence by then.
+
+local changes = require("storage.changes")
+local entries = require("rows.entries")
+local ids = require("storage.ids")
+local partition = require("rows.partition")
+local records = require("write.records")
+local script = require("rows.script")
+
+local undo = {}
+
+local originals, is_known = {}, {}
+local writes, width = partition.state.writes, partition.state.width
+
+-- The entry with its long parts in it, which a flush may overwrite.
+local function whole_entry(record)
+  local entry = { unpack(record.entry) }
+  if #entry < #partition.kinds then -- an index that is being built must not be taken out again
+    script.fail("drifted", record.id)
+  end
+  for position, kind in ipairs(partition.kinds) do
+    if entry[position] == true then
+      entry[position] = kind and entries.part(record.entry, record.row, position)
+    end
+  end
+  return entry
+end
+
+function records.on_found(record)
+  if not is_known[record.id] then
+    local original = { id = record.id, key = record.key, row = record.row, entry = record.row and whole_entry(record) }
+    if record.exists then
+      original.copy = partition.scratch()
+      redis.call("COPY", record.key, original.copy, "REPLACE")
+    end
+    originals[#originals + 1], is_known[record.id] = original, true
+  end
+end
+
+function undo.records()
+  for _, original in ipairs(originals) do
+    if original.copy then
+      redis.call("RENAME", original.copy, original.key)
+    else
+      redis.call("UNLINK", original.key)
+    end
+  end
+end
+
+-- Each gets the row that it had, unless the partition was emptied, so that a read in steps does not miss it.
+local function add_again(removed)
+  local state, homeless = partition.state, {}
+  for _, original in ipairs(removed) do
+    if original.row < state.extent then
+      state.first_hole = original.row
+      changes.replace(nil, original.entry)
+      state.first_hole = 0
+    else
+      homeless[#homeless + 1] = original.entry
+    end
+  end
+  changes.flush()
+  for _, entry in ipairs(homeless) do
+    changes.replace(nil, entry)
+  end
+  changes.flush()
+end
+
+-- Returns whether it had anything to do. Most often the changes are only staged, and end with the script.
+function undo.indexes()
+  if partition.state.writes == writes and partition.state.width == width then
+    return false
+  end
+  changes.flush()
+  local removed = {}
+  for _, original in ipairs(originals) do
+    local row = ids.row(original.id)
+    if row then
+      changes.replace(row, row == original.row and original.entry or nil)
+    end
+    removed[#removed + 1] = original.row and row ~= original.row and original or nil
+  end
+  changes.flush()
+  add_again(removed)
+  return true
+end
+
+return undo
