@@ -217,10 +217,15 @@ class World:
             return self.lookup()
         return head, *(self.tree(depth - 1) for _ in range(1 if head == "not" else self.rng.randint(1, 3)))
 
-    def compare(self):
+    def question(self):
         rng = self.rng
         tree = ("and",) if rng.random() < 0.15 else self.tree(2)
         order = [rng.choice(["", "-"]) + field for field in rng.sample(SORTABLE, rng.choice([0, 1, 1, 1, 2, 2, 3]))]
+        return tree, order
+
+    def compare(self):
+        rng = self.rng
+        tree, order = self.question()
         expected = oracle.select(self.records.values(), tree, order, folded=["title"])
         query, case = self.things.where(oracle.to_q(tree)).order_by(*order), (tree, order)
 

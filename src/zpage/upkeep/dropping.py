@@ -1,10 +1,11 @@
-"""Drops a collection, or the indexes of one field."""
+"""Drops a collection, the indexes of one field, or a compound index."""
 
 import re
 from contextlib import suppress
 from dataclasses import replace
 
 from zpage.schema import evolution
+from zpage.schema.compound import Index
 from zpage.schema.schema import Schema
 from zpage.storage import catalog
 from zpage.storage.failures import Failure
@@ -76,7 +77,7 @@ def _records_among(view: View, partition: Partition, keys: list[bytes]) -> Op[li
     return (yield from ownership.own_records(view, partition, keys))
 
 
-def drop_index(link: Link, name: str, field: str) -> Op[None]:
+def drop_index(link: Link, name: str, field: str | Index) -> Op[None]:
     evolution.check_name(name)
     schema = yield from catalog.change(link, name, lambda schema: evolution.without_indexes(schema, field))
     yield from building.finish(Handle(link, schema), None)
