@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from zpage.api.collection import Collection
 from zpage.api.transaction import Transaction
 from zpage.repair.entries import Progress
+from zpage.schema.compound import Index
 from zpage.schema.evolution import Options
 from zpage.schema.keep import Keep
 from zpage.storage import catalog
@@ -42,6 +43,8 @@ class Database:
         adopt: bool = False,
         partitions: int | None = None,
         progress: Progress | None = None,
+        *,
+        indexes: Sequence[Index] = (),
     ) -> Collection[M]: ...
     @overload
     def collection(
@@ -54,6 +57,8 @@ class Database:
         adopt: bool = False,
         partitions: int | None = None,
         progress: Progress | None = None,
+        *,
+        indexes: Sequence[Index] = (),
     ) -> Collection[dict[str, Any]]: ...
     def collection(
         self,
@@ -65,14 +70,17 @@ class Database:
         adopt: bool = False,
         partitions: int | None = None,
         progress: Progress | None = None,
+        *,
+        indexes: Sequence[Index] = (),
     ) -> Collection[Any]:
         """Declares a collection, or opens one that exists.
 
         ``model`` is a Pydantic class, or a mapping from field name to annotation whose records are dicts. With
-        none, the stored schema gives dicts. New fields and markers extend the schema, and the call returns once
-        their indexes are built. ``adopt`` indexes the hashes that are under the prefix already.
+        none, the stored schema gives dicts. New fields, markers and ``indexes`` extend the schema, and the call
+        returns once they are built. ``adopt`` indexes the hashes that are under the prefix already.
         """
-        options = Options(prefix, (order_by,) if isinstance(order_by, str) else order_by, keep, adopt, partitions)
+        order_by = (order_by,) if isinstance(order_by, str) else order_by
+        options = Options(prefix, order_by, keep, adopt, partitions, indexes)
         handle = self._driver.run(declaring.open_collection(self._link, name, model, options, progress))
         return Collection(handle, self._driver, None, tuple(options.order_by) if options.order_by else None)
 
@@ -88,8 +96,8 @@ class Database:
         """Removes a collection and its records, and says whether it existed. Adopted hashes are left alone."""
         return self._driver.run(dropping.drop(self._link, name))
 
-    def drop_index(self, name: str, field: str) -> None:
-        """Removes a field's indexes. Its values stay in the records."""
+    def drop_index(self, name: str, field: str | Index) -> None:
+        """Removes a compound index, or every index that a field is in. The values stay in the records."""
         return self._driver.run(dropping.drop_index(self._link, name, field))
 
     def set_keep(self, name: str, keep: Keep | None) -> None:
