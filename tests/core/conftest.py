@@ -10,6 +10,7 @@ from zpage.storage import layout
 def small_leaves(monkeypatch):
     """Makes a few hundred rows split and merge leaves, fill bitmaps, and run out of budget as millions do."""
     monkeypatch.setattr(layout, "LEAF_SIZE", 8)
+    monkeypatch.setattr(layout, "BLOCK_ROWS", 64)
     monkeypatch.setattr(layout, "BUDGET_US", 700)
     monkeypatch.setattr(buckets, "SHORT_LIST_BYTES", 2)
     monkeypatch.setattr(buckets, "LONG_LIST", 5)

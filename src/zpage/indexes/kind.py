@@ -21,7 +21,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 from zpage.indexes.nodes import Node
 from zpage.indexes.operands import Operands
@@ -69,6 +69,15 @@ class Index:
         return self.state in ("building", "ready")
 
 
+class Column(NamedTuple):
+    """A cell for each row (see rows/columns.lua), which query/columns reads."""
+
+    #: A name for how the cells are encoded. Scripts find it in ``partition.columns``.
+    form: str
+    #: The bytes in a cell: 1, 2, 4 or a multiple of 8.
+    width: int
+
+
 class IndexKind(ABC):
     #: As the catalog stores it.
     name: ClassVar[str]
@@ -114,6 +123,10 @@ class IndexKind(ABC):
         Equality arrives as ``in`` with a list of values, and ``isnull`` always asks for the rows with no value.
         """
         raise NotImplementedError
+
+    def column(self, fields: Sequence[Field]) -> Column | None:
+        """The column that its write.lua keeps, if any."""
+        return None
 
     def growing_us(self, fields: Sequence[Field]) -> Callable[[Any], float] | None:
         """If a part costs more to write the longer it is: how much, beyond ``row_us``."""

@@ -104,7 +104,7 @@ function changes.replace(row, new, is_newest)
     end
     if state.holes > 0 then -- the lowest free row keeps the bitmaps dense
       row = redis.call("BITPOS", LIVE, "0", state.first_hole, "-1", "BIT")
-      state.holes, state.first_hole = state.holes - 1, row + 1
+      state.holes, state.first_hole, state.reused_at = state.holes - 1, row + 1, state.writes
     else
       row = state.extent
       if row >= state.width * 8 * FULL then
@@ -191,7 +191,7 @@ function changes.flush(even_if_idle)
   write_entries()
   if state.rows == 0 and not state.backlog then
     redis.call("DEL", LIVE)
-    state.extent, state.holes, state.width = 0, 0, 0
+    state.extent, state.holes, state.width, state.reused_at = 0, 0, 0, state.writes
   end
   partition.save_change()
   rows, ids, olds, news, newest, count, has_old, staged_ids = {}, {}, {}, {}, {}, 0, false, {}

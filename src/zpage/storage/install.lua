@@ -17,8 +17,9 @@ local request = partition.request
 local WRITING_COMMANDS = {
   "APPEND K v", "BITFIELD K", "BITFIELD_RO K", "BITOP AND K K", "BITPOS K 1", "COPY K K", "DEL K", "EXISTS K",
   "GETBIT K 0", "GETRANGE K 0 0", "HDEL K f", "HGET K f", "HLEN K", "HMGET K f", "LPOP K", "PERSIST K",
-  "PEXPIREAT K 0", "PEXPIRETIME K", "RENAME K K", "RPUSH K v", "SADD K v", "SET K v", "STRLEN K", "TIME", "TYPE K",
-  "UNLINK K", "ZADD K 0 m", "ZCARD K", "ZLEXCOUNT K - +", "ZRANGE K 0 0", "ZREM K m", "ZREMRANGEBYRANK K 0 0",
+  "PEXPIREAT K 0", "PEXPIRETIME K", "RENAME K K", "RPUSH K v", "SADD K v", "SET K v", "SETRANGE K 0 v", "STRLEN K",
+  "TIME", "TYPE K", "UNLINK K", "ZADD K 0 m", "ZCARD K", "ZLEXCOUNT K - +", "ZRANGE K 0 0", "ZREM K m",
+  "ZREMRANGEBYRANK K 0 0",
 }
 
 -- A script is not rolled back, so a command that the ACL denies half way would tear the index.
@@ -51,13 +52,14 @@ elseif state and state.version >= partition.version then
 elseif not state or state.generation < request.generation then
   local last_id = state and state.last_id or "0"
   state = { rows = 0, extent = 0, holes = 0, first_hole = 0, width = 0, writes = 0, evicted = "0", last_id = last_id }
-  state.sizes, state.leaves = {}, {}
+  state.sizes, state.leaves, state.codes, state.recoded = {}, {}, {}, 0
 end
 
 state.format, state.generation, state.version = request.format, request.generation, partition.version
 for position, kind in ipairs(partition.kinds) do
   state.sizes[position] = kind and state.sizes[position] or 0
   state.leaves[position] = kind and state.leaves[position] or 1
+  state.codes[position] = kind and state.codes[position] or 0
 end
 partition.state = state
 partition.save()

@@ -18,6 +18,8 @@ CATALOG = b"zpage:catalog"
 
 #: The most rows in a leaf of a small index. The other sizes in Lua scale with it, so tests shrink it.
 LEAF_SIZE = 256
+#: The rows in a block of a column. Just under a power of two, so that with its header it fills an allocation.
+BLOCK_ROWS = 2**14 - 64
 #: The work after which a script stops, or asks to be run in steps.
 BUDGET_US = 9000
 _LARGE_REQUEST_BYTES, _LONG_STRING_BYTES = 2**20, 8192
@@ -65,6 +67,10 @@ class Partition:
         #: Equal for the handles that have the same version of the schema.
         self.identity = pack(shared | {"home": self.home, "base": self.base, "prefix": self.prefix})
 
+    def column_key(self, position: int, block: int) -> bytes:
+        """See rows/columns.lua."""
+        return b"%b%d:column:%d" % (self.base, position, block)
+
     def call(self, script: Script, request: dict[str, Any], writes: bool = False) -> Call:
         arguments = [self.identity, pack(request)]
         if len(arguments[1]) > _LARGE_REQUEST_BYTES:  # see rows/large.lua
@@ -93,6 +99,11 @@ class Layout:
         #: The stored names that an entry's digest covers. A dropped index's stay, so that old digests hold.
         self.digested = list(digested)
 
+        found = {it.position: it.kind.column(schema.covered(it)) for it in schema.kept_indexes if it.position != ID}
+        #: By position, the column of each index that keeps one.
+        self.columns = {position: column for position, column in found.items() if column}
+        self.block_rows = BLOCK_ROWS
+
         kept_by = schema.keep and schema.find_index(schema.keep.field, (SORT,))
         is_keeping = schema.keep and kept_by and kept_by.state == schema.indexes[0].state == "ready"
         shared = {
@@ -103,6 +114,8 @@ class Layout:
             "kinds": kinds,
             "unique": {index.position: index.state for index in schema.kept_indexes if index.kind.is_unique},
             "sources": {index.position: index.source for index in schema.kept_indexes if index.source},
+            "columns": {position: column.form for position, column in self.columns.items()},
+            "block_rows": self.block_rows,
             "digested": self.digested,
             "covers": covers,
             "keep_position": kept_by.position if kept_by else ID,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from zpage.indexes.kind import ID, Index, IndexKind, Marker
+from zpage.indexes.kind import ID, Column, Index, IndexKind, Marker
 from zpage.indexes.nodes import BYTES_PER_VALUE, AnyKey, Leaf, Node, Not
 from zpage.indexes.operands import Operands, is_comparable, key_function
 from zpage.values.fields import Field
@@ -12,6 +12,10 @@ from zpage.values.types import PAST
 
 #: Equality, ``in``, ranges, ``isnull`` and ``order_by``.
 Sort = Marker("Sort")
+
+#: By type: see cells.lua. Strings have no fixed width.
+_WIDTHS = {"int": 8, "decimal": 8, "float": 8, "datetime": 8, "date": 4, "bool": 1}
+_COLUMNS = {name: Column(name, width) for name, width in _WIDTHS.items()}
 
 
 @dataclass
@@ -50,6 +54,9 @@ class SortIndex(IndexKind):
 
     def parts(self, fields: Sequence[Field], columns: Sequence[Sequence[Any]]) -> list[Any]:
         return fields[0].keys(columns[0], key_function(fields[0]))
+
+    def column(self, fields: Sequence[Field]) -> Column | None:
+        return _COLUMNS.get(fields[0].type.name)
 
     def plan(self, index: Index, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
         if lookup == "isnull":

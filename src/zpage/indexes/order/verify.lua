@@ -27,6 +27,10 @@ end
 local function verify_row(index, row, entry)
   local key = entries.part(entry, row, index.position)
   assert(redis.call("GETBIT", index.present, row) == (key and 1 or 0), index.present)
+  local form = partition.columns[index.position]
+  if form and key ~= nil then
+    require("rows.columns").assert(index.position, row, require("indexes.order.cells")(form, { key }, 1)[1])
+  end
   if key then
     local member = (index.position == entries.ID and "" or key) .. order.ending(entry[entries.ID], row)
     assert(redis.call("ZSCORE", index.members, member) == "0", index.members)

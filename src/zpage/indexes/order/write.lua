@@ -1,4 +1,4 @@
--- Writing an ordered index (see members.lua and slices.lua).
+-- Writing an ordered index (see members.lua, slices.lua and cells.lua).
 
 local bitmap = require("rows.bitmap")
 local entries = require("rows.entries")
@@ -142,6 +142,10 @@ function write.write(position, changed)
   changes.added = stage(changes, changed, changed.after, 1)
   if changes.added[1] or changes.removed[1] then
     apply(changes)
+  end
+  local form, rows = partition.columns[position], changed.rows
+  if form then
+    require("rows.columns").write(position, rows, require("indexes.order.cells")(form, changed.after, #rows))
   end
 end
 

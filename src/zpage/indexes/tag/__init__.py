@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import msgpack
 
-from zpage.indexes.kind import Ask, Index, IndexKind, Marker
+from zpage.indexes.kind import Ask, Column, Index, IndexKind, Marker
 from zpage.indexes.nodes import AnyKey, Node
 from zpage.indexes.operands import Operands, is_comparable, key_function
 from zpage.values import limits
@@ -18,6 +18,9 @@ from zpage.wire.scripts import Script
 Tag = Marker("Tag")
 #: No two records may share a value. Equality, ``in`` and ``isnull``.
 Unique = Marker("Unique")
+
+#: See codes.lua.
+CODES = Column("code", 2)
 
 #: A list past either of these takes more bytes than rows/entries.lua keeps in an entry.
 _SHORT_LIST_TAGS, _SHORT_LIST_BYTES = 64, 1024
@@ -41,6 +44,9 @@ class TagIndex(IndexKind):
     def parts(self, fields: Sequence[Field], columns: Sequence[Sequence[Any]]) -> list[Any]:
         key = key_function(fields[0])
         return fields[0].keys(columns[0], partial(_distinct_keys, key) if fields[0].many else key)
+
+    def column(self, fields: Sequence[Field]) -> Column | None:
+        return None if fields[0].many or self.is_unique else CODES
 
     def plan(self, index: Index, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
         return Terms.of(index.position, [_NO_TERM] if lookup == "isnull" else operands.exact_keys(field, value))

@@ -206,6 +206,9 @@ local function apply(position, changes)
   script.call("HSET", index.heads, kept)
   script.call("HDEL", index.heads, emptied)
   partition.state.sizes[position] = partition.state.sizes[position] + size / 2 - known
+  if emptied[1] and partition.columns[position] then
+    require("indexes.tag.codes").release(position, emptied)
+  end
 end
 
 function posting_changes.flush()

@@ -3,6 +3,7 @@
 -- The cursor is {scan} for HSCAN's cursor, and then {row, piece}, since one row's tags can take several scripts.
 
 local bitmap = require("rows.bitmap")
+local codes = require("indexes.tag.codes")
 local entries = require("rows.entries")
 local partition = require("rows.partition")
 local postings = require("indexes.tag.postings")
@@ -53,6 +54,9 @@ local function verify_rows(position, cursor)
   local index, total, piece = postings.open(position), 0, 1
   local following = walk(rowset.everything(), cursor.row, function(row, entry)
     local pieces = not (partition.state.backlog and unsettled.has(row)) and tag_pieces.cut(entry, row, position) or {}
+    if partition.columns[position] and entry[position] ~= nil then
+      codes.assert(position, row, entries.part(entry, row, position))
+    end
     piece = row == cursor.row and cursor.piece or 1
     while pieces[piece] do
       tag_pieces.each_term(pieces[piece], function(term)
@@ -72,6 +76,8 @@ end
 return function(position, cursor)
   if cursor and cursor.row then
     return verify_rows(position, cursor)
+  elseif partition.columns[position] then
+    codes.assert_all_counted(position)
   end
   return verify_postings(position, cursor and cursor.scan or "0")
 end

@@ -1,0 +1,82 @@
+-- A tag index's cells (see rows/columns.lua): for a field with one value, the code of the row's term.
+--
+--   codes   a hash from term to its code: 2 bytes, lowest first
+--   spare   a list of the codes that are free again. A term keeps its code for as long as it has a posting.
+--
+-- `state.codes` has the highest code that each index has given out, so that losing a key never gives one out twice.
+-- `state.recoded` rises whenever a code may come to mean another term, so a reader knows if its copy still holds.
+-- A row gets no code if all are in use, or if its change goes through the backlog, which leaves its posting behind.
+
+local columns = require("rows.columns")
+local partition = require("rows.partition")
+local script = require("rows.script")
+
+local call = redis.call
+
+local codes = {}
+
+local UNCODED, NO_VALUE = "\0\0", "\255\255"
+local MOST = math.min(256 * partition.leaf_size, 65536) - 2
+
+local function new_code(position, base, term)
+  local state, code = partition.state, call("LPOP", base .. "spare")
+  if code then
+    state.recoded = state.recoded + 1
+  elseif state.codes[position] >= MOST then
+    return UNCODED
+  else
+    state.codes[position] = state.codes[position] + 1
+    code = struct.pack("<I2", state.codes[position])
+  end
+  call("HSET", base .. "codes", term, code)
+  return code
+end
+
+-- `queued` is true at the place of each row whose change goes through the backlog.
+function codes.write(position, rows, parts, queued)
+  local base, terms, code_of = partition.index_base(position), {}, { [false] = NO_VALUE }
+  for i = 1, #rows do
+    local term = parts[i]
+    if term and not code_of[term] and not queued[i] then
+      terms[#terms + 1], code_of[term] = term, true
+    end
+  end
+  for i, code in ipairs(script.call("HMGET", base .. "codes", terms)) do
+    code_of[terms[i]] = code or new_code(position, base, terms[i])
+  end
+  local cells = {}
+  for i = 1, #rows do
+    cells[i] = not queued[i] and code_of[parts[i]] or UNCODED
+  end
+  columns.write(position, rows, cells)
+end
+
+-- Takes back the codes of terms that no row has any more.
+function codes.release(position, terms)
+  local base, state, spare = partition.index_base(position), partition.state, {}
+  if state.sizes[position] == 0 then
+    call("UNLINK", base .. "codes", base .. "spare")
+    state.codes[position], state.recoded = 0, state.recoded + 1
+    return
+  end
+  for _, code in ipairs(script.call("HMGET", base .. "codes", terms)) do
+    spare[#spare + 1] = code or nil
+  end
+  script.call("HDEL", base .. "codes", terms)
+  script.call("RPUSH", base .. "spare", spare)
+end
+
+function codes.assert_all_counted(position)
+  local base = partition.index_base(position)
+  local count = call("HLEN", base .. "codes") + call("LLEN", base .. "spare")
+  partition.assert(count == partition.state.codes[position], base .. "codes")
+end
+
+function codes.assert(position, row, term)
+  local cell, key = columns.read(position, 2, row)
+  if cell ~= UNCODED then
+    partition.assert(cell == (term and call("HGET", partition.index_base(position) .. "codes", term) or NO_VALUE), key)
+  end
+end
+
+return codes

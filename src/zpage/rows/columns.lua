@@ -1,0 +1,57 @@
+-- Columns: a cell of fixed width for each row, so that a client can read the values of many rows as one array.
+--
+--   column:N   a string with the cells of block N. Blocks keep each string small, and let a reader skip rows.
+--
+-- A cell of zeros says nothing, and a reader then asks the row's entry. It stands for a value that does not fit, so a
+-- lost block makes answers slower and never wrong. A cell of 255s says that the row has no value.
+
+local partition = require("rows.partition")
+local script = require("rows.script")
+
+local call, format = redis.call, string.format
+
+local columns = {}
+
+local BLOCK = partition.block_rows
+
+function columns.key(position, block)
+  return partition.base .. format("%d:column:%d", position, block)
+end
+
+-- Stores a cell for each row. A free row's is zeros, so that nothing of a deleted record stays behind.
+function columns.write(position, rows, cells)
+  if partition.state.rows == 0 then
+    for block = 0, partition.state.extent / BLOCK do
+      call("DEL", columns.key(position, block))
+    end
+    return
+  end
+  local width, first = #cells[1], 1
+  for i = 1, #rows do
+    local following = rows[i] + 1
+    if rows[i + 1] ~= following or following % BLOCK == 0 then -- neighbours share a command
+      local place = rows[first] % BLOCK
+      local key = columns.key(position, (rows[first] - place) / BLOCK)
+      if place == 0 and rows[first] > 0 then -- made at its full size, since a string that grows reserves double
+        call("BITFIELD", key, "INCRBY", "u1", 8 * width * BLOCK - 1, "0")
+      end
+      call("SETRANGE", key, format("%d", place * width), table.concat(cells, "", first, i))
+      first = i + 1
+    end
+  end
+end
+
+-- One row's cell, or "" if its block is lost. Also returns the block's key.
+function columns.read(position, width, row)
+  local place = row % BLOCK
+  local key = columns.key(position, (row - place) / BLOCK)
+  script.spend(2)
+  return call("GETRANGE", key, format("%d", place * width), format("%d", place * width + width - 1)), key
+end
+
+function columns.assert(position, row, cell)
+  local stored, key = columns.read(position, #cell, row)
+  partition.assert(stored == cell, key)
+end
+
+return columns
