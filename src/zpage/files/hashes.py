@@ -10,7 +10,7 @@ from typing import Annotated, Any, get_args, get_origin
 from zpage.api.collection import Collection
 from zpage.api.database import Database
 from zpage.errors import NotFound, Problem, UnfitRecords
-from zpage.files.cells.candidates import OF_HASHES
+from zpage.files.cells.candidates import OF_HASHES, as_json_or_text
 from zpage.files.cells.spelling import Spelling
 from zpage.files.importing import Progress
 from zpage.files.inference.annotations import (
@@ -25,6 +25,7 @@ from zpage.files.inference.annotations import (
     with_markers,
 )
 from zpage.files.inference.columns import DECLARABLE_TYPES, Column
+from zpage.files.inference.paths import as_field, parents_of, path_annotation
 from zpage.files.table import Table
 from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort
@@ -35,6 +36,7 @@ from zpage.values import limits
 #: What stands for a byte that is not UTF-8.
 _NOT_TEXT = re.compile("[\udc80-\udcff]")
 _EMPTY_TEXT = "'"
+_DOCUMENT = Spelling("json", "", as_json_or_text)
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def index_hashes(
     report = progress or (lambda done, total, step: None)
     dropped, notes = as_names(drop), list[str]()
     stored = db.collection(name, prefix=prefix).describe() if dropped or name in db.collections() else None
-    known = {field.name: field for field in stored.fields} if stored else {}
+    known = {field.name: field for field in (*stored.fields, *stored.paths)} if stored else {}
     expect_columns(dropped, list(known), name)
     markers = asked_markers(tag, sort, text, unique, search, [it for it in known.values() if it.name not in dropped])
     type_names = declared_types(types, markers)
@@ -82,7 +84,7 @@ def index_hashes(
         if field in markers:
             annotations[field] = with_markers(_bare(described.annotation), markers[field])
 
-    picked = not (stored or markers)
+    picked, parents = not (stored or markers), dict[str, str]()
     wanted = [field for field in markers | type_names if field not in known]
     if wanted or not stored:
         start = stored.prefix if stored else f"{name}:" if prefix is None else prefix
@@ -91,7 +93,15 @@ def index_hashes(
             table.extend(_records(db, start, notes))
             if not (table.rows or stored or types):
                 raise NotFound(f"No hash has a key that starts with {start!r}. Give their prefix with --prefix.")
-            expect_columns(markers.keys() - (types or {}).keys(), [*dict.fromkeys([*known, *table.names])], table.name)
+            fields = [name for name, field in known.items() if not field.parent]
+            parents = parents_of([field for field in markers if field in wanted], {*fields, *table.names})
+            wanted = [*dict.fromkeys(parents.get(it, it) for it in wanted if parents.get(it) not in known)]
+            type_names = dict.fromkeys(parents.values(), "json") | type_names
+            expect_columns(
+                markers.keys() - (types or {}).keys() - parents.keys(),
+                [*dict.fromkeys([*known, *table.names])],
+                table.name,
+            )
             columns = [
                 _infer_column(table, field, markers.get(field, []), type_names.get(field))
                 for field in table.names
@@ -99,9 +109,15 @@ def index_hashes(
             ]
             if picked:
                 markers = pick_markers([column for column in columns if column.name != "id"], notes)
+            for path, parent in parents.items():
+                documents = Column(table, parent, frozenset({""}), _DOCUMENT)
+                annotations[path] = path_annotation(path, documents, type_names.get(path), markers[path])
         found = {column.name: column.type for column in columns}
         for field in [*found, *wanted]:
-            annotations[field] = annotation(found.get(field) or type_names[field], markers.get(field, ()))
+            own = annotation(found.get(field) or type_names[field], markers.get(field, ()))
+            annotations[field] = as_field(field, own, {*known, *found})
+    for parent in known.keys() & {*parents.values(), *(it.parent or "" for it in known.values() if it.name in markers)}:
+        annotations.setdefault(parent, _bare(known[parent].annotation))  # a path needs the field that holds it
 
     declare(annotations)  # refuses an index that does not suit its field, before any is dropped
     for field in dropped:

@@ -8,3 +8,5 @@ class Stored:
     """Goes in a field's ``Annotated[...]``, and says how the records spell the field."""
 
     name: str | None = None
+    codec: str | None = None
+    separator: str | None = None

@@ -48,7 +48,7 @@ def _to_declared_list(cell: str) -> Any:
     return json.loads(cell) if cell[:1] == "[" else [item.strip() for item in cell.split(",") if item.strip()]
 
 
-def _to_declared_json(cell: str) -> Any:
+def as_json_or_text(cell: str) -> Any:
     try:
         return json.loads(cell)
     except ValueError:
@@ -58,7 +58,7 @@ def _to_declared_json(cell: str) -> Any:
 _DECLARED_JSON = (
     *_LISTS,
     Spelling("list", "(?s:.*)", _to_declared_list),
-    Spelling("json", "(?s:.*)", _to_declared_json),
+    Spelling("json", "(?s:.*)", as_json_or_text),
     Spelling("bytes", "[-_+/A-Za-z0-9]*={0,2}", urlsafe_b64decode),
 )
 
@@ -78,7 +78,7 @@ OF_JSON = (
 def _to_value_of_json(cell: str) -> Any:
     if re.fullmatch(PLAIN_NUMBER, number := cell.replace(",", ".")):
         return json.loads(number)
-    return _to_declared_json(cell) if re.fullmatch(r"(?s)true|false|-?Infinity|\[.*\]|\{.*\}", cell) else cell
+    return as_json_or_text(cell) if re.fullmatch(r"(?s)true|false|-?Infinity|\[.*\]|\{.*\}", cell) else cell
 
 
 #: For a field of any JSON value. A string stays one, even if its text is JSON too.

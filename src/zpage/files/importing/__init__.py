@@ -19,7 +19,7 @@ from zpage.files.importing.checks import (
     check_sizes,
     check_values,
 )
-from zpage.files.importing.plan import Options, plan
+from zpage.files.importing.plan import Options, Plan, plan
 from zpage.files.inference.annotations import Searched, asked_markers
 from zpage.files.table import Table
 from zpage.indexes.tag import Unique
@@ -78,9 +78,8 @@ def import_file(
     dialect, notes = dialect or Dialect(), list[str]()
     existing = db.collection(into) if into in db.collections() else None
     stored = existing.describe() if existing is not None else None
-    options = Options(
-        id, new_ids, asked_markers(tag, sort, text, unique, search, stored.fields if stored else ()), types
-    )
+    described = [*stored.fields, *stored.paths] if stored else []
+    options = Options(id, new_ids, asked_markers(tag, sort, text, unique, search, described), types)
 
     with read_table(file, dialect, notes, lambda done, total: report(done, total, "Reading")) as table:
         if why_empty := _why_empty(table, stored):
@@ -89,7 +88,7 @@ def import_file(
             return Imported(existing, 0, 0, False, [*notes, why_empty])
         report(0, None, "Checking")
         planned = plan(table, dialect, options, stored, notes)
-        _check(table, planned.bindings, on_conflict, existing, stored)
+        _check(table, planned, on_conflict, existing, stored)
         collection = db.collection(
             into, planned.annotations, progress=lambda done, total: report(done, total, "Indexing")
         )
@@ -111,14 +110,15 @@ def _why_empty(table: Table, stored: Description | None) -> str | None:
 
 def _check(
     table: Table,
-    bindings: list[Binding],
+    planned: Plan,
     on_conflict: OnConflict,
     existing: Collection[Any] | None,
     stored: Description | None,
 ) -> None:
+    bindings = [*planned.bindings, *planned.paths]
     for binding in bindings:
         check_values(binding, needs_value=bool(stored and stored.keep and stored.keep.field == binding.field.name))
-    check_sizes(table, bindings)
+    check_sizes(table, planned.bindings)
 
     ids = bindings[0] if bindings[0].field.name == "id" else None
     uniques = [binding for binding in bindings if Unique in binding.markers]
@@ -128,7 +128,8 @@ def _check(
             f"{table.name} has no id by which to {on_conflict} a record, so every row would be added again. "
             "Name the column with --id, or drop --on-conflict to append the rows."
         )
-    searchable = [field.name for field in stored.fields if "in" in field.lookups] if stored and has_records else []
+    described = [*stored.fields, *stored.paths] if stored and has_records else []
+    searchable = [field.name for field in described if "in" in field.lookups]
     if on_conflict == "replace":
         for binding in uniques:
             check_distinct(binding, ids)

@@ -18,6 +18,7 @@ from zpage.files.inference.annotations import (
 )
 from zpage.files.inference.columns import Column, infer_columns, or_escaped
 from zpage.files.inference.notes import column_notes
+from zpage.files.inference.paths import PathColumn, as_field, parents_of, path_annotation
 from zpage.files.table import Table
 from zpage.indexes.kind import Marker
 from zpage.schema.declaration import declare
@@ -40,13 +41,17 @@ class Plan:
     #: What to declare, by field.
     annotations: dict[str, Any]
     bindings: list[Binding]
+    #: For the indexed paths, which are checked but not stored.
+    paths: list[Binding]
     picked: bool
 
 
 def plan(table: Table, dialect: Dialect, options: Options, stored: Description | None, notes: list[str]) -> Plan:
     known = {field.name: field for field in stored.fields} if stored else {}
     type_names = table.types | declared_types(options.types, options.markers)
-    expect_columns([*type_names, *options.markers, *filter(None, [options.id])], table.names, table.name)
+    parents = parents_of(options.markers, table.names)
+    named = [parents.get(name, name) for name in (*type_names, *options.markers)]
+    expect_columns([*named, *filter(None, [options.id])], table.names, table.name)
     sources = _sources(table, options, known, notes)
     for field in known.values():
         if field.required and field.name not in sources:
@@ -74,9 +79,22 @@ def plan(table: Table, dialect: Dialect, options: Options, stored: Description |
             annotations[name] = annotation(column.type, wanted)
     if stored and (added := [name for name in annotations if name not in known]):
         notes.append(f"Added to {stored.name}'s fields: {', '.join(added)}.")
+    field_of = {source: name for name, source in sources.items()}
+    paths = {path.name: path for path in stored.paths if path.parent in sources} if stored else {}
+    annotations = {name: as_field(name, it, annotations) for name, it in annotations.items()}
+    annotations |= {name: path.annotation for name, path in paths.items()}
+    for asked, source in parents.items():
+        if (name := field_of[source] + asked[len(source) :]) in paths:
+            annotations[name] = with_search(paths[name].annotation, markers[asked])
+        else:
+            annotations[name] = path_annotation(asked, columns[source], type_names.get(asked), markers[asked])
     declared = declare(annotations)
     bindings = [Binding(by_field[name], field, declared.markers[name]) for name, field in declared.fields.items()]
-    return Plan(annotations, bindings, picked)
+    inside = [
+        Binding(PathColumn.of(by_field[path.parent.name], path), path, declared.markers[name])
+        for name, path in declared.paths.items()
+    ]
+    return Plan(annotations, bindings, inside, picked)
 
 
 def _sources(table: Table, options: Options, known: Mapping[str, FieldDescription], notes: list[str]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any, get_args
 
 from zpage.errors import InvalidQuery, InvalidValue
 from zpage.files.cells.candidates import OF_JSON
@@ -13,6 +13,7 @@ from zpage.indexes.kind import Marker
 from zpage.values import types
 from zpage.values.fields import Field
 from zpage.values.paths import Path, Step
+from zpage.values.spellings import Stored
 
 #: What a string may stand for, since JSON has no dates or decimals.
 _OF_STRINGS = (*ISO, *(it for it in OF_JSON if it.type == "decimal"))
@@ -45,12 +46,21 @@ def parents_of(names: Iterable[str], columns: Collection[str]) -> dict[str, str]
     return {name: column for name, column in inside if name.startswith(f"{column}.")}
 
 
+def as_field(name: str, annotation: Any, names: Collection[str]) -> Any:
+    """For a column that is named like a path into another, as a mapping would take it to be."""
+    is_told = any(isinstance(note, Stored) for note in get_args(annotation))
+    if is_told or not any(name[:at] in names for at, character in enumerate(name) if character == "."):
+        return annotation
+    return Annotated[annotation, Stored()]
+
+
 def path_annotation(name: str, parent: Column, type_name: str | None, markers: Iterable[Marker]) -> Any:
     """``type_name`` is the type that the user gave, of the value or of each of several."""
     keys = name[len(parent.name) + 1 :].split(".")
     path = Path(name, types.JSON, parent=Field(parent.name, types.JSON, nullable=True), steps=tuple(map(Step, keys)))
     found, many, strings, has_point = set[type](), type_name == "list", list(_OF_STRINGS), False
-    for documents in map(parent.convert, map(list, parent.distinct())) if parent.type == "json" else ():
+    is_there = parent.type == "json" and parent.name in parent.table.names
+    for documents in map(parent.convert, map(list, parent.distinct())) if is_there else ():
         try:
             many = many or list in map(type, path.within(documents))
         except InvalidValue:  # there is a list on the way
