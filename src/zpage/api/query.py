@@ -1,6 +1,6 @@
 """A filter and an order over one collection."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from typing import Any, Generic, Literal, TypeVar, overload
 
@@ -18,7 +18,7 @@ from zpage.storage.handle import Handle
 from zpage.storage.spreading import for_reading
 from zpage.values.fields import brief
 from zpage.wire.sync_driver import SyncDriver
-from zpage.write import deleting
+from zpage.write import changing, deleting
 
 T = TypeVar("T")
 
@@ -94,6 +94,14 @@ class Query(Generic[T]):
     def rank(self, id: object) -> int | None:
         """A record's position among the sorted matches, from 1, or None if it is not one of them."""
         return self._driver.run(spec.rank(self._reading(), self._spec, id))
+
+    def update(self, /, *, all: bool = False, **values: Any) -> int:
+        """Changes these fields of each match, in steps, and returns how many. With no filter it needs ``all=True``."""
+        return self._driver.run(changing.update(self._handle, self._spec, values, all))
+
+    def modify(self, function: Callable[[T], T], *, all: bool = False) -> int:
+        """``Collection.modify`` for each match, once. Returns how many. With no filter it needs ``all=True``."""
+        return self._driver.run(changing.modify(self._handle, self._spec, function, all))
 
     def delete(self, *, all: bool = False) -> int:
         """Deletes the matches, in steps, and returns how many. With no filter it needs ``all=True``."""

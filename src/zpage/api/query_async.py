@@ -1,6 +1,6 @@
 """Do not edit: ``scripts/derive_async.py`` writes this from ``query.py``."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from decimal import Decimal
 from typing import Any, Generic, Literal
 
@@ -20,7 +20,7 @@ from zpage.storage.handle import Handle
 from zpage.storage.spreading import for_reading
 from zpage.values.fields import brief
 from zpage.wire.async_driver import AsyncDriver
-from zpage.write import deleting
+from zpage.write import changing, deleting
 
 
 @observed
@@ -94,6 +94,14 @@ class Query(AsyncQuery, Generic[T]):
     async def rank(self, id: object) -> int | None:
         """A record's position among the sorted matches, from 1, or None if it is not one of them."""
         return await self._driver.run(spec.rank(self._reading(), self._spec, id))
+
+    async def update(self, /, *, all: bool = False, **values: Any) -> int:
+        """Changes these fields of each match, in steps, and returns how many. With no filter it needs ``all=True``."""
+        return await self._driver.run(changing.update(self._handle, self._spec, values, all))
+
+    async def modify(self, function: Callable[[T], T], *, all: bool = False) -> int:
+        """``Collection.modify`` for each match, once. Returns how many. With no filter it needs ``all=True``."""
+        return await self._driver.run(changing.modify(self._handle, self._spec, function, all))
 
     async def delete(self, *, all: bool = False) -> int:
         """Deletes the matches, in steps, and returns how many. With no filter it needs ``all=True``."""
