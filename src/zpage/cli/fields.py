@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Annotated, Any
 
 import zpage
-from zpage.cli.options import repeatable
+from zpage.cli.options import repeatable, split_pairs
 
 TagOption = Annotated[list[str] | None, repeatable("--tag", "COL", "Index for equality and facets.")]
 SortOption = Annotated[list[str] | None, repeatable("--sort", "COL", "Index for ranges and sorting.")]
@@ -27,6 +27,12 @@ TypeOption = Annotated[
         "Set a type: str, int, float, decimal, bool, date, datetime, list, json or bytes.",
     ),
 ]
+
+
+def type_settings(words: Iterable[str] | None) -> dict[str, str]:
+    """The values of ``--type``. A column's name may have an ``=`` of its own."""
+    pairs = (f"{name}={rest}".rpartition("=") for name, rest in split_pairs(words, "COL=TYPE"))
+    return {name: type_name for name, _, type_name in pairs}
 
 
 def search_settings(words: Iterable[str] | None) -> dict[str, dict[str, Any]]:

@@ -15,8 +15,9 @@ from zpage.cli.fields import (
     UniqueOption,
     field_rows,
     search_settings,
+    type_settings,
 )
-from zpage.cli.options import Format, FormatOption, UrlOption, connect, repeatable, split_pairs
+from zpage.cli.options import Format, FormatOption, UrlOption, connect, repeatable
 from zpage.cli.output import counted, note, print_rows
 from zpage.cli.progress import progress
 from zpage.files import Dialect, import_file
@@ -110,7 +111,7 @@ def command(
                 text=text or (),
                 search=search_settings(search),
                 unique=unique or (),
-                types=dict(split_pairs(types, "COL=TYPE")),
+                types=type_settings(types),
                 on_conflict=on_conflict,
                 dialect=dialect,
                 progress=report,

@@ -13,8 +13,9 @@ from zpage.cli.fields import (
     UniqueOption,
     field_rows,
     search_settings,
+    type_settings,
 )
-from zpage.cli.options import Format, FormatOption, NameArgument, UrlOption, connect, repeatable, split_pairs
+from zpage.cli.options import Format, FormatOption, NameArgument, UrlOption, connect, repeatable
 from zpage.cli.output import counted, note, print_rows
 from zpage.cli.progress import progress
 from zpage.files import index_hashes
@@ -58,7 +59,7 @@ def command(
                 text=text or (),
                 search=search_settings(search),
                 unique=unique or (),
-                types=dict(split_pairs(types, "COL=TYPE")),
+                types=type_settings(types),
                 drop=drop or (),
                 progress=report,
             )

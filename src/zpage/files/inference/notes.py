@@ -40,7 +40,7 @@ def column_notes(columns: Sequence[Column], dialect: Dialect) -> list[str]:
                 text_in_first_row.append((column, misfit[1]))
         else:
             found += _on_units(column)
-    if _are_labels(text_in_first_row, [column for column in columns if column.spelling]):
+    if _are_labels(text_in_first_row, columns):
         column, cell = text_in_first_row[0]
         raise InvalidValue(
             f"{column.table.where(0, column.name)}: with {brief(unescape(cell))} this looks like a row of "
@@ -50,12 +50,14 @@ def column_notes(columns: Sequence[Column], dialect: Dialect) -> list[str]:
     return found
 
 
-def _are_labels(texts: Sequence[object], typed: Sequence[Column]) -> bool:
+def _are_labels(texts: Sequence[object], columns: Sequence[Column]) -> bool:
     """Words above numbers are labels, unless the same row has a proper value in some other column."""
+    typed = [column for column in columns if column.spelling]
     if len(texts) < (1 if typed else 2):
         return False
     gaps = {column.table.cell(0, column.name) for column in typed}
-    return gaps <= ({"", *MISSING} if len(texts) > 1 else {""})
+    is_alone = sum(column.table.cell(0, column.name) not in ("", *MISSING) for column in columns) == 1
+    return gaps <= ({"", *MISSING} if len(texts) > 1 or is_alone else {""})
 
 
 def _flag(column: Column, type_name: str) -> str:

@@ -3,11 +3,13 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 
+from zpage.errors import InvalidValue
 from zpage.extras import require
 from zpage.files.dialect import Dialect
 from zpage.files.readers import csv, json
-from zpage.files.readers.source import Readable, open_source
+from zpage.files.readers.source import Readable, Source, open_source
 from zpage.files.table import Table
 
 
@@ -28,9 +30,21 @@ def read_table(
                 from zpage.files.readers import parquet
 
                 parquet.load(source, table)
+            elif line := _code_fence(source):
+                raise InvalidValue(f"{source.name}, line {line}: ``` is a Markdown code fence. Remove both of them.")
             elif source.format in ("json", "jsonl") or (source.format is None and json.is_json(source)):
                 json.load(source, table)
             else:
                 csv.load(source, table)
             notes += source.notes
         yield table
+
+
+def _code_fence(source: Source) -> int | None:
+    """The line of a fence around text that was copied from a chat or a README. One inside a quoted cell is text."""
+    for number, line in enumerate(islice(source.lines(4096), 10), 1):
+        if line.startswith("```") and number not in source.dialect.skip and number >= (source.dialect.header or 0):
+            return number
+        if '"' in line:
+            break
+    return None
