@@ -4,6 +4,7 @@ Seven query shapes, sorted newest first, at their first, middle and last page. T
 from Python. zpage returns model instances; the peers return raw rows, each in the best of its ways.
 PostgreSQL and SQLite are timed twice: with an index on every column, which serves any filter and sort as zpage's
 indexes do, and then *tailored* to these very queries, with composite and covering indexes and rewritten SQL.
+So is zpage: with its markers alone, and then with a compound index for each shape that one can serve.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ from bench.harness import agree, geomean, longest_command_ms, once, timed, used_
 from bench.harness.contest import answer_of, fastest, leads, time_pages, time_peer
 from bench.harness.data import Product, held, products
 from bench.harness.shapes import SHAPES, cases
-from bench.harness.subject import declare, load
+from bench.harness.subject import declare, load, tailor
 from bench.peers.recipes import Recipes
 from bench.peers.redisearch import RediSearch
 from bench.peers.sql import Postgres, Sqlite
@@ -26,7 +27,11 @@ SIZES = (1_000_000,)
 SQL = ["PostgreSQL", "SQLite"]
 PEERS = ["RediSearch", *SQL]
 TAILORED = [f"{name}, tailored" for name in SQL]
-VIEWS = {"an index on every column": PEERS, "SQL tailored to each query": [*PEERS, *TAILORED]}
+VIEWS = {
+    "an index on every column": ("zpage", PEERS),
+    "SQL tailored to each query": ("zpage", [*PEERS, *TAILORED]),
+    "each side tailored": ("zpage, tailored", [*PEERS, *TAILORED]),
+}
 AWAITS_PER_TIMING = 10  # so that entering the event loop is not charged to one page
 
 
@@ -64,8 +69,12 @@ def run(bench):
         times[case] |= time_pages(case, {"zpage": collection})
         times[case]["zpage async"] = time_async(runner, awaited, case)
         times[case] |= {name: time_peer(peer, case) for name, peer in peers.items()}
+    longest = longest_command_ms(server)
+    tailored = tailor(bench, server, SHAPES, len(rows))
+    for case in pages:
+        times[case] |= time_pages(case, {"zpage, tailored": tailored})
     report_pages(bench, times)
-    bench.measure("Longest script of the queries", longest_command_ms(server), "ms")
+    bench.measure("Longest script of the queries", max(longest, longest_command_ms(server)), "ms")
     report_by_score(bench, peers["recipes"], pages[2])
 
 
@@ -112,18 +121,19 @@ def time_async(runner, collection, case):
 
 
 def report_pages(bench, times):
-    columns = ["zpage", "zpage async", *PEERS, *TAILORED, "recipes"]
+    columns = ["zpage", "zpage async", "zpage, tailored", *PEERS, *TAILORED, "recipes"]
     table = bench.table("Pages", "Query", "Matches", "Page", *columns)
     for case, ms in times.items():
         table.add(*case.cells(), *map(ms.get, columns))
 
     every = times.values()
-    for view, names in VIEWS.items():
-        servers = leads(every, [name for name in names if not name.startswith("SQLite")])
-        bench.measure(f"With {view}: against the best peer (geometric mean)", geomean(leads(every, names)))
+    for view, (side, names) in VIEWS.items():
+        sided = [ms | {"zpage": ms[side]} for ms in every]
+        servers = leads(sided, [name for name in names if not name.startswith("SQLite")])
+        bench.measure(f"With {view}: against the best peer (geometric mean)", geomean(leads(sided, names)))
         bench.measure(f"With {view}: against the best server (geometric mean)", geomean(servers))
         bench.measure(f"With {view}: worst query against the best server", min(servers, default=None))
-    for name in columns[2:]:
+    for name in columns[3:]:
         bench.measure(f"Against {name} (geometric mean)", geomean(leads(every, [name])))
     ours = {(case.shape, case.depth): ms["zpage"] for case, ms in times.items()}
     gap = max(ours[shape, "last"] - ours[shape, "first"] for shape in SHAPES)

@@ -31,9 +31,8 @@ def test_all_contenders_give_the_right_pages_and_missing_ones_are_named(run_suit
     pages = next(table for table in report["tables"] if table["title"] == "Pages")
     lines = [dict(zip(pages["columns"], row, strict=True)) for row in pages["rows"]]
     assert len(lines) == 21
-    assert all(
-        line[name] for line in lines for name in ["zpage", "zpage async", "SQLite", "SQLite, tailored", "recipes"]
-    )
+    names = ["zpage", "zpage async", "zpage, tailored", "SQLite", "SQLite, tailored", "recipes"]
+    assert all(line[name] for line in lines for name in names)
     values = {measure["name"]: measure["value"] for measure in report["measures"]}
     assert values["Bulk load, against RediSearch through redis-py"] is None
 

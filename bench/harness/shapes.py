@@ -31,6 +31,10 @@ class Shape:
             lookups |= {f"{name}__gte": lowest, f"{name}__lte": highest}
         return collection.where(*conditions, **lookups).order_by("-created")
 
+    def index(self):
+        """The compound index that serves it, or ``None``: one can only where the filter is all equalities."""
+        return None if self.either or self.without or self.ranges else zpage.Index(*self.tags, "-created")
+
     def select(self, rows):
         """The matching rows, newest first, in plain Python: the answer that contenders must give."""
         for name, value in self.tags.items():
