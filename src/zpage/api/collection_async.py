@@ -148,15 +148,24 @@ class Collection(Generic[T]):
         """Syncs, then keeps up for as long as it is iterated, with a report each time it repairs something."""
         return self._driver.stream(following.follow(self._whole()))
 
-    async def copy_to(self, target: "Collection[Any]", progress: Progress | None = None) -> int:
-        """Puts every hash, with its id, all its fields and their lifetimes, into a collection that has the same fields.
+    async def copy_to(
+        self,
+        target: "Collection[Any]",
+        progress: Progress | None = None,
+        *,
+        transform: Callable[[T], Any] | None = None,
+    ) -> int:
+        """Puts every record, with its id, all its fields and their lifetimes, into a collection with the same fields.
 
-        If some do not fit the schema, it copies the others and raises ``UnfitRecords``.
+        ``transform`` turns each record into one for the target, which may then have any fields, or into None to leave
+        it out. If some records do not fit the schema, it copies the others and raises ``UnfitRecords``.
         """
         if not isinstance(target, Collection):
             raise InvalidQuery("copy_to takes a collection that is sync or async as this one is.")
+        if not (transform is None or callable(transform)):
+            raise InvalidQuery(f"transform takes a function of a record, not {brief(transform)}.")
         return await self._driver.run(
-            copying.copy(self._handle, self._scope, target._handle, target._scope, target._driver, progress)
+            copying.copy(self._handle, self._scope, target._handle, target._scope, target._driver, progress, transform)
         )
 
     def _whole(self) -> Handle:

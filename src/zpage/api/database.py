@@ -8,13 +8,15 @@ from pydantic import BaseModel
 
 from zpage.api.collection import Collection
 from zpage.api.transaction import Transaction
+from zpage.errors import SchemaError
 from zpage.repair.entries import Progress
 from zpage.schema.compound import Index
 from zpage.schema.evolution import Options
 from zpage.schema.keep import Keep
+from zpage.schema.schema import Storage
 from zpage.storage import catalog
 from zpage.storage.scan import read_hashes
-from zpage.upkeep import declaring, dropping
+from zpage.upkeep import declaring, dropping, moving
 from zpage.wire.link import Link
 from zpage.wire.sync_driver import SyncDriver
 
@@ -45,6 +47,7 @@ class Database:
         progress: Progress | None = None,
         *,
         indexes: Sequence[Index] = (),
+        storage: Storage | None = None,
     ) -> Collection[M]: ...
     @overload
     def collection(
@@ -59,6 +62,7 @@ class Database:
         progress: Progress | None = None,
         *,
         indexes: Sequence[Index] = (),
+        storage: Storage | None = None,
     ) -> Collection[dict[str, Any]]: ...
     def collection(
         self,
@@ -72,15 +76,17 @@ class Database:
         progress: Progress | None = None,
         *,
         indexes: Sequence[Index] = (),
+        storage: Storage | None = None,
     ) -> Collection[Any]:
         """Declares a collection, or opens one that exists.
 
         ``model`` is a Pydantic class, or a mapping from field name to annotation whose records are dicts. With
         none, the stored schema gives dicts. New fields, markers and ``indexes`` extend the schema, and the call
-        returns once they are built. ``adopt`` indexes the hashes that are under the prefix already.
+        returns once they are built. ``adopt`` indexes the records that are under the prefix already. Each record is
+        a hash or, with ``storage="json"``, a string that holds a JSON object.
         """
         order_by = (order_by,) if isinstance(order_by, str) else order_by
-        options = Options(prefix, order_by, keep, adopt, partitions, indexes)
+        options = Options(prefix, order_by, keep, adopt, partitions, indexes, storage)
         handle = self._driver.run(declaring.open_collection(self._link, name, model, options, progress))
         return Collection(handle, self._driver, None, tuple(options.order_by) if options.order_by else None)
 
@@ -93,20 +99,33 @@ class Database:
         return list(self._driver.run(catalog.prefixes(self._link)))
 
     def drop(self, name: str) -> bool:
-        """Removes a collection and its records, and says whether it existed. Adopted hashes are left alone."""
+        """Removes a collection and its records, and says whether it existed. Adopted records are left alone."""
         return self._driver.run(dropping.drop(self._link, name))
 
     def drop_index(self, name: str, field: str | Index) -> None:
         """Removes a compound index, or every index that a field is in. The values stay in the records."""
         return self._driver.run(dropping.drop_index(self._link, name, field))
 
+    def rename_field(self, name: str, old: str, new: str, progress: Progress | None = None) -> None:
+        """Renames a field in the schema and in every record, while others read and write. No index is rebuilt.
+
+        A model that still has the old name goes on working. If the call is cut short, repeat it.
+        """
+        if not isinstance(new, str):
+            raise SchemaError(f"{new!r} cannot name a field.")
+        return self._driver.run(moving.move_field(self._link, name, old, new, progress))
+
+    def drop_field(self, name: str, field: str, progress: Progress | None = None) -> None:
+        """Removes a field with its indexes, and its value from every record. If the call is cut short, repeat it."""
+        return self._driver.run(moving.move_field(self._link, name, field, None, progress))
+
     def set_keep(self, name: str, keep: Keep | None) -> None:
         """Replaces a collection's retention rule, and deletes what it does not keep. A declaration only loosens it."""
         return self._driver.run(declaring.set_keep(self._link, name, keep))
 
-    def hashes(self, prefix: str) -> Iterator[tuple[bytes, dict[bytes, bytes]]]:
-        """The key and fields of each hash that ``adopt`` would find. Some may come twice, as with SCAN."""
-        return self._driver.stream(read_hashes(self._link, prefix.encode()))
+    def hashes(self, prefix: str, storage: Storage = "hash") -> Iterator[tuple[bytes, dict[bytes, bytes]]]:
+        """The key and fields' texts of each record that ``adopt`` would find. Some may come twice, as with SCAN."""
+        return self._driver.stream(read_hashes(self._link, prefix.encode(), storage))
 
     @cached_property
     def keyspace(self) -> "Keyspace":

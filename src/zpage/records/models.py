@@ -41,6 +41,8 @@ class ModelShape(DictShape):
         self._misfits = misfits or Misfits()
         self._schema, self._model, self._declaration = schema, model, declaration
         for field in declaration.fields.values():
+            if field.name not in schema.fields and field.name in schema.retired:
+                raise SchemaError(f"{field.name} has been dropped from {schema.name}. Take it out of the model.")
             if field.name not in schema.fields:
                 raise SchemaError(f"{schema.name} was made anew without {field.name}. Declare the model again.")
             expect_same_type(schema, field)

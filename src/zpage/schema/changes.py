@@ -1,13 +1,11 @@
-"""Renaming and dropping a field, which a declaration never does.
+"""The changes that a declaration never makes: renaming a field, and dropping one. upkeep/moving.py applies them."""
 
-Indexes go by position, and a digest by the order of its values, so a new name changes neither.
-"""
-
-from collections.abc import Iterable
 from dataclasses import replace
 
 from zpage.errors import InvalidQuery, SchemaError
+from zpage.schema import evolution
 from zpage.schema.ordering import split_direction
+from zpage.schema.renaming import relabel
 from zpage.schema.schema import Move, Schema
 from zpage.values.fields import Field
 
@@ -36,7 +34,7 @@ def begin(schema: Schema) -> Schema:
         return replace(_retired(relabel(schema, old, new), old, new), move=move)
     _expect_unused(schema, schema.fields[old])
     gone = {old, *(name for name, path in schema.paths.items() if path.parent.name == old)}
-    schema = schema.with_state("dropping", lambda index: index.is_kept and not gone.isdisjoint(index.paths))
+    schema = evolution.without_indexes(schema, old)
     # A dropped index keeps its place in the digest, under a name that no record has.
     indexes = [replace(it, paths=tuple(target if name in gone else name for name in it.paths)) for it in schema.indexes]
     return replace(
@@ -47,62 +45,6 @@ def begin(schema: Schema) -> Schema:
         widened=tuple(name for name in schema.widened if name not in gone),
         move=move,
     )
-
-
-def relabel(schema: Schema, old: str, new: str, keeps_stored_name: bool = False) -> Schema:
-    """The schema with a field under another name, wherever it is named."""
-    field = schema.fields[old].called(new) if keeps_stored_name else replace(schema.fields[old], name=new)
-    inside = {name: new + name[len(old) :] for name, path in schema.paths.items() if path.parent.name == old}
-    names = {old: new, **inside}
-
-    def named(name: str) -> str:
-        return names.get(name, name)
-
-    def ordered(spec: str) -> str:
-        name = split_direction(schema, spec)[0].name
-        return spec[: len(spec) - len(name)] + named(name) if name in names else spec
-
-    paths = [
-        replace(it, name=inside[name], parent=field) if name in inside else it for name, it in schema.paths.items()
-    ]
-    return replace(
-        schema,
-        fields={named(name): field if name == old else it for name, it in schema.fields.items()},
-        paths={path.name: path for path in paths},
-        indexes=tuple(replace(index, paths=tuple(map(named, index.paths))) for index in schema.indexes),
-        order_by=tuple(map(ordered, schema.order_by)),
-        keep=schema.keep and replace(schema.keep, field=named(schema.keep.field)),
-        widened=tuple(map(named, schema.widened)),
-    )
-
-
-def earlier_names(schema: Schema, declared: Iterable[str]) -> dict[str, str]:
-    """For a model from before a rename: by each field's name now, the name that the model has for it."""
-    declared = set(declared)
-    renamed = {new: old for old, new in schema.retired.items() if new and old in declared and new not in declared}
-    return {new: old for new, old in renamed.items() if old not in schema.fields}
-
-
-def as_declared(schema: Schema) -> Schema:
-    """The schema under the names that its ``declared`` fields have, so that an older model goes on working."""
-    for new, old in earlier_names(schema, schema.declared).items() if schema.retired else ():
-        schema = relabel(schema, new, old, keeps_stored_name=True)
-    return schema
-
-
-def expect_settled(schema: Schema, field: Field) -> None:
-    """A new field must not take a name that records may still have for another."""
-    if schema.move and field.stored_name in (schema.move.source, schema.move.new):
-        raise SchemaError(f"{field.name} cannot be added yet. {unfinished(schema)}")
-
-
-def unfinished(schema: Schema) -> str:
-    assert schema.move
-    name, old, new = schema.name, schema.move.old, schema.move.new
-    doing, command = (
-        (f"renamed to {new}", f"rename-field {name} {old} {new}") if new else ("dropped", f"drop-field {name} {old}")
-    )
-    return f"The field {old} of {name} is being {doing}. If that was cut short, resume it with `zpage {command}`."
 
 
 def _retired(schema: Schema, old: str, new: str | None) -> Schema:
@@ -118,9 +60,7 @@ def _changeable(schema: Schema, name: str) -> Field:
     if name == "id":
         raise SchemaError("The id cannot be renamed or dropped: it is the end of each record's key.")
     if name not in schema.fields:
-        raise SchemaError(
-            f"{name} is inside {field.root.name}. Change such values with modify, or copy_to(transform=)."
-        )
+        raise SchemaError(f"{name} is inside {field.root.name}. Change such values with modify.")
     return field
 
 

@@ -10,7 +10,7 @@ import pydantic
 from zpage.indexes.registry import ANSWERED_BY, SEARCH
 from zpage.schema import compound
 from zpage.schema.keep import Keep
-from zpage.schema.schema import Schema
+from zpage.schema.schema import Schema, Storage
 from zpage.values.fields import Field
 from zpage.values.paths import Path
 from zpage.values.spellings import Stored
@@ -60,6 +60,7 @@ class Description:
     paths: tuple[FieldDescription, ...] = ()
     #: The compound indexes, as ``indexes=`` takes them.
     indexes: tuple[compound.Index, ...] = ()
+    storage: Storage = "hash"
 
 
 def describe(schema: Schema, only: Sequence[str] | None = None) -> Description:
@@ -81,6 +82,7 @@ def describe(schema: Schema, only: Sequence[str] | None = None) -> Description:
             for index in compound.kept(schema)
             if not only or all(it.name in only or it.root.name in only for it in schema.covered(index))
         ),
+        schema.storage,
     )
 
 

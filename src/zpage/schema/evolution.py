@@ -16,11 +16,11 @@ from zpage.errors import InvalidQuery, SchemaError
 from zpage.indexes.kind import ID, Index, Marker
 from zpage.indexes.registry import MADE_BY, SORT, SORTED_BY, Kinds, made_by
 from zpage.indexes.tag import Unique
-from zpage.schema import compound, retention
+from zpage.schema import compound, renaming, retention
 from zpage.schema.declaration import Declaration
 from zpage.schema.keep import Keep
 from zpage.schema.ordering import split_direction
-from zpage.schema.schema import Schema
+from zpage.schema.schema import Schema, Storage
 from zpage.values import limits, types
 from zpage.values.fields import Field
 from zpage.values.paths import Path
@@ -39,14 +39,22 @@ class Options:
     adopt: bool = False
     partitions: int | None = None
     indexes: Sequence[compound.Index] = ()
+    storage: Storage | None = None
 
     def __post_init__(self) -> None:
+        if self.storage is not None:
+            check_storage(self.storage)
         if not isinstance(self.keep, Keep | None):
             raise SchemaError(f"keep takes a zpage.Keep(field, count=..., age=...), not {self.keep!r}.")
         if not isinstance(self.order_by, Sequence | None):
             raise SchemaError(f"order_by takes a field's name or a list of them, not {self.order_by!r}.")
         if not (isinstance(self.indexes, Sequence) and all(isinstance(it, compound.Index) for it in self.indexes)):
             raise SchemaError(f"indexes takes a list of zpage.Index(field, ...), not {self.indexes!r}.")
+
+
+def check_storage(storage: object) -> None:
+    if storage not in ("hash", "json"):
+        raise SchemaError(f'storage is "hash" or "json", not {storage!r}.')
 
 
 def check_name(name: object) -> None:
@@ -75,13 +83,32 @@ def create(name: str, declaration: Declaration, options: Options, primaries: int
     tagged = bool(primaries) or wanted > 1
     fields = {"id": declaration.fields.get("id", Field("id", types.INT))}
     tags = _spread_tags(wanted) if tagged else ("p0",)
-    blank = Schema(name, prefix, fields, (Index(ID, ("id",), SORT),), tags, tagged)
+    blank = Schema(name, prefix, fields, (Index(ID, ("id",), SORT),), tags, tagged, storage=options.storage or "hash")
     return extend(blank, declaration, options, has_rows=False)
 
 
 def extend(schema: Schema, declaration: Declaration, options: Options, has_rows: bool) -> Schema:
+    """A model from before a rename extends the renamed field, and does not add its old name again."""
+    earlier = renaming.earlier_names(schema, declaration.fields)
+    for new, old in earlier.items():
+        schema = renaming.relabel(schema, new, old)
+    schema = _extend(schema, declaration, options, has_rows)
+    for new, old in earlier.items():
+        schema = renaming.relabel(schema, old, new)
+    return replace(schema, retired={old: new for old, new in schema.retired.items() if old not in schema.fields})
+
+
+def _extend(schema: Schema, declaration: Declaration, options: Options, has_rows: bool) -> Schema:
+    if options.storage not in (None, schema.storage):
+        raise SchemaError(
+            f'{schema.name} has storage="{schema.storage}". To change that, copy it to a new collection, '
+            "with copy_to or `zpage copy --storage`."
+        )
     if options.prefix not in (None, schema.prefix):
-        raise SchemaError(f"{schema.name} keeps its records under {schema.prefix!r}, and a prefix cannot change.")
+        raise SchemaError(
+            f"{schema.name} keeps its records under {schema.prefix!r}, and a prefix cannot change. "
+            "Copy it to a new collection, with copy_to or `zpage copy --prefix`."
+        )
     if options.partitions not in (None, len(schema.partitions)):
         raise SchemaError(
             f"{schema.name} has {len(schema.partitions)} partitions, fixed when it was made. "
@@ -169,6 +196,8 @@ def _as_schema_error() -> Iterator[None]:
 
 def expect_same_type(schema: Schema, field: Field) -> None:
     stored = schema.field(field.name)
+    if field.name in schema.widened and _widens(field, stored):
+        return  # the model is the older one
     zones_differ = {stored.aware, field.aware} == {True, False}
     if (stored.type, stored.many) != (field.type, field.many) or zones_differ:
         was, now = (
@@ -181,15 +210,22 @@ def expect_same_type(schema: Schema, field: Field) -> None:
                 f"with db.drop_index or `zpage index {schema.name} --drop {field.name}`."
             )
         raise SchemaError(
-            f"{schema.name} stores {field.name} as {was}, and it is now declared as {now}. A type cannot change: "
-            "add a field with a new name, copy the records to a new collection, or drop this one and start again."
+            f"{schema.name} stores {field.name} as {was}, and it is now declared as {now}. A type cannot change, "
+            "except from int to float or Decimal. Convert the records into a new collection with "
+            "copy_to(target, transform=...), or make way for a new field with db.rename_field or db.drop_field."
         )
+
+
+def _widens(narrow: Field, wide: Field) -> bool:
+    """A whole number's text is that of a float and of a Decimal too, so only the indexes have to change."""
+    is_wider = narrow.type is types.INT and wide.type in (types.FLOAT, types.DECIMAL)
+    return is_wider and narrow.many == wide.many and narrow.name != "id"
 
 
 def _expect_adoptable(is_tagged: bool) -> None:
     if is_tagged:
         raise SchemaError(
-            "Existing hashes cannot be adopted on a cluster, a sharded host or several partitions: a record must "
+            "Existing records cannot be adopted on a cluster, a sharded host or several partitions: a record must "
             "carry its partition's hash tag to stay with its index. Adopt them on one server, then use `zpage copy`."
         )
 
@@ -206,7 +242,13 @@ def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
                 f"{schema.name} already has records without {field.name}. Give it a default that they can "
                 "all share, or let it be None."
             )
+        if field.type is types.BYTES and schema.storage == "json":
+            raise SchemaError(f"{field.name} holds bytes, which JSON cannot. Declare it as a str, such as Base64.")
+        renaming.expect_settled(schema, field)
         return schema.with_field(field)
+    if _widens(stored, field):
+        stored = replace(stored, type=field.type)
+        schema = _reindexed(replace(schema.with_field(stored), widened=(*schema.widened, field.name)), field.name)
     expect_same_type(schema, field)
     if field.nullable and not stored.nullable:
         schema = schema.with_field(replace(stored, nullable=True, default=None))

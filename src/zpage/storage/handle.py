@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 
 from zpage.errors import IndexDamaged, InvalidQuery, NotReady
 from zpage.records.dicts import DictShape
-from zpage.schema.changes import as_declared
+from zpage.schema.renaming import as_declared
 from zpage.schema.schema import Schema
 from zpage.storage import catalog, failures
 from zpage.storage.view import View

@@ -1,6 +1,7 @@
 """Where a collection lives: its key names, its partitions, and what each script is told about them."""
 
 import zlib
+from dataclasses import replace
 from typing import Any
 
 import msgpack
@@ -10,6 +11,8 @@ from zpage.indexes.nodes import Node
 from zpage.indexes.registry import SORT
 from zpage.schema import compound
 from zpage.schema.schema import Schema
+from zpage.storage.forms import form_of
+from zpage.values.spellings import Stored
 from zpage.values.types import NUMBERS
 from zpage.wire.link import Call, evaluate
 from zpage.wire.scripts import Script
@@ -88,6 +91,16 @@ def _age_limit(schema: Schema) -> tuple[int, str] | None:
     return round(1000 * (schema.keep.seconds - utc_offset)), field.type.name
 
 
+def _storage(schema: Schema) -> dict[str, Any]:
+    """See storage/forms/ and storage/moving.lua."""
+    fields, move = list(schema.fields.values()), schema.move
+    if not (move and move.target):
+        return form_of(schema).layout(fields)
+    moved = [field for field in fields if field.stored_name == move.target]
+    unmoved = [replace(field, stored=replace(field.stored or Stored(), name=move.source)) for field in moved]
+    return form_of(schema).layout(fields + unmoved) | {"move": (move.source, move.target, move.new is None)}
+
+
 class Layout:
     def __init__(self, schema: Schema) -> None:
         kinds: list[str | bool] = [False, "order", "order"]
@@ -124,6 +137,7 @@ class Layout:
         }
         if compounds := compound.kept(schema):
             shared["compounds"] = {index.position: compound.sources_of(index) for index in compounds}
+        shared |= _storage(schema)
         self.is_keeping = bool(is_keeping)
         #: The age limit that ``get`` goes by while a migration keeps the index from applying it.
         self.interim_age = _age_limit(schema) if schema.migrating_from else None

@@ -5,7 +5,10 @@ from itertools import count
 
 from redis.exceptions import ResponseError
 
-from zpage.storage.forms import FORMS, Form
+from zpage.schema.evolution import check_storage
+from zpage.schema.schema import Storage
+from zpage.storage.forms import FORMS
+from zpage.storage.forms.form import Form
 from zpage.storage.layout import Partition
 from zpage.values.sizes import BATCH_BYTES, batched
 from zpage.wire.effects import Command, Emit, Node, Op, Stream
@@ -21,11 +24,8 @@ _UNKNOWN_BYTES = BATCH_BYTES // 50
 class Scan:
     """Every key that exists throughout comes at least once, even if the server is replaced on the way."""
 
-    def __init__(
-        self, link: Link, slot_key: bytes, prefix: bytes, form: Form | None = None, hashes_only: bool = False
-    ) -> None:
+    def __init__(self, link: Link, slot_key: bytes, prefix: bytes, form: Form | None = None) -> None:
         """With a ``form``, it gives only the keys that may be records."""
-        form = FORMS["hash"] if hashes_only else form
         self._link, self._slot_key, self._form = link, slot_key, form
         pattern = literal_glob(prefix) + b"*"
         self._options: Command = (
@@ -47,7 +47,9 @@ class Scan:
         return (yield from self._form.records_among(self._link, list(keys))) if self._form else list(keys)
 
 
-def read_hashes(link: Link, prefix: bytes, form: Form = FORMS["hash"]) -> Stream[tuple[bytes, dict[bytes, bytes]]]:
+def read_hashes(link: Link, prefix: bytes, storage: Storage = "hash") -> Stream[tuple[bytes, dict[bytes, bytes]]]:
+    check_storage(storage)
+    form = FORMS[storage]
     primaries = yield from link.primaries()
     slot_keys: dict[Node, bytes] = {}
     for slot_key in map(b"%d".__mod__, count()):

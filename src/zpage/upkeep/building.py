@@ -7,6 +7,7 @@ writer has touched since, and queries may use the index once it has.
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -63,12 +64,14 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
     if dropping and not building:  # a hash that was too long for the index at adoption is in none of them
         yield from repair_hashes(handle, repair, ownership.known_records)
 
+    withdrawn = [index for index in building if index.label in unfit]
+
     def complete(schema: Schema) -> Schema:
         if schema.generation != began.generation:
             return schema
         schema = replace(schema, migrating_from=0, unproven=())
-        schema = misfits.withdraw(schema, [index for index in building if index.label in unfit])
-        return schema.with_state("ready", building.__contains__).with_state("dropped", dropping.__contains__)
+        schema = misfits.withdraw(schema, list(filter(_among(withdrawn), schema.indexes)))
+        return schema.with_state("ready", _among(building)).with_state("dropped", _among(dropping))
 
     yield from handle.change_schema(complete)
     yield from misfits.forget(handle.view, building)
@@ -76,6 +79,12 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
         yield from _finish_withdrawal(handle, [index.position for index in building])
         raise misfits.error(began.name, unfit)
     return problems
+
+
+def _among(indexes: list[Index]) -> Callable[[Index], bool]:
+    """Whatever their fields are called: one may be renamed during a build, or have another name in an older model."""
+    nameless = [replace(index, paths=()) for index in indexes]
+    return lambda index: replace(index, paths=()) in nameless
 
 
 def _unlink_indexes(handle: Handle, indexes: list[Index]) -> Op[None]:
@@ -87,7 +96,7 @@ def _unlink_indexes(handle: Handle, indexes: list[Index]) -> Op[None]:
 def _finish_withdrawal(handle: Handle, positions: list[int]) -> Op[None]:
     withdrawn = [it for it in handle.view.schema.indexes if it.state == "dropping" and it.position in positions]
     yield from _unlink_indexes(handle, withdrawn)
-    yield from handle.change_schema(lambda schema: schema.with_state("dropped", withdrawn.__contains__))
+    yield from handle.change_schema(lambda schema: schema.with_state("dropped", _among(withdrawn)))
 
 
 def rebuild(handle: Handle, progress: Progress | None) -> Op[list[Problem]]:

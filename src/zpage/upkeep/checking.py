@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from zpage.errors import IndexDamaged, Problem
 from zpage.repair.entries import Progress, Repair
 from zpage.repair.sweeps import Sweep, repair_hashes
+from zpage.schema.renaming import unfinished
 from zpage.storage import catalog
 from zpage.storage.handle import Handle
 from zpage.upkeep import building
@@ -44,7 +45,9 @@ def check(handle: Handle, repair: bool, progress: Progress | None) -> Op[Report]
         rows = yield from catalog.install(handle.link, handle.view.schema)
         return Report(rows, problems, rows)
     differing = [Problem(key, "Its index entry differs from it.") for key in run.differing if key not in run.unfit]
-    return Report(run.records, [*differing, *run.problems, *duplicates], run.mended)
+    schema = handle.view.schema
+    moving = [Problem(f"zpage:{handle.name}", unfinished(schema))] if schema.move else []
+    return Report(run.records, [*differing, *run.problems, *duplicates, *moving], run.mended)
 
 
 def sync(handle: Handle, progress: Progress | None) -> Op[Report]:

@@ -12,13 +12,14 @@ from zpage.schema import evolution
 from zpage.schema.declaration import Declaration, declare
 from zpage.schema.evolution import Options
 from zpage.schema.keep import Keep
+from zpage.schema.renaming import as_declared
 from zpage.schema.schema import Schema
 from zpage.storage import catalog, failures
+from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
-from zpage.storage.layout import CATALOG, Layout
-from zpage.storage.scan import Scan
+from zpage.storage.layout import CATALOG
 from zpage.storage.view import View
-from zpage.upkeep import building, checking, eviction_policy, misfits
+from zpage.upkeep import building, checking, eviction_policy, misfits, occupants
 from zpage.upkeep.dropping import finish_drop
 from zpage.upkeep.waiting import WaitingHandle, migrate
 from zpage.wire import shards
@@ -58,11 +59,12 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
         elif declaration:
             schema, is_new = yield from _create(link, name, declaration, options)
 
+    if declaration:
+        schema = replace(schema, normalisers=declaration.normalisers, declared_paths=declaration.paths)
+        schema = as_declared(replace(schema, declared=frozenset(declaration.fields)))
     shape = DictShape(schema, declaration.fields if declaration and declaration.fields else None)
     if declaration and isinstance(model, type):
         shape = ModelShape(schema, model, declaration)
-    if declaration:
-        schema = replace(schema, normalisers=declaration.normalisers, declared_paths=declaration.paths)
     handle = WaitingHandle(link, schema, shape)
     if schema.migrating_from:
         return handle
@@ -81,7 +83,7 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
     if problems:
         shown = "".join(f"\n  {key}: {reason}" for key, reason in problems[:_PROBLEMS_SHOWN])
         raise UnfitRecords(
-            f"{name} is indexed and can be opened, but {len(problems):,} of its hashes have problems. Those whose "
+            f"{name} is indexed and can be opened, but {len(problems):,} of its records have problems. Those whose "
             "values do not fit are left out of queries until they are put right. "
             f"`zpage check {name}` lists them all.{shown}",
             problems,
@@ -137,7 +139,9 @@ def _extend(link: Link, stored: Schema, declaration: Declaration, options: Optio
     schema = evolution.extend(stored, declaration, options, has_rows)
     if schema.to_json() == stored.to_json():
         return stored
-    if schema.adopted and not stored.adopted:  # the hashes may hold values that look free
+    if schema.adopted and not stored.adopted:
+        yield from occupants.expect_right_storage(link, schema)
+        # The records may hold values that look free.
         schema = schema.with_state("building", lambda index: index.is_kept and index.kind.is_unique)
     if has_rows:
         yield from misfits.expect_room(Handle(link, stored), schema)
@@ -176,13 +180,14 @@ def _create(link: Link, name: str, declaration: Declaration, options: Options) -
     for other, prefix in (yield from catalog.prefixes(link)).items():
         if other != name and (prefix.startswith(schema.prefix.encode()) or schema.prefix.encode().startswith(prefix)):
             raise catalog.overlap_error(schema.prefix, other, prefix.decode())
-    existing = None if options.adopt else (yield from _first_hash(link, schema))
-    if existing:
+    if options.adopt:
+        yield from occupants.expect_right_storage(link, schema)
+    elif found := (yield from occupants.first_record(link, schema, form_of(schema))):
         if (yield from catalog.load(link, name)):
             return None, False
         raise SchemaError(
-            f"There are hashes under {schema.prefix!r} already, such as {failures.printable(existing)}. Index them "
-            f"in place with adopt=True or `zpage index {name}`, or choose another name or prefix."
+            f"There are {form_of(schema).plural} under {schema.prefix!r} already, such as {failures.printable(found)}. "
+            f"Index them in place with adopt=True or `zpage index {name}`, or choose another name or prefix."
         )
     leftover = yield from catalog.installed_version(link, schema)
     saved = yield from catalog.save(link, None, replace(schema, version=leftover), starts_afresh=True)
@@ -193,12 +198,3 @@ def _create(link: Link, name: str, declaration: Declaration, options: Options) -
             yield from catalog.remove(link, saved)
             raise
     return saved, not leftover
-
-
-def _first_hash(link: Link, schema: Schema) -> Op[bytes | None]:
-    for partition in Layout(schema).partitions:
-        scan = Scan(link, partition.state_key, partition.prefix, hashes_only=True)
-        while not scan.is_done:
-            if keys := (yield from scan.step()):
-                return keys[0]
-    return None

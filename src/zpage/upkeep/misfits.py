@@ -4,8 +4,10 @@ Whoever repairs such a row gives it no value in the new index, and notes its id 
 the row stays in the collection, and the build learns of it even if another client reached it first.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from zpage.errors import InvalidValue, Problem, SchemaError, UnfitRecords
 from zpage.indexes.kind import Index
@@ -16,11 +18,13 @@ from zpage.schema import compound
 from zpage.schema.ordering import split_direction
 from zpage.schema.schema import Schema
 from zpage.storage import failures
+from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition, unpack
 from zpage.storage.scan import Scan
 from zpage.storage.view import View
 from zpage.values.fields import Field, ZonesUndecided
+from zpage.values.types import FLOAT, INT
 from zpage.wire.effects import Op
 from zpage.wire.link import Call
 
@@ -86,16 +90,35 @@ def expect_room(handle: Handle, extended: Schema) -> Op[None]:
                     raise SchemaError(f"The default of {index.label} cannot be indexed. {reason}")
     fields = [field for name, field in extended.fields.items() if name not in stored.fields]
     if fields and stored.adopted:  # only there may a hash have the field already
-        problems = yield from handle.current(lambda view: _read_ahead(view, extended, fields))
+        problems = yield from handle.current(partial(_read_ahead, fields, partial(_unsuited, extended)))
         if problems:
             subject = f"The new field {' or '.join(field.name for field in fields)}"
             raise _error(subject, stored.name, sorted(problems), "give it a type that suits them, such as str")
+    floats = [it for it in extended.fields.values() if it.type is FLOAT and stored.fields.get(it.name, it).type is INT]
+    if floats and (problems := (yield from handle.current(partial(_read_ahead, floats, _rounded)))):
+        subject = f"A float for {' or '.join(field.name for field in floats)}"
+        raise _error(subject, stored.name, sorted(problems), "make it a Decimal")
 
 
-def _read_ahead(view: View, extended: Schema, fields: list[Field]) -> Op[set[Problem]]:
+def _unsuited(extended: Schema, field: Field, text: bytes) -> str | None:
+    with suppress(ZonesUndecided):
+        return objection_to(extended, {field.name: text})
+    return None
+
+
+def _rounded(field: Field, text: bytes) -> str | None:
+    with suppress(InvalidValue):
+        value = replace(field, type=INT).read(text)
+        for number in value if field.many and value else [value]:
+            if isinstance(number, int) and float(number) != number:
+                return f"{field.name} has {number}, which a float would round."
+    return None
+
+
+def _read_ahead(fields: list[Field], objection: Callable[[Field, bytes], str | None], view: View) -> Op[set[Problem]]:
     problems, names = set(), view.names_to_read(fields)
     for partition in view.layout.partitions:
-        scan = Scan(view.link, partition.state_key, partition.prefix, hashes_only=True)
+        scan = Scan(view.link, partition.state_key, partition.prefix, form_of(view.schema))
         while not scan.is_done:
             ids = []
             for key in (yield from scan.step()):
@@ -106,7 +129,6 @@ def _read_ahead(view: View, extended: Schema, fields: list[Field]) -> Op[set[Pro
                 del ids[:done]
                 for id, _, seen, texts in unpack(rows):
                     for field, text in zip(fields, texts if texts and seen is not False else (), strict=False):
-                        with suppress(ZonesUndecided):
-                            if text is not False and (reason := objection_to(extended, {field.name: text})):
-                                problems.add(Problem(failures.printable(view.record_key(id)), reason))
+                        if text is not False and (reason := objection(field, text)):
+                            problems.add(Problem(failures.printable(view.record_key(id)), reason))
     return problems

@@ -26,8 +26,7 @@ function records.find(id)
   if row and records.is_reclaimed(row) then
     row = ids.row(id)
   end
-  local found = redis.call("TYPE", key).ok
-  local exists = found == "hash" or found ~= "none" and script.fail("wrong_type", key, found)
+  local exists = hashes.exists(key)
   local entry = row and entries.get(row)
   local record = { id = id, key = key, is_newest = is_newest, exists = exists, row = row, entry = entry }
   if records.on_found then -- see undo.lua

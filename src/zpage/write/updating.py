@@ -14,6 +14,7 @@ from zpage.query import by_id
 from zpage.query.filter.conditions import Q
 from zpage.records.batches import Batch
 from zpage.storage import failures
+from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
 from zpage.values import types
@@ -75,7 +76,7 @@ def _store_changes(
             # The values may follow from a record that only_if rules out. A read makes the server test that.
             (yield from _write(view, id_key, {"action": "read", "ids": [id_key]} | guard.request)).result()
         raise
-    if view.schema.adopted and None in changes.values():  # or the hash could lose its last field, and vanish
+    if view.schema.adopted and None in changes.values() and form_of(view.schema).needs_a_field:
         batch.write_ids()
     return (yield from _update(view, batch, guard))
 

@@ -69,11 +69,11 @@ class JsonForm(Form):
 def _token(field: Field) -> str | None:
     """What JSON has for the field's text, if not a string: see json.lua."""
     stored = field.stored
-    if stored and stored.separator:
-        return None
+    if stored and (stored.separator or stored.codec):
+        return None if stored.separator else "scalar"
     if field.many or field.type is types.JSON:
         return "json"
-    return "scalar" if field.type in (*types.NUMBERS, types.BOOL) or (stored and stored.codec) else None
+    return "scalar" if field.type in (*types.NUMBERS, types.BOOL) else None
 
 
 def read_objects(link: Link, keys: Sequence[bytes]) -> Op[list[dict[str, Any]]]:

@@ -17,6 +17,7 @@
 
 local changes = require("storage.changes")
 local entries = require("rows.entries")
+local hashes = require("storage.hashes")
 local ids = require("storage.ids")
 local keys = require("rows.keys")
 local partition = require("rows.partition")
@@ -24,6 +25,7 @@ local saver = require("write.saver")
 local script = require("rows.script")
 
 local ID, EXPIRY, prefix, unpack = entries.ID, entries.EXPIRY, partition.prefix, unpack
+local ID_FIELD = { "id" }
 
 local no_parts = {}
 for position = 1, #partition.kinds do
@@ -85,7 +87,7 @@ local function look_up(batch, id)
     records.expect_true_entry(record)
   end
   local entry = { unpack((batch.blank or batch.mode == "update") and record.entry or no_parts) }
-  entry[EXPIRY] = require("storage.hashes").deadline(record.key)
+  entry[EXPIRY] = hashes.deadline(record.key)
   return record, entry
 end
 
@@ -111,7 +113,7 @@ return function(batch)
         entry[EXPIRY] = keys.of_number(deadline_ms)
       end
       if id_column then -- an adopted hash may have an id of its own, which stays
-        id_column[at] = extras and extras[at][1] or record and record.exists and redis.call("HGET", key, "id") or text
+        id_column[at] = extras and extras[at][1] or record and record.exists and hashes.peek(key, ID_FIELD)[1] or text
       end
       local is_newest = not record or record.is_newest
       entry[ID] = id
@@ -120,8 +122,7 @@ return function(batch)
         state.last_id = text
       end
       if extras then
-        script.call("HSET", key, extras[at][2])
-        require("storage.field_ttls").write("HPEXPIRE", key, extras[at][3])
+        hashes.write_others(key, extras[at][2], extras[at][3])
       end
       if deadline_ms then
         redis.call("PEXPIREAT", key, deadline_ms)
@@ -142,7 +143,6 @@ return function(batch)
     new_ids = batch.ids[1] and new_ids -- an automatic id that was not used goes to the next row
   until not (failure and batch.skips_taken and (failure[1] == "taken" or failure[1] == "duplicate"))
   if batch.shown and not failure then
-    local hashes = require("storage.hashes")
     batch.record = hashes.read(hashes.key(id), batch.shown)
   end
   return { failure and at - 1 or at, stored, id, failure }, stored, failure

@@ -1,0 +1,67 @@
+"""A field under another name: in the schema for good, or in an older model's view of it.
+
+Indexes go by position, and a digest by the order of its values, so a new name changes neither.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from zpage.errors import SchemaError
+from zpage.schema.ordering import split_direction
+from zpage.schema.schema import Schema
+from zpage.values.fields import Field
+
+
+def relabel(schema: Schema, old: str, new: str, keeps_stored_name: bool = False) -> Schema:
+    """The schema with a field under another name, wherever it is named."""
+    field = schema.fields[old].called(new) if keeps_stored_name else replace(schema.fields[old], name=new)
+    inside = {name: new + name[len(old) :] for name, path in schema.paths.items() if path.parent.name == old}
+    names = {old: new, **inside}
+
+    def named(name: str) -> str:
+        return names.get(name, name)
+
+    def ordered(spec: str) -> str:
+        name = split_direction(schema, spec)[0].name
+        return spec[: len(spec) - len(name)] + named(name) if name in names else spec
+
+    paths = [
+        replace(it, name=inside[name], parent=field) if name in inside else it for name, it in schema.paths.items()
+    ]
+    return replace(
+        schema,
+        fields={named(name): field if name == old else it for name, it in schema.fields.items()},
+        paths={path.name: path for path in paths},
+        indexes=tuple(replace(index, paths=tuple(map(named, index.paths))) for index in schema.indexes),
+        order_by=tuple(map(ordered, schema.order_by)),
+        keep=schema.keep and replace(schema.keep, field=named(schema.keep.field)),
+        widened=tuple(map(named, schema.widened)),
+    )
+
+
+def earlier_names(schema: Schema, declared: Iterable[str]) -> dict[str, str]:
+    """For a model from before a rename: by each field's name now, the name that the model has for it."""
+    declared = set(declared)
+    renamed = {new: old for old, new in schema.retired.items() if new and old in declared and new not in declared}
+    return {new: old for new, old in renamed.items() if old not in schema.fields}
+
+
+def as_declared(schema: Schema) -> Schema:
+    """The schema under the names that its ``declared`` fields have, so that an older model goes on working."""
+    for new, old in earlier_names(schema, schema.declared).items() if schema.retired else ():
+        schema = relabel(schema, new, old, keeps_stored_name=True)
+    return schema
+
+
+def expect_settled(schema: Schema, field: Field) -> None:
+    """A new field must not take a name that records may still have for another."""
+    if schema.move and field.stored_name in (schema.move.source, schema.move.new):
+        raise SchemaError(f"{field.name} cannot be added yet. {unfinished(schema)}")
+
+
+def unfinished(schema: Schema) -> str:
+    assert schema.move
+    name, old, new = schema.name, schema.move.old, schema.move.new
+    doing = f"renamed to {new}" if new else "dropped"
+    command = f"rename-field {name} {old} {new}" if new else f"drop-field {name} {old}"
+    return f"The field {old} of {name} is being {doing}. If that was cut short, resume it with `zpage {command}`."
