@@ -131,7 +131,7 @@ class Postgres(Sql):
         port = self._start(bench, Path(find_program("initdb")).resolve().parent)
         connection = psycopg.connect(host="127.0.0.1", port=port, user="bench", dbname="postgres", autocommit=True)
         connection.prepared_max = 1024
-        self._cursor = bench.enter_context(connection).cursor(binary=True)
+        self.cursor = bench.enter_context(connection).cursor(binary=True)
         bench.version(self.name, connection.info.parameter_status("server_version").split()[0])
 
     def _start(self, bench, programs):
@@ -158,17 +158,17 @@ class Postgres(Sql):
         return port
 
     def execute(self, statement):
-        self._cursor.execute(statement, prepare=False)
+        self.cursor.execute(statement, prepare=False)
 
     def select(self, statement):
-        return self._cursor.execute(statement, prepare=True).fetchall()
+        return self.cursor.execute(statement, prepare=True).fetchall()
 
     def analyze(self):
         self.execute("VACUUM (FREEZE, ANALYZE) t")
         self.execute("CHECKPOINT")
 
     def _insert(self, rows):
-        with self._cursor.copy("COPY t FROM STDIN") as copy:
+        with self.cursor.copy("COPY t FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)
 
