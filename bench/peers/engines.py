@@ -16,8 +16,7 @@ from pathlib import Path
 from bench.harness import once, require
 from bench.harness.shapes import SIZE
 from bench.harness.watch import used_memory
-from bench.peers.pipelines import send
-from bench.peers.redisearch import RediSearch
+from bench.peers.redisearch import Index
 from bench.peers.sql import Postgres, Sqlite, literal
 
 BEST = 10
@@ -169,22 +168,18 @@ class Gin(Engine):
         return all_or_any("ts_rank", best)
 
 
+def _id(key):
+    return int(key.removeprefix(b"doc:"))
+
+
 class RediSearchText(Engine):
-    name = RediSearch.name
+    name = Index.name
 
     def __init__(self, bench, language):
-        self.server = RediSearch(bench).server
-        self._call = self.server.client.execute_command
+        self._index = Index(bench, "doc:", f"text TEXT {'' if language.name == 'English' else 'NOSTEM'} section TAG")
+        self.server, self.load = self._index.server, self._index.load
         self._empty = used_memory(self.server)
-        stemming = [] if language.name == "English" else ["NOSTEM"]
-        self._call("FT.CREATE", "docs", "SCHEMA", "text", "TEXT", *stemming, "section", "TAG")
-
-    def load(self, rows):
-        add = "FT.ADD", "docs"
-        send(
-            self.server.client,
-            ((*add, row["id"], 1, "FIELDS", "text", row["text"], "section", row["section"]) for row in rows),
-        )
+        self._scorer = "BM25STD" if self._index.is_current else "BM25"
 
     def size(self):
         return used_memory(self.server) - self._empty
@@ -192,28 +187,28 @@ class RediSearchText(Engine):
     def _search(self, query, *options):
         section = f" @section:{{{query.section}}}" if query.section else ""
         # Without the brackets, it takes the word "return" for its option of that name.
-        return self._call("FT.SEARCH", "docs", f"({' '.join(query.words)}){section}", *options)
+        return self._index.call("FT.SEARCH", f"({' '.join(query.words)}){section}", *options)
 
     def ways(self, query, offset):
         def page():
-            total, *found = self._search(query, "SCORER", "BM25", "LIMIT", offset, SIZE)
+            total, *found = self._search(query, "SCORER", self._scorer, "LIMIT", offset, SIZE)
             hashes = (dict(zip(flat[::2], flat[1::2], strict=True)) for flat in found[1::2])
             pairs = zip(found[::2], hashes, strict=True)
-            return total, [(int(id), fields[b"text"].decode(), fields[b"section"].decode()) for id, fields in pairs]
+            return total, [(_id(key), fields[b"text"].decode(), fields[b"section"].decode()) for key, fields in pairs]
 
         return {"one search": page}
 
     def listing(self, query):
         total = self._search(query, "NOCONTENT", "LIMIT", 0, 1)[0]
-        return list(map(int, self._search(query, "NOCONTENT", "LIMIT", 0, total + 1)[1:]))
+        return list(map(_id, self._search(query, "NOCONTENT", "LIMIT", 0, total + 1)[1:]))
 
     def rankings(self, text, words):
         def best(scorer, every):
             asked = (" " if every else "|").join(word for word in words if word not in STOP_WORDS.split())
-            found = self._call("FT.SEARCH", "docs", f"({asked})", "NOCONTENT", "SCORER", scorer, "LIMIT", 0, BEST)
-            return list(map(int, found[1:]))
+            found = self._index.call("FT.SEARCH", f"({asked})", "NOCONTENT", "SCORER", scorer, "LIMIT", 0, BEST)
+            return list(map(_id, found[1:]))
 
-        scorers = "BM25", "TFIDF", "DISMAX"
+        scorers = self._scorer, "TFIDF", "DISMAX"
         return {way: ids for scorer in scorers for way, ids in all_or_any(scorer, partial(best, scorer)).items()}
 
 
