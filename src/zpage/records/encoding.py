@@ -15,6 +15,7 @@ from zpage.schema import compound
 from zpage.schema.schema import Schema
 from zpage.values import limits
 from zpage.values.fields import Field, ZonesUndecided
+from zpage.values.spellings import COLON
 
 
 class Encoder:
@@ -51,6 +52,8 @@ class Encoder:
             key = id_type.key(id if type(id) is id_type.python_type else id_type.coerce(id))
             if not 1 < len(key) <= limits.ID_BYTES + 1:
                 raise ValueError(f"must have from 1 to {limits.ID_BYTES:,} bytes")
+            if self.schema.plain_ids and COLON in key:
+                raise ValueError(f"has a colon, and such keys under {self.schema.prefix!r} are not records")
         except ValueError as error:
             raise self.id_field.misfit(id, error) from None
         return key
@@ -91,6 +94,8 @@ class Encoder:
                     raise self._unkept(name)
                 batch.names.append(field.stored_name)
                 batch.values.append(field.dump(column))
+                if field.stored and field.stored.codec:  # which keeps less of a time than it was given
+                    coerced[name] = field.load(batch.values[-1])
             if self.schema.indexed_paths:
                 coerced |= self._path_columns(dict(zip(batch.names, batch.values, strict=True)))
         except ZonesUndecided as first:
@@ -116,16 +121,22 @@ class Encoder:
         return InvalidValue(f"{name} needs a value: {self.schema.name} keeps its records by it.", field=name)
 
     def with_texts(self, batch: Batch, values: list[list[Any]]) -> Batch:
-        """The batch with other texts for its nested models, which may hold other values for the indexes."""
-        if not self.schema.indexed_paths:
+        """The batch with other texts for the same records. Nested models and times may then index otherwise."""
+        if not self._read_back:
             return replace(batch, values=values)
         texts = dict(zip(batch.names, values, strict=True), id=[id and self.id_text(id) for id in batch.ids])
         parts = dict(zip(batch.positions, batch.parts, strict=True))
-        for index in self._indexes:
-            if index.position in parts and not self.schema.paths.keys().isdisjoint(index.paths):
+        for index in self._read_back:
+            if index.position in parts:
                 columns = {it.name: it.coerce(it.load(texts[it.stored_name])) for it in self.schema.covered(index)}
                 parts[index.position] = self.schema.parts(index, columns)
         return replace(batch, values=values, parts=list(parts.values()), digests=None)
+
+    @cached_property
+    def _read_back(self) -> list[Index]:
+        """The indexes whose values are read from the texts that are written."""
+        timed = [it.name for it in self.schema.fields.values() if it.stored and it.stored.codec]
+        return [index for index in self._indexes if not {*self.schema.paths, *timed}.isdisjoint(index.paths)]
 
     def add_parts(self, batch: Batch, columns: Mapping[str, Sequence[Any]]) -> None:
         """Adds a column for each index whose fields are all among these coerced ones."""

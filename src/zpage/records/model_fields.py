@@ -16,7 +16,7 @@ from typing_extensions import is_typeddict
 from zpage.errors import InvalidValue, SchemaError
 from zpage.records.dicts import EXACT
 from zpage.records.unknown_fields import carry_over
-from zpage.records.unknown_values import Misfits, adapter_for, misfit, rebuild
+from zpage.records.unknown_values import Misfits, Reading, adapter_for, misfit, rebuild
 from zpage.values import types
 from zpage.values.fields import Field, brief
 
@@ -27,6 +27,7 @@ class ModelField:
     def __init__(self, model: type[BaseModel], field: Field, misfits: Misfits) -> None:
         self.name, self._model, self._field = field.name, model, field
         self._misfits, self._enum_values = misfits, bool(model.model_config.get("use_enum_values"))
+        self._by_alias = bool(field.stored and field.stored.by_alias)
         self._info = model.model_fields[field.name]
         self._type = _bare(self._info.annotation)
         self._constraints = [rule for rule in self._info.metadata if isinstance(rule, _CONSTRAINTS)]
@@ -48,7 +49,7 @@ class ModelField:
     def carry_over(self, stored: bytes, new: bytes) -> bytes:
         with suppress(ValueError):  # a value that the model cannot read is replaced whole
             old = types.JSON.load(stored)
-            seen = types.JSON.load(types.JSON.dump(self._to_json(self.convert(old))))
+            seen = types.JSON.load(self._field.dump([self._to_json(self.convert(old))])[0] or b"null")
             return types.JSON.dump(carry_over(old, seen, types.JSON.load(new)))
         return new
 
@@ -110,11 +111,11 @@ class ModelField:
 
     def _validate(self, adapter: TypeAdapter[Any], value: Any, is_stored: bool = False) -> Any:
         try:
-            return adapter.validator.validate_python(value, strict=False, by_name=True, by_alias=False)
+            return adapter.validator.validate_python(value, strict=False, by_name=True, by_alias=self._by_alias)
         except ValidationError as error:
             if is_stored or all(map(self.has_met, error.errors())):
                 with suppress(ValueError):
-                    rebuilt = rebuild(self._type, value, self._enum_values)
+                    rebuilt = rebuild(self._type, value, Reading(self._enum_values, self._by_alias))
                     for each in error.errors():
                         self._misfits.add(self.name, *misfit(each))
                         self._misfits.add(self.name, each["type"])

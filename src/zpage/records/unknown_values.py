@@ -10,12 +10,19 @@ from contextlib import suppress
 from enum import Enum
 from functools import lru_cache
 from types import UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 _REMEMBERED = 100_000
+
+
+class Reading(NamedTuple):
+    """How a model takes stored values, as Pydantic names the settings."""
+
+    enum_values: bool
+    by_alias: bool
 
 
 class Misfits:
@@ -53,69 +60,73 @@ def adapter_for(annotation: Any, enum_values: bool) -> TypeAdapter[Any]:
 _remembered_adapter = lru_cache(1000)(adapter_for)
 
 
-def rebuild(annotation: Any, value: Any, enum_values: bool) -> Any:
+def rebuild(annotation: Any, value: Any, how: Reading) -> Any:
     """The nearest thing to a value of this type. Raises ValueError if the value is of another type altogether."""
     try:
-        return _validate(annotation, value, enum_values)
+        return _validate(annotation, value, how)
     except ValidationError:
         pass
     origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
     if origin is Annotated:
-        return rebuild(arguments[0], value, enum_values)
+        return rebuild(arguments[0], value, how)
     if alias := getattr(annotation, "__supertype__", getattr(annotation, "__value__", None)):
-        return rebuild(alias, value, enum_values)
+        return rebuild(alias, value, how)
     if origin in (Union, UnionType):
-        for choice in sorted(arguments, key=lambda choice: _count_errors(choice, value)):
+        for choice in sorted(arguments, key=lambda choice: _count_errors(choice, value, how)):
             with suppress(ValueError):
-                return rebuild(choice, value, enum_values)
+                return rebuild(choice, value, how)
     elif isinstance(value, str | int | float):
         if origin is Literal:
-            return rebuild(type(arguments[0]), value, enum_values) if isinstance(arguments[0], Enum) else value
+            return rebuild(type(arguments[0]), value, how) if isinstance(arguments[0], Enum) else value
         if isinstance(origin, type) and issubclass(origin, Enum):
             if all(type(member.value) is int for member in origin):
                 value = int(value)  # a dict's key is stored as text
-            return value if enum_values else _new_member(origin, value)
+            return value if how.enum_values else _new_member(origin, value)
     elif isinstance(origin, type) and isinstance(value, dict):
         if issubclass(origin, Mapping) and len(arguments) == 2:
-            keys = [rebuild(arguments[0], key, enum_values) for key in value]
-            return dict(zip(keys, (_part(arguments[1], it, enum_values) for it in value.values()), strict=True))
-        return _rebuild_object(origin, value, enum_values)
+            keys = [rebuild(arguments[0], key, how) for key in value]
+            return dict(zip(keys, (_part(arguments[1], it, how) for it in value.values()), strict=True))
+        return _rebuild_object(origin, value, how)
     elif origin in (list, set, frozenset, tuple, Sequence) and arguments and isinstance(value, list):
         types = arguments if origin is tuple and ... not in arguments else arguments[:1] * len(value)
-        items = [_part(each, item, enum_values) for each, item in zip(types, value, strict=True)]
+        items = [_part(each, item, how) for each, item in zip(types, value, strict=True)]
         return items if origin is Sequence else origin(items)
     raise ValueError("is of another type")
 
 
-def _part(annotation: Any, value: Any, enum_values: bool) -> Any:
+def _part(annotation: Any, value: Any, how: Reading) -> Any:
     """The schema does not hold nested types, so nothing stops a newer model from widening one."""
     try:
-        return rebuild(annotation, value, enum_values)
+        return rebuild(annotation, value, how)
     except ValueError:
         return value
 
 
-def _validate(annotation: Any, value: Any, enum_values: bool) -> Any:
+def _validate(annotation: Any, value: Any, how: Reading) -> Any:
     try:
-        adapter = _remembered_adapter(annotation, enum_values)
+        adapter = _remembered_adapter(annotation, how.enum_values)
     except TypeError:  # it cannot be hashed
-        adapter = adapter_for(annotation, enum_values)
-    return adapter.validate_python(value, strict=False, by_name=True, by_alias=False)
+        adapter = adapter_for(annotation, how.enum_values)
+    return adapter.validate_python(value, strict=False, by_name=True, by_alias=how.by_alias)
 
 
-def _count_errors(annotation: Any, value: Any) -> int:
+def _count_errors(annotation: Any, value: Any, how: Reading) -> int:
     """How far a value is from one choice of a union. A wrong literal counts most, as it tells models apart."""
     try:
-        _validate(annotation, value, False)
+        _validate(annotation, value, how._replace(enum_values=False))
     except ValidationError as error:
         return sum(1000 if it["type"] == "literal_error" else 1 for it in error.errors())
     return 0
 
 
-def _rebuild_object(cls: type, stored: dict[str, Any], enum_values: bool) -> Any:
+def _rebuild_object(cls: type, stored: dict[str, Any], how: Reading) -> Any:
     if issubclass(cls, BaseModel):
         types = {name: info.rebuild_annotation() for name, info in cls.model_fields.items()}
-        enum_values = bool(cls.model_config.get("use_enum_values"))
+        how = how._replace(enum_values=bool(cls.model_config.get("use_enum_values")))
+        if how.by_alias:
+            names = {info.alias: name for name, info in cls.model_fields.items() if info.alias}
+            stored = stored | {names[key]: it for key, it in stored.items() if key in names}
+            stored = {key: it for key, it in stored.items() if key in types or key not in names}
     elif dataclasses.is_dataclass(cls) or issubclass(cls, dict):
         types = get_type_hints(cls)
     else:
@@ -123,7 +134,7 @@ def _rebuild_object(cls: type, stored: dict[str, Any], enum_values: bool) -> Any
     values = {}
     for name in (name for name in types if name in stored):
         with suppress(ValueError):
-            values[name] = (rebuild if stored[name] is None else _part)(types[name], stored[name], enum_values)
+            values[name] = (rebuild if stored[name] is None else _part)(types[name], stored[name], how)
     if issubclass(cls, BaseModel):
         return cls.model_construct(**{name: it for name, it in stored.items() if name not in types} | values)
     try:

@@ -33,13 +33,15 @@ def repair_keys(handle: Handle, number: int, keys: Sequence[bytes], repair: Repa
 
 def _id_keys(view: View, partition: Partition, keys: Sequence[bytes], repair: Repair) -> Iterator[bytes]:
     for key in dict.fromkeys(keys):
+        text = key[len(partition.prefix) :]
         try:
-            id_key = view.encoder.id_key_of_text(key[len(partition.prefix) :])
+            id_key = view.encoder.id_key_of_text(text)
             if view.layout.place(id_key) is not partition:
                 raise InvalidValue("Its id belongs under another hash tag.")
             yield id_key
         except InvalidValue as error:
-            repair.unfit[failures.printable(key)] = str(error)
+            if not view.schema.is_subkey(text):
+                repair.unfit[failures.printable(key)] = str(error)
 
 
 def repair_hashes(

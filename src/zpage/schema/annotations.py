@@ -22,6 +22,7 @@ from zpage.indexes.registry import made_by
 from zpage.indexes.tag import Unique
 from zpage.values import types
 from zpage.values.fields import Field
+from zpage.values.spellings import Stored
 from zpage.values.types import ValueType
 
 #: Subclasses come before their bases.
@@ -63,6 +64,10 @@ class Annotation:
     @property
     def markers(self) -> set[Marker]:
         return {note for note in self.notes if isinstance(note, Marker)}
+
+    @property
+    def spellings(self) -> list[Stored]:
+        return list(dict.fromkeys(note for note in self.notes if isinstance(note, Stored)))
 
     def normaliser(self) -> Callable[[str], str] | None:
         """Only for the text types that name a format: another's validator might do anything with a user's text."""

@@ -12,7 +12,7 @@ from zpage.errors import Error, SchemaError
 from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort
 from zpage.indexes.tag import Unique
-from zpage.schema import nesting, stray_markers
+from zpage.schema import nesting, spelling, stray_markers
 from zpage.schema.annotations import Annotation
 from zpage.values import limits, types
 from zpage.values.fields import Field, ZonesUndecided
@@ -31,6 +31,8 @@ class Declaration:
     is_whole: bool
     #: By name, the values inside its nested models, marked or not.
     paths: Mapping[str, Path] = dataclasses.field(default_factory=dict)
+    #: As Pydantic reads each field, for the aliases that an adoption goes by.
+    infos: Mapping[str, FieldInfo] = dataclasses.field(default_factory=dict)
 
 
 def declare(model: object) -> Declaration:
@@ -49,7 +51,7 @@ def declare(model: object) -> Declaration:
     if len(infos) > limits.FIELDS:
         raise SchemaError(f"{owner} has {len(infos):,} fields, and the limit is {limits.FIELDS:,}.")
 
-    declaration = Declaration({}, {}, {}, is_whole=not isinstance(model, Mapping))
+    declaration = Declaration({}, {}, {}, is_whole=not isinstance(model, Mapping), infos=infos)
     paths: dict[str, Path] = {}
     # A path that a mapping names comes after the field that holds it.
     annotations = {name: Annotation.of(name, infos[name]) for name in sorted(infos, key=lambda name: name != "id")}
@@ -91,7 +93,7 @@ def _info(name: object, annotation: Any) -> FieldInfo:
 
 
 def _read_field(annotation: Annotation, info: FieldInfo, label: str) -> Field:
-    field = annotation.field
+    field = spelling.spelled(annotation, label)
     if field.type is types.JSON and _holds_secret(info.annotation, set()):
         raise SchemaError(f"{label} nests a secret, which JSON would store as stars. Give it a field of its own.")
     if field.name == "id":

@@ -16,12 +16,11 @@ from zpage.errors import SchemaError
 from zpage.indexes.kind import Marker
 from zpage.indexes.registry import made_by
 from zpage.indexes.tag import Tag, Unique
-from zpage.schema import stray_markers
+from zpage.schema import spelling, stray_markers
 from zpage.schema.annotations import Annotation, choices_of, expect_one_of_each, is_list
 from zpage.values import limits, types
 from zpage.values.fields import Field
 from zpage.values.paths import Path, Step
-from zpage.values.spellings import Stored
 
 
 class Unindexed:
@@ -30,7 +29,7 @@ class Unindexed:
 
 def parent_of(name: str, annotations: Mapping[str, Annotation]) -> str | None:
     """The field that a mapping's key such as ``address.city`` is inside, unless ``Stored`` makes it a field itself."""
-    if any(isinstance(note, Stored) for note in annotations[name].notes):
+    if annotations[name].spellings:
         return None
     for outer in (name[:at] for at, character in enumerate(name) if character == "."):
         if outer in annotations and annotations[outer].field.type is types.JSON:
@@ -60,6 +59,17 @@ def inside(parent: Field, info: FieldInfo, notes: list[Any], label: str) -> list
             stacklevel=1,
         )
     return walk.found
+
+
+def aliases_in(annotation: Any, seen: set[Any]) -> Iterator[tuple[str, FieldInfo]]:
+    """The fields that have an alias in the models that an annotation holds, at any depth."""
+    for choice in choices_of(annotation, []):
+        fields = choice.model_fields if isinstance(choice, type) and issubclass(choice, BaseModel) else _fields(choice)
+        if id(choice) not in seen:
+            seen.add(id(choice))
+            yield from ((name, info) for name, info in fields.items() if spelling.aliases(name, info))
+            for inner in [*get_args(choice), *(info.annotation for info in fields.values())]:
+                yield from aliases_in(inner, seen)
 
 
 @dataclass(frozen=True)
@@ -96,8 +106,9 @@ class _Walk:
                 members.setdefault(name, []).append(info)
         owners = (*place.owners, *models)
         for name, infos in members.items():
+            alias = next((it.serialization_alias for it in infos if it.serialization_alias), None)
             # In a union, an object that lacks the key may be of another model.
-            step = Step(name, _default(infos[0]) if len(set(models)) + others == 1 else None)
+            step = Step(name, _default(infos[0]) if len(set(models)) + others == 1 else None, alias)
             self._visit(infos, _Place(f"{place.name}.{name}", (*place.steps, step), is_in_list, owners))
 
     def _visit(self, infos: list[FieldInfo], place: _Place) -> None:
@@ -106,6 +117,7 @@ class _Walk:
         for annotation, info in zip(annotations, infos, strict=True):
             stray_markers.check_field(info, annotation.markers, label)
             annotation.check_markers(label)
+            self.idle += [f"{it!r} on {place.name} (it is for a record's own fields)" for it in annotation.spellings]
         markers = {marker for annotation in annotations for marker in annotation.markers}
         expect_one_of_each(markers, label)
         field = annotations[0].field

@@ -13,8 +13,8 @@ from zpage.indexes.registry import KINDS, Kinds
 from zpage.schema.keep import UNKNOWN_OFFSET, Keep
 from zpage.values.fields import Field, ZonesUndecided, brief
 from zpage.values.paths import Path, Step
-from zpage.values.spellings import Stored
-from zpage.values.types import JSON, TYPES
+from zpage.values.spellings import COLON, Stored
+from zpage.values.types import INT, JSON, TYPES
 
 #: The version of the stored format (docs/format.md).
 FORMAT = 2
@@ -22,7 +22,7 @@ FORMAT = 2
 #: How records are stored: see storage/forms/.
 Storage: TypeAlias = Literal["hash", "json"]
 #: Left out of the catalog while they have these values.
-_USUAL: dict[str, Any] = {"storage": "hash", "move": None, "retired": {}, "widened": ()}
+_USUAL: dict[str, Any] = {"storage": "hash", "move": None, "retired": {}, "widened": (), "plain_ids": False}
 
 
 class Move(NamedTuple):
@@ -71,6 +71,8 @@ class Schema:
     retired: dict[str, str | None] = dataclasses.field(default_factory=dict)
     #: The fields that were whole numbers, as an older model still declares them.
     widened: tuple[str, ...] = ()
+    #: Whether a key with a colon after the prefix is not a record, although the ids are text.
+    plain_ids: bool = False
     #: As it was read from the catalog, in whatever format, for replacing it only if it is still the same.
     stored_text: bytes = dataclasses.field(default=b"", compare=False, repr=False)
     #: Not stored, since only a declaration knows them: see ``Declaration.normalisers``.
@@ -118,6 +120,10 @@ class Schema:
         if isinstance(name, str) and name in self.retired:
             hint = f"It was renamed to {self.retired[name]}." if self.retired[name] else "It was dropped."
         raise InvalidQuery(f"{self.name} has no field {brief(name)}. {hint}")
+
+    def is_subkey(self, text: bytes) -> bool:
+        """Whether the end of a key, such as ``1:prefs``, names something that belongs to a record but is not one."""
+        return COLON in text and (self.plain_ids or self.fields["id"].type is INT)
 
     def own_field(self, name: object) -> Field:
         """A field that a write may name."""

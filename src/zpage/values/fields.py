@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC
+from functools import partial
 from typing import Any, Literal, Self, TypeAlias
 
 from zpage.errors import InvalidValue
-from zpage.values import types
+from zpage.values import spellings, types
 from zpage.values.spellings import Stored
 from zpage.values.types import ValueType
 
@@ -65,7 +66,9 @@ class Field:
     @property
     def loader(self) -> Callable[[bytes], Any]:
         """Quickly reads a text that is not empty. It may fail where ``read`` does not."""
-        return self.load_list if self.many else self.type.load
+        if self.many:
+            return self.load_list
+        return self._load_one if self.stored and self.stored.codec else self.type.load
 
     @property
     def type_name(self) -> str:
@@ -110,7 +113,16 @@ class Field:
 
     def dump(self, column: Sequence[Any]) -> list[Any]:
         """The texts of coerced values, with False for None."""
-        return self._apply(types.JSON.dump if self.many else self.type.dump, column, False)
+        dump = types.JSON.dump if self.many else self.type.dump
+        return self._apply(partial(self._dump_as, self.stored) if self.stored else dump, column, False)
+
+    def _dump_as(self, stored: Stored, value: Any) -> bytes:
+        one = partial(spellings.to_epoch, stored.codec) if stored.codec else self.type.dump
+        if self.many:
+            return (
+                spellings.join(stored.separator, list(map(one, value))) if stored.separator else types.JSON.dump(value)
+            )
+        return types.json_dump(value, by_alias=True) if stored.by_alias else one(value)
 
     def keys(self, column: Sequence[Any], key: Callable[[Any], Any] | None = None) -> list[Any]:
         """The sort keys of coerced values, with False for None."""
@@ -124,7 +136,7 @@ class Field:
         """The values of a column of stored texts."""
         if not self.many and (all(texts) or (None not in texts and False not in texts)):
             with suppress(ValueError, KeyError):
-                return list(map(self.type.load, texts))  # type: ignore[arg-type]
+                return list(map(self.loader, texts))  # type: ignore[arg-type]
         return list(map(self.read, texts))
 
     def read(self, text: Text) -> Any:
@@ -136,27 +148,34 @@ class Field:
                 raise InvalidValue(f"{self.name} is missing, and it may not be None.", field=self.name)
             text = self.default
         try:
-            return self.load_list(text) if self.many else self.type.load(text)
+            return self.loader(text)
         except (ValueError, KeyError):
             return self._load_foreign(text)
 
     def _load_foreign(self, text: bytes) -> Any:
         """Reads what another program wrote, such as "2.0" for a whole number or "1" for true."""
+        if text in spellings.BLANKS and (self.nullable or self.default not in (None, text)):
+            return self.read(None)
         try:
-            if self.many or self.type is types.JSON:
-                return self.load_list(text) if self.many else self.type.load(text)
-            return self.type.coerce(text.decode())
+            return self.loader(text) if self.many or self.type is types.JSON else self._load_one(text)
         except ValueError as error:
             cause = "is not JSON" if isinstance(error, json.JSONDecodeError) else error
             raise self.misfit(text.decode(errors="backslashreplace"), cause) from None
 
+    def _load_one(self, text: bytes) -> Any:
+        if self.stored and self.stored.codec:
+            return spellings.from_epoch(self.stored.codec, self.aware, text)
+        return self.type.coerce(text.decode())
+
     def load_list(self, text: bytes) -> list[Any]:
+        if self.stored and self.stored.separator:
+            return self._coerce_list(spellings.split(self.stored.separator, text), self._load_one)
         return self._coerce_list(types.JSON.load(text))
 
-    def _coerce_list(self, values: Any) -> list[Any]:
+    def _coerce_list(self, values: Any, coerce: Callable[[Any], Any] | None = None) -> list[Any]:
         if not isinstance(values, list | tuple | set | frozenset):
             raise ValueError("is not a list")
-        exact, coerce = self.type.python_type, self.type.coerce
+        exact, coerce = self.type.python_type, coerce or self.type.coerce
         try:
             coerced = [value if type(value) is exact and value == value else coerce(value) for value in values]
         except ValueError as error:

@@ -18,6 +18,8 @@ class Step(NamedTuple):
     key: str
     #: In JSON, what a model reads when the object lacks the key.
     default: str | None = None
+    #: The key that comes first where nested models are stored by alias.
+    alias: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -59,9 +61,9 @@ class Path(Field):
         return self._apply(self.type.coerce, list(map(self._one_in, documents)))
 
     def _one_in(self, value: Any) -> Any:
-        for key, default in self.steps:
+        for step in self.steps:
             if type(value) is dict:
-                value = value[key] if key in value else default and json.loads(default)
+                value = self._member(value, step)
             elif type(value) is list and value:
                 raise self.misfit(value, "is a list, and the path was declared with none on its way")
             else:
@@ -70,10 +72,15 @@ class Path(Field):
 
     def _all_in(self, document: Any) -> list[Any]:
         values = _items([document])
-        for key, default in self.steps:
-            objects = [value for value in values if type(value) is dict]
-            values = _items([it[key] if key in it else default and json.loads(default) for it in objects])
+        for step in self.steps:
+            values = _items([self._member(value, step) for value in values if type(value) is dict])
         return values
+
+    def _member(self, members: dict[str, Any], step: Step) -> Any:
+        key, default, alias = step
+        if alias in members and self.parent.stored and self.parent.stored.by_alias:
+            return members[alias]
+        return members[key] if key in members else default and json.loads(default)
 
 
 def _items(values: list[Any]) -> list[Any]:

@@ -212,9 +212,9 @@ def _to_bytes(value: Any) -> bytes:
     return value.encode() if isinstance(value, str) else bytes(value)
 
 
-def _json_dump(value: Any) -> bytes:
+def json_dump(value: Any, by_alias: bool = False) -> bytes:
     try:
-        text = to_json(value, by_alias=False, round_trip=True, inf_nan_mode="constants")
+        text = to_json(value, by_alias=by_alias, round_trip=True, inf_nan_mode="constants")
     except PydanticSerializationError:
         raise ValueError("cannot be written as JSON") from None
     return _STRING_OR_CONSTANT.sub(_as_json, text) if b"Infinity" in text or b"NaN" in text else text
@@ -281,7 +281,7 @@ DATETIME = ValueType(
     lambda key: _NAIVE_EPOCH + (int.from_bytes(key) - 2**62) * _MICROSECOND,
 )
 BYTES = ValueType("bytes", bytes, _to_bytes, bytes, bytes, _no_key, _no_key)
-JSON = ValueType("json", Any, lambda value: value, _json_dump, _json_load, _no_key, _no_key)
+JSON = ValueType("json", Any, lambda value: value, json_dump, _json_load, _no_key, _no_key)
 
 TYPES = {it.name: it for it in (STR, INT, FLOAT, DECIMAL, BOOL, DATE, DATETIME, BYTES, JSON)}
 NUMBERS = (INT, FLOAT, DECIMAL)

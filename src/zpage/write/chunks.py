@@ -54,8 +54,12 @@ class Chunk:
 
     def _encode(self, view: View, records: list[Any]) -> None:
         self.batch = view.encoder.encode(records)
-        for name, column in zip(self.batch.names, self.batch.values, strict=True) if self.texts else ():
-            column[:] = [texts.get(name, text) for text, texts in zip(column, self.texts or (), strict=False)]
+        if self.texts:
+            values = [
+                [texts.get(name, text) for text, texts in zip(column, self.texts, strict=False)]
+                for name, column in zip(self.batch.names, self.batch.values, strict=True)
+            ]
+            self.batch = view.encoder.with_texts(self.batch, values)
         self.costs = view.encoder.costs.of(self.batch)
         if len(records) > 1:  # for one, the server is as quick
             self.batch.add_digests(view.layout.digested)

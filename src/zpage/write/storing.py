@@ -55,7 +55,7 @@ class Storing:
             if encoder.id_field.type is types.INT:
                 return record.model_copy(update={"id": types.INT.unkey(self._last_id)})
         written = dict(zip(chunk.batch.names, chunk.batch.values, strict=True))
-        projection = view.projection(tuple(name for name in view.whole.names if name in written))
+        projection = view.projection(tuple(it.name for it in view.whole.fields if it.stored_name in written))
         row = [*(written[name][0] for name in projection.names), self._last_id]
         return by_id.to_records(view, projection.decode([row]))[0]
 
@@ -122,8 +122,8 @@ class Storing:
             if not view.encoder.is_whole(batch):
                 operation["blank"] = view.encoder.blank_entry
             if len(batch.names) < len(view.schema.fields):  # or they would be lost if the field may be None one day
-                lacking = [it for it in view.schema.fields.values() if it.name not in batch.names]
-                operation["defaults"] = {it.name: it.default for it in lacking if it.default is not None}
+                lacking = [it for it in view.schema.fields.values() if it.stored_name not in batch.names]
+                operation["defaults"] = {it.stored_name: it.default for it in lacking if it.default is not None}
             if chunk.ttls_ms:
                 operation["ttls_ms"] = [chunk.ttls_ms[row] for row in rows]
             if self._skips_conflicts:

@@ -1,0 +1,59 @@
+"""Other programs' spellings in ``zpage index``: those that its options give, and those that the values suggest."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from shlex import quote
+from typing import Annotated, Any
+
+from zpage.files.inference.columns import Column
+from zpage.values.spellings import Stored
+
+#: From 2001 to 2100, which few counts and amounts keep to in every record.
+_EPOCHS: dict[Any, range] = {"epoch_s": range(10**9, 41 * 10**8), "epoch_ms": range(10**12, 41 * 10**11)}
+_SEPARATORS = ",|;"
+_ITEM = r"[^\s,|;]{1,64}"
+
+
+def asked_spellings(codecs: Mapping[str, Any] | None, separators: Mapping[str, str] | None) -> dict[str, Stored]:
+    codecs, separators = codecs or {}, separators or {}
+    return {name: Stored(codec=codecs.get(name), separator=separators.get(name)) for name in {**codecs, **separators}}
+
+
+def implied_types(spellings: Mapping[str, Stored]) -> dict[str, str]:
+    return {name: "list" if it.separator else "datetime" for name, it in spellings.items() if name != "id"}
+
+
+def type_as(name: str, stored: Stored) -> tuple[str, bool]:
+    """The type of a field that is spelled so, and whether it is a list of them."""
+    return "instant" if stored.codec else "str", bool(stored.separator) and name != "id"
+
+
+def spelled(annotation: Any, stored: Stored | None) -> Any:
+    return Annotated[annotation, stored] if stored else annotation
+
+
+def suggestions(collection: str, columns: Sequence[Column]) -> list[str]:
+    """None is applied unasked: a number may be just that, and a comma a part of the text."""
+    found = [it for column in columns if column.name != "id" and column.sample() for it in _suggest(column)]
+    if not found:
+        return []
+    options = " ".join(option for _, option in found)
+    again = f"To read them so, run `zpage drop {collection}`, which leaves the records, and index again with {options}."
+    return [*(note for note, _ in found), again]
+
+
+def _suggest(column: Column) -> Iterator[tuple[str, str]]:
+    name = column.name
+    for codec, span in _EPOCHS.items() if column.type in ("int", "float") else ():
+        if all(span.start <= float(cell) < span.stop for cells in column.distinct() for cell in cells):
+            note = (
+                f"{name} looks like times since 1970. In a model, it is a datetime with {Stored(name, codec=codec)!r}."
+            )
+            yield note, f"--codec {quote(f'{name}={codec}')}"
+    for separator in _SEPARATORS if column.type == "str" else ():
+        is_list = re.compile(f"{_ITEM}(?:{re.escape(separator)}{_ITEM})*").fullmatch
+        if any(separator in cell for cell in column.sample()) and all(
+            all(map(is_list, it)) for it in column.distinct()
+        ):
+            note = f"{name} looks like lists. In a model, it is a list with {Stored(name, separator=separator)!r}."
+            yield note, f"--separator {quote(f'{name}={separator}')}"

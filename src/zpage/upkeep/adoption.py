@@ -1,0 +1,174 @@
+"""Looks at a sample of another program's records, to tell which keys are records and how their fields are spelled.
+
+What it decides goes into the stored schema, so that every later handle agrees, with a model or without.
+"""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+from pydantic.fields import FieldInfo
+
+from zpage.errors import SchemaError
+from zpage.schema import nesting, spelling
+from zpage.schema.declaration import Declaration
+from zpage.schema.schema import Schema
+from zpage.storage.failures import printable
+from zpage.storage.forms import form_of
+from zpage.storage.forms.form import Form
+from zpage.storage.layout import Layout
+from zpage.storage.scan import Scan
+from zpage.values import types
+from zpage.values.fields import Field
+from zpage.values.spellings import COLON, Stored
+from zpage.wire.effects import Op
+from zpage.wire.link import Call, Link
+
+log = logging.getLogger("zpage")
+
+SAMPLED_KEYS = 1_000
+_SAMPLED_RECORDS = 100
+#: Opening a collection that needs no build must stay quick, however many other keys the server has.
+_STEPS_WHEN_OPENING = 5
+
+_Records = list[dict[bytes, bytes]]
+
+
+def are_ids_plain(own_ids: Iterable[tuple[bytes, bytes | None]]) -> bool:
+    """Whether keys such as ``account:1:prefs`` are not records, from the end of each key and the id that it holds."""
+    colons = [(COLON in text, own == text) for text, own in own_ids]
+    return not all(has_colon for has_colon, _ in colons) and (True, True) not in colons
+
+
+def look(link: Link, schema: Schema, declaration: Declaration) -> Op[tuple[Declaration, bool]]:
+    """For a new collection: the declaration as the records spell it, and whether its text ids have no colon."""
+    form, id_field = form_of(schema), schema.fields["id"]
+    keys, plain_ids = (yield from _keys(link, schema, form)), False
+    if id_field.type is types.STR and not id_field.stored:
+        ends = [key[len(schema.prefix.encode()) :] for key in keys]
+        plain_ids = are_ids_plain(zip(ends, (yield from form.read_ids(link, keys)), strict=True))
+    usable = _without_subkeys(replace(schema, plain_ids=plain_ids), keys)
+    if not usable:
+        yield from _expect_nothing(link, schema, keys)
+    elif plain_ids and len(usable) < len(keys):
+        message = "%s leaves out the keys with a colon in their id, such as %s. To include them, give the id %r."
+        log.warning(message, schema.name, printable(min({*keys} - {*usable})), spelling.IDS_WITH_COLONS)
+    records = yield from form.read_whole(link, usable[:_SAMPLED_RECORDS])
+    declaration = _spelled(declaration, list(declaration.fields), records)
+    _report_unread(schema.name, declaration.fields, declaration, records)
+    names = {field.stored_name.encode() for field in declaration.fields.values() if field.name != "id"}
+    if names and records and all(map(names.isdisjoint, records)):
+        found = ", ".join(map(printable, list(records[0])[:10]))
+        log.warning("No record that was looked at has a field of %s. One has %s: see zpage.Stored.", schema.name, found)
+    return declaration, plain_ids
+
+
+def look_again(link: Link, stored: Schema, declaration: Declaration) -> Op[Declaration]:
+    """For a collection that exists: the declaration, with its new fields as the records spell them."""
+    aliased = [name for name in declaration.fields if _has_aliases(name, declaration.infos[name])]
+    new = [name for name in aliased if name not in stored.fields and name not in stored.retired]
+    unspelled = {
+        name: stored.fields[name] for name in aliased if name in stored.fields and not stored.fields[name].stored
+    }
+    if not (new or unspelled):
+        return declaration
+    form = form_of(stored)
+    keys = _without_subkeys(stored, (yield from _keys(link, stored, form, None if new else _STEPS_WHEN_OPENING)))
+    records = yield from form.read_whole(link, keys[:_SAMPLED_RECORDS])
+    _report_unread(stored.name, unspelled, declaration, records)
+    return _spelled(declaration, new, records)
+
+
+def _keys(link: Link, schema: Schema, form: Form | None, most_steps: int | None = None) -> Op[list[bytes]]:
+    partition, keys = Layout(schema).partitions[0], dict[bytes, None]()
+    scan = Scan(link, partition.state_key, partition.prefix, form)
+    for step in count():
+        if scan.is_done or len(keys) >= SAMPLED_KEYS or step == most_steps:
+            break
+        keys |= dict.fromkeys((yield from scan.step()))
+    return list(keys)
+
+
+def _without_subkeys(schema: Schema, keys: list[bytes]) -> list[bytes]:
+    return [key for key in keys if not schema.is_subkey(key[len(schema.prefix.encode()) :])]
+
+
+def _expect_nothing(link: Link, schema: Schema, subkeys: list[bytes]) -> Op[None]:
+    """An adoption that can use none of the keys under its prefix must not pass for a success."""
+    start = f"None of the keys under {schema.prefix!r} can be a record of {schema.name}."
+    if subkeys:
+        raise SchemaError(
+            f"{start} Its id is a whole number, and keys such as {printable(subkeys[0])} have a colon in theirs. "
+            "Give a longer prefix, or declare the id as a str."
+        )
+    if others := (yield from _keys(link, schema, None)):
+        key_type = yield from link.call(Call((b"TYPE", others[0]), others[0]))
+        raise SchemaError(
+            f"{start} {printable(others[0])} is a {printable(key_type)}, and a record is a hash or a string that holds "
+            "a JSON object. Check the prefix, or leave out adopt=True to start with no records."
+        )
+
+
+def _has_aliases(name: str, info: FieldInfo) -> bool:
+    return name != "id" and bool(spelling.aliases(name, info) or any(nesting.aliases_in(info.annotation, set())))
+
+
+def _spelled(declaration: Declaration, names: list[str], records: _Records) -> Declaration:
+    """Each field goes by whichever of its names most records have. One that none has follows the others."""
+    held = Counter(printable(name) for record in records for name in record)
+    fields, infos = dict(declaration.fields), declaration.infos
+    given = {name: fields[name].stored or Stored() for name in names if name != "id"}
+    places = {name: spelling.aliases(name, infos[name]) for name in given if not given[name].name}
+    keys = {name: [str(key) for key, *deeper in places[name] if not deeper and key != "id"] for name in places}
+    by_name = sum(held[name] for name in keys if keys[name]) > sum(held[key] for it in keys.values() for key in it)
+    for name, stored in given.items():
+        if name in keys:
+            key = max([name, *keys[name]] if by_name else [*keys[name], name], key=held.__getitem__)
+            if not held[key] and (deep := next((it for it in places[name] if it[1:] and held[str(it[0])]), None)):
+                raise SchemaError(
+                    f"{name} has its alias inside {deep[0]}, where a field cannot be stored. Declare {deep[0]} as a "
+                    "nested model, and mark the value there."
+                )
+            stored = replace(stored, name=key if key != name else None)
+        if fields[name].type is types.JSON and not stored.by_alias:
+            texts = [record.get((stored.name or name).encode(), b"") for record in records]
+            stored = replace(stored, by_alias=_is_by_alias(name, infos[name], texts, by_name))
+        fields[name] = replace(fields[name], stored=stored) if stored != Stored() else fields[name]
+    return replace(declaration, fields=fields)
+
+
+def _is_by_alias(name: str, info: FieldInfo, texts: list[bytes], by_name: bool) -> bool:
+    inner = list(nesting.aliases_in(info.annotation, set()))
+    own = _count_keys([each for each, _ in inner], texts)
+    aliased = _count_keys([it[0] for each in inner for it in spelling.aliases(*each)], texts)
+    # A model that reads one key and writes another would leave both in the record.
+    uneven = [each for each, it in inner if it.validation_alias != it.serialization_alias]
+    if aliased > own and uneven:
+        raise SchemaError(
+            f"The records have {name} by its aliases, and {uneven[0]} in it is not read and written by the same one. "
+            "Give that field a single alias=."
+        )
+    return aliased > own or bool(inner and not (own or by_name or uneven))
+
+
+def _count_keys(keys: Iterable[Any], texts: list[bytes]) -> int:
+    patterns = [re.compile(b'"%b"\\s*:' % re.escape(str(key).encode())) for key in set(keys)]
+    return sum(bool(pattern.search(text)) for pattern in patterns for text in texts)
+
+
+def _report_unread(collection: str, fields: Mapping[str, Field], declaration: Declaration, records: _Records) -> None:
+    """A record that has a field only under another of its names reads as if it had none."""
+    taken = {field.stored_name for field in declaration.fields.values()} - fields.keys()
+    for name, field in fields.items():
+        keys = {name, *(str(key) for key, *deeper in spelling.aliases(name, declaration.infos[name]) if not deeper)}
+        for key in sorted(keys - taken - {field.stored_name}) if name != "id" else ():
+            if any(key.encode() in it and field.stored_name.encode() not in it for it in records):
+                message = (
+                    "Some records of %s have %s, which is not read: %s is stored as %s. To choose, drop the "
+                    "collection, which leaves its records, and adopt them again with zpage.Stored(name) on the field."
+                )
+                log.warning(message, collection, key, name, field.stored_name)
