@@ -39,6 +39,7 @@ from zpage.schema.description import Description, FieldDescription
 from zpage.schema.keep import Keep
 from zpage.schema.nesting import Unindexed
 from zpage.upkeep.checking import Report
+from zpage.upkeep.stats import IndexStats, Stats
 
 __all__ = [
     "AccessDenied",
@@ -52,6 +53,7 @@ __all__ = [
     "Forbidden",
     "Index",
     "IndexDamaged",
+    "IndexStats",
     "InvalidQuery",
     "InvalidSetting",
     "InvalidValue",
@@ -69,6 +71,7 @@ __all__ = [
     "ServerError",
     "ServerFull",
     "Sort",
+    "Stats",
     "Tag",
     "Text",
     "Transaction",

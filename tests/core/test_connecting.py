@@ -257,4 +257,4 @@ def test_a_replica_ends_equal_to_its_primary(program, small_leaves):
         wait_until(lambda: replica.client.info("replication")["master_repl_offset"] >= sent)
         assert replica.client.execute_command("DEBUG", "DIGEST") == primary.client.execute_command("DEBUG", "DIGEST")
         with pytest.raises(zpage.Unsupported, match="Connect to its primary"):
-            zpage.connect(replica.url).collection("thing").where().count()
+            zpage.connect(replica.url).drop("thing")

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, cast
 
 from zpage.api.async_only import AsyncQuery
+from zpage.api.observing import observed
 from zpage.api.query import Query
 from zpage.errors import InvalidQuery
 from zpage.query import by_id, long_id_lists, spec
@@ -16,6 +17,7 @@ from zpage.storage.handle import Handle
 from zpage.transfer import copying
 from zpage.upkeep import checking, following
 from zpage.upkeep.checking import Report
+from zpage.upkeep.stats import Stats, measure
 from zpage.values.fields import brief
 from zpage.wire.effects import Op
 from zpage.wire.sync_driver import SyncDriver
@@ -28,6 +30,7 @@ T = TypeVar("T")
 Ttl: TypeAlias = float | timedelta | None
 
 
+@observed
 class Collection(Generic[T]):
     """Each write changes a record and all its indexes atomically, and takes effect once.
 
@@ -136,6 +139,12 @@ class Collection(Generic[T]):
         """The schema as it is stored now."""
         self._driver.run(self._handle.refresh())
         return describe(self._handle.view.schema)
+
+    def stats(self) -> Stats:
+        """The rows, and the memory of the records and of each index. It only reads, but scans the server's keys."""
+        if self._scope is not None:
+            raise InvalidQuery("The stats cover every record. Call this on the collection, or use where().count().")
+        return self._driver.run(measure(self._handle))
 
     def check(self, repair: bool = False, progress: Progress | None = None) -> Report:
         """Compares every record with every index, in steps. A repair never changes a record."""

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from typing import Any, Generic, Literal, cast
 
 from zpage.api.collection import T, Ttl, _streamed
+from zpage.api.observing import observed
 from zpage.api.query_async import Query
 from zpage.errors import InvalidQuery
 from zpage.query import by_id, long_id_lists, spec
@@ -15,6 +16,7 @@ from zpage.storage.handle import Handle
 from zpage.transfer import copying
 from zpage.upkeep import checking, following
 from zpage.upkeep.checking import Report
+from zpage.upkeep.stats import Stats, measure
 from zpage.values.fields import brief
 from zpage.wire.async_driver import AsyncDriver
 from zpage.wire.effects import Op
@@ -23,6 +25,7 @@ from zpage.write.guards import Guard, ttl_ms
 from zpage.write.storing import Storing
 
 
+@observed
 class Collection(Generic[T]):
     """Each write changes a record and all its indexes atomically, and takes effect once.
 
@@ -135,6 +138,12 @@ class Collection(Generic[T]):
         """The schema as it is stored now."""
         await self._driver.run(self._handle.refresh())
         return describe(self._handle.view.schema)
+
+    async def stats(self) -> Stats:
+        """The rows, and the memory of the records and of each index. It only reads, but scans the server's keys."""
+        if self._scope is not None:
+            raise InvalidQuery("The stats cover every record. Call this on the collection, or use where().count().")
+        return await self._driver.run(measure(self._handle))
 
     async def check(self, repair: bool = False, progress: Progress | None = None) -> Report:
         """Compares every record with every index, in steps. A repair never changes a record."""

@@ -19,6 +19,7 @@ COMMANDS = {
     "query": "query",
     "export": "export",
     "collections": "collections",
+    "stats": "stats",
     "index": "index",
     "check": "check",
     "sync": "sync",

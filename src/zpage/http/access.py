@@ -94,8 +94,8 @@ class AccessMiddleware:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         path = scope["path"].removeprefix(scope.get("root_path", ""))
-        # The page's own files hold no data, and a browser cannot ask for them with a token.
-        is_page = path == "/" or path.startswith("/static/")
+        # The page's own files hold no data, and a browser cannot ask for them with a token. Nor can a probe.
+        is_page = path in ("/", "/health") or path.startswith("/static/")
 
         async def send_guarded(message: Message) -> None:
             if "headers" in message:

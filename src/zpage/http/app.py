@@ -20,6 +20,7 @@ from zpage.http.dispatch import dispatch_directly
 from zpage.http.keys import add_key_routes
 from zpage.http.messages import models
 from zpage.http.messages.parameters import Parameters
+from zpage.http.monitoring import STATS, Monitor
 from zpage.http.route import Route
 
 _FILES = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
@@ -32,6 +33,7 @@ def create_app(db: Database, access: Access | None = None, collections: Iterable
     check_is_async(db)
     access, only = access or Access(), frozenset(collections)
     cache = ResourceCache(db, only=only)
+    monitor = Monitor(db, cache)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -49,15 +51,17 @@ def create_app(db: Database, access: Access | None = None, collections: Iterable
     # With no openapi_url there is no /docs either, which would load its scripts from another site.
     app = FastAPI(title="zpage", version=version("zpage"), openapi_url=None, lifespan=lifespan, redirect_slashes=False)
     writes = [*WRITES, DELETE] if access.write else []
-    add_collection_routes(app.router, "/api/{collection}", cache, [*READS, EXPLAIN, *writes])
+    add_collection_routes(app.router, "/api/{collection}", cache, [*READS, EXPLAIN, STATS, *writes])
     Route("GET", "/api/collections", list_collections, Parameters, models.Collections).add_to(app.router, "collections")
     if not only:
         add_key_routes(app.router, db)
     app.add_route("/openapi.json", Route("GET", "", describe, Parameters, None).plain_endpoint)
+    app.add_route("/health", monitor.health)
+    app.add_route("/metrics", monitor.metrics)
     app.add_route("/", _static_file)
     app.add_route("/static/{name}", _static_file)
 
-    guarded = AccessMiddleware(dispatch_directly(app), access)
+    guarded = AccessMiddleware(monitor.timing(dispatch_directly(app)), access)
     if not access.origins:
         return guarded
     return CORSMiddleware(guarded, access.origins, ["*"], ["authorization"], expose_headers=["server-timing"])

@@ -17,7 +17,7 @@ def dispatch_directly(app: FastAPI) -> ASGIApp:
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
         for route in () if scope.get("root_path") else routes:
             if scope.get("method") in (route.methods or ()) and (found := route.path_regex.match(scope["path"])):
-                scope["path_params"] = found.groupdict()
+                scope["path_params"], scope["route"] = found.groupdict(), route
                 try:
                     response = await route.endpoint(Request(scope, receive))
                 except HTTPException as error:

@@ -8,7 +8,9 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
+from tempfile import TemporaryDirectory
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -16,6 +18,7 @@ from starlette.types import ASGIApp
 import zpage
 from zpage.http.access import Access, is_loopback
 from zpage.http.app import create_app
+from zpage.http.monitoring import SHARED_FOLDER
 
 #: How the workers learn what to serve. Unlike arguments, a process's environment is hidden from other users.
 _SETTINGS = "ZPAGE_SERVE_SETTINGS"
@@ -45,6 +48,13 @@ def serve(
     port = _free_port(host, port)
     os.environ[_SETTINGS] = json.dumps([target, asdict(access), list(collections)])
     threading.Thread(target=_announce_when_up, args=(host, port, announce), daemon=True).start()
+    with TemporaryDirectory(prefix="zpage-metrics-") if workers > 1 else nullcontext() as folder:
+        if folder:
+            os.environ[SHARED_FOLDER] = folder
+        _run(host, port, workers)
+
+
+def _run(host: str, port: int, workers: int) -> None:
     uvicorn.run(
         f"{__name__}:{_app_of_worker.__name__}",
         factory=True,

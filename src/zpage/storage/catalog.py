@@ -6,12 +6,13 @@ from dataclasses import replace
 
 import msgpack
 
-from zpage.errors import NotFound, SchemaError, did_you_mean
+from zpage.errors import NotFound, SchemaError, ServerError, did_you_mean
 from zpage.schema.schema import FORMAT, Schema
 from zpage.storage import failures
 from zpage.storage.layout import CATALOG, Layout
-from zpage.wire.effects import HOME, Node, Op
+from zpage.wire.effects import HOME, Node, Op, Sleep
 from zpage.wire.link import Call, Link, as_mapping, evaluate
+from zpage.wire.refusals import refuses_writes
 from zpage.wire.scripts import Script
 
 _DECLARE, _INSTALL = Script("storage.declare"), Script("storage.install")
@@ -77,11 +78,26 @@ def install(link: Link, schema: Schema) -> Op[int]:
     """Makes the partitions refuse scripts with any older version. Returns how many rows they have."""
     may_create = schema.indexes[0].state == "building"
     request = {"format": FORMAT, "generation": schema.generation, "may_create": may_create}
-    replies = yield from link.call_all([part.call(_INSTALL, request) for part in Layout(schema).partitions])
+    try:
+        replies = yield from link.call_all([part.call(_INSTALL, request) for part in Layout(schema).partitions])
+    except ServerError as error:
+        if not refuses_writes(error) or (rows := (yield from _rows_once_installed(link, schema))) is None:
+            raise
+        return rows
     try:
         return sum(map(failures.result, replies))
     except failures.Failure as failure:
         raise failures.explain(failure, schema) from None
+
+
+def _rows_once_installed(link: Link, schema: Schema) -> Op[int | None]:
+    """For a client that may not write. Whoever has changed the schema may be just about to install it."""
+    for pause in (0, 0.01, 0.05, 0.2):
+        yield Sleep(pause)
+        found = [state and msgpack.unpackb(state) for state in (yield from states(link, schema))]
+        if all(state and state["version"] >= schema.version for state in found):
+            return sum(state["rows"] for state in found if state)
+    return None
 
 
 def change(link: Link, name: str, transform: Callable[[Schema], Schema]) -> Op[Schema]:

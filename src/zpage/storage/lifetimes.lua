@@ -89,7 +89,8 @@ end
 -- Returns the mark if it has changed since the last sweep, and otherwise false.
 function lifetimes.eviction_mark()
   local text = any_has_deadline() and not partition.request.swept and info("memory", "stats", "replication")
-  if not text or text == "" then
+  -- A replica evicts nothing itself. Its primary's evictions reach it, and then so does the sweep.
+  if not text or text == "" or info_value(text, "role:") == "slave" then
     return false
   end
   local mark = info_value(text, "master_replid:")

@@ -15,6 +15,7 @@ from zpage.storage import catalog, failures
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition, unpack
 from zpage.storage.view import View
+from zpage.transfer.direct import DirectReader, takes_writes
 from zpage.values.types import BYTES, STR
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
@@ -46,6 +47,7 @@ class Extraction:
         self._repair, self._wants_texts = Repair(), wants_texts
         self.names: tuple[str, ...] = ()
         self.total, self._has_repaired = 0, False
+        self._direct: DirectReader | None = None
 
     @property
     def is_done(self) -> bool:
@@ -53,6 +55,12 @@ class Extraction:
 
     def begin(self) -> Op[None]:
         yield from self.handle.refresh()
+        self.names = tuple(dict.fromkeys(self._spec.only or self.handle.view.schema.fields))
+        if self._is_whole() and not (yield from takes_writes(self.handle)):
+            self._direct = DirectReader(self.handle, self.names, self._repair)
+            yield from self._direct.survey(self._spec)
+            self.total = len(self._direct.ids)
+            return self.rewind()
         self.total = yield from count(self.handle, self._spec)  # refuses a bad query before the long part
         # A few matches do not justify a scan of a prefix that belongs to zpage.
         view = self.handle.view
@@ -65,13 +73,22 @@ class Extraction:
             self.total = yield from count(self.handle, self._spec)
         self.names = tuple(dict.fromkeys(self._spec.only or self.handle.view.schema.fields))
         self._first_states = yield from catalog.states(self.handle.link, self.handle.view.schema)
-        self.rewind()
+        return self.rewind()
+
+    def _is_whole(self) -> bool:
+        """Whether it takes every record, and names only the records' own fields."""
+        spec, view = self._spec, self.handle.view
+        names = {*self.names, *(name.removeprefix("-") for name in spec.sorted_by(view))}
+        is_filtered = spec.condition.children or spec.scope is not None or spec.search
+        return not is_filtered and names <= view.schema.fields.keys()
 
     def rewind(self) -> None:
-        counts_fields = not (self._wants_texts or self._spec.only)
-        self._reader, self._count = Reader(self.handle, self._spec._replace(only=self.names), None, counts_fields), 0
+        spec, counts_fields = self._spec._replace(only=self.names), not (self._wants_texts or self._spec.only)
+        self._reader: Reader | DirectReader = self._direct or Reader(self.handle, spec, None, counts_fields)
         self._waiting: list[dict[str, Any]] = []
-        self._has_caught_up = False
+        self._count, self._has_caught_up = 0, bool(self._direct)
+        if self._direct:
+            self._direct.done = 0
 
     def next(self) -> Op[list[tuple[dict[str, Any], Remainder]]]:
         if self._reader.is_done and not self._waiting:
@@ -101,7 +118,7 @@ class Extraction:
     def finish(self) -> Op[None]:
         """Raises if a hash was left out."""
         # Reading takes a record out of the index if it turns out not to fit.
-        if self._has_repaired or self._count != self.total:
+        if not self._direct and (self._has_repaired or self._count != self.total):
             yield from repair_hashes(self.handle, self._repair)
         if problems := self._repair.problems:
             name, is_scoped = self.handle.name, self._spec.scope is not None

@@ -4,7 +4,16 @@ import logging
 from contextlib import suppress
 from dataclasses import replace
 
-from zpage.errors import AccessDenied, IndexDamaged, Problem, SchemaError, ServerFull, UnfitRecords, Unsupported
+from zpage.errors import (
+    AccessDenied,
+    IndexDamaged,
+    Problem,
+    SchemaError,
+    ServerError,
+    ServerFull,
+    UnfitRecords,
+    Unsupported,
+)
 from zpage.records.dicts import DictShape
 from zpage.records.models import ModelShape
 from zpage.repair.entries import Progress
@@ -25,6 +34,7 @@ from zpage.upkeep.waiting import WaitingHandle, migrate
 from zpage.wire import shards
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
+from zpage.wire.refusals import refuses_writes
 from zpage.wire.scripts import Script
 
 log = logging.getLogger("zpage")
@@ -112,6 +122,9 @@ def _build(
             log.warning("%s has %d problems, which `zpage check` lists.", schema.name, len(problems))
     except (ServerFull, UnfitRecords) as error:
         log.warning("An index that another model declared was not built. %s", error)
+    except ServerError as error:
+        if not refuses_writes(error):
+            raise
     return []
 
 

@@ -41,6 +41,22 @@ class RecordPage(_Paged):
     )
 
 
+class IndexStats(_Model):
+    fields: list[str]
+    kind: str
+    is_ready: bool
+    bytes: int | None
+
+
+class Stats(_Model):
+    name: str
+    rows: int
+    record_bytes: int | None
+    indexes: list[IndexStats]
+    shared_bytes: int | None
+    bytes: int | None = Field(description="Null, as are the others, if the server withholds MEMORY USAGE.")
+
+
 class ValueCount(_Model):
     value: Any
     count: int

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from redis.exceptions import ResponseError
 
-from zpage.errors import InvalidQuery
+from zpage.errors import InvalidQuery, ServerError
 from zpage.keyspace.match.criteria import Columns, Criteria
 from zpage.keyspace.owners import find_owners
 from zpage.keyspace.scan.hash_slots import checked
@@ -50,6 +50,8 @@ class Changer:
         self._link, self.walk, self._lister = link, walk, Lister(walk)
         self._ttl_ms, self._dry_run = ttl_ms, dry_run
         self._counts = Changes()
+        #: Whether the host has refused a script with no key.
+        self._needs_keys = False
 
     def run(self) -> Op[Changes]:
         while not self.walk.done:
@@ -75,18 +77,23 @@ class Changer:
     def _change(self, node: Node, keys: list[Key]) -> Op[list[Key]]:
         action = yield from self._action(node)
         # Where one address hides several shards, each key needs a script of its own, routed by that key.
-        one_by_one = yield from may_be_sharded(self._link, keys[0].name, node)
-        size = 1 if one_by_one else KEYS_PER_CHANGE
+        one_by_one = self._needs_keys or (yield from may_be_sharded(self._link, keys[0].name, node))
         changed: set[bytes] = set()
         # The type is checked again too, for a key that has become a hash may now be a collection's record.
         for key_type in dict.fromkeys(key.type for key in keys):
             criteria = replace(self.walk.criteria, type=key_type).packed(Columns())
             names = [key.name for key in keys if key.type == key_type]
             while names:
-                route = names[:1] if one_by_one else ()
+                route, size = (names[:1], 1) if one_by_one else ([], KEYS_PER_CHANGE)
                 call = evaluate(CHANGE, route, (criteria, action, *names[:size]), node=node, writes=True)
                 [reply] = yield from self._link.call_all([call], None, (ResponseError,))
-                done, unchecked = checked(self._link, reply)
+                try:
+                    done, unchecked = checked(self._link, reply)
+                except ServerError as error:
+                    if one_by_one or type(error) is not ServerError:
+                        raise
+                    self._needs_keys = one_by_one = True
+                    continue
                 names[:size] = unchecked
                 changed.update(done)
         return [key for key in keys if key.name in changed]

@@ -38,7 +38,8 @@ local function walk(read_batch, first, last, bookmark)
 end
 
 local function batch_size(key, total)
-    local member_bytes = redis.call("MEMORY", "USAGE", key) / total
+    local bytes = redis.pcall("MEMORY", "USAGE", key)
+    local member_bytes = type(bytes) == "number" and bytes / total or 1000 -- on a host that lacks the command
     return math.min(BATCH_MEMBERS, math.ceil(BATCH_BYTES / member_bytes))
 end
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from redis.exceptions import ResponseError
 
-from zpage.errors import AccessDenied
+from zpage.errors import AccessDenied, ServerError
 from zpage.keyspace.match.criteria import Columns, Criteria
 from zpage.keyspace.scan.found import Found
 from zpage.keyspace.scan.hash_slots import checked
@@ -60,7 +60,10 @@ class Stepper:
         call = evaluate_read_only(SCAN, (), (self._packed, position, self._count, *keys), node=node)
         try:
             position, unchecked, *columns = unpack((yield from self._call_and_identify(call, meanwhile)))
-        except AccessDenied:
+        except ServerError as error:
+            # Besides a user's ACL, a host may refuse a script that has no key, or a command in it.
+            if type(error) not in (AccessDenied, ServerError):
+                raise
             self._may_script = False
             return (yield from self.step(node, position, keys, None))
         return Step(position, unchecked, Found(*columns))

@@ -3,11 +3,13 @@
 That is for a user who may not run scripts, and on a host with several shards behind one address.
 """
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
 from redis.exceptions import ResponseError
 
+from zpage.errors import ServerError
 from zpage.keyspace.match.conditions import accepts
 from zpage.keyspace.match.criteria import Columns, Criteria
 from zpage.keyspace.scan.found import Found
@@ -15,11 +17,24 @@ from zpage.keyspace.scan.hash_slots import checked
 from zpage.wire.effects import Command, Node, Op
 from zpage.wire.link import Call, Link
 
+log = logging.getLogger("zpage")
+
+_LENGTH_OF = {
+    b"string": b"STRLEN",
+    b"hash": b"HLEN",
+    b"list": b"LLEN",
+    b"set": b"SCARD",
+    b"zset": b"ZCARD",
+    b"stream": b"XLEN",
+}
+#: A guess at what a key, or one member of it, takes.
+_OVERHEAD_BYTES = 56
+
 
 class ClientFilter:
     def __init__(self, link: Link, criteria: Criteria, columns: Columns) -> None:
         self._link, self._criteria, self._columns = link, criteria, columns
-        self._has_field_ttls = True
+        self._has_field_ttls = self._has_memory_usage = True
 
     def apply(self, node: Node, keys: list[bytes]) -> Op[Found]:
         """The matches among ``keys``. Unlike in a script, a key can change between two commands."""
@@ -49,9 +64,25 @@ class ClientFilter:
             found = found._replace(values=rows).only(kept)
 
         if self._columns.with_size:
-            sizes = yield from self._ask(node, [(b"MEMORY", b"USAGE", key) for key in found.keys])
+            sizes = yield from self._sizes(node, found)
             found = found._replace(sizes=sizes).only([size is not None for size in sizes])
         return found
+
+    def _sizes(self, node: Node, found: Found) -> Op[list[Any]]:
+        if self._has_memory_usage:
+            try:
+                return (yield from self._ask(node, [(b"MEMORY", b"USAGE", key) for key in found.keys]))
+            except ServerError as error:
+                if type(error) is not ServerError:
+                    raise
+                log.warning("%s has no MEMORY USAGE, so sizes are guessed from lengths.", self._link.target.label)
+                self._has_memory_usage = False
+        pairs = list(zip(found.keys, found.types, strict=True))
+        lengths = yield from self._ask(node, [(_LENGTH_OF.get(kind, b"EXISTS"), key) for key, kind in pairs])
+        return [
+            _OVERHEAD_BYTES + len(key) + (length or 0) * (1 if kind == b"string" else _OVERHEAD_BYTES)
+            for (key, kind), length in zip(pairs, lengths, strict=True)
+        ]
 
     def _ttls_by_fields(self, node: Node, keys: list[bytes]) -> Op[dict[bytes, int]]:
         """The TTLs of the hashes whose fields all expire. Checking one field first rules out most hashes."""

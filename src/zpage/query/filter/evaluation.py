@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from zpage.errors import ServerError
 from zpage.indexes.kind import ID
 from zpage.indexes.nodes import And, AnyKey, Node
 from zpage.query.filter.pruning import Pruner
@@ -16,13 +17,16 @@ from zpage.repair.sweeps import Sweep
 from zpage.storage import failures
 from zpage.storage.layout import Partition, unpack
 from zpage.storage.view import View
-from zpage.wire.effects import Op
+from zpage.wire.effects import Op, Sleep
+from zpage.wire.refusals import refuses_writes
 from zpage.wire.scripts import Script
 
 log = logging.getLogger("zpage")
 
 #: After this many rounds of repairing what one query met, so much has changed that a sweep is quicker.
 _ROUNDS_BEFORE_SWEEP = 5
+#: A client that may not write gives one that may this long to repair a record.
+_PAUSES_FOR_OTHERS = (0.02, 0.2, 0.8)
 
 
 class _LongFilter:
@@ -39,6 +43,14 @@ class _LongFilter:
             return replace(self.known, plan=self.pruner.plan())
         assert self.ids
         return And((self.ids, self.pruner.plan()))
+
+
+def _unrepaired(view: View, refusal: ServerError) -> ServerError:
+    name = view.schema.name
+    return type(refusal)(
+        f"Another program has changed a record of {name}, and its index cannot be repaired from here. Keep the "
+        f"collection open in a program that may write, or run `zpage sync {name}` there. {refusal}"
+    )
 
 
 def _names_few_ids(plan: Node) -> bool:
@@ -107,7 +119,7 @@ class Evaluation:
     def _retry(
         self, partition: Partition, script: Script, request: dict[str, Any], long: _LongFilter | None, reply: list[Any]
     ) -> Op[Any]:
-        rounds = 0
+        rounds, pauses = 0, iter(_PAUSES_FOR_OTHERS)
         while reply[0] != b"ok":
             failure, learned = failures.Failure(reply), self._learned.setdefault(partition, {})
             number = self.view.layout.partitions.index(partition)
@@ -121,9 +133,16 @@ class Evaluation:
                 learned["swept"] = True
             elif failure.name == "drifted":
                 rounds += 1
-                if rounds == _ROUNDS_BEFORE_SWEEP:
-                    yield from Sweep(number, "drifted", Repair()).run(self.view)
-                yield from self.repair(partition, failure.details)
+                try:
+                    if rounds == _ROUNDS_BEFORE_SWEEP:
+                        yield from Sweep(number, "drifted", Repair()).run(self.view)
+                    yield from self.repair(partition, failure.details)
+                except ServerError as error:
+                    if not refuses_writes(error):
+                        raise
+                    if not (pause := next(pauses, None)):
+                        raise _unrepaired(self.view, error) from error.__cause__
+                    yield Sleep(pause)
             else:
                 raise failure
             reply = yield from self.view.link.call(partition.call(script, self._complete(partition, request, long)))

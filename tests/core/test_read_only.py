@@ -1,0 +1,201 @@
+"""Reading where nothing can be written: on a replica, as a read-only user, and after a failed snapshot."""
+
+import json
+import random
+import shutil
+import threading
+import time
+from contextlib import contextmanager
+from typing import Annotated
+
+import pytest
+from pydantic import BaseModel
+
+import zpage
+from tests.servers import Server, wait_until
+from zpage.files import export_lines
+
+
+class Item(BaseModel):
+    id: int | None = None
+    kind: Annotated[str, zpage.Tag] = "a"
+    price: Annotated[int, zpage.Sort] = 0
+    rank: Annotated[float | None, zpage.Sort] = None
+    name: Annotated[str, zpage.Search] = "plain thing"
+
+
+_random = random.Random(1)
+ITEMS = [
+    Item(id=id, kind="ab"[id % 2], price=_random.randrange(100), rank=_random.choice([None, 1.5, -2.0]))
+    for id in range(1, 601)
+]
+BY_PRICE = sorted(ITEMS, key=lambda item: (item.price, item.id))
+#: The rule of docs/running.md.
+READER = "+@read -@dangerous +evalsha_ro +script|load +select +time +info"
+
+
+def catch_up(primary, *replicas):
+    primary.client.set("mark", mark := str(time.monotonic()).encode())
+    wait_until(lambda: all(replica.client.get("mark") == mark for replica in replicas))
+
+
+def replica_of(primary, **settings):
+    return Server(primary.program, replicaof=f"127.0.0.1 {primary.port}", enable_debug_command="yes", **settings)
+
+
+@pytest.fixture(scope="module")
+def pair(program):
+    with (
+        Server(program, repl_diskless_sync_delay=0, repl_diskless_sync="no") as primary,
+        replica_of(primary) as replica,
+    ):
+        yield primary, replica
+
+
+@pytest.fixture
+def items(pair):
+    pair[0].client.flushall()
+    with zpage.connect(pair[0].url) as db:
+        items = db.collection("item", Item)
+        items.add_many(ITEMS)
+        yield items
+
+
+@pytest.fixture(params=["replica", "user", "keys", "disk"])
+def place(request, pair):
+    """Gives a URL at which the primary's data can only be read, and the error that says so."""
+    primary, replica = pair
+
+    @contextmanager
+    def without_writes():
+        if request.param == "replica":
+            catch_up(primary, replica)
+            yield replica.url, zpage.Unsupported, "read-only replica"
+        elif request.param == "disk":
+            primary.client.config_set("save", "3600 1000000")
+            dump = primary.folder / "dump.rdb"
+            dump.unlink(missing_ok=True)
+            (dump / "in the way").mkdir(parents=True)
+            primary.client.bgsave()
+            wait_until(lambda: primary.client.info("persistence")["rdb_last_bgsave_status"] == "err")
+            try:
+                yield primary.url, zpage.Unavailable, "cannot save to its disk"
+            finally:
+                shutil.rmtree(dump)
+                primary.client.config_set("save", "")
+                primary.client.save()
+        else:
+            rule = f"~* {READER}" if request.param == "user" else "%R~* +@all"
+            primary.client.execute_command(f"ACL SETUSER reader reset on >pw {rule}")
+            yield primary.url.replace("//", "//reader:pw@"), zpage.AccessDenied, "for this user"
+
+    return without_writes
+
+
+def exported(query):
+    return [Item(**json.loads(line)) for line in export_lines(query, "jsonl")]
+
+
+def test_whatever_needs_no_scratch_bitmap_works(items, place, either_connect):
+    with place() as (url, error, reason):
+        db = either_connect(url)
+        assert db.collection("item").get(7) == ITEMS[6].model_dump()
+        there = db.collection("item", Item)
+        assert there.get_many([3, 999]) == [ITEMS[2], None]
+        assert there.within(kind="a").get_many([2, 3]) == [ITEMS[1], None]
+        assert there.where().order_by("price").page(9, 20).items == BY_PRICE[160:180]
+        assert list(there.where(price__gte=50).order_by("price")) == [it for it in BY_PRICE if it.price >= 50]
+        assert there.where(kind="b").page(3, 5).items == ITEMS[::2][10:15]
+        assert (there.where().facets("kind"), there.where().max("price")) == ({"a": 300, "b": 300}, 99)
+        assert there.where().sum("price") == sum(item.price for item in ITEMS)
+        assert (there.search("thing").count(), there.stats().rows) == (600, 600)
+
+        started = time.monotonic()
+        with pytest.raises(error, match=f"needs a scratch bitmap.*{reason}"):
+            there.where(kind="a", price__gt=30).page()
+        with pytest.raises(zpage.ServerError):
+            there.add(Item())
+        assert time.monotonic() - started < 0.9
+    assert items.where().count() == 600
+
+
+def test_an_export_has_every_record_whatever_the_index_says(items, pair, place):
+    client = pair[0].client
+    items.expire(1, 0.001)
+    client.delete("item:2")
+    client.hset("item:3", "price", 1000)
+    client.hset("item:700", mapping={"kind": "c", "price": 5, "name": "new"})
+    wait_until(lambda: not client.exists("item:1"))
+    wanted = [ITEMS[2].model_copy(update={"price": 1000}), *ITEMS[3:], Item(id=700, kind="c", price=5, name="new")]
+    with place() as (url, _, _), zpage.connect(url) as db:
+        everything = db.collection("item").where()
+        assert exported(everything) == wanted
+        wanted.sort(key=lambda item: (item.rank is None, item.rank, -item.price, -item.id))
+        assert exported(everything.order_by("rank", "-price")) == wanted
+
+
+def test_an_export_from_a_replica_names_the_records_that_do_not_fit(items, pair):
+    pair[0].client.hset("item:9", "price", "much")
+    catch_up(*pair)
+    with zpage.connect(pair[1].url) as db, pytest.raises(zpage.UnfitRecords, match=r"1 of the.*\n  item:9"):
+        exported(db.collection("item").where())
+
+
+def test_a_changed_record_is_never_served_from_its_old_place(items, pair, monkeypatch):
+    pair[0].client.hset(f"item:{BY_PRICE[0].id}", "price", 1000)
+    catch_up(*pair)
+    with zpage.connect(pair[1].url) as db:
+        cheapest = db.collection("item", Item).where().order_by("price")
+        with monkeypatch.context() as patch, pytest.raises(zpage.Unsupported, match="cannot be repaired from here"):
+            patch.setattr("zpage.query.filter.evaluation._PAUSES_FOR_OTHERS", [0.001])
+            cheapest.first()
+        (repair := threading.Timer(0.03, items.sync)).start()
+        assert cheapest.first() == BY_PRICE[1]
+        repair.join()
+
+
+def test_a_reader_opens_a_collection_that_somebody_else_is_extending(items, pair):
+    class Stop(Exception):
+        pass
+
+    class Wider(Item):
+        name: Annotated[str, zpage.Search, zpage.Tag] = "plain thing"
+
+    def stop(*_):
+        raise Stop
+
+    with zpage.connect(pair[0].url) as db, pytest.raises(Stop):
+        db.collection("item", Wider, progress=stop)
+    catch_up(*pair)
+    with zpage.connect(pair[1].url) as db:
+        assert db.collection("item", Item).where().count() == 600
+        with pytest.raises(zpage.Unsupported, match="Connect to its primary"):
+            db.collection("item", Wider)
+
+
+def test_nothing_is_written_to_a_replica_that_would_allow_it(items, pair, either_connect):
+    primary, replica = pair
+    primary.client.hset("item:5", "price", 1000)
+    catch_up(primary, replica)
+    before = replica.client.execute_command("DEBUG", "DIGEST")
+    replica.client.config_set("replica-read-only", "no")
+    try:
+        db = either_connect(replica.url)
+        there = db.collection("item", Item)
+        assert there.where(kind="a", price__gt=30).count() == sum(it.kind == "a" and it.price > 30 for it in ITEMS)
+        for write in [
+            lambda: there.add(Item()),
+            lambda: there.add_many([Item()] * 500),
+            lambda: there.delete(1),
+            lambda: there.where(kind="a").delete(),
+            lambda: there.sync(),
+            lambda: db.collection("other", Item),
+            lambda: db.drop("item"),
+            lambda: db.drop_index("item", "price"),
+            lambda: db.keyspace.delete("mark"),
+        ]:
+            with pytest.raises(zpage.Unsupported, match="replica"):
+                write()
+        assert replica.client.execute_command("DEBUG", "DIGEST") == before
+    finally:
+        replica.client.config_set("replica-read-only", "yes")
