@@ -51,6 +51,14 @@ def test_a_served_page_takes_the_same_few_commands_at_any_size_and_depth(db, ser
     assert (small["zlexcount"], small["evalsha"]) == (2, 1)
 
 
+def test_no_way_of_reading_a_served_query_needs_a_bitmap(db, server):
+    query = newest(filled(db, count=3000))
+    cursor = query.page(3).next_cursor
+    for read in [query.count, lambda: query.after(cursor), lambda: query.rank(600), lambda: list(query)]:
+        assert not [name for name in commands(server, read) if "bit" in name]
+    assert (ids(query), query.rank(600)) == (list(range(3000, 0, -6)), 401)
+
+
 def test_pages_counts_cursors_and_ranks_under_within(either_db):
     query = filled(either_db).within(tenant="a").where(status="done").order_by("-placed")
     page = query.page(2, 2)
@@ -140,15 +148,18 @@ def test_what_cannot_be_indexed_is_refused(db, make, message):
     assert db.collections() == []
 
 
-class Address(BaseModel):
+class Place(BaseModel):
     city: str | None = None
+
+
+class Address(Place):
     zip: Annotated[int, Sort] = 0
 
 
 class Shop(BaseModel):
     id: int | None = None
     address: Address
-    branches: Annotated[list[Address], zpage.Unindexed] = []
+    branches: list[Place] = []
 
 
 def test_paths_inside_nested_models(db):
@@ -197,6 +208,20 @@ def test_unique_ignores_none_and_sees_the_rest_of_its_batch(db):
     assert orders.put_many([order(2, id=3, number=7), order(2, id=1), order(2, id=1, placed=9)]) == 3
     with pytest.raises(zpage.Conflict, match="this value is taken"):
         orders.within(tenant="a").add(order(2))
+    assert orders.check().problems == []
+
+
+def test_a_transaction_may_pass_a_pair_on_and_is_undone_when_one_is_taken(db):
+    orders = filled(db, count=6)
+    with db.transaction() as tx:
+        tx.on(orders).update(2, number=9)
+        tx.on(orders).update(4, number=2)
+    with pytest.raises(zpage.Conflict) as caught, db.transaction() as tx:
+        tx.on(orders).delete(6)
+        tx.on(orders).update(2, number=6, status="done")
+        tx.on(orders).add(order(6))
+    assert (caught.value.reason, caught.value.position) == ("unique", 3)
+    assert (ids(orders.where(tenant="a").order_by("number")), ids(newest(orders))) == ([4, 6, 2], [6])
     assert orders.check().problems == []
 
 

@@ -10,6 +10,7 @@ from operator import itemgetter
 from typing import Any
 
 from zpage.errors import InvalidValue
+from zpage.query.paging import by_rank
 from zpage.query.paging.selection import MOST_ROWS, SELECT, window_request
 from zpage.query.paging.windows import Matches
 from zpage.records.batches import digests_of
@@ -79,13 +80,15 @@ def read_batch(
     view, order = matches.evaluation.view, matches.order
     count = len(partitions := view.layout.partitions)
     request = window_request(order, anchor, 0, max(MOST_ROWS // count, _FEWEST_ROWS))
-    request |= {"filter": matches.evaluation.plan, "projection": projection.request}
+    routed = by_rank.route(view, matches.evaluation.plan, request)
+    script, request = (by_rank.SCRIPT, routed) if routed else (SELECT, request | {"filter": matches.evaluation.plan})
+    request["projection"] = projection.request
     request["bulk"] = {
         "bytes": min(most_bytes // count, _MOST_BYTES_PER_SCRIPT),
         "anchors": count > 1 and len(order.sorts) > 1,
         "counts": counts_fields,
     }
-    replies = yield from view.link.call_all([partition.call(SELECT, request) for partition in partitions], meanwhile)
+    replies = yield from view.link.call_all([partition.call(script, request) for partition in partitions], meanwhile)
     if not all(reply[0] == b"ok" and reply[1] for reply in replies):
         return None
     are_done, lasts, are_plain, packed = zip(*(reply[1] for reply in replies), strict=True)

@@ -3,15 +3,25 @@
 from collections.abc import Mapping
 from typing import Any
 
-from zpage.indexes.nodes import EVERYTHING
+from zpage.indexes.nodes import EVERYTHING, Node
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.paging.selection import SELECT
 from zpage.storage.failures import Failure
 from zpage.storage.layout import Partition
+from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
-_BY_RANK = Script("query.paging.by_rank")
+SCRIPT = Script("query.paging.by_rank")
+
+
+def route(view: View, plan: Node, request: dict[str, Any]) -> dict[str, Any] | None:
+    """A request for select.lua as by_rank.lua takes it, if an index serves. A count needs no order."""
+    if not view.routes or "filter" in request:
+        return None
+    anchor = request["anchor"]
+    runs = view.routes.request(plan, request["sorts"] if anchor or request["size"] else (), anchor)
+    return runs and {**request, **runs, "filter": EVERYTHING, "anchor": None}
 
 
 class RankedEvaluation(Evaluation):
@@ -21,30 +31,27 @@ class RankedEvaluation(Evaluation):
     served_by: int | None = None
 
     def ask(self, partition: Partition, script: Script, request: dict[str, Any]) -> Op[Any]:
-        if script is SELECT and (routed := self._routed(request)):
+        if routed := self._route(script, request):
             try:
-                return (yield from super().ask(partition, _BY_RANK, routed))
+                return (yield from super().ask(partition, SCRIPT, routed))
             except Failure as failure:
                 self._fall_back(failure)
         return (yield from super().ask(partition, script, request))
 
     def ask_all(self, script: Script, requests: Mapping[Partition, dict[str, Any]]) -> Op[dict[Partition, Any]]:
-        request = next(iter(requests.values()), None)
-        is_shared = script is SELECT and request and all(each is request for each in requests.values())
-        if is_shared and request and (routed := self._routed(request)):
+        distinct = list({id(request): request for request in requests.values()}.values())
+        if len(distinct) == 1 and (routed := self._route(script, distinct[0])):
             try:
-                return (yield from super().ask_all(_BY_RANK, dict.fromkeys(requests, routed)))
+                return (yield from super().ask_all(SCRIPT, dict.fromkeys(requests, routed)))
             except Failure as failure:
                 self._fall_back(failure)
         return (yield from super().ask_all(script, requests))
 
-    def _routed(self, request: dict[str, Any]) -> dict[str, Any] | None:
-        if "filter" in request or not self.view.routes:
-            return None
-        anchor = request["anchor"]
-        routed = self.view.routes.request(self.plan, request["sorts"] if anchor or request["size"] else (), anchor)
-        self.served_by = routed["position"] if routed else None
-        return routed and {**request, **routed, "filter": EVERYTHING, "anchor": None}
+    def _route(self, script: Script, request: dict[str, Any]) -> dict[str, Any] | None:
+        routed = route(self.view, self.plan, request) if script is SELECT else None
+        if routed:
+            self.served_by = routed["position"]
+        return routed
 
     def _fall_back(self, failure: Failure) -> None:
         if failure.name != "crowded":

@@ -17,7 +17,7 @@
 -- and large records end the window early.
 -- Failures: {"too_long"}, {"evicted", mark}, and {"drifted", id...} when records differ from their entries.
 
-local entries = require("rows.entries")
+local answer = require("query.paging.answer")
 local filter = require("query.filter.find")
 local lifetimes = require("storage.lifetimes")
 local paging = require("query.paging.window")
@@ -25,37 +25,10 @@ local partition = require("rows.partition")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
 
-local request = partition.request
-
-local function anchor_of(row)
-  local entry, anchor = entries.get(row), {}
-  for level, sort in ipairs(request.sorts) do
-    anchor[level] = entries.part(entry, row, sort[1])
-  end
-  return anchor
-end
-
-return partition.read(function()
+return partition.read(function(request)
   script.notes = request.explain and {}
   local matches, needs_cleanup = lifetimes.living(filter.rows(request.filter))
   local total = rowset.count(matches)
   local rows, before = paging.window(matches, request.sorts, request.anchor, request.skip, request.size)
-  if request.bulk then
-    return require("query.paging.bulk")(rows, total - before, anchor_of)
-  end
-
-  local anchors, records, taken = {}, false, #rows
-  if request.projection and rows[1] then
-    records, taken = require("query.paging.fetch").records(rows, request.spare_bytes)
-  end
-  if records and not request.spare_bytes then
-    anchors[1] = anchor_of(rows[taken])
-  else
-    taken = #rows
-    entries.load(rows)
-    for i, row in ipairs(rows) do
-      anchors[i] = anchor_of(row)
-    end
-  end
-  return { total, before, taken, needs_cleanup, anchors, records, script.notes or {} }
+  return answer(rows, total, before, needs_cleanup)
 end)
