@@ -43,3 +43,17 @@ def test_several_partitions(db, small_leaves, monkeypatch, seed):
 def test_cluster(cluster, small_leaves, id_type, seed):
     with zpage.connect(cluster.url) as db:
         World(db, random.Random(seed + 1), id_type, partitions=6).run(30)
+
+
+@pytest.mark.parametrize(("id_type", "partitions"), [(int, 1), (str, 1), (int, 3)])
+@examples(25)
+@given(seed=seeds)
+def test_json_strings(db, small_leaves, id_type, partitions, seed):
+    World(db, random.Random(seed + partitions), id_type, partitions, "json").run(18)
+
+
+@examples(25)
+@given(seed=seeds)
+def test_json_strings_on_a_cluster(cluster, seed):
+    with zpage.connect(cluster.url) as db:
+        World(db, random.Random(seed + 2), str, 6, "json").run(15)

@@ -53,11 +53,13 @@ PIECES = [
 
 
 class World:
-    def __init__(self, db, rng, id_type=int, partitions=1):
+    def __init__(self, db, rng, id_type=int, partitions=1, storage="hash"):
         self.rng, self.id_type, self.records = rng, id_type, {}
         self.fields = {name: FIELDS[name] for name in FIELDS if name != "code" or partitions == 1}
         db.drop("thing")
-        self.things = db.collection("thing", {"id": id_type, **self.fields, **PATHS}, partitions=partitions)
+        self.things = db.collection(
+            "thing", {"id": id_type, **self.fields, **PATHS}, partitions=partitions, storage=storage
+        )
         self.clock = 0
 
     def text(self, longest):

@@ -1,10 +1,12 @@
-"""Indexes hashes that are already on the server, working out their fields' types from their values."""
+"""Indexes hashes or JSON strings that are already on the server, working out their fields' types from their values."""
 
 import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
+from itertools import islice
 from typing import Annotated, Any, get_args, get_origin
 
 from zpage.api.collection import Collection
@@ -30,12 +32,17 @@ from zpage.files.table import Table
 from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort
 from zpage.schema.declaration import declare
+from zpage.schema.description import FieldDescription
 from zpage.schema.evolution import check_name
+from zpage.schema.schema import Storage
+from zpage.storage.forms.json import Quoted
 from zpage.values import limits
 
 #: What stands for a byte that is not UTF-8.
 _NOT_TEXT = re.compile("[\udc80-\udcff]")
 _EMPTY_TEXT = "'"
+_SAMPLE = 1000
+_WIDER = {"float": float, "decimal": Decimal}
 _DOCUMENT = Spelling("json", "", as_json_or_text)
 
 
@@ -56,6 +63,7 @@ def index_hashes(
     name: str,
     *,
     prefix: str | None = None,
+    storage: Storage | None = None,
     tag: Iterable[str] = (),
     sort: Iterable[str] = (),
     text: Iterable[str] = (),
@@ -65,22 +73,29 @@ def index_hashes(
     drop: Iterable[str] = (),
     progress: Progress | None = None,
 ) -> Indexed:
-    """Makes a collection of the hashes under ``prefix``, or adds indexes to a collection. No hash changes.
+    """Makes a collection of the records under ``prefix``, or adds indexes to a collection. No record changes.
 
-    A field that the collection does not have yet takes its type from ``types``, or from every hash's value.
+    They are hashes or JSON strings, whichever there seem to be more of, unless ``storage`` says.
+    A field that the collection does not have yet takes its type from ``types``, or from every record's value.
+    ``types`` can also widen a field from int to float or decimal.
     The fields in ``drop`` lose their indexes first, once the other arguments have been checked.
     """
     check_name(name)
     report = progress or (lambda done, total, step: None)
     dropped, notes = as_names(drop), list[str]()
-    stored = db.collection(name, prefix=prefix).describe() if dropped or name in db.collections() else None
+    exists = dropped or name in db.collections()
+    stored = db.collection(name, prefix=prefix, storage=storage).describe() if exists else None
     known = {field.name: field for field in (*stored.fields, *stored.paths)} if stored else {}
     expect_columns(dropped, list(known), name)
     markers = asked_markers(tag, sort, text, unique, search, [it for it in known.values() if it.name not in dropped])
     type_names = declared_types(types, markers)
     annotations = {}
     for field, described in known.items():
-        stored_type(described, (types or {}).get(field))
+        asked = (types or {}).get(field)
+        if described.kind == "int" and not described.many and asked in _WIDER:
+            annotations[field] = with_markers(_widened(described, _WIDER[asked]), markers.get(field, ()))
+            continue
+        stored_type(described, asked)
         if field in markers:
             annotations[field] = with_markers(_bare(described.annotation), markers[field])
 
@@ -88,11 +103,15 @@ def index_hashes(
     wanted = [field for field in markers | type_names if field not in known]
     if wanted or not stored:
         start = stored.prefix if stored else f"{name}:" if prefix is None else prefix
+        storage = stored.storage if stored else storage or _commoner_storage(db, start, notes)
+        strings: set[str] = set()
         with tempfile.TemporaryFile() as spool:
             table = Table(spool, f"The data under {start!r}", on_append=lambda: report(table.rows, None, "Reading"))
-            table.extend(_records(db, start, notes))
+            table.extend(_records(db, start, storage, notes, strings))
             if not (table.rows or stored or types):
-                raise NotFound(f"No hash has a key that starts with {start!r}. Give their prefix with --prefix.")
+                raise NotFound(
+                    f"No hash or JSON object has a key that starts with {start!r}. Give their prefix with --prefix."
+                )
             fields = [name for name, field in known.items() if not field.parent]
             parents = parents_of([field for field in markers if field in wanted], {*fields, *table.names})
             wanted = [*dict.fromkeys(parents.get(it, it) for it in wanted if parents.get(it) not in known)]
@@ -103,7 +122,7 @@ def index_hashes(
                 table.name,
             )
             columns = [
-                _infer_column(table, field, markers.get(field, []), type_names.get(field))
+                _infer_column(table, field, markers.get(field, []), type_names.get(field), field in strings)
                 for field in table.names
                 if field in wanted or (not stored and field and not _NOT_TEXT.search(field))
             ]
@@ -129,6 +148,7 @@ def index_hashes(
             annotations,
             prefix=prefix,
             adopt=not stored,
+            storage=storage,
             progress=lambda done, total: report(done, total, "Indexing"),
         )
     except UnfitRecords as error:
@@ -144,9 +164,29 @@ def _bare(annotation: Any) -> Any:
     return with_markers(base, [note for note in notes if not isinstance(note, Marker)])
 
 
-def _records(db: Database, prefix: str, notes: list[str]) -> Iterator[tuple[bytes, dict[str, str]]]:
+def _widened(field: FieldDescription, wider: Any) -> Any:
+    bare = _bare(field.annotation)
+    notes = get_args(bare)[1:] if get_origin(bare) is Annotated else ()
+    return with_markers(wider | None if field.nullable else wider, notes)
+
+
+def _commoner_storage(db: Database, prefix: str, notes: list[str]) -> Storage:
+    hashes, strings = (sum(1 for _ in islice(db.hashes(prefix, it), _SAMPLE)) for it in ("hash", "json"))
+    storage: Storage = "json" if strings > hashes else "hash"
+    if hashes and strings:
+        taken, other = ("JSON strings", "hash") if storage == "json" else ("hashes", "json")
+        notes.append(f"There are hashes and JSON strings under {prefix!r}. Took the {taken}: see --storage {other}.")
+    return storage
+
+
+def _records(
+    db: Database, prefix: str, storage: Storage, notes: list[str], strings: set[str]
+) -> Iterator[tuple[bytes, dict[str, str]]]:
+    """Adds to ``strings`` the fields whose values JSON has said are strings."""
     start, too_wide = len(prefix.encode()), b""
-    for key, fields in db.hashes(prefix):
+    for key, fields in db.hashes(prefix, storage):
+        if storage == "json":
+            strings.update(name.decode(errors="surrogateescape") for name, it in fields.items() if type(it) is Quoted)
         if len(fields) > limits.FIELDS:
             too_wide = key
             continue
@@ -160,7 +200,7 @@ def _records(db: Database, prefix: str, notes: list[str]) -> Iterator[tuple[byte
         notes.append(f"Took no fields from hashes with over {limits.FIELDS:,} of them, such as {shown}.")
 
 
-def _infer_column(table: Table, name: str, markers: list[Marker], type_name: str | None) -> Column:
+def _infer_column(table: Table, name: str, markers: list[Marker], type_name: str | None, has_strings: bool) -> Column:
     column = Column(table, name, frozenset({""}))
     if type_name:
         # The values still tell whether times have a zone, and what a list holds.
@@ -171,6 +211,9 @@ def _infer_column(table: Table, name: str, markers: list[Marker], type_name: str
             column.spelling = Spelling(type_name, "", str)
         return column
     candidates = [one for one in OF_HASHES if name != "id" or one.type == "int"]
+    if has_strings and name != "id":  # a postcode is no number, but JSON has no other way to write a time
+        types = ("date", "datetime", "instant", *(("int", "float", "decimal") if Sort in markers else ()))
+        candidates = [one for one in candidates if one.type in types]
     column.spelling = next(column.fitting(candidates, declared=False), None)
     if column.spelling or name == "id":
         return column

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from zpage.storage.forms import FORMS, form_of
 from zpage.transfer.extraction import Extraction
 from zpage.wire.effects import Emit, Op, Stream
 
@@ -23,13 +24,11 @@ def columns(extraction: Extraction) -> Op[list[str]]:
 
 def _next_rows(extraction: Extraction) -> Op[list[dict[str, Any]]]:
     found = yield from extraction.next()
+    form = form_of(extraction.handle.view.schema)
     for row, remainder in found:
         for field, value in remainder.fields:
             name = "source_id" if field == b"id" else field.decode(errors="backslashreplace")
             while name in row:
                 name += "_"
-            try:
-                row[name] = value.decode()
-            except UnicodeDecodeError:
-                row[name] = value
+            row[name] = (FORMS["hash"] if field == b"id" else form).value_of(value)  # an id comes as its text
     return [row for row, _ in found]

@@ -1,6 +1,6 @@
 """``zpage copy``"""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -23,6 +23,10 @@ def command(
     into: Annotated[str | None, typer.Option(metavar="NAME", help="The copy's name. Default: the same.")] = None,
     prefix: Annotated[str | None, typer.Option(metavar="P", help="What the copy's keys start with.")] = None,
     partitions: Annotated[int | None, typer.Option(metavar="N", help="The copy's partition count.")] = None,
+    storage: Annotated[
+        Literal["hash", "json"] | None,
+        typer.Option(help="Whether the copy's records are hashes or JSON strings. Default: the same."),
+    ] = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Copy into a collection that has records, replacing by id.")
     ] = False,
@@ -55,6 +59,7 @@ def command(
             order_by=None if exists else schema.order_by or None,
             keep=None if exists else schema.keep,
             partitions=partitions,
+            storage=storage or (None if exists else schema.storage),
         )
         with progress("Copying") as report:
             count = source.copy_to(copy, report)

@@ -1,6 +1,6 @@
 """``zpage index``"""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -24,7 +24,11 @@ from zpage.files import index_hashes
 def command(
     name: NameArgument,
     prefix: Annotated[
-        str | None, typer.Option(metavar="P", help="What the keys of the hashes start with. Default: NAME:")
+        str | None, typer.Option(metavar="P", help="What the keys of the records start with. Default: NAME:")
+    ] = None,
+    storage: Annotated[
+        Literal["hash", "json"] | None,
+        typer.Option(help="Whether the records are hashes or JSON strings. Default: what is there."),
     ] = None,
     tag: TagOption = None,
     sort: SortOption = None,
@@ -36,10 +40,11 @@ def command(
     format: FormatOption = Format.TABLE,
     url: UrlOption = None,
 ) -> None:
-    """Index existing hashes, or add and drop indexes.
+    """Index existing hashes or JSON strings, or add and drop indexes.
 
-    No hash is changed. A new field's type is worked out from its values, and hashes that do not fit are
-    reported by key, with exit status 1. On a collection and with no options, it resumes any build that was
+    No record is changed. A new field's type is worked out from its values, and records that do not fit are
+    reported by key, with exit status 1. --type also widens an int field to float or decimal.
+    On a collection and with no options, it resumes any build that was
     cut short. The fields, their types and their indexes are printed.
 
     \b
@@ -47,6 +52,7 @@ def command(
       zpage index users --prefix user: --tag city --sort age --unique email
       zpage index users --drop city --text name
       zpage index users --search name=3 --search about
+      zpage index users --type age=float
     """
     with connect(url) as db:
         with progress("Indexing") as report:
@@ -54,6 +60,7 @@ def command(
                 db,
                 name,
                 prefix=prefix,
+                storage=storage,
                 tag=tag or (),
                 sort=sort or (),
                 text=text or (),

@@ -124,7 +124,11 @@ def stored_type(field: FieldDescription, asked: str | None) -> str:
     """The type of a field that exists. Raises if the user has asked for another."""
     type_name = "list" if field.many else field.kind
     if asked not in (None, type_name):
-        raise SchemaError(f"{field.name} is stored as {type_name}, and a type cannot change. Use a new collection.")
+        raise SchemaError(
+            f"{field.name} is stored as {type_name}, and a type cannot change, except that `zpage index --type` widens "
+            "int to float or decimal. Use a new collection, or make way for a new field with `zpage rename-field` or "
+            "`zpage drop-field`."
+        )
     return type_name
 
 
