@@ -33,7 +33,7 @@ class DictShape:
         self._known = frozenset(schema.fields if known is None else known)
         #: The fields that are read, the id first.
         self.fields: list[Field] = list(schema.fields.values())
-        #: The fields that hold nested models, to which another version of the model may have added fields.
+        #: The stored names of the fields with nested models, to which another model may have added fields.
         self.nested: list[str] = []
 
     def for_schema(self, schema: Schema) -> "DictShape":

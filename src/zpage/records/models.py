@@ -49,7 +49,7 @@ class ModelShape(DictShape):
         self.fields = [schema.fields[name] for name in declaration.fields]
         self._by_name = {field.name: ModelField(model, field, self._misfits) for field in self.fields}
         self._converted = [field for field in self._by_name.values() if field.converts]
-        self.nested = [field.name for field in self._by_name.values() if field.is_nested]
+        self.nested = [field.stored_name for field in self.fields if self._by_name[field.name].is_nested]
         #: The fields that another version of the model has dropped, or lets be None, while this one needs a value.
         self._needed = [it.name for it in self.fields if it.nullable and not declaration.fields[it.name].nullable]
         self._names = list(model.model_fields)
@@ -99,7 +99,8 @@ class ModelShape(DictShape):
         _setters()[1](record, _WithStandIns(record.model_fields_set - {name}))
 
     def carry_over(self, name: str, stored: bytes, new: bytes) -> bytes:
-        return self._by_name[name].carry_over(stored, new)
+        field = next(field for field in self.fields if field.stored_name == name)
+        return self._by_name[field.name].carry_over(stored, new)
 
     def has_hidden_nulls(self) -> bool:
         return bool(self._misfits.with_nulls)

@@ -58,7 +58,7 @@ def declare(model: object) -> Declaration:
     parents = {name: nesting.parent_of(name, annotations) for name in annotations}
     for name in sorted(annotations, key=lambda name: parents[name] is not None):
         info, label, annotation = infos[name], f"{name} in {owner}", annotations[name]
-        stray_markers.check_field(info, annotation.markers, label)
+        stray_markers.check_field(info, annotation.notes, label)
         annotation.check_markers(label)
         if parent := parents[name]:
             found = [nesting.named(annotation, declaration.fields[parent], paths.get(name))]

@@ -16,7 +16,7 @@ from zpage.errors import InvalidQuery, SchemaError
 from zpage.indexes.kind import ID, Index, Marker
 from zpage.indexes.registry import MADE_BY, SORT, SORTED_BY, Kinds, made_by
 from zpage.indexes.tag import Unique
-from zpage.schema import compound, renaming, retention
+from zpage.schema import compound, renaming, retention, spelling
 from zpage.schema.declaration import Declaration
 from zpage.schema.keep import Keep
 from zpage.schema.ordering import split_direction
@@ -245,7 +245,9 @@ def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
         if field.type is types.BYTES and schema.storage == "json":
             raise SchemaError(f"{field.name} holds bytes, which JSON cannot. Declare it as a str, such as Base64.")
         renaming.expect_settled(schema, field)
+        spelling.expect_free(schema.name, field, schema.fields.values())
         return schema.with_field(field)
+    spelling.expect_same(schema.name, stored, field)
     if _widens(stored, field):
         stored = replace(stored, type=field.type)
         schema = _reindexed(replace(schema.with_field(stored), widened=(*schema.widened, field.name)), field.name)

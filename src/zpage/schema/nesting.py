@@ -115,7 +115,7 @@ class _Walk:
         label = f"{place.name} of {self._label}"
         annotations = [Annotation.of(place.name, info) for info in infos]
         for annotation, info in zip(annotations, infos, strict=True):
-            stray_markers.check_field(info, annotation.markers, label)
+            stray_markers.check_field(info, annotation.notes, label)
             annotation.check_markers(label)
             self.idle += [f"{it!r} on {place.name} (it is for a record's own fields)" for it in annotation.spellings]
         markers = {marker for annotation in annotations for marker in annotation.markers}

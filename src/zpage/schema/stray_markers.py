@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import cached_property
@@ -14,17 +14,22 @@ from pydantic.fields import FieldInfo
 
 from zpage.errors import SchemaError
 from zpage.indexes.kind import Marker
+from zpage.values.spellings import Stored
 
 
-def check_field(info: FieldInfo, honoured: set[Marker], label: str) -> None:
+def check_field(info: FieldInfo, honoured: Collection[object], label: str) -> None:
     """The field's own markers. Those in its nested models are nesting.py's to find."""
-    if isinstance(info.default, Marker):
+    if any(note is Stored for note in info.metadata):
+        raise SchemaError(f"{label} has zpage.Stored with no settings. Call it, as in zpage.Stored('createdAt').")
+    if isinstance(info.default, Marker | Stored):
         raise SchemaError(
             f"{label} has {info.default!r} as its default, where it indexes nothing. "
             f"Put it in the type: Annotated[..., {info.default!r}]."
         )
     for marker, within in _markers([info.annotation, *info.metadata], None, set()):
         if not within and marker not in honoured:
+            if isinstance(marker, Stored):
+                raise SchemaError(f"{label} has {marker!r} where it spells nothing. Put it on the whole field.")
             raise SchemaError(
                 f"{label} has {marker!r} where it indexes nothing. Mark a whole field or a list's items, as in "
                 f"Annotated[str, {marker!r}], and not a part of a dict or a tuple."
@@ -39,7 +44,7 @@ def check_other_attributes(model: type[BaseModel]) -> None:
         )
 
 
-def unstored(model: type) -> Iterator[tuple[Marker, str]]:
+def unstored(model: type) -> Iterator[tuple[Marker | Stored, str]]:
     """The markers on computed fields, properties, private attributes and class variables, with their names."""
     if not issubclass(model, BaseModel):
         return
@@ -56,14 +61,14 @@ def unstored(model: type) -> Iterator[tuple[Marker, str]]:
             yield from ((marker, name) for marker, within in _markers(annotation, None, set()) if not within)
 
 
-def nested_in(annotation: Any) -> Iterator[tuple[Marker, str]]:
+def nested_in(annotation: Any) -> Iterator[tuple[Marker | Stored, str]]:
     """Each marker in the models that an annotation holds, at any depth, with the field that it is on."""
     return ((marker, within) for marker, within in _markers(annotation, None, set()) if within)
 
 
-def _markers(part: Any, within: str | None, seen: set[int]) -> Iterator[tuple[Marker, str | None]]:
+def _markers(part: Any, within: str | None, seen: set[int]) -> Iterator[tuple[Marker | Stored, str | None]]:
     """Each marker in an annotation, with the field of a nested model that it is on, if any."""
-    if isinstance(part, Marker):
+    if isinstance(part, Marker | Stored):
         yield part, within
     elif isinstance(part, list | tuple | set | frozenset):
         for each in part:

@@ -47,6 +47,8 @@ def copy(
             f"A copy of {source.name} onto itself would overwrite what others write meanwhile. "
             "Use where().modify(function, all=True)."
         )
+    if not transform:
+        _expect_same_keys(source.view, target.view)
     yield from extraction.begin()
     storing = Storing(target, "put", target_scope)
     had_records = yield Delegate(target_driver, count(target, Spec(Q(), target_scope)))
@@ -70,6 +72,17 @@ def copy(
         yield Delegate(target_driver, _last_id(target, above=types.INT.key(int(last_id))))
     yield from extraction.finish()
     return storing.stored
+
+
+def _expect_same_keys(source: View, target: View) -> None:
+    """Nested JSON is copied as it is, so a model that reads it by name would find none of its aliased values."""
+    for field in source.schema.fields.values():
+        theirs = target.schema.fields.get(field.name)
+        if theirs and field.stored and field.stored.by_alias and not (theirs.stored and theirs.stored.by_alias):
+            raise InvalidQuery(
+                f"{source.schema.name} stores {field.name} by its aliases, and {target.schema.name} does not. Declare "
+                "it there with zpage.Stored(by_alias=True), or convert it with transform=lambda record: record."
+            )
 
 
 def _id_of(record: Any) -> Any:

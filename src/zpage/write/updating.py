@@ -29,7 +29,7 @@ def _write(view: View, id_key: bytes, operation: Operation, cost_us: float | Non
 
 
 def _changeable(view: View, name: str) -> Field:
-    field = view.schema.field(name)
+    field = view.schema.own_field(name)
     if name == "id":
         raise InvalidValue("An id cannot change. Add the record under the new id, then delete the old one.")
     return field
@@ -129,7 +129,8 @@ def increment(handle: Handle, guard: Guard, id: object, name: str, by: object) -
 
         limits = view.encoder.shape.counter_range(name) if field.type is types.INT else None
         if limits and abs(step) < 10**15:
-            request = {"action": "increment", "id": id_key, "name": name, "by": step, "absent": field.default or b"0"}
+            request = {"action": "increment", "id": id_key, "name": field.stored_name, "by": step}
+            request["absent"] = field.default or b"0"
             request |= {"lowest": limits[0], "highest": limits[1], "positions": view.encoder.positions(name)}
             try:
                 return int((yield from _write(view, id_key, request | guard.request)).result())
