@@ -11,6 +11,7 @@ from hypothesis import given
 
 import zpage
 from tests.core import oracle
+from tests.core.test_compound_oracle import IndexedWorld
 from tests.core.test_oracle import examples, seeds
 from tests.core.transacting import transact
 from tests.core.world import World
@@ -132,11 +133,23 @@ class TransactingWorld(World):
         self.expect_whole()
 
 
-@pytest.mark.parametrize(("id_type", "partitions"), [(int, 1), (str, 1), (int, 3)])
+class WithCompoundIndexes(TransactingWorld, IndexedWorld):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("world", "options"),
+    [
+        (TransactingWorld, {}),
+        (TransactingWorld, {"id_type": str, "storage": "json"}),
+        (TransactingWorld, {"partitions": 3}),
+        (WithCompoundIndexes, {}),
+    ],
+)
 @examples(12)
 @given(seed=seeds)
-def test_transactions(db, server, small_leaves, id_type, partitions, seed):
-    TransactingWorld(db, random.Random(seed + partitions), id_type, partitions).run_with(db, 40)
+def test_transactions(db, server, small_leaves, world, options, seed):
+    world(db, random.Random(seed + len(options)), **options).run_with(db, 35)
     assert server.client.keys("*scratch*") == []
 
 

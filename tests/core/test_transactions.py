@@ -97,6 +97,22 @@ def test_a_models_validator_sees_earlier_calls(db):
     assert (caught.value.position, ranges.get(1)) == (2, Range(id=1, low=5, high=9))
 
 
+def test_a_nested_field_that_the_model_lacks_is_kept(db):
+    class Place(BaseModel):
+        city: str
+
+    class Person(BaseModel):
+        id: int
+        home: Place
+
+    people, plain = db.collection("person", Person), db.collection("person")
+    with db.transaction() as tx:
+        tx.on(plain).add({"id": 1, "home": {"city": "Oslo", "floor": 3}})
+        tx.on(people).update(1, home=Place(city="Bergen"))
+        tx.on(people).put(Person(id=1, home=Place(city="Bodø")))
+    assert plain.get(1)["home"] == {"city": "Bodø", "floor": 3}
+
+
 REFUSED = {
     "only_if": (lambda it: it.increment(3, "stock", -9, only_if=Q(stock__gte=9)), zpage.Conflict),
     "unindexed only_if": (lambda it: it.update(3, stock=1, only_if=Q(note="x")), zpage.Conflict),
