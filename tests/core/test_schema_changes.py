@@ -1,0 +1,307 @@
+"""Renaming, dropping and widening fields, and copying with a transform, beside readers and writers."""
+
+import json
+import threading
+from decimal import Decimal
+from typing import Annotated
+
+import pytest
+from pydantic import BaseModel
+
+import zpage
+from zpage import Index, Keep, Sort, Tag, Text, Unique
+
+
+class Place(BaseModel):
+    city: Annotated[str, Tag]
+
+
+class Old(BaseModel):
+    id: int | None = None
+    nick: Annotated[str | None, Text, Unique] = None
+    score: Annotated[int, Sort] = 0
+    home: Place | None = None
+
+
+class New(BaseModel):
+    id: int | None = None
+    handle: Annotated[str | None, Text, Unique] = None
+    score: Annotated[int, Sort] = 0
+    home: Place | None = None
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill(*_):
+    raise Killed
+
+
+@pytest.fixture(autouse=True)
+def quick_gets(monkeypatch):
+    monkeypatch.setattr("zpage.query.by_id.SCHEMA_SECONDS", 0.05)
+    monkeypatch.setattr("zpage.storage.scan._KEYS_PER_STEP", 10)
+
+
+@pytest.fixture(params=["hash", "json"])
+def storage(request):
+    return request.param
+
+
+def players(db, storage, count=60, **options):
+    found = db.collection("player", Old, storage=storage, **options)
+    found.add_many(Old(nick=f"n{n}", score=n, home=Place(city=f"c{n % 2}")) for n in range(1, count + 1))
+    return found
+
+
+def stored(server, storage):
+    """Each record's field names, by id."""
+    read = server.client.hkeys if storage == "hash" else lambda key: map(str.encode, json.loads(server.client.get(key)))
+    return {int(key[7:]): {name.decode() for name in read(key)} for key in server.client.keys("player:*")}
+
+
+def test_a_rename_changes_every_record_and_no_index(either_db, server, storage):
+    old = players(either_db, storage, order_by="-nick", indexes=[Index("score", "nick")])
+    old.expire(1, 100)
+    plain, indexes = either_db.collection("player"), server.client.keys("zpage:player:*:[0-9]*")
+    either_db.rename_field("player", "nick", "handle")
+    either_db.rename_field("player", "nick", "handle")
+    either_db.rename_field("player", "home", "origin")
+    assert all(names == {"id", "handle", "score", "origin"} for names in stored(server, storage).values())
+    assert set(server.client.keys("zpage:player:*:[0-9]*")) == set(indexes)
+    assert server.client.ttl("player:1") > 90
+    assert plain.get(2) == {"id": 2, "handle": "n2", "score": 2, "origin": {"city": "c0"}}
+    assert plain.where(origin__city="c1", handle__contains="n5").first()["handle"] == "n59"
+    assert (plain.describe().order_by, plain.describe().indexes) == (("-handle",), (Index("score", "handle"),))
+    assert plain.check().problems == []
+    with pytest.raises(zpage.InvalidQuery, match="renamed to handle"):
+        plain.where(nick="n1").count()
+
+
+def test_an_older_model_goes_on_working_after_a_rename(db, server, storage):
+    class Extended(Old):
+        home: Place | None = None
+        nick: Annotated[str | None, Text, Unique, Tag] = None
+
+    running = players(db, storage, 3)
+    db.rename_field("player", "nick", "between")
+    db.rename_field("player", "between", "handle")
+    new, restarted = db.collection("player", New), db.collection("player", Extended, order_by="-nick")
+    assert running.get(1).nick == "n1"
+    running.update(1, nick="a")
+    restarted.add(Extended(nick="b"))
+    with pytest.raises(zpage.Conflict):
+        new.add(New(handle="b"))
+    assert [it.handle for it in new.where()] == [it.nick for it in restarted.where()] == ["n3", "n2", "b", "a"]
+    assert restarted.where().facets("nick")["a"] == 1
+    assert [field.name for field in new.describe().fields] == ["id", "handle", "score", "home"]
+    assert not any("nick" in names for names in stored(server, storage).values())
+    assert new.check().problems == []
+    both = db.collection("player", {"handle": str | None, "nick": int | None})  # which takes the name for a new field
+    assert both.get(1)["nick"] is None
+
+
+def test_a_rename_that_is_killed_leaves_right_answers_and_resumes(db, server, storage):
+    old = players(db, storage)
+    with pytest.raises(Killed):
+        db.rename_field("player", "nick", "handle", kill)
+    waiting = [id for id, names in stored(server, storage).items() if "nick" in names]
+    assert 3 < len(waiting) < 60
+    new, expected = db.collection("player", New), {id: f"n{id}" for id in range(1, 61)}
+    new.update(waiting[0], handle=None)
+    old.update(waiting[1], nick="changed")
+    new.increment(waiting[2], "score", only_if=zpage.Q(handle=f"n{waiting[2]}"))
+    expected |= {waiting[0]: None, waiting[1]: "changed"}
+    copy = db.collection("copy", New)
+    new.copy_to(copy)
+    assert server.client.hget(f"copy:{waiting[3]}", "nick") is None
+    assert ["zpage rename-field player nick handle" in reason for _, reason in new.check().problems] == [True]
+    for _ in ("before", "after"):
+        assert {it.id: it.handle for it in new.where()} == {it.id: it.nick for it in old.get_many(expected)} == expected
+        assert list(copy.where()) == list(new.where())
+        db.rename_field("player", "nick", "handle")
+    assert not any("nick" in names for names in stored(server, storage).values())
+    assert new.check().problems == []
+
+
+def test_no_write_is_lost_and_no_read_is_wrong_meanwhile(db, server, storage):
+    players(db, storage, 200)
+    stop, counts, failures = threading.Event(), [], []
+
+    def work(offset):
+        with zpage.connect(server.url) as own:
+            old, count = own.collection("player", Old), 0
+            try:
+                while not stop.is_set() or count < 20:
+                    id, count = 1 + offset + count % 50 * 2, count + 1
+                    assert old.get(id).nick.startswith(f"n{id}")
+                    old.update(id, nick=f"n{id}-{count}")
+                    old.increment(200, "score")
+                    assert old.where(nick=f"n{id}-{count}").first().id == id
+            except Exception as error:
+                failures.append(error)
+            counts.append(count)
+
+    threads = [threading.Thread(target=work, args=(offset,)) for offset in (0, 1)]
+    for thread in threads:
+        thread.start()
+    try:
+        db.rename_field("player", "nick", "handle")
+        db.rename_field("player", "score", "points")
+    finally:
+        stop.set()
+        for thread in threads:
+            thread.join()
+    assert failures == []
+    assert db.collection("player").get(200)["points"] == 200 + sum(counts)
+    assert db.collection("player").check().problems == []
+
+
+def test_a_drop_removes_values_and_indexes_and_resumes(db, server, storage):
+    old = players(db, storage, indexes=[Index("score", "nick")])
+    with pytest.raises(Killed):
+        db.drop_field("player", "nick", kill)
+    assert any("nick" in names for names in stored(server, storage).values())
+    with pytest.raises(zpage.SchemaError, match="nick has been dropped"):
+        old.update(1, nick="lost")
+    with pytest.raises(zpage.SchemaError, match="zpage drop-field player nick"):
+        db.collection("player", Old)
+    plain = db.collection("player")
+    plain.put_many({"id": id, "score": -id} for id in range(1, 61, 2))
+    assert plain.where().order_by("score").first() == {"id": 59, "score": -59, "home": None}
+    assert len(plain.check().problems) == 1
+    db.drop_field("player", "home")  # which first finishes the other
+    db.drop_field("player", "nick")
+    assert all(names == {"id", "score"} for names in stored(server, storage).values())
+    assert (plain.check().problems, plain.describe().indexes, plain.describe().paths) == ([], (), ())
+    again = db.collection("player", {"nick": Annotated[int | None, Sort]})
+    again.update(1, nick=5)
+    assert (again.where(nick__isnull=True).count(), again.check().problems) == (59, [])
+
+
+def test_adopted_records_keep_all_else(db, server):
+    server.client.mset({"a:1": '{ "x" : 1.50 , "y":[] }', "a:2": '{"x":0,"y":{},"x":2}', "a:3": '{"x":3}', "a:4": "x"})
+    db.collection("a", {"x": Annotated[Decimal, Sort]}, storage="json", adopt=True)
+    with pytest.raises(zpage.UnfitRecords, match="2 of the records of a have a y already"):
+        db.rename_field("a", "x", "y")
+    db.rename_field("a", "x", "z")
+    assert server.client.mget("a:1", "a:2") == [b'{ "z" : 1.50 , "y":[] }', b'{"y":{},"z":2}']
+    db.drop_field("a", "z")
+    assert server.client.mget("a:1", "a:2", "a:3", "a:4") == [b'{ "y":[] }', b'{"y":{}}', b"{}", b"x"]
+
+    server.client.hset("b:1", "x", 1)
+    things = db.collection("b", {"x": Annotated[int, Sort]}, adopt=True)
+    db.drop_field("b", "x")
+    assert (things.get(1), things.check().problems) == ({"id": 1}, [])
+
+
+def test_other_programs_hashes_under_the_prefix_are_left_alone(db, server):
+    db.collection("post", {"id": str, "views": int}).add({"id": "a", "views": 1})
+    server.client.hset("post:a:stats", "views", 2)
+    db.rename_field("post", "views", "reads")
+    assert (server.client.hget("post:a", "reads"), server.client.hget("post:a:stats", "views")) == (b"1", b"2")
+
+
+def test_a_field_with_a_stored_name_is_renamed_in_the_schema_alone(db, server):
+    things = db.collection("thing", {"a": Annotated[int, Sort, zpage.Stored("theirs")]})
+    things.add({"a": 1})
+    db.rename_field("thing", "a", "b")
+    assert db.collection("thing").where(b=1).first() == {"id": 1, "b": 1}
+    assert (things.get(1), server.client.hget("thing:1", "theirs")) == ({"id": 1, "a": 1}, b"1")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda db: db.rename_field("player", "id", "key"), "id cannot"),
+        (lambda db: db.rename_field("player", "nick", "score"), "already has a field score"),
+        (lambda db: db.rename_field("player", "nick", None), "cannot name a field"),
+        (lambda db: db.rename_field("player", "nick", ""), "cannot name a field"),
+        (lambda db: db.rename_field("player", "nik", "a"), "no field 'nik'.*nick"),
+        (lambda db: db.drop_field("player", "home.city"), "inside home"),
+        (lambda db: db.drop_field("player", "nick"), "order_by"),
+        (lambda db: db.drop_field("player", "score"), "set_keep"),
+        (lambda db: db.collection("player", {"score": str}), "transform=.*rename_field"),
+        (lambda db: db.collection("player", {"id": Decimal}), "id"),
+    ],
+)
+def test_a_change_that_cannot_be_made_changes_nothing(db, server, change, message):
+    players(db, "hash", 1, order_by="nick", keep=Keep("score", count=5))
+    before = server.client.hget("zpage:catalog", "player")
+    with pytest.raises(zpage.SchemaError, match=message):
+        change(db)
+    assert server.client.hget("zpage:catalog", "player") == before
+
+
+@pytest.mark.parametrize("wide", [float, Decimal])
+def test_whole_numbers_widen(db, storage, wide):
+    old = players(db, storage, 20, indexes=[Index("nick", "score")])
+    fields = {"score": Annotated[wide, Sort]}
+    with pytest.raises(Killed):
+        db.collection("player", fields, progress=kill)
+    assert old.increment(9, "score") == 10
+    with pytest.raises(zpage.NotReady):
+        old.where(score=10).count()
+    new = db.collection("player", fields)
+    assert new.increment(10, "score", 0.5) == wide("10.5")
+    assert [it["id"] for it in new.where(score__gte=10, score__lt=12).order_by("-score")] == [11, 10, 9]
+    assert type(new.get(1)["score"]) is wide
+    restarted = db.collection("player", Old)
+    assert [(it.score, type(it.score)) for it in restarted.where(nick="n3", score__gt=2)] == [(3, int)]
+    restarted.put(restarted.get(10))
+    assert (new.get(10)["score"], new.check().problems) == (wide("10.5"), [])
+
+
+def test_a_float_is_refused_where_it_would_round(db):
+    things = db.collection("thing", {"n": int})
+    things.add_many([{"n": 2**60}, {"n": 2**53 + 1}])
+    with pytest.raises(zpage.UnfitRecords, match=r"1 of the records.*Decimal") as caught:
+        db.collection("thing", {"n": float})
+    assert caught.value.problems[0].key == "thing:2"
+    assert db.collection("thing", {"n": Decimal}).get(2)["n"] == 2**53 + 1
+
+
+class Member(BaseModel):
+    id: int | None = None
+    label: Annotated[str, Tag]
+    score: Annotated[str, Sort]
+
+
+def test_a_copy_transforms_and_can_be_run_again(db, server, storage):
+    source, target = players(db, "hash", 10), db.collection("member", Member, storage=storage)
+    source.expire(2, 100)
+    server.client.hset("player:2", "extra", "kept")
+
+    def convert(old):
+        return Member(label=old.nick.upper(), score=f"{old.score}p") if old.id % 2 == 0 else None
+
+    with pytest.raises(Killed):
+        source.copy_to(target, kill, transform=convert)
+    source.update(4, nick="later")
+    assert source.copy_to(target, transform=convert) == 5
+    assert [(it.id, it.label) for it in target.where()] == [(2, "N2"), (4, "LATER"), (6, "N6"), (8, "N8"), (10, "N10")]
+    assert server.client.ttl("member:2") > 90
+    assert dict(db.hashes("member:", storage))[b"member:2"] == {
+        b"id": b"2", b"label": b"N2", b"score": b"2p", b"extra": b"kept",
+    }  # fmt: skip
+    with pytest.raises(ZeroDivisionError) as caught:
+        source.copy_to(target, transform=lambda old: 1 / (old.id - 3) and None)
+    assert caught.value.__notes__ == ["The copy stopped at player 3."]
+    with pytest.raises(zpage.InvalidValue, match="label"):
+        source.copy_to(target, transform=lambda old: {"score": "1"})
+    with pytest.raises(zpage.InvalidQuery, match="modify"):
+        source.copy_to(db.collection("player"), transform=lambda old: old)
+
+
+def test_on_a_cluster(cluster, storage):
+    with zpage.connect(cluster.url) as db:
+        fields = {"a": Annotated[int, Sort], "b": Annotated[str, Tag]}
+        db.collection("thing", fields, storage=storage).add_many({"a": n, "b": "x"} for n in range(40))
+        with pytest.raises(Killed):
+            db.rename_field("thing", "a", "c", kill)
+        db.drop_field("thing", "b")
+        things, copy = db.collection("thing", {"c": Annotated[float, Sort]}), db.collection("copy", {"d": float})
+        assert things.copy_to(copy, transform=lambda it: {"d": it["c"] / 2}) == 40
+        assert (things.where(c__gt=9.5).count(), copy.get(4), things.check().problems) == (30, {"id": 4, "d": 1.5}, [])
+        assert {frozenset(record) for _, record in db.hashes("thing:", storage)} == {frozenset({b"id", b"c"})}
