@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 import zpage
 from zpage import Index, Keep, Sort, Tag, Text, Unique
+from zpage.values.spellings import Stored
 
 
 class Place(BaseModel):
@@ -204,7 +205,7 @@ def test_other_programs_hashes_under_the_prefix_are_left_alone(db, server):
 
 
 def test_a_field_with_a_stored_name_is_renamed_in_the_schema_alone(db, server):
-    things = db.collection("thing", {"a": Annotated[int, Sort, zpage.Stored("theirs")]})
+    things = db.collection("thing", {"a": Annotated[int, Sort, Stored("theirs")]})
     things.add({"a": 1})
     db.rename_field("thing", "a", "b")
     assert db.collection("thing").where(b=1).first() == {"id": 1, "b": 1}
@@ -249,7 +250,8 @@ def test_whole_numbers_widen(db, storage, wide):
     assert type(new.get(1)["score"]) is wide
     restarted = db.collection("player", Old)
     assert [(it.score, type(it.score)) for it in restarted.where(nick="n3", score__gt=2)] == [(3, int)]
-    restarted.put(restarted.get(10))
+    with pytest.raises(zpage.InvalidValue, match="Cannot read player:10"):
+        restarted.get(10)
     assert (new.get(10)["score"], new.check().problems) == (wide("10.5"), [])
 
 

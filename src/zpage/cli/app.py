@@ -24,6 +24,8 @@ COMMANDS = {
     "check": "check",
     "sync": "sync",
     "copy": "copy",
+    "rename-field": "rename_field",
+    "drop-field": "drop_field",
     "drop": "drop",
     "keys": "keys",
     "ttl": "ttl",
