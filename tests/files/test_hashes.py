@@ -34,7 +34,7 @@ def test_types_come_from_every_hash(db, server):
         "age": 7,
         "score": 0.5,
         "zip": "007",
-        "gap": "",
+        "gap": None,
         "born": date(2000, 1, 2),
         "photo": b"\xff",
         "tags": ["a"],

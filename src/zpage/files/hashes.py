@@ -1,18 +1,15 @@
 """Indexes hashes or JSON strings that are already on the server, working out their fields' types from their values."""
 
-import re
 import tempfile
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import islice
 from typing import Annotated, Any, get_args, get_origin
 
 from zpage.api.collection import Collection
 from zpage.api.database import Database
 from zpage.errors import NotFound, Problem, UnfitRecords
-from zpage.files.cells.candidates import OF_HASHES, as_json_or_text
+from zpage.files.cells.candidates import as_json_or_text
 from zpage.files.cells.spelling import Spelling
 from zpage.files.importing import Progress
 from zpage.files.inference.annotations import (
@@ -26,22 +23,17 @@ from zpage.files.inference.annotations import (
     stored_type,
     with_markers,
 )
-from zpage.files.inference.columns import DECLARABLE_TYPES, Column
+from zpage.files.inference.columns import Column
+from zpage.files.inference.foreign import asked_spellings, spelled_annotation, spelled_column, suggestions
 from zpage.files.inference.paths import as_field, parents_of, path_annotation
+from zpage.files.inference.records import NOT_TEXT, commoner_storage, infer_column, read_records
 from zpage.files.table import Table
 from zpage.indexes.kind import Marker
-from zpage.indexes.order import Sort
 from zpage.schema.declaration import declare
 from zpage.schema.description import FieldDescription
 from zpage.schema.evolution import check_name
 from zpage.schema.schema import Storage
-from zpage.storage.forms.json import Quoted
-from zpage.values import limits
 
-#: What stands for a byte that is not UTF-8.
-_NOT_TEXT = re.compile("[\udc80-\udcff]")
-_EMPTY_TEXT = "'"
-_SAMPLE = 1000
 _WIDER = {"float": float, "decimal": Decimal}
 _DOCUMENT = Spelling("json", "", as_json_or_text)
 
@@ -70,6 +62,8 @@ def index_hashes(
     search: Searched = (),
     unique: Iterable[str] = (),
     types: Mapping[str, str] | None = None,
+    codecs: Mapping[str, str] | None = None,
+    separators: Mapping[str, str] | None = None,
     drop: Iterable[str] = (),
     progress: Progress | None = None,
 ) -> Indexed:
@@ -77,7 +71,8 @@ def index_hashes(
 
     They are hashes or JSON strings, whichever there seem to be more of, unless ``storage`` says.
     A field that the collection does not have yet takes its type from ``types``, or from every record's value.
-    ``types`` can also widen a field from int to float or decimal.
+    ``types`` can also widen a field from int to float or decimal. ``codecs`` and ``separators`` are those of
+    ``zpage.Stored``, by field.
     The fields in ``drop`` lose their indexes first, once the other arguments have been checked.
     """
     check_name(name)
@@ -89,7 +84,7 @@ def index_hashes(
     expect_columns(dropped, list(known), name)
     markers = asked_markers(tag, sort, text, unique, search, [it for it in known.values() if it.name not in dropped])
     type_names = declared_types(types, markers)
-    annotations = {}
+    spellings, annotations = asked_spellings(codecs, separators), {}
     for field, described in known.items():
         asked = (types or {}).get(field)
         if described.kind == "int" and not described.many and asked in _WIDER:
@@ -100,14 +95,14 @@ def index_hashes(
             annotations[field] = with_markers(_bare(described.annotation), markers[field])
 
     picked, parents = not (stored or markers), dict[str, str]()
-    wanted = [field for field in markers | type_names if field not in known]
+    wanted = [field for field in {**markers, **type_names, **spellings} if field not in known]
     if wanted or not stored:
         start = stored.prefix if stored else f"{name}:" if prefix is None else prefix
-        storage = stored.storage if stored else storage or _commoner_storage(db, start, notes)
+        storage = stored.storage if stored else storage or commoner_storage(db, start, notes)
         strings: set[str] = set()
         with tempfile.TemporaryFile() as spool:
             table = Table(spool, f"The data under {start!r}", on_append=lambda: report(table.rows, None, "Reading"))
-            table.extend(_records(db, start, storage, notes, strings))
+            table.extend(read_records(db, start, storage, notes, strings, takes_colons="id" in spellings))
             if not (table.rows or stored or types):
                 raise NotFound(
                     f"No hash or JSON object has a key that starts with {start!r}. Give their prefix with --prefix."
@@ -117,24 +112,30 @@ def index_hashes(
             wanted = [*dict.fromkeys(parents.get(it, it) for it in wanted if parents.get(it) not in known)]
             type_names = dict.fromkeys(parents.values(), "json") | type_names
             expect_columns(
-                markers.keys() - (types or {}).keys() - parents.keys(),
+                {*markers, *spellings} - (types or {}).keys() - parents.keys(),
                 [*dict.fromkeys([*known, *table.names])],
                 table.name,
             )
             columns = [
-                _infer_column(table, field, markers.get(field, []), type_names.get(field), field in strings)
+                spelled_column(table, field, spellings[field])
+                if field in spellings
+                else infer_column(table, field, markers.get(field, []), type_names.get(field), field in strings)
                 for field in table.names
-                if field in wanted or (not stored and field and not _NOT_TEXT.search(field))
+                if field in wanted or (not stored and field and not NOT_TEXT.search(field))
             ]
+            if not stored:
+                notes += suggestions(name, columns)
             if picked:
                 markers = pick_markers([column for column in columns if column.name != "id"], notes)
             for path, parent in parents.items():
                 documents = Column(table, parent, frozenset({""}), _DOCUMENT)
                 annotations[path] = path_annotation(path, documents, type_names.get(path), markers[path])
         found = {column.name: column.type for column in columns}
-        for field in [*found, *wanted]:
+        for field in (it for it in [*found, *wanted] if it not in spellings):
             own = annotation(found.get(field) or type_names[field], markers.get(field, ()))
             annotations[field] = as_field(field, own, {*known, *found})
+    for field, spelling in spellings.items():
+        annotations[field] = spelled_annotation(field, spelling, (types or {}).get(field), markers.get(field, ()))
     for parent in known.keys() & {*parents.values(), *(it.parent or "" for it in known.values() if it.name in markers)}:
         annotations.setdefault(parent, _bare(known[parent].annotation))  # a path needs the field that holds it
 
@@ -168,67 +169,3 @@ def _widened(field: FieldDescription, wider: Any) -> Any:
     bare = _bare(field.annotation)
     notes = get_args(bare)[1:] if get_origin(bare) is Annotated else ()
     return with_markers(wider | None if field.nullable else wider, notes)
-
-
-def _commoner_storage(db: Database, prefix: str, notes: list[str]) -> Storage:
-    hashes, strings = (sum(1 for _ in islice(db.hashes(prefix, it), _SAMPLE)) for it in ("hash", "json"))
-    storage: Storage = "json" if strings > hashes else "hash"
-    if hashes and strings:
-        taken, other = ("JSON strings", "hash") if storage == "json" else ("hashes", "json")
-        notes.append(f"There are hashes and JSON strings under {prefix!r}. Took the {taken}: see --storage {other}.")
-    return storage
-
-
-def _records(
-    db: Database, prefix: str, storage: Storage, notes: list[str], strings: set[str]
-) -> Iterator[tuple[bytes, dict[str, str]]]:
-    """Adds to ``strings`` the fields whose values JSON has said are strings."""
-    start, too_wide = len(prefix.encode()), b""
-    for key, fields in db.hashes(prefix, storage):
-        if storage == "json":
-            strings.update(name.decode(errors="surrogateescape") for name, it in fields.items() if type(it) is Quoted)
-        if len(fields) > limits.FIELDS:
-            too_wide = key
-            continue
-        cells = {
-            name.decode(errors="surrogateescape"): value.decode(errors="surrogateescape") or _EMPTY_TEXT
-            for name, value in (fields | {b"id": key[start:]}).items()
-        }
-        yield key, cells
-    if too_wide:
-        shown = too_wide.decode(errors="backslashreplace")
-        notes.append(f"Took no fields from hashes with over {limits.FIELDS:,} of them, such as {shown}.")
-
-
-def _infer_column(table: Table, name: str, markers: list[Marker], type_name: str | None, has_strings: bool) -> Column:
-    column = Column(table, name, frozenset({""}))
-    if type_name:
-        # The values still tell whether times have a zone, and what a list holds.
-        candidates = [one for one in OF_HASHES if one.type in DECLARABLE_TYPES[type_name]]
-        if len(DECLARABLE_TYPES[type_name]) > 1:
-            column.spelling = next(column.fitting(candidates, declared=True), column.likeliest(candidates)[0])
-        elif type_name != "str":
-            column.spelling = Spelling(type_name, "", str)
-        return column
-    candidates = [one for one in OF_HASHES if name != "id" or one.type == "int"]
-    if has_strings and name != "id":  # a postcode is no number, but JSON has no other way to write a time
-        types = ("date", "datetime", "instant", *(("int", "float", "decimal") if Sort in markers else ()))
-        candidates = [one for one in candidates if one.type in types]
-    column.spelling = next(column.fitting(candidates, declared=False), None)
-    if column.spelling or name == "id":
-        return column
-    if Sort in markers:
-        # A few stray values must not make "10" sort before "9": they are reported instead.
-        sample = column.sample()
-        fitted = {one: _count(column, one) for one in candidates if any(one.fits([cell]) for cell in sample)}
-        is_most = fitted and max(fitted.values()) * 2 > sum(len(it) - it.count("") for it in table.cells(name))
-        if is_most and not table.find(name, re.compile("0[0-9]+").fullmatch):
-            column.spelling = max(fitted, key=fitted.__getitem__)
-    elif not markers and table.find(name, _NOT_TEXT.search):
-        column.spelling = Spelling("bytes", "", str)
-    return column
-
-
-def _count(column: Column, spelling: Spelling) -> int:
-    batches = map(Counter, column.table.cells(column.name))
-    return sum(count for batch in batches for cell, count in batch.items() if spelling.fits([cell]))

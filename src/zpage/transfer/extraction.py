@@ -138,7 +138,7 @@ class Extraction:
         for partition, id_key in zip(places, id_keys, strict=True):
             wanted.setdefault(partition, []).append(id_key)
         fields = map(view.schema.fields.__getitem__, self.names)
-        names = [it.name for it in fields if not self._wants_texts or (it.type in (STR, BYTES) and not it.many)]
+        names = [it.stored_name for it in fields if not self._wants_texts or (it.type in (STR, BYTES) and not it.many)]
         calls = [partition.call(_REMAINDER, {"ids": ids, "names": names}) for partition, ids in wanted.items()]
         replies = yield from view.link.call_all(calls)
         answers = {part: unpack(failures.result(reply))[::-1] for part, reply in zip(wanted, replies, strict=True)}

@@ -28,7 +28,7 @@ from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.layout import CATALOG
 from zpage.storage.view import View
-from zpage.upkeep import building, checking, eviction_policy, misfits, occupants
+from zpage.upkeep import adoption, building, checking, eviction_policy, misfits, occupants
 from zpage.upkeep.dropping import finish_drop
 from zpage.upkeep.waiting import WaitingHandle, migrate
 from zpage.wire import shards
@@ -149,6 +149,8 @@ def _extend(link: Link, stored: Schema, declaration: Declaration, options: Optio
     has_rows = True
     with suppress(IndexDamaged):  # it must still open, so that it can be repaired
         has_rows = (yield from catalog.install(link, stored)) > 0 or stored.indexes[0].state != "ready"
+    if stored.adopted or options.adopt:
+        declaration = yield from adoption.look_again(link, stored, declaration)
     schema = evolution.extend(stored, declaration, options, has_rows)
     if schema.to_json() == stored.to_json():
         return stored
@@ -195,6 +197,8 @@ def _create(link: Link, name: str, declaration: Declaration, options: Options) -
             raise catalog.overlap_error(schema.prefix, other, prefix.decode())
     if options.adopt:
         yield from occupants.expect_right_storage(link, schema)
+        declaration, plain_ids = yield from adoption.look(link, schema, declaration)
+        schema = replace(evolution.create(name, declaration, options, primaries), plain_ids=plain_ids)
     elif found := (yield from occupants.first_record(link, schema, form_of(schema))):
         if (yield from catalog.load(link, name)):
             return None, False

@@ -15,7 +15,7 @@ from zpage.cli.fields import (
     search_settings,
     type_settings,
 )
-from zpage.cli.options import Format, FormatOption, NameArgument, UrlOption, connect, repeatable
+from zpage.cli.options import Format, FormatOption, NameArgument, UrlOption, connect, repeatable, split_pairs
 from zpage.cli.output import counted, note, print_rows
 from zpage.cli.progress import progress
 from zpage.files import index_hashes
@@ -36,6 +36,12 @@ def command(
     search: SearchOption = None,
     unique: UniqueOption = None,
     types: TypeOption = None,
+    codec: Annotated[
+        list[str] | None, repeatable("--codec", "COL=CODEC", "Read a number as a time: epoch_s or epoch_ms.")
+    ] = None,
+    separator: Annotated[
+        list[str] | None, repeatable("--separator", "COL=TEXT", "Read text as a list, with this between its items.")
+    ] = None,
     drop: Annotated[list[str] | None, repeatable("--drop", "COL", "Drop this field's indexes first.")] = None,
     format: FormatOption = Format.TABLE,
     url: UrlOption = None,
@@ -53,6 +59,7 @@ def command(
       zpage index users --drop city --text name
       zpage index users --search name=3 --search about
       zpage index users --type age=float
+      zpage index users --prefix user: --codec createdAt=epoch_ms --separator roles=,
     """
     with connect(url) as db:
         with progress("Indexing") as report:
@@ -67,6 +74,8 @@ def command(
                 search=search_settings(search),
                 unique=unique or (),
                 types=type_settings(types),
+                codecs=dict(split_pairs(codec, "COL=CODEC")),
+                separators=dict(split_pairs(separator, "COL=TEXT")),
                 drop=drop or (),
                 progress=report,
             )

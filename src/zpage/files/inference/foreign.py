@@ -5,7 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from shlex import quote
 from typing import Annotated, Any
 
+from zpage.errors import InvalidQuery
+from zpage.files.cells.spelling import Spelling
+from zpage.files.inference.annotations import annotation
 from zpage.files.inference.columns import Column
+from zpage.files.inference.records import BLANK_CELLS
+from zpage.files.table import Table
+from zpage.indexes.kind import Marker
 from zpage.values.spellings import Stored
 
 #: From 2001 to 2100, which few counts and amounts keep to in every record.
@@ -19,17 +25,18 @@ def asked_spellings(codecs: Mapping[str, Any] | None, separators: Mapping[str, s
     return {name: Stored(codec=codecs.get(name), separator=separators.get(name)) for name in {**codecs, **separators}}
 
 
-def implied_types(spellings: Mapping[str, Stored]) -> dict[str, str]:
-    return {name: "list" if it.separator else "datetime" for name, it in spellings.items() if name != "id"}
+def spelled_annotation(name: str, stored: Stored, type_name: str | None, markers: Sequence[Marker]) -> Any:
+    """``type_name`` is the type that the user gave, which for a list is that of its items."""
+    if stored.codec and type_name not in (None, "datetime", "list"):
+        raise InvalidQuery(f"{name} cannot have the type {type_name}: {stored.codec} makes it a datetime.")
+    one = "instant" if stored.codec else "str" if type_name in (None, "list") else type_name
+    return Annotated[annotation(one or "str", markers, many=bool(stored.separator) and name != "id"), stored]
 
 
-def type_as(name: str, stored: Stored) -> tuple[str, bool]:
-    """The type of a field that is spelled so, and whether it is a list of them."""
-    return "instant" if stored.codec else "str", bool(stored.separator) and name != "id"
-
-
-def spelled(annotation: Any, stored: Stored | None) -> Any:
-    return Annotated[annotation, stored] if stored else annotation
+def spelled_column(table: Table, name: str, stored: Stored) -> Column:
+    """Enough of one to pick its indexes."""
+    spelling = None if name == "id" else Spelling("list" if stored.separator else "instant", "", str)
+    return Column(table, name, BLANK_CELLS, spelling)
 
 
 def suggestions(collection: str, columns: Sequence[Column]) -> list[str]:
@@ -45,7 +52,7 @@ def suggestions(collection: str, columns: Sequence[Column]) -> list[str]:
 def _suggest(column: Column) -> Iterator[tuple[str, str]]:
     name = column.name
     for codec, span in _EPOCHS.items() if column.type in ("int", "float") else ():
-        if all(span.start <= float(cell) < span.stop for cells in column.distinct() for cell in cells):
+        if all(_is_within(span, cell) for cells in column.distinct() for cell in cells):
             note = (
                 f"{name} looks like times since 1970. In a model, it is a datetime with {Stored(name, codec=codec)!r}."
             )
@@ -57,3 +64,8 @@ def _suggest(column: Column) -> Iterator[tuple[str, str]]:
         ):
             note = f"{name} looks like lists. In a model, it is a list with {Stored(name, separator=separator)!r}."
             yield note, f"--separator {quote(f'{name}={separator}')}"
+
+
+def _is_within(span: range, cell: str) -> bool:
+    """A column may have a few cells that do not fit its type."""
+    return bool(re.fullmatch(r"[0-9]+(\.[0-9]+)?", cell)) and span.start <= float(cell) < span.stop

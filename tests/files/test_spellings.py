@@ -1,0 +1,52 @@
+"""``zpage index`` over records that another program spells in its own ways."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+import zpage
+from zpage.files import index_hashes
+
+USERS = {
+    "1": {"createdAt": 1715938200000, "seen": 1715938200, "roles": "admin,ops", "age": 36, "place": "Oslo, Norway"},
+    "2": {"createdAt": 1715938200001, "seen": "", "roles": "ops", "age": "null", "place": "Bergen"},
+    "1:prefs": {"theme": "dark"},
+}
+
+
+@pytest.fixture(params=["hash", "json"], autouse=True)
+def users(request, server):
+    for id, fields in USERS.items():
+        if request.param == "json":
+            server.client.set(f"user:{id}", json.dumps(fields))
+        else:
+            server.client.hset(f"user:{id}", mapping=fields)
+
+
+def types(indexed):
+    return {it.name: it.kind + "s" * it.many for it in indexed.collection.describe().fields}
+
+
+def test_spellings_are_suggested_and_not_applied(db):
+    indexed = index_hashes(db, "user")
+    assert types(indexed) == dict.fromkeys(["id", "createdAt", "seen", "age"], "int") | {"roles": "str", "place": "str"}
+    assert (indexed.problems, indexed.collection.where().count(), indexed.collection.get(2)["age"]) == ([], 2, None)
+    notes = " ".join(indexed.notes)
+    for option in ("--codec createdAt=epoch_ms", "--codec seen=epoch_s", "--separator roles=,", "user:1:prefs"):
+        assert option in notes
+    assert not any(note.startswith(("place", "age")) for note in indexed.notes)
+    with pytest.raises(zpage.SchemaError, match="A spelling cannot change"):
+        index_hashes(db, "user", codecs={"seen": "epoch_s"})
+
+
+def test_spellings_are_applied_when_asked_for(db):
+    indexed = index_hashes(db, "user", codecs={"createdAt": "epoch_ms", "seen": "epoch_s"}, separators={"roles": ","})
+    may = datetime(2024, 5, 17, 9, 30, tzinfo=UTC)
+    assert list(indexed.collection.where(roles="ops", createdAt__lte=may).only("seen")) == [{"seen": may}]
+    assert (types(indexed)["roles"], "looks like" in " ".join(indexed.notes)) == ("strs", False)
+
+
+def test_keys_with_a_colon_can_be_included(db):
+    indexed = index_hashes(db, "user", tag=["theme"], separators={"id": ":"})
+    assert indexed.collection.where(theme="dark").first()["id"] == "1:prefs"
