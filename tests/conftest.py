@@ -16,6 +16,9 @@ from tests.servers import Cluster, Server, programs
 # A background job ignores Ctrl-C, and would pass that on to the programs that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# A busy machine would add slow queries to the logs that tests read.
+os.environ["ZPAGE_SLOW_MS"] = "inf"
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
@@ -66,9 +69,11 @@ def either_connect(request):
     """``connect`` with each driver in turn, for one test body written in the sync style."""
     with asyncio.Runner() as runner, ExitStack() as stack:
 
-        def connect(target):
-            is_sync = request.param == "sync"
-            database = zpage.connect(target) if is_sync else Awaiting(zpage.asyncio.connect(target), runner)
+        def connect(target, **options):
+            if request.param == "sync":
+                database = zpage.connect(target, **options)
+            else:
+                database = Awaiting(zpage.asyncio.connect(target, **options), runner)
             stack.callback(database.close)
             return database
 

@@ -14,7 +14,7 @@ import pytest
 
 import zpage
 from tests.http.apps import refusal
-from tests.servers import Server, free_port
+from tests.servers import Server, free_port, wait_until
 
 SERVE = [sys.executable, "-m", "zpage", "serve"]
 
@@ -54,6 +54,11 @@ def test_workers_share_the_settings(server, products):
     with serving(server.url, "--workers", "2", "--write", ZPAGE_TOKEN="s3cret") as api:
         assert refusal(api.delete("/api/product/records/1"), 401)
         assert api.delete("/api/product/records/1", headers={"authorization": "Bearer s3cret"}).status_code == 204
+        anew = {"authorization": "Bearer s3cret", "connection": "close"}
+        for _ in range(20):
+            api.get("/api/product/page", headers=anew)
+        counted = 'count{method="GET",route="/api/{collection}/page",status="200"} 20.0'
+        wait_until(lambda: counted in api.get("/metrics", headers=anew).text, seconds=5)
 
 
 def test_requests_as_other_clients_send_them(server, products):
