@@ -85,11 +85,12 @@ def test_an_older_model_goes_on_working_after_a_rename(db, server, storage):
         home: Place | None = None
         nick: Annotated[str | None, Text, Unique, Tag] = None
 
-    running = players(db, storage, 3)
+    running, idle = players(db, storage, 3), db.collection("player", Old)
     db.rename_field("player", "nick", "between")
     db.rename_field("player", "between", "handle")
     new, restarted = db.collection("player", New), db.collection("player", Extended, order_by="-nick")
     assert running.get(1).nick == "n1"
+    assert idle.modify(1, lambda it: it.model_copy(update={"nick": it.nick.upper()})).nick == "N1"
     running.update(1, nick="a")
     restarted.add(Extended(nick="b"))
     with pytest.raises(zpage.Conflict):

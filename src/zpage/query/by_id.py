@@ -54,16 +54,26 @@ def _unreadable(view: View, id_key: bytes, cause: InvalidValue) -> InvalidValue:
 
 
 def get_many(handle: Handle, ids: Sequence[object]) -> Op[list[Any]]:
-    while True:
-        if time.monotonic() > handle.refreshed_at + SCHEMA_SECONDS:
-            yield from handle.refresh()
-        view, deadline = handle.view, handle.refreshed_at + SCHEMA_SECONDS
-        records = yield from handle.current(lambda view: _get_many(view, ids))
-        if time.monotonic() <= deadline:
-            return records
+    def attempt(view: View) -> Op[list[Any]]:
+        records = yield from _get_many(view, ids)
+        if is_overdue(handle, view):
+            yield from expect_recent(handle, view)
+        return records
+
+    if is_overdue(handle, handle.view):
         yield from handle.refresh()
-        if handle.view is view:
-            return records
+    return (yield from handle.current(attempt))
+
+
+def is_overdue(handle: Handle, view: View) -> bool:
+    """Whether a field may have been renamed since, so that ``read_texts`` has missed it: see upkeep/moving.py."""
+    return time.monotonic() > handle.refreshed_at + SCHEMA_SECONDS or handle.view is not view
+
+
+def expect_recent(handle: Handle, view: View) -> Op[None]:
+    yield from handle.refresh()
+    if handle.view is not view:
+        raise failures.Failure([b"stale"])
 
 
 def _get_many(view: View, ids: Sequence[object]) -> Op[list[Any]]:

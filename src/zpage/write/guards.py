@@ -63,6 +63,7 @@ class Guard:
         self._scope, self._only_if, self._together = scope, only_if, together
         self._retries: Retries | None = None
         self.request: dict[str, Any] = {}
+        self.handle: Handle | None = None
 
     def retries(self) -> Retries:
         self._retries = Retries(is_scoped=self._scope is not None)
@@ -138,7 +139,10 @@ class Guard:
 
     def _read_texts(self, view: View, id_keys: list[bytes], names: list[str]) -> Op[list[list[Any] | None]]:
         if len(id_keys) != 1 or not self._reads_by_script(view, id_keys[0]):
-            return (yield from by_id.read_texts(view, id_keys, names))
+            rows = yield from by_id.read_texts(view, id_keys, names)
+            if self.handle and by_id.is_overdue(self.handle, view):  # before the caller's own code sees the record
+                yield from by_id.expect_recent(self.handle, view)
+            return rows
         operation = {"action": "read", "ids": id_keys, "shown": [*names, "id"], "scope": self.request.get("scope")}
         outcome = yield from commit(view, view.layout.place(id_keys[0]), operation, view.encoder.costs.of_removal)
         if outcome.reply[0] != b"missing":
@@ -194,4 +198,5 @@ def persist(handle: Handle, guard: Guard, id: object, attempt: Callable[[View, b
                 retries = retries or guard.retries()
                 yield from retries.recover(view, failure, id_key)
 
+    guard.handle = handle
     return handle.current(retrying)
