@@ -1,5 +1,6 @@
 """The options that choose types and indexes, and how a collection's fields are shown."""
 
+import csv
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Annotated, Any
@@ -54,8 +55,17 @@ def _setting(word: str) -> tuple[str, float | str | None]:
     return "language", None if word == "none" else word
 
 
+def compound_indexes(words: Iterable[str] | None, unique: bool = False) -> list[zpage.Index]:
+    """Each word is one row of CSV, so that a name with a comma can be quoted."""
+    return [zpage.Index(*next(csv.reader(word.splitlines()), ()), unique=unique) for word in words or ()]
+
+
 def field_rows(collection: zpage.Collection[Any]) -> Iterable[dict[str, Any]]:
     described = collection.describe()
+    compounds = [
+        {"field": ",".join(index.fields), "type": "", "indexes": "unique-index" if index.unique else "index"}
+        for index in described.indexes
+    ]
     return [
         {
             "field": field.name,
@@ -63,7 +73,7 @@ def field_rows(collection: zpage.Collection[Any]) -> Iterable[dict[str, Any]]:
             "indexes": _indexes(field),
         }
         for field in (*described.fields, *described.paths)
-    ]
+    ] + compounds
 
 
 def _indexes(field: zpage.FieldDescription) -> str:

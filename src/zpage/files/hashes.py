@@ -29,9 +29,11 @@ from zpage.files.inference.paths import as_field, parents_of, path_annotation
 from zpage.files.inference.records import NOT_TEXT, commoner_storage, infer_column, read_records
 from zpage.files.table import Table
 from zpage.indexes.kind import Marker
+from zpage.indexes.order import Sort
+from zpage.schema.compound import Index
 from zpage.schema.declaration import declare
 from zpage.schema.description import FieldDescription
-from zpage.schema.evolution import check_name
+from zpage.schema.evolution import Options, check_name, create
 from zpage.schema.schema import Storage
 
 _WIDER = {"float": float, "decimal": Decimal}
@@ -64,7 +66,9 @@ def index_hashes(
     types: Mapping[str, str] | None = None,
     codecs: Mapping[str, str] | None = None,
     separators: Mapping[str, str] | None = None,
+    indexes: Iterable[Index] = (),
     drop: Iterable[str] = (),
+    drop_indexes: Iterable[Index] = (),
     progress: Progress | None = None,
 ) -> Indexed:
     """Makes a collection of the records under ``prefix``, or adds indexes to a collection. No record changes.
@@ -73,16 +77,20 @@ def index_hashes(
     A field that the collection does not have yet takes its type from ``types``, or from every record's value.
     ``types`` can also widen a field from int to float or decimal. ``codecs`` and ``separators`` are those of
     ``zpage.Stored``, by field.
-    The fields in ``drop`` lose their indexes first, once the other arguments have been checked.
+    The fields in ``drop`` lose their indexes first, and ``drop_indexes`` go, once the other arguments are checked.
     """
     check_name(name)
     report = progress or (lambda done, total, step: None)
     dropped, notes = as_names(drop), list[str]()
-    exists = dropped or name in db.collections()
+    indexes, drop_indexes = list(indexes), list(drop_indexes)
+    exists = dropped or drop_indexes or name in db.collections()
     stored = db.collection(name, prefix=prefix, storage=storage).describe() if exists else None
     known = {field.name: field for field in (*stored.fields, *stored.paths)} if stored else {}
     expect_columns(dropped, list(known), name)
     markers = asked_markers(tag, sort, text, unique, search, [it for it in known.values() if it.name not in dropped])
+    for spec in (spec for index in indexes for spec in index.fields if spec not in known):
+        if (field := spec.removeprefix("-")) not in known:
+            markers.setdefault(field, [Sort])  # which it would gain, and which bears on the choice of its type
     type_names = declared_types(types, markers)
     spellings, annotations = asked_spellings(codecs, separators), {}
     for field, described in known.items():
@@ -140,6 +148,11 @@ def index_hashes(
         annotations.setdefault(parent, _bare(known[parent].annotation))  # a path needs the field that holds it
 
     declare(annotations)  # refuses an index that does not suit its field, before any is dropped
+    if indexes and (dropped or drop_indexes):
+        whole = {field: _bare(it.annotation) for field, it in known.items()} | annotations
+        create(name, declare(whole), Options(indexes=indexes), None)
+    for index in drop_indexes:
+        db.drop_index(name, index)
     for field in dropped:
         db.drop_index(name, field)
     problems: list[Problem] = []
@@ -150,6 +163,7 @@ def index_hashes(
             prefix=prefix,
             adopt=not stored,
             storage=storage,
+            indexes=indexes,
             progress=lambda done, total: report(done, total, "Indexing"),
         )
     except UnfitRecords as error:

@@ -59,6 +59,7 @@ def command(
             order_by=None if exists else schema.order_by or None,
             keep=None if exists else schema.keep,
             partitions=partitions,
+            indexes=schema.indexes,
             storage=storage or (None if exists else schema.storage),
         )
         with progress("Copying") as report:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
+import zpage
 from zpage.cli.fields import (
     SearchOption,
     SortOption,
@@ -11,6 +12,7 @@ from zpage.cli.fields import (
     TextOption,
     TypeOption,
     UniqueOption,
+    compound_indexes,
     field_rows,
     search_settings,
     type_settings,
@@ -35,6 +37,12 @@ def command(
     text: TextOption = None,
     search: SearchOption = None,
     unique: UniqueOption = None,
+    index: Annotated[
+        list[str] | None, repeatable("--index", "COLS", "A compound index, such as tenant,status,-placed.")
+    ] = None,
+    unique_index: Annotated[
+        list[str] | None, repeatable("--unique-index", "COLS", "The same, and allow each combination only once.")
+    ] = None,
     types: TypeOption = None,
     codec: Annotated[
         list[str] | None, repeatable("--codec", "COL=CODEC", "Read a number as a time: epoch_s or epoch_ms.")
@@ -43,6 +51,9 @@ def command(
         list[str] | None, repeatable("--separator", "COL=TEXT", "Read text as a list, with this between its items.")
     ] = None,
     drop: Annotated[list[str] | None, repeatable("--drop", "COL", "Drop this field's indexes first.")] = None,
+    drop_index: Annotated[
+        list[str] | None, repeatable("--drop-index", "COLS", "Drop the compound index of these fields first.")
+    ] = None,
     format: FormatOption = Format.TABLE,
     url: UrlOption = None,
 ) -> None:
@@ -58,6 +69,7 @@ def command(
       zpage index users --prefix user: --tag city --sort age --unique email
       zpage index users --drop city --text name
       zpage index users --search name=3 --search about
+      zpage index users --index city,-age --unique-index city,name
       zpage index users --type age=float
       zpage index users --prefix user: --codec createdAt=epoch_ms --separator roles=,
     """
@@ -76,7 +88,9 @@ def command(
                 types=type_settings(types),
                 codecs=dict(split_pairs(codec, "COL=CODEC")),
                 separators=dict(split_pairs(separator, "COL=TEXT")),
+                indexes=[*compound_indexes(index), *compound_indexes(unique_index, unique=True)],
                 drop=drop or (),
+                drop_indexes=_stored_as(db, name, compound_indexes(drop_index)),
                 progress=report,
             )
         print_rows(field_rows(indexed.collection), format)
@@ -91,3 +105,9 @@ def command(
     if indexed.problems:
         note(f"Error: the keys above do not fit. Correct them, then run `zpage sync {name}`.")
         raise typer.Exit(1)
+
+
+def _stored_as(db: zpage.Database, name: str, indexes: list[zpage.Index]) -> list[zpage.Index]:
+    """The collection's indexes of the same fields, unique or not."""
+    stored = db.collection(name).describe().indexes if indexes else ()
+    return [it for index in indexes for it in [it for it in stored if it.fields == index.fields] or [index]]
