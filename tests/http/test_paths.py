@@ -1,5 +1,6 @@
 """Paths in URLs. A hidden field hides its paths."""
 
+import json
 from typing import Annotated
 
 import pytest
@@ -7,6 +8,7 @@ from fastapi import FastAPI
 
 import zpage
 from tests.core.test_nested import Order, fill
+from tests.core.test_spellings import Person
 from tests.http.apps import client_of, refusal
 from zpage.http import Exposed, router
 
@@ -63,3 +65,12 @@ def test_another_spelling_does_not_reach_a_hidden_field(db, server):
     with exposing(server, Exposed("thing", fields=["pay"])) as api:
         hidden, absent = (refusal(api.get(f"/api/thing/records?pay__{it}=b"), 400) for it in ("rate", "date"))
         assert hidden == absent.replace("date", "rate")
+
+
+def test_a_record_and_a_page_key_a_nested_model_alike(db, server):
+    home = {"postalCode": "0150", "homeKind": "home"}
+    server.client.hset("user:1", "mainHome", json.dumps(home))
+    db.collection("user", Person, adopt=True)
+    with exposing(server, Exposed("user", Person, fields=["main_home"])) as api:
+        page = api.get("/api/user/records?main_home__postal_code=0150").json()["content"]
+        assert page == [api.get("/api/user/records/1").json()] == [{"id": 1, "main_home": home}]

@@ -94,7 +94,7 @@ class _Walk:
         for choice, is_item in (each for annotation in annotations for each in _objects(annotation)):
             if not _fields(choice) or choice in place.owners:
                 others += choice is not NoneType
-                why = "its model contains itself" if choice in place.owners else "no path leads through a dict or tuple"
+                why = "its model contains itself" if choice in place.owners else "no path leads through this type"
                 self.idle += [f"{it!r} on {where} ({why})" for it, where in stray_markers.nested_in(choice)]
             elif len(self.found) < limits.FIELDS or any(stray_markers.nested_in(choice)):
                 models.append(choice)

@@ -1,8 +1,8 @@
 """What a client may see of a collection, and do to it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from pydantic import BaseModel
 
@@ -12,6 +12,7 @@ from zpage.errors import did_you_mean
 from zpage.indexes.registry import ANSWERED_BY
 from zpage.query.filter.planner import unknown_lookup
 from zpage.values.fields import brief
+from zpage.values.spellings import Stored
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,12 @@ def _check_model(model: type[BaseModel], names: Sequence[str]) -> None:
             raise SchemaError(f"{model.__name__} has no field {brief(name)} to expose.")
         if "pydantic.types.Secret" in repr(model.model_fields[name].annotation):
             raise SchemaError(f"{name} is a secret, and pages would show it in full. Leave it out of fields.")
+
+
+def _as_stored(record: BaseModel, field: FieldDescription) -> Iterable[Any]:
+    """The field's JSON, or nothing if the model lacks it."""
+    by_alias = any(isinstance(note, Stored) and note.by_alias for note in get_args(field.annotation))
+    return record.model_dump(mode="json", include={field.name}, by_alias=by_alias, round_trip=True).values()
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,8 +151,8 @@ class Resource:
     def show(self, record: Any) -> Any:
         """The record's visible fields, as a page gives them."""
         if isinstance(record, BaseModel):
-            nested = {name for name, field in self.fields.items() if field.kind == "json"}
-            record = vars(record) | record.model_dump(mode="json", include=nested, by_alias=False, round_trip=True)
+            nested = [field for field in self.fields.values() if field.kind == "json"]
+            record = vars(record) | {field.name: value for field in nested for value in _as_stored(record, field)}
         return {name: record.get(name) for name in self.fields} if self.exposed else record
 
     def missing(self, id: str) -> NotFound:
