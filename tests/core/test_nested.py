@@ -265,6 +265,7 @@ class Customer(BaseModel):
         (list[Address], r"zpage\.Sort on it\.floor \(in a list"),
         (dict[str, Address], r"zpage\.Tag on Address\.city \(no path leads"),
         (Pair, r"zpage\.Tag on Pair\.left"),
+        (RootModel[list[Annotated[str, Tag]]], r"zpage\.Tag on RootModel.*\.root"),
         (Tree, r"zpage\.Tag on Tree\.name \(its model contains itself"),
         (Slugged, r"zpage\.Tag on it\.slug \(not stored"),
         (Customer, r"zpage\.Unique on it\.email \(a model with an id"),

@@ -162,10 +162,14 @@ def _objects(annotation: Any, is_item: bool = False, depth: int = 0) -> Iterator
             yield choice, is_item
         elif is_list(choice):
             yield from _objects(get_args(choice)[0], True, depth + 1)
-        elif isinstance(choice, type) and issubclass(choice, RootModel) and not choice.model_fields["root"].metadata:
+        elif isinstance(choice, type) and issubclass(choice, RootModel) and not _is_marked_itself(choice):
             yield from _objects(choice.model_fields["root"].annotation, is_item, depth + 1)
         else:
             yield choice, is_item
+
+
+def _is_marked_itself(model: type[BaseModel]) -> bool:
+    return any(where == f"{model.__name__}.root" for _, where in stray_markers.nested_in(model))
 
 
 def _fields(model: Any) -> Mapping[str, FieldInfo]:
