@@ -246,6 +246,18 @@ def test_limits(db):
     with pytest.raises(zpage.InvalidQuery, match="the limit is 1,048,576"):
         transact(db, *[(products, lambda it: it.add(Product(note="x" * 600_000)))] * 2)
     assert (orders.where().count(), products.where().count()) == (100, 3)
+    wide = db.collection("wide", {f"f{n}": Annotated[int | None, Sort] for n in range(19)})
+    with pytest.raises(zpage.InvalidQuery, match="1,520 changes to indexes"):
+        transact(db, *[(wide, lambda it: it.add({}))] * 76)
+
+
+def test_stored_records_that_are_too_large(db, server):
+    products, _ = stocked(db)
+    for id in (1, 2, 3):
+        server.client.hset(f"product:{id}", "foreign", b"x" * 17_000_000)
+    with pytest.raises(zpage.InvalidQuery, match="too large") as caught:
+        transact(db, *[(products, lambda it, id=id: it.delete(id)) for id in (1, 2, 3)])
+    assert (caught.value.position, products.where().count(), server.client.keys("*scratch*")) == (3, 3, [])
 
 
 def test_a_newer_schema_and_a_drifted_record_in_the_middle(db, server):

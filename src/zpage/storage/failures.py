@@ -8,6 +8,7 @@ from zpage.errors import (
     Error,
     Forbidden,
     IndexDamaged,
+    InvalidQuery,
     InvalidValue,
     NotFound,
     ServerError,
@@ -68,6 +69,8 @@ def explain(failure: Failure, schema: Schema, id_key: bytes | None = None) -> Er
             return Conflict(f"{uniqueness(index)}, and {cause}.", field=index.paths[-1], reason="unique")
         case "no_more_ids", _:
             return InvalidValue(f"{name} has an id so high that no automatic one can follow. Give the id.", field="id")
+        case "too_large", _:
+            return InvalidQuery("The records before this one are too large for one transaction to hold more. Split it.")
         case "outside", _:
             return Forbidden(f"These values would put {record} outside the records that may be written here.")
         case "unkept", _ if schema.keep:

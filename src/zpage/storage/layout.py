@@ -66,7 +66,7 @@ class Partition:
         self.base = b"%b%d:" % (self.home, schema.generation)
         self.prefix = (f"{schema.prefix}{{{tag}}}:" if schema.tagged else schema.prefix).encode()
         self.state_key = self.home + b"state"
-        self._keys = (self.state_key, self.home + b"absent")
+        self.keys = (self.state_key, self.home + b"absent")
         #: Equal for the handles that have the same version of the schema.
         self.identity = pack(shared | {"home": self.home, "base": self.base, "prefix": self.prefix})
 
@@ -79,7 +79,7 @@ class Partition:
         if len(arguments[1]) > _LARGE_REQUEST_BYTES:  # see rows/large.lua
             aside: dict[tuple[object, ...], bytes] = {}
             arguments[1:] = pack(_set_aside(request, (), aside)), pack(list(aside)), *aside.values()
-        return evaluate(script, self._keys, arguments, writes=writes)
+        return evaluate(script, self.keys, arguments, writes=writes)
 
 
 def _age_limit(schema: Schema) -> tuple[int, str] | None:

@@ -17,6 +17,8 @@ PARTITIONS = 4_096
 TRANSACTION_CALLS = 100
 #: As sent: the values, their index keys and the conditions.
 TRANSACTION_BYTES = 2**20
+#: Each call counts the indexes that it may change.
+TRANSACTION_INDEX_CHANGES = 1_500
 
 PAGE_SIZE = 10_000
 SORT_FIELDS = 16

@@ -8,10 +8,14 @@
 --
 -- Result: {each partition's follow-up; the outcomes; the number of the operation that was refused, or false}.
 -- After a refusal, the only outcome is that operation's. The reply has a third item, with what each is shown.
--- A failure of the first partition is the reply, as in any script.
+-- A failure of the first partition is the reply, as in any script. A refusal may also be {"too_large"}.
 -- luacheck: read globals enter
 
 local script = require("rows.script")
+
+-- It cannot stop half way and go on later. The client limits what it sends, but only the server knows how large the
+-- stored records are.
+local MOST_US = 20000
 
 -- The other files work on one partition, so each partition gets its own run of them.
 local parts = {}
@@ -47,8 +51,11 @@ local function apply()
   for i, operation in ipairs(operations) do
     local part, is_refused = parts[request.order[i]]
     enter(part)
-    script.allot(1) -- it cannot stop half way, so it is the client that limits its size
     at, operation.ascends = i, false -- every record has to be looked up, for undo.lua to know of it
+    if script.spent() > MOST_US then
+      script.fail("too_large")
+    end
+    script.allot(1)
     outcomes[i], is_refused = part.applying.perform(operation)
     if is_refused then
       return false

@@ -125,6 +125,8 @@ class _Run:
             if record in latest:
                 latest[record]["is_overtaken"] = True
             latest[record] = operation
+        if (count := sum(map(_index_changes, commits))) > limits.TRANSACTION_INDEX_CHANGES:
+            raise _too_large(f"makes {count:,} changes to indexes", limits.TRANSACTION_INDEX_CHANGES)
         if len(firsts) > 1:
             yield from self._expect_one_slot(firsts)
 
@@ -132,12 +134,10 @@ class _Run:
         requests[0] |= {"order": order} | ({"rehearses": True} if rehearses else receipts.draw(link, home))
         keys, arguments = list[bytes](), list[bytes]()
         for commit, request in zip(firsts, requests, strict=True):
-            keys += commit.partition._keys
+            keys += commit.partition.keys
             arguments += commit.partition.identity, pack(request)
         if (size := sum(map(len, arguments))) > limits.TRANSACTION_BYTES:
-            raise InvalidQuery(
-                f"The transaction comes to {size:,} bytes, and the limit is {limits.TRANSACTION_BYTES:,}. Split it."
-            )
+            raise _too_large(f"comes to {size:,} bytes", limits.TRANSACTION_BYTES)
         reply = yield from link.call(evaluate(_TRANSACTION, keys, arguments, writes=not rehearses))
         if not rehearses:
             receipts.spend(link, home, requests[0], losses)
@@ -174,3 +174,13 @@ class _Run:
 
 def _id_key(commit: Commit) -> Any:
     return commit.item.get("id") or commit.item["ids"][0]
+
+
+def _index_changes(commit: Commit) -> int:
+    if commit.item["action"] == "delete":
+        return len(commit.view.schema.kept_indexes)
+    return 1 + len(commit.item.get("positions", ()))
+
+
+def _too_large(what: str, limit: int) -> InvalidQuery:
+    return InvalidQuery(f"The transaction {what}, and the limit is {limit:,}. Split it.")

@@ -14,6 +14,8 @@ local script = require("rows.script")
 
 local undo = {}
 
+local BYTES_PER_US = 1600
+
 local originals, is_known = {}, {}
 local writes, width = partition.state.writes, partition.state.width
 
@@ -37,6 +39,7 @@ function records.on_found(record)
     if record.exists then
       original.copy = partition.scratch()
       redis.call("COPY", record.key, original.copy, "REPLACE")
+      script.spend((tonumber(redis.pcall("MEMORY", "USAGE", record.key, "SAMPLES", "0")) or 0) / BYTES_PER_US)
     end
     originals[#originals + 1], is_known[record.id] = original, true
   end
