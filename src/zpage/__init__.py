@@ -26,6 +26,7 @@ from zpage.errors import (
     UnfitRecords,
     Unsupported,
 )
+from zpage.indexes.geo import Distance, Geo
 from zpage.indexes.order import Sort
 from zpage.indexes.search import Search
 from zpage.indexes.tag import Tag, Unique
@@ -40,6 +41,7 @@ from zpage.schema.keep import Keep
 from zpage.schema.nesting import Unindexed
 from zpage.upkeep.checking import Report
 from zpage.upkeep.stats import IndexStats, Stats
+from zpage.values.points import Point
 
 __all__ = [
     "AccessDenied",
@@ -47,10 +49,12 @@ __all__ = [
     "Conflict",
     "Database",
     "Description",
+    "Distance",
     "Error",
     "Explanation",
     "FieldDescription",
     "Forbidden",
+    "Geo",
     "Index",
     "IndexDamaged",
     "IndexStats",
@@ -62,6 +66,7 @@ __all__ = [
     "NotReady",
     "OutcomeUnknown",
     "Page",
+    "Point",
     "Problem",
     "Q",
     "Query",

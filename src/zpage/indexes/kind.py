@@ -11,6 +11,8 @@ write.lua   ``expect(position)`` fails if a key is lost, before anything is writ
 verify.lua  A function of ``(position, cursor)`` that compares a stretch of the index with the entries (see
             upkeep/verify.lua).
 steps.lua   Optional: its own way to find many rows over several scripts (see query/filter/step.lua).
+measure.lua If it has a ``measure``: a function of ``(position, what Measure.request gave, from)``. It returns runs of
+            records, each a row in 4 bytes and then its part; a record's length; and the next ``from``, if any.
 count.lua   If it ``counts``: its ways of counting the matches by value (see query/tally.lua).
 
 Every key of an index begins with ``partition.index_base(position)``, so dropping one needs no code of its own.
@@ -23,6 +25,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
+from zpage.indexes.measure import Measure
 from zpage.indexes.nodes import Node
 from zpage.indexes.operands import Operands
 from zpage.values.fields import Field
@@ -85,6 +88,10 @@ class IndexKind(ABC):
     #: Where its Lua is, under ``indexes/``.
     folder: ClassVar[str]
     lookups: ClassVar[tuple[str, ...]] = ()
+    #: Whether its lookups take several values as one, such as a point and a radius.
+    takes_tuples: ClassVar[bool] = False
+    #: If it has a ``measure``: how to ask for that order, with ``{0}`` for the field.
+    measured_like: ClassVar[str] = ""
     #: How well it serves ``order_by``, and counts by value. 0 is not at all, and a field's highest is used.
     sorts: ClassVar[int] = 0
     counts: ClassVar[int] = 0
@@ -122,6 +129,10 @@ class IndexKind(ABC):
 
         Equality arrives as ``in`` with a list of values, and ``isnull`` always asks for the rows with no value.
         """
+        raise NotImplementedError
+
+    def measure(self, index: Index, argument: str) -> Measure:
+        """The order ``field@argument``. Raises ValueError for an argument that does not suit."""
         raise NotImplementedError
 
     def column(self, fields: Sequence[Field]) -> Column | None:

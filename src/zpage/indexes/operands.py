@@ -66,7 +66,7 @@ class Operands:
 
 
 def is_comparable(field: Field) -> bool:
-    return field.type not in (types.JSON, types.BYTES)
+    return field.type not in (types.JSON, types.BYTES, types.POINT)
 
 
 def key_function(field: Field) -> Callable[[Any], bytes]:

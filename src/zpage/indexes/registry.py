@@ -1,6 +1,7 @@
 """Every kind of index, and which of them serve each purpose."""
 
 from zpage.indexes.compound import CompoundIndex, UniqueCompoundIndex
+from zpage.indexes.geo import GeoIndex
 from zpage.indexes.kind import IndexKind, Marker
 from zpage.indexes.order import SortIndex
 from zpage.indexes.search import SearchIndex
@@ -15,6 +16,7 @@ _ALL: list[IndexKind] = [
     FoldedIndex(),
     GramIndex(),
     SearchIndex(),
+    GeoIndex(),
 ]
 
 Kinds = tuple[IndexKind, ...]
@@ -26,6 +28,7 @@ ANSWERED_BY: dict[str, Kinds] = {
     lookup: tuple(it for it in _ALL if lookup in it.lookups) for kind in _ALL for lookup in kind.lookups
 }
 SORTED_BY: Kinds = tuple(sorted((kind for kind in _ALL if kind.sorts), key=lambda kind: -kind.sorts))
+MEASURED_BY: Kinds = tuple(kind for kind in _ALL if kind.measured_like)
 COUNTED_BY: Kinds = tuple(sorted((kind for kind in _ALL if kind.counts), key=lambda kind: -kind.counts))
 #: The order of a field's own values, which the id has and ``Keep`` needs.
 SORT = KINDS["sort"]

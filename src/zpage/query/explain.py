@@ -56,8 +56,12 @@ class Explanation:
 
 def explain(handle: Handle, spec: Spec, number: int, size: int) -> Op[Explanation]:
     check_window(number, size)
-    run = _explain_search if spec.search else _explain
-    return handle.current(lambda view: run(view, spec, (number - 1) * size, size))
+
+    def attempt(view: View) -> Op[Explanation]:
+        run = _explain_search if spec.search else _explain_measure if spec.order(view).measure else _explain
+        return run(view, spec, (number - 1) * size, size)
+
+    return handle.current(attempt)
 
 
 def _explain(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
@@ -116,7 +120,7 @@ def _explain(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
 
 def _explain_search(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
     assert spec.search
-    alone = yield from _explain(view, spec._replace(search=None), 0, 1)
+    alone = yield from _explain(view, spec._replace(search=None, order_by=("id",)), 0, 1)
     search_times, read_times = [], []
     for _ in range(_RUNS):
         started = time.perf_counter()
@@ -132,6 +136,17 @@ def _explain_search(view: View, spec: Spec, skip: int, size: int) -> Op[Explanat
         Step(f"order by {', '.join(spec.order_by or ['score'])}, and read records", "", rows, min(read_times)),
     ]
     return Explanation(steps, min(search_times) + min(read_times))
+
+
+def _explain_measure(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
+    alone, times = (yield from _explain(view, spec._replace(order_by=("id",)), 0, 1)), []
+    for _ in range(_RUNS):
+        started = time.perf_counter()
+        matches = yield from spec.matches(view, spec.order(view))
+        rows = len(spec.items(view, (yield from matches.window(None, skip, size, spec.projection(view)))))
+        times.append(1000 * (time.perf_counter() - started))
+    whole = Step(f"filter, order by {spec.sorted_by(view)[0]}, and read records", "measured here", rows, min(times))
+    return Explanation([*(step for step in alone.steps if step.name.startswith("where ")), whole], whole.ms)
 
 
 def _indexes(view: View, plan: Node) -> Iterator[str]:

@@ -29,6 +29,7 @@ _TYPES = {
     "datetime": pa.timestamp("us"),
     "bytes": pa.binary(),
     "json": pa.json_(),
+    "point": pa.struct({"lat": pa.float64(), "lon": pa.float64()}),
 }
 _MOST_DIGITS = 76
 
@@ -41,6 +42,8 @@ def arrow_type(field: Field) -> Any:
 def to_array(field: Field, values: Sequence[Any]) -> Any:
     if field.type is types.JSON:
         values = [None if value is None else types.JSON.dump(value).decode() for value in values]
+    if field.type is types.POINT:
+        values = list(map(_as_pairs, values))
     if field.type is not types.DECIMAL:
         try:
             return pa.array(values, arrow_type(field))
@@ -51,6 +54,12 @@ def to_array(field: Field, values: Sequence[Any]) -> Any:
     except pa.ArrowInvalid:
         raise _too_wide(field.name) from None
     return array if "decimal" in str(array.type) else array.cast(arrow_type(field))
+
+
+def _as_pairs(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_as_pairs, value))
+    return value and (value.lat, value.lon)
 
 
 def _as_decimal(value: Any) -> Any:

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from zpage.errors import Error
+from zpage.indexes.measure import FROM
 from zpage.query.filter.conditions import Q
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.paging.bulk import Unchecked, read_batch
@@ -41,8 +42,8 @@ class Reader:
         self._handle, self._spec, self._build, self._counts_fields = handle, spec, build, counts_fields
         self._matches: Matches | None = None
         self._anchor: Anchor | None = None
-        # Small at first, for the loop that soon breaks. A search's window cannot end early, however large its records.
-        self._size = 10 if spec.search else 100
+        # Small at first, for the loop that soon breaks. A window by score cannot end early, whatever its records' size.
+        self._size = 10 if spec.search or FROM in "".join(spec.order_by or ()) else 100
         self._met = _Ids()
         #: The highest id at the start. A loop that adds records would otherwise meet them, and never end.
         self._highest: Any = None

@@ -21,7 +21,7 @@ from zpage.storage.handle import Handle
 from zpage.storage.view import Projection, View
 from zpage.wire.effects import Op
 
-#: A search is run again, so many times at most, if a write takes a record off its page before that is read.
+#: A search or a measure runs again, this often at most, if a write takes a record off its page before that is read.
 _SEARCHES = 3
 #: A search's cursor begins with one of these, so that its later pages match as its first did.
 _CURSOR_MARKS: dict[Match, str] = {"all": "all.", "any": "any."}
@@ -54,11 +54,16 @@ class Spec(NamedTuple):
 
     def matches(self, view: View, order: Order, anchor: Anchor | None = None) -> Op[Matches]:
         """``anchor`` is where they will be read from."""
-        if not self.search:
+        if not (self.search or order.measure):
             return Matches((RankedEvaluation if view.routes else Evaluation)(view, self.plan(view)), order)
-        from zpage.query.search.results import find  # only now, since NumPy is slow to import
-
         scope = None if self.scope is None else Planner(view.schema).plan(self.scope)
+        if order.measure:
+            from zpage.query.measuring.ordering import Measured  # only now, since NumPy is slow to import
+
+            return Measured((yield from self.matches(view, view.order(()))), order, order.measure, scope)
+        from zpage.query.search.results import find
+
+        assert self.search
         return (yield from find(view, self.search, self.plan(view), scope, order, anchor))
 
     def settled(self, match: Match) -> Spec:
@@ -85,7 +90,7 @@ def page(handle: Handle, spec: Spec, cursor: str | None, number: int, size: int,
     def attempt(view: View) -> Op[Page[Any]]:
         order, projection = spec.order(view), spec.projection(view)
         anchor = order.anchor(cursor)
-        for _ in range(_SEARCHES if spec.search else 1):
+        for _ in range(_SEARCHES if spec.search or order.measure else 1):
             matches = yield from spec.matches(view, order, anchor)
             window = yield from matches.window(anchor, skip, size, projection)
             if len(window.rows) == window.taken:

@@ -85,8 +85,8 @@ class Annotation:
             if misleads or not made_by(marker)[0].suits([self.field]):
                 raise SchemaError(
                     f"{label} cannot be marked {marker!r}. Sort takes one of int, float, Decimal, bool, date, datetime "
-                    "or str; Unique any one scalar; Tag a scalar or a list of one type of them; Text a str; and "
-                    "Search a str or a list of them. In a nested model, mark the model's own fields."
+                    "or str; Unique any one scalar; Tag a scalar or a list of one type of them; Text a str; "
+                    "Search a str or a list of them; and Geo a Point. In a nested model, mark the model's own fields."
                 )
 
 
@@ -138,6 +138,8 @@ def is_list(annotation: Any) -> bool:
 
 
 def _kind_of(annotation: Any) -> ValueType:
+    if annotation is types.POINT.python_type:
+        return types.POINT
     if not isinstance(annotation, type) or issubclass(annotation, BaseModel) or is_dataclass(annotation):
         return types.JSON
     for base, kind in _BUILT_IN.items():

@@ -1,8 +1,9 @@
 """Orders, and the cursors that mark a place in one."""
 
 import base64
+import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,7 +11,8 @@ import msgpack
 
 from zpage.errors import InvalidQuery
 from zpage.indexes.kind import ID
-from zpage.indexes.registry import SORT, SORTED_BY
+from zpage.indexes.measure import FROM, Measure
+from zpage.indexes.registry import MEASURED_BY, SORT, SORTED_BY
 from zpage.schema.schema import Schema
 from zpage.values import limits
 from zpage.values.fields import Field, brief
@@ -21,6 +23,7 @@ Anchor: TypeAlias = Sequence[bytes | None]
 
 #: Stands for a position.
 _SCORE = 0
+_NUMBER = re.compile(r"[-+]?\.?[0-9][-+.0-9eE]*")
 
 
 def split_direction(schema: Schema, spec: object) -> tuple[Field, bool]:
@@ -30,12 +33,25 @@ def split_direction(schema: Schema, spec: object) -> tuple[Field, bool]:
     return schema.field(spec), False
 
 
+def rejoin_arguments(specs: Iterable[str]) -> list[str]:
+    """For an order that was cut at its commas: ``location@59.91`` takes back the numbers that follow it."""
+    joined: list[str] = []
+    for spec in specs:
+        if joined and _NUMBER.fullmatch(spec) and FROM in joined[-1] and _NUMBER.match(joined[-1].rpartition(FROM)[2]):
+            joined[-1] += f",{spec}"
+        else:
+            joined.append(spec)
+    return joined
+
+
 @dataclass(frozen=True, slots=True)
 class Order:
     #: (position, descending) for each field, ending with the id.
     sorts: tuple[tuple[int, bool], ...]
     #: The same in words, which outlast a rebuilt index.
     label: str
+    #: What stands in for the first of ``sorts``, if an index computes the order.
+    measure: Measure | None = None
 
     @classmethod
     def of(cls, schema: Schema, specs: Sequence[str]) -> "Order":
@@ -45,13 +61,31 @@ class Order:
         sorts: dict[int, bool] = {}
         words, descending = [], False
         for spec in specs:
+            if FROM in spec and spec.removeprefix("-") not in schema.by_name and spec not in schema.by_name:
+                return cls._by_measure(schema, spec, is_alone=len(specs) == 1)
             field, descending = split_direction(schema, spec)
+            if index := schema.find_index(field.name, MEASURED_BY):
+                example = index.kind.measured_like.format(field.name)
+                raise InvalidQuery(f"Cannot sort by {field.name} itself. Write {example}.", field=field.name)
             index = schema.index(field, SORTED_BY, "sort by")
             if ID not in sorts and index.position not in sorts:
                 sorts[index.position] = descending
                 words.append(f"{spec}:{index.kind.name}")
         sorts.setdefault(ID, descending)
         return cls(tuple(sorts.items()), f"{schema.name} {words} {sorts[ID]}")
+
+    @classmethod
+    def _by_measure(cls, schema: Schema, spec: str, is_alone: bool) -> "Order":
+        name, _, argument = spec.rpartition(FROM)
+        field, descending = split_direction(schema, name)
+        index = schema.index(field, MEASURED_BY, f"sort from {brief(argument)} by")
+        if descending or not is_alone:
+            raise InvalidQuery(f"{brief(spec)} sorts nearest first and then by id. It takes no - and no other field.")
+        try:
+            measure = index.kind.measure(index, argument)
+        except ValueError as error:
+            raise InvalidQuery(f"Cannot sort by {brief(spec)}: {brief(argument)} {error}.", field=field.name) from None
+        return cls(((_SCORE, True), (ID, False)), f"{schema.name} {field.name}{FROM}{measure}", measure)
 
     @classmethod
     def by_score(cls, schema: Schema, search: str) -> "Order":

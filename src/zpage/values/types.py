@@ -23,7 +23,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
-from zpage.values import limits
+from zpage.values import limits, points
 
 #: No key continues with this byte, so ``key + PAST`` is just above everything that begins with ``key``.
 PAST = b"\xff"
@@ -282,6 +282,7 @@ DATETIME = ValueType(
 )
 BYTES = ValueType("bytes", bytes, _to_bytes, bytes, bytes, _no_key, _no_key)
 JSON = ValueType("json", Any, lambda value: value, json_dump, _json_load, _no_key, _no_key)
+POINT = ValueType("point", points.Point, points.to_point, points.dump, points.load, _no_key, _no_key)
 
-TYPES = {it.name: it for it in (STR, INT, FLOAT, DECIMAL, BOOL, DATE, DATETIME, BYTES, JSON)}
+TYPES = {it.name: it for it in (STR, INT, FLOAT, DECIMAL, BOOL, DATE, DATETIME, BYTES, JSON, POINT)}
 NUMBERS = (INT, FLOAT, DECIMAL)

@@ -74,7 +74,7 @@ class Planner:
                 return self._plan_list(field, index, lookup, value)
             if value == () and field.many:
                 raise ValueError(f"is empty, which no index records; exclude {field.name}__in with every value instead")
-            if isinstance(value, tuple):
+            if isinstance(value, tuple) and not index.kind.takes_tuples:
                 raise ValueError(f"is a list; use {field.name}__in for any of its values")
             if lookup == "eq":
                 return self._plan_equal(field, index, [value])
@@ -137,7 +137,7 @@ class Planner:
 
 def _misfit(name: str, field: Field, value: Any, cause: Exception) -> InvalidQuery:
     reason = "is not valid Unicode text" if isinstance(cause, UnicodeError) else cause
-    subject = "one of its values" if isinstance(value, tuple) and name != field.name else "it"
+    subject = "one of its values" if isinstance(value, tuple) and name.endswith(("__in", "__all")) else "it"
     message = f"{name} cannot take {brief(value)}: {subject} {reason}. The field is {field.type_name}."
     return InvalidQuery(message, field=field.name)
 

@@ -48,6 +48,12 @@ class _Steps:
         """The plan's matches, among ``within`` if that is given."""
         if isinstance(plan, AnyKey) and len((pieces := _split(plan, plan.weight_per_step)).children) > 1:
             plan = pieces
+        elif isinstance(plan, Leaf) and (measure := plan.measure()):
+            from zpage.query.measuring.reading import rows_of  # only now, since NumPy is slow to import
+
+            bitmap, writes = yield from rows_of(self._view, self._partition, measure)
+            self.writes = writes if self.writes is None else self.writes
+            return int.from_bytes(bitmap, "little") & (-1 if within is None else within)
         elif isinstance(plan, Leaf) or plan.weight() <= MOST_WEIGHT:
             # Only a condition that tests its candidates one by one gains from knowing the others' rows.
             narrows = within is not None and isinstance(plan, Leaf) and plan.needs_recheck

@@ -1,9 +1,8 @@
 """A search's matches, as the rest of a query needs them: in the order of their scores, or in any other."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
-from itertools import accumulate, pairwise
-from math import inf
+from itertools import accumulate
 from typing import Any
 
 import msgpack
@@ -11,29 +10,18 @@ import numpy as np
 
 from zpage.errors import InvalidQuery
 from zpage.indexes.nodes import Node
-from zpage.indexes.order import with_ids
 from zpage.indexes.segments.arrays import Array
 from zpage.query.filter.evaluation import Evaluation
-from zpage.query.filter.stepwise import MOST_WEIGHT, Known
 from zpage.query.paging.page import Page
-from zpage.query.paging.windows import Matches, Window, read_window, to_window
+from zpage.query.paging.scored import ByScore, Scored, Scores, among
+from zpage.query.paging.windows import Window
 from zpage.query.search.highlights import highlight
 from zpage.query.search.matching import Matcher
 from zpage.query.search.request import Request
-from zpage.repair.cleanup import clean_up
 from zpage.schema.ordering import Anchor, Order
-from zpage.storage.layout import Partition, joined, unpack
-from zpage.storage.view import Projection, View
-from zpage.values.types import PAST
+from zpage.storage.view import View
 from zpage.wire.effects import Blocking, Op
-from zpage.wire.scripts import Script
 
-_ROWS = Script("query.search.rows")
-
-#: Reading this many records for nothing costs less than a script that puts a tie in order.
-_SPARE_RECORDS = 12
-#: More rows than this are sent as a bitmap.
-_MOST_LISTED = 200
 _NOT_A_CURSOR = "That is not a cursor of this search. Pass the next_cursor of one of its pages."
 
 
@@ -46,16 +34,7 @@ def find(
     return (Ranked if order.is_by_score else Found)(matcher, plan, scope, order, settled)
 
 
-@dataclass
-class _Scores:
-    #: Each match's row and score, partition after partition, and where each partition's begin.
-    rows: Array
-    values: Array
-    edges: list[int]
-    statistics: list[int]
-
-
-class Found(Matches):
+class Found(Scored):
     """In the order of some fields. To the scripts that sort and count, the matches are a bitmap like any filter's."""
 
     def __init__(
@@ -63,8 +42,8 @@ class Found(Matches):
     ) -> None:
         self._matcher, self._view, self._settled = matcher, matcher.view, settled
         self._plan, self.match = matcher.plan(plan), matcher.match
-        self._scope = scope if scope and scope.weight() <= MOST_WEIGHT else None
-        self._scores: _Scores | None = None
+        self._scope, self._statistics = scope, list[int]()
+        self._scores: Scores | None = None
         self.order = order
 
     @cached_property
@@ -72,13 +51,8 @@ class Found(Matches):
         return self._among(self._matcher.rows)
 
     def _among(self, shares: list[Array]) -> Evaluation:
-        """Of some rows in each partition."""
-        snapshots = (scorer.snapshot for scorer in self._matcher.scorers)
-        known = {
-            snapshot.partition: Known(self._plan, _list_or_bitmap(rows), snapshot.writes, self._scope)
-            for snapshot, rows in zip(snapshots, shares, strict=True)
-        }
-        return Evaluation(self._view, self._plan, known)
+        writes = [scorer.snapshot.writes for scorer in self._matcher.scorers]
+        return among(self._view, self._plan, self._scope, shares, writes)
 
     def grow_stale(self) -> None:
         # After a restart that lost writes, their count may come round to the same number.
@@ -90,11 +64,11 @@ class Found(Matches):
         yield from ()
         return sum(map(len, self._matcher.rows))
 
-    def scores(self) -> Op[_Scores]:
+    def scores(self) -> Op[Scores]:
         self._scores = self._scores or (yield Blocking(self._score))
         return self._scores
 
-    def _score(self) -> _Scores:
+    def _score(self) -> Scores:
         statistics = self._matcher.statistics()
         try:
             statistics = statistics.with_values(self._settled) if self._settled else statistics
@@ -102,37 +76,8 @@ class Found(Matches):
             raise InvalidQuery(_NOT_A_CURSOR) from None
         rows, values = self._matcher.rows, self._matcher.scores(statistics)
         edges = list(accumulate(map(len, rows), initial=0))
-        return _Scores(np.concatenate(rows), np.concatenate(values), edges, statistics.as_list())
-
-    def _score_of(self, scores: _Scores, partition: Partition, rows: list[int]) -> list[float | None]:
-        number = self._view.layout.partitions.index(partition)
-        start, stop = scores.edges[number : number + 2]
-        places = (start + np.searchsorted(scores.rows[start:stop], rows)).tolist()
-        pairs = zip(places, rows, strict=True)
-        return [float(scores.values[at]) if at < stop and scores.rows[at] == row else None for at, row in pairs]
-
-    def _read(
-        self, evaluation: Evaluation, partitions: list[Partition], projection: Projection | None
-    ) -> Op[tuple[dict[bytes, float | None], list[bytes]]]:
-        """The score of each id that the evaluation matches, and the packed records."""
-        scores, by_id, packed = (yield from self.scores()), dict[bytes, float | None](), []
-        starts = dict.fromkeys(partitions, 0)
-        while starts:
-            requests = {
-                part: {"from": at, "projection": projection and projection.request} for part, at in starts.items()
-            }
-            results = yield from evaluation.ask_all(_ROWS, requests)
-            starts = {partition: result[3] for partition, result in results.items() if result[3]}
-            for partition, (rows, ids, records, _, needs_cleanup) in results.items():
-                by_id.update(zip(ids, self._score_of(scores, partition, rows), strict=True))
-                packed += [joined(records)] if records else []
-                if needs_cleanup:
-                    yield from clean_up(self._view, partition)
-        return by_id, packed
-
-    def _scores_by_id(self, id_keys: list[bytes]) -> Op[dict[bytes, float | None]]:
-        partitions = list(dict.fromkeys(map(self._view.layout.place, id_keys)))
-        return (yield from self._read(Evaluation(self._view, with_ids(id_keys)), partitions, None))[0]
+        self._statistics = statistics.as_list()
+        return Scores(np.concatenate(rows), np.concatenate(values), edges)
 
     def complete(self, page: Page[Any], window: Window) -> Op[Page[Any]]:
         scores = window.scores
@@ -146,99 +91,14 @@ class Found(Matches):
         return replace(page, scores=scores, _find_highlights=partial(highlight, sought, texts))
 
 
-class Ranked(Found):
-    """By score, then id. The scores say which rows a window has, except that only the server can order a tie."""
+class Ranked(ByScore, Found):
+    """Best first."""
 
-    def anchor_of(self, id_key: bytes) -> Op[Anchor | None]:
-        score = (yield from self._scores_by_id([id_key])).get(id_key)
-        return None if score is None else [self._key((yield from self.scores()), score), id_key]
+    def _key(self, score: float) -> bytes:
+        return msgpack.packb([score, self._statistics])
 
-    def window(
-        self, anchor: Anchor | None, skip: int, size: int, projection: Projection | None = None, most_bytes: float = inf
-    ) -> Op[Window]:
-        scores, projection = (yield from self.scores()), projection or self._view.projection(())
-        values = scores.values
-        window = Window(len(values), skip, [], None, scores=[])
-        if anchor:
-            score = _unpack_key(anchor[0])[0]
-            rest = yield from self._tie(scores, score, anchor[1:], 0, size, projection)
-            # Counted from the tie's end, since rows before the anchor may have been deleted.
-            window.offset = int(np.count_nonzero(values >= score)) - (rest.total - rest.offset)
-            window.extend(rest)
-        start, stop = window.offset + window.taken, min(window.offset + size, len(values))
-        if start < stop:
-            for piece in (yield from self._between(scores, start, stop, projection)):
-                window.extend(piece)
-        return window
-
-    def _between(self, scores: _Scores, start: int, stop: int, projection: Projection) -> Op[list[Window]]:
-        """The rows at these ranks. A large tie at either end is cut by the server, and all the rest are read whole."""
-        values, ranks = scores.values, [len(scores.values) - stop, len(scores.values) - 1 - start]
-        low, high = np.partition(values, ranks)[ranks].tolist()
-        is_inner = (values >= low) & (values <= high)
-        first = int(np.count_nonzero(values > high))
-        last = first + int(np.count_nonzero(is_inner))
-        head, tail = [], []
-        if start - first > _SPARE_RECORDS or (low == high and last - stop > _SPARE_RECORDS):
-            end = first + int(np.count_nonzero(values == high))
-            head = [(yield from self._tie(scores, high, None, start - first, min(end, stop) - start, projection))]
-            head[0].taken, first, start = min(end, stop) - start, end, end
-            is_inner &= values < high
-        if last - stop > _SPARE_RECORDS and start < stop:
-            begin = last - int(np.count_nonzero(values == low))
-            tail = [(yield from self._tie(scores, low, None, 0, stop - begin, projection))]
-            tail[0].taken, stop = stop - begin, begin
-            is_inner &= values > low
-        if start >= stop:
-            return head + tail
-        inner = yield from self._inner(scores, is_inner, slice(start - first, stop - first), projection)
-        return [*head, inner, *tail]
-
-    def _inner(self, scores: _Scores, is_wanted: Array, ranks: slice, projection: Projection) -> Op[Window]:
-        evaluation, partitions = self._some(scores, is_wanted)
-
-        def read() -> Op[tuple[Window, list[Any]]]:
-            by_id, packed = yield from self._read(evaluation, partitions, projection)
-            records = {it[-1] if isinstance(it, list) else it: it for each in packed for it in unpack(each)}
-            ranked = sorted((-(score or 0.0), id) for id, score in by_id.items())[ranks]
-            # If they have all gone, the next window still has to begin further on.
-            score, id = ranked[-1] if ranked else (-float(scores.values[is_wanted].min()), PAST)
-            window = Window(0, 0, [], [self._key(scores, -score), id], ranks.stop - ranks.start, sum(map(len, packed)))
-            window.scores = [-score for score, id in ranked if id in records]
-            return window, [records[id] for _, id in ranked if id in records]
-
-        return to_window(evaluation, projection, read)
-
-    def _tie(
-        self, scores: _Scores, score: float, after: Anchor | None, skip: int, size: int, projection: Projection
-    ) -> Op[Window]:
-        evaluation, partitions = self._some(scores, scores.values == score)
-        if not partitions:
-            return Window(0, 0, [], None)
-        window = yield from read_window(evaluation, self._view.order(()), after, skip, size, projection)
-        if window.last or not after:
-            window.last = [self._key(scores, score), *(window.last or [PAST])]
-        window.scores = [score] * len(window.rows)
-        return window
-
-    def _some(self, scores: _Scores, is_wanted: Array) -> tuple[Evaluation, list[Partition]]:
-        """An evaluation of some of the matches, and the partitions that have any."""
-        places = np.flatnonzero(is_wanted)
-        rows, edges = scores.rows[places], places.searchsorted(scores.edges).tolist()
-        shares = [rows[start:stop] for start, stop in pairwise(edges)]
-        partitions = zip(self._view.layout.partitions, shares, strict=True)
-        return self._among(shares), [partition for partition, share in partitions if len(share)]
-
-    def _key(self, scores: _Scores, score: float) -> bytes:
-        return msgpack.packb([score, scores.statistics])
-
-
-def _list_or_bitmap(rows: Array) -> list[int] | bytes:
-    if len(rows) <= _MOST_LISTED:
-        return list(rows.tolist())
-    flags = np.zeros(rows[-1] + 1, bool)
-    flags[rows] = True
-    return np.packbits(flags).tobytes()
+    def _score_in(self, key: bytes | None) -> float:
+        return _unpack_key(key)[0]
 
 
 def _unpack_key(key: bytes | None) -> tuple[float, list[int]]:

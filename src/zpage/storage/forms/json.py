@@ -71,7 +71,7 @@ def _token(field: Field) -> str | None:
     stored = field.stored
     if stored and (stored.separator or stored.codec):
         return None if stored.separator else "scalar"
-    if field.many or field.type is types.JSON:
+    if field.many or field.type in (types.JSON, types.POINT):
         return "json"
     return "scalar" if field.type in (*types.NUMBERS, types.BOOL) else None
 

@@ -1,0 +1,45 @@
+"""A number that a client works out for each row from its part, such as its distance from a place.
+
+It gives an order that no index can store, since it depends on the query. The index only has to find the rows whose
+number may be within some ``reach``, and query/measuring does the rest. The parts must all have one length.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+if TYPE_CHECKING:
+    from zpage.indexes.nodes import Node
+    from zpage.indexes.segments.arrays import Array
+
+#: Parts the field from the argument in an order such as ``location@59.91,10.75``.
+FROM = "@"
+
+
+class Measure(ABC):
+    #: Its index's, and where its measure.lua is.
+    position: int
+    folder: ClassVar[str]
+    #: A part, as a NumPy type.
+    part_type: ClassVar[str]
+    #: The least reach that is worth a round trip.
+    least_reach: ClassVar[float]
+    #: Whether it is only for the rows that meet a condition.
+    is_confined: bool = False
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """Its argument in one spelling, which ties a cursor to it."""
+
+    def confined_to(self, condition: Node) -> Self | None:
+        """The measure of only the rows that meet a condition, if it can tell them by their parts."""
+        return None
+
+    @abstractmethod
+    def request(self, reach: float) -> Any:
+        """What measure.lua needs to find at least the rows whose value is up to ``reach``, which may be infinite."""
+
+    @abstractmethod
+    def values(self, parts: Array) -> Array:
+        """Each part's value, which is finite and not negative, or NaN if it fails the condition."""

@@ -1,0 +1,122 @@
+"""Matches in the order of a measure, lowest first. Those with no value come last."""
+
+from itertools import accumulate
+from math import inf, isnan
+from struct import Struct
+from struct import error as StructError
+from typing import Any
+
+import numpy as np
+
+from zpage.errors import InvalidQuery
+from zpage.indexes.measure import Measure
+from zpage.indexes.nodes import And, Node, all_of
+from zpage.indexes.segments.arrays import Array
+from zpage.query.filter.evaluation import Evaluation
+from zpage.query.measuring.reading import READ, finish, request
+from zpage.query.paging.page import Page
+from zpage.query.paging.scored import ByScore, Scores, among
+from zpage.query.paging.windows import Matches, Window
+from zpage.schema.ordering import Anchor, Order
+from zpage.storage.view import Projection
+from zpage.wire.effects import Op
+
+_KEY = Struct(">d")
+_GROWTH = 4
+#: After this many rounds, the matches are so far away that it reads them all.
+_MOST_ROUNDS = 10
+
+
+class Measured(ByScore):
+    """A score is minus the value. It reads ever further out, until it has all the matches up to the end of a window.
+
+    If the measure can test one of the filter's conditions itself, one reading gives every match, and so their count.
+    """
+
+    def __init__(self, matches: Matches, order: Order, measure: Measure, scope: Node | None) -> None:
+        super().__init__(matches.evaluation, order)
+        self._matches, self.match, self._view, self._scope = matches, matches.match, matches.evaluation.view, scope
+        self._measure, self._filter = measure, matches.evaluation
+        plan = self.evaluation.plan
+        conditions = (plan.children if isinstance(plan, And) else (plan,)) if type(matches) is Matches else ()
+        for at, condition in enumerate(conditions):
+            if confined := measure.confined_to(condition):
+                rest = all_of([*conditions[:at], *conditions[at + 1 :]])
+                self._measure, self._filter = confined, Evaluation(self._view, rest)
+                break
+        self._scores: Scores | None = None
+        self._reach, self._total, self._beyond = 0.0, 0, np.empty(0)
+        self._writes: list[int] = []
+        self._is_looping = False
+
+    def grow_stale(self) -> None:
+        self._writes, self._is_looping = [-1] * len(self._writes), True
+
+    def count(self) -> Op[int]:
+        return self._matches.count()
+
+    def complete(self, page: Page[Any], window: Window) -> Op[Page[Any]]:
+        window.scores = None
+        return self._matches.complete(page, window)
+
+    def scores(self) -> Op[Scores]:
+        return self._scores or (yield from self._read_to(0))
+
+    def anchor_of(self, id_key: bytes) -> Op[Anchor | None]:
+        yield from self._read_to(inf)
+        return (yield from super().anchor_of(id_key))
+
+    def window(
+        self, anchor: Anchor | None, skip: int, size: int, projection: Projection | None = None, most_bytes: float = inf
+    ) -> Op[Window]:
+        start = -self._score_in(anchor[0]) if anchor else -1.0
+        scores = self._scores if self._scores and self._reach >= start else (yield from self._read_to(max(start, 0)))
+        for round in range(1, _MOST_ROUNDS + 1):
+            lacking = skip + size - int(np.count_nonzero(scores.values < -start))
+            if lacking <= 0 or self._reach == inf or skip >= self._total:
+                break
+            scores = yield from self._read_to(self._further(lacking) if round < _MOST_ROUNDS else inf)
+        window = yield from super().window(anchor, skip, size, projection)
+        window.total = self._total
+        return window
+
+    def _further(self, lacking: int) -> float:
+        """A reading brings some matches from beyond its reach, and those may show how far is enough."""
+        beyond = self._beyond
+        least = 2 * self._reach if self._is_looping else 0  # or a loop would read it all again for each window
+        if len(beyond) >= lacking:
+            return max(float(np.partition(beyond, lacking - 1)[lacking - 1]), least)
+        return max(_GROWTH * self._reach, float(beyond.max(initial=0)), self._measure.least_reach)
+
+    def _read_to(self, reach: float) -> Op[Scores]:
+        view, asked, readings = self._view, request(self._measure, reach), []
+        firsts = yield from self._filter.ask_all(READ, dict.fromkeys(view.layout.partitions, asked))
+        for partition, first in firsts.items():
+            readings.append((yield from finish(view, partition, self._measure, asked, first)))
+        # What was worked out in earlier scripts may have changed since, so those rows are tested when they are read.
+        self._writes = [it.writes if self._filter.is_simple else -1 for it in readings]
+        if all(it.is_whole or len(it.rows) == it.count for it in readings):
+            self._reach, self._total = inf, sum(len(it.rows) for it in readings)
+        else:
+            self._reach, self._total = reach, sum(it.count for it in readings)
+            self._beyond = np.concatenate([it.values[it.values > reach] for it in readings])
+            for it in readings:
+                it.rows, it.values = it.rows[it.values <= reach], it.values[it.values <= reach]
+        rows, values = np.concatenate([it.rows for it in readings]), np.concatenate([it.values for it in readings])
+        self._scores = Scores(rows, -values, list(accumulate((len(it.rows) for it in readings), initial=0)))
+        return self._scores
+
+    def _among(self, shares: list[Array]) -> Evaluation:
+        return among(self._view, self.evaluation.plan, self._scope, shares, self._writes)
+
+    def _key(self, score: float) -> bytes:
+        return _KEY.pack(score)
+
+    def _score_in(self, key: bytes | None) -> float:
+        try:
+            score: float = _KEY.unpack(key or b"")[0]
+        except StructError:
+            score = inf
+        if score > 0 or isnan(score):
+            raise InvalidQuery("That is not a cursor of this query. Pass the next_cursor of one of its pages.")
+        return score
