@@ -28,7 +28,7 @@ class Shop(BaseModel):
 def metres(one, other):
     (a, b, c), (x, y, z) = (
         (math.cos(lat) * math.cos(lon), math.cos(lat) * math.sin(lon), math.sin(lat))
-        for lat, lon in (map(math.radians, (it.lat, it.lon)) for it in (one, other))
+        for lat, lon in (map(math.radians, (it.lat, it.lon % 360 * (abs(it.lat) < 90))) for it in (one, other))
     )
     return RADIUS * math.atan2(math.hypot(b * z - c * y, c * x - a * z, a * y - b * x), a * x + b * y + c * z)
 
