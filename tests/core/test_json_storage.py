@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 import zpage
 from zpage import Q, Sort, Tag, Text, Unique
+from zpage.values.spellings import Stored
 
 
 class Place(BaseModel):
@@ -201,3 +202,35 @@ def test_a_drop_takes_only_its_own_records(db, server, id):
     server.client.mset(foreign := {"thing:2": "lock", "thing:a:stats": "{}"})
     db.drop("thing")
     assert sorted(server.client.keys("thing:*")) == [key.encode() for key in foreign]
+
+
+def test_other_programs_spellings(db, server):
+    server.client.set("user:1", '{"createdAt":1715904000000,"roles":"a,b","age":""}')
+    fields = {
+        "created": Annotated[datetime, Sort, Stored("createdAt", codec="epoch_ms")],
+        "roles": Annotated[list[str], Tag, Stored(separator=",")],
+        "age": Annotated[int | None, Sort],
+    }
+    users = db.collection("user", fields, storage="json", adopt=True)
+    user = users.where(roles="b", age__isnull=True).first()
+    assert user == {"id": 1, "created": datetime(2024, 5, 17, tzinfo=UTC), "roles": ["a", "b"], "age": None}
+    users.add(user | {"id": 2, "roles": ["7"]})
+    assert server.client.get("user:2") == b'{"id":2,"createdAt":1715904000000,"roles":"7","age":null}'
+
+
+def test_large_records_are_shared_among_scripts_although_little_of_them_is_read(db, server):
+    server.client.mset({f"doc:{n}": json.dumps({"n": n, "rest": "x" * 200_000}) for n in range(40)})
+    docs = db.collection("doc", {"n": Annotated[int, Sort]}, storage="json", adopt=True)
+    rows = [{"id": n, "n": n} for n in range(40)]
+
+    def scripts():
+        return sum(it["calls"] for name, it in server.client.info("commandstats").items() if "evalsha" in name)
+
+    for call in (lambda: docs.where().page(1, 40).items, lambda: list(docs.where())):
+        before = scripts()
+        assert call() == rows
+        assert scripts() - before >= 5
+    before = scripts()
+    assert docs.put_many(row | {"n": -row["n"]} for row in rows) == 40
+    assert scripts() - before >= 5
+    assert (docs.where(n__lt=0).count(), docs.check().problems) == (39, [])

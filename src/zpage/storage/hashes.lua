@@ -4,6 +4,7 @@
 --   exists(key)         whether there is a record. Fails with {"wrong_type", key, type} if there is something else.
 --   read(key, names)    the texts of some fields, false where absent, or nil if there is no record
 --   peek(key, names)    the same, but quicker: no record gives a table with no texts, and the caller counts the work
+--   reads_whole         true if any field costs as much as the whole record. Then `peek` counts its own work.
 --   write(key, names, columns, at, exists, is_copy)
 --                       stores row `at` of a column for each name, where false is no value. The rest stays as it is.
 --   others(key, is_known)   {name, value} for each field that is not known, and {name, TTL} for each that has one

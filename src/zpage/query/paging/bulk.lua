@@ -11,6 +11,7 @@ local entries = require("rows.entries")
 local hashes = require("storage.hashes")
 local keys = require("rows.keys")
 local partition = require("rows.partition")
+local script = require("rows.script")
 
 local BYTES_PER_FIELD = 100 -- as in fetch.lua
 
@@ -29,7 +30,8 @@ return function(rows, remaining, anchor_of)
   local asked, prefix, width = partition.request.bulk, partition.prefix, #names
   local peek, decode_first, id_text = hashes.peek, cmsgpack.unpack_limit, keys.id_text
   local packed, records, ids, digests, anchors = entries.packed(rows), {}, {}, {}, {}
-  local room, is_plain, id_place = asked.bytes, asked.counts and not partition.tokens, hashes.digest_places(names)[1]
+  local room, is_plain, id_place = asked.bytes, asked.counts and not hashes.reads_whole, hashes.digest_places(names)[1]
+  script.allot(1)
   for i = 1, #rows do
     local _, digest, id = decode_first(packed[i], entries.ID)
     local text = id_text(id)
@@ -44,6 +46,9 @@ return function(rows, remaining, anchor_of)
     end
     records[i], ids[i], digests[i] = values, id, digest
     is_plain = is_plain and not holds_more(key, values, shown, values[id_place], text)
+    if hashes.reads_whole and not script.has_time() then
+      break
+    end
   end
   local taken = #ids
   if taken == 0 and remaining > 0 then

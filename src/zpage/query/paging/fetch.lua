@@ -40,8 +40,9 @@ function fetch.records(rows, most_bytes)
   local must_recheck = request.filter.op == "known" and request.filter.writes ~= partition.state.writes
   local records, kept, taken, bytes, drifted = entries.packed(rows), 0, 0, 0, {}
   local last_large
+  local is_timed = must_recheck or hashes.reads_whole
   script.allot(1) -- for the rechecks, which many conditions make slow
-  while taken < #rows and bytes < (most_bytes or MOST_BYTES) and (not must_recheck or script.has_time()) do
+  while taken < #rows and bytes < (most_bytes or MOST_BYTES) and (not is_timed or script.has_time()) do
     taken = taken + 1
     local _, expected, id = decode_first(records[taken], entries.ID)
     local values = peek(prefix .. id_text(id), names)

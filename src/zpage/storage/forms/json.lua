@@ -10,7 +10,7 @@ local script = require("rows.script")
 
 local byte, tokens = string.byte, partition.tokens
 
-local json = {}
+local json = { reads_whole = true }
 
 local QUOTE = 34
 -- Not UTF-8, so it suits no field, and the record is reported as one that does not fit.

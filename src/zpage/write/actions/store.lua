@@ -128,7 +128,8 @@ return function(batch)
         redis.call("PEXPIREAT", key, deadline_ms)
       end
       stored = stored + 1
-      if at % 16 == 0 and changes.should_pause() then
+      -- The client cannot know how large the records are that it replaces.
+      if at % 16 == 0 and changes.should_pause() or record and hashes.reads_whole and script.is_far_over() then
         return
       end
     end
