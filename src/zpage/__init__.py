@@ -42,6 +42,7 @@ from zpage.schema.nesting import Unindexed
 from zpage.upkeep.checking import Report
 from zpage.upkeep.stats import IndexStats, Stats
 from zpage.values.points import Point
+from zpage.values.spellings import Stored
 
 __all__ = [
     "AccessDenied",
@@ -77,6 +78,7 @@ __all__ = [
     "ServerFull",
     "Sort",
     "Stats",
+    "Stored",
     "Tag",
     "Text",
     "Transaction",

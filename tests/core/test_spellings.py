@@ -11,9 +11,8 @@ from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, Naiv
 from pydantic.alias_generators import to_camel
 
 import zpage
-from zpage import Q, Sort, Tag, Unique
+from zpage import Q, Sort, Stored, Tag, Unique
 from zpage.files import export_file
-from zpage.values.spellings import Stored
 
 MAY = datetime(2024, 5, 17, 9, 30, tzinfo=UTC)
 
