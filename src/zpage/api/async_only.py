@@ -4,6 +4,7 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from zpage.errors import InvalidQuery
+from zpage.upkeep.following.following import Following
 from zpage.wire.async_driver import AsyncDriver
 from zpage.wire.link import Link
 
@@ -14,12 +15,14 @@ D = TypeVar("D", bound="AsyncDatabase")
 class AsyncDatabase:
     _link: Link
     _driver: AsyncDriver
+    _following: Following
 
     async def __aenter__(self: D) -> D:
         await self._driver.run(self._link.greet())
         return self
 
     async def __aexit__(self, *exception: object) -> None:
+        await self._driver.run(self._following.close())
         await self._driver.close()
 
     def __await__(self: D) -> Generator[Any, None, D]:

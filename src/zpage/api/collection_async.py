@@ -14,8 +14,9 @@ from zpage.repair.entries import Progress
 from zpage.schema.description import Description, describe
 from zpage.storage.handle import Handle
 from zpage.transfer import copying
-from zpage.upkeep import checking, following
+from zpage.upkeep import checking
 from zpage.upkeep.checking import Report
+from zpage.upkeep.following.following import Following
 from zpage.upkeep.stats import Stats, measure
 from zpage.values.fields import brief
 from zpage.wire.async_driver import AsyncDriver
@@ -34,10 +35,15 @@ class Collection(Generic[T]):
     """
 
     def __init__(
-        self, handle: Handle, driver: AsyncDriver, scope: Q | None = None, order_by: tuple[str, ...] | None = None
+        self,
+        handle: Handle,
+        driver: AsyncDriver,
+        following: Following,
+        scope: Q | None = None,
+        order_by: tuple[str, ...] | None = None,
     ) -> None:
         self._handle, self._driver, self._scope, self._order_by = (handle, driver, scope, order_by)
-        self.name = handle.name
+        self.name, self._following = (handle.name, following)
 
     def __repr__(self) -> str:
         return f"<zpage.Collection {self.name}>"
@@ -65,7 +71,7 @@ class Collection(Generic[T]):
         Other records are as good as missing, and a write that would leave the filter raises ``Forbidden``.
         """
         scope = Q(*([] if self._scope is None else [self._scope]), *conditions, **lookups)
-        return Collection(self._handle, self._driver, scope, self._order_by)
+        return Collection(self._handle, self._driver, self._following, scope, self._order_by)
 
     async def add(self, record: T, ttl: Ttl = None) -> T:
         """Stores a new record and returns it with its id. A taken id or unique value raises ``Conflict``."""
@@ -154,8 +160,11 @@ class Collection(Generic[T]):
         return await self._driver.run(checking.sync(self._whole(), progress))
 
     def follow(self) -> AsyncIterator[Report]:
-        """Syncs, then keeps up for as long as it is iterated, with a report each time it repairs something."""
-        return self._driver.stream(following.follow(self._whole()))
+        """Syncs, then gives a report each time this process, as the follower, repairs something.
+
+        It follows for as long as it is iterated, even with ``follow=False``.
+        """
+        return self._driver.stream(self._following.reports(self._whole()))
 
     async def copy_to(
         self,

@@ -17,6 +17,7 @@ def connect(
     *,
     replicas: Iterable[str | redis.Redis] = (),
     slow_ms: float | None = None,
+    follow: bool | None = None,
 ) -> Database:
     """Connects to a Redis URL, with the settings of a redis-py client, or to the embedded server in a folder.
 
@@ -24,12 +25,15 @@ def connect(
 
     Queries go to the ``replicas`` in turn, and may lag as those do. Writes and ``get`` go to the target.
     A query that takes ``slow_ms`` (by default ``ZPAGE_SLOW_MS``, or 100) is logged to the ``zpage`` logger.
+
+    A thread keeps the open collections true to what other programs write. ``follow=False`` turns that off, as
+    ``ZPAGE_FOLLOW=0`` does by default.
     """
     link = link_to(resolve(target, redis, replicas))
     link.slow_seconds = slow_seconds(slow_ms)
     driver = SyncDriver(link.target)
     driver.run(link.greet())
-    return Database(link, driver)
+    return Database(link, driver, follow)
 
 
 def stop(folder: str | os.PathLike[str]) -> bool:

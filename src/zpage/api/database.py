@@ -17,6 +17,7 @@ from zpage.schema.schema import Storage
 from zpage.storage import catalog
 from zpage.storage.scan import read_hashes
 from zpage.upkeep import declaring, dropping, moving
+from zpage.upkeep.following.following import Following
 from zpage.wire.link import Link
 from zpage.wire.sync_driver import SyncDriver
 
@@ -30,9 +31,10 @@ M = TypeVar("M", bound=BaseModel)
 class Database:
     """What ``connect`` returns. Share one between threads or tasks."""
 
-    def __init__(self, link: Link, driver: SyncDriver) -> None:
+    def __init__(self, link: Link, driver: SyncDriver, follow: bool | None = None) -> None:
         self._link = link
         self._driver = driver
+        self._following = Following(link.target, follow)
 
     @overload
     def collection(
@@ -87,8 +89,12 @@ class Database:
         """
         order_by = (order_by,) if isinstance(order_by, str) else order_by
         options = Options(prefix, order_by, keep, adopt, partitions, indexes, storage)
-        handle = self._driver.run(declaring.open_collection(self._link, name, model, options, progress))
-        return Collection(handle, self._driver, None, tuple(options.order_by) if options.order_by else None)
+        handle = self._driver.run(
+            declaring.open_collection(self._link, name, model, options, progress, self._following)
+        )
+        return Collection(
+            handle, self._driver, self._following, None, tuple(options.order_by) if options.order_by else None
+        )
 
     def transaction(self) -> Transaction:
         """A block of writes to any collections, up to 100, that are applied together or not at all when it ends."""
@@ -145,7 +151,8 @@ class Database:
         return f"<zpage.Database at {self._link.target.label}>"
 
     def close(self) -> None:
-        """Closes the idle connections. A later call opens new ones."""
+        """Stops following, and closes the idle connections. A later call opens new ones, and follows again."""
+        self._driver.run(self._following.close())
         self._driver.close()
 
     def __enter__(self) -> "Database":

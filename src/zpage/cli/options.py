@@ -60,8 +60,8 @@ def target(url: str | None) -> str:
     return user_data_dir("zpage", appauthor=False)
 
 
-def connect(url: str | None) -> zpage.Database:
-    return zpage.connect(target(url))
+def connect(url: str | None, follow: bool | None = None) -> zpage.Database:
+    return zpage.connect(target(url), follow=follow)
 
 
 def split_pairs(words: Iterable[str] | None, shape: str = "field__lookup=value") -> list[tuple[str, str]]:

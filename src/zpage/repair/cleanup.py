@@ -15,6 +15,8 @@ from zpage.wire.scripts import Script
 
 _CLEANUP = Script("repair.cleanup")
 _RECLAIMS_PER_READ = 100
+#: More than a script has time for, so that it always says whether any are left.
+_RECLAIMS_PER_STEP = 500
 
 
 def finish_write(view: View, partition: Partition, follow_up: Any, more_follows: bool = False) -> Op[None]:
@@ -30,6 +32,11 @@ def finish_write(view: View, partition: Partition, follow_up: Any, more_follows:
 def clean_up(view: View, partition: Partition) -> Op[None]:
     """One step, after a read that met rows to reclaim."""
     yield from _step(view, partition, {"owed": 0, "spare": _RECLAIMS_PER_READ})
+
+
+def reclaim_some(view: View, partition: Partition) -> Op[bool]:
+    """One step that nobody waits for. Says whether there is more to do."""
+    return (yield from _step(view, partition, {"owed": _RECLAIMS_PER_STEP, "spare": 0})) is not None
 
 
 def forget_evicted(view: View, partition: Partition, mark: bytes) -> Op[None]:

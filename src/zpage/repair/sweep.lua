@@ -5,6 +5,7 @@
 --   from      the row to go on from
 --   look_for  "behind": entries that a new index has not reached
 --             "evicted": rows with a deadline whose hash is gone
+--             "gone": rows whose hash is gone
 --             "drifted": rows whose hash is gone or differs from the entry
 --
 -- Result: {the next `from` or false, rows looked at, id keys}.
@@ -27,6 +28,8 @@ function suspects.evicted(entry)
   script.spend(2)
   return redis.call("EXISTS", hashes.key(entry[entries.ID])) == 0
 end
+
+suspects.gone = suspects.evicted
 
 function suspects.drifted(entry)
   return not hashes.is_true(entry)

@@ -16,7 +16,7 @@ from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
-_SWEEP = Script("repair.sweep")
+SWEEP = Script("repair.sweep")
 _KEYS_PER_REPORT = 10_000
 _MOST_KEYS_HELD = 1_000_000
 
@@ -80,7 +80,7 @@ class Sweep:
             following, seen, ids = self._from, 0, list[bytes]()
             while following is not None and seen < _KEYS_PER_REPORT:  # text is indexed sooner in large batches
                 request = {"from": following, "look_for": self._look_for}
-                following, count, found = yield from view.ask(partition, _SWEEP, request)
+                following, count, found = yield from view.ask(partition, SWEEP, request)
                 seen, ids = seen + count, ids + found
             yield from repair_entries(view, partition, ids, self._repair)
             self._from = following

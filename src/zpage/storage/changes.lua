@@ -189,6 +189,9 @@ function changes.flush(even_if_idle)
   local state = partition.state
   write_indexes()
   write_entries()
+  if changes.log then -- see write/announced.lua
+    script.extend(changes.log, ids)
+  end
   if state.rows == 0 and not state.backlog then
     redis.call("DEL", LIVE)
     state.extent, state.holes, state.width, state.reused_at = 0, 0, 0, state.writes

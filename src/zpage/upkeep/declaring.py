@@ -30,6 +30,7 @@ from zpage.storage.layout import CATALOG
 from zpage.storage.view import View
 from zpage.upkeep import adoption, building, checking, eviction_policy, misfits, occupants
 from zpage.upkeep.dropping import finish_drop
+from zpage.upkeep.following.following import Following
 from zpage.upkeep.waiting import WaitingHandle, migrate
 from zpage.wire import shards
 from zpage.wire.effects import Op
@@ -44,7 +45,14 @@ _PROBLEMS_SHOWN = 5
 _NOTHING = Declaration({}, {}, {}, is_whole=False)
 
 
-def open_collection(link: Link, name: str, model: object, options: Options, progress: Progress | None) -> Op[Handle]:
+def open_collection(
+    link: Link,
+    name: str,
+    model: object,
+    options: Options,
+    progress: Progress | None,
+    following: Following | None = None,
+) -> Op[Handle]:
     evolution.check_name(name)
     declaration = None if model is None else declare(model)
     yield from eviction_policy.refuse_evicting_server(link)
@@ -76,13 +84,17 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
     if declaration and isinstance(model, type):
         shape = ModelShape(schema, model, declaration)
     handle = WaitingHandle(link, schema, shape)
+    delay = following.delay if following else None
     if schema.migrating_from:
+        handle.delay = delay
         return handle
+    if following:  # before the build, which could miss what is written meanwhile
+        yield from following.begin(handle, is_new)
     declaration = declaration or (_NOTHING if options.indexes else None)
     problems = (yield from _build(handle, declaration, options, progress, is_new)) if declaration else []
     if declaration and None in evolution.indexes_for(handle.view.schema, declaration, options):
         # Another process that shared the build has withdrawn an index, and only it was told why.
-        return (yield from open_collection(link, name, model, options, None))
+        return (yield from open_collection(link, name, model, options, None, following))
     if options.adopt and stored and not stored.adopted:
         yield from building.finish(handle, progress)
         problems = list(dict.fromkeys(problems + (yield from checking.sync(handle, progress)).problems))
@@ -98,6 +110,7 @@ def open_collection(link: Link, name: str, model: object, options: Options, prog
             f"`zpage check {name}` lists them all.{shown}",
             problems,
         )
+    handle.delay = delay
     return handle
 
 

@@ -6,12 +6,17 @@ Whoever waits also builds, because the process that began may have died.
 import logging
 import math
 import time
+from collections.abc import Callable
+from typing import Self, TypeVar
 
 from zpage.errors import AccessDenied, UnfitRecords
 from zpage.repair.entries import Progress
 from zpage.storage.handle import Handle
+from zpage.storage.view import View
 from zpage.upkeep import building
 from zpage.wire.effects import Op, Sleep
+
+T = TypeVar("T")
 
 log = logging.getLogger("zpage")
 
@@ -24,6 +29,21 @@ class WaitingHandle(Handle):
     """Of the threads or tasks that share it, one builds at a time."""
 
     _last_progress = -math.inf
+    #: What each call has to wait for first, if the database follows: see following/following.py.
+    delay: Callable[[Handle], Op[None] | None] | None = None
+
+    def without_model(self) -> Self:
+        handle = super().without_model()
+        handle.delay = self.delay
+        return handle
+
+    def current(self, attempt: Callable[[View], Op[T]]) -> Op[T]:
+        delay = self.delay and self.delay(self)
+        return self._after(delay, attempt) if delay else Handle.current(self, attempt)
+
+    def _after(self, delay: Op[None], attempt: Callable[[View], Op[T]]) -> Op[T]:
+        yield from delay
+        return (yield from Handle.current(self, attempt))
 
     def wait_for_build(self) -> Op[None]:
         if time.monotonic() < self._last_progress + _SILENCE_SECONDS:

@@ -3,4 +3,4 @@
 --
 -- Keys, arguments and reply: see operations.lua.
 
-return require("write.operations")
+return require("write.announced")

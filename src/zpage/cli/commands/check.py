@@ -23,7 +23,7 @@ def command(
     Example:
       zpage check flights --repair
     """
-    with connect(url) as db, progress("Checking") as report:
+    with connect(url, follow=False) as db, progress("Checking") as report:
         found = db.collection(name).check(repair, report)
     print_report(found, format)
     if found.problems:

@@ -18,7 +18,7 @@ def command(name: NameArgument, yes: YesOption = False, url: UrlOption = None) -
     Example:
       zpage drop flights --yes
     """
-    with connect(url) as db:
+    with connect(url, follow=False) as db:
         if not yes:
             adopted = db.collection(name).describe().adopted
             loss = f"the indexes of {name}" if adopted else f"{name} and all its records"

@@ -24,7 +24,7 @@ def command(
     Example:
       zpage sync users --follow
     """
-    with connect(url) as db:
+    with connect(url, follow=False) as db:
         collection = db.collection(name)
         if follow:
             for found in collection.follow():

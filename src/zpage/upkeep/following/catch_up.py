@@ -1,0 +1,78 @@
+"""Repairs the keys that have changed and, a step at a time, sweeps a collection for those that nobody saw change.
+
+A lap of the sweep has two stages for each partition: its keys show what is new or changed, and its rows what is gone.
+The place is a stage and a cursor, so another process can go on from it.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from zpage.repair.entries import Repair, repair_entries
+from zpage.repair.sweeps import SWEEP, repair_keys
+from zpage.storage.handle import Handle
+from zpage.storage.layout import Partition
+from zpage.storage.view import View
+from zpage.upkeep import ownership
+from zpage.wire.effects import Op
+from zpage.wire.globs import literal_glob
+from zpage.wire.link import Call
+
+_START = (0, "0")
+_KEYS_PER_STEP = 2000
+
+
+def repair_changed(handle: Handle, keys: list[bytes], repair: Repair) -> Op[None]:
+    keys = sorted(sorted(keys), key=len)  # rising whole-number ids go on the end of the index, with no lookup
+    for number, partition in enumerate(handle.view.layout.partitions):
+        if ours := [key for key in keys if key.startswith(partition.prefix)]:
+            ours = yield from _without_strangers(handle.view, partition, ours)
+            yield from repair_keys(handle, number, ours, repair)
+
+
+def _without_strangers(view: View, partition: Partition, keys: list[bytes]) -> Op[list[bytes]]:
+    """Nobody has asked for ``article:a:stats`` to become a record, which a query could then delete."""
+    start = len(partition.prefix)
+    unsure = [] if view.schema.adopted else [key for key in keys if b":" in key[start:]]
+    if not unsure:
+        return keys
+    unsure = list(set(unsure).difference((yield from ownership.own_records(view, partition, unsure))))
+    exist = yield from view.link.call_all([Call((b"EXISTS", key), key) for key in unsure])
+    strangers = {key for key, exists in zip(unsure, exist, strict=True) if exists}
+    return [key for key in keys if key not in strangers]
+
+
+class CatchUp:
+    def __init__(self, place: Sequence[Any] = _START, laps: int = 0) -> None:
+        self.place = tuple(place)
+        #: How often the sweep has yet to reach the end.
+        self.laps = laps
+
+    def owe(self) -> None:
+        """Anything may have changed. A lap under way goes on first, so that brief processes reach every record."""
+        self.laps = 1 if self.place == _START else 2
+
+    def step(self, handle: Handle, repair: Repair) -> Op[None]:
+        stage, cursor = self.place
+        number, is_rows = divmod(stage, 2)
+        if is_rows:
+            cursor = yield from handle.current(lambda view: _sweep_rows(view, number, cursor, repair))
+        else:
+            cursor = yield from _sweep_keys(handle, number, cursor, repair)
+        self.place = (stage + (cursor == "0")) % (2 * len(handle.view.layout.partitions)), cursor
+        self.laps -= cursor == "0" and self.place == _START
+
+
+def _sweep_keys(handle: Handle, number: int, cursor: str, repair: Repair) -> Op[str]:
+    """Keys of every type, since one may have replaced a record. A cursor's change of server owes another lap anyway."""
+    partition = handle.view.layout.partitions[number]
+    scan = (b"SCAN", cursor, b"MATCH", literal_glob(partition.prefix) + b"*", b"COUNT", _KEYS_PER_STEP)
+    following, keys = yield from handle.link.call(Call(scan, partition.state_key))
+    yield from repair_changed(handle, keys, repair)
+    return str(int(following))
+
+
+def _sweep_rows(view: View, number: int, cursor: str, repair: Repair) -> Op[str]:
+    partition = view.layout.partitions[number]
+    following, _, ids = yield from view.ask(partition, SWEEP, {"from": int(cursor), "look_for": "gone"})
+    yield from repair_entries(view, partition, ids, repair)
+    return str(following or 0)

@@ -1,0 +1,89 @@
+"""Sorts the keys that a server reports into those to repair at once, those in doubt, and zpage's own.
+
+A large write announces its records (write/announced.lua), and they need not be read again. But the server reports a
+key once for each pass of its event loop, so another program's write can hide behind one of ours. Its count of changes
+rules that out if it stood still between that script and its neighbours. Otherwise the keys are in doubt, and are read
+at leisure.
+"""
+
+import time
+from itertools import islice
+from typing import Any, NamedTuple
+
+from zpage.storage.layout import unpack
+from zpage.storage.view import View
+from zpage.wire.effects import Node
+
+#: Past these, a sweep takes the place of the keys.
+_MOST_URGENT, _MOST_DOUBTFUL = 1_000_000, 200_000
+_NEIGHBOUR_SECONDS = 0.1
+
+
+class _Write(NamedTuple):
+    keys: list[bytes]
+    count_after: Any
+    #: Whether nothing was written between the write before and this one.
+    began_quietly: bool
+    seen_at: float
+
+
+def prefixes(view: View) -> tuple[bytes, bytes]:
+    """Those of the records and of the announcements."""
+    return view.schema.prefix.encode(), f"zpage:{view.schema.name}::".encode()
+
+
+def take(keys: dict[bytes, None], most: int) -> list[bytes]:
+    taken = list(islice(keys, most))
+    for key in taken:
+        del keys[key]
+    return taken
+
+
+class Changes:
+    def __init__(self) -> None:
+        self.urgent: dict[bytes, None] = {}
+        self.doubtful: dict[bytes, None] = {}
+        self._latest: dict[Node, _Write] = {}
+
+    def add(self, view: View, node: Node, reports: list[list[bytes] | None]) -> bool:
+        """Returns False if only a sweep can tell what has changed."""
+        of_records, of_news = prefixes(view)
+        # The reports of a pass come in the order of their prefixes, and one with news always has records too.
+        step = 1 if of_records < of_news else -1
+        for at, keys in enumerate(reports):
+            if keys and not keys[0].startswith(of_news):
+                news = reports[at + step] if 0 <= at + step < len(reports) else None
+                if news and news[0].startswith(of_news):
+                    keys = list(set(keys).difference(*self._own_keys(view, node, news)))
+                self.urgent.update(dict.fromkeys(keys))
+        is_complete = None not in reports
+        for held, most in ((self.urgent, _MOST_URGENT), (self.doubtful, _MOST_DOUBTFUL)):
+            if len(held) > most:
+                held.clear()
+                is_complete = False
+        return is_complete
+
+    def settle(self, patience_seconds: float = _NEIGHBOUR_SECONDS) -> None:
+        """Gives up on the writes that no other has followed."""
+        for node, write in list(self._latest.items()):
+            if write.seen_at + patience_seconds <= time.monotonic():
+                self.doubtful.update(dict.fromkeys(self._latest.pop(node).keys))
+
+    def _own_keys(self, view: View, node: Node, news: list[bytes]) -> list[list[bytes]]:
+        found, id_text = [], view.encoder.id_text
+        by_tag = {partition.tag.encode(): partition.prefix for partition in view.layout.partitions}
+        scripts = []
+        for head, _, packed in (key.partition(b"}:") for key in news):
+            scripts.append([*unpack(packed), head.partition(b"{")[2]])
+        for before, after, ids, tag in sorted(scripts):
+            try:
+                keys = [by_tag[tag] + id_text(id) for id in ids]
+            except (LookupError, ValueError):  # tracking also reports a namesake in another database
+                continue
+            previous = self._latest.get(node)
+            is_quiet = bool(previous and before is not False and previous.count_after == before)
+            if previous and not (is_quiet and previous.began_quietly):
+                self.doubtful.update(dict.fromkeys(previous.keys))
+            self._latest[node] = _Write(keys, after, is_quiet, time.monotonic())
+            found.append(keys)
+        return found

@@ -1,0 +1,114 @@
+"""What a database does about following: it starts the thread when that is needed, and makes queries wait."""
+
+import os
+import weakref
+from collections import deque
+from collections.abc import Callable
+from time import monotonic
+
+from zpage.repair.entries import Repair
+from zpage.storage.handle import Handle
+from zpage.upkeep.checking import Report, sync
+from zpage.upkeep.following.watch import Watch
+from zpage.upkeep.following.worker import Worker
+from zpage.wire.blocking import blocking
+from zpage.wire.effects import Blocking, Emit, Op, Sleep, Stream
+from zpage.wire.target import Target
+
+_FIRST_POLL_SECONDS, _POLL_SECONDS = 0.0005, 0.02
+_OPENING_SECONDS = 1.0
+_MOST_REPORTS = 10_000
+
+
+class Following:
+    """The database and its collections hold it, and its thread ends with the last of them.
+
+    It takes no lock and relies on no hook of ``fork``. A child has no thread to keep its watches fresh, so within a
+    second a call finds them stale, and starts one.
+    """
+
+    def __init__(self, target: Target, is_on: bool | None) -> None:
+        self._target = target
+        self.is_on = os.environ.get("ZPAGE_FOLLOW") == "1" if is_on is None else is_on
+        self._workers: dict[int, Worker] = {}
+        self._watches: dict[str, Watch] = {}
+        weakref.finalize(self, _stop, self._workers).atexit = False
+
+    def begin(self, handle: Handle, is_new: bool) -> Op[None]:
+        """Returns once somebody follows the collection. If it ``is_new``, its build is about to read every record."""
+        if self.is_on and not handle.view.schema.migrating_from:
+            worker, deadline = self._worker(), monotonic() + _OPENING_SECONDS
+            watch = self._watch(worker, handle, is_new)
+            yield from _wait(lambda: watch.has_answered or not worker.is_running() or monotonic() > deadline)
+
+    def delay(self, handle: Handle) -> Op[None] | None:
+        """What a call has to wait for first, which is nearly always nothing."""
+        watch, now = self._watches.get(handle.name), monotonic()
+        if watch and now < watch.fresh_until:
+            watch.used_at = now
+            return None
+        return self._catch_up(handle) if self.is_on and not handle.view.schema.migrating_from else None
+
+    def close(self) -> Op[None]:
+        """Hands the leases over. The next call on a collection starts to follow again."""
+        self._watches = {}
+        for worker in _stop(self._workers):
+            yield Blocking(worker.join)
+
+    def reports(self, handle: Handle) -> Stream[Report]:
+        yield Emit([(yield from sync(handle, None))])
+        following = self if self.is_on else Following(self._target, is_on=True)
+        repairs, watch = deque[Repair](maxlen=_MOST_REPORTS), None
+        try:
+            while True:
+                latest = following._worker().watches.get(handle.name)
+                if not latest or latest is not watch:
+                    yield from handle.refresh()  # which starts an embedded server, and raises if the collection is gone
+                    watch = following._watch(following._worker(), handle, listener=repairs.append)
+                while repairs:
+                    repair = repairs.popleft()
+                    yield Emit([Report(max(repair.records, repair.mended), repair.problems, repair.mended)])
+                yield Sleep(_POLL_SECONDS)
+        finally:
+            if watch:
+                watch.listeners = [it for it in watch.listeners if it != repairs.append]
+
+    def _catch_up(self, handle: Handle) -> Op[None]:
+        is_adopted = handle.view.schema.adopted
+        if handle.link.target.revive:
+            yield from handle.refresh()  # which starts an embedded server that has stopped
+        worker = self._worker()
+        watch = self._watch(worker, handle)
+        if is_adopted:
+            yield from _wait(lambda: monotonic() < watch.fresh_until or watch.has_ended or not worker.is_running())
+
+    def _worker(self) -> Worker:
+        pid = os.getpid()
+        if not (worker := self._workers.get(pid)):
+            for parent in set(self._workers) - {pid}:
+                if inherited := self._workers.pop(parent, None):
+                    inherited.stop()
+            new = Worker(blocking(self._target))
+            new.start()
+            if (worker := self._workers.setdefault(pid, new)) is not new:  # another thread was first
+                new.stop()
+        return worker
+
+    def _watch(
+        self, worker: Worker, handle: Handle, is_new: bool = False, listener: Callable[[Repair], None] | None = None
+    ) -> Watch:
+        watch = self._watches[handle.name] = worker.watch(handle.view.schema, is_new, listener)
+        return watch
+
+
+def _wait(is_over: Callable[[], bool]) -> Op[None]:
+    began = monotonic()
+    while not is_over():
+        yield Sleep(min(_POLL_SECONDS, _FIRST_POLL_SECONDS + (monotonic() - began) / 10))
+
+
+def _stop(workers: dict[int, Worker]) -> list[Worker]:
+    stopped = [worker for pid in list(workers) if (worker := workers.pop(pid, None))]
+    for worker in stopped:
+        worker.stop()
+    return stopped
