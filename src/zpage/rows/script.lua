@@ -7,7 +7,7 @@ local script = { budget_us = 0 } -- set by partition.lua
 
 local MOST_ARGUMENTS = 3600 -- unpack stops near 8,000 values; this is a multiple of 2, 3 and 4
 
-local spent_us, forgiven_us = 0, 0
+local spent_us = 0
 
 -- Ends the script with the reply {name, details...}. storage/failures.py lists the names.
 function script.fail(...)
@@ -30,11 +30,6 @@ function script.spend(us)
   spent_us = spent_us + us
 end
 
--- All that has been spent, whatever was allotted meanwhile.
-function script.spent()
-  return spent_us + forgiven_us
-end
-
 -- Whether any of the budget is left, or more than `us` of it.
 function script.has_time(us)
   return spent_us + (us or 0) < script.budget_us
@@ -54,8 +49,7 @@ end
 
 -- Gives the next step this share of the budget, however much or little came before it.
 function script.allot(share)
-  local start_us = (1 - share) * script.budget_us
-  spent_us, forgiven_us = start_us, forgiven_us + spent_us - start_us
+  spent_us = (1 - share) * script.budget_us
 end
 
 -- redis.call(command, key, unpack(arguments)) for any number of arguments. Array replies are joined.

@@ -15,7 +15,7 @@ local script = require("rows.script")
 
 -- It cannot stop half way and go on later. The client limits what it sends, but only the server knows how large the
 -- stored records are.
-local MOST_US = 20000
+local MOST_BYTES = 32 * 2 ^ 20
 
 -- The other files work on one partition, so each partition gets its own run of them.
 local parts = {}
@@ -36,7 +36,7 @@ for i, number in ipairs(request.order) do
   part.opens_at, operations[i] = part.opens_at or i, part.partition.request.operations[part.done]
 end
 
-local outcomes, at = {}, 1
+local outcomes, at, bytes = {}, 1, 0
 
 -- Returns whether all were applied. Otherwise `at` is the operation to blame.
 local function apply()
@@ -52,11 +52,12 @@ local function apply()
     local part, is_refused = parts[request.order[i]]
     enter(part)
     at, operation.ascends = i, false -- every record has to be looked up, for undo.lua to know of it
-    if script.spent() > MOST_US then
+    if bytes > MOST_BYTES then
       script.fail("too_large")
     end
     script.allot(1)
     outcomes[i], is_refused = part.applying.perform(operation)
+    bytes, part.undo.bytes = bytes + part.undo.bytes, 0
     if is_refused then
       return false
     end

@@ -12,37 +12,46 @@ local partition = require("rows.partition")
 local records = require("write.records")
 local script = require("rows.script")
 
-local undo = {}
+-- `bytes` grows by a record's size each time that it is looked up.
+local undo = { bytes = 0 }
 
-local BYTES_PER_US = 1600
+local INDEXED_WEIGHT = 32 -- these bytes do pass through Lua
 
-local originals, is_known = {}, {}
+local originals, by_id = {}, {}
 local writes, width = partition.state.writes, partition.state.width
 
--- The entry with its long parts in it, which a flush may overwrite.
+-- The entry with its long parts in it, which a flush may overwrite, and their size.
 local function whole_entry(record)
-  local entry = { unpack(record.entry) }
+  local entry, bytes = { unpack(record.entry) }, 0
   if #entry < #partition.kinds then -- an index that is being built must not be taken out again
     script.fail("drifted", record.id)
   end
   for position, kind in ipairs(partition.kinds) do
     if entry[position] == true then
       entry[position] = kind and entries.part(record.entry, record.row, position)
+      bytes = bytes + #(entry[position] or "")
     end
   end
-  return entry
+  return entry, bytes
+end
+
+local function remember(record)
+  local original, indexed_bytes = { id = record.id, key = record.key, row = record.row, bytes = 0 }, 0
+  if record.row then
+    original.entry, indexed_bytes = whole_entry(record)
+  end
+  if record.exists then
+    original.copy = partition.scratch()
+    redis.call("COPY", record.key, original.copy, "REPLACE")
+    original.bytes = tonumber(redis.pcall("MEMORY", "USAGE", record.key, "SAMPLES", "0")) or 0
+  end
+  original.bytes = original.bytes + INDEXED_WEIGHT * indexed_bytes
+  originals[#originals + 1], by_id[record.id] = original, original
+  return original
 end
 
 function records.on_found(record)
-  if not is_known[record.id] then
-    local original = { id = record.id, key = record.key, row = record.row, entry = record.row and whole_entry(record) }
-    if record.exists then
-      original.copy = partition.scratch()
-      redis.call("COPY", record.key, original.copy, "REPLACE")
-      script.spend((tonumber(redis.pcall("MEMORY", "USAGE", record.key, "SAMPLES", "0")) or 0) / BYTES_PER_US)
-    end
-    originals[#originals + 1], is_known[record.id] = original, true
-  end
+  undo.bytes = undo.bytes + (by_id[record.id] or remember(record)).bytes
 end
 
 function undo.records()
