@@ -59,6 +59,12 @@ def cluster(shared_cluster):
 
 
 @pytest.fixture
+def unfollowed(monkeypatch):
+    """For a test that needs drift to stay as it is, or the server to itself. Name it in ``usefixtures``."""
+    monkeypatch.setenv("ZPAGE_FOLLOW", "0")
+
+
+@pytest.fixture
 def db(server):
     with zpage.connect(server.url) as database:
         yield database

@@ -70,14 +70,14 @@ class Changes:
                 self.doubtful.update(dict.fromkeys(self._latest.pop(node).keys))
 
     def _own_keys(self, view: View, node: Node, news: list[bytes]) -> list[list[bytes]]:
-        found, id_text = [], view.encoder.id_text
+        found = []
         by_tag = {partition.tag.encode(): partition.prefix for partition in view.layout.partitions}
-        scripts = []
+        scripts: list[list[Any]] = []
         for head, _, packed in (key.partition(b"}:") for key in news):
             scripts.append([*unpack(packed), head.partition(b"{")[2]])
         for before, after, ids, tag in sorted(scripts):
             try:
-                keys = [by_tag[tag] + id_text(id) for id in ids]
+                keys = [by_tag[tag] + view.encoder.id_text(id) for id in ids]
             except (LookupError, ValueError):  # tracking also reports a namesake in another database
                 continue
             previous = self._latest.get(node)
