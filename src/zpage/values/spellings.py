@@ -42,10 +42,6 @@ class Stored:
         given = [repr(it) if role == "name" else f"{role}={it!r}" for role, it in vars(self).items() if it]
         return f"zpage.Stored({', '.join(given)})"
 
-    @property
-    def changes_text(self) -> bool:
-        return bool(self.codec or self.separator)
-
 
 def _epoch(is_aware: object) -> datetime:
     return datetime(1970, 1, 1, tzinfo=UTC if is_aware else None)
