@@ -1,6 +1,7 @@
 """Estimates what writing rows costs the server, so that a batch can be cut into short scripts."""
 
 from bisect import bisect
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate, chain
@@ -8,6 +9,7 @@ from typing import Any
 
 from zpage.errors import InvalidValue
 from zpage.records.batches import Batch
+from zpage.schema.compound import sources_of
 from zpage.schema.schema import Schema
 from zpage.values import limits
 
@@ -15,6 +17,8 @@ from zpage.values import limits
 SCRIPT_US = 8000
 _MOST_ROWS = 2000
 _SHORT_BYTES = 100
+#: Mostly for inverting the byte, which Lua does one at a time.
+_JOINED_BYTE_US = 1 / 15
 
 
 class Costs:
@@ -38,6 +42,10 @@ class Costs:
         for position, column in zip(batch.positions, batch.parts, strict=True) if self._growing else ():
             if growing_us := self._growing.get(position):
                 costs = [cost + growing_us(part) if part else cost for cost, part in zip(costs, column, strict=True)]
+        for position, column in zip(batch.positions, batch.parts, strict=True) if self._joins else ():
+            if position in self._joins and max(map(len, filter(None, column)), default=0) > _SHORT_BYTES:
+                byte_us = self._joins[position] * _JOINED_BYTE_US
+                costs = [cost + byte_us * len(part or b"") for cost, part in zip(costs, column, strict=True)]
         return costs
 
     def _expect_indexable(self, batch: Batch) -> None:
@@ -76,6 +84,11 @@ class Costs:
     @cached_property
     def _row_cost(self) -> float:
         return 4 + 0.3 * len(self._schema.fields) + sum(index.kind.row_us for index in self._schema.kept_indexes)
+
+    @cached_property
+    def _joins(self) -> Counter[int]:
+        """By position, how many compound indexes take a part into their members."""
+        return Counter(abs(source) for index in self._schema.kept_indexes for source in sources_of(index))
 
     @cached_property
     def _growing(self) -> dict[int, Callable[[Any], float]]:

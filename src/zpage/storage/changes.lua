@@ -79,6 +79,7 @@ local function expect_changed(row, old, new)
     local before = old[position]
     if kinds[position] == "compound" then
       expect(position)
+      writer(position).count_removal(position, old, row)
     elseif kinds[position] and before ~= (new and new[position]) then
       expect(position)
       before = entries.part(old, row, position)

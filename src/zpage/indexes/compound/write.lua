@@ -1,11 +1,22 @@
 -- Writing a compound index (see members.lua). It is given every row that changes, since it has no part to compare.
 
 local compound = require("indexes.compound.members")
+local entries = require("rows.entries")
 local order = require("indexes.order.members")
 local partition = require("rows.partition")
 local script = require("rows.script")
 
 local write = { expect = order.open }
+
+-- Counts the work of moving a row, before it is staged. A long part may have to be inverted, a byte at a time.
+function write.count_removal(position, entry, row)
+  script.spend(3)
+  for _, source in ipairs(partition.compounds[position]) do
+    if entry[math.abs(source)] == true then
+      script.spend(#entries.part(entry, row, math.abs(source)) / 15)
+    end
+  end
+end
 
 local function stays(position, old, new)
   if not (old and new) or old[position] ~= new[position] then
