@@ -276,6 +276,26 @@ def test_a_newer_schema_and_a_drifted_record_in_the_middle(db, server):
     assert products.check().problems == orders.check().problems == []
 
 
+def test_while_an_index_is_being_built(db, small_leaves, monkeypatch):
+    monkeypatch.setattr("zpage.repair.sweeps._KEYS_PER_REPORT", 1)
+    things = db.collection("thing", {"n": Annotated[int, Sort], "name": str})
+    things.add_many({"n": n, "name": f"name {n}"} for n in range(1, 2001))
+    ids = iter(range(2000, 0, -2))
+
+    def write(done, total):
+        id = next(ids)
+        calls = [(things, lambda it: it.delete(id)), (things, lambda it: it.put({"id": id, "n": 0, "name": "new"}))]
+        with pytest.raises(zpage.NotFound):
+            transact(db, *calls, (things, lambda it: it.expire(9999, 1)))
+        transact(db, (things, lambda it: it.update(id - 1, name="changed")))
+
+    db.collection("thing", {"name": Annotated[str, Tag]}, progress=write)
+    changed = (2000 - next(ids)) // 2
+    assert changed > 1
+    assert (things.where(name="changed").count(), things.where(name="name 2000").count()) == (changed, 1)
+    assert things.check().problems == []
+
+
 def test_a_lost_index_key_in_the_middle(db, server):
     products, orders = stocked(db)
     orders.add(Order(items=[1]))
