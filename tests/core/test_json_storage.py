@@ -11,8 +11,7 @@ import pytest
 from pydantic import BaseModel
 
 import zpage
-from zpage import Q, Sort, Tag, Text, Unique
-from zpage.values.spellings import Stored
+from zpage import Q, Sort, Stored, Tag, Text, Unique
 
 
 class Place(BaseModel):

@@ -9,8 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 import zpage
-from zpage import Index, Keep, Sort, Tag, Text, Unique
-from zpage.values.spellings import Stored
+from zpage import Index, Keep, Sort, Stored, Tag, Text, Unique
 
 
 class Place(BaseModel):
@@ -177,6 +176,10 @@ def test_a_drop_removes_values_and_indexes_and_resumes(db, server, storage):
     db.drop_field("player", "nick")
     assert all(names == {"id", "score"} for names in stored(server, storage).values())
     assert (plain.check().problems, plain.describe().indexes, plain.describe().paths) == ([], (), ())
+    [entries] = server.client.keys("zpage:player:*:entries")
+    assert not any(b"n42" in entry for entry in server.client.hvals(entries))
+    plain.put_many({"id": id, "score": id} for id in (1, 2))
+    assert plain.check().problems == []
     again = db.collection("player", {"nick": Annotated[int | None, Sort]})
     again.update(1, nick=5)
     assert (again.where(nick__isnull=True).count(), again.check().problems) == (59, [])
@@ -239,7 +242,7 @@ def test_a_change_that_cannot_be_made_changes_nothing(db, server, change, messag
 @pytest.mark.parametrize("wide", [float, Decimal])
 def test_whole_numbers_widen(db, storage, wide):
     old = players(db, storage, 20, indexes=[Index("nick", "score")])
-    fields = {"score": Annotated[wide, Sort]}
+    fields, cursor = {"score": Annotated[wide, Sort]}, old.where().order_by("score").page(1, 5).next_cursor
     with pytest.raises(Killed):
         db.collection("player", fields, progress=kill)
     assert old.increment(9, "score") == 10
@@ -253,7 +256,15 @@ def test_whole_numbers_widen(db, storage, wide):
     assert [(it.score, type(it.score)) for it in restarted.where(nick="n3", score__gt=2)] == [(3, int)]
     with pytest.raises(zpage.InvalidValue, match="Cannot read player:10"):
         restarted.get(10)
+    with pytest.raises(zpage.InvalidQuery, match="not a cursor"):
+        restarted.where().order_by("score").after(cursor)
     assert (new.get(10)["score"], new.check().problems) == (wide("10.5"), [])
+
+
+def test_the_field_that_ages_are_kept_by_does_not_widen(db):
+    db.collection("log", {"at": Annotated[int, Sort]}, keep=Keep("at", age=60))
+    with pytest.raises(zpage.SchemaError, match="set_keep"):
+        db.collection("log", {"at": float})
 
 
 def test_a_float_is_refused_where_it_would_round(db):

@@ -34,9 +34,9 @@ class Batch:
             "digests": self.digests,
         }
 
-    def add_digests(self, digested: Sequence[str]) -> None:
-        """For rows whose id is written too. ``digested`` begins with the id."""
-        by_name = dict(zip(self.names, self.values, strict=True))
+    def add_digests(self, digested: Sequence[str], vacant: Sequence[str] = ()) -> None:
+        """For rows whose id is written too. ``digested`` begins with the id, and no record has those ``vacant``."""
+        by_name = {name: [False] * len(self.ids) for name in vacant} | dict(zip(self.names, self.values, strict=True))
         if all(map(by_name.__contains__, digested)):
             self.digests = digests_of([[b""] * len(self.ids), *map(by_name.__getitem__, digested[1:])])
 

@@ -6,7 +6,7 @@ from zpage.errors import InvalidQuery, SchemaError
 from zpage.schema import evolution
 from zpage.schema.ordering import split_direction
 from zpage.schema.renaming import relabel
-from zpage.schema.schema import Move, Schema
+from zpage.schema.schema import DROPPED, Move, Schema
 from zpage.values.fields import Field
 
 
@@ -19,7 +19,7 @@ def announce(schema: Schema, old: str, new: str | None) -> Schema:
         _expect_free(schema, field, new)
         if field.stored and field.stored.name:  # the records go on spelling it as their other programs do
             return _retired(relabel(schema, old, new), old, new)
-    return replace(schema, move=Move(old, new, field.stored_name))
+    return replace(schema, move=Move(old, new, field.stored_name, schema.version))
 
 
 def begin(schema: Schema) -> Schema:
@@ -27,7 +27,7 @@ def begin(schema: Schema) -> Schema:
     if not schema.move or schema.move.target:
         return schema
     old, new = schema.move.old, schema.move.new
-    target = new or f"zpage:dropped:{schema.version}"
+    target = new or f"{DROPPED}{schema.version}"
     move = schema.move._replace(target=target)
     if new:  # a declaration may have come in between
         _expect_free(schema, schema.fields[old], new)

@@ -249,6 +249,11 @@ def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
         return schema.with_field(field)
     spelling.expect_same(schema.name, stored, field)
     if _widens(stored, field):
+        if schema.keep and schema.keep.seconds and schema.keep.field == field.name:
+            raise SchemaError(
+                f"{field.name} cannot be widened while {schema.name} keeps its records by it: those that are too old "
+                "would show until its index is built again. Lift the rule with db.set_keep, and set it again after."
+            )
         stored = replace(stored, type=field.type)
         schema = _reindexed(replace(schema.with_field(stored), widened=(*schema.widened, field.name)), field.name)
     expect_same_type(schema, field)

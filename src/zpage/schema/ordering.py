@@ -70,7 +70,8 @@ class Order:
             index = schema.index(field, SORTED_BY, "sort by")
             if ID not in sorts and index.position not in sorts:
                 sorts[index.position] = descending
-                words.append(f"{spec}:{index.kind.name}")
+                # A widened field has other keys, so the cursors from before must not fit.
+                words.append(f"{spec}:{index.kind.name}" + f":{field.type.name}" * (field.name in schema.widened))
         sorts.setdefault(ID, descending)
         return cls(tuple(sorts.items()), f"{schema.name} {words} {sorts[ID]}")
 

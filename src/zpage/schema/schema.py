@@ -21,6 +21,8 @@ FORMAT = 2
 
 #: How records are stored: see storage/forms/.
 Storage: TypeAlias = Literal["hash", "json"]
+#: Begins the name under which a dropped field keeps its place in the digests.
+DROPPED = "zpage:dropped:"
 #: Left out of the catalog while they have these values.
 _USUAL: dict[str, Any] = {"storage": "hash", "move": None, "retired": {}, "widened": (), "plain_ids": False}
 
@@ -33,6 +35,8 @@ class Move(NamedTuple):
     new: str | None
     #: The name that records have for it until they are changed.
     source: str
+    #: The schema's version before it was announced, which tells it from a later move of the same field.
+    since: int
     #: The name that scripts read it by. None while the move is only announced.
     target: str | None = None
 

@@ -10,7 +10,7 @@ from zpage.indexes.kind import EXPIRY, ID
 from zpage.indexes.nodes import Node
 from zpage.indexes.registry import SORT
 from zpage.schema import compound
-from zpage.schema.schema import Schema
+from zpage.schema.schema import DROPPED, Schema
 from zpage.storage.forms import form_of
 from zpage.values.spellings import Stored
 from zpage.values.types import NUMBERS
@@ -111,6 +111,8 @@ class Layout:
             covers.append(len(digested))
         #: The stored names that an entry's digest covers. A dropped index's stay, so that old digests hold.
         self.digested = list(digested)
+        #: Those of them that stand for fields which are gone from every record.
+        self.vacant = [] if schema.move else [name for name in digested if name.startswith(DROPPED)]
 
         found = {it.position: it.kind.column(schema.covered(it)) for it in schema.kept_indexes if it.position != ID}
         #: By position, the column of each index that keeps one.

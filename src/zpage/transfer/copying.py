@@ -49,6 +49,7 @@ def copy(
         )
     if not transform:
         _expect_same_keys(source.view, target.view)
+    as_read = source.view  # which has no field that the extraction lacks
     yield from extraction.begin()
     storing = Storing(target, "put", target_scope)
     had_records = yield Delegate(target_driver, count(target, Spec(Q(), target_scope)))
@@ -56,7 +57,7 @@ def copy(
     while not extraction.is_done:
         found = yield from extraction.next()
         if transform:
-            found = _transformed(source.view, found, transform)
+            found = _transformed(as_read, found, transform)
         if found:
             yield Delegate(target_driver, _store(storing, extraction.handle.view, target.view, found))
             if had_records:

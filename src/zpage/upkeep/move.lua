@@ -17,16 +17,26 @@ local script = require("rows.script")
 
 local old, new, is_dropped = unpack(partition.move)
 
--- A renamed value keeps its place in the digest, but a dropped one leaves it.
+-- A renamed value keeps its place in the digest, but a dropped one leaves it. No copy of it stays in the entry either.
 local function drop(key, id, row)
   local entry = row and entries.get(row)
   local is_true = entry and hashes.is_true(entry)
   local had_it = hashes.move(key, old, false, keys.id_text(id))
-  local digest = had_it and is_true and hashes.digest(hashes.read(key, partition.digested), #entry)
-  if digest and digest ~= entry[entries.DIGEST] then
-    entry = { unpack(entry) }
-    entry[entries.DIGEST] = digest
-    changes.replace(row, entry)
+  if not entry then
+    return
+  end
+  local cleared = { unpack(entry) }
+  if had_it and is_true then
+    cleared[entries.DIGEST] = hashes.digest(hashes.read(key, partition.digested), #entry)
+  end
+  local differs = cleared[entries.DIGEST] ~= entry[entries.DIGEST]
+  for position = entries.EXPIRY + 1, #entry do
+    if entry[position] and not partition.kinds[position] then
+      cleared[position], differs = false, true
+    end
+  end
+  if differs then
+    changes.replace(row, cleared)
   end
 end
 

@@ -53,7 +53,7 @@ def move_field(link: Link, name: str, old: str, new: str | None, progress: Progr
         yield from handle.change_schema(announce)
         if not handle.view.schema.move:
             return
-        if handle.view.schema.move[:2] == (old, new):
+        if (handle.view.schema.move.old, handle.view.schema.move.new) == (old, new):
             return (yield from _finish(handle, progress))
 
 
@@ -63,7 +63,7 @@ def _finish(handle: Handle, progress: Progress | None) -> Op[None]:
         return
 
     def is_same(schema: Schema) -> bool:
-        return bool(schema.move and schema.move[:2] == move[:2])
+        return _is_under_way(move, schema)
 
     def end(schema: Schema) -> Schema:
         return replace(schema, move=None) if is_same(schema) else schema
@@ -89,9 +89,13 @@ def _finish(handle: Handle, progress: Progress | None) -> Op[None]:
     yield from handle.change_schema(end)
 
 
+def _is_under_way(move: Move, schema: Schema) -> bool:
+    return bool(schema.move and schema.move.since == move.since)
+
+
 def _move(move: Move, number: int, ids: list[bytes], view: View) -> Op[None]:
     """Takes each id off the list when it is done. Another process may have finished the whole move meanwhile."""
-    while ids and view.schema.move and view.schema.move.target and view.schema.move[:2] == move[:2]:
+    while ids and _is_under_way(move, view.schema):
         request = {"ids": ids, "adopted": view.schema.adopted}
         del ids[: (yield from view.ask(view.layout.partitions[number], _MOVE, request))]
 
