@@ -279,20 +279,19 @@ def test_a_newer_schema_and_a_drifted_record_in_the_middle(db, server):
 def test_while_an_index_is_being_built(db, small_leaves, monkeypatch):
     monkeypatch.setattr("zpage.repair.sweeps._KEYS_PER_REPORT", 1)
     things = db.collection("thing", {"n": Annotated[int, Sort], "name": str})
-    things.add_many({"n": n, "name": f"name {n}"} for n in range(1, 2001))
-    ids = iter(range(2000, 0, -2))
+    things.add_many({"n": n, "name": f"name {n}"} for n in range(1, 401))
+    ids = [2, 400]  # one that the build has passed, and before that one that it has not reached
 
     def write(done, total):
-        id = next(ids)
-        calls = [(things, lambda it: it.delete(id)), (things, lambda it: it.put({"id": id, "n": 0, "name": "new"}))]
-        with pytest.raises(zpage.NotFound):
-            transact(db, *calls, (things, lambda it: it.expire(9999, 1)))
-        transact(db, (things, lambda it: it.update(id - 1, name="changed")))
+        if ids:
+            id = ids.pop()
+            calls = [(things, lambda it: it.delete(id)), (things, lambda it: it.put({"id": id, "n": 0, "name": "x"}))]
+            with pytest.raises(zpage.NotFound):
+                transact(db, *calls, (things, lambda it: it.expire(9999, 1)))
+            transact(db, (things, lambda it: it.update(id - 1, name="changed")))
 
     db.collection("thing", {"name": Annotated[str, Tag]}, progress=write)
-    changed = (2000 - next(ids)) // 2
-    assert changed > 1
-    assert (things.where(name="changed").count(), things.where(name="name 2000").count()) == (changed, 1)
+    assert [things.where(name=name).count() for name in ("changed", "name 400", "x")] == [2, 1, 0]
     assert things.check().problems == []
 
 
