@@ -14,6 +14,7 @@ SOURCE = Path(__file__).resolve().parent.parent / "src"
 CLASSES = {
     "zpage.api.collection": "Collection",
     "zpage.api.database": "Database",
+    "zpage.api.groups": "Groups",
     "zpage.api.query": "Query",
     "zpage.keyspace.api": "Keyspace",
     "zpage.oncedb.api": "OnceDB",

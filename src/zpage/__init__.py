@@ -4,6 +4,7 @@ from zpage import asyncio as asyncio
 from zpage.api.collection import Collection
 from zpage.api.connect import connect, stop
 from zpage.api.database import Database
+from zpage.api.groups import Groups
 from zpage.api.query import Query
 from zpage.api.transaction import Transaction
 from zpage.errors import (
@@ -31,6 +32,7 @@ from zpage.indexes.order import Sort
 from zpage.indexes.search import Search
 from zpage.indexes.tag import Tag, Unique
 from zpage.indexes.text import Text
+from zpage.query.aggregates.terms import Avg, Bucket, Count, Max, Min, Percentile, Sum
 from zpage.query.explain import Explanation
 from zpage.query.filter.conditions import Q, parse_lookups
 from zpage.query.paging.page import Page
@@ -46,8 +48,11 @@ from zpage.values.spellings import Stored
 
 __all__ = [
     "AccessDenied",
+    "Avg",
+    "Bucket",
     "Collection",
     "Conflict",
+    "Count",
     "Database",
     "Description",
     "Distance",
@@ -56,6 +61,7 @@ __all__ = [
     "FieldDescription",
     "Forbidden",
     "Geo",
+    "Groups",
     "Index",
     "IndexDamaged",
     "IndexStats",
@@ -63,10 +69,13 @@ __all__ = [
     "InvalidSetting",
     "InvalidValue",
     "Keep",
+    "Max",
+    "Min",
     "NotFound",
     "NotReady",
     "OutcomeUnknown",
     "Page",
+    "Percentile",
     "Point",
     "Problem",
     "Q",
@@ -79,6 +88,7 @@ __all__ = [
     "Sort",
     "Stats",
     "Stored",
+    "Sum",
     "Tag",
     "Text",
     "Transaction",

@@ -7,13 +7,14 @@ import redis.asyncio
 
 from zpage.api.collection_async import Collection
 from zpage.api.database_async import Database
+from zpage.api.groups_async import Groups
 from zpage.api.observing import slow_seconds
 from zpage.api.query_async import Query
 from zpage.wire.async_driver import AsyncDriver
 from zpage.wire.replicas import link_to
 from zpage.wire.target import resolve
 
-__all__ = ["Collection", "Database", "Query", "connect"]
+__all__ = ["Collection", "Database", "Groups", "Query", "connect"]
 
 
 def connect(

@@ -1,4 +1,4 @@
-"""Facets and sums give the same answer by each of tally.lua's ways, in one step or many."""
+"""Facets and sums give the same answer by each of ways.lua's ways, in one step or many."""
 
 import math
 import random

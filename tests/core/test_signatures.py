@@ -64,7 +64,7 @@ def test_async_calls_are_coroutine_functions_unless_they_stream_or_send_nothing(
     for name, call in calls_of(twin).items():
         if inspect.isfunction(call):
             returns = str(inspect.signature(call).return_annotation)
-            is_local = name in ("within", "transaction", "validate") or "Query[" in returns
+            is_local = name in ("within", "group_by", "transaction", "validate") or "Query[" in returns
             assert inspect.iscoroutinefunction(call) == (not is_local and "AsyncIterator" not in returns), name
             assert not inspect.iscoroutinefunction(getattr(sync, name))
             assert "Generator" not in returns + str(inspect.signature(getattr(sync, name)))

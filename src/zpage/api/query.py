@@ -4,10 +4,15 @@ from collections.abc import Callable, Iterable, Iterator
 from decimal import Decimal
 from typing import Any, Generic, Literal, TypeVar, overload
 
+from zpage.api.groups import Groups
 from zpage.api.observing import observed
 from zpage.errors import InvalidQuery
 from zpage.extras import require
-from zpage.query import aggregates, iteration, slices, spec
+from zpage.query import iteration, slices, spec
+from zpage.query.aggregates import operations as aggregating
+from zpage.query.aggregates.grouping import Grouping
+from zpage.query.aggregates.sidebar import Sidebar
+from zpage.query.aggregates.terms import Aggregate, Avg, Bucket, Max, Min, Sum
 from zpage.query.explain import Explanation, explain
 from zpage.query.filter.conditions import Q
 from zpage.query.paging.page import Page
@@ -16,6 +21,7 @@ from zpage.query.spec import Spec
 from zpage.schema.description import Description, describe
 from zpage.storage.handle import Handle
 from zpage.storage.spreading import for_reading
+from zpage.values import limits
 from zpage.values.fields import brief
 from zpage.wire.sync_driver import SyncDriver
 from zpage.write import changing, deleting
@@ -71,9 +77,20 @@ class Query(Generic[T]):
             raise InvalidQuery("only needs at least one field.")
         return Query(self._handle, self._driver, self._spec._replace(only=_names(fields)))
 
-    def page(self, number: int = 1, size: int = 20) -> Page[T]:
-        """One page, from 1, with the exact total. The last costs about what the first does."""
-        return self._driver.run(spec.page(self._reading(), self._spec, None, number, size))
+    def page(
+        self,
+        number: int = 1,
+        size: int = 20,
+        *,
+        facets: Iterable[str | Bucket] | None = None,
+        facet_limit: int | None = None,
+    ) -> Page[T]:
+        """One page, from 1, with the exact total. The last costs about what the first does.
+
+        ``page.facets`` has what ``facets(field, facet_limit)`` gives for each of ``facets``.
+        """
+        sidebar = None if facets is None else Sidebar(facets, facet_limit)
+        return self._driver.run(spec.page(self._reading(), self._spec, None, number, size, sidebar=sidebar))
 
     def after(self, cursor: str | None, size: int = 20) -> Page[T]:
         """The rows after a page's ``next_cursor``, or the first rows for None.
@@ -107,25 +124,37 @@ class Query(Generic[T]):
         """Deletes the matches, in steps, and returns how many. With no filter it needs ``all=True``."""
         return self._driver.run(deleting.delete(self._handle, self._spec, all))
 
-    def facets(self, field: str, limit: int | None = None) -> dict[Any, int]:
-        """How many matches have each value of an indexed field, largest first. None is not a value."""
-        return self._driver.run(aggregates.facets(self._reading(), self._spec, field, limit))
+    def group_by(self, *keys: str | Bucket, max_groups: int = limits.GROUPS) -> Groups:
+        """The matches by indexed fields and Buckets, to ``aggregate``. A list puts a record in each item's group."""
+        return Groups(self._handle, self._driver, self._spec, Grouping.of(keys, max_groups))
+
+    def aggregate(self, /, **aggregates: Aggregate) -> dict[str, Any]:
+        """Aggregates of all the matches together, such as ``n=Count(), mean=Avg("price")``, by the names given here."""
+        return self._driver.run(aggregating.whole(self._reading(), self._spec, aggregates))
+
+    def facets(self, field: str | Bucket, limit: int | None = None) -> dict[Any, int]:
+        """How many matches have each value of an indexed field, largest first. None is not a value.
+
+        Buckets come in their own order, and all of them whatever the limit.
+        """
+        return self._driver.run(aggregating.facets(self._reading(), self._spec, field, limit))
 
     def sum(self, field: str) -> Any:
         """The exact sum over the matches, and 0 when no match has a value."""
-        return self._driver.run(aggregates.sum_and_count(self._reading(), self._spec, field))[0]
+        return self._driver.run(aggregating.single(self._reading(), self._spec, Sum(field)))
 
     def avg(self, field: str) -> float | Decimal | None:
         """The mean: a float, or a Decimal for Decimals and for whole numbers too large for a float."""
-        return aggregates.average(*self._driver.run(aggregates.sum_and_count(self._reading(), self._spec, field)))
+        mean: float | Decimal | None = self._driver.run(aggregating.single(self._reading(), self._spec, Avg(field)))
+        return mean
 
     def min(self, field: str) -> Any:
         """The smallest value among the matches, or None when no match has one."""
-        return self._driver.run(aggregates.extreme(self._reading(), self._spec, field, largest=False))
+        return self._driver.run(aggregating.single(self._reading(), self._spec, Min(field)))
 
     def max(self, field: str) -> Any:
         """The largest value among the matches, or None when no match has one."""
-        return self._driver.run(aggregates.extreme(self._reading(), self._spec, field, largest=True))
+        return self._driver.run(aggregating.single(self._reading(), self._spec, Max(field)))
 
     def to_arrow(self) -> Any:
         """The matches in order as a ``pyarrow.Table``, with a typed column for each field. Needs the `arrow` extra."""

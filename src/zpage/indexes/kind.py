@@ -13,7 +13,7 @@ verify.lua  A function of ``(position, cursor)`` that compares a stretch of the 
 steps.lua   Optional: its own way to find many rows over several scripts (see query/filter/step.lua).
 measure.lua If it has a ``measure``: a function of ``(position, what Measure.request gave, from)``. It returns runs of
             records, each a row in 4 bytes and then its part; a record's length; and the next ``from``, if any.
-count.lua   If it ``counts``: its ways of counting the matches by value (see query/tally.lua).
+count.lua   If it ``counts``: its ways of counting the matches by value (see query/columns/ways.lua).
 
 Every key of an index begins with ``partition.index_base(position)``, so dropping one needs no code of its own.
 """
@@ -77,7 +77,7 @@ class Column(NamedTuple):
 
     #: A name for how the cells are encoded. Scripts find it in ``partition.columns``.
     form: str
-    #: The bytes in a cell: 1, 2, 4 or a multiple of 8.
+    #: The bytes in a cell: 1, 2, 4 or 8.
     width: int
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from zpage.indexes.nodes import Node, all_of
 from zpage.indexes.order import with_ids
 from zpage.query import by_id
+from zpage.query.aggregates.sidebar import Sidebar
 from zpage.query.filter.conditions import Q
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.filter.planner import Planner
@@ -79,7 +80,16 @@ class Spec(NamedTuple):
         return [{name: row[name] for name in self.only} for row in window.rows]
 
 
-def page(handle: Handle, spec: Spec, cursor: str | None, number: int, size: int, *, skip: int = 0) -> Op[Page[Any]]:
+def page(
+    handle: Handle,
+    spec: Spec,
+    cursor: str | None,
+    number: int,
+    size: int,
+    *,
+    skip: int = 0,
+    sidebar: Sidebar | None = None,
+) -> Op[Page[Any]]:
     """Page ``number`` of the rows after the cursor, or after the first ``skip``."""
     check_window(number, size)
     skip += (number - 1) * size
@@ -92,6 +102,8 @@ def page(handle: Handle, spec: Spec, cursor: str | None, number: int, size: int,
         anchor = order.anchor(cursor)
         for _ in range(_SEARCHES if spec.search or order.measure else 1):
             matches = yield from spec.matches(view, order, anchor)
+            if sidebar:
+                sidebar.prepare(view, matches)
             window = yield from matches.window(anchor, skip, size, projection)
             if len(window.rows) == window.taken:
                 break
@@ -101,6 +113,8 @@ def page(handle: Handle, spec: Spec, cursor: str | None, number: int, size: int,
         offset = window.offset if cursor else skip
         next_cursor = (_CURSOR_MARKS[matches.match] if last and matches.match else "") + order.cursor(last)
         found = Page(spec.items(view, window), window.total, offset, size, next_cursor)
+        if sidebar:
+            found = yield from sidebar.complete(found, matches.evaluation)
         return (yield from matches.complete(found, window))
 
     return handle.current(attempt)

@@ -28,3 +28,9 @@ FILTER_VALUES = 100_000
 FILTER_BYTES = 8 * 2**20
 NEEDLE_CHARACTERS = 1_000
 SEARCH_CHARACTERS = 10_000
+
+#: The groups of one aggregate, and the buckets that its values may span.
+GROUPS = 1_000_000
+GROUP_FIELDS = 32
+AGGREGATES = 100
+EDGES = 10_000

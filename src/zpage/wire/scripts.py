@@ -19,8 +19,9 @@ class Script:
     decides at each command and not beforehand, so it runs wherever its query happens to need no scratch key.
     """
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, also: str | None = None) -> None:
+        """``also`` is a piece that the request will name, so that the script's other callers do not pay for it."""
+        self.name, self._also = name, also
 
     @cached_property
     def _parts(self) -> tuple[str, str]:
@@ -36,7 +37,7 @@ class Script:
     @cached_property
     def source(self) -> str:
         shebang, body = self._parts
-        pieces, wanted = {}, _required(body)
+        pieces, wanted = {}, _required(body) + ([self._also] if self._also else [])
         while wanted:
             if (name := wanted.pop()) not in pieces:
                 pieces[name] = _read(name)

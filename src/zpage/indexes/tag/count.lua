@@ -1,4 +1,4 @@
--- A tag index's way of counting the matches by value (see query/tally.lua).
+-- A tag index's way of counting the matches by value (see query/columns/ways.lua).
 
 local algebra = require("rows.algebra")
 local bitmap = require("rows.bitmap")
@@ -7,9 +7,6 @@ local partition = require("rows.partition")
 local postings = require("indexes.tag.postings")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
-
-local request = partition.request
-local position = request.position
 
 local TERM_US, BIT_US = 1, 0.2
 
@@ -26,8 +23,8 @@ local function count_among(matches, posting)
 end
 
 -- Intersects the matches with each posting. It goes on from HSCAN's cursor and the terms that are left over.
-function ways.postings(matches, at, _, counts)
-  local index, least = postings.open(position), request.least or 1
+function ways.postings(matches, read, at, _, counts)
+  local index, least = postings.open(read.positions[1]), read.least or 1
   local cursor, left = unpack(at or { "0", {} })
   local found = {}
   if left[1] then
@@ -54,9 +51,9 @@ function ways.postings(matches, at, _, counts)
   return (cursor ~= "0" or left[1]) and { cursor, left } or nil
 end
 
-local function estimate(matches, costs)
+local function estimate(matches, read, costs)
   local state = partition.state
-  local terms = state.sizes[position]
+  local terms = state.sizes[read.positions[1]]
   local filtering_us = 2 * TERM_US * terms + math.min(6 * partition.pass_us() * terms, BIT_US * state.rows)
   if not state.backlog then -- with a backlog, the postings are incomplete
     costs.postings = TERM_US * terms + (matches.is_everything and 0 or filtering_us)

@@ -18,6 +18,7 @@ from zpage.storage import failures
 from zpage.storage.layout import Partition, unpack
 from zpage.storage.view import View
 from zpage.wire.effects import Op, Sleep
+from zpage.wire.link import Call
 from zpage.wire.refusals import refuses_writes
 from zpage.wire.scripts import Script
 
@@ -104,6 +105,13 @@ class Evaluation:
         for (part, request), reply in zip(requests.items(), (yield from self.view.link.call_all(calls)), strict=True):
             results[part] = yield from self._retry(part, script, request, longs[part], reply)
         return results
+
+    def ask_beside(self, partition: Partition, script: Script, request: dict[str, Any], call: Call) -> Op[Any]:
+        """Sends another call right behind the script, and returns its reply too. The filter has been asked before."""
+        long = self._long.get(partition)
+        first = partition.call(script, self._complete(partition, request, long))
+        reply, other = yield from self.view.link.call_all([first, call])
+        return (yield from self._retry(partition, script, request, long, reply)), other
 
     def _shorten(self, partition: Partition, request: dict[str, Any]) -> _LongFilter:
         long = _LongFilter(request.get("filter", self.plan))

@@ -26,6 +26,8 @@ class Page(Generic[T]):
     size: int
     #: Give it to ``after`` for the records that follow. The last page has one too.
     next_cursor: str | None = None
+    #: If they were asked for: by field, how many of all the matches have each value or fall in each bucket.
+    facets: dict[str, dict[Any, int]] | None = field(default=None, repr=False, kw_only=True)
     #: Of a search: each item's score. Higher is better.
     scores: list[float] | None = field(default=None, repr=False)
     _find_highlights: InitVar[Callable[[], list[dict[str, list[Span]]]] | None] = None

@@ -10,6 +10,7 @@
 --   spare_bytes optional: take the whole window with all its anchors, but only about this much of its records
 --   bulk        optional: see query/paging/bulk.lua, which gives a result of its own
 --   swept       see storage/lifetimes.lua
+--   also        optional: a piece to call with the matches. What it returns is added to the result.
 --   explain     optional: report the short cuts taken
 --
 -- Result: {total, rows up to the anchor, rows taken, whether repair/cleanup.lua has work, anchors, records, notes}.
@@ -30,5 +31,9 @@ return partition.read(function(request)
   local matches, needs_cleanup = lifetimes.living(filter.rows(request.filter))
   local total = rowset.count(matches)
   local rows, before = paging.window(matches, request.sorts, request.anchor, request.skip, request.size)
-  return answer(rows, total, before, needs_cleanup)
+  local result = answer(rows, total, before, needs_cleanup)
+  if request.also then
+    result[#result + 1] = require(request.also)(matches)
+  end
+  return result
 end)

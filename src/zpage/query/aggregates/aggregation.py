@@ -1,0 +1,177 @@
+"""Groups the matches as they are read, and holds a few numbers for each group."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from zpage.errors import InvalidQuery
+from zpage.indexes.segments.arrays import Array, starts
+from zpage.query.aggregates.accumulators import Accumulator, Counts, Extremes, Ranks, Sums
+from zpage.query.aggregates.classes import Classes, combine
+from zpage.query.aggregates.dimensions import Buckets, Dimension
+from zpage.query.aggregates.groups import Groups, count, grown
+from zpage.query.aggregates.sources import Source
+from zpage.query.aggregates.tally import go_by_value, position_of
+from zpage.query.aggregates.terms import Aggregate, Avg, Bucket, Count, Max, Min, Percentile, Sum
+from zpage.query.columns.stretch import Reader, Stretch
+from zpage.storage.view import View
+from zpage.values import types
+
+#: Lists make several rows of a match. A stretch that would make more than this is taken in halves.
+_MOST_ROWS = 2**20
+_ONLY_GROUP = np.zeros(1, np.intp)
+
+
+class Aggregation(Reader):
+    def __init__(
+        self, view: View, keys: Sequence[str | Bucket], aggregates: Mapping[str, Aggregate], max_groups: int
+    ) -> None:
+        self._view, self._keys, self._aggregates, self._max_groups = view, keys, aggregates, max_groups
+        self.clear()
+        sources = list(self._sources.values())
+        self.positions, self.has_lists = list(self._sources), any(source.field.many for source in sources)
+        if len(sources) == 1 and self._needs_only_counts(sources[0]):
+            go_by_value(self, sources[0].field)
+
+    def _needs_only_counts(self, source: Source) -> bool:
+        """Whether it is enough to know how often each value occurs. That says nothing of the records with none."""
+        aggregates = self._aggregates.values()
+        if self._keys:
+            is_plain = all(aggregate.field is None for aggregate in aggregates)
+            return not source.field.nullable and not source.field.many and is_plain
+        allowed = (Min, Max) if source.field.many else (Min, Max, Sum, Avg, Count)
+        return all(aggregate.field and isinstance(aggregate, allowed) for aggregate in aggregates)
+
+    def clear(self) -> None:
+        self._sources: dict[int, Source] = {}
+        self._dimensions = {key if isinstance(key, str) else key.field: self._dimension(key) for key in self._keys}
+        self._shared: dict[tuple[type[Aggregate], int], Accumulator] = {}
+        self._accumulators = {
+            name: self._accumulator(it) for name, it in self._aggregates.items() if it.field is not None
+        }
+        #: By label, each group's place in the arrays.
+        self._slots: dict[Any, int] = {} if self._keys else {(): 0}
+        self._counts = np.zeros(len(self._slots), np.int64)
+
+    def _source(self, name: str | None, action: str, as_numbers: bool) -> Source:
+        field = self._view.schema.field(name)
+        position = position_of(self._view, field, action, as_numbers)
+        return self._sources.setdefault(position, Source(self._view, field, position))
+
+    def _dimension(self, key: str | Bucket) -> Dimension:
+        if isinstance(key, str):
+            return Dimension(self._source(key, "group by", False))
+        return Buckets(self._source(key.field, "group by", True), key)
+
+    def _accumulator(self, aggregate: Aggregate) -> Accumulator:
+        field = self._view.schema.field(aggregate.field)
+        if aggregate.needs_numbers and (field.many or field.type not in (*types.NUMBERS, types.BOOL)):
+            raise InvalidQuery(
+                f"Cannot {aggregate.action} {aggregate.field}: it is {field.type_name}, not a number.", field=field.name
+            )
+        source = self._source(aggregate.field, aggregate.action, True)
+        key = (Sum if isinstance(aggregate, Avg) else type(aggregate), source.position)
+        if key not in self._shared:
+            kind = Ranks if isinstance(aggregate, Percentile) else Counts if isinstance(aggregate, Count) else Sums
+            is_extreme = isinstance(aggregate, Min | Max)
+            self._shared[key] = Extremes(source, isinstance(aggregate, Max)) if is_extreme else kind(source)
+        return self._shared[key]
+
+    @property
+    def is_large(self) -> bool:
+        """Whether making the result would hold up an event loop."""
+        has_ranks = any(isinstance(it, Ranks) for it in self._shared.values())
+        return len(self._slots) > 20_000 or (has_ranks and int(self._counts.sum()) > 200_000)
+
+    def take(self, stretch: Stretch) -> None:
+        found = [dimension.classes(stretch) for dimension in self._dimensions.values()]
+        lengths = [lengths for _, lengths in found if lengths is not None]
+        if len(lengths) > 1:
+            made = np.prod(lengths, axis=0, dtype=float)
+            self._expect_few(made.max())
+            if made.sum() > _MOST_ROWS and stretch.size > 1:
+                for half in slice(stretch.size // 2), slice(stretch.size // 2, None):
+                    parts = {position: column[half] for position, column in stretch.parts.items()}
+                    self.take(Stretch(stretch.partition, len(made[half]), parts=parts))
+                return
+        groups = self._groups(stretch, *_cross(found, stretch.size))
+        self._counts = grown(self._counts, len(self._slots))
+        self._counts[groups.slots] += groups.counts
+        for accumulator in self._shared.values():
+            accumulator.add(stretch, groups, len(self._slots))
+
+    def _groups(self, stretch: Stretch, all_classes: list[Classes], origins: Array | None) -> Groups:
+        weights = np.array(stretch.weights) if stretch.weights else None
+        if not all_classes:
+            return Groups(None, 1, _ONLY_GROUP, _ONLY_GROUP, count(None, 1, weights, stretch.size), weights)
+        ids, size, labels_of = combine(all_classes)
+        counts = count(ids, size, weights, len(ids))
+        used = counts.nonzero()[0]
+        self._expect_few(len(used))
+        labels, known = labels_of(used), self._slots
+        slots = np.fromiter(map(known.get, labels, repeat(-1)), np.intp, len(used)) if known else np.full(len(used), -1)
+        new = (slots < 0).nonzero()[0]
+        slots[new] = numbers = np.arange(len(known), len(known) + len(new))
+        known.update(zip(map(labels.__getitem__, new.tolist()), numbers.tolist(), strict=True))
+        self._expect_few(len(known))
+        return Groups(ids, size, used, slots, counts[used], weights, origins)
+
+    def _expect_few(self, groups: float) -> None:
+        if groups > self._max_groups:
+            raise InvalidQuery(
+                f"Grouping by {', '.join(self._dimensions)} makes more than {self._max_groups:,} groups. "
+                "Narrow the filter, or group by fewer fields or wider buckets."
+            )
+
+    def columns(
+        self, order: list[tuple[str, bool]], limit: int | None, skips_none: bool = False
+    ) -> dict[str, list[Any]]:
+        """By name. The groups are in the given order, and then in that of their keys."""
+        size, labels = len(self._slots), list(self._slots)
+        by_dimension = (
+            [labels] if len(self._keys) == 1 else [[it[at] for it in labels] for at in range(len(self._keys))]
+        )
+        columns = dict(zip(self._dimensions, by_dimension, strict=True))
+        for name, aggregate in self._aggregates.items():
+            accumulator = self._accumulators.get(name)
+            columns[name] = accumulator.results(aggregate, size) if accumulator else self._counts.tolist()
+        if not self._keys:
+            return columns
+        slots = [slot for slot in range(size) if labels[slot] is not None] if skips_none else list(range(size))
+        for name, descends in reversed([*order, *zip(self._dimensions, repeat(False))]):
+            slots = _sorted(slots, columns[name], descends)
+        columns = {name: list(map(column.__getitem__, slots[:limit])) for name, column in columns.items()}
+        return columns | {name: dimension.values(columns[name]) for name, dimension in self._dimensions.items()}
+
+    def rows(self, order: list[tuple[str, bool]], limit: int | None) -> list[dict[str, Any]]:
+        columns = self.columns(order, limit)
+        return list(map(dict, map(zip, repeat(list(columns)), zip(*columns.values(), strict=True))))
+
+
+def _sorted(slots: list[int], column: list[Any], descends: bool) -> list[int]:
+    """Stable, and None and NaN come last."""
+    last = [slot for slot in slots if (value := column[slot]) is None or value != value]
+    if last:
+        is_last = set(last)
+        slots = [slot for slot in slots if slot not in is_last]
+    return sorted(slots, key=column.__getitem__, reverse=descends) + last
+
+
+def _cross(found: list[tuple[Classes, Array | None]], size: int) -> tuple[list[Classes], Array | None]:
+    """Makes a row for each combination of the items of a match's lists. Also returns the match of each row."""
+    if all(lengths is None for _, lengths in found):
+        return [classes for classes, _ in found], None
+    origins, picks = np.arange(size), list[Array]()
+    for _, lengths in found:
+        if lengths is None:
+            picks.append(origins)
+        else:
+            repeats = lengths[origins]
+            first = np.repeat(starts(lengths)[origins] - starts(repeats), repeats)
+            origins, picks = np.repeat(origins, repeats), [np.repeat(pick, repeats) for pick in picks]
+            picks.append(first + np.arange(len(first)))
+    return [it._replace(ids=it.ids[pick]) for (it, _), pick in zip(found, picks, strict=True)], origins

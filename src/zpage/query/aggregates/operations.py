@@ -1,0 +1,81 @@
+"""The operations: groups, single aggregates and facets."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from zpage.errors import InvalidQuery
+from zpage.indexes.registry import SORTED_BY
+from zpage.query.aggregates.grouping import Grouping, Key, check_aggregates, check_limit, check_order, expect_distinct
+from zpage.query.aggregates.tally import Tally
+from zpage.query.aggregates.terms import Aggregate, Max, Min
+from zpage.query.columns.reading import read
+from zpage.query.spec import Spec
+from zpage.storage.handle import Handle
+from zpage.storage.view import View
+from zpage.wire.effects import Blocking, Op
+
+
+def groups(
+    handle: Handle,
+    spec: Spec,
+    grouping: Grouping,
+    aggregates: Mapping[str, Aggregate],
+    order_by: object,
+    limit: int | None,
+) -> Op[list[dict[str, Any]]]:
+    from zpage.query.aggregates.aggregation import Aggregation  # only now, since NumPy is slow to import
+
+    names = [*grouping.names, *aggregates]
+    if not names:
+        raise InvalidQuery("aggregate needs at least one aggregate, such as n=Count().")
+    check_aggregates(aggregates)
+    expect_distinct(names)
+    check_limit(limit)
+    order = check_order(order_by, names)
+
+    def attempt(view: View) -> Op[list[dict[str, Any]]]:
+        aggregation = Aggregation(view, grouping.keys, aggregates, grouping.max_groups)
+        matches = yield from spec.matches(view, view.order(()))
+        if not aggregation.positions:
+            return [dict.fromkeys(aggregates, (yield from matches.count()))]
+        yield from read(matches.evaluation, [aggregation])
+        if aggregation.is_large:
+            rows: list[dict[str, Any]] = yield Blocking(lambda: aggregation.rows(order, limit))
+            return rows
+        return aggregation.rows(order, limit)
+
+    return handle.current(attempt)
+
+
+def whole(handle: Handle, spec: Spec, aggregates: Mapping[str, Aggregate]) -> Op[dict[str, Any]]:
+    """Of all the matches as one group."""
+    return (yield from groups(handle, spec, Grouping(), aggregates, None, None))[0]
+
+
+def single(handle: Handle, spec: Spec, aggregate: Aggregate) -> Op[Any]:
+    """The least or greatest of a sorted field is a page of one row, which costs less than reading them all."""
+
+    def attempt(view: View) -> Op[Any]:
+        name = view.schema.field(aggregate.field).name
+        if not view.schema.find_index(name, SORTED_BY):
+            return (yield from whole(handle, spec, {"": aggregate}))[""]
+        matches = yield from spec.matches(view, view.order(("-" * isinstance(aggregate, Max) + name,)))
+        window = yield from matches.window(None, 0, 1, view.projection((name,)))
+        return window.rows[0][name] if window.rows else None
+
+    if isinstance(aggregate, Min | Max):
+        return (yield from handle.current(attempt))
+    return (yield from whole(handle, spec, {"": aggregate}))[""]
+
+
+def facets(handle: Handle, spec: Spec, key: Key, limit: int | None) -> Op[dict[Any, int]]:
+    check_limit(limit)
+
+    def attempt(view: View) -> Op[dict[Any, int]]:
+        tally = Tally(view, key, limit)
+        yield from read((yield from spec.matches(view, view.order(()))).evaluation, [tally])
+        return tally.result()
+
+    return handle.current(attempt)

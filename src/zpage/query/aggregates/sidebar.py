@@ -1,0 +1,44 @@
+"""The facets that come with a page."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from zpage.errors import InvalidQuery
+from zpage.query.aggregates.grouping import Grouping, check_limit
+from zpage.query.aggregates.tally import Tally
+from zpage.query.aggregates.terms import Bucket
+from zpage.query.columns.reading import first_request, read
+from zpage.query.columns.sharing import SharedEvaluation
+from zpage.query.filter.evaluation import Evaluation
+from zpage.query.paging.page import Page
+from zpage.query.paging.windows import Matches
+from zpage.storage.view import View
+from zpage.values.fields import brief
+from zpage.wire.effects import Op
+
+
+class Sidebar:
+    """The facets of a page. The page's first script takes their first step too, which is often their only one."""
+
+    def __init__(self, keys: object, limit: int | None) -> None:
+        if isinstance(keys, str | Bucket) or not isinstance(keys, Iterable):
+            raise InvalidQuery(f"facets is a list of fields and Buckets, not {brief(keys)}.")
+        check_limit(limit)
+        self._grouping, self._limit = Grouping.of(keys), limit
+        self._tallies: list[Tally] = []
+
+    def prepare(self, view: View, matches: Matches) -> None:
+        self._tallies = [Tally(view, key, self._limit) for key in self._grouping.keys]
+        if self._tallies and type(matches) is Matches:  # the others have been worked out already
+            reads = [first_request(view.layout, tally) for tally in self._tallies]
+            matches.evaluation = SharedEvaluation(view, matches.evaluation.plan, reads)
+
+    def complete(self, page: Page[Any], evaluation: Evaluation) -> Op[Page[Any]]:
+        if self._tallies:
+            begun = evaluation.begun if isinstance(evaluation, SharedEvaluation) else None
+            yield from read(evaluation, self._tallies, begun)
+        found = zip(self._grouping.names, self._tallies, strict=True)
+        return replace(page, facets={name: tally.result() for name, tally in found})
