@@ -280,7 +280,8 @@ def test_rows_too_old_to_keep_are_left_out(db):
 # Building, and keeping it true
 
 
-def test_writes_during_the_build_are_in_it(db, small_leaves):
+def test_writes_during_the_build_are_in_it(db, small_leaves, monkeypatch):
+    monkeypatch.setattr("zpage.repair.sweeps._KEYS_PER_REPORT", 100)
     orders, steps = filled(db, [], 600), []
 
     def write(done, total):
@@ -291,11 +292,43 @@ def test_writes_during_the_build_are_in_it(db, small_leaves):
             orders.add(order(6 * len(steps)))
 
     db.collection("order", FIELDS, indexes=[NEWEST], progress=write)
-    assert steps and set(steps) == {None}
+    assert len(steps) > 3 and set(steps) == {None}
     served = newest(orders).page(size=200)
     assert (newest(orders).explain().index, orders.check().problems) == (NEWEST, [])
     db.drop_index("order", NEWEST)
     assert (newest(orders).explain().index, newest(orders).page(size=200)) == (None, served)
+
+
+def test_a_build_reads_no_record_and_resumes_after_a_full_server(db, server):
+    orders = filled(db, [], 300)
+    server.client.config_set("maxmemory", server.client.info("memory")["used_memory"] + 500_000)
+    try:
+        with pytest.raises(zpage.ServerFull, match="indexing of order has stopped"):
+            db.collection("order", indexes=[NEWEST])
+    finally:
+        server.client.config_set("maxmemory", 0)
+    assert (newest(orders).count(), newest(orders).explain().index) == (50, None)
+    assert "hmget" not in commands(server, lambda: db.collection("order", indexes=[NEWEST]))
+    assert (newest(orders).count(), newest(orders).explain().index, orders.check().problems) == (50, NEWEST, [])
+
+
+def test_a_build_brings_along_the_rows_that_an_abandoned_one_did_not_reach(db, monkeypatch):
+    monkeypatch.setattr("zpage.repair.sweeps._KEYS_PER_REPORT", 1)
+    monkeypatch.setattr("zpage.storage.layout.BUDGET_US", 100)
+    filled(db, [], 90)
+    with pytest.raises(ZeroDivisionError):
+        db.collection("order", indexes=[NUMBERED], progress=lambda *_: 1 / 0)
+    db.drop_index("order", "number")
+    orders = db.collection("order", indexes=[NEWEST])
+    assert (newest(orders).count(), newest(orders).explain().index, orders.check().problems) == (15, NEWEST, [])
+
+
+def test_it_follows_a_field_that_is_widened_or_renamed(db):
+    filled(db)
+    db.collection("order", {"placed": float | None})
+    db.rename_field("order", "placed", "at")
+    query = db.collection("order").where(tenant="a", status="done", at__gt=12.5).order_by("-at")
+    assert (ids(query), query.explain().index) == ([30, 24, 18], Index("tenant", "status", "-at"))
 
 
 class Older(BaseModel):

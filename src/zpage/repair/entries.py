@@ -102,9 +102,9 @@ def _send(
         try:
             [reply] = yield from view.link.call_all([partition.call(script, request | {"from": start})], meanwhile)
         except ServerFull as error:
-            raise _stopped(view) from error
+            raise stopped(view) from error
         if reply[0] == b"full":
-            raise _stopped(view)
+            raise stopped(view)
         start, due, differed = failures.result(reply)
         if repair.dry:
             repair.differing |= dict.fromkeys(failures.printable(view.record_key(id)) for id in differed)
@@ -114,7 +114,7 @@ def _send(
     return [] if repair.dry else due
 
 
-def _stopped(view: View) -> ServerFull:
+def stopped(view: View) -> ServerFull:
     return ServerFull(
         f"{view.link.target.label} is nearly full, so the indexing of {view.schema.name} has stopped. Delete data or "
         "raise its maxmemory, then repeat the call or the command: what is indexed already is kept."

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
-from zpage.errors import InvalidValue
-from zpage.repair.entries import Repair, repair_entries
+from zpage.errors import InvalidValue, ServerFull
+from zpage.repair.entries import Repair, repair_entries, stopped
 from zpage.storage import failures
 from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
@@ -16,7 +16,7 @@ from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
-SWEEP = Script("repair.sweep")
+SWEEP, _JOIN = Script("repair.sweep"), Script("repair.join")
 _KEYS_PER_REPORT = 10_000
 _MOST_KEYS_HELD = 1_000_000
 
@@ -79,10 +79,25 @@ class Sweep:
         while self._from is not None:
             following, seen, ids = self._from, 0, list[bytes]()
             while following is not None and seen < _KEYS_PER_REPORT:  # text is indexed sooner in large batches
-                request = {"from": following, "look_for": self._look_for}
-                following, count, found = yield from view.ask(partition, SWEEP, request)
+                following, count, found = yield from self._step(view, partition, following)
                 seen, ids = seen + count, ids + found
             yield from repair_entries(view, partition, ids, self._repair)
             self._from = following
             if total is not None:
                 self._repair.advance(seen, total)
+
+    def _step(self, view: View, partition: Partition, start: int) -> Op[Any]:
+        return view.ask(partition, SWEEP, {"from": start, "look_for": self._look_for})
+
+
+class JoiningSweep(Sweep):
+    """For a build of compound indexes alone, most of which the server does on the way (see join.lua)."""
+
+    def _step(self, view: View, partition: Partition, start: int) -> Op[Any]:
+        try:
+            reply = yield from view.link.call(partition.call(_JOIN, {"from": start}))
+        except ServerFull as error:
+            raise stopped(view) from error
+        if reply[0] == b"full":
+            raise stopped(view)
+        return failures.result(reply)

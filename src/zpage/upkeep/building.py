@@ -15,7 +15,8 @@ from zpage.errors import Problem
 from zpage.indexes.kind import ID, Index
 from zpage.repair.cleanup import finish_write
 from zpage.repair.entries import Progress, Repair
-from zpage.repair.sweeps import Sweep, repair_hashes
+from zpage.repair.sweeps import JoiningSweep, Sweep, repair_hashes
+from zpage.schema.compound import sources_of
 from zpage.schema.schema import Schema
 from zpage.storage import catalog
 from zpage.storage.handle import Handle
@@ -56,7 +57,7 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
             if began.adopted and any(index.kind.is_unique for index in building):
                 yield from repair_hashes(handle, repair)  # one that is not indexed yet may hold a value
             for number in range(len(began.partitions)):
-                sweep = Sweep(number, "behind", repair)
+                sweep = (JoiningSweep if all(map(sources_of, building)) else Sweep)(number, "behind", repair)
                 yield from handle.current(lambda view: sweep.run(view, rows))  # noqa: B023 (it runs at once)
         unfit = yield from handle.current(lambda view: misfits.find(view, building))
         problems = repair.problems + (yield from handle.current(lambda view: find_duplicates(view, building)))
