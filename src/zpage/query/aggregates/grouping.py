@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from zpage.errors import InvalidQuery, did_you_mean
 from zpage.query.aggregates.terms import Aggregate, Bucket
