@@ -58,6 +58,13 @@ def test_every_interface_gives_the_right_answers(run_suite):
     assert [time is None for time in lines["rank"]] == [False, False, True, True, True, False]
 
 
+def test_replicas_give_the_right_pages(run_suite, monkeypatch):
+    monkeypatch.setattr("bench.replicas.CLIENTS", 1)
+    monkeypatch.setattr("bench.replicas.SECONDS", 0.05)
+    status, report = run_suite("replicas", 1000)
+    assert (status, report["failure"], len(report["tables"][0]["rows"])) == (0, None, 3)
+
+
 def test_a_write_that_does_nothing_fails_the_run(run_suite, monkeypatch):
     monkeypatch.setattr("bench.clients.Library.update", lambda *arguments: None)
     status, report = run_suite("interfaces", 1000)

@@ -28,6 +28,7 @@ def people(db, count, name="person"):
     return collection
 
 
+@pytest.mark.usefixtures("unfollowed")
 @pytest.mark.parametrize("target", ["server", "cluster"])
 def test_stats_add_up_to_what_the_server_says(server, cluster, target, either_connect):
     host = server if target == "server" else cluster

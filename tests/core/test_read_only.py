@@ -32,6 +32,7 @@ ITEMS = [
 BY_PRICE = sorted(ITEMS, key=lambda item: (item.price, item.id))
 #: The rule of docs/running.md.
 READER = "+@read -@dangerous +evalsha_ro +script|load +select +time +info"
+SCRATCH = "(~zpage:* +evalsha)", "(~zpage:*:scratch:* %R~zpage:* +del +set +copy +bitop +bitfield +setbit)"
 
 
 def catch_up(primary, *replicas):
@@ -46,14 +47,14 @@ def replica_of(primary, **settings):
 @pytest.fixture(scope="module")
 def pair(program):
     with (
-        Server(program, repl_diskless_sync_delay=0, repl_diskless_sync="no") as primary,
+        Server(program, enable_debug_command="yes", repl_diskless_sync="no") as primary,
         replica_of(primary) as replica,
     ):
         yield primary, replica
 
 
 @pytest.fixture
-def items(pair):
+def items(pair, unfollowed):
     pair[0].client.flushall()
     with zpage.connect(pair[0].url) as db:
         items = db.collection("item", Item)
@@ -96,8 +97,9 @@ def exported(query):
     return [Item(**json.loads(line)) for line in export_lines(query, "jsonl")]
 
 
-def test_whatever_needs_no_scratch_bitmap_works(items, place, either_connect):
+def test_whatever_needs_no_scratch_bitmap_works(items, place, either_connect, monkeypatch):
     with place() as (url, error, reason):
+        monkeypatch.setenv("ZPAGE_FOLLOW", "1")
         db = either_connect(url)
         assert db.collection("item").get(7) == ITEMS[6].model_dump()
         there = db.collection("item", Item)
@@ -154,6 +156,34 @@ def test_a_changed_record_is_never_served_from_its_old_place(items, pair, monkey
         repair.join()
 
 
+def test_a_user_who_may_write_only_scratch_keys_can_run_every_query(items, pair):
+    client = pair[0].client
+    client.execute_command(f"ACL SETUSER reader reset on >pw %R~* {READER}")
+    there = zpage.connect(pair[0].url.replace("//", "//reader:pw@")).collection("item", Item)
+    query = there.where(~zpage.Q(kind="b"), price__gt=30).search("thing")
+    with pytest.raises(zpage.AccessDenied, match="scratch bitmap"):
+        query.page()
+    client.execute_command("ACL", "SETUSER", "reader", *SCRATCH)
+    assert query.page(2, 50).items == [it for it in ITEMS if it.kind == "a" and it.price > 30][50:100]
+    with pytest.raises(zpage.AccessDenied):
+        there.delete(1)
+    assert items.check().problems == []
+
+
+def test_a_reader_looks_for_evicted_records_only_once(items, pair):
+    client = pair[0].client
+    items.expire(1, 1000)
+    client.execute_command(f"ACL SETUSER reader reset on >pw ~* {READER}")
+    client.execute_command("DEBUG", "CHANGE-REPL-ID")  # as after a restart, when the count of evictions is lost
+    query = zpage.connect(pair[0].url.replace("//", "//reader:pw@")).collection("item").where()
+    looks = []
+    for _ in range(2):
+        client.config_resetstat()
+        assert query.count() == 600
+        looks.append(client.info("commandstats").get("cmdstat_bitpos", {}).get("calls", 0))
+    assert looks[0] > looks[1] == 0
+
+
 def test_a_reader_opens_a_collection_that_somebody_else_is_extending(items, pair):
     class Stop(Exception):
         pass
@@ -173,13 +203,14 @@ def test_a_reader_opens_a_collection_that_somebody_else_is_extending(items, pair
             db.collection("item", Wider)
 
 
-def test_nothing_is_written_to_a_replica_that_would_allow_it(items, pair, either_connect):
+def test_nothing_is_written_to_a_replica_that_would_allow_it(items, pair, either_connect, monkeypatch):
     primary, replica = pair
     primary.client.hset("item:5", "price", 1000)
     catch_up(primary, replica)
     before = replica.client.execute_command("DEBUG", "DIGEST")
     replica.client.config_set("replica-read-only", "no")
     try:
+        monkeypatch.setenv("ZPAGE_FOLLOW", "1")
         db = either_connect(replica.url)
         there = db.collection("item", Item)
         assert there.where(kind="a", price__gt=30).count() == sum(it.kind == "a" and it.price > 30 for it in ITEMS)

@@ -53,7 +53,7 @@ def servers(program):
 
 
 @pytest.fixture
-def primary(servers):
+def primary(servers, unfollowed):
     servers[0].client.flushall()
     return servers[0]
 
@@ -177,6 +177,16 @@ def test_a_loop_moves_to_the_primary_when_its_replica_dies(primary, caplog, monk
         replica.start()
         catch_up(primary, replica)
         wait_until(lambda: items.where().count() and scripts_run(replica)[0], seconds=5)
+
+
+def test_queries_on_replicas_keep_the_collection_followed(primary, replicas):
+    db = zpage.connect(primary.url, replicas=[replicas[0].url], follow=True)
+    with db:
+        items = db.collection("item", FIELDS, adopt=True)
+    with db:  # closing stopped the follower, and only queries can start it again
+        primary.client.hset("item:1", mapping=drawn(1, [1])[0])
+        catch_up(primary, *replicas)
+        wait_until(lambda: items.where().count() == 1, seconds=5)
 
 
 def test_a_server_that_follows_no_primary_is_not_asked(primary, either_connect):

@@ -41,7 +41,9 @@ def reclaim_some(view: View, partition: Partition) -> Op[bool]:
 
 def forget_evicted(view: View, partition: Partition, mark: bytes) -> Op[None]:
     """Removes the rows whose hashes the server evicted before it gave this mark."""
-    yield from Sweep(view.layout.partitions.index(partition), "evicted", Repair()).run(view)
+    if view.swept.get(partition) != mark:
+        yield from Sweep(view.layout.partitions.index(partition), "evicted", Repair()).run(view)
+        view.swept[partition] = mark
     yield from _step(view, partition, {"owed": 0, "spare": 0, "evicted": mark, "swept": True})
 
 

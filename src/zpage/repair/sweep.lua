@@ -39,7 +39,11 @@ return partition.read(function(request)
   local found, seen, is_suspect = {}, 0, suspects[request.look_for]
   local candidates = rowset.everything()
   if request.look_for == "evicted" then
-    candidates = order.clip(candidates, order.open(entries.EXPIRY), "", false)
+    local deadlines = order.open(entries.EXPIRY)
+    candidates = { key = deadlines.present, count = deadlines.count } -- no scratch key, so that any reader can look
+    if candidates.count > 0 then
+      partition.expect(candidates.key)
+    end
   end
   local from = walk(candidates, request.from, function(_, entry)
     found[#found + 1], seen = is_suspect(entry) and entry[entries.ID] or nil, seen + 1

@@ -6,7 +6,7 @@ There the step that failed starts over, and nothing that it learned on the repli
 """
 
 from collections.abc import Callable
-from copy import copy
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
@@ -34,28 +34,29 @@ class _Pinned:
 
     def __init__(self, handle: Handle) -> None:
         self._handle, self._has_chosen = handle, False
-        self._view: View | None = None
+        self._replica: Link | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._handle, name)
 
     def current(self, attempt: Callable[[View], Op[T]]) -> Op[T]:
-        if not self._has_chosen:
-            self._view, self._has_chosen = (yield from self._choose()), True
-        if self._view:
-            try:
-                return (yield from attempt(self._view))
-            except (Error, Failure, ZonesUndecided):  # if the query is at fault, the primary says so
-                self._view = None
-        return (yield from self._handle.current(attempt))
+        return self._handle.current(partial(self._anywhere, attempt))
 
-    def _choose(self) -> Op[View | None]:
-        link = self._handle.link
-        turns = _turns.setdefault(link, count())
-        for _ in link.replicas:
-            replica = link.replicas[next(turns) % len(link.replicas)]
-            if (yield from replica.is_usable()):
-                view = copy(self._handle.view)
-                view.link = replica
-                return view
-        return None
+    def _anywhere(self, attempt: Callable[[View], Op[T]], view: View) -> Op[T]:
+        if not self._has_chosen:
+            self._replica, self._has_chosen = (yield from _choose(view.link)), True
+        if self._replica:
+            try:
+                return (yield from attempt(view.on(self._replica)))
+            except (Error, Failure, ZonesUndecided):  # if the query is at fault, the primary says so
+                self._replica = None
+        return (yield from attempt(view))
+
+
+def _choose(link: Link) -> Op[Link | None]:
+    turns = _turns.setdefault(link, count())
+    for _ in link.replicas:
+        replica = link.replicas[next(turns) % len(link.replicas)]
+        if (yield from replica.is_usable()):
+            return replica
+    return None

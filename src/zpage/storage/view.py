@@ -1,6 +1,7 @@
 """What follows from one version of a schema: how to encode, read, order and find its records."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -40,6 +41,16 @@ class View:
         self.order: Callable[[tuple[str, ...]], Order] = lru_cache(_REMEMBERED)(partial(Order.of, schema))
         #: The projection for some field names. The id is left out, since it comes from the key.
         self.projection: Callable[[tuple[str, ...]], Projection] = lru_cache(_REMEMBERED)(self._projection)
+        #: The eviction mark of each partition's last sweep from here, which a reader may be unable to store.
+        self.swept: dict[Partition, bytes] = {}
+        self._on_replicas: dict[Link, View] = {}
+
+    def on(self, replica: Link) -> "View":
+        if replica not in self._on_replicas:
+            view = copy(self)
+            view.link = replica
+            self._on_replicas[replica] = view
+        return self._on_replicas[replica]
 
     @cached_property
     def whole(self) -> Projection:

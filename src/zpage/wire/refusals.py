@@ -11,7 +11,7 @@ _STOPPED = {
     "MISCONF": "it cannot save to its disk. See its log, and make room or put its folder right",
     "NOREPLICAS": "it has fewer replicas than its min-replicas-to-write. Bring them back",
 }
-_UNAFFECTED = "One tag, or a range of the field that is sorted by, usually needs none."
+_UNAFFECTED = "A range of the field that is sorted by needs none, nor does a query that a compound index serves."
 
 
 def explain(cause: Exception, server: str) -> Error:
