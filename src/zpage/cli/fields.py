@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import zpage
 from zpage.cli.options import repeatable, split_pairs
+from zpage.cli.selecting import names
 
 TagOption = Annotated[list[str] | None, repeatable("--tag", "COL", "Index for equality and facets.")]
 SortOption = Annotated[list[str] | None, repeatable("--sort", "COL", "Index for ranges and sorting.")]
@@ -19,13 +20,20 @@ SearchOption = Annotated[
         "Index for ranked search. A weight or a language may follow: title=3, body=french, name=chinese,2.",
     ),
 ]
+GeoOption = Annotated[
+    list[str] | None, repeatable("--geo", "COL", "Index points, latitude first, for near, inside and distance.")
+]
+PairedGeoOption = Annotated[
+    list[str] | None,
+    repeatable("--geo", "COL", "Index points for near, inside and distance. location=lat,lon joins two columns."),
+]
 UniqueOption = Annotated[list[str] | None, repeatable("--unique", "COL", "Allow each value only once.")]
 TypeOption = Annotated[
     list[str] | None,
     repeatable(
         "--type",
         "COL=TYPE",
-        "Set a type: str, int, float, decimal, bool, date, datetime, list, json or bytes.",
+        "Set a type: str, int, float, decimal, bool, date, datetime, list, json, point or bytes.",
     ),
 ]
 
@@ -34,6 +42,11 @@ def type_settings(words: Iterable[str] | None) -> dict[str, str]:
     """The values of ``--type``. A column's name may have an ``=`` of its own."""
     pairs = (f"{name}={rest}".rpartition("=") for name, rest in split_pairs(words, "COL=TYPE"))
     return {name: type_name for name, _, type_name in pairs}
+
+
+def place_settings(words: Iterable[str] | None) -> dict[str, list[str]]:
+    """The values of ``--geo``, as the columns that each is made from, if any."""
+    return {name: names([pair]) if pair else [] for name, _, pair in (word.partition("=") for word in words or ())}
 
 
 def search_settings(words: Iterable[str] | None) -> dict[str, dict[str, Any]]:
@@ -83,5 +96,5 @@ def _indexes(field: zpage.FieldDescription) -> str:
     marker, usual = search_marker(field.annotation) or zpage.Search, zpage.Search
     settings = [str(marker.language)] * (marker.language != usual.language)
     settings += [f"{marker.weight:g}"] * (marker.weight != usual.weight)
-    names = [f"{name}={','.join(settings)}" if name == usual.name and settings else name for name in field.markers]
-    return " ".join(names).lower()
+    shown = [f"{name}={','.join(settings)}" if name == usual.name and settings else name for name in field.markers]
+    return " ".join(shown).lower()

@@ -8,6 +8,7 @@ import typer
 
 import zpage
 from zpage.cli.options import repeatable, split_pairs
+from zpage.schema.ordering import rejoin_arguments
 
 ExcludeOption = Annotated[
     list[str] | None, repeatable("--exclude", "field__lookup=value", "Leave out the records that match this.")
@@ -24,7 +25,10 @@ SearchOption = Annotated[
 OrderByOption = Annotated[
     list[str] | None,
     typer.Option(
-        "--order-by", metavar="-a,b", help="The fields to sort by, with - for descending.", show_default=False
+        "--order-by",
+        metavar="-a,b",
+        help="The fields to sort by, with - for descending, or a distance: location@59.9,10.7.",
+        show_default=False,
     ),
 ]
 OnlyOption = Annotated[
@@ -47,7 +51,7 @@ def select(
         query = query.search(search)
     fields = [field.name for field in collection.describe().fields] if order_by or only else []
     if order_by:
-        query = query.order_by(*names(order_by, fields))
+        query = query.order_by(*rejoin_arguments(names(order_by, fields)))
     return query.only(*names(only, fields)) if only else query
 
 

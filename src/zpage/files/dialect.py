@@ -8,7 +8,7 @@ from typing import Literal, get_args
 
 from zpage.errors import InvalidQuery
 
-FileFormat = Literal["csv", "tsv", "json", "jsonl", "xlsx"]
+FileFormat = Literal["csv", "tsv", "json", "jsonl", "xlsx", "parquet"]
 
 
 @dataclass(frozen=True, kw_only=True)

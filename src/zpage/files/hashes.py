@@ -63,6 +63,7 @@ def index_hashes(
     text: Iterable[str] = (),
     search: Searched = (),
     unique: Iterable[str] = (),
+    geo: Iterable[str] = (),
     types: Mapping[str, str] | None = None,
     codecs: Mapping[str, str] | None = None,
     separators: Mapping[str, str] | None = None,
@@ -87,7 +88,9 @@ def index_hashes(
     stored = db.collection(name, prefix=prefix, storage=storage).describe() if exists else None
     known = {field.name: field for field in (*stored.fields, *stored.paths)} if stored else {}
     expect_columns(dropped, list(known), name)
-    markers = asked_markers(tag, sort, text, unique, search, [it for it in known.values() if it.name not in dropped])
+    markers = asked_markers(
+        tag, sort, text, unique, geo, search, [it for it in known.values() if it.name not in dropped]
+    )
     for spec in (spec for index in indexes for spec in index.fields if spec not in known):
         if (field := spec.removeprefix("-")) not in known:
             markers.setdefault(field, [Sort])  # which it would gain, and which bears on the choice of its type

@@ -61,6 +61,11 @@ class Table:
             self.check_width(len(names | self._columns))
             self.append(places, {name: [row.get(name, "") for row in rows] for name in names})
 
+    def add_column(self, name: str, batches: Iterable[Sequence[str]]) -> None:
+        self.check_width(len(self._columns) + 1)
+        extents = self._columns[name] = dict(enumerate(map(self._write, batches)))
+        self.largest_batch += max((size for _, size in extents.values()), default=0)
+
     def check_width(self, columns: int) -> None:
         if columns > limits.FIELDS:
             raise InvalidValue(f"{self.name} has over {limits.FIELDS:,} columns, the most that a collection can have.")

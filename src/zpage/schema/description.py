@@ -22,7 +22,7 @@ class FieldDescription:
     """One field's type and markers, and what can be asked of it."""
 
     name: str
-    #: str, int, float, decimal, bool, date, datetime, bytes or json.
+    #: str, int, float, decimal, bool, date, datetime, bytes, json or point.
     kind: str
     many: bool
     nullable: bool

@@ -58,17 +58,17 @@ def _degrees(lat: Any, lon: Any) -> tuple[float, float]:
 
 
 def to_point(value: Any) -> Point:
-    """From a Point, an object with ``lat`` and ``lon``, a pair with the latitude first, or the text of either."""
+    """From a Point, an object with ``lat`` and ``lon``, a tuple with the latitude first, or the text of either."""
     if isinstance(value, Point):
         return value
     if isinstance(value, str):
         try:
-            value = json.loads(value) if value.lstrip().startswith("{") else value.split(",")
+            value = json.loads(value) if value.lstrip().startswith("{") else tuple(value.split(","))
         except (ValueError, RecursionError):
             value = None
     if isinstance(value, Mapping) and value.keys() == {"lat", "lon"}:
         value = value["lat"], value["lon"]
-    if not (isinstance(value, tuple | list) and len(value) == 2):
+    if not (isinstance(value, tuple) and len(value) == 2):  # not a list, since GeoJSON's has the longitude first
         raise ValueError('is not a point, such as Point(59.91, 10.75), {"lat": 59.91, "lon": 10.75} or 59.91,10.75')
     return Point(*_degrees(*value))
 

@@ -70,4 +70,4 @@ def command(
 
 
 def _needs_type(field: zpage.FieldDescription) -> bool:
-    return field.kind in ("decimal", "bytes") and not field.many
+    return field.kind in ("decimal", "bytes", "point") and not field.many

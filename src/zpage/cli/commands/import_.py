@@ -7,6 +7,7 @@ import typer
 
 import zpage
 from zpage.cli.fields import (
+    PairedGeoOption,
     SearchOption,
     SortOption,
     TagOption,
@@ -14,6 +15,7 @@ from zpage.cli.fields import (
     TypeOption,
     UniqueOption,
     field_rows,
+    place_settings,
     search_settings,
     type_settings,
 )
@@ -39,6 +41,7 @@ def command(
     text: TextOption = None,
     search: SearchOption = None,
     unique: UniqueOption = None,
+    geo: PairedGeoOption = None,
     types: TypeOption = None,
     on_conflict: Annotated[
         OnConflict, typer.Option(help="What to do with a row whose id or unique value is taken.")
@@ -71,14 +74,15 @@ def command(
 ) -> None:
     """Store the rows of a file in a collection.
 
-    It reads CSV, TSV, JSON, JSON Lines and xlsx, also zipped or gzipped. Types are settled from the whole
-    file, and a bad row is reported before anything is stored. A new collection for which no index is named
+    It reads CSV, TSV, JSON, JSON Lines, xlsx and Parquet, also zipped or gzipped. Types are settled from the
+    whole file, and a bad row is reported before anything is stored. A new collection for which no index is named
     gets those that suit its columns. The fields, their types and their indexes are printed.
 
     \b
     Examples:
       zpage import flights.csv.zip --into flights
       zpage import books.xlsx --into books --id isbn --text title --sort year --tag genre
+      zpage import shops.csv --into shops --geo location=lat,lon --tag chain
       zpage import posts.jsonl --into posts --search title=chinese,3 --search body=chinese
     """
     if file == "-" and sys.stdin.isatty():
@@ -111,6 +115,7 @@ def command(
                 text=text or (),
                 search=search_settings(search),
                 unique=unique or (),
+                geo=place_settings(geo),
                 types=type_settings(types),
                 on_conflict=on_conflict,
                 dialect=dialect,

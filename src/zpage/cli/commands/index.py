@@ -6,6 +6,7 @@ import typer
 
 import zpage
 from zpage.cli.fields import (
+    GeoOption,
     SearchOption,
     SortOption,
     TagOption,
@@ -37,6 +38,7 @@ def command(
     text: TextOption = None,
     search: SearchOption = None,
     unique: UniqueOption = None,
+    geo: GeoOption = None,
     index: Annotated[
         list[str] | None, repeatable("--index", "COLS", "A compound index, such as tenant,status,-placed.")
     ] = None,
@@ -85,6 +87,7 @@ def command(
                 text=text or (),
                 search=search_settings(search),
                 unique=unique or (),
+                geo=geo or (),
                 types=type_settings(types),
                 codecs=dict(split_pairs(codec, "COL=CODEC")),
                 separators=dict(split_pairs(separator, "COL=TEXT")),

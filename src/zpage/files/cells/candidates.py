@@ -20,6 +20,7 @@ from zpage.files.cells.numbers import (
 )
 from zpage.files.cells.spelling import Spelling
 from zpage.files.dialect import Dialect
+from zpage.values.points import to_point
 
 #: Spellings of a missing value: those that programs write, and those that are also everyday text.
 MARKERS = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N"})
@@ -60,6 +61,7 @@ _DECLARED_JSON = (
     Spelling("list", "(?s:.*)", _to_declared_list),
     Spelling("json", "(?s:.*)", as_json_or_text),
     Spelling("bytes", "[-_+/A-Za-z0-9]*={0,2}", urlsafe_b64decode),
+    Spelling("point", "(?s:.*)", to_point),
 )
 
 _BOOL = Spelling("bool", r"\s*(?i:true|false)\s*", lambda cell: cell.strip()[0] in "tT")

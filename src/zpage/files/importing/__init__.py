@@ -19,6 +19,7 @@ from zpage.files.importing.checks import (
     check_sizes,
     check_values,
 )
+from zpage.files.importing.places import Places, add_points
 from zpage.files.importing.plan import Options, Plan, plan
 from zpage.files.inference.annotations import Searched, asked_markers
 from zpage.files.table import Table
@@ -57,6 +58,7 @@ def import_file(
     text: Iterable[str] = (),
     search: Searched = (),
     unique: Iterable[str] = (),
+    geo: Places = (),
     types: Mapping[str, str] | None = None,
     on_conflict: OnConflict = "error",
     dialect: Dialect | None = None,
@@ -65,6 +67,7 @@ def import_file(
     """Stores the rows of a CSV, TSV, JSON, JSON Lines, xlsx or Parquet file, given as a path or a binary stream.
 
     A new collection takes its types from the whole file, and gets suitable indexes if none are named.
+    ``geo={"location": ("lat", "lon")}`` makes a field of points from two columns.
     A bad row raises an error with its line and column, and nothing is stored. Memory does not grow with
     the file, but a temporary file of about its unpacked size is needed.
     """
@@ -79,7 +82,7 @@ def import_file(
     existing = db.collection(into) if into in db.collections() else None
     stored = existing.describe() if existing is not None else None
     described = [*stored.fields, *stored.paths] if stored else []
-    options = Options(id, new_ids, asked_markers(tag, sort, text, unique, search, described), types)
+    options = Options(id, new_ids, asked_markers(tag, sort, text, unique, geo, search, described), types)
 
     with read_table(file, dialect, notes, lambda done, total: report(done, total, "Reading")) as table:
         if why_empty := _why_empty(table, stored):
@@ -87,6 +90,7 @@ def import_file(
                 raise InvalidValue(f"{why_empty} A new collection needs some rows, to tell the types of its columns.")
             return Imported(existing, 0, 0, False, [*notes, why_empty])
         report(0, None, "Checking")
+        add_points(table, geo, dialect)
         planned = plan(table, dialect, options, stored, notes)
         _check(table, planned, on_conflict, existing, stored)
         collection = db.collection(

@@ -11,6 +11,7 @@ from pydantic import AwareDatetime, NaiveDatetime
 
 from zpage.errors import InvalidQuery, SchemaError, did_you_mean
 from zpage.files.inference.columns import DECLARABLE_TYPES, Column
+from zpage.indexes.geo import Geo
 from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort
 from zpage.indexes.search import Search, SearchMarker
@@ -18,6 +19,7 @@ from zpage.indexes.tag import Tag, Unique
 from zpage.indexes.text import Text
 from zpage.schema.description import FieldDescription
 from zpage.values import limits
+from zpage.values.points import Point
 
 #: The columns to search: their names, or each one's arguments for ``Search``, as in ``{"title": {"weight": 3}}``.
 Searched: TypeAlias = Iterable[str] | Mapping[str, Mapping[str, Any]]
@@ -33,6 +35,7 @@ _TYPES: dict[str, Any] = {
     "instant": AwareDatetime,
     "bytes": bytes,
     "json": Any,
+    "point": Point,
     "list": list[str],
     "list[str]": list[str],
     "list[int]": list[int],
@@ -88,12 +91,13 @@ def asked_markers(
     sort: Iterable[str],
     text: Iterable[str],
     unique: Iterable[str],
+    geo: Iterable[str],
     search: Searched,
     stored: Iterable[FieldDescription],
 ) -> dict[str, list[Marker]]:
     """A ``stored`` field keeps its weight and language, unless ``search`` gives others."""
     asked: dict[str, list[Marker]] = {}
-    for marker, names in ((Tag, tag), (Sort, sort), (Text, text), (Unique, unique)):
+    for marker, names in ((Tag, tag), (Sort, sort), (Text, text), (Unique, unique), (Geo, geo)):
         for name in as_names(names):
             asked.setdefault(name, []).append(marker)
     current = {field.name: search_marker(field.annotation) for field in stored}
@@ -110,14 +114,15 @@ def asked_markers(
 
 
 def declared_types(types: Mapping[str, str] | None, asked: Mapping[str, list[Marker]]) -> dict[str, str]:
-    """The types that the user gave, or implied by asking for text search."""
+    """The types that the user gave, or implied by asking for text search or for places."""
     for name, type_name in (types or {}).items():
         if type_name not in DECLARABLE_TYPES:
             raise InvalidQuery(
                 f"{name} cannot have the type {type_name!r}. The types are {', '.join(DECLARABLE_TYPES)}."
             )
     texts = [name for name, markers in asked.items() if Text in markers or _has_search(markers)]
-    return dict.fromkeys(texts, "str") | dict(types or {})
+    points = [name for name, markers in asked.items() if Geo in markers]
+    return dict.fromkeys(texts, "str") | dict.fromkeys(points, "point") | dict(types or {})
 
 
 def stored_type(field: FieldDescription, asked: str | None) -> str:
@@ -170,6 +175,8 @@ def _is_chinese(column: Column) -> bool:
 def _pick(column: Column) -> list[Marker]:
     if column.type in ("json", "bytes") or not column.sample():
         return []
+    if column.type == "point":
+        return [Geo]
     if column.type == "bool":
         return [Tag, Sort]
     if column.type == "int":

@@ -20,11 +20,13 @@ from zpage.files.cells.spelling import Spelling
 from zpage.files.dialect import Dialect
 from zpage.files.table import Table
 from zpage.values.fields import brief
+from zpage.values.points import to_point
 from zpage.values.sizes import take
 
 #: The types that a column can be declared, and the types of spelling that satisfy each.
 DECLARABLE_TYPES = {
     **{type_name: (type_name,) for type_name in ("str", "int", "float", "decimal", "bool", "date", "bytes", "json")},
+    "point": ("point",),
     "datetime": ("datetime", "instant"),
     "list": ("list[str]", "list[int]", "list[float]", "list"),
 }
@@ -202,9 +204,8 @@ def _candidates(table: Table, dialect: Dialect, type_name: str | None) -> list[S
     candidates = [
         spelling for spelling in spellings(dialect, declared=True) if spelling.type in DECLARABLE_TYPES[type_name]
     ]
-    return (
-        list(map(or_escaped, candidates)) if table.from_json or type_name in ("json", "list", "bytes") else candidates
-    )
+    may_be_escaped = table.from_json or type_name in ("json", "list", "bytes", "point")
+    return list(map(or_escaped, candidates)) if may_be_escaped else candidates
 
 
 def _decide(ambiguity: _Ambiguity, evidence: Mapping[str, set[str]]) -> None:
@@ -260,8 +261,14 @@ def _unfit(column: Column, candidates: Sequence[Spelling], type_name: str) -> In
 
 def _invalid(column: Column, found: tuple[int, str], type_name: str) -> InvalidValue:
     advice = ", name its spelling with --date-format" if type_name.startswith("date") else ""
+    fault = f"is not a valid {type_name}"
+    try:
+        if type_name == "point":
+            to_point(unescape(found[1]))
+    except ValueError as error:
+        fault = str(error)
     return InvalidValue(
-        f"{column.table.where(found[0], column.name)}: {brief(unescape(found[1]))} is not a valid {type_name}. "
+        f"{column.table.where(found[0], column.name)}: {brief(unescape(found[1]))} {fault}. "
         f"Correct it{advice}, or read it as missing with --null."
     )
 

@@ -28,6 +28,7 @@ _TYPE_NAMES: dict[Callable[[Any], bool], str] = {
     pa.types.is_date: "date",
     pa.types.is_timestamp: "datetime",
     lambda it: "binary" in str(it) and not pa.types.is_nested(it): "bytes",
+    lambda it: it == pa.struct({"lat": pa.float64(), "lon": pa.float64()}): "point",
     lambda it: isinstance(it, pa.JsonType) or pa.types.is_struct(it) or pa.types.is_map(it): "json",
     pa.types.is_nested: "",  # a list, whose items decide
     pa.types.is_null: "",

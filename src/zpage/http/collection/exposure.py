@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from zpage import Description, FieldDescription, InvalidQuery, NotFound, Q, SchemaError
 from zpage.asyncio import Collection
 from zpage.errors import did_you_mean
+from zpage.indexes.measure import FROM
 from zpage.indexes.registry import ANSWERED_BY
 from zpage.query.filter.planner import unknown_lookup
 from zpage.values.fields import brief
@@ -130,6 +131,14 @@ class Resource:
         return self._unless_hidden(f"{self.queried(field)}__{lookup}", name)
 
     def sort(self, spec: str) -> str:
+        if FROM in spec and not self._find(self._sorted_by(spec)):
+            field, _, argument = spec.rpartition(FROM)
+            spelled = f"{self._sort_by_field(field)}{FROM}{argument}"
+            self._unless_hidden(spelled.removeprefix("-"), spec)
+            return self._unless_hidden(spelled, spec)
+        return self._sort_by_field(spec)
+
+    def _sort_by_field(self, spec: str) -> str:
         name = self._sorted_by(spec)
         return self._unless_hidden("-" * (name != spec) + self.queried(name), spec)
 

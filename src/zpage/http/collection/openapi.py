@@ -20,6 +20,18 @@ _TYPES: dict[str, dict[str, Any]] = {
     "datetime": {"type": "string", "description": "ISO 8601.", "examples": ["2024-05-17T09:30:00"]},
     "bytes": {"type": "string", "contentEncoding": "base64url"},
     "json": {},
+    "point": {
+        "type": "object",
+        "properties": {
+            "lat": {"type": "number", "minimum": -90, "maximum": 90},
+            "lon": {"type": "number", "minimum": -180, "maximum": 180},
+        },
+        "required": ["lat", "lon"],
+    },
+}
+_TUPLES = {
+    "near": "Latitude, longitude and metres: `59.91,10.75,5000`.",
+    "inside": "South, west, north and east: `59.8,10.6,60,10.9`.",
 }
 
 
@@ -82,6 +94,8 @@ def _field_schema(field: FieldDescription) -> dict[str, Any]:
 def _lookup_schema(field: FieldDescription, lookup: str) -> dict[str, Any]:
     if lookup in ("in", "all"):
         return {"schema": {"type": "string"}, "description": 'One row of CSV: `a,b,"c,d"`.'}
+    if lookup in _TUPLES:
+        return {"schema": {"type": "string"}, "description": _TUPLES[lookup]}
     if lookup == "isnull":
         return {"schema": {"type": "boolean"}}
     return {"schema": {"type": "number"} if field.kind in ("int", "float", "decimal") else _value_schema(field)}

@@ -15,6 +15,7 @@ from zpage.asyncio import Query
 from zpage.http.collection.exposure import Resource
 from zpage.http.messages.parameters import FacetParameters, Filter, PageParameters, Parameters, read_id, split_pair
 from zpage.present import page_object
+from zpage.schema.ordering import rejoin_arguments
 from zpage.values.fields import brief
 
 #: Without a Search field, each word is a condition on each field.
@@ -100,7 +101,7 @@ def _is_ranked(resource: Resource, given: Filter) -> bool:
 
 
 def _page_query(resource: Resource, given: PageParameters) -> Query[Any]:
-    query, sort = _matches(resource, given), _names(given.sort, "sort")
+    query, sort = _matches(resource, given), rejoin_arguments(_names(given.sort, "sort"))
     with _naming("sort"):
         sort = list(map(resource.sort, sort))
     if given.only and (only := _names(given.only, "only")):

@@ -85,7 +85,7 @@ class QuerySteps(_Model):
 
 class FieldSchema(_Model):
     name: str
-    kind: Literal["str", "int", "float", "decimal", "bool", "date", "datetime", "bytes", "json"]
+    kind: Literal["str", "int", "float", "decimal", "bool", "date", "datetime", "bytes", "json", "point"]
     many: bool
     nullable: bool
     required: bool

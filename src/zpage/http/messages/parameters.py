@@ -120,7 +120,9 @@ class Filter(Parameters):
 
 
 class PageParameters(Filter, Paging):
-    sort: list[str] = _repeated("The fields to sort by, with `-` for descending: `-published,title`.")
+    sort: list[str] = _repeated(
+        "The fields to sort by, with `-` for descending: `-published,title`. Or a distance: `location@59.9,10.7`."
+    )
     only: list[str] = _repeated("The fields to return: `id,title`.")
     cursor: str = Field("", description="A page's `nextCursor`, in place of `pageIndex`.")
 

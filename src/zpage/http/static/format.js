@@ -43,7 +43,7 @@ export function value(field, held, { words = [], longest = Infinity } = {}) {
   if (field.kind === "json") return h("code", {}, cut(JSON.stringify(held, null, longest === Infinity ? 2 : 0)));
   const one = (item) => {
     const written = field.kind === "datetime" ? item.replace("T", " ") : `${item}`;
-    return text(cut(written), words);
+    return text(cut(field.kind === "point" ? `${item.lat}, ${item.lon}` : written), words);
   };
   const pill = (item) => h("span", { class: "pill" }, one(item));
   if (field.many) return held.slice(0, longest).map(pill);
