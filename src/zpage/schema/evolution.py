@@ -112,7 +112,7 @@ def _extend(schema: Schema, declaration: Declaration, options: Options, has_rows
     if options.partitions not in (None, len(schema.partitions)):
         raise SchemaError(
             f"{schema.name} has {len(schema.partitions)} partitions, fixed when it was made. "
-            "Copy it to a new collection to change that."
+            "To change that, copy it to a new collection, with copy_to or `zpage copy --partitions`."
         )
     for field in declaration.fields.values():
         schema = _with_field(schema, field, has_rows)
@@ -240,7 +240,7 @@ def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
         if has_rows and not field.nullable and field.default is None:
             raise SchemaError(
                 f"{schema.name} already has records without {field.name}. Give it a default that they can "
-                "all share, or let it be None."
+                "all share, or let it be None. If it is a field's new name, call db.rename_field first."
             )
         if field.type is types.BYTES and schema.storage == "json":
             raise SchemaError(f"{field.name} holds bytes, which JSON cannot. Declare it as a str, such as Base64.")
