@@ -95,8 +95,8 @@ def create_app(url=None):
     ):
         """What is in stock, best match first."""
         query = products.within(shop=shop).where(Q(brand__in=brand) if brand else Q(), stock__gt=0).search(q)
-        found = await (query.order_by(sort) if sort else query).page(page)
-        return {"items": found.items, "total": found.total, "brands": await query.facets("brand")}
+        found = await (query.order_by(sort) if sort else query).page(page, facets=["brand"])
+        return {"items": found.items, "total": found.total, "brands": found.facets["brand"]}
 
     @app.post("/{shop}/sales")
     async def reduce_prices(shop: str, brand: str, percent: Annotated[int, Query(gt=0, lt=100)]):

@@ -115,7 +115,7 @@ class TransactingWorld(World):
         query, matches = self.things.where(oracle.to_q(tree)), oracle.select(self.records.values(), tree)
 
         def change(record):
-            return record | {"color": color, "level": (record["level"] or 0) + 1}
+            return record | {"color": color, "count": (record["count"] or 0) + 1}
 
         if self.rng.random() < 0.5:
             self.records |= {it["id"]: change(it) for it in matches}
