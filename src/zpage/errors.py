@@ -20,7 +20,6 @@ Error
 """
 
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 from typing import Literal, NamedTuple
 
 
@@ -122,6 +121,8 @@ class Unsupported(ServerError):
 
 def did_you_mean(name: object, names: Iterable[str]) -> str | None:
     """A question that offers the closest of the names, if any is close."""
+    from difflib import get_close_matches  # only now, to keep start-up short
+
     by_lower = {each.lower(): each for each in names}
     close = get_close_matches(str(name)[:200].lower(), by_lower, 1)
     return f"Did you mean {by_lower[close[0]]}?" if close else None

@@ -2,6 +2,8 @@
 
 import ast
 import re
+import subprocess
+import sys
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -13,7 +15,20 @@ from zpage import errors
 SOURCE = Path(zpage.__file__).parent
 #: From the bottom up.
 LAYERS = [
-    *("errors", "extras", "wire", "values", "rows", "indexes", "schema", "records", "storage", "repair", "query"),
+    *(
+        "errors",
+        "extras",
+        "importing",
+        "wire",
+        "values",
+        "rows",
+        "indexes",
+        "schema",
+        "records",
+        "storage",
+        "repair",
+        "query",
+    ),
     *("write", "upkeep", "transfer", "keyspace", "oncedb", "api", "asyncio", "present", "__init__"),
     *("fastapi_pagination", "files", "http", "cli", "__main__"),
 ]
@@ -67,6 +82,13 @@ def test_imports_point_one_way():
             names = [f"zpage.{name}" for name in re.findall(r'require\("(\w+)', source)]
         upward += [(parts, layer) for layer in layers_of(names) if LAYERS.index(layer) > LAYERS.index(parts[0])]
     assert upward == []
+
+
+@pytest.mark.parametrize("before", ["pass", "gc.disable()", "gc.freeze()"])
+def test_importing_leaves_the_collector_as_it_was(before):
+    state = "(gc.isenabled(), gc.get_freeze_count() > 0)"
+    program = f"import gc; {before}; was = {state}; import zpage; assert {state} == was"
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_every_error_is_public():

@@ -8,7 +8,7 @@ from dataclasses import fields as dataclass_fields
 from types import NoneType
 from typing import Any, get_args, get_origin
 
-from pydantic import BaseModel, RootModel
+from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from typing_extensions import is_typeddict
 
@@ -162,7 +162,7 @@ def _objects(annotation: Any, is_item: bool = False, depth: int = 0) -> Iterator
             yield choice, is_item
         elif is_list(choice):
             yield from _objects(get_args(choice)[0], True, depth + 1)
-        elif isinstance(choice, type) and issubclass(choice, RootModel) and not _is_marked_itself(choice):
+        elif _is_root_model(choice) and not _is_marked_itself(choice):
             yield from _objects(choice.model_fields["root"].annotation, is_item, depth + 1)
         else:
             yield choice, is_item
@@ -174,7 +174,7 @@ def _is_marked_itself(model: type[BaseModel]) -> bool:
 
 def _fields(model: Any) -> Mapping[str, FieldInfo]:
     """Those of a type that is stored as a JSON object with known keys."""
-    if get_origin(model) or not isinstance(model, type) or issubclass(model, RootModel):
+    if get_origin(model) or not isinstance(model, type) or _is_root_model(model):
         return {}
     if issubclass(model, BaseModel):
         model.model_rebuild(raise_errors=False)
@@ -202,3 +202,8 @@ def _default(info: FieldInfo) -> str | None:
             texts = {types.JSON.dump(info.get_default(call_default_factory=True, validated_data={})) for _ in range(2)}
             return texts.pop().decode() if len(texts) == 1 and b"null" not in texts else None
     return None
+
+
+def _is_root_model(annotation: object) -> bool:
+    """Importing ``RootModel`` to ask would build a model, and slow the start of every program."""
+    return isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation.__pydantic_root_model__

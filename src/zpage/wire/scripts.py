@@ -8,6 +8,7 @@ from importlib.resources.abc import Traversable
 
 #: One part of a name may be chosen at run time: ``require("indexes." .. kind .. ".find")``.
 _REQUIRE = re.compile(r'require\("([\w.]+)"(?: \.\. [^")]+(?:"([\w.]+)")?)?\)')
+_PACKAGE = files("zpage")
 
 
 class Script:
@@ -63,7 +64,7 @@ def _required(source: str) -> list[str]:
 
 
 def _path(name: str, suffix: str = "") -> Traversable:
-    return files("zpage").joinpath(name.replace(".", "/") + suffix)
+    return _PACKAGE.joinpath(name.replace(".", "/") + suffix)
 
 
 def _read(name: str) -> str:
