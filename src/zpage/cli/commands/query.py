@@ -15,7 +15,8 @@ from zpage.cli.options import (
     repeatable,
 )
 from zpage.cli.output import note, print_json, print_page, print_rows, printable
-from zpage.cli.selecting import ExcludeOption, OnlyOption, OrderByOption, SearchOption, select
+from zpage.cli.selecting import ExcludeOption, OnlyOption, OrderByOption, SearchOption, names, select
+from zpage.query.aggregates.spelling import AGGREGATE_HELP, KEY_HELP, parse_aggregates, parse_key
 
 
 def command(
@@ -28,17 +29,21 @@ def command(
     page: Annotated[int | None, typer.Option(metavar="N", help="Which page, counting from 1.")] = None,
     size: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Rows on a page (20), or the most values of a facet (all)."),
+        typer.Option(metavar="N", help="Rows on a page (20), or the most groups or values of a facet (all)."),
     ] = None,
     after: Annotated[
         str | None,
         typer.Option(metavar="CURSOR", help="Continue after a page's nextCursor. '' is the start."),
     ] = None,
-    facet: Annotated[list[str] | None, repeatable("--facet", "FIELD", "Count the matches by value.")] = None,
+    facet: Annotated[list[str] | None, repeatable("--facet", "FIELD", "Count the matches by value or bucket.")] = None,
     sum: Annotated[list[str] | None, repeatable("--sum", "FIELD", "Add up the matches.")] = None,
     avg: Annotated[list[str] | None, repeatable("--avg", "FIELD", "Average the matches.")] = None,
     min: Annotated[list[str] | None, repeatable("--min", "FIELD", "Find the least value.")] = None,
     max: Annotated[list[str] | None, repeatable("--max", "FIELD", "Find the greatest value.")] = None,
+    group_by: Annotated[list[str] | None, repeatable("--group-by", "FIELD", KEY_HELP)] = None,
+    aggregate: Annotated[
+        list[str] | None, repeatable("--aggregate", "NAME=FUNCTION:FIELD", f"One of {AGGREGATE_HELP}")
+    ] = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Show how the page is found, and the time of each step.")
     ] = False,
@@ -47,16 +52,21 @@ def command(
 ) -> None:
     """Show a page of a collection, with the exact total.
 
-    With --facet, --sum, --avg, --min or --max, it shows those in place of the page.
+    With --facet, --sum, --avg, --min or --max, it shows those in place of the page. With --group-by or
+    --aggregate, it shows a row for each group, and --order-by takes the names of that row's columns.
 
     \b
     Examples:
       zpage query flights origin=JFK dep_delay__gte=60 --order-by=-dep_delay --page 50
       zpage query flights dest__in=SFO,LAX --facet carrier --avg arr_delay
+      zpage query flights --group-by origin --group-by month --aggregate mean=avg:dep_delay --order-by=-mean
       zpage query dictionary length=4 --search 'mountian idiom'
     """
     measures = {"sum": sum or [], "avg": avg or [], "min": min or [], "max": max or []}
-    is_summary = bool(facet or any(measures.values()))
+    is_grouped = bool(group_by or aggregate)
+    is_summary = bool(facet or any(measures.values()) or is_grouped)
+    if is_grouped and (facet or only):
+        raise zpage.InvalidQuery("--facet and --only do not go with --group-by or --aggregate.")
     if after is not None and (page is not None or explain):
         raise zpage.InvalidQuery("--after takes the place of --page, and cannot be explained. Pass only one.")
     if is_summary and (explain or after is not None or page is not None):
@@ -64,8 +74,11 @@ def command(
     number, rows = 1 if page is None else page, 20 if size is None else size
 
     with connect(url) as db:
-        query = select(db.collection(name), lookups, exclude, order_by, only, search)
-        if is_summary:
+        query = select(db.collection(name), lookups, exclude, None if is_grouped else order_by, only, search)
+        if is_grouped:
+            plain = [f"{function}:{field}" for function, fields in measures.items() for field in fields]
+            _print_groups(query, group_by or [], [*(aggregate or ["count"]), *plain], order_by, size, format)
+        elif is_summary:
             _print_summary(query, facet or [], size, measures, format)
         elif explain:
             _print_explanation(query.explain(number, rows), format)
@@ -75,6 +88,24 @@ def command(
             print_page(found, format, columns=columns)
             if after is not None and format is not Format.JSON and found.next_cursor:
                 note(f"Continue with --after {found.next_cursor}")
+
+
+def _key(query: zpage.Query[Any], text: str) -> str | zpage.Bucket:
+    return parse_key(text, [field.name for field in query.describe().fields] if ":" in text else ())
+
+
+def _print_groups(
+    query: zpage.Query[Any],
+    group_by: list[str],
+    aggregates: list[str],
+    order_by: list[str] | None,
+    limit: int | None,
+    format: Format,
+) -> None:
+    keys, asked = [_key(query, text) for text in group_by], parse_aggregates(aggregates)
+    columns = [*(key.field if isinstance(key, zpage.Bucket) else key for key in keys), *asked]
+    rows = query.group_by(*keys).aggregate(order_by=names(order_by, columns), limit=limit, **asked)
+    print_rows(rows, format, columns)
 
 
 def _print_summary(
@@ -91,7 +122,7 @@ def _print_summary(
         if fields
     }
     counts = {
-        field: [{"value": value, "count": count} for value, count in query.facets(field, limit).items()]
+        field: [{"value": value, "count": count} for value, count in query.facets(_key(query, field), limit).items()]
         for field in facets
     }
     if format is Format.JSON:

@@ -5,16 +5,19 @@ import csv
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import reduce
+from itertools import islice
 from typing import Any
 
 from fastapi import Request
 
-from zpage import FieldDescription, InvalidQuery, Q, parse_lookups
+from zpage import Bucket, FieldDescription, InvalidQuery, Q, parse_lookups
 from zpage.asyncio import Query
 from zpage.http.collection.exposure import Resource
 from zpage.http.messages.parameters import FacetParameters, Filter, PageParameters, Parameters, read_id, split_pair
 from zpage.present import page_object
+from zpage.query.aggregates.spelling import parse_key
 from zpage.schema.ordering import rejoin_arguments
 from zpage.values.fields import brief
 
@@ -46,14 +49,15 @@ async def explain(resource: Resource, given: PageParameters, request: Request) -
 
 async def facets(resource: Resource, given: FacetParameters, request: Request) -> Any:
     """How many matches have each value, and their sums, averages and extremes."""
-    query = _matches(resource, given)
+    query = matches(resource, given)
     summary: dict[str, Any] = {"total": await query.count(), "facets": {}}
-    with _naming("facet"):
+    with naming("facet"):
         for name in dict.fromkeys(given.facet):
-            counts = await query.facets(resource.queried(name), given.limit)
+            counts = await query.facets(queried_key(resource, name), given.limit)
+            counts = dict(islice(counts.items(), given.limit))  # buckets are not cut otherwise
             summary["facets"][name] = [{"value": value, "count": count} for value, count in counts.items()]
     for measure in ("sum", "avg", "min", "max"):
-        with _naming(measure):
+        with naming(measure):
             for name in dict.fromkeys(getattr(given, measure)):
                 summary.setdefault(measure, {})[name] = await getattr(query, measure)(resource.queried(name))
     return summary
@@ -81,11 +85,11 @@ async def schema(resource: Resource, given: Parameters, request: Request) -> dic
     }
 
 
-def _matches(resource: Resource, given: Filter) -> Query[Any]:
+def matches(resource: Resource, given: Filter) -> Query[Any]:
     conditions = [_condition(resource, given.lookups)] if given.lookups else []
     for text in given.exclude:
         pair = split_pair("exclude", text)
-        with _naming("exclude"):
+        with naming("exclude"):
             conditions.append(~_condition(resource, [pair]))
     if _is_ranked(resource, given):
         return resource.collection.where(*conditions).search(given.q, fields=resource.ranked_fields)
@@ -96,16 +100,21 @@ def _matches(resource: Resource, given: Filter) -> Query[Any]:
     return resource.collection.where(*conditions)
 
 
+def queried_key(resource: Resource, text: str) -> str | Bucket:
+    key = parse_key(text, resource.visible)
+    return replace(key, field=resource.queried(key.field)) if isinstance(key, Bucket) else resource.queried(key)
+
+
 def _is_ranked(resource: Resource, given: Filter) -> bool:
     return bool(given.q.strip() and resource.ranked_fields)
 
 
 def _page_query(resource: Resource, given: PageParameters) -> Query[Any]:
-    query, sort = _matches(resource, given), rejoin_arguments(_names(given.sort, "sort"))
-    with _naming("sort"):
+    query, sort = matches(resource, given), rejoin_arguments(names_in(given.sort, "sort"))
+    with naming("sort"):
         sort = list(map(resource.sort, sort))
-    if given.only and (only := _names(given.only, "only")):
-        with _naming("only"):
+    if given.only and (only := names_in(given.only, "only")):
+        with naming("only"):
             query = query.only(*map(resource.queried, only))
     elif resource.exposed:
         query = query.only(*resource.fields)
@@ -143,7 +152,7 @@ def _mentions(resource: Resource, fields: list[FieldDescription], text: str) -> 
     return reduce(operator.or_, (Q(**{resource.lookup(name): value}) for name, value in lookups.items()), Q())
 
 
-def _names(rows: list[str], parameter: str) -> list[str]:
+def names_in(rows: list[str], parameter: str) -> list[str]:
     """Each value of the parameter is a row of CSV, so that a name with a comma can be quoted."""
     try:
         return [name for row in csv.reader(rows, skipinitialspace=True) for name in row]
@@ -152,7 +161,7 @@ def _names(rows: list[str], parameter: str) -> list[str]:
 
 
 @contextmanager
-def _naming(parameter: str) -> Iterator[None]:
+def naming(parameter: str) -> Iterator[None]:
     """Puts the parameter's name before the message of an error."""
     try:
         yield

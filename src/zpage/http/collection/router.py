@@ -8,12 +8,12 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from zpage import Error, Forbidden, InvalidQuery, InvalidSetting, Q, SchemaError
 from zpage.asyncio import Database
-from zpage.http.collection import read, write
+from zpage.http.collection import groups, read, write
 from zpage.http.collection.cache import ResourceCache
 from zpage.http.collection.exposure import Exposed
 from zpage.http.collection.redaction import redact
 from zpage.http.messages import models
-from zpage.http.messages.parameters import FacetParameters, PageParameters, Parameters
+from zpage.http.messages.parameters import AggregateParameters, FacetParameters, PageParameters, Parameters
 from zpage.http.messages.responses import failure
 from zpage.http.route import Endpoint, Route
 
@@ -30,6 +30,7 @@ _RECORD = "/records/{id:zpage_id}"
 READS = [
     Route("GET", "/page", read.page, PageParameters, models.RecordPage),
     Route("GET", "/facets", read.facets, FacetParameters, models.Facets),
+    Route("GET", "/aggregate", groups.aggregate, AggregateParameters, models.Groups),
     Route("GET", "/schema", read.schema, Parameters, models.CollectionSchema, needs_fresh_schema=True),
     Route("GET", "/records", read.page, PageParameters, models.RecordPage),
     Route("GET", _RECORD, read.get, Parameters, models.Record),

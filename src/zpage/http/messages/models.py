@@ -71,6 +71,11 @@ class Facets(_Model):
     max: dict[str, Any] = {}
 
 
+class Groups(_Model):
+    groups: list[dict[str, Any]] = Field(description="Each group's keys by field, and its aggregates by name.")
+    has_more: bool = Field(description="Whether `limit` has left some out.")
+
+
 class QueryStep(_Model):
     name: str
     how: str

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from zpage import InvalidQuery
+from zpage.query.aggregates.spelling import AGGREGATE_HELP, KEY_HELP
 from zpage.values.fields import brief
 
 MOST_QUERY_BYTES = 60_000
@@ -103,8 +104,8 @@ def _pairs(query: bytes) -> list[tuple[str, str]]:
         raise InvalidQuery(f"There are over {MOST_PARAMETERS} parameters. Join values with field__in=a,b.") from None
 
 
-def _repeated(description: str) -> Any:
-    return Field(default_factory=list, max_length=MOST_FIELDS, description=f"{description} Repeatable.")
+def _repeated(description: str, most: int = MOST_FIELDS) -> Any:
+    return Field(default_factory=list, max_length=most, description=f"{description} Repeatable.")
 
 
 class Paging(Parameters):
@@ -128,12 +129,19 @@ class PageParameters(Filter, Paging):
 
 
 class FacetParameters(Filter):
-    facet: list[str] = _repeated("A field whose values to count.")
+    facet: list[str] = _repeated(f"What to count the matches by. {KEY_HELP}")
     limit: int = Field(20, ge=1, le=MOST_ROWS, description="The most values of each facet.")
     sum: list[str] = _repeated("A field to add up.")
     avg: list[str] = _repeated("A field to average.")
     min: list[str] = _repeated("A field whose least value to find.")
     max: list[str] = _repeated("A field whose greatest value to find.")
+
+
+class AggregateParameters(Filter):
+    group_by: list[str] = _repeated(KEY_HELP, most=8)
+    aggregate: list[str] = _repeated(f"One of {AGGREGATE_HELP} The default is `count`.", most=20)
+    sort: list[str] = _repeated("The fields and aggregates to order the groups by, with `-` for descending.")
+    limit: int = Field(MOST_ROWS, ge=1, le=10 * MOST_ROWS, description="The most groups to return.")
 
 
 class KeyFilter(Parameters):
