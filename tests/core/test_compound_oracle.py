@@ -2,6 +2,7 @@
 
 import random
 import time
+from itertools import product
 
 import pytest
 from hypothesis import given
@@ -127,15 +128,35 @@ class IndexedWorld(World):
 
 
 @pytest.mark.parametrize("id_type", [int, str])
-@examples(12)
+@examples(25)
 @given(seed=seeds)
 def test_one_partition(db, small_leaves, id_type, seed):
     IndexedWorld(db, random.Random(seed + (id_type is str)), id_type).run(25)
 
 
-@examples(12)
+@examples(25)
 @given(seed=seeds)
 def test_cluster(cluster, small_leaves, monkeypatch, seed):
     monkeypatch.setattr("zpage.query.paging.merging._NEAR_ROWS_PER_PARTITION", 3)
     with zpage.connect(cluster.url) as db:
         IndexedWorld(db, random.Random(seed + 2), partitions=4).run(20)
+
+
+def test_every_direction_bound_and_cursor_on_a_grid(db):
+    """The floats have keys that end in 00 and in FF, which are the hard ones to bound once they are inverted."""
+    values = [None, -2.0, 0.0, 2.0]
+    records = [{"id": id, "a": a, "b": b} for id, (_, a, b) in enumerate(product("xy", values, [1, 2]), 1)]
+    declared = [("a", "b"), ("-a", "b"), ("a", "-b"), ("-a", "-b")]
+    for name, fields in zip("pqrs", declared, strict=True):
+        index = zpage.Index(*fields)
+        things = db.collection(name, {"a": float | None, "b": int}, indexes=[index])
+        things.add_many(records)
+        ranges = [(f"a__{lookup}", value) for lookup in ["gt", "gte", "lt", "lte"] for value in values[1:]]
+        for tree, order in product([("and",), *ranges], [fields, list(map(flipped, fields))]):
+            expected, query = oracle.select(records, tree, order), things.where(oracle.to_q(tree)).order_by(*order)
+            found, cursor = [], None
+            while (page := query.after(cursor, 3)).items:
+                assert (page.total, page.offset) == (len(expected), len(found))
+                found, cursor = found + page.items, page.next_cursor
+            assert found == expected, (fields, tree, order)
+        assert query.explain().index == index

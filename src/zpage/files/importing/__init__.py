@@ -125,7 +125,12 @@ def _check(
     check_sizes(table, planned.bindings)
 
     ids = bindings[0] if bindings[0].field.name == "id" else None
-    uniques = [binding for binding in bindings if Unique in binding.markers]
+    uniques = [[binding] for binding in bindings if Unique in binding.markers]
+    by_name = {binding.field.name: binding for binding in bindings}
+    for index in stored.indexes if stored else ():
+        names = [spec if spec in by_name else spec.removeprefix("-") for spec in index.fields]
+        if index.unique and by_name.keys() >= set(names):
+            uniques.append([by_name[name] for name in names])
     has_records = existing is not None and existing.where().count() > 0
     if has_records and on_conflict != "error" and not (ids or (uniques and on_conflict == "skip")):
         raise InvalidQuery(
@@ -133,17 +138,17 @@ def _check(
             "Name the column with --id, or drop --on-conflict to append the rows."
         )
     described = [*stored.fields, *stored.paths] if stored and has_records else []
-    searchable = [field.name for field in described if "in" in field.lookups]
+    searchable = {field.name for field in described if "in" in field.lookups}
     if on_conflict == "replace":
-        for binding in uniques:
-            check_distinct(binding, ids)
-            if existing is not None and ids and binding.field.name in searchable:
-                check_free_after_replacing(binding, ids, existing)
+        for group in uniques:
+            check_distinct(group, ids)
+            if existing is not None and ids and searchable >= {it.field.name for it in group}:
+                check_free_after_replacing(group, ids, existing)
     elif on_conflict == "error":
-        for binding in [ids, *uniques] if ids else uniques:
-            check_distinct(binding)
-            if existing is not None and binding.field.name in searchable:
-                check_free(binding, existing)
+        for group in [[ids], *uniques] if ids else uniques:
+            check_distinct(group)
+            if existing is not None and searchable >= {it.field.name for it in group}:
+                check_free(group, existing)
 
 
 def _store(

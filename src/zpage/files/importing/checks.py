@@ -9,7 +9,6 @@ from operator import itemgetter, lt
 from typing import Any
 
 from zpage.api.collection import Collection
-from zpage.api.query import Query
 from zpage.errors import Conflict, InvalidValue
 from zpage.files.inference.columns import Column
 from zpage.files.table import Table
@@ -106,11 +105,12 @@ def check_sizes(table: Table, bindings: Sequence[Binding]) -> None:
                 raise InvalidValue(f"{where}: the row is over the limit of {limits.RECORD_BYTES:,} bytes.")
 
 
-def check_distinct(binding: Binding, ids: Binding | None = None) -> None:
-    """Given ``ids``, rows with the same id may share a value, since one replaces the other."""
-    if _is_rising(binding):
+def check_distinct(bindings: Sequence[Binding], ids: Binding | None = None) -> None:
+    """No two rows may agree in all these columns. Given ``ids``, those with one id may: one replaces the other."""
+    if any(map(_is_rising, bindings)):
         return
-    keys = chain.from_iterable(map(binding.field.keys, binding.values()))
+    binding, columns = bindings[-1], [chain.from_iterable(map(it.field.keys, it.values())) for it in bindings]
+    keys = (all(row) and b"".join(row) for row in zip(*columns, strict=True)) if bindings[1:] else columns[0]
     owners = map(str, chain.from_iterable(ids.values())) if ids else repeat(None)
     # An unnamed SQLite database sorts on disk, so memory stays flat.
     with closing(sqlite3.connect("")) as scratch:
@@ -123,8 +123,9 @@ def check_distinct(binding: Binding, ids: Binding | None = None) -> None:
     if twice:
         table = binding.column.table
         advice = "Remove one" if ids else _ADVICE + (" or --new-ids" if binding.field.name == "id" else "")
-        cell = table.cell(twice[1], binding.column.name)
-        raise Conflict(f"{binding.where(twice[1])}: {brief(cell)} is also in {table.place(twice[0])}. {advice}.")
+        cell, place = table.cell(twice[1], binding.column.name), table.place(twice[0])
+        place += "".join(f", with the same {it.field.name}" for it in bindings[:-1])
+        raise Conflict(f"{binding.where(twice[1])}: {brief(cell)} is also in {place}. {advice}.")
 
 
 def _is_rising(binding: Binding) -> bool:
@@ -138,39 +139,40 @@ def _is_rising(binding: Binding) -> bool:
     return True
 
 
-def check_free(binding: Binding, collection: Collection[Any]) -> None:
-    """Looks for ids or unique values that the collection already has."""
-    name, start = binding.field.name, 0
-    for values in binding.values():
-        if taken := _holding(collection, name, values).only(name).first():
-            raise Conflict(
-                f"{binding.where(start + values.index(taken[name]))}: {collection.name} already has "
-                f"a record whose {name} is {brief(as_text(taken[name]))}. {_ADVICE}."
-            )
-        start += len(values)
+def check_free(bindings: Sequence[Binding], collection: Collection[Any]) -> None:
+    """Looks for ids, unique values or unique combinations of them that the collection already has."""
+    for row, record in _holders(bindings, collection):
+        taken = " and ".join(f"{it.field.name} is {brief(as_text(record[it.field.name]))}" for it in bindings)
+        raise Conflict(f"{bindings[-1].where(row)}: {collection.name} already has a record whose {taken}. {_ADVICE}.")
 
 
-def check_free_after_replacing(binding: Binding, ids: Binding, collection: Collection[Any]) -> None:
+def check_free_after_replacing(bindings: Sequence[Binding], ids: Binding, collection: Collection[Any]) -> None:
     """When rows replace records, looks for a unique value that another record would still hold."""
-    name, start = binding.field.name, 0
-    #: The records that have to give a value up, and the row that takes it.
+    #: The records that have to give a value up, and the first row that takes it.
     holders: dict[Any, int] = {}
-    for values, owners in zip(binding.values(), ids.values(), strict=True):
-        rows = {value: row for row, value in reversed(list(enumerate(values)))}
-        for record in _holding(collection, name, values).only("id", name):
-            if owners[row := rows[record[name]]] != record["id"]:
-                holders.setdefault(record["id"], start + row)
-        start += len(values)
+    for row, record in _holders(bindings, collection, ids):
+        holders.setdefault(record["id"], row)
     for row, id in enumerate(chain.from_iterable(ids.values()) if holders else ()):
         if row < holders.get(id, row):
             del holders[id]
     if holders:
         id, row = min(holders.items(), key=itemgetter(1))
         raise Conflict(
-            f"{binding.where(row)}: the record with the id {brief(str(id))} already has this value, and {name} is "
-            "unique. Change one of them."
+            f"{bindings[-1].where(row)}: the record with the id {brief(str(id))} already has this value, and "
+            f"{' with '.join(it.field.name for it in bindings)} is unique. Change one of them."
         )
 
 
-def _holding(collection: Collection[Any], name: str, values: Sequence[Any]) -> Query[Any]:
-    return collection.where(Q(**{f"{name}__in": [value for value in values if value is not None]}))
+def _holders(
+    bindings: Sequence[Binding], collection: Collection[Any], ids: Binding | None = None
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each record that has a row's values in all these columns, with that row. Given ``ids``, not the row's own."""
+    names, start = [binding.field.name for binding in bindings], 0
+    for owners, *columns in zip(*(it.values() for it in [ids or bindings[0], *bindings]), strict=True):
+        rows = {values: row for row, values in reversed(list(enumerate(zip(*columns, strict=True))))}
+        lookups = {f"{name}__in": set(values) - {None} for name, values in zip(names, columns, strict=True)}
+        for record in collection.where(Q(**lookups)).only("id", *names):
+            row = rows.get(tuple(record[name] for name in names))
+            if row is not None and not (ids and owners[row] == record["id"]):
+                yield start + row, record
+        start += len(owners)
