@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, settings
 
 import zpage
 from tests.servers import Cluster, Server, programs
+from zpage.upkeep.following import worker
 
 # A background job ignores Ctrl-C, and would pass that on to the programs that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -56,6 +57,13 @@ def cluster(shared_cluster):
     for primary in shared_cluster.primaries():
         primary.client.flushall()
     return shared_cluster
+
+
+@pytest.fixture(autouse=True)
+def no_follower_outlives_its_test():
+    """A database that a test left open would follow the next test's collection of the same name."""
+    yield
+    worker.stop_all()
 
 
 @pytest.fixture

@@ -22,8 +22,9 @@ def connect(
     *,
     replicas: Iterable[str | redis.asyncio.Redis] = (),
     slow_ms: float | None = None,
+    follow: bool | None = None,
 ) -> Database:
     """Like ``zpage.connect``. Awaiting the result checks the server now; otherwise the first call does."""
     link = link_to(resolve(target, redis.asyncio, replicas))
     link.slow_seconds = slow_seconds(slow_ms)
-    return Database(link, AsyncDriver(link.target))
+    return Database(link, AsyncDriver(link.target), follow)

@@ -26,6 +26,7 @@ def used(server):
 
 
 @pytest.mark.parametrize("work", ["index", "adopt", "sync", "repair"])
+@pytest.mark.usefixtures("unfollowed")
 def test_indexing_stops_at_maxmemory_and_resumes(program, work):
     with Server(program) as server, zpage.connect(server.url) as db:
         if work == "index":
@@ -53,6 +54,7 @@ def test_indexing_stops_at_maxmemory_and_resumes(program, work):
         assert (things.where().count(), ids(things.where(name__contains=name(77)))) == (ROWS, [78])
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_a_full_server_still_mends_for_queries_deletes_and_expire(program):
     with Server(program) as server, zpage.connect(server.url) as db:
         things = db.collection("thing", SEARCHED)

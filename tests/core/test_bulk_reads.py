@@ -85,6 +85,7 @@ def test_a_loop_goes_on_through_a_change_of_schema(db, server):
     assert met == [row["id"] for row in rows]
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_a_long_export_misses_nothing_that_others_wrote(db, server):
     items, rows = fill(db)
     items.delete(250)

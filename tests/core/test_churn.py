@@ -18,6 +18,7 @@ def state(server):
 
 
 @pytest.mark.parametrize("value", [int, lambda n: -n, lambda n: n * 7919 % ROWS, lambda n: 0])
+@pytest.mark.usefixtures("unfollowed")
 def test_leaves_stay_even(db, server, monkeypatch, value):
     monkeypatch.setattr("zpage.storage.layout.LEAF_SIZE", 32)
     things = db.collection("thing", FIELDS)

@@ -71,6 +71,7 @@ def test_a_page_ends_in_order_when_rows_go_between_its_rounds(db, server, monkey
 
 
 @pytest.mark.parametrize(("name", "scripts"), [("short", 3), ("long" * 10_000, 6)], ids=["small", "large"])
+@pytest.mark.usefixtures("unfollowed")
 def test_a_first_page_takes_one_round_unless_its_records_are_large(db, server, name, scripts):
     things = db.collection("thing", FIELDS, partitions=3)
     things.add_many({"n": -n, "group": 0, "name": name} for n in range(200))

@@ -41,6 +41,7 @@ def commands(server, call):
     return {name.removeprefix("cmdstat_"): it["calls"] for name, it in server.client.info("commandstats").items()}
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_a_served_page_takes_the_same_few_commands_at_any_size_and_depth(db, server):
     orders = filled(db, count=600)
     newest(orders).page()
@@ -51,6 +52,7 @@ def test_a_served_page_takes_the_same_few_commands_at_any_size_and_depth(db, ser
     assert (small["zlexcount"], small["evalsha"]) == (2, 1)
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_no_way_of_reading_a_served_query_needs_a_bitmap(db, server):
     query = newest(filled(db, count=3000))
     cursor = query.page(3).next_cursor
@@ -258,6 +260,7 @@ def test_on_a_cluster_a_unique_one_needs_a_single_partition(cluster):
 
 
 @pytest.mark.parametrize(("gone", "is_served"), [(6, True), (400, False)])
+@pytest.mark.usefixtures("unfollowed")
 def test_expired_rows_are_left_out(db, server, gone, is_served):
     orders = filled(db, [NEWEST])
     orders.add_many((order(n % 30) for n in range(0, 3 * gone, 3)), ttl=0.1)
@@ -299,6 +302,7 @@ def test_writes_during_the_build_are_in_it(db, small_leaves, monkeypatch):
     assert (newest(orders).explain().index, newest(orders).page(size=200)) == (None, served)
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_a_build_reads_no_record_and_resumes_after_a_full_server(db, server):
     orders = filled(db, [], 300)
     server.client.config_set("maxmemory", server.client.info("memory")["used_memory"] + 500_000)

@@ -240,6 +240,7 @@ def test_a_full_server_refuses_writes_but_not_queries_or_deletes(program):
         assert articles.check().problems == []
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_a_replica_ends_equal_to_its_primary(program, small_leaves):
     settings = {"enable_debug_command": "yes", "repl_diskless_sync_delay": 0}
     with (

@@ -128,6 +128,7 @@ def test_those_who_wait_give_up_with_those_ahead(program, monkeypatch):
         asyncio.run(main(server))
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_small_changes_to_large_records_do_not_add_up_to_a_long_script(db, server):
     async def main():
         async with zpage.asyncio.connect(proxy.url) as remote:

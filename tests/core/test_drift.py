@@ -16,6 +16,7 @@ def articles(db, small_leaves):
     return articles
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_a_page_mends_what_it_meets(articles, server):
     server.client.delete("article:1")
     server.client.hset("article:2", "tags", '["y"]')
@@ -29,6 +30,7 @@ def test_a_page_mends_what_it_meets(articles, server):
     assert [key for key, _ in sorted(articles.check().problems)] == ["article:4", "article:5"]
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_a_page_survives_a_mass_delete(articles, server):
     server.client.delete(*(f"article:{n}" for n in range(1, 200)))
     assert ids(articles.where().page(size=2).items) == [200]
@@ -53,6 +55,7 @@ def test_a_page_survives_a_counter_that_never_rests(articles, server):
         counter.join()
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_writes_act_on_the_hash_as_it_is(articles, server):
     server.client.hset("article:1", mapping={"visits": 1000, "slug": "moved"})
     server.client.hset("article:2", "tags", '["spared"]')
@@ -68,6 +71,7 @@ def test_writes_act_on_the_hash_as_it_is(articles, server):
     assert articles.check().problems == []
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_check_reports_and_sync_mends(articles, server):
     server.client.delete("article:1")
     server.client.hset("article:2", "title", "新的")
@@ -79,6 +83,7 @@ def test_check_reports_and_sync_mends(articles, server):
     assert (ids(articles.where(title__contains="新")), articles.add(Article()).id) == ([2], 901)
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_follow_keeps_up_and_outlives_its_connection(articles, server):
     server.client.delete("article:1")
     reports = articles.follow()
@@ -90,6 +95,7 @@ def test_follow_keeps_up_and_outlives_its_connection(articles, server):
     assert (next(reports).mended, articles.where().count()) == (1, 198)
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_no_lost_index_key_reads_as_empty(articles, server):
     articles.add(Article(title="long " * 99, visits=1), ttl=1000)
 

@@ -155,6 +155,7 @@ def test_copies_of_one_process_never_share_a_receipt(cutter, db, monkeypatch):
     assert (first.increment(1, "visits"), first.get(1).visits) == (1, 11)
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_receipts_do_not_pile_up(db, server):
     things = db.collection("thing", {"id": str}, partitions=3)
     for n in range(60):

@@ -119,6 +119,7 @@ def live(shops, rng, questions):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("is_small", [True, False])
+@pytest.mark.usefixtures("unfollowed")
 def test_answers_are_those_of_plain_python(db, server, request, seed, is_small):
     if is_small:
         request.getfixturevalue("small_leaves")

@@ -252,6 +252,7 @@ def test_a_lost_column_changes_no_answer(db, server, small_leaves):
     assert found == [{"kind": "a", "n": 39_800}, {"kind": "b", "n": 40_000}, {"kind": "c", "n": 7}]
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_a_page_and_its_facets_take_one_script(db, server):
     things = db.collection("thing", {"kind": Annotated[str, Tag], "n": Annotated[int, Sort]})
     things.add_many({"kind": "abc"[n % 3], "n": n} for n in range(60))

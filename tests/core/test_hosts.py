@@ -77,6 +77,7 @@ def test_no_info(program):
 
 
 @pytest.mark.parametrize("set_repl", ["false", "function() error('not supported') end"])
+@pytest.mark.usefixtures("unfollowed")
 def test_no_set_repl(program, monkeypatch, small_leaves, set_repl):
     """No setting removes it, so each script is given a ``redis`` table that lacks it."""
     source = Script.source.func

@@ -217,6 +217,7 @@ def test_other_programs_spellings(db, server):
     assert server.client.get("user:2") == b'{"id":2,"createdAt":1715904000000,"roles":"7","age":null}'
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_large_records_are_shared_among_scripts_although_little_of_them_is_read(db, server):
     server.client.mset({f"doc:{n}": json.dumps({"n": n, "rest": "x" * 200_000}) for n in range(40)})
     docs = db.collection("doc", {"n": Annotated[int, Sort]}, storage="json", adopt=True)

@@ -11,6 +11,7 @@ FIELDS = {"n": Annotated[int, Sort], "blob": bytes | None, "note": str | None}
 
 
 @pytest.mark.parametrize("partitions", [1, 3])
+@pytest.mark.usefixtures("unfollowed")
 def test_they_are_written_read_and_repaired_whole(db, server, partitions):
     things, blob = db.collection("thing", FIELDS, partitions=partitions), random.Random(1).randbytes(3 * 2**20)
     rows = [{"id": n, "n": n, "blob": blob[n:] if n % 2 else None, "note": "x" * 9000 * (n % 3)} for n in range(1, 7)]

@@ -115,6 +115,7 @@ def test_evictions_before_a_restart_leave_the_totals(program):
         assert articles.where().count() == len(server.client.keys("article:*")) < 300
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_other_evictions_cost_a_look_at_the_records_with_a_ttl_alone(program):
     with Server(program, maxmemory_policy="volatile-ttl") as server, zpage.connect(server.url) as db:
         things = db.collection("thing", {"n": int})

@@ -56,6 +56,7 @@ def cases(server):
     restore(server.client, "format-1-cases")
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_a_kill_at_any_step_loses_nothing(db, server, monkeypatch):
     left = [0]
 

@@ -121,6 +121,7 @@ def test_whatever_needs_no_scratch_bitmap_works(items, place, either_connect, mo
     assert items.where().count() == 600
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_an_export_has_every_record_whatever_the_index_says(items, pair, place):
     client = pair[0].client
     items.expire(1, 0.001)
@@ -143,6 +144,7 @@ def test_an_export_from_a_replica_names_the_records_that_do_not_fit(items, pair)
         exported(db.collection("item").where())
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_a_changed_record_is_never_served_from_its_old_place(items, pair, monkeypatch):
     pair[0].client.hset(f"item:{BY_PRICE[0].id}", "price", 1000)
     catch_up(*pair)
@@ -170,6 +172,7 @@ def test_a_user_who_may_write_only_scratch_keys_can_run_every_query(items, pair)
     assert items.check().problems == []
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_a_reader_looks_for_evicted_records_only_once(items, pair):
     client = pair[0].client
     items.expire(1, 1000)
@@ -203,6 +206,7 @@ def test_a_reader_opens_a_collection_that_somebody_else_is_extending(items, pair
             db.collection("item", Wider)
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_nothing_is_written_to_a_replica_that_would_allow_it(items, pair, either_connect, monkeypatch):
     primary, replica = pair
     primary.client.hset("item:5", "price", 1000)

@@ -90,6 +90,7 @@ def open_items(connect, primary, *replicas):
     return connect(primary.url, replicas=[replica.url for replica in replicas]).collection("item", FIELDS)
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_queries_take_turns_and_go_to_the_primary_when_they_must(primary, replicas, either_connect):
     items, rows = open_items(either_connect, primary, *replicas), drawn(1, range(1, 601))
     items.add_many(rows)
@@ -140,6 +141,7 @@ def test_each_answer_comes_from_one_moment_however_the_replicas_lag(primary, rep
     assert by_price.delete() == len(cheap(moments[2]))
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_a_schema_that_a_replica_lacks_and_a_repair_are_left_to_the_primary(primary, replicas):
     items, rows = open_items(zpage.connect, primary, *replicas), drawn(1, range(1, 31))
     items.add_many(rows)
@@ -159,6 +161,7 @@ def test_a_schema_that_a_replica_lacks_and_a_repair_are_left_to_the_primary(prim
     assert [replica.client.execute_command("DEBUG", "DIGEST") for replica in replicas] == before
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_a_loop_moves_to_the_primary_when_its_replica_dies(primary, caplog, monkeypatch):
     monkeypatch.setattr(links, "REST_SECONDS", 0.05)
     with replica_of(primary) as replica:
@@ -200,6 +203,7 @@ def test_a_server_that_follows_no_primary_is_not_asked(primary, either_connect):
         assert [items.where().count() for _ in range(4)] == [2] * 4
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_the_primary_takes_a_share_if_it_is_listed(primary, replicas):
     clients = [redis.Redis("127.0.0.1", server.port) for server in (primary, replicas[0])]
     items = zpage.connect(primary.url, replicas=clients).collection("item", FIELDS)

@@ -46,6 +46,7 @@ def add(articles, **values):
     return articles.add(Article(**values))
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_each_has_its_own_result_or_error(db, server, together):
     articles = db.collection("article", Article)
     articles.add(Article(slug="taken"))
@@ -106,6 +107,7 @@ def test_cancelling_some_leaves_the_others_alone(db, server):
     assert db.collection("article").check().problems == []
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_a_lone_write_is_one_script_and_no_wait(db, server, monkeypatch):
     articles = db.collection("article", Article)
     articles.add(Article())

@@ -22,11 +22,13 @@ return partition.run(function(request)
     done = done + 1
     local id = wanted[done]
     local key, row = hashes.key(id), not ids.is_newest(id) and ids.row(id)
-    local entry, values = row and entries.get(row), hashes.read(key, names)
-    local digest = values and hashes.digest(values, length, places) or false
-    local is_true = entry and #entry == length and entry[entries.DIGEST] == digest
+    local entry = row and entries.get(row)
+    -- The digested fields settle most of them, and the others may be large.
+    local is_true = entry and not request.all and #entry == length and hashes.is_true(entry)
       and entry[entries.EXPIRY] == hashes.deadline(key)
-    if (entry or values) and (request.all or not is_true) then
+    local values = not is_true and hashes.read(key, names)
+    if not is_true and (entry or values) then
+      local digest = values and hashes.digest(values, length, places) or false
       found[#found + 1] = { id, digest, entry and entry[entries.DIGEST] or false, values or false }
     end
   until done == #wanted or not script.has_time()

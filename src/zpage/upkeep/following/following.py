@@ -1,9 +1,12 @@
 """What a database does about following: it starts the thread when that is needed, and makes queries wait."""
 
+import math
 import os
 import weakref
 from collections import deque
 from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
 from time import monotonic
 
 from zpage.repair.entries import Repair
@@ -29,7 +32,7 @@ class Following:
 
     def __init__(self, target: Target, is_on: bool | None) -> None:
         self._target = target
-        self.is_on = os.environ.get("ZPAGE_FOLLOW") == "1" if is_on is None else is_on
+        self.is_on = os.environ.get("ZPAGE_FOLLOW") != "0" if is_on is None else is_on
         self._workers: dict[int, Worker] = {}
         self._watches: dict[str, Watch] = {}
         weakref.finalize(self, _stop, self._workers).atexit = False
@@ -37,9 +40,9 @@ class Following:
     def begin(self, handle: Handle, is_new: bool) -> Op[None]:
         """Returns once somebody follows the collection. If it ``is_new``, its build is about to read every record."""
         if self.is_on and not handle.view.schema.migrating_from:
-            worker, deadline = self._worker(), monotonic() + _OPENING_SECONDS
+            worker = self._worker()
             watch = self._watch(worker, handle, is_new)
-            yield from _wait(lambda: watch.has_answered or not worker.is_running() or monotonic() > deadline)
+            yield from _wait(lambda: watch.has_answered or not worker.is_running(), _OPENING_SECONDS)
 
     def delay(self, handle: Handle) -> Op[None] | None:
         """What a call has to wait for first, which is nearly always nothing."""
@@ -56,7 +59,8 @@ class Following:
             yield Blocking(worker.join)
 
     def reports(self, handle: Handle) -> Stream[Report]:
-        yield Emit([(yield from sync(handle, None))])
+        """Whoever asks for these is meant to stay, so it takes the lease from any other kind of follower."""
+        ready = [(yield from sync(handle, None))]
         following = self if self.is_on else Following(self._target, is_on=True)
         repairs, watch = deque[Repair](maxlen=_MOST_REPORTS), None
         try:
@@ -65,10 +69,12 @@ class Following:
                 if not latest or latest is not watch:
                     yield from handle.refresh()  # which starts an embedded server, and raises if the collection is gone
                     watch = following._watch(following._worker(), handle, listener=repairs.append)
+                    yield from _wait(partial(attrgetter("is_follower"), watch), _OPENING_SECONDS)
                 while repairs:
                     repair = repairs.popleft()
-                    yield Emit([Report(max(repair.records, repair.mended), repair.problems, repair.mended)])
-                yield Sleep(_POLL_SECONDS)
+                    ready.append(Report(max(repair.records, repair.mended), repair.problems, repair.mended))
+                yield Emit(ready) if ready else Sleep(_POLL_SECONDS)
+                ready = []
         finally:
             if watch:
                 watch.listeners = [it for it in watch.listeners if it != repairs.append]
@@ -101,9 +107,9 @@ class Following:
         return watch
 
 
-def _wait(is_over: Callable[[], bool]) -> Op[None]:
+def _wait(is_over: Callable[[], bool], most_seconds: float = math.inf) -> Op[None]:
     began = monotonic()
-    while not is_over():
+    while not is_over() and monotonic() < began + most_seconds:
         yield Sleep(min(_POLL_SECONDS, _FIRST_POLL_SECONDS + (monotonic() - began) / 10))
 
 

@@ -7,8 +7,8 @@
 --
 -- Keys and arguments: see rows/partition.lua. It runs on the first partition.
 --   token    who asks
---   tracks   whether the asker may be able to track. It then displaces a follower that cannot.
---   lease    optional: what to store, if the lease is the asker's or, with `takes`, vacant (see lease.py)
+--   rank     the asker's, if its user may track, and else 0. It displaces a follower of a lower rank.
+--   lease    optional: what to store, if the lease is the asker's or, with `takes`, can be had (see lease.py)
 --   counts   whether to read the server's count of changes
 --
 -- Result, in MessagePack: the fields of Answer in lease.py.
@@ -48,17 +48,17 @@ return partition.run(function(request)
   local status = "vacant"
   if lease and lease.token == request.token then
     status = "mine"
-  elseif lease and lease.token and (lease.tracks or not (request.tracks and may_track)) then
-    status = (now_ms < lease.until_ms or is_subscribed(lease.token, time[1])) and "taken" or status
+  elseif lease and lease.token and (now_ms < lease.until_ms or is_subscribed(lease.token, time[1])) then
+    status = lease.rank < (may_track and request.rank or 0) and "outranked" or "taken"
   end
   if not may("SET", KEY, "") then
     status = "denied"
   end
 
   local count, new, has_written = request.counts and count_changes(), request.lease, false
-  if new and (status == "mine" or status == "vacant" and request.takes) then
+  if new and (status == "mine" or request.takes and (status == "vacant" or status == "outranked")) then
     local needs_deadline = new.token and not is_subscribed(new.token, time[1])
-    has_written = status == "vacant" or needs_deadline and lease.until_ms < now_ms + RENEWAL_MS
+    has_written = status ~= "mine" or needs_deadline and lease.until_ms < now_ms + RENEWAL_MS
     for name, value in pairs(new) do
       has_written = has_written or cmsgpack.pack(value) ~= cmsgpack.pack(lease[name])
     end

@@ -28,7 +28,8 @@ class Lease(NamedTuple):
 
     #: The follower, or False when it has left.
     token: str | Literal[False] = False
-    tracks: bool = False
+    #: 0 if it cannot track, 2 if it was asked to follow and to report, and else 1.
+    rank: int = 0
     #: Where the catch-up stands: see catch_up.py.
     place: Sequence[Any] = (0, "0")
     laps: int = 0
@@ -39,7 +40,7 @@ class Lease(NamedTuple):
 
 
 class Answer(NamedTuple):
-    status: Literal["mine", "taken", "vacant", "denied"]
+    status: Literal["mine", "taken", "outranked", "vacant", "denied"]
     #: As it was before the call.
     lease: Lease | None
     second: int
@@ -50,12 +51,12 @@ class Answer(NamedTuple):
     has_written: bool
 
 
-def call(view: View, token: str, lease: Lease | None, **options: bool) -> Call:
+def call(view: View, token: str, lease: Lease | None, **options: int) -> Call:
     options["counts"] = options.get("counts", False) and not view.schema.tagged  # each shard has its own count
     return view.layout.partitions[0].call(_LEASE, {"token": token, "lease": lease and lease._asdict(), **options})
 
 
-def ask(view: View, token: str, lease: Lease | None, **options: bool) -> Op[Answer]:
+def ask(view: View, token: str, lease: Lease | None, **options: int) -> Op[Answer]:
     [reply] = yield from view.link.call_all([call(view, token, lease, **options)], tolerate=(ResponseError,))
     if isinstance(reply, ResponseError):
         raise Refused(isinstance(reply, NoPermissionError)) from reply

@@ -35,8 +35,8 @@ class Shared:
     """What the watches of one thread have in common."""
 
     quiet: lease.Quiet = field(default_factory=lease.Quiet)
-    #: For catching up and reclaiming, which end.
-    brisk: Pace = field(default_factory=lambda: Pace(0.1, 0.5))
+    catching_up: Pace = field(default_factory=lambda: Pace(0.1, 0.5))
+    reclaiming: Pace = field(default_factory=lambda: Pace(0.1, 0.2))
     #: For keys in doubt and for sweeps in place of tracking, which may never end.
     slow: Pace = field(default_factory=lambda: Pace(0.02, 0.02))
 
@@ -82,6 +82,7 @@ class Watch:
 
     def finish(self) -> Op[None]:
         """Repairs what has been reported, if that is little, so that the next process need not sweep."""
+        yield from self._ask(None)  # which brings the schema up to date
         self._listen(waits=True)
         self._changes.settle(0)
         keys = self._changes.doubtful | self._changes.urgent
@@ -110,7 +111,8 @@ class Watch:
         answer = yield from self._ask(self._lease() if self.is_follower else None, counts=self._awaits_change())
         if not answer.lease and self.handle.view.schema.generation != self._generation:
             raise NotFound(f"{self.handle.name} is another collection now.")
-        if self.is_follower and answer.status == "mine":
+        has_gained_tracking = answer.may_track and self._can_track and not self._trackers
+        if self.is_follower and answer.status == "mine" and not has_gained_tracking:
             self._show_life(answer)
             if self._awaits_change() and not (answer.count and self._shared.quiet.is_since(self._swept_count)):
                 self._swept_count, self._is_polling = answer.count, True
@@ -141,7 +143,7 @@ class Watch:
         last, now = answer.lease or Lease(), time.monotonic()
         self._catch_up, self._swept_count = CatchUp(last.place, last.laps), answer.count
         has_gap = not (self._is_covered or (answer.count and self._shared.quiet.is_since(last.seal)))
-        is_prompt = now < self._followed_at + FRESH_SECONDS and not last.blocks
+        is_prompt = (answer.status == "outranked" or now < self._followed_at + FRESH_SECONDS) and not last.blocks
         if has_gap and view.schema.adopted and not is_prompt:
             self._catch_up = CatchUp(laps=1)
         elif has_gap:
@@ -154,14 +156,15 @@ class Watch:
             self.resign()
         return answer
 
-    def _ask(self, new: Lease | None, **options: bool) -> Op[Answer]:
-        options["tracks"] = self._can_track
+    def _ask(self, new: Lease | None, **options: int) -> Op[Answer]:
+        options["rank"] = self._can_track * (1 + bool(self.listeners))
         answer = yield from self.handle.current(lambda view: lease.ask(view, self._token, new, **options))
         self._shared.quiet.note(answer)
         return answer
 
     def _lease(self) -> Lease:
-        return Lease(self._token, bool(self._trackers), self._catch_up.place, self._catch_up.laps, self._blocks())
+        rank = bool(self._trackers) * (1 + bool(self.listeners))
+        return Lease(self._token, rank, self._catch_up.place, self._catch_up.laps, self._blocks())
 
     def _show_life(self, answer: Answer) -> None:
         for tracker in self._trackers.values() if answer.may_subscribe else ():
@@ -220,10 +223,10 @@ class Watch:
             listener(repair)
 
     def _reclaim(self) -> Op[bool]:
-        if not (self._to_reclaim and self._shared.brisk.allows()):
+        if not (self._to_reclaim and self._shared.reclaiming.allows()):
             return False
         view = self.handle.view
-        with self._shared.brisk.working():
+        with self._shared.reclaiming.working():
             if not (yield from reclaim_some(view, view.layout.partitions[self._to_reclaim[-1]])):
                 self._to_reclaim.pop()
         return bool(self._to_reclaim)
@@ -231,7 +234,7 @@ class Watch:
     def _sweep(self) -> Op[bool]:
         if not self._catch_up.laps or time.monotonic() < self._sweep_at:
             return False
-        repair, pace = Repair(stops_when_full=True), self._shared.slow if self._is_polling else self._shared.brisk
+        repair, pace = Repair(stops_when_full=True), self._shared.slow if self._is_polling else self._shared.catching_up
         try:
             if self._blocks():
                 yield from self._catch_up.step(self.handle, repair)

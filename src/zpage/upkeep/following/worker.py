@@ -30,8 +30,6 @@ _TICK_SECONDS = 0.025
 #: How long a close, an exit or a fork waits for the thread.
 _PATIENCE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS, _DENIED_SECONDS = 5.0, 60.0
-#: The embedded server ends when it is idle, so a collection there that is unused for this long is left alone.
-REST_SECONDS = 60.0
 
 _workers: "WeakSet[Worker]" = WeakSet()
 _forking: list[None] = []
@@ -68,6 +66,7 @@ class Worker:
             watch = self.watches[schema.name] = new
         elif watch is not new:
             watch.listeners, watch.used_at = watch.listeners + new.listeners, new.used_at
+            watch.turn_at = 0 if listener else watch.turn_at
         self._alarm.set()
         return watch
 
@@ -78,6 +77,7 @@ class Worker:
         else:  # a forked child that kept its parent's connections open would make the server buffer their reports
             for watch in list(self.watches.values()):
                 watch.resign()
+                watch.fresh_until = 0
 
     def join(self, seconds: float = _PATIENCE_SECONDS) -> None:
         if self._pid == os.getpid() and self._thread.is_alive():
@@ -103,7 +103,7 @@ class Worker:
         """A watch that ends here is begun again by the collection's next call."""
         name = watch.handle.name
         try:
-            if self._is_embedded and not watch.listeners and watch.used_at + REST_SECONDS < time.monotonic():
+            if self._is_embedded and not watch.listeners and _is_unused(watch):
                 self._end(watch)
                 self._driver.run(self._leave([watch]))
                 return False
@@ -132,11 +132,10 @@ class Worker:
         if not (was_follower and is_expected):  # a connection that was cut is back in a moment
             watch.fresh_until, watch.has_answered = watch.turn_at + FRESH_SECONDS, True
         if isinstance(error, NotFound) or (self._is_embedded and isinstance(error, Unavailable)):
-            watch.fresh_until = 0
             self._end(watch)
 
     def _end(self, watch: Watch) -> None:
-        watch.has_ended = True
+        watch.has_ended, watch.fresh_until = True, 0
         if self.watches.get(watch.handle.name) is watch:
             del self.watches[watch.handle.name]
 
@@ -154,7 +153,14 @@ class Worker:
                 watch.resign()
 
 
-def _stop_all() -> None:
+def _is_unused(watch: Watch) -> bool:
+    """The embedded server ends when it is idle, which it never is while it has a follower."""
+    from zpage.wire.embedded import IDLE_SECONDS  # needs fcntl, which Windows lacks
+
+    return watch.used_at + IDLE_SECONDS / 10 < time.monotonic()
+
+
+def stop_all() -> None:
     workers, deadline = list(_workers), time.monotonic() + _PATIENCE_SECONDS
     for worker in workers:
         worker.stop()
@@ -171,11 +177,11 @@ def _before_fork() -> None:
 
 
 def _in_child() -> None:
-    _stop_all()
+    stop_all()
     _workers.clear()
     _forking.clear()
 
 
-atexit.register(_stop_all)
+atexit.register(stop_all)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_parent=_forking.pop, after_in_child=_in_child)
