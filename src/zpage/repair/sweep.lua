@@ -1,4 +1,3 @@
-#!lua flags=allow-oom
 -- One step of going through the rows, lowest first, looking for those that need repair.
 --
 -- Keys and arguments: see rows/partition.lua.

@@ -1,4 +1,3 @@
-#!lua flags=allow-oom
 -- One step of comparing an index with the entries. A difference is the failure {"damaged", key}.
 --
 -- Keys and arguments: see rows/partition.lua.

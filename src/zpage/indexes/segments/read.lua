@@ -1,4 +1,3 @@
-#!lua flags=allow-oom
 -- Reads a segmented index for a client that merges, verifies or searches it (see reading.py).
 --
 -- Keys and arguments: see rows/partition.lua.

@@ -1,4 +1,3 @@
-#!lua flags=allow-oom
 -- One step of working out a filter that is too long for a single script. The client keeps what it learns,
 -- and gives it back as a "known" node, so nothing stays on the server between steps.
 --

@@ -1,4 +1,3 @@
-#!lua flags=allow-oom
 -- Reads the parts of the rows that may be within a measure's reach, and says which rows match a filter.
 --
 -- Keys and arguments: see rows/partition.lua.

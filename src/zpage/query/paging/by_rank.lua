@@ -1,4 +1,3 @@
-#!lua flags=allow-oom
 -- Does the work of select.lua for a query that a compound index serves: the matches are runs of its members, so their
 -- count and any window of them follow from a few ranks. It is a script of its own, so that it runs few pieces.
 --

@@ -1,4 +1,3 @@
-#!lua flags=allow-oom
 -- Reads some of the rows that match a filter, in the order of their numbers, which the client knows scores by.
 --
 -- Keys and arguments: see rows/partition.lua.

@@ -1,4 +1,3 @@
-#!lua flags=allow-oom
 -- Counts the rows that match a filter and takes a window of them in order, all at one instant.
 --
 -- Keys and arguments: see rows/partition.lua.

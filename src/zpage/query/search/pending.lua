@@ -1,4 +1,3 @@
-#!lua flags=allow-oom
 -- Reads the texts of more rows that were pending in a snapshot. They may have been flushed or changed since.
 --
 -- Keys and arguments: see rows/partition.lua.

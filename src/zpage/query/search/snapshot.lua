@@ -1,4 +1,3 @@
-#!lua flags=allow-oom
 -- What a search needs of one partition, all at one instant (see snapshot.py).
 --
 -- Keys and arguments: see rows/partition.lua.
