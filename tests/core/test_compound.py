@@ -61,6 +61,11 @@ def test_no_way_of_reading_a_served_query_needs_a_bitmap(db, server):
     assert (ids(query), query.rank(600)) == (list(range(3000, 0, -6)), 401)
 
 
+def test_a_served_page_can_bring_facets(db):
+    page = newest(filled(db)).page(2, 2, facets=["tenant"])
+    assert (ids(page.items), page.total, page.facets) == ([18, 12], 5, {"tenant": {"a": 5}})
+
+
 def test_pages_counts_cursors_and_ranks_under_within(either_db):
     query = filled(either_db).within(tenant="a").where(status="done").order_by("-placed")
     page = query.page(2, 2)
