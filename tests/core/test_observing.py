@@ -105,6 +105,16 @@ def test_each_call_is_a_span_without_its_values(either_db, monkeypatch):
     assert "secret" not in count.to_json() + update.to_json()
 
 
+def test_groups_and_transactions_are_spans_too(db, monkeypatch):
+    collection, exporter, provider = people(db, 3), InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    monkeypatch.setattr(trace, "get_tracer_provider", lambda: provider)
+    with db.transaction() as transaction:
+        transaction.on(collection).delete(1)
+    assert len(collection.where().group_by("age").aggregate(n=zpage.Count())) == 2
+    assert [span.name for span in exporter.get_finished_spans()] == ["transaction", "aggregate person"]
+
+
 def test_a_page_imports_no_more_than_it_needs(db, server):
     people(db, 1)
     program = (

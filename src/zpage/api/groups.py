@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from zpage.api.observing import observed
 from zpage.query.aggregates import operations
 from zpage.query.aggregates.grouping import Grouping
 from zpage.query.aggregates.terms import Aggregate
@@ -12,6 +13,7 @@ from zpage.storage.spreading import for_reading
 from zpage.wire.sync_driver import SyncDriver
 
 
+@observed
 class Groups:
     """What ``group_by`` returns. Nothing is sent until ``aggregate`` is called."""
 

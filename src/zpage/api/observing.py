@@ -22,6 +22,7 @@ log = logging.getLogger("zpage")
 
 _DEFAULT_SLOW_MS = 100
 _MOST_LOOKUPS = 20
+_SPECIAL = {"__getitem__": "slice", "__exit__": "transaction", "__aexit__": "transaction"}
 
 
 def slow_seconds(slow_ms: float | None) -> float:
@@ -35,11 +36,11 @@ def slow_seconds(slow_ms: float | None) -> float:
 
 
 def observed(cls: C) -> C:
-    """Wraps each public method that runs an operation. The class keeps its collection in ``_handle``."""
+    """Wraps each public method that runs an operation. It reads the caller's ``_handle`` and ``_spec``, if any."""
     for name, method in list(vars(cls).items()):
-        is_public = name == "__getitem__" or not name.startswith("_")
+        is_public = name in _SPECIAL or not name.startswith("_")
         if is_public and isfunction(method) and {"_driver", "run"} <= set(method.__code__.co_names):
-            setattr(cls, name, wraps(method)(_wrapped(method, "slice" if name == "__getitem__" else name)))
+            setattr(cls, name, wraps(method)(_wrapped(method, _SPECIAL.get(name, name))))
     return cls
 
 
@@ -86,10 +87,12 @@ def _tracer() -> Any:
 def _span(tracer: Any, caller: Any, name: str) -> Iterator[None]:
     from opentelemetry.trace import SpanKind, StatusCode
 
-    collection = caller._handle.name
-    attributes = {"db.system.name": "redis", "db.collection.name": collection, "db.operation.name": name}
+    attributes = {"db.system.name": "redis", "db.operation.name": name}
+    if hasattr(caller, "_handle"):
+        attributes["db.collection.name"] = caller._handle.name
+        name = f"{name} {caller._handle.name}"
     with tracer.start_as_current_span(
-        f"{name} {collection}",
+        name,
         kind=SpanKind.CLIENT,
         attributes=attributes,
         record_exception=False,
@@ -107,7 +110,7 @@ def _span(tracer: Any, caller: Any, name: str) -> Iterator[None]:
 
 def _log_if_slow(caller: Any, name: str, seconds: float) -> None:
     # With no handler, Python would print the warning in the middle of a program's own output.
-    if seconds >= caller._handle.link.slow_seconds and hasattr(caller, "_spec") and log.hasHandlers():
+    if hasattr(caller, "_spec") and seconds >= caller._handle.link.slow_seconds and log.hasHandlers():
         log.warning("Slow query, %.0f ms: %s.%s", 1000 * seconds, _outline(caller), name)
 
 

@@ -5,6 +5,7 @@ from datetime import timedelta
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
+from zpage.api.observing import observed
 from zpage.errors import InvalidQuery
 from zpage.query.filter.conditions import Q
 from zpage.records.copies import snapshot
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+@observed
 class Transaction:
     """Queues the calls of a ``with`` or ``async with`` block, and applies all of them or none when it ends.
 

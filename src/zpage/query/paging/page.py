@@ -55,12 +55,12 @@ class Page(Generic[T]):
 
 
 def _highlights(page: Any) -> Any:
+    """Of a search: for each item, the spans that matched in each field. They are found when first wanted."""
     if "highlights" not in vars(page):
         vars(page)["highlights"] = page._find_highlights and page._find_highlights()
     return vars(page)["highlights"]
 
 
-# They are found when they are first wanted.
 setattr(Page, "highlights", property(_highlights))  # noqa: B010 (a type checker would refuse the assignment)
 
 
