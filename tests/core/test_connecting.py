@@ -200,11 +200,14 @@ def test_a_sentinel_urls_options_have_their_types(program, either_connect, tmp_p
     tls = {"tls_cert_file": certificate, "tls_key_file": key, "tls_ca_cert_file": certificate, "tls_auth_clients": "no"}
     (config := tmp_path / "sentinel.conf").write_text(f"sentinel monitor main 127.0.0.1 {port} 1\n")
     with (
-        Server(program, tls_port=port, **tls),
+        Server(program, tls_port=port, **tls) as primary,
         Server(program, config, "--sentinel", tls_port=watch_port, tls_replication="yes", **tls),
     ):
         options = f"socket_timeout=5&ssl_check_hostname=false&ssl_ca_certs={certificate}"
-        use(either_connect(f"rediss+sentinel://127.0.0.1:{watch_port}/main?{options}"))
+        use(db := either_connect(f"rediss+sentinel://127.0.0.1:{watch_port}/main?{options}"))
+        primary.client.hset("article:9", "visits", 1)
+        wait_until(lambda: db.collection("article").where().count() == 2)
+        assert primary.client.info("clients")["tracking_clients"] == 1
 
 
 def test_tls(program, tmp_path):

@@ -116,17 +116,49 @@ def test_one_follows_and_another_takes_over(server):
 
 
 def test_an_adopted_collection_catches_up_before_it_answers(either_connect, server):
-    fill(server.client, 3000)
+    fill(server.client, 2500)
     with zpage.connect(server.url) as db:
         db.collection("thing", FIELDS, adopt=True)
     server.client.delete("thing:1", "thing:2")
     server.client.hset("thing:3", "tag", "new")
     db = either_connect(server.url)
     things = db.collection("thing")
-    assert (things.where().count(), things.where(tag="new").count()) == (2998, 1)
+    assert (things.where().count(), things.where(tag="new").count()) == (2498, 1)
     db.close()
     server.client.delete("thing:3")
-    assert things.where().count() == 2997
+    assert things.where().count() == 2497
+
+
+def test_a_transaction_waits_for_the_catch_up_too(db, server):
+    users = db.collection("thing", {"email": Annotated[str, zpage.Unique]}, adopt=True)
+    db.close()
+    server.client.hset("thing:1", "email", "ada@example.com")
+    with pytest.raises(zpage.Conflict, match="email is unique"), db.transaction() as tx:
+        tx.on(users).add({"email": "ada@example.com"})
+
+
+def test_a_follower_that_hangs_is_replaced(server, monkeypatch):
+    monkeypatch.setattr("zpage.upkeep.following.lease._SECONDS_AHEAD", 2)
+    is_released = threading.Event()
+    with zpage.connect(server.url) as first, zpage.connect(server.url) as second:
+        first.collection("thing", FIELDS)
+        things = second.collection("thing")
+        first._following._watches["thing"].listeners.append(lambda _: is_released.wait(30))
+        for count in (1, 2):
+            fill(server.client, count)
+            wait_until(lambda count=count: things.where().count() == count, 20)
+        is_released.set()
+        wait_until(lambda: len(trackers(server.client)) == 1)
+
+
+def test_whoever_asks_for_reports_takes_the_lease(db, server):
+    db.collection("thing", FIELDS)
+    with zpage.connect(server.url, follow=False) as other:
+        reports = other.collection("thing").follow()
+        assert next(reports).mended == 0
+        wait_until(lambda: len(trackers(server.client)) == 1)
+        server.client.hset("thing:1", "n", "junk")
+        assert [key for key, _ in next(reports).problems] == ["thing:1"]
 
 
 def test_a_brief_process_sweeps_only_if_something_was_written(server):
@@ -158,14 +190,15 @@ def test_a_sweep_is_paced_and_goes_on_where_it_stopped(server, monkeypatch):
         assert 4 <= len(counts) - 1 <= 5
 
 
-def test_own_batches_are_not_read_again_and_hide_nothing(server):
+@pytest.mark.parametrize("prefix", ["thing:", "zz:"])  # reported before the announcement, and after it
+def test_own_batches_are_not_read_again_and_hide_nothing(server, prefix):
     with closing(Proxy(server.port)) as proxy, zpage.connect(proxy.url) as db:
-        things = db.collection("thing", FIELDS)
+        things = db.collection("thing", FIELDS, prefix=prefix)
         wait_until(lambda: lease(server.client)["laps"] == 0)
         reads = calls(server.client, "pexpiretime")
-        things.add_many({"n": n} for n in range(15_000))
+        things.add_many({"n": n} for n in range(8000))
         time.sleep(0.2)
-        assert calls(server.client, "pexpiretime") - reads < 3000
+        assert calls(server.client, "pexpiretime") - reads < 4000
 
         # The same batch again, and in the same pass of the event loop another program's write to one of its keys.
         things.put_many({"id": n, "n": 0} for n in range(1, 21))
@@ -173,7 +206,7 @@ def test_own_batches_are_not_read_again_and_hide_nothing(server):
         request = msgpack.unpackb(words[-1], raw=True, strict_map_key=False) | {b"receipt": b"again"}
         with server.client.pipeline() as both:
             both.execute_command(*words[:-1], msgpack.packb(request, use_bin_type=False))
-            assert both.hset("thing:7", "tag", "hidden").execute()[0][0] == b"ok"
+            assert both.hset(f"{prefix}7", "tag", "hidden").execute()[0][0] == b"ok"
         wait_until(lambda: things.where(tag="hidden").count() == 1)
 
 

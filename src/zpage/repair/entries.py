@@ -41,6 +41,8 @@ class Repair:
     stops_when_full: bool = False
     #: Whether a row stays although a field with no index does not fit.
     spares_rows: bool = False
+    #: Whether to leave the rows that have expired, which no query sees, to be reclaimed at leisure.
+    leaves_expired: bool = False
 
     records: int = 0
     #: The keys whose entries differed. Only a dry run keeps them.
@@ -78,7 +80,7 @@ def repair_entries(view: View, partition: Partition, ids: Iterable[bytes], repai
     while waiting or requests:
         rows = None
         if waiting:
-            request = {"ids": waiting, "names": names, "all": repair.thorough}
+            request = {"ids": waiting, "names": names, "all": repair.thorough, "living": repair.leaves_expired}
             done, rows = yield from view.ask(partition, INSPECT, request)
             del waiting[:done]
         following = cache(partial(prepare, rows))

@@ -5,6 +5,7 @@
 --   ids     the records' id keys
 --   names   the fields to read. They include every digested field.
 --   all     whether to include records whose entry looks true
+--   living  whether to leave out the rows that have expired
 --
 -- Result: {how many ids it got through, MessagePack of rows}. A row is the id key, the digest of its values, the
 -- digest in its entry, and its values. The last three are false when there is no hash, or no entry.
@@ -27,7 +28,8 @@ return partition.run(function(request)
     local is_true = entry and not request.all and #entry == length and hashes.is_true(entry)
       and entry[entries.EXPIRY] == hashes.deadline(key)
     local values = not is_true and hashes.read(key, names)
-    if not is_true and (entry or values) then
+    local is_over = request.living and entry and not values and require("storage.lifetimes").has_expired(entry)
+    if not (is_true or is_over) and (entry or values) then
       local digest = values and hashes.digest(values, length, places) or false
       found[#found + 1] = { id, digest, entry and entry[entries.DIGEST] or false, values or false }
     end

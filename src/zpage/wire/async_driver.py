@@ -47,9 +47,6 @@ class _Pool:
         #: The loop holds a task only weakly.
         self.tasks: set[asyncio.Task[None]] = set()
 
-    def idle_for(self, node: Node) -> list[Any]:
-        return node.line.idle if node.line else self.idle[node]
-
 
 #: A forked child shares its parent's epoll set, so closing or collecting these would stop the parent's events too.
 _inherited: list[_Pool] = []
@@ -177,7 +174,7 @@ class AsyncDriver:
         return connection
 
     async def _borrow(self, pool: _Pool, node: Node, writes: bool) -> Any:
-        idle = pool.idle_for(node)
+        idle = pool.idle[node]
         while idle:
             connection = idle.pop()
             with suppress(RedisError, OSError):
@@ -207,7 +204,7 @@ class AsyncDriver:
             replies += [Lost(error, sent=True)] * (count - len(replies))
             is_usable = False
         if is_usable:
-            pool.idle_for(node).append(connection)
+            pool.idle[node].append(connection)
         else:
             for unusable in [connection, *pool.idle.pop(node, ())]:  # the others lead to the same server
                 await unusable.disconnect(nowait=True)

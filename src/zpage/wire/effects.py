@@ -4,7 +4,6 @@ An operation is a generator. It yields these effects, receives each one's outcom
 It never touches a connection or a clock that blocks, so the sync and async drivers can both run it.
 """
 
-import os
 from collections.abc import AsyncIterator, Callable, Generator, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -16,12 +15,8 @@ T = TypeVar("T")
 Command: TypeAlias = tuple[bytes | str | int, ...]
 
 
-#: Sends nothing, and reads the next message that a subscribed connection has been sent.
-LISTEN: Command = ()
-
-
 def pack(commands: Sequence[Command]) -> bytes:
-    words = [_without_numbers(command) for command in commands if command]
+    words = [_without_numbers(command) for command in commands]
     return b"".join(map(hiredis.pack_command, words))  # type: ignore[arg-type]
 
 
@@ -30,20 +25,11 @@ def _without_numbers(command: Command) -> tuple[bytes | str, ...]:
     return tuple([b"%d" % word if isinstance(word, int) else word for word in command])
 
 
-class Line:
-    """Holds a RESP2 connection that one operation has to itself, and that closes when the operation drops it."""
-
-    def __init__(self) -> None:
-        self.idle: list[Any] = []
-        self.pid = os.getpid()
-
-
 class Node(NamedTuple):
     """One database of one server. What is left as None comes from the connection settings."""
 
     address: tuple[str, int] | None = None
     db: int | None = None
-    line: Line | None = None
     #: One of the target's ``replicas``, counted from 1.
     replica: int = 0
 

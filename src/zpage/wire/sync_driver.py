@@ -168,7 +168,7 @@ class SyncDriver:
         return connection
 
     def _borrow(self, node: Node, writes: bool) -> Any:
-        idle = node.line.idle if node.line else self._idle[node]
+        idle = self._idle[node]
         while True:
             try:
                 connection = idle.pop()
@@ -200,7 +200,7 @@ class SyncDriver:
                 replies += [Lost(error, sent=True)] * (count - len(replies))
                 is_usable = False
         if is_usable:
-            (node.line.idle if node.line else self._idle[node]).append(connection)
+            self._idle[node].append(connection)
         else:
             connection.disconnect()
             self._idle[node] = []  # the others lead to the same server

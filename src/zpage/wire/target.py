@@ -48,8 +48,6 @@ class Target:
             settings["host"], settings["port"] = node.address
         if node.db is not None:
             settings["db"] = node.db
-        if node.line:
-            settings["protocol"] = 2
         connection = self.connection_class(**settings)
         if self.identify:
             self._identities[connection] = self.identify()

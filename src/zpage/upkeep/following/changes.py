@@ -54,7 +54,7 @@ class Changes:
             if keys and not keys[0].startswith(of_news):
                 news = reports[at + step] if 0 <= at + step < len(reports) else None
                 if news and news[0].startswith(of_news):
-                    keys = list(set(keys).difference(*self._own_keys(view, node, news)))
+                    keys = self._without_own(view, node, keys, news)
                 self.urgent.update(dict.fromkeys(keys))
         is_complete = None not in reports
         for held, most in ((self.urgent, _MOST_URGENT), (self.doubtful, _MOST_DOUBTFUL)):
@@ -69,21 +69,29 @@ class Changes:
             if write.seen_at + patience_seconds <= time.monotonic():
                 self.doubtful.update(dict.fromkeys(self._latest.pop(node).keys))
 
-    def _own_keys(self, view: View, node: Node, news: list[bytes]) -> list[list[bytes]]:
-        found = []
-        by_tag = {partition.tag.encode(): partition.prefix for partition in view.layout.partitions}
-        scripts: list[list[Any]] = []
-        for head, _, packed in (key.partition(b"}:") for key in news):
-            scripts.append([*unpack(packed), head.partition(b"{")[2]])
-        for before, after, ids, tag in sorted(scripts):
-            try:
-                keys = [by_tag[tag] + view.encoder.id_text(id) for id in ids]
-            except (LookupError, ValueError):  # tracking also reports a namesake in another database
-                continue
+    def _without_own(self, view: View, node: Node, keys: list[bytes], news: list[bytes]) -> list[bytes]:
+        for before, after, ids, tag in sorted(map(_read, news)):
+            if len(news) == 1 and len(ids) == len(keys):  # as in nearly every pass. If that is chance, doubt shows it.
+                own, keys = keys, []
+            else:
+                own = _record_keys(view, tag, ids)
+                keys = list(set(keys).difference(own))
             previous = self._latest.get(node)
             is_quiet = bool(previous and before is not False and previous.count_after == before)
             if previous and not (is_quiet and previous.began_quietly):
                 self.doubtful.update(dict.fromkeys(previous.keys))
-            self._latest[node] = _Write(keys, after, is_quiet, time.monotonic())
-            found.append(keys)
-        return found
+            self._latest[node] = _Write(own, after, is_quiet, time.monotonic())
+        return keys
+
+
+def _read(news: bytes) -> tuple[Any, ...]:
+    head, _, packed = news.partition(b"}:")
+    return *unpack(packed), head.partition(b"{")[2].decode()
+
+
+def _record_keys(view: View, tag: str, ids: list[bytes]) -> list[bytes]:
+    try:
+        [prefix] = (partition.prefix for partition in view.layout.partitions if partition.tag == tag)
+        return [prefix + view.encoder.id_text(id) for id in ids]
+    except (LookupError, ValueError):  # tracking also reports a namesake in another database
+        return []

@@ -188,7 +188,7 @@ class Watch:
 
     def _work(self) -> Op[bool]:
         found, now = self._changes, time.monotonic()
-        self._listen()
+        self._listen(waits=now >= self._chores_at)  # a silent connection may be dead, or be closed as idle
         found.settle()
         if found.urgent and not self._is_built():
             yield from self.handle.refresh()
@@ -212,7 +212,7 @@ class Watch:
 
     def _repair(self, keys: list[bytes]) -> Op[None]:
         """Goes on at ``maxmemory``, where a cache always is: it adds only in step with the writes that got through."""
-        repair = Repair(records=len(keys))
+        repair = Repair(records=len(keys), leaves_expired=True)
         yield from repair_changed(self.handle, keys, repair)
         yield from self._conclude(repair)
 

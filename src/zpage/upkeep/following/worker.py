@@ -26,7 +26,7 @@ from zpage.wire.target import Target
 log = logging.getLogger("zpage")
 
 #: How long reports gather, so that one script checks many.
-_TICK_SECONDS = 0.025
+_TICK_SECONDS = 0.035
 #: How long a close, an exit or a fork waits for the thread.
 _PATIENCE_SECONDS = 0.5
 _LONGEST_PAUSE_SECONDS, _DENIED_SECONDS = 5.0, 60.0
