@@ -6,7 +6,7 @@ is checked against plain NumPy. The places lie on the grid that `GEOADD` rounds 
 
 `GEOSEARCH` runs inside a script that filters by a set for the tag, in the better of two ways. RediSearch sorts by a
 close approximation of the distance that needs no trigonometry, and a second command reads the records. A sorted set
-of its own for each tag needs no filtering, and serves that one filter alone; it is shown, but is no part of the headline.
+of its own for each tag needs no filtering, and serves that one filter alone, so it is no part of the headline.
 """
 
 from functools import partial

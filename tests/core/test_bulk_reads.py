@@ -15,6 +15,7 @@ import zpage
 from zpage import Sort, Tag
 from zpage.files import export_lines
 from zpage.query import iteration
+from zpage.query.frames import from_entries
 from zpage.query.paging import bulk
 
 FIELDS = {"price": Annotated[int | None, Sort], "shade": Annotated[str, Tag], "note": str | None}
@@ -160,3 +161,37 @@ def test_duckdb_reads_a_query_within_its_scope(db, server):
             return await (await other.collection("item")).where(shade="a").to_arrow()
 
     assert asyncio.run(read()).to_pylist() == wanted
+
+
+INDEXED = {
+    "name": (Annotated[str | None, Sort], ["é", "", "b", "a\x00\x01"]),
+    "shade": (Annotated[str | None, Tag], ["a", "b"]),
+    "count": (Annotated[int | None, Sort], [0, 7, 2**62, -5]),
+    "ratio": (Annotated[float | None, Sort], [-1.5, 0.1, float("inf")]),
+    "is_on": (Annotated[bool | None, Tag], [True, False]),
+    "day": (Annotated[date | None, Sort], [date(1, 1, 1), date(2024, 5, 17)]),
+    "at": (Annotated[datetime | None, Sort], [datetime(1900, 1, 1, tzinfo=UTC), datetime.now(UTC)]),
+}
+
+
+@pytest.mark.parametrize(("id", "partitions"), [(int, 1), (str, 3)])
+def test_a_table_from_the_index_is_the_one_from_the_records(db, server, monkeypatch, small_leaves, id, partitions):
+    rng, fields = random.Random(2), {"id": id} | {name: it[0] for name, it in INDEXED.items()}
+    things = db.collection("thing", fields, partitions=partitions, indexes=[zpage.Index("shade", "day")])
+    for ids, stop in ((range(600, 300, -1), -1), (range(1, 301), None)):  # the last values of each are the rare ones
+        things.add_many(
+            {"id": id(n)} | {name: rng.choice([None, *it[1][:stop]]) for name, it in INDEXED.items()} for n in ids
+        )
+    things.where(count=7, shade="b").delete()
+    queries = [
+        things.where(),
+        things.within(shade="a").where(ratio__gt=0).order_by("-name", "day").only("at", "count"),
+        things.where(day__isnull=True).order_by("-count"),
+    ]
+    wanted = [query.to_arrow() for query in queries]
+    monkeypatch.setattr(from_entries, "FEWEST_ROWS", 1)
+    server.client.config_resetstat()
+    assert [query.to_arrow() for query in queries] == [pa.table(query) for query in queries] == wanted
+    assert server.client.info("commandstats")["cmdstat_hmget"]["calls"] < 600
+    things.update(id(400), name="x" * 500)  # which is stored apart from its entry
+    assert things.where().to_arrow().to_pylist() == list(things.where())

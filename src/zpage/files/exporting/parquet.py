@@ -7,7 +7,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from zpage.query.frames import conform, to_batch, widest
+from zpage.query.frames.arrays import conform, to_batch, widest
 from zpage.values.fields import Field
 from zpage.values.sizes import batched
 

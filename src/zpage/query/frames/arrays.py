@@ -1,22 +1,15 @@
-"""A query's matches as Arrow data, which pandas, Polars and DuckDB read with their types."""
+"""Fields as Arrow's types, and values as its arrays."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import pyarrow as pa
 
 from zpage.errors import InvalidValue
-from zpage.query.iteration import Reader, iterate
-from zpage.query.spec import Spec, count
-from zpage.storage.handle import Handle
-from zpage.storage.view import View
 from zpage.values import types
 from zpage.values.fields import Field
-from zpage.wire.effects import Op
-from zpage.wire.sync_driver import SyncDriver
 
 #: A Decimal column is as wide as its values need, and so is a whole number's once one has over 64 bits.
 _TYPES = {
@@ -105,15 +98,6 @@ def _widest_type(name: str, seen: list[Any]) -> Any:
     return pa.decimal128(digits, scale) if digits <= 38 else pa.decimal256(digits, scale)
 
 
-def _fields(spec: Spec, view: View) -> list[Field]:
-    names = dict.fromkeys(spec.only or ("id", *view.whole.names))
-    return list(map(view.schema.field, names))
-
-
-def _build(spec: Spec) -> Callable[[View, list[dict[str, Any]]], list[Any]]:
-    return lambda view, rows: [to_batch(_fields(spec, view), rows)]
-
-
 def conform(batch: Any, schema: Any) -> Any:
     """The batch with that schema. It lacks a column if the field was added later."""
     if batch.schema == schema:
@@ -121,29 +105,3 @@ def conform(batch: Any, schema: Any) -> Any:
     columns = dict(zip(batch.schema.names, batch.columns, strict=True))
     arrays = [columns[it.name].cast(it.type) if it.name in columns else pa.nulls(len(batch), it.type) for it in schema]
     return pa.record_batch(arrays, schema=schema)
-
-
-def table(handle: Handle, spec: Spec) -> Op[Any]:
-    reader, batches = Reader(handle, spec, _build(spec)), []
-    while not reader.is_done:
-        batches += yield from reader.next()
-    schema = widest(batch.schema for batch in batches)
-    return pa.Table.from_batches(map(partial(conform, schema=schema), batches), schema)
-
-
-def stream(handle: Handle, spec: Spec, driver: SyncDriver) -> Any:
-    """What reads the matches batch by batch, as its consumer asks. A stream has to state its types first."""
-    driver.run(count(handle, spec))  # refuses a bad query here, and not inside the consumer
-    fields = _fields(spec, handle.view)
-    if any(field.type is types.DECIMAL for field in fields):
-        return driver.run(table(handle, spec))
-    schema = to_batch(fields, []).schema
-
-    def batches() -> Iterator[Any]:
-        for batch in driver.stream(iterate(handle, spec, _build(spec))):
-            try:
-                yield conform(batch, schema)
-            except pa.ArrowInvalid:
-                raise InvalidValue("A whole number has over 64 bits. Use to_arrow(), which makes room.") from None
-
-    return pa.RecordBatchReader.from_batches(schema, batches())
