@@ -21,7 +21,7 @@ local entries = {
 
 local LONG_BYTES = entries.LONG_BYTES
 
-local loaded = {}
+local loaded, kept_packed = {}, {}
 
 local function long_key(position)
   return partition.index_base(position) .. "long"
@@ -30,6 +30,14 @@ end
 -- The entries of these rows still packed, which is quicker when only a part or two is needed.
 function entries.packed(rows)
   local fields = { unpack(rows) } -- sized at once, not by doubling
+  local known = 0
+  while kept_packed[rows[known + 1]] do
+    known = known + 1
+    fields[known] = kept_packed[rows[known]]
+  end
+  if known == #rows then
+    return fields
+  end
   for i = 1, #rows do
     fields[i] = pack("<I4", rows[i])
   end
@@ -41,6 +49,11 @@ function entries.packed(rows)
   end
   script.spend(0.8 * #rows)
   return stored
+end
+
+-- Spares `packed` and `get` from reading a row's entry again.
+function entries.keep(row, packed)
+  kept_packed[row] = packed
 end
 
 -- Returns a table from row to entry that covers at least these rows.
@@ -58,7 +71,8 @@ end
 
 function entries.get(row)
   if not loaded[row] then
-    local stored = redis.call("HGET", entries.key, pack("<I4", row)) or partition.damaged(entries.key)
+    local stored = kept_packed[row] or redis.call("HGET", entries.key, pack("<I4", row))
+    partition.assert(stored, entries.key)
     loaded[row] = { decode(stored) }
     script.spend(2 + #stored / 100)
   end
@@ -110,7 +124,7 @@ function entries.write(rows, olds, news)
     local packed = new and encode(unpack(new))
     if old or #packed > LONG_BYTES then
       packed = put_long_parts(field, old, new) and encode(unpack(new)) or packed
-      loaded[rows[i]] = new
+      loaded[rows[i]], kept_packed[rows[i]] = new, nil
     end
     if new then
       size = size + 2

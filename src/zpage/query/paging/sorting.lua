@@ -17,9 +17,13 @@ local NO_VALUE = 2 ^ 40
 -- Each row's sort key or false, and how many leading bytes the keys share: nil if the rows are all alike.
 local function read_keys(rows, packed, position)
   local parts, shared, length, are_alike = { unpack(rows) }, nil, 0, true
+  local decode_first, select, find, place = cmsgpack.unpack_limit, select, string.find, position + 1
   for i = 1, #rows do
-    local key = entries.packed_part(packed[i], rows[i], position)
-    if key and (not shared or sub(key, 1, length) ~= shared) then
+    local key = select(place, decode_first(packed[i], position))
+    if key == true then -- stored separately
+      key = entries.packed_part(packed[i], rows[i], position)
+    end
+    if key and (not shared or find(key, shared, 1, true) ~= 1) then
       length = shared and keys.shared_length(shared, key) or #key
       shared = sub(key, 1, length)
     end
@@ -57,6 +61,7 @@ local function arrange(rows, packed, sorts, level, skip, wanted, found)
     end
     if last == first then
       found[#found + 1] = rows[place]
+      entries.keep(rows[place], packed[place])
     else
       local tied, their_packed = {}, {}
       for i = first, last do
