@@ -132,9 +132,22 @@ def test_an_export_has_every_record_whatever_the_index_says(items, pair, place):
     wanted = [ITEMS[2].model_copy(update={"price": 1000}), *ITEMS[3:], Item(id=700, kind="c", price=5, name="new")]
     with place() as (url, _, _), zpage.connect(url) as db:
         everything = db.collection("item").where()
+        assert everything.count() == 599  # the index knows only of the expiry
         assert exported(everything) == wanted
         wanted.sort(key=lambda item: (item.rank is None, item.rank, -item.price, -item.id))
         assert exported(everything.order_by("rank", "-price")) == wanted
+
+
+def test_adopted_json_is_read_without_waiting_to_follow_it(items, pair, place):
+    pair[0].client.mset({f"event:{id}": json.dumps({"size": -id, "other": "x"}) for id in (1, 2, 3)})
+    declared = {"model": {"size": Annotated[int, zpage.Sort]}, "storage": "json", "adopt": True}
+    zpage.connect(pair[0].url).collection("event", **declared)
+    with place() as (url, _, _), zpage.connect(url, follow=True) as db:
+        started, events = time.monotonic(), db.collection("event", **declared)
+        assert (events.get(2), events.where().order_by("size").first()["id"]) == ({"id": 2, "size": -2}, 3)
+        lines = export_lines(events.where().order_by("size"), "jsonl")
+        assert list(map(json.loads, lines)) == [{"id": id, "size": -id, "other": "x"} for id in (3, 2, 1)]
+        assert time.monotonic() - started < 0.9
 
 
 def test_an_export_from_a_replica_names_the_records_that_do_not_fit(items, pair):

@@ -128,6 +128,8 @@ def test_each_answer_comes_from_one_moment_however_the_replicas_lag(primary, rep
         ][30:60]),
         (lambda: list(by_price), cheap),
         (lambda: by_price.facets("kind"), lambda rows: Counter(row["kind"] for row in cheap(rows))),
+        (lambda: {it["kind"]: it["n"] for it in by_price.group_by("kind").aggregate(n=zpage.Count())},
+         lambda rows: Counter(row["kind"] for row in cheap(rows))),
         (lambda: by_price.sum("price"), lambda rows: sum(row["price"] for row in cheap(rows))),
         (lambda: by_price.search("fox").page(1, 50).items, lambda rows: [
             row for row in cheap(rows) if "fox" in row["name"]
@@ -138,7 +140,7 @@ def test_each_answer_comes_from_one_moment_however_the_replicas_lag(primary, rep
 
     # What reads by id, or reads in order to write, never lags.
     assert items.get(2001) == items.within(price__gte=0).get(2001) == moments[2][0]
-    assert by_price.delete() == len(cheap(moments[2]))
+    assert by_price.update(kind="z") == by_price.delete() == len(cheap(moments[2]))
 
 
 @pytest.mark.usefixtures("unfollowed")

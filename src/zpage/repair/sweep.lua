@@ -3,7 +3,7 @@
 -- Keys and arguments: see rows/partition.lua.
 --   from      the row to go on from
 --   look_for  "behind": entries that a new index has not reached
---             "evicted": rows with a deadline whose hash is gone
+--             "evicted": rows whose hash is gone before their deadline
 --             "gone": rows whose hash is gone
 --             "drifted": rows whose hash is gone or differs from the entry
 --
@@ -23,12 +23,15 @@ function suspects.behind(entry)
   return #entry < #partition.kinds
 end
 
-function suspects.evicted(entry)
+function suspects.gone(entry)
   script.spend(2)
   return redis.call("EXISTS", hashes.key(entry[entries.ID])) == 0
 end
 
-suspects.gone = suspects.evicted
+-- Queries leave an expired row out already, so a client that may not write has no need to repair it.
+function suspects.evicted(entry)
+  return suspects.gone(entry) and not require("storage.lifetimes").has_expired(entry)
+end
 
 function suspects.drifted(entry)
   return not hashes.is_true(entry)

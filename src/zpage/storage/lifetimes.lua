@@ -119,6 +119,12 @@ function lifetimes.living(set)
     return set, false
   end
   local algebra = require("rows.algebra")
+  if set.is_everything and not spans[2] then -- so that a count needs no bitmap
+    local function to_bitmap()
+      return require("rows.rowset").key(algebra.subtract(set, spans[1]))
+    end
+    return { count = set.count - spans[1].count, to_bitmap = to_bitmap, spans = set.spans }, true
+  end
   local living = algebra.subtract(set, algebra.unite(spans))
   living.spans = set.spans
   return living, true
