@@ -70,3 +70,9 @@ def test_a_write_that_does_nothing_fails_the_run(run_suite, monkeypatch):
     status, report = run_suite("interfaces", 1000)
     assert status == 1
     assert report["failure"].startswith("Disagreement: update")
+
+
+@pytest.mark.parametrize("suite", ["places", "frames"])
+def test_places_and_frames_are_those_of_the_oracle(run_suite, suite):
+    status, report = run_suite(suite, 1000)
+    assert (status, report["failure"]) == (0, None) and report["tables"][0]["rows"]

@@ -207,6 +207,15 @@ def test_a_search_a_nested_place_and_a_later_index(db, server):
     assert "Geo index of other" in str(later.where(other__near=(OSLO, 1)).order_by("other@0,0").explain())
 
 
+def test_a_record_that_another_program_moved_takes_its_new_place(db, server):
+    shops = db.collection("shop", Shop)
+    shops.add_many(Shop(location=Point(0, n)) for n in range(5))
+    server.client.hset("shop:1", "location", "0,2.5")
+    server.client.delete("shop:2")
+    page = shops.where().order_by(Distance("location", (0, 0))).page(1, 2)
+    assert (page.total, [it.id for it in page.items]) == (4, [3, 1])
+
+
 def test_json_strings_hold_a_point_as_an_object(db, server):
     shops = db.collection("shop", Shop, storage="json")
     shops.add(Shop(location=OSLO))
@@ -261,3 +270,27 @@ def test_a_bad_place_is_refused_with_the_reason(db):
     with pytest.raises(zpage.SchemaError, match="Geo a Point"):
         db.collection("other", {"at": Annotated[str, Geo]})
     assert shops.where().count() == 0
+
+
+def test_places_work_with_the_rest(db):
+    shops = db.collection("shop", Shop)
+    shops.add_many(Shop(location=Point(0, -n / 100), shade="ab"[n % 2], size=n) for n in range(300))
+    query = shops.where(location__near=((0, -3), 10_500)).order_by(Distance("location", (0, -3)))
+    page = query.page(1, 2, facets=["shade"])
+    assert ([it.id for it in page.items], page.total, page.facets) == ([300, 299], 9, {"shade": {"b": 5, "a": 4}})
+    assert [it.id for it in query[3:5]] == query.to_arrow()["id"].to_pylist()[3:5] == [297, 296]
+    assert query.group_by("shade").aggregate(n=zpage.Count()) == [{"shade": "a", "n": 4}, {"shade": "b", "n": 5}]
+    with pytest.raises(zpage.Conflict), db.transaction() as tx:
+        tx.on(shops).update(300, location=OSLO)
+        tx.on(shops).update(300, only_if=Q(location__near=(LIMA, 5)), size=0)
+    assert query.update(location=LIMA) == 9 and query.page().total == 0
+    for refused in (lambda: shops.where().facets("location"), lambda: shops.where().max("location")):
+        with pytest.raises(zpage.InvalidQuery, match="point"):
+            refused()
+    with pytest.raises(zpage.SchemaError):
+        db.collection("shop", Shop, indexes=[zpage.Index("shade", "location")])
+    assert shops.check().problems == [] and "geo" in [it.kind.lower() for it in shops.stats().indexes]
+    db.rename_field("shop", "location", "at")
+    copy = db.collection("copy", {"at": Annotated[Point, Geo], "shade": str, "size": int}, partitions=2)
+    db.collection("shop").copy_to(copy)
+    assert db.collection("shop").where(at__near=(LIMA, 1)).count() == copy.where(at__near=(LIMA, 1)).count() == 9

@@ -8,6 +8,8 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any
 
+from pydantic import ConfigDict
+
 from zpage.errors import InvalidValue
 
 #: The mean radius, as the IUGG gives it.
@@ -20,6 +22,8 @@ class Point:
 
     lat: float
     lon: float
+
+    __pydantic_config__ = ConfigDict(extra="forbid")  # or an altitude would be dropped in silence
 
     def __post_init__(self) -> None:
         if not (type(self.lat) is type(self.lon) is float and abs(self.lat) <= 90 and abs(self.lon) <= 180):

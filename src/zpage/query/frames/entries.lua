@@ -1,4 +1,3 @@
-#!lua flags=allow-oom
 -- Reads the entries of the rows that match a filter as they are stored, in the order of the rows' numbers.
 --
 -- Keys and arguments: see rows/partition.lua.

@@ -25,6 +25,7 @@ _KEY = Struct(">d")
 _GROWTH = 4
 #: After this many rounds, the matches are so far away that it reads them all.
 _MOST_ROUNDS = 10
+_MOST_REPAIRS = 20
 
 
 class Measured(ByScore):
@@ -48,6 +49,7 @@ class Measured(ByScore):
         self._reach, self._total, self._beyond = 0.0, 0, np.empty(0)
         self._writes: list[int] = []
         self._is_looping = False
+        self._asked: list[Evaluation] = []
 
     def grow_stale(self) -> None:
         self._writes, self._is_looping = [-1] * len(self._writes), True
@@ -69,6 +71,15 @@ class Measured(ByScore):
     def window(
         self, anchor: Anchor | None, skip: int, size: int, projection: Projection | None = None, most_bytes: float = inf
     ) -> Op[Window]:
+        for _ in range(_MOST_REPAIRS):
+            self._asked.clear()
+            window = yield from self._window(anchor, skip, size, projection)
+            if not any(evaluation.has_repaired for evaluation in self._asked):
+                break
+            self._scores = None  # another program had changed a record, which may belong elsewhere now
+        return window
+
+    def _window(self, anchor: Anchor | None, skip: int, size: int, projection: Projection | None) -> Op[Window]:
         start = -self._score_in(anchor[0]) if anchor else -1.0
         scores = self._scores if self._scores and self._reach >= start else (yield from self._read_to(max(start, 0)))
         for round in range(1, _MOST_ROUNDS + 1):
@@ -107,7 +118,8 @@ class Measured(ByScore):
         return self._scores
 
     def _among(self, shares: list[Array]) -> Evaluation:
-        return among(self._view, self.evaluation.plan, self._scope, shares, self._writes)
+        self._asked.append(among(self._view, self.evaluation.plan, self._scope, shares, self._writes))
+        return self._asked[-1]
 
     def _key(self, score: float) -> bytes:
         return _KEY.pack(score)
