@@ -60,6 +60,12 @@ def _update(view: View, batch: Batch, guard: Guard) -> Op[Any]:
         raise UnfitRecords(f"The change was made, but another field does not fit. {error}") from None
 
 
+def _blame_condition(view: View, id_key: bytes, guard: Guard) -> Op[None]:
+    """An error may follow from reading a record that only_if rules out. Then the caller is told of that instead."""
+    if "only_if" in guard.request and "expect" in guard.request:
+        (yield from _write(view, id_key, {"action": "read", "ids": [id_key]} | guard.request)).result()
+
+
 def _store_changes(
     view: View, id_key: bytes, changes: dict[str, Any], row: dict[str, Any] | None, guard: Guard
 ) -> Op[Any]:
@@ -72,9 +78,7 @@ def _store_changes(
         yield from guard.read(view, id_key, view.projection(()))  # a missing record must not decide the time zones
         raise
     except InvalidValue:
-        if "only_if" in guard.request and "expect" in guard.request:
-            # The values may follow from a record that only_if rules out. A read makes the server test that.
-            (yield from _write(view, id_key, {"action": "read", "ids": [id_key]} | guard.request)).result()
+        yield from _blame_condition(view, id_key, guard)
         raise
     if view.schema.adopted and None in changes.values() and form_of(view.schema).needs_a_field:
         batch.write_ids()
@@ -100,10 +104,14 @@ def modify(handle: Handle, guard: Guard, id: object, function: Callable[[Any], A
     def attempt(view: View, id_key: bytes) -> Op[Any]:
         yield from guard.begin(view, id_key)
         [old] = by_id.to_records(view, [(yield from guard.read(view, id_key, view.whole))])
-        new = function(old)
-        if not isinstance(new, Mapping | BaseModel):
-            raise InvalidValue(f"modify's function has to return the record, and returned {brief(new)}.")
-        batch = view.encoder.encode([{"id": id, **new} if isinstance(new, Mapping) else new])
+        try:
+            new = function(old)
+            if not isinstance(new, Mapping | BaseModel):
+                raise InvalidValue(f"modify's function has to return the record, and returned {brief(new)}.")
+            batch = view.encoder.encode([{"id": id, **new} if isinstance(new, Mapping) else new])
+        except Exception:
+            yield from _blame_condition(view, id_key, guard)
+            raise
         if batch.ids != [id_key]:
             _changeable(view, "id")
         return (yield from _update(view, batch, guard))
