@@ -8,7 +8,16 @@ from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 from uuid import UUID
 
 import pytest
-from pydantic import BaseModel, RootModel, computed_field, create_model
+from pydantic import (
+    Base64Str,
+    BaseModel,
+    PlainSerializer,
+    RootModel,
+    computed_field,
+    create_model,
+    field_serializer,
+    model_serializer,
+)
 from typing_extensions import TypedDict
 
 import zpage
@@ -259,9 +268,34 @@ class Customer(BaseModel):
     email: Annotated[str, Unique]
 
 
+class Priced(BaseModel):
+    price: Annotated[int, Sort]
+
+    @field_serializer("price")
+    def in_cents(self, price):
+        return 100 * price
+
+
+class Wrapped(BaseModel):
+    named: create_model("Named", name=Annotated[str, Tag])
+
+    @model_serializer(mode="wrap")
+    def under_a_key(self, handler):
+        return {"data": handler(self)}
+
+
+class Stamped(BaseModel, ser_json_temporal="milliseconds"):
+    at: Annotated[datetime, Sort]
+
+
 @pytest.mark.parametrize(
     ("annotation", "message"),
     [
+        (Priced, r"zpage\.Sort on it\.price \(a serializer"),
+        (Wrapped, r"zpage\.Tag on it\.named \(a serializer"),
+        (Stamped, r"zpage\.Sort on it\.at \(a serializer"),
+        (create_model("A", code=Annotated[Base64Str, Tag]), r"zpage\.Tag on it\.code \(a serializer"),
+        (create_model("A", n=Annotated[int, Tag, PlainSerializer(hex)]), r"zpage\.Tag on it\.n \(a serializer"),
         (list[Address], r"zpage\.Sort on it\.floor \(in a list"),
         (dict[str, Address], r"zpage\.Tag on Address\.city \(no path leads"),
         (Pair, r"zpage\.Tag on Pair\.left"),

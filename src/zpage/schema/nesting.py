@@ -18,6 +18,7 @@ from zpage.indexes.registry import made_by
 from zpage.indexes.tag import Tag, Unique
 from zpage.schema import spelling, stray_markers
 from zpage.schema.annotations import Annotation, choices_of, expect_one_of_each, is_list
+from zpage.schema.serializers import has_serializer
 from zpage.values import limits, types
 from zpage.values.fields import Field
 from zpage.values.paths import Path, Step
@@ -106,6 +107,10 @@ class _Walk:
                 members.setdefault(name, []).append(info)
         owners = (*place.owners, *models)
         for name, infos in members.items():
+            if any(name in _fields(model) and has_serializer(model, name, _fields(model)[name]) for model in models):
+                markers = stray_markers.anywhere_in(infos)
+                self.idle += [f"{it!r} on {place.name}.{name} (a serializer writes its JSON)" for it in markers]
+                continue
             alias = next((it.serialization_alias for it in infos if it.serialization_alias), None)
             # In a union, an object that lacks the key may be of another model.
             step = Step(name, _default(infos[0]) if len(set(models)) + others == 1 else None, alias)

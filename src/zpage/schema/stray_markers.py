@@ -66,6 +66,11 @@ def nested_in(annotation: Any) -> Iterator[tuple[Marker | Stored, str]]:
     return ((marker, within) for marker, within in _markers(annotation, None, set()) if within)
 
 
+def anywhere_in(infos: list[FieldInfo]) -> Iterator[Marker | Stored]:
+    """The markers on these fields, and in the models that they hold."""
+    return (marker for marker, _ in _markers([[it.annotation, it.metadata] for it in infos], None, set()))
+
+
 def _markers(part: Any, within: str | None, seen: set[int]) -> Iterator[tuple[Marker | Stored, str | None]]:
     """Each marker in an annotation, with the field of a nested model that it is on, if any."""
     if isinstance(part, Marker | Stored):
