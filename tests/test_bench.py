@@ -76,3 +76,12 @@ def test_a_write_that_does_nothing_fails_the_run(run_suite, monkeypatch):
 def test_places_and_frames_are_those_of_the_oracle(run_suite, suite):
     status, report = run_suite(suite, 1000)
     assert (status, report["failure"]) == (0, None) and report["tables"][0]["rows"]
+
+
+def test_all_contenders_give_the_right_groups(run_suite, monkeypatch):
+    monkeypatch.setattr("bench.groups.GROUPINGS", [None, "model"])
+    status, report = run_suite("groups", 1000)
+    assert (status, report["failure"]) == (0, None)
+    [table] = report["tables"]
+    lines = [dict(zip(table["columns"], row, strict=True)) for row in table["rows"]]
+    assert len(lines) == 12 and all(line[name] for line in lines for name in ("zpage", "zpage, 1 Gbit/s", "SQLite"))

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from decimal import Context, Decimal
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from zpage.indexes.segments.arrays import Array, starts
+from zpage.query.aggregates.exact import quotient, to_decimal
 from zpage.query.aggregates.groups import Groups, grown
-from zpage.query.aggregates.sources import Source, magnitude, multiplied, to_decimal
-from zpage.query.aggregates.terms import Aggregate, Avg, Percentile
+from zpage.query.aggregates.sources import Source, multiplied
+from zpage.query.aggregates.terms import Aggregate, Percentile
 from zpage.query.columns.stretch import Stretch
 from zpage.values import types
-
-_LEAST_FLOAT_EXPONENT = -1074
 
 
 class Accumulator(ABC):
@@ -40,101 +38,12 @@ class Counts(Accumulator):
         self._counts = np.zeros(0, np.int64)
 
     def add(self, stretch: Stretch, groups: Groups, size: int) -> None:
-        if self.source.is_packed:
-            array, present, _ = self.source.numbers(stretch)
-        else:
-            present = np.fromiter(map(bool, self.source.keys(stretch)), bool, stretch.size)
-            array = present[present]
+        array, present, _ = self.source.comparable(stretch, min)
         self._counts = grown(self._counts, size)
         self._counts[groups.slots] += groups.align(array, present)[0].counts
 
     def results(self, aggregate: Aggregate, size: int) -> list[Any]:
         return list(grown(self._counts, size).tolist())
-
-
-class Sums(Accumulator):
-    """Each total is a whole number of any size, times a power of the base that all share."""
-
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
-        self._kind = source.field.type
-        self._base, self._exponent = 2 if self._kind is types.FLOAT else 10, 0
-        self._totals, self._counts = np.zeros(0, object), np.zeros(0, np.int64)
-        #: By group, the sum of its infinite values.
-        self._infinite: dict[int, float] = {}
-
-    def add(self, stretch: Stretch, groups: Groups, size: int) -> None:
-        array, present, exponent = self.source.numbers(stretch)
-        groups, array = groups.align(array, present)
-        if not len(array):
-            return
-        self._totals, self._counts = grown(self._totals, size), grown(self._counts, size)
-        self._counts[groups.slots] += groups.counts
-        rows = len(array) if groups.weights is None else int(groups.weights.sum())
-        if self._kind is types.FLOAT:
-            self._add_floats(groups, array, 53 - rows.bit_length())
-        else:
-            fits = array.dtype != object and magnitude(array) * rows < 2**63
-            self._add_wholes(groups, groups.sum(array if fits else array.astype(object)), exponent)
-
-    def _add_wholes(self, groups: Groups, totals: Array, exponent: int) -> None:
-        if exponent < self._exponent:
-            self._totals *= self._base ** (self._exponent - exponent)
-            self._exponent = exponent
-        totals = totals.astype(object)
-        shift = exponent - self._exponent
-        self._totals[groups.slots] += totals * self._base**shift if shift else totals
-
-    def _add_floats(self, groups: Groups, array: Array, bits: int) -> None:
-        """Cuts the values, from the top, into whole numbers of so few bits that floats add them without rounding."""
-        top = magnitude(array)
-        if top == math.inf:
-            is_infinite = np.isinf(array)
-            slots = groups.slot_of_rows(len(array))[is_infinite].tolist()
-            for slot, value in set(zip(slots, array[is_infinite].tolist(), strict=True)):
-                self._infinite[slot] = self._infinite.get(slot, 0) + value
-            array = np.where(is_infinite, 0, array)
-            top = magnitude(array)
-        while top:
-            exponent = max(math.frexp(top)[1] - bits, _LEAST_FLOAT_EXPONENT)
-            unit = math.ldexp(1, exponent)
-            piece = array / unit
-            np.trunc(piece, out=piece)
-            self._add_wholes(groups, groups.sum(piece).astype(np.int64), exponent)
-            piece *= unit
-            array = np.subtract(array, piece, out=piece)
-            top = magnitude(array)
-
-    def results(self, aggregate: Aggregate, size: int) -> list[Any]:
-        totals = grown(self._totals, size).tolist()
-        if self._kind is types.DECIMAL:
-            totals = [to_decimal(total, self._exponent) for total in totals]
-        elif self._kind is types.FLOAT:
-            divisor = 1 << -self._exponent
-            totals = [_to_float(total, divisor) for total in totals]
-            for slot, total in self._infinite.items():
-                totals[slot] = total
-        if not isinstance(aggregate, Avg):
-            return list(totals)
-        counts = grown(self._counts, size).tolist()
-        if self._kind is types.FLOAT:
-            return [total / count if count else None for total, count in zip(totals, counts, strict=True)]
-        return list(map(_quotient, totals, counts))
-
-
-def _to_float(total: int, divisor: int) -> float:
-    try:
-        return total / divisor  # correctly rounded
-    except OverflowError:
-        return math.inf if total > 0 else -math.inf
-
-
-def _quotient(total: int | Decimal, count: int) -> float | Decimal | None:
-    if not count:
-        return None
-    if isinstance(total, Decimal) or abs(total) > count << 53:
-        return Context(prec=max(28, len(Decimal(total).as_tuple().digits))).divide(total, count)
-    return total / count
 
 
 class Extremes(Accumulator):
@@ -145,21 +54,13 @@ class Extremes(Accumulator):
         self._labels: dict[int, Any] = {}
 
     def add(self, stretch: Stretch, groups: Groups, size: int) -> None:
-        source, choose, exponent = self.source, self._choose, 0
-        if source.is_packed:
-            array, present, exponent = source.numbers(stretch)
-        else:
-            keys = source.keys(stretch)
-            if source.field.many and not stretch.weights:
-                keys = [part and choose(part) for part in keys]
-            present, array = np.fromiter(map(bool, keys), bool, len(keys)), np.array(list(filter(None, keys)), object)
+        array, present, labels_of = self.source.comparable(stretch, self._choose)
         groups, array = groups.align(array, present)
         if len(array):
             has_rows, known = groups.counts > 0, self._labels
-            found = groups.extreme(self._function, array)[has_rows]
-            labels = source.labels(found, exponent) if source.is_packed else found.tolist()
+            labels = labels_of(groups.extreme(self._function, array)[has_rows])
             for slot, label in zip(groups.slots[has_rows].tolist(), labels, strict=True):
-                known[slot] = choose(known[slot], label) if slot in known else label
+                known[slot] = self._choose(known[slot], label) if slot in known else label
 
     def results(self, aggregate: Aggregate, size: int) -> list[Any]:
         return self.source.values(list(map(self._labels.get, range(size))))
@@ -210,4 +111,4 @@ class Ranks(Accumulator):
                 return low if low == high else low + high
             return float((Fraction(low) * (whole - part) + Fraction(high) * part) / whole)
         total = low * (whole - part) + high * part
-        return _quotient(to_decimal(total, exponent) if self.source.field.type is types.DECIMAL else total, whole)
+        return quotient(to_decimal(total, exponent) if self.source.field.type is types.DECIMAL else total, whole)

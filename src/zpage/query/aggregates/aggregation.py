@@ -10,16 +10,16 @@ import numpy as np
 
 from zpage.errors import InvalidQuery
 from zpage.indexes.segments.arrays import Array, starts
-from zpage.query.aggregates.accumulators import Accumulator, Counts, Extremes, Ranks, Sums
+from zpage.query.aggregates.accumulators import Accumulator, Counts, Extremes, Ranks
 from zpage.query.aggregates.classes import Classes, combine
 from zpage.query.aggregates.dimensions import Buckets, Dimension
 from zpage.query.aggregates.groups import Groups, count, grown
 from zpage.query.aggregates.sources import Source
-from zpage.query.aggregates.tally import go_by_value, position_of
+from zpage.query.aggregates.sums import Sums
+from zpage.query.aggregates.tally import field_of, go_by_value, position_of
 from zpage.query.aggregates.terms import Aggregate, Avg, Bucket, Count, Max, Min, Percentile, Sum
 from zpage.query.columns.stretch import Reader, Stretch
 from zpage.storage.view import View
-from zpage.values import types
 
 #: Lists make several rows of a match. A stretch that would make more than this is taken in halves.
 _MOST_ROWS = 2**20
@@ -56,6 +56,9 @@ class Aggregation(Reader):
         #: By label, each group's place in the arrays.
         self._slots: dict[Any, int] = {} if self._keys else {(): 0}
         self._counts = np.zeros(len(self._slots), np.int64)
+        #: The last stretch's table of classes, and the slot of each of those that is known.
+        self._table: list[Any] | None = None
+        self._table_slots: Array = _ONLY_GROUP
 
     def _source(self, name: str | None, action: str, as_numbers: bool) -> Source:
         field = self._view.schema.field(name)
@@ -68,12 +71,7 @@ class Aggregation(Reader):
         return Buckets(self._source(key.field, "group by", True), key)
 
     def _accumulator(self, aggregate: Aggregate) -> Accumulator:
-        field = self._view.schema.field(aggregate.field)
-        if aggregate.needs_numbers and (field.many or field.type not in (*types.NUMBERS, types.BOOL)):
-            raise InvalidQuery(
-                f"Cannot {aggregate.action} {aggregate.field}: it is {field.type_name}, not a number.", field=field.name
-            )
-        source = self._source(aggregate.field, aggregate.action, True)
+        source = self._source(field_of(self._view, aggregate).name, aggregate.action, True)
         key = (Sum if isinstance(aggregate, Avg) else type(aggregate), source.position)
         if key not in self._shared:
             kind = Ranks if isinstance(aggregate, Percentile) else Counts if isinstance(aggregate, Count) else Sums
@@ -96,7 +94,7 @@ class Aggregation(Reader):
             if made.sum() > _MOST_ROWS and stretch.size > 1:
                 for half in slice(stretch.size // 2), slice(stretch.size // 2, None):
                     parts = {position: column[half] for position, column in stretch.parts.items()}
-                    self.take(Stretch(stretch.partition, len(made[half]), parts=parts))
+                    self.take(Stretch(len(made[half]), parts=parts))
                 return
         groups = self._groups(stretch, *_cross(found, stretch.size))
         self._counts = grown(self._counts, len(self._slots))
@@ -108,17 +106,24 @@ class Aggregation(Reader):
         weights = np.array(stretch.weights) if stretch.weights else None
         if not all_classes:
             return Groups(None, 1, _ONLY_GROUP, _ONLY_GROUP, count(None, 1, weights, stretch.size), weights)
-        ids, size, labels_of = combine(all_classes)
-        counts = count(ids, size, weights, len(ids))
+        classes = combine(all_classes)
+        counts = count(classes.ids, classes.size, weights, len(classes.ids))
         used = counts.nonzero()[0]
         self._expect_few(len(used))
-        labels, known = labels_of(used), self._slots
-        slots = np.fromiter(map(known.get, labels, repeat(-1)), np.intp, len(used)) if known else np.full(len(used), -1)
-        new = (slots < 0).nonzero()[0]
-        slots[new] = numbers = np.arange(len(known), len(known) + len(new))
-        known.update(zip(map(labels.__getitem__, new.tolist()), numbers.tolist(), strict=True))
+        if classes.table is None or classes.table is not self._table:
+            self._table, self._table_slots = classes.table, np.full(classes.size, -1)
+        if len(unseen := used[self._table_slots[used] < 0]):
+            self._table_slots[unseen] = self._slots_of(classes.labels(unseen))
+        return Groups(classes.ids, classes.size, used, self._table_slots[used], counts[used], weights, origins)
+
+    def _slots_of(self, labels: list[Any]) -> Array:
+        known = self._slots
+        if not known:
+            known.update(zip(labels, range(len(labels)), strict=True))
+            return np.arange(len(labels))
+        slots = np.array([known.setdefault(label, len(known)) for label in labels])
         self._expect_few(len(known))
-        return Groups(ids, size, used, slots, counts[used], weights, origins)
+        return slots
 
     def _expect_few(self, groups: float) -> None:
         if groups > self._max_groups:
@@ -148,8 +153,12 @@ class Aggregation(Reader):
         return columns | {name: dimension.values(columns[name]) for name, dimension in self._dimensions.items()}
 
     def rows(self, order: list[tuple[str, bool]], limit: int | None) -> list[dict[str, Any]]:
-        columns = self.columns(order, limit)
-        return list(map(dict, map(zip, repeat(list(columns)), zip(*columns.values(), strict=True))))
+        (first, values), *others = self.columns(order, limit).items()
+        rows = [{first: value} for value in values]
+        for name, values in others:  # twice as quick as a dict of each row's pairs
+            for row, value in zip(rows, values, strict=True):
+                row[name] = value
+        return rows
 
 
 def _sorted(slots: list[int], column: list[Any], descends: bool) -> list[int]:

@@ -16,6 +16,8 @@ class Classes(NamedTuple):
     size: int
     #: Gives the labels of some classes. Different classes have different ones.
     labels: Callable[[Array], list[Any]]
+    #: The labels by class, if they stand in a list. Stretches that share one number their classes alike.
+    table: list[Any] | None = None
 
 
 def distinct(array: Array) -> tuple[Array, Array]:
@@ -36,9 +38,9 @@ def of_labels(labels: list[Any]) -> Classes:
 
 def of_table(ids: Array, table: list[Any]) -> Classes:
     def labels(used: Array) -> list[Any]:
-        return [None if label is False else label for label in map(table.__getitem__, used.tolist())]
+        return [None if (label := table[place]) is False else label for place in used.tolist()]
 
-    return Classes(ids.astype(np.intp, copy=False), len(table), labels)
+    return Classes(ids.astype(np.intp, copy=False), len(table), labels, table)
 
 
 def with_none(classes: Classes, present: Array | None) -> Classes:

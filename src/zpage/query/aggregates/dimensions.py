@@ -14,7 +14,8 @@ import numpy as np
 from zpage.indexes.segments.arrays import Array
 from zpage.query.aggregates.calendar import Calendar
 from zpage.query.aggregates.classes import Classes, distinct, of_labels, of_table, with_none
-from zpage.query.aggregates.sources import Numbers, Source, from_keys, magnitude, multiplied, to_decimal
+from zpage.query.aggregates.exact import to_decimal
+from zpage.query.aggregates.sources import Numbers, Source, from_keys, magnitude, multiplied
 from zpage.query.aggregates.terms import Bucket
 from zpage.query.columns.stretch import Stretch
 from zpage.values import limits, types
@@ -34,7 +35,7 @@ class Dimension:
         source = self.source
         if not source.field.many or stretch.weights:
             return self._of_rows(stretch), None
-        lists = [part or [False] for part in source.keys(stretch)]
+        lists = [part or [False] for part in stretch.parts[source.position]]
         classes = self._of_keys(list(chain.from_iterable(lists)))
         return self._once_each(classes, np.fromiter(map(len, lists), np.intp, len(lists)))
 
@@ -49,7 +50,7 @@ class Dimension:
         if source.position in stretch.terms:
             return of_table(stretch.cells[source.position], stretch.terms[source.position])
         if not source.is_packed:
-            return of_labels(source.keys(stretch))
+            return of_labels(stretch.parts[source.position])
         array, present, exponent = source.numbers(stretch)
         ids, values = distinct(array)
         return with_none(Classes(ids, len(values), lambda used: source.labels(values[used], exponent)), present)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -72,5 +71,9 @@ def count(ids: Array | None, size: int, weights: Array | None, rows: int) -> Arr
     return np.bincount(ids, weights, size).astype(np.int64, copy=False)
 
 
-def grown(array: Array, size: int, fill: Any = 0) -> Array:
-    return array if len(array) >= size else np.concatenate([array, np.full(size - len(array), fill, array.dtype)])
+def grown(array: Array, size: int) -> Array:
+    if len(array) >= size:
+        return array
+    longer = np.zeros(size, array.dtype)
+    longer[: len(array)] = array
+    return longer

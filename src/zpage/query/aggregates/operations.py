@@ -8,7 +8,7 @@ from typing import Any
 from zpage.errors import InvalidQuery
 from zpage.indexes.registry import SORTED_BY
 from zpage.query.aggregates.grouping import Grouping, Key, check_aggregates, check_limit, check_order, expect_distinct
-from zpage.query.aggregates.tally import Tally
+from zpage.query.aggregates.tally import Facet, Single
 from zpage.query.aggregates.terms import Aggregate, Max, Min
 from zpage.query.columns.reading import read
 from zpage.query.spec import Spec
@@ -55,26 +55,24 @@ def whole(handle: Handle, spec: Spec, aggregates: Mapping[str, Aggregate]) -> Op
 
 
 def single(handle: Handle, spec: Spec, aggregate: Aggregate) -> Op[Any]:
-    """The least or greatest of a sorted field is a page of one row, which costs less than reading them all."""
-
     def attempt(view: View) -> Op[Any]:
         name = view.schema.field(aggregate.field).name
-        if not view.schema.find_index(name, SORTED_BY):
-            return (yield from whole(handle, spec, {"": aggregate}))[""]
-        matches = yield from spec.matches(view, view.order(("-" * isinstance(aggregate, Max) + name,)))
-        window = yield from matches.window(None, 0, 1, view.projection((name,)))
-        return window.rows[0][name] if window.rows else None
+        if isinstance(aggregate, Min | Max) and view.schema.find_index(name, SORTED_BY):  # that is a page of one row
+            matches = yield from spec.matches(view, view.order(("-" * isinstance(aggregate, Max) + name,)))
+            window = yield from matches.window(None, 0, 1, view.projection((name,)))
+            return window.rows[0][name] if window.rows else None
+        tally = Single(view, aggregate)
+        yield from read((yield from spec.matches(view, view.order(()))).evaluation, [tally])
+        return tally.result()
 
-    if isinstance(aggregate, Min | Max):
-        return (yield from handle.current(attempt))
-    return (yield from whole(handle, spec, {"": aggregate}))[""]
+    return handle.current(attempt)
 
 
 def facets(handle: Handle, spec: Spec, key: Key, limit: int | None) -> Op[dict[Any, int]]:
     check_limit(limit)
 
     def attempt(view: View) -> Op[dict[Any, int]]:
-        tally = Tally(view, key, limit)
+        tally = Facet(view, key, limit)
         yield from read((yield from spec.matches(view, view.order(()))).evaluation, [tally])
         return tally.result()
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from zpage.errors import InvalidQuery
 from zpage.query.aggregates.grouping import Grouping, check_limit
-from zpage.query.aggregates.tally import Tally
+from zpage.query.aggregates.tally import Facet
 from zpage.query.aggregates.terms import Bucket
 from zpage.query.columns.reading import first_request, read
 from zpage.query.columns.sharing import SharedEvaluation
@@ -28,10 +28,10 @@ class Sidebar:
             raise InvalidQuery(f"facets is a list of fields and Buckets, not {brief(keys)}.")
         check_limit(limit)
         self._grouping, self._limit = Grouping.of(keys), limit
-        self._tallies: list[Tally] = []
+        self._tallies: list[Facet] = []
 
     def prepare(self, view: View, matches: Matches) -> None:
-        self._tallies = [Tally(view, key, self._limit) for key in self._grouping.keys]
+        self._tallies = [Facet(view, key, self._limit) for key in self._grouping.keys]
         if self._tallies and type(matches) is Matches:  # the others have been worked out already
             reads = [first_request(view.layout, tally) for tally in self._tallies]
             matches.evaluation = SharedEvaluation(view, matches.evaluation.plan, reads)

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from datetime import UTC, date, datetime, timedelta
-from decimal import MAX_PREC, Context, Decimal
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from zpage.indexes.segments.arrays import Array
 from zpage.indexes.tag import CODES
+from zpage.query.aggregates.exact import EXACT, to_decimal
 from zpage.query.columns.stretch import Stretch
 from zpage.storage.view import View
 from zpage.values import types
@@ -22,9 +22,11 @@ from zpage.values.fields import Field
 
 EPOCH, MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 
-_EXACT = Context(prec=MAX_PREC)
 _TIME_BIAS, _SIGN = 2**62, np.int64(-(2**63))
+_LENGTHS_AS_SPACES = bytes(range(128)) + b" " * 128
 _POWERS = 10 ** np.arange(19)
+
+Labeller: TypeAlias = Callable[[Array], list[Any]]
 
 
 class Numbers(NamedTuple):
@@ -35,13 +37,6 @@ class Numbers(NamedTuple):
     #: Which rows those are, unless it is all of them.
     present: Array | None = None
     exponent: int = 0
-
-
-def to_decimal(whole: int, exponent: int) -> Decimal:
-    """With no zeros after its last digit, as a key gives it."""
-    while exponent < 0 and not whole % 10:
-        whole, exponent = whole // 10, exponent + 1
-    return Decimal(whole).scaleb(exponent, _EXACT) if exponent < 0 else Decimal(whole * 10**exponent)
 
 
 def magnitude(array: Array) -> Any:
@@ -63,13 +58,19 @@ def _wholes(values: list[int]) -> Array:
     return array if not values or magnitude(array) < 2**62 else array.astype(object)
 
 
+def _from_whole_keys(keys: list[bytes]) -> Array:
+    if keys and min(keys)[0] > 128 and max(keys)[0] <= 128 + 18:  # none is negative or has over 18 digits
+        return np.fromstring(b"".join(keys).translate(_LENGTHS_AS_SPACES), np.int64, sep=" ")
+    return _wholes(list(map(types.INT.unkey, keys)))
+
+
 def _floats(cells: Array) -> Numbers:
-    bits = cells.byteswap().view("<i8")
+    bits = cells.view(">i8").astype(np.int64)
     flips = bits >> 63  # a key has the sign bit set, or else all bits inverted
     np.invert(flips, out=flips)
     flips |= _SIGN
     bits ^= flips
-    return Numbers(bits.view("<f8"))
+    return Numbers(bits.view(np.float64))
 
 
 def _decimals(cells: Array) -> Numbers:
@@ -89,8 +90,8 @@ _FROM_CELLS: dict[str, Callable[[Array], Numbers]] = {
     "int": lambda cells: Numbers(cells.view("<i8") >> 8),
     "decimal": _decimals,
     "float": _floats,
-    "datetime": lambda cells: Numbers(cells.byteswap().view("<i8") - _TIME_BIAS),
-    "date": lambda cells: Numbers(cells.byteswap().astype(np.int64)),
+    "datetime": lambda cells: Numbers(cells.view(">i8") - _TIME_BIAS),
+    "date": lambda cells: Numbers(cells.view(">u4").astype(np.int64)),
     "bool": lambda cells: Numbers((cells & 1).astype(np.int64)),
 }
 
@@ -99,11 +100,11 @@ def from_keys(kind: types.ValueType, parts: list[Any]) -> Numbers:
     keys = parts if all(parts) else list(filter(None, parts))
     present = None if keys is parts else np.fromiter(map(bool, parts), bool, len(parts))
     if kind is types.INT:
-        return Numbers(_wholes(list(map(kind.unkey, keys))), present)
+        return Numbers(_from_whole_keys(keys), present)
     if kind is types.DECIMAL:
         values = list(map(kind.unkey, keys))
         exponent = min([value.as_tuple().exponent for value in values], default=0)
-        return Numbers(_wholes([int(value.scaleb(-exponent, _EXACT)) for value in values]), present, exponent)
+        return Numbers(_wholes([int(value.scaleb(-exponent, EXACT)) for value in values]), present, exponent)
     if kind is types.DATE:
         cells = np.frombuffer(b"\0".join([b"", *keys]), "<u4")
     else:
@@ -119,6 +120,8 @@ class Source:
         #: Whether its labels are numbers.
         self.is_packed = view.layout.columns.get(position, CODES) != CODES
         self._last: tuple[Stretch, Numbers] | None = None
+        #: What was worked out for the last table of codes: each one's rank, or its place among the numbers.
+        self._ranked: tuple[list[Any], Array, list[bytes]] | None = None
         self._coded: tuple[list[Any], Array, Numbers] | None = None
 
     def numbers(self, stretch: Stretch) -> Numbers:
@@ -141,11 +144,27 @@ class Source:
         _, places, numbers = self._coded
         return Numbers(numbers.array.take(places.take(cells)), present, numbers.exponent)
 
-    def keys(self, stretch: Stretch) -> list[Any]:
-        """Each row's part, unless it ``is_packed``."""
-        if stretch.parts:
-            return stretch.parts[self.position]
-        return list(map(stretch.terms[self.position].__getitem__, stretch.cells[self.position].tolist()))
+    def comparable(self, stretch: Stretch, choose: Callable[..., Any]) -> tuple[Array, Array | None, Labeller]:
+        """An array that sorts as the values do, which rows have one, and what labels the array's items.
+
+        ``choose`` picks one item of a list.
+        """
+        if self.is_packed:
+            array, present, exponent = self.numbers(stretch)
+            return array, present, lambda items: self.labels(items, exponent)
+        if terms := stretch.terms.get(self.position):
+            if not self._ranked or self._ranked[0] is not terms:
+                codes = sorted((code for code, key in enumerate(terms) if key), key=terms.__getitem__)
+                ranks = np.full(len(terms), -1)
+                ranks[codes] = np.arange(len(codes))
+                self._ranked = terms, ranks, [terms[code] for code in codes]
+            _, ranks, in_order = self._ranked
+            array = ranks.take(stretch.cells[self.position])
+            return array[array >= 0], array >= 0, lambda items: list(map(in_order.__getitem__, items.tolist()))
+        keys = stretch.parts[self.position]
+        if self.field.many and not stretch.weights:
+            keys = [part and choose(part) for part in keys]
+        return np.fromiter(filter(None, keys), object), np.fromiter(map(bool, keys), bool), np.ndarray.tolist
 
     def labels(self, array: Array, exponent: int) -> list[Any]:
         """Of items that ``numbers`` gave."""
@@ -153,6 +172,8 @@ class Source:
         return [to_decimal(item, exponent) for item in items] if self.field.type is types.DECIMAL else items
 
     def values(self, labels: list[Any]) -> list[Any]:
+        if self.field.type is types.STR and None not in labels and b"\1" not in (joined := b"".join(labels)):
+            return joined.decode().split("\0")[:-1]  # each key ends in a NUL, and none has an escape
         convert = self._converter()
         return [None if label is None else convert(label) for label in labels] if convert else labels
 

@@ -26,6 +26,10 @@ BLOCKS_PER_STRETCH, _MOST_BLOCKS = 16, 64
 _ROWS_PER_STEP = 4000
 _TRIES = 3
 
+# glibc returns freed memory to the system beyond twice the largest block that it has seen freed, and every stretch
+# would then fault its pages in again, which doubles the time. This block is never touched.
+np.empty(2**24, np.uint8)
+
 
 class _Terms:
     """A tag index's codes (see indexes/tag/codes.lua)."""
@@ -34,17 +38,18 @@ class _Terms:
         numbers = np.frombuffer(b"".join(codes.values()), "<u2")
         self.top = int(numbers.max(initial=0))
         keys = np.full(self.top + 2, False, object)
-        keys[numbers] = np.array(list(codes), object)
+        keys[numbers] = np.fromiter(codes, object, len(codes))
         self.keys: list[Any] = keys.tolist()
-        self._is_unknown = np.ones(2**16, bool)
-        self._is_unknown[numbers] = self._is_unknown[-1] = False
+        self._numbers = numbers
         self._has_gaps = len(numbers) < self.top
 
     def settle(self, cells: Array) -> tuple[Array, Array | None]:
         """The cells as places in ``keys``, and which of them say nothing."""
         if not self._has_gaps and cells.min() > 0 and cells.max() <= self.top:
             return cells, None
-        return np.minimum(cells, self.top + 1), self._is_unknown.take(cells)
+        is_unknown = np.ones(2**16, bool)
+        is_unknown[self._numbers] = is_unknown[-1] = False
+        return np.minimum(cells, self.top + 1), is_unknown.take(cells)
 
 
 class Blocks:
@@ -55,6 +60,10 @@ class Blocks:
         self._terms: dict[int, _Terms] = {}
         self._recoded = -1
         self._is_disturbed = False
+        #: A stretch that is fetched and not yet taken. Of those that are: the rows left over, and any error.
+        self._waiting: tuple[Array, Array, list[bytes | None]] | None = None
+        self._left: list[int] = []
+        self._error: Exception | None = None
 
     def read(self, step: Step) -> Op[None]:
         yield from self._read_codes(step.recoded)
@@ -64,6 +73,23 @@ class Blocks:
         for start in range(0, len(blocks), size):
             some = blocks[start : start + size]
             yield from self._read_stretch(first + some, bits[some], step.writes)
+            yield from self._settle()
+        self._take_waiting()
+        yield from self._settle()
+
+    def _take_waiting(self) -> None:
+        """Runs while the server sends the next stretch, and so may not raise."""
+        waiting, self._waiting = self._waiting, None
+        try:
+            self._left += self._take(*waiting) if waiting else []
+        except Exception as error:
+            self._error = error
+
+    def _settle(self) -> Op[None]:
+        if self._error:
+            raise self._error
+        left, self._left = self._left, []
+        yield from self._read_entries(left)
 
     def _by_block(self, bitmap: bytes, blocks: int = 0) -> Array:
         width = self._rows // 8
@@ -85,6 +111,7 @@ class Blocks:
         fetch = Call((b"MGET", partition.state_key, *keys), partition.state_key)
         for _ in range(_TRIES):
             if self._is_disturbed:
+                self._take_waiting()
                 span = numbers[-1] + 1 - numbers[0]
                 read = self._request | {"way": "columns", "from": numbers[0] * self._rows, "span": span * self._rows}
                 result, reply = yield from self._evaluation.ask_beside(partition, STEP, {"reads": [read]}, fetch)
@@ -93,11 +120,12 @@ class Blocks:
                     break
                 writes, bits = step.writes, self._by_block(step.bitmap, span)[blocks - numbers[0]]
             else:
-                reply = yield from self._view.link.call(fetch)
+                [reply] = yield from self._view.link.call_all([fetch], self._take_waiting)
             state = msgpack.unpackb(reply[0], raw=True, strict_map_key=False) if reply[0] else {}
             if state.get(b"version") == self._view.schema.version:
                 if state[b"writes"] == writes and (state[b"recoded"] == self._recoded or not self._terms):
-                    return (yield from self._read_entries(self._take(blocks, bits, reply[1:])))
+                    self._waiting = blocks, bits, reply[1:]
+                    return
                 yield from self._read_codes(state[b"recoded"])
             self._is_disturbed = True
         yield from self._read_entries(self._row_numbers(blocks, np.flatnonzero(unpack_bits(bits))).tolist())
@@ -112,8 +140,8 @@ class Blocks:
         count = int(np.count_nonzero(flags))
         if not count:
             return []
-        places = None if flags[:count].all() else np.flatnonzero(flags)
-        stretch, doubts = Stretch(self._partition, count), []
+        places = None if flags[:count].all() else flags.nonzero()[0]
+        stretch, doubts = Stretch(count), []
         for number, (position, column) in enumerate(self._columns.items()):
             pieces = texts[number * len(blocks) : (number + 1) * len(blocks)]
             cells = self._cells(pieces, column.width)
@@ -126,13 +154,11 @@ class Blocks:
             stretch.cells[position] = cells
             doubts += [unknown] if unknown is not None and unknown.any() else []
         left: list[int] = []
-        if doubts or self._reader.wants_rows:
-            stretch.rows = rows = self._row_numbers(blocks, np.arange(count) if places is None else places)
-            if doubts:
-                is_known = ~np.logical_or.reduce(doubts)
-                left, stretch.rows = rows[~is_known].tolist(), rows[is_known]
-                stretch.cells = {position: cells[is_known] for position, cells in stretch.cells.items()}
-                stretch.size -= len(left)
+        if doubts:
+            is_known = ~np.logical_or.reduce(doubts)
+            left = self._row_numbers(blocks, flags.nonzero()[0][~is_known]).tolist()
+            stretch.cells = {position: cells[is_known] for position, cells in stretch.cells.items()}
+            stretch.size -= len(left)
         if stretch.size:
             self._reader.take(stretch)
         return left
@@ -147,5 +173,5 @@ class Blocks:
             while read["from"] is not None:
                 step = Step.of((yield from self._evaluation.ask(self._partition, STEP, {"reads": [read]})))
                 if step.way == b"entries":
-                    take_entries(self._reader, self._partition, step)
+                    take_entries(self._reader, step)
                 read["from"] = step.following

@@ -47,14 +47,16 @@ def first_request(layout: Layout, reader: Reader) -> dict[str, Any]:
         request["span"] = BLOCKS_PER_BITMAP * layout.block_rows
     if reader.by_value:
         request |= {"by_value": True, "key_bytes": reader.key_bytes}
-    return request | {"has_lists": reader.has_lists, "wants_rows": reader.wants_rows}
+    return request | {"has_lists": True} if reader.has_lists else request
 
 
 def read(evaluation: Evaluation, readers: Sequence[Reader], begun: Results | None = None) -> Op[None]:
     """The readers share the first step. ``begun`` has its results where another script has taken it already."""
     layout, results = evaluation.view.layout, dict(begun or {})
     requests = [first_request(layout, reader) for reader in readers]
-    if waiting := [partition for partition in layout.partitions if partition not in results]:
+    if not results and len(layout.partitions) == 1:
+        results[layout.partitions[0]] = yield from evaluation.ask(layout.partitions[0], STEP, {"reads": requests})
+    elif waiting := [partition for partition in layout.partitions if partition not in results]:
         results |= yield from evaluation.ask_all(STEP, {it: {"reads": requests} for it in waiting})
     for place, (reader, request) in enumerate(zip(readers, requests, strict=True)):
         steps = {partition: Step.of(result, place) for partition, result in results.items()}
@@ -64,11 +66,10 @@ def read(evaluation: Evaluation, readers: Sequence[Reader], begun: Results | Non
             yield from read(evaluation, [reader])
 
 
-def take_entries(reader: Reader, partition: Partition, step: Step) -> None:
-    *parts, rows = unpack(step.packed)
+def take_entries(reader: Reader, step: Step) -> None:
+    parts = unpack(step.packed)
     if parts[0]:
-        by_position = dict(zip(reader.positions, parts, strict=True))
-        reader.take(Stretch(partition, len(parts[0]), parts=by_position, rows=rows if reader.wants_rows else None))
+        reader.take(Stretch(len(parts[0]), parts=dict(zip(reader.positions, parts, strict=True))))
 
 
 def largest(counts: dict[bytes, int], limit: int | None) -> dict[bytes, int]:
@@ -102,11 +103,9 @@ class _Pass:
             results = yield from self._evaluation.ask_all(STEP, {it: {"reads": [requests[it]]} for it in requests})
             steps = {partition: Step.of(result) for partition, result in results.items()}
         [position, *_] = self._reader.positions
-        for partition, counts in self._counts.items():
+        for counts in self._counts.values():
             if counts:
-                self._reader.take(
-                    Stretch(partition, len(counts), parts={position: list(counts)}, weights=list(counts.values()))
-                )
+                self._reader.take(Stretch(len(counts), parts={position: list(counts)}, weights=list(counts.values())))
         return True
 
     def _take(self, partition: Partition, step: Step, request: dict[str, Any]) -> Op[dict[str, Any] | None]:
@@ -118,7 +117,7 @@ class _Pass:
 
             yield from Blocks(self._evaluation, self._reader, partition, request).read(step)
         elif step.way == b"entries":
-            take_entries(self._reader, partition, step)
+            take_entries(self._reader, step)
         else:
             request = request | self._take_by_value(partition, step)
             return step.following and request | {"way": step.way, "at": step.following}
@@ -128,7 +127,7 @@ class _Pass:
         reader, (keys, counted) = self._reader, unpack(step.packed)
         self._writes.setdefault(partition, step.writes)
         if keys:
-            reader.take(Stretch(partition, len(keys), parts={reader.positions[0]: keys}))
+            reader.take(Stretch(len(keys), parts={reader.positions[0]: keys}))
         counts = self._counts.setdefault(partition, {})
         counts.update(counted)
         is_alone = len(self._evaluation.view.layout.partitions) == 1

@@ -6,8 +6,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from zpage.storage.layout import Partition
-
 if TYPE_CHECKING:
     from zpage.indexes.segments.arrays import Array
 
@@ -16,7 +14,6 @@ if TYPE_CHECKING:
 class Stretch:
     """Some matches of one partition, as they were at one instant. It has ``cells`` or ``parts``, by position."""
 
-    partition: Partition
     size: int
     #: Unsigned, read lowest byte first. No cell is zero.
     cells: dict[int, Array] = field(default_factory=dict)
@@ -24,8 +21,6 @@ class Stretch:
     terms: dict[int, list[Any]] = field(default_factory=dict)
     #: As entries hold them: a key, a list of keys, or False.
     parts: dict[int, list[Any]] = field(default_factory=dict)
-    #: Their row numbers, for a reader that ``wants_rows``.
-    rows: Array | list[int] | None = None
     #: For a reader that goes ``by_value``: how many matches each part stands for, if not one.
     weights: list[int] | None = None
 
@@ -36,7 +31,6 @@ class Reader(ABC):
     #: Of the indexes whose parts it wants.
     positions: list[int]
     has_lists = False
-    wants_rows = False
     #: Whether it only needs to know how often each key of its one index occurs. It then gets no rows without one.
     by_value = False
     #: For reading by value: the length of all the keys or 0 for whole numbers', how many of the commonest it needs,

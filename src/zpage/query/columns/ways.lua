@@ -7,7 +7,6 @@
 --   from        the first row to look at
 --   rows        optional: the only rows to look at, in order
 --   span        how many rows a bitmap should cover
---   wants_rows  whether "entries" should say which rows it read
 --   by_value    whether its one index may be read in its own order (see the index's count.lua). That goes by:
 --     key_bytes   optional: the length of all its sort keys, or 0 if they are whole numbers'
 --     least       optional: a value with a lower count may be left out
@@ -19,7 +18,7 @@
 --   "none"      nothing matches
 --   "later"     the budget ended before this read
 --   "columns"   nothing. The client fetches the blocks in which `bitmap`, which starts at `from`, has matches.
---   "entries"   MessagePack: the parts for each position, then the rows if they are wanted
+--   "entries"   MessagePack: the parts for each position
 --   any other   MessagePack: a list with a key for each match, then a map from key to count. A later step may give
 --               a key's whole count again.
 
@@ -30,7 +29,7 @@ local script = require("rows.script")
 
 local request, select, decode_first = partition.request, select, cmsgpack.unpack_limit
 
-local ENTRY_US, BYTES_PER_US = 1.3, 600
+local ENTRY_US, CODE_US, BYTES_PER_US = 1.3, 0.4, 1000
 local CHUNK = 4 * partition.leaf_size
 
 -- Matches that were worked out beforehand name rows, and a row may have gone to another record since.
@@ -68,11 +67,13 @@ end
 -- Appends the rows' parts to the lists in `found`. If the budget ends first, returns how many rows it did.
 local function add_parts(read, rows, found)
   local positions, stored, size, bytes = read.positions, entries.packed(rows), #found[1], 0
+  local last = math.max(unpack(positions))
   for i = 1, #rows do
     local packed, is_long = stored[i], false
+    local entry = positions[2] and { decode_first(packed, last) } -- one part is quicker to get without a table
     for column = 1, #positions do
       local position = positions[column]
-      local part = select(position + 1, decode_first(packed, position))
+      local part = entry and entry[position + 1] or not entry and select(position + 1, decode_first(packed, last))
       if part == true then
         part, is_long = entries.packed_part(packed, rows[i], position), true
         local is_list = read.has_lists and string.byte(part) == 255
@@ -93,7 +94,7 @@ local function add_parts(read, rows, found)
 end
 
 local function read_entries(matches, read)
-  local found, all_rows, from = {}, {}, read.from
+  local found, from = {}, read.from
   for column = 1, #read.positions do
     found[column] = {}
   end
@@ -105,14 +106,8 @@ local function read_entries(matches, read)
       rows, from = kept, rows[seen + 1] or from
     end
     local done = add_parts(read, rows, found)
-    if done then
-      rows, from = { unpack(rows, 1, done) }, rows[done + 1]
-    end
-    if read.wants_rows then
-      script.extend(all_rows, rows)
-    end
+    from = done and rows[done + 1] or from
   until not (from and script.has_time())
-  found[#found + 1] = all_rows
   return { "entries", from or false, cmsgpack.pack(found) }
 end
 
@@ -133,7 +128,10 @@ local function cheapest_way(matches, read)
   local costs = { entries = ENTRY_US * count * (1 + #read.positions) / 2 }
   if read.row_bytes then
     local rows = math.min(partition.state.extent, count * partition.block_rows)
-    costs.columns = partition.leaf_size / 2 + (1 + read.row_bytes) * rows / BYTES_PER_US
+    costs.columns = partition.leaf_size + (1 + read.row_bytes) * rows / BYTES_PER_US
+    for _, position in ipairs(read.positions) do
+      costs.columns = costs.columns + CODE_US * partition.state.codes[position]
+    end
   end
   if read.by_value then
     own_ways(read).estimate(matches, read, costs)
