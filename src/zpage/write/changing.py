@@ -1,12 +1,16 @@
-"""Updates or modifies a query's matches. Each gets the write that it would get alone, and they share scripts."""
+"""Updates or modifies a query's matches. Each gets the write that it would get alone, and they share scripts.
+
+An update that has to read nothing is the same write for every match, so it is prepared once and sent as a batch.
+"""
 
 from collections.abc import Callable
 from itertools import accumulate
 from typing import Any
 
 from zpage.errors import Error, InvalidQuery, OutcomeUnknown
-from zpage.query.filter.pruning import Pruner
+from zpage.query.filter.pruning import Pruned, Pruner
 from zpage.query.spec import Spec
+from zpage.records.costs import SCRIPT_US
 from zpage.storage import failures
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition, unpack
@@ -53,11 +57,38 @@ class _Change:
         return self._changed
 
     def _change_some(self, view: View, partition: Partition, ids: list[bytes], only_if: Pruner) -> Op[None]:
-        writes: dict[bytes, Paused] = {}
-        for id_key in ids[: commit.MOST_SHARING]:
-            guard = Guard(self._spec.scope, None, self._together)
-            writes[id_key] = Paused(self._write(guard, view.encoder.id_field.type.unkey(id_key)))
-            yield from writes[id_key].advance()
+        first = yield from self._begin(view, ids[0])
+        if first.commit and first.commit.view is view and _suits_all(first.commit, only_if):
+            if (yield from self._change_alike(first.commit, ids, only_if)):
+                return
+            writes = {ids[0]: (yield from self._begin(view, ids[0]))}  # alone, it repairs, retries or raises
+        else:
+            writes = {ids[0]: first}
+            for id_key in ids[1 : commit.MOST_SHARING]:
+                writes[id_key] = yield from self._begin(view, id_key)
+        yield from self._change_each(view, partition, writes, ids, only_if)
+
+    def _begin(self, view: View, id_key: bytes) -> Op[Paused]:
+        guard = Guard(self._spec.scope, None, self._together)
+        write = Paused(self._write(guard, view.encoder.id_field.type.unkey(id_key)))
+        yield from write.advance()
+        return write
+
+    def _change_alike(self, first: Commit, ids: list[bytes], only_if: Pruner) -> Op[bool]:
+        """Makes the first id's write to as many as suit a script. Returns False if it stopped at a refusal."""
+        some = ids[: max(1, int(SCRIPT_US / first.cost_us))]
+        operation = first.item | {"ids": some, "shown": None, "skips": {"missing": True, "unmet": True}}
+        for name in "values", "parts":
+            operation[name] = [column * len(some) for column in operation[name]]
+        [outcome] = yield from commit.send(first.view, first.partition, [operation], only_if.plan())
+        passed, stored, _, failure = outcome.result()
+        self._changed += stored
+        del ids[:passed]
+        return not failure
+
+    def _change_each(
+        self, view: View, partition: Partition, writes: dict[bytes, Paused], ids: list[bytes], only_if: Pruner
+    ) -> Op[None]:
         while writes:
             waiting = _next_script({id_key: write.commit for id_key, write in writes.items() if write.commit})
             if any(it.view is not view for it in waiting.values()):  # the filter was planned for an older schema
@@ -79,6 +110,11 @@ class _Change:
                 only_if.cover(uncovered)
             for id_key, outcome in going_on.items():  # last, since any of them may raise
                 yield from writes[id_key].advance(outcome)
+
+
+def _suits_all(first: Commit, only_if: Pruner) -> bool:
+    """Whether neither the write nor the filter depends on what the record holds. One that does begins with a read."""
+    return _is_store(first) and "nested" not in first.item and not isinstance(only_if.plan(), Pruned)
 
 
 def _next_script(waiting: dict[bytes, Commit]) -> dict[bytes, Commit]:

@@ -40,13 +40,14 @@ class Commit(Share):
 
     view: View
     partition: Partition
+    cost_us: float
 
 
 def commit(view: View, partition: Partition, operation: Operation, cost_us: float) -> Op[Outcome]:
     script = _SCRIPTS[operation["action"]]
     weight = max(cost_us / SCRIPT_US, 1 / MOST_SHARING)
     key, run = (partition.identity, script), partial(send, view, partition)
-    outcome: Outcome = yield Commit(key, operation, weight, run, view, partition)
+    outcome: Outcome = yield Commit(key, operation, weight, run, view, partition, cost_us)
     return outcome
 
 

@@ -127,7 +127,7 @@ class Storing:
             if chunk.ttls_ms:
                 operation["ttls_ms"] = [chunk.ttls_ms[row] for row in rows]
             if self._skips_conflicts:
-                operation["skips_taken"] = True
+                operation["skips"] = {"taken": True, "duplicate": True}
         if self.bulk:
             outcomes = yield from self.bulk.commit(view, operations, meanwhile)
         else:

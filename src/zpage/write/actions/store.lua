@@ -8,7 +8,7 @@
 --   ttls_ms       optional: each row's lifetime, or false to leave it as it is
 --   extras        optional, for a copy: each row's {id field or false, other fields and their values in turn,
 --                 {field, TTL in milliseconds}...}
---   skips_taken   optional: pass over rows whose id or unique value is taken
+--   skips         optional: the names of the failures that only pass a row over, as a set
 --   shown         optional: fields of the record to send back
 --
 -- Result: {rows passed, rows stored, the last row's id key, its failure or false}.
@@ -97,6 +97,11 @@ return function(batch)
   local new_ids, new_texts, new_keys = all_new(batch)
   local at, stored, id = 0, 0, false
 
+  -- The client cannot know how large the records are that it changes.
+  local function is_late()
+    return batch.mode == "update" and not script.has_time() or hashes.reads_whole and script.is_far_over()
+  end
+
   local function store_rest()
     while at < count do
       at = at + 1
@@ -128,8 +133,7 @@ return function(batch)
         redis.call("PEXPIREAT", key, deadline_ms)
       end
       stored = stored + 1
-      -- The client cannot know how large the records are that it replaces.
-      if at % 16 == 0 and changes.should_pause() or record and hashes.reads_whole and script.is_far_over() then
+      if at % 16 == 0 and changes.should_pause() or record and is_late() then
         return
       end
     end
@@ -142,7 +146,9 @@ return function(batch)
   repeat
     failure = script.attempt(store_rest)
     new_ids = batch.ids[1] and new_ids -- an automatic id that was not used goes to the next row
-  until not (failure and batch.skips_taken and (failure[1] == "taken" or failure[1] == "duplicate"))
+    local is_skipped = failure and batch.skips and batch.skips[failure[1]]
+    failure = not is_skipped and failure
+  until not is_skipped or is_late()
   if batch.shown and not failure then
     batch.record = hashes.read(hashes.key(id), batch.shown)
   end
