@@ -175,6 +175,7 @@ INDEXED = {
 
 
 @pytest.mark.parametrize(("id", "partitions"), [(int, 1), (str, 3)])
+@pytest.mark.usefixtures("unfollowed")
 def test_a_table_from_the_index_is_the_one_from_the_records(db, server, monkeypatch, small_leaves, id, partitions):
     rng, fields = random.Random(2), {"id": id} | {name: it[0] for name, it in INDEXED.items()}
     things = db.collection("thing", fields, partitions=partitions, indexes=[zpage.Index("shade", "day")])
