@@ -247,8 +247,11 @@ def test_limits(db):
         transact(db, *[(products, lambda it: it.add(Product(note="x" * 600_000)))] * 2)
     assert (orders.where().count(), products.where().count()) == (100, 3)
     wide = db.collection("wide", {f"f{n}": Annotated[int | None, Sort] for n in range(19)})
-    with pytest.raises(zpage.InvalidQuery, match="1,520 changes to indexes"):
-        transact(db, *[(wide, lambda it: it.add({}))] * 76)
+    with pytest.raises(zpage.InvalidQuery, match="1,020 changes to indexes"):
+        transact(db, *[(wide, lambda it: it.add({}))] * 51)
+    plain = db.collection("plain", {f"f{n}": int | None for n in range(299)})
+    with pytest.raises(zpage.InvalidQuery, match="1,100 changes to indexes"):
+        transact(db, *[(plain, lambda it: it.add({}))] * 100)
 
 
 def test_stored_records_that_are_too_large(db, server):
@@ -258,6 +261,18 @@ def test_stored_records_that_are_too_large(db, server):
     with pytest.raises(zpage.InvalidQuery, match="too large") as caught:
         transact(db, *[(products, lambda it, id=id: it.delete(id)) for id in (1, 2, 3)])
     assert (caught.value.position, products.where().count(), server.client.keys("*scratch*")) == (3, 3, [])
+
+
+@pytest.mark.parametrize(
+    ("storage", "size", "call"),
+    [("json", 600_000, lambda it: it.increment(1, "n")), ("hash", 9_000_000, lambda it: it.update(1, n=1))],
+)
+def test_records_that_the_script_has_to_go_through_count_for_more(db, storage, size, call):
+    notes = db.collection("note", {"n": int, "text": str}, storage=storage)
+    notes.add({"n": 0, "text": "x" * size})
+    with pytest.raises(zpage.InvalidQuery, match="too large") as caught:
+        transact(db, *[(notes, call)] * 3)
+    assert (caught.value.position, notes.get(1)["n"]) == (3, 0)
 
 
 def test_a_newer_schema_and_a_drifted_record_in_the_middle(db, server):

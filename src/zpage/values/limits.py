@@ -17,8 +17,10 @@ PARTITIONS = 4_096
 TRANSACTION_CALLS = 100
 #: As sent: the values, their index keys and the conditions.
 TRANSACTION_BYTES = 2**20
-#: Each call counts the indexes that it may change.
-TRANSACTION_INDEX_CHANGES = 1_500
+#: Each call counts the indexes that it may change. A refusal at the end may have to change them all back.
+TRANSACTION_INDEX_CHANGES = 1_000
+#: How many of a record's fields take as long to copy and write as one index does to change.
+FIELDS_PER_INDEX_CHANGE = 30
 
 PAGE_SIZE = 10_000
 SORT_FIELDS = 16

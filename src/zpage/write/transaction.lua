@@ -57,7 +57,7 @@ local function apply()
     end
     script.allot(1)
     outcomes[i], is_refused = part.applying.perform(operation)
-    bytes, part.undo.bytes = bytes + part.undo.bytes, 0
+    bytes, part.undo.bytes = bytes + part.undo.bytes * (operation.shown and 2 or 1), 0
     if is_refused then
       return false
     end

@@ -177,9 +177,9 @@ def _id_key(commit: Commit) -> Any:
 
 
 def _index_changes(commit: Commit) -> int:
-    if commit.item["action"] == "delete":
-        return len(commit.view.schema.kept_indexes)
-    return 1 + len(commit.item.get("positions", ()))
+    schema, operation = commit.view.schema, commit.item
+    indexes = len(schema.kept_indexes) if operation["action"] == "delete" else 1 + len(operation.get("positions", ()))
+    return indexes + len(schema.fields) // limits.FIELDS_PER_INDEX_CHANGE
 
 
 def _too_large(what: str, limit: int) -> InvalidQuery:

@@ -7,6 +7,7 @@
 
 local changes = require("storage.changes")
 local entries = require("rows.entries")
+local hashes = require("storage.hashes")
 local ids = require("storage.ids")
 local partition = require("rows.partition")
 local records = require("write.records")
@@ -15,7 +16,7 @@ local script = require("rows.script")
 -- `bytes` grows by a record's size each time that it is looked up.
 local undo = { bytes = 0 }
 
-local INDEXED_WEIGHT = 32 -- these bytes do pass through Lua
+local SCANNED_WEIGHT = 32 -- for the bytes that Lua has to go through: indexed values, and all of a JSON string
 
 local originals, by_id = {}, {}
 local writes, width = partition.state.writes, partition.state.width
@@ -45,7 +46,7 @@ local function remember(record)
     redis.call("COPY", record.key, original.copy, "REPLACE")
     original.bytes = tonumber(redis.pcall("MEMORY", "USAGE", record.key, "SAMPLES", "0")) or 0
   end
-  original.bytes = original.bytes + INDEXED_WEIGHT * indexed_bytes
+  original.bytes = (hashes.reads_whole and SCANNED_WEIGHT or 1) * original.bytes + SCANNED_WEIGHT * indexed_bytes
   originals[#originals + 1], by_id[record.id] = original, original
   return original
 end
