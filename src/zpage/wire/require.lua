@@ -1,23 +1,29 @@
--- Begins every script. scripts.py follows it with `pieces`: for each shared file, a function that runs it.
+-- Begins every script. scripts.py replaces the two names in capitals with what the script can require.
 --
 -- Redis runs a script from the top on every call, and making its functions is a good part of a quick one.
 -- So a piece that only some calls need is required where it is used, and costs the others nothing.
--- luacheck: ignore 211 221 231
+-- luacheck: ignore 211 212 221 231
 
-local pieces
-local required, KEYS, ARGV = {}, KEYS, ARGV
-
--- From here on, pieces see these `keys` and `arguments`, and run anew unless they are in `required`.
-local function enter(context)
-  required, KEYS, ARGV = context.required, context.keys, context.arguments
+-- A `require` whose pieces see these KEYS and ARGV, and run anew unless they are in `required`.
+local function link(KEYS, ARGV, required)
+  local COMMON_NAMES
+  local function require(name)
+    local piece = required[name]
+    if piece then
+      return piece
+    end
+    local PIECES
+    required[name] = piece
+    return piece
+  end
+  return require
 end
 
-local function require(name)
-  local piece = required[name]
-  if not piece and pieces[name] then
-    piece = pieces[name]()
-    required[name] = piece
-  end
-  return piece
+local require = link(KEYS, ARGV, {})
+
+-- From here on, the script's own file requires its pieces for these `keys`, `arguments` and `required`.
+local function enter(context)
+  context.require = context.require or link(context.keys, context.arguments, context.required)
+  require = context.require
 end
 
