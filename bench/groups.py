@@ -91,6 +91,8 @@ def readings(count):
 
 
 def ours(collection):
+    collection.where().aggregate(warm_up=Sum("watts"))  # the first call imports NumPy and loads the script
+
     def time(case, expected):
         query = collection.where(**{case.filter: WANTED} if case.filter else {})
         asked = query.group_by(case.grouping) if case.grouping else query
@@ -195,7 +197,7 @@ def run(bench):
     bench.say("zpage")
     enter("zpage", ours(load(bench, server, rows)))
     bench.measure("Longest command of an aggregate", longest_command_ms(server), "ms")
-    with slow_link(server.port, 10**9) as url, zpage.connect(url) as db:
+    with slow_link(server.port, 10**9) as url, zpage.connect(url, follow=False) as db:
         enter(LINKED, ours(db.collection("reading")))
     for name, start in {
         "PostgreSQL": lambda: plain_then_tailored(Postgres(bench), rows),

@@ -216,13 +216,13 @@ def interleaved(db, monkeypatch, write):
 def test_writes_meanwhile_never_bring_in_another_records_value(db, server, small_stretches, monkeypatch, is_search):
     fields = {"owner": Annotated[str, Tag], "kind": Annotated[str, Tag], "n": Annotated[int, Sort]}
     things = db.collection("thing", fields | {"text": Annotated[str, Search]})
-    things.add_many({"owner": "us", "kind": f"k{n}", "n": n, "text": "ours"} for n in range(1, 601))
+    things.add_many({"owner": "us", "kind": f"k{n}", "n": n, "text": "ours"} for n in range(1, 301))
     gone = set()
     with zpage.connect(server.url) as other:
         theirs, rng = other.collection("thing"), random.Random(1)
 
         def replace_one():  # the new record gets the old one's row, and the code of its kind
-            gone.add(id := rng.randint(1, 600))
+            gone.add(id := rng.randint(1, 300))
             theirs.delete(id)
             theirs.add({"owner": "them", "kind": f"secret{len(gone)}", "n": -1, "text": "theirs"})
 
@@ -230,7 +230,7 @@ def test_writes_meanwhile_never_bring_in_another_records_value(db, server, small
         query = things.search("ours") if is_search else things.where(owner="us")
         found = query.group_by("kind").aggregate(n=Count(), total=Sum("n"))
     assert all(it == {"kind": f"k{it['total']}", "n": 1, "total": it["total"]} for it in found)
-    assert len(gone) > 3 and {it["total"] for it in found} | gone == set(range(1, 601))
+    assert len(gone) > 3 and {it["total"] for it in found} | gone == set(range(1, 301))
 
 
 def test_a_record_whose_value_moves_is_counted_once(db, server, small_leaves, monkeypatch):

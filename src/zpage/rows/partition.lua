@@ -14,6 +14,8 @@
 --   holes, first_hole   how many rows are free, and where to start looking for one
 --   width               the bytes of every bitmap
 --   last_id, writes     the highest id, and a count of changes
+--   reused_at           what that count was when a row last went to another record
+--   codes, recoded      see indexes/tag/codes.lua
 --   evicted             the eviction mark at the last sweep (see storage/lifetimes.lua)
 --   backlog             how many changes to postings are waiting
 --   sizes, leaves       by an index's position: how many members or terms it has, and how many leaves

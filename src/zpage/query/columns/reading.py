@@ -94,7 +94,8 @@ class _Pass:
         requests = dict.fromkeys(steps, self._request)
         while steps:
             for partition, step in steps.items():
-                if self._writes.get(partition, step.writes) != step.writes and not self._reader.bears_writes:
+                has_changed = self._writes.get(partition, step.writes) != step.writes
+                if step.way == b"spoilt" or (has_changed and not self._reader.bears_writes):
                     return False
                 if following := (yield from self._take(partition, step, requests.pop(partition))):
                     requests[partition] = following

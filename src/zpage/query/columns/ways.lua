@@ -17,6 +17,7 @@
 --
 --   "none"      nothing matches
 --   "later"     the budget ended before this read
+--   "spoilt"    it went by value, and now each row has to be tested, so it must start over
 --   "columns"   nothing. The client fetches the blocks in which `bitmap`, which starts at `from`, has matches.
 --   "entries"   MessagePack: the parts for each position
 --   any other   MessagePack: a list with a key for each match, then a map from key to count. A later step may give
@@ -148,10 +149,10 @@ return function(matches)
   for i, read in ipairs(request.reads) do
     local way = rowset.count(matches) == 0 and "none"
       or i > 1 and not script.has_time() and "later"
-      or not read.at and must_recheck() and "entries"
+      or must_recheck() and (read.at and "spoilt" or "entries")
       or read.way
       or cheapest_way(matches, read)
-    if way == "none" or way == "later" then
+    if way == "none" or way == "later" or way == "spoilt" then
       answers[i] = { way, false, false }
     elseif way == "columns" then -- reads that share a step begin at the same row
       local to = read.from + read.span
