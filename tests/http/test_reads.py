@@ -112,7 +112,9 @@ def test_facets_and_aggregates(api, products):
 
 
 def test_schema_and_explanation(api, products):
-    assert api.get("/api/collections").json() == {"collections": ["product"], "keyspace": True}
+    listed = api.get("/api/collections").json()
+    assert listed.pop("url") == f"redis://{listed.pop('server')}"
+    assert listed == {"collections": ["product"], "keyspace": True}
     schema = api.get("/api/product/schema").json()
     fields = {field["name"]: field for field in schema["fields"]}
     assert (list(fields), schema["total"]) == (list(FIELDS), 137)
@@ -132,7 +134,8 @@ BAD = {
     "page?pagesize=5": "pagesize",
     "page?lookups=5": "lookups",
     "page?colur=red": "Did you mean colour",
-    "page?price__near=5": "price__near",
+    "page?price__near=5": "near on price",
+    "page?price__about=5": "price__about",
     "page?price__gte=cheap": "price__gte",
     "page?price=nan": "price",
     "page?added__gte=2024-05-01T00:00": "time zone",

@@ -1,7 +1,7 @@
 """The whole app: every collection, the raw keys, the OpenAPI description and the web page."""
 
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,12 @@ from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse
 from starlette.types import ASGIApp
 
+from zpage import AccessDenied
 from zpage.asyncio import Database
 from zpage.http.access import Access, AccessMiddleware
 from zpage.http.collection.cache import ResourceCache
 from zpage.http.collection.openapi import specialise
-from zpage.http.collection.router import DELETE, EXPLAIN, READS, WRITES, add_collection_routes, check_is_async
+from zpage.http.collection.router import DELETE, EXPLAIN, READS, VIEW, WRITES, add_collection_routes, check_is_async
 from zpage.http.dispatch import dispatch_directly
 from zpage.http.keys import add_key_routes
 from zpage.http.messages import models
@@ -41,9 +42,13 @@ def create_app(db: Database, access: Access | None = None, collections: Iterable
         await db.close()
 
     async def list_collections(given: Parameters, request: Request) -> dict[str, Any]:
-        """The names of the collections."""
+        """The names of the collections, and where they are."""
         names = [name for name in await db.collections() if name in only or not only]
-        return {"collections": names, "keyspace": not only}
+        if only:
+            return {"collections": names, "keyspace": False}
+        target = db._link.target
+        listed = {"collections": names, "keyspace": True, "server": target.label, "url": target.url}
+        return listed if names else listed | {"hasKeys": await _has_keys(db)}
 
     async def describe(given: Parameters, request: Request) -> dict[str, Any]:
         return specialise(app.openapi(), await cache.get_all(), needs_token=access.token is not None)
@@ -51,7 +56,7 @@ def create_app(db: Database, access: Access | None = None, collections: Iterable
     # With no openapi_url there is no /docs either, which would load its scripts from another site.
     app = FastAPI(title="zpage", version=version("zpage"), openapi_url=None, lifespan=lifespan, redirect_slashes=False)
     writes = [*WRITES, DELETE] if access.write else []
-    add_collection_routes(app.router, "/api/{collection}", cache, [*READS, EXPLAIN, STATS, *writes])
+    add_collection_routes(app.router, "/api/{collection}", cache, [*READS, EXPLAIN, STATS, VIEW, *writes])
     Route("GET", "/api/collections", list_collections, Parameters, models.Collections).add_to(app.router, "collections")
     if not only:
         add_key_routes(app.router, db)
@@ -65,6 +70,14 @@ def create_app(db: Database, access: Access | None = None, collections: Iterable
     if not access.origins:
         return guarded
     return CORSMiddleware(guarded, access.origins, ["*"], ["authorization"], expose_headers=["server-timing"])
+
+
+async def _has_keys(db: Database) -> bool:
+    """But for zpage's own, which a dropped collection can leave."""
+    with suppress(AccessDenied):
+        batch = await db.keyspace.scan(size=100)
+        return batch.cursor is not None or any(not key.name.startswith(b"zpage:") for key in batch.items)
+    return False
 
 
 async def _static_file(request: Request) -> Response:

@@ -36,7 +36,10 @@ class _Handlers:
             if await request.is_disconnected():
                 raise HTTPException(408, "The client left while an earlier audit ran.")
             allowed = map(unescape_pattern, given.allow)
-            return (await self._keyspace.audit(_pattern(given), allow=allowed, **_filters(given))).as_dict()
+            audit = await self._keyspace.audit(
+                _pattern(given), allow=allowed, examples=given.examples, **_filters(given)
+            )
+            return audit.as_dict()
 
     async def key_page(self, given: KeyPageParameters, request: Request) -> dict[str, Any]:
         """A page of one key's members, with the total."""

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple
 
 from fastapi import APIRouter, Request, Response
@@ -28,11 +28,14 @@ class Route(NamedTuple):
     status: int = 200
     #: Whether the handler needs the current list of fields, so that a cached one will not do.
     needs_fresh_schema: bool = False
+    #: The media types of a route whose handler makes its own response, and not JSON.
+    files: Iterable[str] = ()
 
     async def respond(self, request: Request, *resource: object) -> Response:
         started = time.perf_counter()
         given = self.parameters.read(request.scope["query_string"])
-        return reply(await self.handler(*resource, given, request), self.status, started)
+        answer = await self.handler(*resource, given, request)
+        return answer if isinstance(answer, Response) else reply(answer, self.status, started)
 
     async def plain_endpoint(self, request: Request) -> Response:
         """For a route that belongs to no collection."""
@@ -49,6 +52,8 @@ class Route(NamedTuple):
         extra: dict[str, Any] = {"parameters": in_path + self.parameters.describe()}
         if self.method in ("POST", "PUT", "PATCH"):
             extra["requestBody"] = {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}
+        if self.files:
+            extra["responses"] = {"200": {"content": {media_type: {} for media_type in self.files}}}
         router.add_api_route(
             self.path,
             endpoint or self.plain_endpoint,

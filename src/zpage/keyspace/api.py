@@ -83,15 +83,19 @@ class Keyspace:
         pattern: str | bytes | None = None,
         *,
         allow: Iterable[str | bytes] = (),
+        examples: int = 0,
         progress: Callable[[int, int], None] | None = None,
         **filters: Unpack[Filters],
     ) -> Audit:
         """Groups the matches into families, each with its count, memory and TTLs.
 
         A key that never expires is a leak, unless it is zpage's own or matches a glob in ``allow``.
+        Each family names up to ``examples`` of its leaks.
         """
+        if not isinstance(examples, int) or examples < 0:
+            raise InvalidQuery(f"A family cannot name {examples!r} leaks. Give a number from 0.")
         globs = [allow] if isinstance(allow, str | bytes) else allow
-        return self._driver.run(run_audit(self._link, self._walk(pattern, filters), globs, progress))
+        return self._driver.run(run_audit(self._link, self._walk(pattern, filters), globs, examples, progress))
 
     def delete(
         self, pattern: str | bytes | None = None, *, dry_run: bool = False, **filters: Unpack[Filters]

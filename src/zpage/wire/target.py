@@ -33,6 +33,8 @@ class Target:
     identify: Callable[[], object] | None = None
     remap: Callable[[tuple[str, int]], tuple[str, int]] | None = None
     replicas: tuple["Target", ...] = ()
+    #: The URL or folder that was given, with PASSWORD for each password. None for a client.
+    url: str | None = None
     _identities: WeakKeyDictionary[Any, object] = field(default_factory=WeakKeyDictionary)
 
     @property
@@ -124,7 +126,15 @@ def _from_url(url: str, library: ModuleType) -> Target:
             "(rediss:// for TLS), unix://PATH or redis+sentinel://HOST:PORT[,HOST:PORT]/SERVICE[/DB], "
             "and percent-encode any /, ?, # or @ in the password."
         ) from None
-    return target
+    return replace(target, url=_without_passwords(url))
+
+
+def _without_passwords(url: str) -> str:
+    def option(found: re.Match[str]) -> str:
+        return f"{found[1]}=PASSWORD" if "password" in unquote(found[1]) else found[0]
+
+    # Up to the last @, in case the password holds a character that should have been encoded.
+    return re.sub(r"(?s)(://[^:/]*:).*@", r"\1PASSWORD@", re.sub(r"([?&][^=&]*)=[^&]*", option, url))
 
 
 def _sentinel_pool(url: str, library: ModuleType) -> Any:
@@ -179,7 +189,14 @@ def _from_folder(folder: Path, library: ModuleType) -> Target:
     server = EmbeddedServer(folder)
     settings = {"path": str(server.socket), "socket_timeout": 120}
     label = f"the embedded server in {server.folder}"
-    return Target(label, library.UnixDomainSocketConnection, settings, revive=server.start, identify=server.identify)
+    return Target(
+        label,
+        library.UnixDomainSocketConnection,
+        settings,
+        revive=server.start,
+        identify=server.identify,
+        url=str(server.folder),
+    )
 
 
 def _without_retries(settings: dict[str, Any]) -> dict[str, Any]:

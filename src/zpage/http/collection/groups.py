@@ -17,7 +17,7 @@ MOST_GROUPS, MOST_VALUES = 100_000, 5_000_000
 
 async def aggregate(resource: Resource, given: AggregateParameters, request: Request) -> dict[str, Any]:
     """The matches in groups, with the count, sums, averages, extremes or percentiles of each."""
-    query = matches(resource, given)
+    query = await matches(resource, given)
     with naming("groupBy"):
         keys = [queried_key(resource, text) for text in given.group_by]
         lists = sum(resource.visible[key.field if isinstance(key, Bucket) else key].many for key in keys)

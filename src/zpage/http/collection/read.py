@@ -2,32 +2,36 @@
 
 import asyncio
 import csv
-import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import reduce
 from itertools import islice
 from typing import Any
 
 from fastapi import Request
 
-from zpage import Bucket, FieldDescription, InvalidQuery, Q, parse_lookups
+from zpage import Bucket, InvalidQuery, Q, parse_lookups
 from zpage.asyncio import Query
+from zpage.http.collection import searching
 from zpage.http.collection.exposure import Resource
-from zpage.http.messages.parameters import FacetParameters, Filter, PageParameters, Parameters, read_id, split_pair
+from zpage.http.messages.parameters import (
+    FacetParameters,
+    Filter,
+    Listing,
+    PageParameters,
+    Parameters,
+    read_id,
+    split_pair,
+)
 from zpage.present import page_object
 from zpage.query.aggregates.spelling import parse_key
 from zpage.schema.ordering import rejoin_arguments
 from zpage.values.fields import brief
 
-#: Without a Search field, each word is a condition on each field.
-_LONGEST_UNRANKED_Q = 200
-
 
 async def page(resource: Resource, given: PageParameters, request: Request) -> dict[str, Any]:
     """A page of the matches, with their exact total."""
-    query = _page_query(resource, given)
+    query = await page_query(resource, given)
     if not given.cursor:
         found = await query.page(given.page_index + 1, given.page_size)
     elif given.page_index:
@@ -43,13 +47,13 @@ async def explain(resource: Resource, given: PageParameters, request: Request) -
     """Which indexes and short cuts serve a page, and the time of each step."""
     if given.cursor:
         raise InvalidQuery("A cursor cannot be explained. Give pageIndex.")
-    explanation = await _page_query(resource, given).explain(given.page_index + 1, given.page_size)
+    explanation = await (await page_query(resource, given)).explain(given.page_index + 1, given.page_size)
     return {"steps": [step._asdict() for step in explanation.steps], "ms": explanation.ms}
 
 
 async def facets(resource: Resource, given: FacetParameters, request: Request) -> Any:
     """How many matches have each value, and their sums, averages and extremes."""
-    query = matches(resource, given)
+    query = await matches(resource, given)
     summary: dict[str, Any] = {"total": await query.count(), "facets": {}}
     with naming("facet"):
         for name in dict.fromkeys(given.facet):
@@ -78,14 +82,14 @@ async def schema(resource: Resource, given: Parameters, request: Request) -> dic
         "name": resource.description.name,
         "total": await resource.collection.where().count() if resource.description.is_ready else None,
         "sort": resource.order_by,
-        "searchable": resource.ranked_fields or [field.name for field in _searchable(resource)],
+        "searchable": resource.ranked_fields or [field.name for field in searching.searchable(resource)],
         "ranked": bool(resource.ranked_fields),
         "fields": [{name: getattr(field, name) for name in shown} for field in resource.fields.values()],
         "paths": [{name: getattr(path, name) for name in (*shown, "parent")} for path in resource.paths.values()],
     }
 
 
-def matches(resource: Resource, given: Filter) -> Query[Any]:
+async def matches(resource: Resource, given: Filter) -> Query[Any]:
     conditions = [_condition(resource, given.lookups)] if given.lookups else []
     for text in given.exclude:
         pair = split_pair("exclude", text)
@@ -93,10 +97,8 @@ def matches(resource: Resource, given: Filter) -> Query[Any]:
             conditions.append(~_condition(resource, [pair]))
     if _is_ranked(resource, given):
         return resource.collection.where(*conditions).search(given.q, fields=resource.ranked_fields)
-    if len(given.q.strip()) > _LONGEST_UNRANKED_Q:
-        raise InvalidQuery(f"q cannot take {brief(given.q)}: it should have at most {_LONGEST_UNRANKED_Q} characters.")
-    if words := given.q.split():
-        conditions.append(_search(resource, words))
+    if given.q.strip():
+        conditions.append(await searching.condition(resource, given.q))
     return resource.collection.where(*conditions)
 
 
@@ -109,13 +111,12 @@ def _is_ranked(resource: Resource, given: Filter) -> bool:
     return bool(given.q.strip() and resource.ranked_fields)
 
 
-def _page_query(resource: Resource, given: PageParameters) -> Query[Any]:
-    query, sort = matches(resource, given), rejoin_arguments(names_in(given.sort, "sort"))
+async def page_query(resource: Resource, given: Listing) -> Query[Any]:
+    query, sort = await matches(resource, given), rejoin_arguments(names_in(given.sort, "sort"))
     with naming("sort"):
         sort = list(map(resource.sort, sort))
-    if given.only and (only := names_in(given.only, "only")):
-        with naming("only"):
-            query = query.only(*map(resource.queried, only))
+    if only := chosen_fields(resource, given):
+        query = query.only(*only)
     elif resource.exposed:
         query = query.only(*resource.fields)
     if resource.exposed and not _is_ranked(resource, given):
@@ -123,33 +124,16 @@ def _page_query(resource: Resource, given: PageParameters) -> Query[Any]:
     return query.order_by(*sort) if sort else query
 
 
+def chosen_fields(resource: Resource, given: Listing) -> list[str]:
+    if not given.only:
+        return []
+    names = names_in(given.only, "only")
+    with naming("only"):
+        return list(map(resource.queried, names))
+
+
 def _condition(resource: Resource, pairs: list[tuple[str, str]]) -> Q:
     return parse_lookups((resource.lookup(name), text) for name, text in pairs)
-
-
-def _searchable(resource: Resource) -> list[FieldDescription]:
-    return [field for field in resource.visible.values() if field.kind == "str" and field.lookups]
-
-
-def _search(resource: Resource, words: list[str]) -> Q:
-    if not (fields := _searchable(resource)):
-        raise InvalidQuery(
-            f"q has nothing to search in {resource.description.name}. Mark a field with zpage.Search or zpage.Text."
-        )
-    each_word = Q(*(_mentions(resource, fields, word) for word in dict.fromkeys(words)))
-    # A tag such as New York equals none of its words.
-    tags = [field for field in fields if "contains" not in field.lookups] if len(words) > 1 else []
-    return each_word | _mentions(resource, tags, " ".join(words))
-
-
-def _mentions(resource: Resource, fields: list[FieldDescription], text: str) -> Q:
-    """Tags are case-sensitive and a search box is not, so this tries the usual capitalisations."""
-    spellings = [text, text.lower(), text.upper(), text.capitalize(), text.title()]
-    lookups = dict(
-        (f"{field.name}__contains", text) if "contains" in field.lookups else (f"{field.name}__in", spellings)
-        for field in fields
-    )
-    return reduce(operator.or_, (Q(**{resource.lookup(name): value}) for name, value in lookups.items()), Q())
 
 
 def names_in(rows: list[str], parameter: str) -> list[str]:

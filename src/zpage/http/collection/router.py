@@ -8,12 +8,19 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from zpage import Error, Forbidden, InvalidQuery, InvalidSetting, Q, SchemaError
 from zpage.asyncio import Database
-from zpage.http.collection import groups, read, write
+from zpage.http.collection import export, groups, read, view, write
 from zpage.http.collection.cache import ResourceCache
 from zpage.http.collection.exposure import Exposed
 from zpage.http.collection.redaction import redact
 from zpage.http.messages import models
-from zpage.http.messages.parameters import AggregateParameters, FacetParameters, PageParameters, Parameters
+from zpage.http.messages.parameters import (
+    AggregateParameters,
+    ExportParameters,
+    FacetParameters,
+    PageParameters,
+    Parameters,
+    ViewParameters,
+)
 from zpage.http.messages.responses import failure
 from zpage.http.route import Endpoint, Route
 
@@ -31,6 +38,15 @@ READS = [
     Route("GET", "/page", read.page, PageParameters, models.RecordPage),
     Route("GET", "/facets", read.facets, FacetParameters, models.Facets),
     Route("GET", "/aggregate", groups.aggregate, AggregateParameters, models.Groups),
+    Route(
+        "GET",
+        "/export",
+        export.export,
+        ExportParameters,
+        None,
+        needs_fresh_schema=True,
+        files=export.MEDIA_TYPES.values(),
+    ),
     Route("GET", "/schema", read.schema, Parameters, models.CollectionSchema, needs_fresh_schema=True),
     Route("GET", "/records", read.page, PageParameters, models.RecordPage),
     Route("GET", _RECORD, read.get, Parameters, models.Record),
@@ -43,6 +59,8 @@ WRITES = [
 DELETE = Route("DELETE", _RECORD, write.delete, Parameters, None, 204)
 #: Never for an exposed collection: it would reveal the filter of ``within``.
 EXPLAIN = Route("GET", "/explain", read.explain, PageParameters, models.QuerySteps)
+#: For the web page alone.
+VIEW = Route("GET", "/view", view.view, ViewParameters, models.View, needs_fresh_schema=True)
 
 
 def router(db: Database, *collections: Exposed) -> APIRouter:

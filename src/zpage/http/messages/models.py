@@ -114,9 +114,25 @@ class CollectionSchema(_Model):
     paths: list[PathSchema] = Field(description="The indexed values inside fields, such as `address.city`.")
 
 
+class Histogram(_Model):
+    min: Any
+    max: Any
+    edges: list[Any] = Field(description="Each bar's lower edge.")
+    counts: list[int]
+
+
+class View(RecordPage):
+    schema_: CollectionSchema = Field(alias="schema")
+    facets: dict[str, list[ValueCount]] = Field(description="Counted without the field's own `in`.")
+    histograms: dict[str, Histogram] = Field(description="Counted without the field's own bounds.")
+
+
 class Collections(_Model):
     collections: list[str]
     keyspace: bool = Field(description="Whether the routes for raw keys are served.")
+    server: str | None = Field(None, description="Which server this is. Like the next two, only with raw keys.")
+    url: str | None = Field(None, description="Its URL or folder, with PASSWORD for any password.")
+    has_keys: bool = Field(False, description="Only when there is no collection: whether there is any key.")
 
 
 class KeyEntry(_Model):
@@ -156,6 +172,7 @@ class KeyFamily(_Model):
     leaks: int
     leaked_bytes: int
     example: str | None
+    examples: list[str] = []
     ttls: dict[str, int]
 
 

@@ -5,7 +5,7 @@ longer on a request than the query does.
 """
 
 from functools import cache, lru_cache
-from typing import Any, ClassVar, Self, get_origin
+from typing import Any, ClassVar, Literal, Self, get_origin
 from urllib.parse import parse_qsl, unquote_to_bytes
 
 from fastapi import HTTPException, Request
@@ -23,7 +23,7 @@ MOST_FIELDS = 50
 
 LOOKUPS = "lookups"
 RANKED_Q = "A ranked search of the Search fields. The best match comes first, unless `sort` is given."
-UNRANKED_Q = "Words, each of which a Text field contains or a tag equals. At most 200 characters."
+UNRANKED_Q = "Words, each of which a Text field contains or a word of a tag begins with. At most 200 characters."
 _SCORE = r"^\(?[+-]?(inf|[0-9.]+([eE][+-]?[0-9]+)?)$"
 
 
@@ -120,12 +120,23 @@ class Filter(Parameters):
     exclude: list[str] = _repeated("Leaves out what matches a lookup, as in `exclude=tags=draft`.")
 
 
-class PageParameters(Filter, Paging):
+class Listing(Filter):
     sort: list[str] = _repeated(
         "The fields to sort by, with `-` for descending: `-published,title`. Or a distance: `location@59.9,10.7`."
     )
     only: list[str] = _repeated("The fields to return: `id,title`.")
+
+
+class PageParameters(Listing, Paging):
     cursor: str = Field("", description="A page's `nextCursor`, in place of `pageIndex`.")
+
+
+class ViewParameters(Listing, Paging):
+    pass
+
+
+class ExportParameters(Listing):
+    format: Literal["csv", "jsonl"] = Field("csv", description="CSV with a row of headings, or JSON Lines.")
 
 
 class FacetParameters(Filter):
@@ -159,6 +170,7 @@ class KeysParameters(KeyFilter):
 
 class AuditParameters(KeyFilter):
     allow: list[str] = _repeated("A glob for keys that are meant to last.")
+    examples: int = Field(0, ge=0, le=MOST_ROWS, description="How many of each family's leaks to name.")
 
 
 class KeyPageParameters(Paging):

@@ -34,21 +34,23 @@ class _Totals:
     size: int = 0
     leaks: int = 0
     leaked_size: int = 0
-    example: bytes | None = None
+    #: The names of some leaks, and of one at least.
+    examples: list[bytes] = field(default_factory=list)
 
-    def add(self, other: "_Totals") -> None:
+    def add(self, other: "_Totals", most_examples: int) -> None:
         self.buckets = [mine + theirs for mine, theirs in zip(self.buckets, other.buckets, strict=True)]
         self.size += other.size
         self.leaks += other.leaks
         self.leaked_size += other.leaked_size
-        self.example = other.example if self.example is None else self.example
+        self.examples += other.examples[: most_examples - len(self.examples)]
 
 
 class _DatabaseTotals:
     """The totals of one database, by template and by owner."""
 
-    def __init__(self, db: int, owners: Owners, allowed: re.Pattern[bytes] | None) -> None:
+    def __init__(self, db: int, owners: Owners, allowed: re.Pattern[bytes] | None, examples: int) -> None:
         self._db, self._owners, self._allowed = db, owners, allowed
+        self._examples, self._kept = examples, max(1, examples)
         self._by_template: defaultdict[bytes, _Totals] = defaultdict(_Totals)
         self._by_owner: defaultdict[Owner, _Totals] = defaultdict(_Totals)
         self._merger, self._merge_above = Merger(), MOST_TEMPLATES
@@ -68,7 +70,8 @@ class _DatabaseTotals:
             if ttl < 0 and owner is not INDEX and not (allowed and allowed.match(key)):
                 totals.leaks += 1
                 totals.leaked_size += size
-                totals.example = key
+                if totals.leaks <= self._kept:
+                    totals.examples.append(key)
         if len(by_template) > self._merge_above:
             self._merge()
             self._merge_above = max(self._merge_above, 2 * len(self._by_template))
@@ -82,7 +85,7 @@ class _DatabaseTotals:
         unmerged, self._by_template = self._by_template, defaultdict(_Totals)
         counts = {template: sum(totals.buckets) for template, totals in unmerged.items()}
         for template, family in self._merger.families(counts).items():
-            self._by_template[family].add(unmerged[template])
+            self._by_template[family].add(unmerged[template], self._kept)
 
     def _family(self, name: bytes, owner: str | None, totals: _Totals) -> Family:
         return Family(
@@ -94,12 +97,13 @@ class _DatabaseTotals:
             ttls=dict(zip(BUCKETS, totals.buckets, strict=True)),
             leaks=totals.leaks,
             leaked_bytes=totals.leaked_size,
-            example=None if totals.example is None else escape(totals.example),
+            example=escape(totals.examples[0]) if totals.examples else None,
+            examples=tuple(map(escape, totals.examples[: self._examples])),
         )
 
 
 def run_audit(
-    link: Link, walk: Walk, allow: Iterable[str | bytes], progress: Callable[[int, int], None] | None
+    link: Link, walk: Walk, allow: Iterable[str | bytes], examples: int, progress: Callable[[int, int], None] | None
 ) -> Op[Audit]:
     allowed = any_glob(map(to_bytes, allow))
     by_database: dict[int, _DatabaseTotals] = {}
@@ -109,7 +113,7 @@ def run_audit(
             owners = Owners({})
             with suppress(AccessDenied):  # a user confined to some keys sees no collection's either
                 owners = yield from find_owners(link, location)
-            by_database[location.db] = _DatabaseTotals(location.db, owners, allowed)
+            by_database[location.db] = _DatabaseTotals(location.db, owners, allowed, examples)
             has_records |= bool(owners.collections)
     walk.want(Columns(with_ttl=True, with_type=has_records, with_size=True))
     total = (yield from walk.count_keys()) if progress else 0

@@ -22,6 +22,8 @@ class Family:
     leaked_bytes: int
     #: The name of one leaked key, in printed form.
     example: str | None
+    #: The names of as many as the audit was asked for.
+    examples: tuple[str, ...] = ()
 
     @property
     def permanent(self) -> int:
@@ -47,7 +49,7 @@ class Family:
             "leakedBytes": self.leaked_bytes,
             "example": self.example,
             "ttls": self.ttls,
-        }
+        } | ({"examples": list(self.examples)} if self.examples else {})
 
 
 @dataclass(frozen=True)

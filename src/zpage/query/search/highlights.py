@@ -45,6 +45,18 @@ def highlight(fields: dict[str, Sought], records: list[dict[str, Any]]) -> list[
     return found
 
 
+def find_literally(words: list[str], names: list[str], records: list[dict[str, Any]]) -> list[dict[str, list[Span]]]:
+    """Like ``highlight``, for wherever these fields contain a word, whatever its case and accents."""
+    pieces = set(filter(None, map(folding.fold, words)))
+
+    def spans(text: str) -> list[Span]:
+        folded, origins = _folded(text)
+        return _as_stored(((at, at + len(it)) for it in pieces for at in _occurrences(it, folded)), origins)
+
+    texts = ([pair for name in names for pair in _texts(name, record.get(name))] for record in records)
+    return [{key: found for key, text in each if (found := spans(text))} for each in texts]
+
+
 def _texts(name: str, value: Any) -> list[tuple[str, str]]:
     if isinstance(value, list):
         return [(f"{name}.{place}", text) for place, text in enumerate(value)]
@@ -58,8 +70,7 @@ class _Finder:
 
     def spans(self, text: str) -> list[Span]:
         folded, origins = _folded(text)
-        spans = self._in_folded(self._sought.analyser.normal(folded))
-        return _merged([(origins[start][0], origins[end - 1][1]) for start, end in spans] if origins else spans)
+        return _as_stored(self._in_folded(self._sought.analyser.normal(folded)), origins)
 
     def _in_folded(self, folded: str) -> Iterator[Span]:
         for run in self._runs:
@@ -99,6 +110,10 @@ def _folded(text: str) -> tuple[str, list[Span] | None]:
     edges = [*(at for at, character in enumerate(text) if not at or not _is_attached(character)), len(text)]
     pieces = {span: _fold(text[slice(*span)]) for span in pairwise(edges)}
     return "".join(pieces.values()), [span for span, piece in pieces.items() for _ in piece]
+
+
+def _as_stored(spans: Iterable[Span], origins: list[Span] | None) -> list[Span]:
+    return _merged([(origins[start][0], origins[end - 1][1]) for start, end in spans] if origins else spans)
 
 
 def _merged(spans: Iterable[Span]) -> list[Span]:
