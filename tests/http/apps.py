@@ -1,10 +1,13 @@
 """Ways to run an app: in this process with no socket, or on a port of loopback."""
 
+import shutil
 import threading
 from contextlib import contextmanager
 
+import pytest
 import uvicorn
 from fastapi.testclient import TestClient
+from playwright.sync_api import sync_playwright
 
 import zpage
 from tests.servers import free_port, wait_until
@@ -36,6 +39,14 @@ def listening(app):
     finally:
         server.should_exit = True
         thread.join()
+
+
+@contextmanager
+def chromium():
+    """Not for the whole session: Playwright keeps an event loop running, and other tests start their own."""
+    program = shutil.which("chromium") or pytest.skip("Chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
 
 
 def refusal(response, status):

@@ -1,9 +1,6 @@
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
-from tests.http.apps import client_of, whole_app
+from tests.http.apps import chromium, client_of, whole_app
 from tests.http.shop import stock
 
 
@@ -21,7 +18,5 @@ def api(server):
 
 @pytest.fixture(scope="module")
 def browser():
-    """Not for the whole session: Playwright keeps an event loop running, and other tests start their own."""
-    program = shutil.which("chromium") or pytest.skip("Chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+    with chromium() as browser:
+        yield browser

@@ -1,65 +1,60 @@
-// Calls the API, asks for the token when it is needed, and shows what went wrong.
+// Calls the API, and asks for the token when it is needed.
 
 import { $ } from "./dom.js";
+
+let loggingIn;
 
 export const address = (path, pairs = []) => `api/${path}${pairs.length ? "?" : ""}${new URLSearchParams(pairs)}`;
 
 export const inCollection = (name, route) => `${encodeURIComponent(name)}/${route}`;
 
-// Gives the answer, and the milliseconds that the server took.
-export async function ask(path, pairs) {
-  const token = sessionStorage.getItem("token");
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
-  const response = await fetch(address(path, pairs), { headers }).catch(() => {
+export const token = () => sessionStorage.getItem("token");
+
+// Gives a response that is not an error.
+export async function request(url) {
+  const sent = token();
+  const response = await fetch(url, { headers: sent ? { Authorization: `Bearer ${sent}` } : {} }).catch(() => {
+    $("#login").close();
     throw new Error("zpage serve does not answer. Is it still running?");
   });
   if (response.status === 401) {
-    await logIn(token);
-    return ask(path, pairs);
+    if (sent === token()) await logIn(sent);
+    return request(url);
   }
-  const body = await response.json().catch(() => null);
-  if (!response.ok || !body) throw new Error(body?.detail ?? `The server answered with status ${response.status}.`);
-  return { body, ms: Number(response.headers.get("Server-Timing")?.split("dur=")[1]) };
+  if (!loggingIn) $("#login").close();
+  if (response.ok) return response;
+  const refusal = await response.json().catch(() => null);
+  const { status } = response;
+  throw Object.assign(new Error(refusal?.detail ?? `The server answered with status ${status}.`), { status });
 }
 
-let loggingIn;
+// Gives the answer, and the milliseconds that the server took.
+export async function ask(path, pairs) {
+  const response = await request(address(path, pairs));
+  return { body: await response.json(), ms: Number(response.headers.get("Server-Timing")?.split("dur=")[1]) };
+}
 
+// The dialog stays open until a request has got through.
 function logIn(rejected) {
-  const dialog = $("#login");
+  const [dialog, reason] = [$("#login"), $("#login [role=alert]")];
   loggingIn ??= new Promise((resolve) => {
-    if (rejected) $("#login p").textContent = "That is not the token. Try again.";
+    reason.textContent = rejected ? "That is not the token. Try again." : "";
     // Refusing `cancel` is not enough: a browser honours a second Esc.
     dialog.onclose = () => loggingIn && !dialog.open && dialog.showModal();
+    dialog.oninput = () => (reason.textContent = "");
     dialog.onsubmit = (event) => {
       event.preventDefault();
-      sessionStorage.setItem("token", event.target.elements.token.value.trim());
+      const typed = event.target.elements.token.value.trim().replace(/^Bearer\s+/i, "");
       event.target.reset();
-      dialog.close();
+      if (!/^[!-~]+$/.test(typed)) {
+        reason.textContent = "That is not the token, which has only ASCII and no spaces.";
+        return;
+      }
+      sessionStorage.setItem("token", typed);
       loggingIn = null;
       resolve();
     };
-    dialog.showModal();
+    if (!dialog.open) dialog.showModal();
   });
   return loggingIn;
-}
-
-export function showProblem(error) {
-  $("#problem").hidden = !error;
-  $("#problem span").textContent = error?.message ?? "";
-}
-
-// Wraps a task that reads the current state. It never runs twice at once, and runs once more if it was called
-// meanwhile, so dragging or typing neither floods the server nor ends on a stale answer.
-export function oneAtATime(task) {
-  let [isRunning, isWanted] = [false, false];
-  return async () => {
-    isWanted = true;
-    if (isRunning) return;
-    isRunning = true;
-    while (isWanted) {
-      isWanted = false;
-      await task().catch((error) => isWanted || showProblem(error));
-    }
-    isRunning = false;
-  };
 }

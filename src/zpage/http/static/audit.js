@@ -1,14 +1,13 @@
 // The view of the TTL audit: each family of keys, with a bar of how long its keys have left.
 
-import { ask, showProblem } from "./api.js";
+import { ask } from "./api.js";
 import { $, h, redraw } from "./dom.js";
 import * as drawer from "./drawer.js";
 import * as format from "./format.js";
 import * as state from "./state.js";
 
 const MOST_FAMILIES = 500;
-const DEEPEST = 8; // as in keyspace/families.py
-const KEYS_AT_A_TIME = 100;
+const MOST_LEAKS = 500;
 const BARS = [
   ["leak", "never, a leak"],
   ["kept", "never, on purpose"],
@@ -21,50 +20,39 @@ const BARS = [
 ];
 
 const form = $("#audit-form");
-let drawn;
+// A scan reads every key, so its result is kept until the question changes or a new scan is asked for.
+let scanned;
 
-const percent = (share) => (share > 0 && share < 0.01 ? "< 1%" : `${Math.floor(share * 100)}%`);
-
+// A tap or a click spells the bar out, since a finger cannot hover.
 function bar(family) {
   const counts = { ...family.ttls, leak: family.leaks, kept: family.permanent - family.leaks };
   const parts = BARS.map(([name, label], at) => ({ at, keys: counts[name], label })).filter((part) => part.keys);
   const words = (part) => `${part.label}: ${format.counted(part.keys, "key")}`;
-  return h(
+  const picture = h(
     "div",
     { class: "bar", role: "img", "aria-label": parts.map(words).join("; ") },
     parts.map((part) => h("i", { class: `ttl-${part.at}`, title: words(part), style: { "flex-grow": part.keys } })),
   );
+  const items = parts.map((part) => h("li", {}, h("i", { class: `ttl-${part.at}` }), words(part)));
+  return h("details", {}, h("summary", {}, picture), h("ul", { class: "legend" }, items));
 }
 
-// A glob's * also crosses dividers, so user:* would bring the keys of user:*:cart. Only a very deep family's does.
-function isMember(family, key) {
-  const depth = (name) => Math.min(name.split(/[:/|]/).length, DEEPEST);
-  return depth(key.key) === depth(family.family);
-}
-
-function showKeys(family) {
-  const pattern = family.family.replace(/[?[\]]/g, "\\$&");
-  const list = h("ul", { class: "keys" });
-  const more = h("button", { type: "button" }, "More");
-  let cursor = "";
-  const readOn = async () => {
-    more.disabled = true;
-    const enough = list.children.length + KEYS_AT_A_TIME;
-    while (cursor !== null && list.children.length < enough && $("#drawer").open) {
-      const { body } = await ask("keys", [["pattern", pattern], ["noTtl", true], ["cursor", cursor]]);
-      const members = body.content.filter((key) => isMember(family, key));
-      list.append(...members.map((key) => h("li", {}, h("code", {}, key.key), h("small", {}, key.type))));
-      cursor = body.nextCursor;
-    }
-    Object.assign(more, { disabled: false, hidden: cursor === null });
-  };
-  more.onclick = () => readOn().catch((error) => more.replaceWith(h("p", { role: "alert" }, error.message)));
-  drawer.open([h("span", { class: "absent" }, "No TTL in "), family.family], () => readOn().then(() => [list, more]));
+// The names come with the audit, so they are the very keys that it counted.
+function showLeaks(name) {
+  drawer.show("leaks", [h("span", { class: "absent" }, "Leaks in "), name], async () => {
+    const family = scanned.audit.families.find((family) => family.family === name);
+    if (!family?.leaks) throw new Error("This scan found none.");
+    const unlisted = family.leaks - family.examples.length;
+    return [
+      h("ul", { class: "keys" }, family.examples.toSorted().map((key) => h("li", {}, h("code", {}, key)))),
+      unlisted > 0 && h("p", { class: "absent" }, `And ${format.count(unlisted)} more. \`zpage keys --no-ttl\` lists any number.`),
+    ];
+  });
 }
 
 function row(family) {
   const label = `${format.counted(family.leaks, "leak")} · ${format.size(family.leakedBytes)}`;
-  const onclick = () => showKeys(family);
+  const onclick = () => state.update({ leaks: family.family });
   const leaks = h("button", { type: "button", class: "chip", title: "List them", onclick }, label);
   return h(
     "tr",
@@ -73,21 +61,19 @@ function row(family) {
     h("td", { class: "number", "data-unit": "keys" }, format.count(family.keys)),
     h("td", { class: "number" }, format.size(family.bytes)),
     h("td", { class: "lifetimes" }, bar(family)),
-    h("td", { class: "number", "data-unit": "no TTL" }, percent(family.permanentShare)),
+    h("td", { class: "number", "data-unit": "no TTL" }, format.percent(family.permanent, family.keys)),
     h("td", { class: "number" }, family.leaks ? leaks : h("span", { class: "absent" }, "no leaks")),
   );
 }
 
 function draw(audit) {
   const leakedBytes = audit.families.reduce((sum, family) => sum + family.leakedBytes, 0);
-  const tile = (name, figure, note, isBad) =>
-    h("div", { class: isBad && "bad" }, h("dt", {}, name), h("dd", {}, figure, h("small", {}, note)));
   redraw(
-    $("#tiles"),
-    tile("Keys", format.count(audit.keys), `in ${format.count(audit.families.length)} families`),
-    tile("Memory", format.size(audit.bytes), "by MEMORY USAGE"),
-    tile("Never expire", percent(audit.permanent / audit.keys || 0), format.counted(audit.permanent, "key")),
-    tile("Leaks", format.count(audit.leaks), `holding ${format.size(leakedBytes)}`, audit.leaks > 0),
+    $("#audit .tiles"),
+    format.tile("Keys", format.count(audit.keys), `in ${format.counted(audit.families.length, "family", "families")}`),
+    format.tile("Memory", format.size(audit.bytes), "by MEMORY USAGE"),
+    format.tile("Never expire", format.percent(audit.permanent, audit.keys), format.counted(audit.permanent, "key")),
+    format.tile("Leaks", format.count(audit.leaks), `holding ${format.size(leakedBytes)}`, audit.leaks > 0),
   );
   const headings = ["Family", "Keys", "Memory", "Time left", "No TTL", "Leaks"].map((name) =>
     h("th", { scope: "col", class: name !== "Family" && name !== "Time left" && "number" }, name),
@@ -103,32 +89,40 @@ function draw(audit) {
   $("#families").hidden = !audit.keys;
 }
 
-export async function showAudit() {
+// Globs are separated by spaces or commas, except inside [...].
+const globs = (text) => text.match(/(?:\\.|\[[^\]]*\]|[^\s,])+/g) ?? [];
+
+function outcome(audit, pattern, ms) {
+  if (audit.keys || !pattern) return `Scanned ${audit.server} in ${format.duration(ms)}.`;
+  const hint = globs(pattern).length > 1 ? " That box takes one pattern." : pattern.includes("*") ? "" : " End it with * to match the start of a name.";
+  return `No key on ${audit.server} is like “${pattern}”.${hint}`;
+}
+
+export async function loadAudit() {
   const [pattern, allow] = [state.get("pattern") ?? "", state.get("allow") ?? ""];
-  const question = [["pattern", pattern], ...(allow.match(/\S+/g) ?? []).map((glob) => ["allow", glob])];
-  if (drawn === JSON.stringify(question)) return;
-  [form.elements.pattern.value, form.elements.allow.value] = [pattern, allow];
-  $("#scanning").textContent = "Scanning, in short steps. A million keys take some seconds…";
-  $("#audit").ariaBusy = true;
-  let outcome = "";
-  try {
-    const { body, ms } = await ask("ttl", question);
-    showProblem(null);
-    draw(body);
-    [drawn, outcome] = [JSON.stringify(question), `Scanned ${body.server} in ${format.duration(ms)}.`];
-  } finally {
-    $("#audit").ariaBusy = false;
-    $("#scanning").textContent = outcome;
+  const question = [["pattern", pattern], ...globs(allow).map((glob) => ["allow", glob]), ["examples", MOST_LEAKS]];
+  if (scanned?.question !== JSON.stringify(question)) {
+    scanned = null;
+    [form.elements.pattern.value, form.elements.allow.value] = [pattern, allow];
+    $("#scanning").textContent = "Scanning, in short steps. A million keys take some seconds…";
+    const { body: audit, ms } = await ask("ttl", question).catch((error) => {
+      for (const part of ["#scanning", "#audit .tiles", "#families"]) redraw($(part));
+      throw error;
+    });
+    draw(audit);
+    $("#scanning").textContent = outcome(audit, pattern, ms);
+    scanned = { audit, question: JSON.stringify(question) };
   }
+  if (state.get("leaks") !== null) showLeaks(state.get("leaks"));
 }
 
 // Scan asks again even when nothing in the form has changed.
 export function onScan(show) {
   form.onsubmit = (event) => {
     event.preventDefault();
-    drawn = null;
-    const before = state.link({});
-    state.update({ pattern: form.elements.pattern.value || null, allow: form.elements.allow.value || null });
+    scanned = null;
+    const [before, { pattern, allow }] = [state.link({}), form.elements];
+    state.update({ pattern: pattern.value.trim() || null, allow: allow.value.trim() || null });
     if (state.link({}) === before) show();
   };
 }

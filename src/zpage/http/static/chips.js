@@ -6,14 +6,19 @@ import * as state from "./state.js";
 
 const SIGNS = { eq: "is", in: "is", all: "has", gt: ">", gte: "≥", lt: "<", lte: "≤", startswith: "starts with" };
 
+function words(lookup, value) {
+  if (lookup === "in" || lookup === "all") return state.fromRow(value).join(lookup === "in" ? " or " : " and ");
+  const [, place, metres] = (lookup === "near" && value.match(/^(.*),([^,]*)$/)) || [];
+  if (place) return `${place.replace(",", ", ")}, within ${format.count(metres / 1000)} km`;
+  return format.bound(value, lookup);
+}
+
 function chip([name, value]) {
-  const [, field = name, lookup = name === "exclude" ? "" : "eq"] = name.match(/^(.*)__(.*)$/s) ?? [];
-  const joint = lookup === "in" ? " or " : " and ";
-  const shown = lookup === "in" || lookup === "all" ? state.fromRow(value).join(joint) : value;
+  const [field, lookup] = name === "exclude" ? [name, ""] : state.split(name);
   return h(
     "button",
     { type: "button", class: "chip", title: "Remove", "data-key": name, onclick: () => state.refine({ [name]: null }) },
-    h("span", {}, format.text(field), ` ${SIGNS[lookup] ?? lookup} `, h("b", {}, format.text(shown))),
+    h("span", {}, format.text(field), ` ${SIGNS[lookup] ?? lookup} `, h("b", {}, format.text(words(lookup, value)))),
   );
 }
 

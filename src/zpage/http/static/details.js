@@ -4,31 +4,41 @@ import { ask, inCollection } from "./api.js";
 import { h } from "./dom.js";
 import * as drawer from "./drawer.js";
 import * as format from "./format.js";
-import * as state from "./state.js";
 
-let openId = null;
+const DEEPEST = 4;
 
-export function showRecord(schema) {
-  const id = state.get("record");
-  if (id === openId) return;
-  openId = id;
-  if (id === null) return drawer.close();
-  const load = async () => {
+// Nested values as lists of names and values, as deep as there is room for.
+function tree(held, depth = 0) {
+  if (held === null) return format.value({}, null);
+  if (typeof held !== "object") return format.text(`${held}`);
+  const entries = Object.entries(held);
+  const isFlatList = Array.isArray(held) && held.every((item) => typeof item !== "object");
+  if (isFlatList || !entries.length || depth === DEEPEST) return h("code", {}, JSON.stringify(held));
+  const entry = ([name, item]) => [h("dt", {}, format.text(name)), h("dd", {}, tree(item, depth + 1))];
+  return h("dl", { class: "nested" }, entries.map(entry));
+}
+
+// `page` has the matches to mark, which hold as long as the text is the same.
+export function showRecord(schema, id, page) {
+  drawer.show("record", [h("span", { class: "absent" }, `${schema.name} `), format.text(id)], async () => {
     // By a lookup, since a browser would take an id such as ".." in a path for a step up.
     const [record] = (await ask(inCollection(schema.name, "page"), [["id__eq", id]])).body.content;
     if (!record) throw new Error(`There is no ${schema.name} with this id.`);
-    const entry = (field) => [
-      h("dt", {}, format.text(field.name), h("small", {}, field.many ? `list of ${field.kind}` : field.kind)),
-      h("dd", {}, format.value(field, record[field.name] ?? null)),
-    ];
+    const at = page?.content.findIndex((row) => row.id === record.id);
+    const entry = (field) => {
+      const held = record[field.name] ?? null;
+      const highlights = `${page?.content[at]?.[field.name]}` === `${held}` ? page?.highlights?.[at] : undefined;
+      return [
+        h("dt", {}, format.text(field.name), h("small", {}, field.many ? `list of ${field.kind}` : field.kind)),
+        h("dd", {}, field.kind === "json" ? tree(held) : format.value(field, held, { highlights })),
+      ];
+    };
     return h("dl", { class: "record" }, schema.fields.map(entry));
-  };
-  const title = [h("span", { class: "absent" }, `${schema.name} `), format.text(id)];
-  drawer.open(title, load, () => state.update({ record: null }));
+  });
 }
 
 export function showSteps(schema, parameters) {
-  drawer.open("How this page was found", async () => {
+  drawer.show("steps", "How this page was found", async () => {
     const { steps } = (await ask(inCollection(schema.name, "explain"), parameters)).body;
     const slowest = Math.max(...steps.map((step) => step.ms));
     const item = (step) =>
@@ -41,7 +51,7 @@ export function showSteps(schema, parameters) {
       );
     return [
       h("ol", { class: "plan" }, steps.map(item)),
-      h("p", { class: "absent" }, "Measured afresh, stage by stage. Each “where” is that lookup on its own."),
+      h("p", { class: "absent" }, "Measured afresh, stage by stage, without the counts of the side panel. Each “where” is that lookup on its own."),
     ];
   });
 }

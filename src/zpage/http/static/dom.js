@@ -29,19 +29,27 @@ export function fill(input, value) {
   if (!input.dataset.typing) input.value = value;
 }
 
-// Calls back once the typing pauses, and never with half of a syllable from an input method.
+const NEW_GESTURE_AFTER_MS = 1000;
+
+// Calls back once the typing pauses, and never with half of a syllable from an input method. It is given the text and
+// a gesture, which lasts until the typist rests, presses Enter, leaves or replaces the text.
 export function onTyping(input, pauseMs, callback) {
-  let timer;
+  let [timer, gesture, last, lastAt] = [null, {}, "", 0];
+  const finish = () => {
+    const [text, now] = [input.value, Date.now()];
+    if (now - lastAt > NEW_GESTURE_AFTER_MS || !(text.startsWith(last) || last.startsWith(text))) gesture = {};
+    [last, lastAt] = [text, now];
+    if (input.isConnected) callback(text, gesture); // else it was typed for the collection shown before
+    delete input.dataset.typing;
+  };
   const typed = (event) => {
     clearTimeout(timer);
     input.dataset.typing = "yes";
-    if (event.isComposing) return;
-    timer = setTimeout(() => {
-      if (input.isConnected) callback(input.value); // else it was typed for the collection shown before
-      delete input.dataset.typing;
-    }, pauseMs);
+    if (!event.isComposing) timer = setTimeout(finish, pauseMs);
   };
   input.addEventListener("input", typed);
   input.addEventListener("compositionend", typed);
+  input.addEventListener("blur", () => (lastAt = 0));
+  input.addEventListener("keydown", (event) => event.key === "Enter" && (lastAt = 0));
   return input;
 }

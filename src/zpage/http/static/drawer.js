@@ -1,25 +1,37 @@
-// The panel that slides in over a view: a record, a query's steps or a family's keys.
+// The panel that slides in over a view: a record, a query's steps or a family's leaks. Each is open while its
+// parameter is in the URL, so Back closes it.
 
 import { $, h, redraw } from "./dom.js";
+import * as state from "./state.js";
 
 const drawer = $("#drawer");
-let whenDismissed;
+let shown;
+let isPressedOutside = false;
 
 $("#drawer header button").onclick = () => drawer.close();
-drawer.onclick = (event) => event.target === drawer && drawer.close();
-drawer.onclose = () => drawer.open || whenDismissed?.();
+// The backdrop also gets the second half of the double click that opened it, and the end of a drag over the text.
+drawer.onpointerdown = (event) => (isPressedOutside = event.target === drawer);
+drawer.onclick = (event) => isPressedOutside && event.target === drawer && event.detail < 2 && drawer.close();
+drawer.onclose = () => {
+  if (drawer.open || !shown) return;
+  const { parameter } = shown;
+  shown = null;
+  state.update({ [parameter]: null });
+};
 
 // `load` gives the content. What it throws is shown in its place.
-export async function open(title, load, onDismissed) {
+export async function show(parameter, title, load) {
+  if (shown?.link === state.link({})) return;
+  shown = { parameter, link: state.link({}) };
   const content = h("div", {}, h("p", { class: "absent" }, "Loading…"));
-  whenDismissed = onDismissed;
   redraw($("#drawer-title"), title);
   redraw($("#drawer-body"), content);
   if (!drawer.open) drawer.showModal();
   redraw(content, await load().catch((error) => h("p", { role: "alert" }, error.message)));
 }
 
-export function close() {
-  whenDismissed = null;
+export function closeUnlessWanted() {
+  if (shown?.link === state.link({})) return;
+  shown = null;
   drawer.close();
 }

@@ -1,38 +1,60 @@
 // Chooses the view that the URL asks for.
 
-import { ask, oneAtATime, showProblem } from "./api.js";
-import { onScan, showAudit } from "./audit.js";
+import { ask, token } from "./api.js";
+import { loadAudit, onScan } from "./audit.js";
 import { $, h, redraw } from "./dom.js";
-import { showRecords } from "./records.js";
+import * as drawer from "./drawer.js";
+import { loader, showProblem } from "./loading.js";
+import { loadMemory } from "./memory.js";
+import { drawControls, loadRecords } from "./records.js";
 import * as state from "./state.js";
+import { drawWelcome } from "./welcome.js";
+
+const TITLES = { groups: "Groups of ", memory: "Memory of " };
 
 let served;
 
-const collection = () => state.get("collection") ?? served.collections[0];
-
 // Each view waits only for itself, so a long audit does not hold up the records.
-const views = {
-  records: oneAtATime(async () => $("#records").hidden || showRecords(collection())),
-  audit: oneAtATime(showAudit),
-  welcome: () => {},
-};
+const loaders = Object.entries({ records: loadRecords, memory: loadMemory, audit: loadAudit }).map(([name, load]) =>
+  loader($(`#${name}`), async () => $(`#${name}`).hidden || load()),
+);
 
-const show = oneAtATime(async () => {
-  if (!served) {
-    served = (await ask("collections")).body;
-    redraw($("#collection"), served.collections.map((name) => h("option", {}, name)));
-    // A plain link cannot carry the token.
-    $("#json").hidden = $("#openapi").hidden = sessionStorage.getItem("token") !== null;
-    $("#to-audit").hidden = !served.keyspace;
+function drawHeader(collection, asked) {
+  const names = [...new Set([...served.collections, collection ?? []].flat())];
+  if (`${names}` !== `${[...$("#collection").options].map((option) => option.value)}`) {
+    redraw($("#collection"), names.map((name) => h("option", {}, name)));
   }
-  const view = state.get("view") === "ttl" ? "audit" : collection() ? "records" : "welcome";
-  if ($(`#${view}`).hidden) showProblem(null);
-  for (const name of Object.keys(views)) $(`#${name}`).hidden = name !== view;
-  document.title = { records: `${collection()} · zpage`, audit: "TTL audit · zpage", welcome: "zpage" }[view];
-  Object.assign($("#collection"), { value: collection(), hidden: !served.collections.length });
-  Object.assign($("#to-records"), { href: state.link({ view: null }), ariaCurrent: view !== "audit" && "page" });
-  Object.assign($("#to-audit"), { href: state.link({ view: "ttl" }), ariaCurrent: view === "audit" && "page" });
-  views[view]();
+  Object.assign($("#collection"), { value: collection, hidden: !names.length });
+  $("#server").textContent = served.server ?? "";
+  $("#openapi").hidden = token() !== null; // a plain link cannot carry the token
+  for (const link of document.querySelectorAll("[data-view]")) {
+    const { view } = link.dataset;
+    link.href = state.link({ view: view || null });
+    link.hidden = view === "ttl" ? !served.keyspace : view !== "" && !collection;
+    link.ariaCurrent = view === asked ? "page" : null;
+  }
+  document.title = `${asked === "ttl" ? "TTL audit · " : collection ? `${TITLES[asked] ?? ""}${collection} · ` : ""}zpage`;
+}
+
+function show() {
+  if (!served) return;
+  // A link must go on meaning this collection when another comes to sort before it.
+  if (!state.get("collection") && served.collections.length) state.settle("collection", served.collections[0]);
+  const collection = state.get("collection") || null;
+  const asked = ["groups", "memory", "ttl"].find((view) => view === state.get("view")) ?? "";
+  const shown = $(asked === "ttl" ? "#audit" : !collection ? "#welcome" : asked === "memory" ? "#memory" : "#records");
+  if (shown.hidden) showProblem(null);
+  for (const view of document.querySelectorAll("main")) view.hidden = view !== shown;
+  drawHeader(collection, asked);
+  drawer.closeUnlessWanted();
+  if (shown.id === "welcome") drawWelcome(served);
+  if (shown.id === "records") drawControls();
+  for (const load of loaders) load();
+}
+
+const refresh = loader(document.body, async () => {
+  served = (await ask("collections")).body;
+  show();
 });
 
 // A link within the page changes the state without a reload.
@@ -43,8 +65,13 @@ addEventListener("click", (event) => {
   state.go(new URLSearchParams(link.search));
 });
 
-$("#collection").onchange = (event) => state.go(new URLSearchParams({ collection: event.target.value }));
-$("#problem button").onclick = () => location.reload();
+$("#collection").onchange = (event) => {
+  const view = ["groups", "memory"].includes(state.get("view")) && { view: state.get("view") };
+  state.go(new URLSearchParams({ collection: event.target.value, ...view }));
+};
+$("#refresh").onclick = $("#problem button").onclick = $("#memory button").onclick = refresh;
+// Whoever comes back from a terminal or another tab has often changed the data there.
+addEventListener("focus", refresh);
 onScan(show);
 state.watch(show);
-show();
+refresh();

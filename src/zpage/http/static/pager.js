@@ -22,24 +22,24 @@ export function goTo(wanted, gesture) {
   state.update({ page: page > 1 ? page : null }, gesture);
 }
 
-export const turn = (step) => goTo(number() + step, "turning");
+export const turn = (step) => goTo(number() + step, state.thisPress());
 
 $("#first").onclick = () => goTo(1);
 $("#previous").onclick = () => goTo(number() - 1);
 $("#next").onclick = () => goTo(number() + 1);
 $("#last").onclick = () => goTo(pages);
-$("#scrubber").oninput = (event) => goTo(event.target.valueAsNumber, "dragging");
+$("#scrubber").oninput = (event) => goTo(event.target.valueAsNumber, state.thisPress());
 $("#page").onfocus = (event) => event.target.select();
 $("#page").onchange = (event) => {
   goTo(whole(event.target.value.normalize("NFKC").replace(/[\s,]/g, ""), number()));
-  drawPager(pages);
+  drawPager();
 };
 $("#size").onchange = (event) => {
   const first = (number() - 1) * size();
   state.update({ size: event.target.value, page: Math.floor(first / event.target.value) + 1 });
 };
 
-export function drawPager(totalPages) {
+export function drawPager(totalPages = pages) {
   pages = Math.max(1, totalPages);
   $("#page").value = count(number());
   $("#page").style.setProperty("--digits", count(Math.max(pages, number())).length);

@@ -3,18 +3,32 @@
 let state = new URLSearchParams(location.search);
 let listener;
 let pendingWrite;
+let lastGesture = null;
 
 export const get = (name) => state.get(name);
 
-const OWN = ["collection", "view", "q", "sort", "page", "size", "record", "pattern", "allow"];
-let fields = [];
+const OWN = "collection view q sort page size record steps by per measure pattern allow leaks".split(" ");
+let [fields, lookupNames] = [[], []];
 
-// A bare name is a filter only if it is a field's, since other sites add parameters of their own to a link.
-export function knowFields(names) {
-  fields = names.filter((name) => !OWN.includes(name));
+export function knowFields(known) {
+  fields = known.flatMap(({ name, parent }) => (parent ? [name, name.replaceAll(".", "__")] : [name]));
+  lookupNames = ["gte", "lte", "all", ...known.flatMap((field) => field.lookups)];
 }
 
-export const lookups = () => [...state].filter(([name]) => name.includes("__") || ["exclude", ...fields].includes(name));
+// A filter's field and lookup: address__city__in is address.city and in.
+export function split(name) {
+  const [, field = name, lookup = "eq"] = (!fields.includes(name) && name.match(/^(.+)__(.+)$/s)) || [];
+  const dotted = field.replaceAll("__", ".");
+  return [fields.includes(dotted) ? dotted : field, lookup];
+}
+
+// Other sites add parameters of their own to a link. But a lookup on a field that has gone must be reported.
+function isFilter(name) {
+  const [field, lookup] = split(name);
+  return name === "exclude" || (!OWN.includes(name) && fields.includes(field)) || (field !== name && lookupNames.includes(lookup));
+}
+
+export const lookups = () => [...state].filter(([name]) => isFilter(name));
 
 // Everything that decides which records match.
 export const filter = () => [...(get("q") ? [["q", get("q")]] : []), ...lookups()];
@@ -35,15 +49,19 @@ function writeNow() {
   pendingWrite = clearTimeout(pendingWrite);
 }
 
-// Null removes a parameter. A run of changes with one `gesture`, such as typing, is one step of the history.
+// Spells out what the URL left to a default, with no step of the history.
+export function settle(name, value) {
+  state = new URLSearchParams([[name, value], ...changed(state, { [name]: null })]);
+  history.replaceState(null, "", `?${state}`);
+}
+
+// Null removes a parameter. The changes of one `gesture`, such as a drag, are one step of the history.
 export function update(changes, gesture = null) {
   go(changed(state, changes), gesture);
 }
 
 // The same for a change that makes the page number meaningless.
 export const refine = (changes, gesture) => update({ ...changes, page: null }, gesture);
-
-let lastGesture = null;
 
 export function go(next, gesture = null) {
   if (`${next}` === `${state}`) return;
@@ -55,6 +73,12 @@ export function go(next, gesture = null) {
   else history.pushState(null, "", `?${state}`);
   listener();
 }
+
+// A gesture lasts from one press of a key or a pointer to the next. A key that is held down is one press.
+let press = {};
+addEventListener("pointerdown", () => (press = {}), true);
+addEventListener("keydown", (event) => event.repeat || (press = {}), true);
+export const thisPress = () => press;
 
 export function watch(callback) {
   listener = callback;
