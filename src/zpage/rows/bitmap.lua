@@ -85,23 +85,6 @@ function bitmap.of(rows)
   return key
 end
 
--- Adds `amounts[n]`, or `amounts[n][column]`, to the 32-bit word number n, from 0. When the old bits are known,
--- that sets and clears up to 32 rows in one operation. Returns the words that changed, in the order of `pairs`.
-function bitmap.add_to_words(key, amounts, column)
-  local arguments, at = write_arguments, 0
-  for word, amount in next, amounts do
-    amount = column and amount[column] or amount
-    if amount ~= 0 then
-      arguments[at + 1] = "INCRBY"
-      arguments[at + 2] = "u32"
-      arguments[at + 3] = format("%d", word * 32)
-      arguments[at + 4] = format("%d", amount)
-      at = at + 4
-    end
-  end
-  return at > 0 and script.call("BITFIELD", key, arguments, at)
-end
-
 local function append_bits(rows, bytes, first_row, from)
   local count = #rows
   for at = 1, #bytes do

@@ -14,15 +14,15 @@ local columns = {}
 
 local BLOCK = partition.block_rows
 
-function columns.key(position, block)
-  return partition.base .. format("%d:column:%d", position, block)
+local function key_of(index_base, block)
+  return index_base .. "column:" .. format("%d", block)
 end
 
 -- Stores a cell for each row. A free row's is zeros, so that nothing of a deleted record stays behind.
-function columns.write(position, rows, cells)
+function columns.write(index_base, rows, cells)
   if partition.state.rows == 0 then
     for block = 0, partition.state.extent / BLOCK do
-      call("DEL", columns.key(position, block))
+      call("DEL", key_of(index_base, block))
     end
     return
   end
@@ -31,11 +31,11 @@ function columns.write(position, rows, cells)
     local following = rows[i] + 1
     if rows[i + 1] ~= following or following % BLOCK == 0 then -- neighbours share a command
       local place = rows[first] % BLOCK
-      local key = columns.key(position, (rows[first] - place) / BLOCK)
+      local key = key_of(index_base, (rows[first] - place) / BLOCK)
       if place == 0 and rows[first] > 0 then -- made at its full size, since a string that grows reserves double
         call("BITFIELD", key, "INCRBY", "u1", 8 * width * BLOCK - 1, "0")
       end
-      call("SETRANGE", key, format("%d", place * width), table.concat(cells, "", first, i))
+      call("SETRANGE", key, format("%d", place * width), first == i and cells[i] or table.concat(cells, "", first, i))
       first = i + 1
     end
   end
@@ -44,7 +44,7 @@ end
 -- One row's cell, or "" if its block is lost. Also returns the block's key.
 function columns.read(position, width, row)
   local place = row % BLOCK
-  local key = columns.key(position, (row - place) / BLOCK)
+  local key = key_of(partition.index_base(position), (row - place) / BLOCK)
   script.spend(2)
   return call("GETRANGE", key, format("%d", place * width), format("%d", place * width + width - 1)), key
 end

@@ -27,6 +27,11 @@ local function long_key(position)
   return partition.index_base(position) .. "long"
 end
 
+-- Whether any row can be over (see storage/lifetimes.lua).
+function entries.can_end()
+  return partition.state.sizes[entries.EXPIRY] > 0 or partition.keep_age
+end
+
 -- The entries of these rows still packed, which is quicker when only a part or two is needed.
 function entries.packed(rows)
   local fields = { unpack(rows) } -- sized at once, not by doubling
@@ -102,11 +107,11 @@ function entries.packed_part(packed, row, position)
 end
 
 -- Stores the long parts of `new` separately, and deletes those no longer needed. Returns whether it stored any.
-local function put_long_parts(field, old, new)
+local function put_long_parts(field, old, new, may_be_long)
   local has_moved = false
   for position = entries.EXPIRY + 1, #partition.kinds do
     local part = new and new[position]
-    if type(part) == "string" and #part > LONG_BYTES then
+    if may_be_long and type(part) == "string" and #part > LONG_BYTES then
       redis.call("HSET", long_key(position), field, part)
       new[position], has_moved = true, true
     elseif old and old[position] == true and part ~= true then
@@ -122,8 +127,9 @@ function entries.write(rows, olds, news)
   for i = 1, #rows do
     local field, old, new = pack("<I4", rows[i]), olds[i], news[i]
     local packed = new and encode(unpack(new))
-    if old or #packed > LONG_BYTES then
-      packed = put_long_parts(field, old, new) and encode(unpack(new)) or packed
+    local may_be_long = new and #packed > LONG_BYTES
+    if old or may_be_long then
+      packed = put_long_parts(field, old, new, may_be_long) and encode(unpack(new)) or packed
       loaded[rows[i]], kept_packed[rows[i]] = new, nil
     end
     if new then
@@ -134,7 +140,9 @@ function entries.write(rows, olds, news)
     end
   end
   script.call("HSET", entries.key, kept, size)
-  script.call("HDEL", entries.key, unwanted)
+  if unwanted[1] then
+    script.call("HDEL", entries.key, unwanted)
+  end
 end
 
 return entries

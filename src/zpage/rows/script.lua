@@ -52,6 +52,16 @@ function script.allot(share)
   spent_us = (1 - share) * script.budget_us
 end
 
+local now_ms
+
+function script.now_ms()
+  if not now_ms then
+    local time = redis.call("TIME")
+    now_ms = time[1] * 1000 + math.floor(time[2] / 1000)
+  end
+  return now_ms
+end
+
 -- redis.call(command, key, unpack(arguments)) for any number of arguments. Array replies are joined.
 function script.call(command, key, arguments, count)
   count = count or #arguments

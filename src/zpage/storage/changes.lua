@@ -8,7 +8,6 @@
 --   newest          true where the id is above every id that has ever been stored
 -- A compound index has no part, so it is given every row, with no `before` or `after`.
 
-local bitmap = require("rows.bitmap")
 local entries = require("rows.entries")
 local partition = require("rows.partition")
 local script = require("rows.script")
@@ -22,6 +21,7 @@ local FULL = 0.995 -- the bitmaps widen a little early, so that the postings can
 local ROWS_WHILE_GROWING = 48
 
 local rows, ids, olds, news, newest, count, has_old = {}, {}, {}, {}, {}, 0, false
+-- `expected` has the writer of each index that is checked. The others have nothing to change.
 local staged_ids, expected, are_all_expected, replaced = {}, {}, false, 0
 
 local function writer(position)
@@ -30,8 +30,8 @@ end
 
 local function expect(position)
   if not expected[position] then
-    expected[position] = true
-    writer(position).expect(position)
+    expected[position] = writer(position)
+    expected[position].expect(position)
   end
 end
 
@@ -49,7 +49,7 @@ local function widen()
   changes.expect_all()
   local state = partition.state
   state.width = state.width + 64 * math.ceil((state.width + 1) / 1024)
-  bitmap.widen(LIVE)
+  require("rows.bitmap").widen(LIVE)
   for position = ID, #kinds do
     if kinds[position] and writer(position).widen then
       writer(position).widen(position)
@@ -79,8 +79,8 @@ local function expect_changed(row, old, new)
     local before = old[position]
     if kinds[position] == "compound" then
       expect(position)
-      writer(position).count_removal(position, old, row)
-    elseif kinds[position] and before ~= (new and new[position]) then
+      expected[position].count_removal(position, old, row)
+    elseif before ~= (new and new[position]) and kinds[position] then
       expect(position)
       before = entries.part(old, row, position)
       script.spend(type(before) == "table" and 6 * #before or before and 2 + #before / 5 or 0)
@@ -118,48 +118,55 @@ function changes.replace(row, new, is_newest)
   rows[at], news[at], newest[at], count, replaced = row, new, is_newest, at, replaced + 1
 end
 
-local function columns(position)
+-- Leaves out the rows whose part stays as it is.
+local function without_same(all)
+  local some, size = { rows = {}, ids = {}, before = {}, after = {}, old = {}, new = {}, newest = {} }, 0
+  for i = 1, count do
+    local was, now = all.before[i], all.after[i]
+    if was ~= now then
+      size = size + 1
+      some.rows[size], some.ids[size], some.newest[size] = rows[i], ids[i], newest[i]
+      some.before[size], some.after[size], some.old[size], some.new[size] = was, now, olds[i], news[i]
+    end
+  end
+  return some
+end
+
+-- What the index at a position has to change, or false. It fills `all` with the parts, and most often returns that.
+local function changes_of(position, all)
+  local before, after, same = all.before, all.after, 0
   if kinds[position] == "compound" then
     return { rows = rows, ids = ids, old = olds, new = news }
-  end
-  local after = {}
-  if not has_old then
-    after = count < 4000 and { unpack(rows) } or after -- sized at once, not by doubling
+  elseif not has_old then
     for i = 1, count do
       after[i] = news[i][position]
     end
-    return { rows = rows, ids = ids, before = olds, after = after, old = olds, new = news, newest = newest }
+    return all
   end
-  local found, size = nil, 0
   for i = 1, count do
     local old, new = olds[i], news[i]
     local was, now = old and old[position], new and new[position]
     was = was == true and now ~= true and entries.part(old, rows[i], position) or was
-    if was ~= now then
-      found = found or { rows = {}, ids = {}, before = {}, after = after, old = {}, new = {}, newest = {} }
-      size = size + 1
-      found.rows[size], found.ids[size], found.newest[size] = rows[i], ids[i], newest[i]
-      found.before[size], after[size], found.old[size], found.new[size] = was, now, old, new
-    end
+    before[i], after[i], same = was, now, was == now and same + 1 or same
   end
-  return found
+  return same < count and (same == 0 and all or without_same(all))
 end
 
 local function write_indexes()
-  local writers = {}
+  local all = { rows = rows, ids = ids, before = {}, after = {}, old = olds, new = news, newest = newest }
+  local finishes, has_backlog = {}, partition.state.backlog
   for position = ID, #kinds do
-    local changed = kinds[position] and count > 0 and columns(position)
+    local changed = expected[position] and count > 0 and changes_of(position, all)
     if changed then
-      writer(position).write(position, changed)
+      expected[position].write(position, changed)
     end
-    if changed or kinds[position] and partition.state.backlog then
-      writers[writer(position)] = true
+    local finish = changed and expected[position].finish or has_backlog and kinds[position] and writer(position).finish
+    if finish then
+      finishes[finish] = true
     end
   end
-  for each in pairs(writers) do
-    if each.finish then
-      each.finish()
-    end
+  for finish in next, finishes do
+    finish()
   end
 end
 
@@ -177,7 +184,9 @@ local function write_entries()
     end
   end
   entries.write(rows, olds, news)
-  bitmap.add_to_words(LIVE, words)
+  if next(words) then
+    require("rows.add_to_words")(LIVE, words)
+  end
   state.first_hole = math.min(state.holes > 0 and state.first_hole or state.extent, lowest_freed)
   state.holes = state.holes + freed
 end

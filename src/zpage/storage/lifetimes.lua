@@ -11,26 +11,16 @@ local script = require("rows.script")
 
 local lifetimes = {}
 
-local now_ms
-
-function lifetimes.now_ms()
-  if not now_ms then
-    local time = redis.call("TIME")
-    now_ms = time[1] * 1000 + math.floor(time[2] / 1000)
-  end
-  return now_ms
-end
-
 function lifetimes.has_expired(entry)
   local deadline = entry[entries.EXPIRY]
-  return deadline and keys.less(deadline, keys.of_number(lifetimes.now_ms()))
+  return deadline and keys.less(deadline, keys.of_number(script.now_ms()))
 end
 
 local too_old
 
 -- The ranges {low, high} of the sort keys that are no longer kept.
 function lifetimes.too_old()
-  too_old = too_old or partition.keep_age and require("storage.ages").ranges(lifetimes.now_ms()) or {}
+  too_old = too_old or partition.keep_age and require("storage.ages").ranges(script.now_ms()) or {}
   return too_old
 end
 
@@ -48,10 +38,6 @@ local function any_has_deadline()
   return partition.state.sizes[entries.EXPIRY] > 0
 end
 
-function lifetimes.can_end()
-  return any_has_deadline() or partition.keep_age
-end
-
 -- The spans of rows that are over, none of them empty.
 function lifetimes.over()
   local spans = {}
@@ -60,7 +46,7 @@ function lifetimes.over()
     spans[#spans + 1] = to > from and order.span(index, from, to) or nil
   end
   if any_has_deadline() then
-    add(order.open(entries.EXPIRY), 0, keys.of_number(lifetimes.now_ms()))
+    add(order.open(entries.EXPIRY), 0, keys.of_number(script.now_ms()))
   end
   for _, range in ipairs(lifetimes.too_old()) do
     local index = order.open(partition.keep_position)
@@ -110,7 +96,7 @@ end
 
 -- The set without the rows that are over, and whether there are any to reclaim.
 function lifetimes.living(set)
-  if not lifetimes.can_end() then
+  if not entries.can_end() then
     return set, false
   end
   lifetimes.expect_no_evictions()

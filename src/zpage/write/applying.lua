@@ -5,7 +5,7 @@
 -- reports a refusal.
 
 local changes = require("storage.changes")
-local lifetimes = require("storage.lifetimes")
+local entries = require("rows.entries")
 local partition = require("rows.partition")
 local script = require("rows.script")
 
@@ -37,7 +37,7 @@ end
 function applying.finish()
   local owed = false
   changes.flush()
-  if lifetimes.can_end() or partition.keep_count or partition.state.backlog then
+  if entries.can_end() or partition.keep_count or partition.state.backlog then
     owed = select(2, script.attempt(reclaim)) or false
   end
   return (owed or next(partition.due)) and { owed, changes.due() } or false

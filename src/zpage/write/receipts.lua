@@ -8,8 +8,8 @@
 --   receipt   the name of this write's receipt
 --   spent     optional: the name of an earlier receipt that is no longer needed
 
-local lifetimes = require("storage.lifetimes")
 local partition = require("rows.partition")
+local script = require("rows.script")
 
 local receipts = {}
 
@@ -32,12 +32,12 @@ function receipts.once(write)
   if spent then
     redis.call("HDEL", CURRENT, spent)
   end
-  local is_due = stored[2] and lifetimes.now_ms() - stored[2] > LIFETIME_MS
+  local is_due = stored[2] and script.now_ms() - stored[2] > LIFETIME_MS
   if is_due then
     redis.call("RENAME", CURRENT, RETIRED)
   end
   if is_due or not stored[2] then
-    redis.call("HSET", CURRENT, OPENED, lifetimes.now_ms())
+    redis.call("HSET", CURRENT, OPENED, script.now_ms())
   end
   redis.call("HSET", CURRENT, name, cmsgpack.pack(reply))
   return reply

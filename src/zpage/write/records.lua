@@ -6,14 +6,13 @@ local changes = require("storage.changes")
 local entries = require("rows.entries")
 local hashes = require("storage.hashes")
 local ids = require("storage.ids")
-local lifetimes = require("storage.lifetimes")
 local partition = require("rows.partition")
 local script = require("rows.script")
 
 local records = {}
 
 function records.is_reclaimed(row)
-  return lifetimes.can_end() and require("repair.reclaim").if_over(row)
+  return entries.can_end() and require("repair.reclaim").if_over(row)
 end
 
 -- Returns {id, key, is_newest, exists, row, entry}. Somebody else may have deleted a row's hash.

@@ -35,26 +35,46 @@ local function check(batch, entry, row)
   end
 end
 
-local function digest_after(batch, at, record)
-  local stored, digested = record and require("write.records").stored_values(record), {}
-  batch.places = batch.places or hashes.digest_places(batch.names)
-  for i, place in ipairs(batch.places) do
-    if place then
-      digested[i] = batch.values[place][at]
-    else
-      digested[i] = stored and stored[i] or not stored and batch.defaults and batch.defaults[partition.digested[i]]
+-- The batch's columns, by their places among the digested fields.
+local function digested_columns(batch)
+  local found, names, digested = {}, batch.names, partition.digested
+  for place = 1, #names do
+    for i = 1, #digested do
+      if digested[i] == names[place] then
+        found[i] = batch.values[place]
+        break
+      end
     end
   end
-  return hashes.digest(digested, #partition.kinds)
+  return found
+end
+
+local function digest_after(batch, at, record)
+  local stored = record and require("write.records").stored_values(record)
+  local values = { unpack(stored or partition.digested) }
+  for i = 1, stored and 0 or #values do
+    values[i] = batch.defaults and batch.defaults[values[i]] or false
+  end
+  batch.digested = batch.digested or digested_columns(batch)
+  for i, column in next, batch.digested do
+    values[i] = column[at]
+  end
+  return hashes.digest(values, #partition.kinds)
+end
+
+local function write_defaults(key, batch)
+  local names, columns = {}, {}
+  for name, text in pairs(batch.defaults) do
+    names[#columns + 1], columns[#columns + 1] = name, { text }
+  end
+  if names[1] then
+    hashes.write(key, names, columns, 1, true)
+  end
 end
 
 return function(batch)
   local names, values, positions, parts = batch.names, batch.values, batch.positions, batch.parts
   local digests, replace, write = batch.digests, changes.replace, hashes.write
-  local default_names, defaults = {}, {}
-  for name, text in pairs(batch.defaults or {}) do
-    default_names[#defaults + 1], defaults[#defaults + 1] = name, { text }
-  end
   local must_check = batch.scope or next(partition.unique)
   local kept_by = partition.keep_position
   local lacks_kept = batch.blank and batch.blank[kept_by] and not script.as_set(positions)[kept_by]
@@ -74,8 +94,8 @@ return function(batch)
     replace(row, entry, is_newest)
     local exists = record and record.exists
     write(key, names, values, at, exists, batch.extras)
-    if not exists and default_names[1] then
-      write(key, default_names, defaults, 1, true)
+    if not exists and batch.defaults then
+      write_defaults(key, batch)
     end
   end
 end

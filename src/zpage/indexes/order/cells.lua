@@ -47,7 +47,7 @@ function convert.decimal(key)
 end
 
 return function(form, parts, count)
-  local cells, to_cell = {}, convert[form]
+  local cells, to_cell = { false }, convert[form]
   for i = 1, count do
     local part = parts[i]
     cells[i] = part and (to_cell and to_cell(part) or part) or rep(part == false and "\255" or "\0", WIDTHS[form])

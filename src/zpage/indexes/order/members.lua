@@ -4,7 +4,6 @@
 
 local keys = require("rows.keys")
 local partition = require("rows.partition")
-local rowset = require("rows.rowset")
 local script = require("rows.script")
 
 local byte, format, sub = string.byte, string.format, string.sub
@@ -111,7 +110,7 @@ end
 -- The set of rows between two ranks. It remembers them, so a page of it is a single ZRANGE.
 function order.span(index, from, to)
   to = math.max(from, to)
-  local is_short = to - from <= 2 * rowset.few()
+  local is_short = to - from <= 2 * require("rows.rowset").few()
   local list, to_bitmap = is_short and list_span or nil, not is_short and span_bitmap or nil
   local count, us = to - from, 50 + 30 * partition.pass_us()
   return { index = index, from = from, to = to, count = count, list = list, to_bitmap = to_bitmap, bitmap_us = us }

@@ -32,23 +32,21 @@ local function new_code(position, base, term)
   return code
 end
 
--- `queued` is true at the place of each row whose change goes through the backlog.
-function codes.write(position, rows, parts, queued)
-  local base, terms, code_of = partition.index_base(position), {}, { [false] = NO_VALUE }
+-- `queued`, if given, is true at the place of each row whose change goes through the backlog.
+function codes.write(position, base, rows, parts, queued)
+  local cells, code_of = { false }, rows[2] and {}
   for i = 1, #rows do
     local term = parts[i]
-    if term and not code_of[term] and not queued[i] then
-      terms[#terms + 1], code_of[term] = term, true
+    local cell = (term == nil or queued and queued[i]) and UNCODED or not term and NO_VALUE or code_of and code_of[term]
+    if not cell then
+      cell = call("HGET", base .. "codes", term) or new_code(position, base, term)
+      if code_of then
+        code_of[term] = cell
+      end
     end
+    cells[i] = cell
   end
-  for i, code in ipairs(script.call("HMGET", base .. "codes", terms)) do
-    code_of[terms[i]] = code or new_code(position, base, terms[i])
-  end
-  local cells = {}
-  for i = 1, #rows do
-    cells[i] = not queued[i] and code_of[parts[i]] or UNCODED
-  end
-  columns.write(position, rows, cells)
+  columns.write(base, rows, cells)
 end
 
 -- Takes back the codes of terms that no row has any more.

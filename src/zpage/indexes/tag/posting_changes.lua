@@ -3,11 +3,8 @@
 -- Removals apply before additions. Removing a row that is not there does nothing, and neither does adding
 -- the row that was added last: the pieces of a long list rely on both.
 
-local bitmap = require("rows.bitmap")
-local packing = require("rows.packing")
 local partition = require("rows.partition")
 local postings = require("indexes.tag.postings")
-local rowset = require("rows.rowset")
 local script = require("rows.script")
 
 local pack, sub = struct.pack, string.sub
@@ -15,7 +12,6 @@ local pack, sub = struct.pack, string.sub
 local posting_changes = {}
 
 local CHUNK_BYTES = 4 * postings.CHUNK
-local NOTHING = {}
 
 local staged = {}
 
@@ -41,24 +37,9 @@ function posting_changes.note(rows_by_term, term, row)
   end
 end
 
-local function as_list(rows)
-  return type(rows) == "number" and { rows } or rows or NOTHING
-end
-
 -- A list longer than this becomes a bitmap.
 local function longest_list()
   return math.max(partition.leaf_size / 4, partition.state.extent / 512)
-end
-
-local packed_row = setmetatable({}, {
-  __index = function(cache, row)
-    cache[row] = pack("<I4", row)
-    return cache[row]
-  end,
-})
-
-local function packed(rows)
-  return type(rows) == "number" and packed_row[rows] or packing.pack(rows)
 end
 
 -- Takes rows out of the pieces, filling each gap from the end. Returns which pieces changed.
@@ -97,7 +78,7 @@ local function remove_from_list(index, term, head, removed)
   if not pieces then
     return head -- left as it is, so that readers go on noticing the loss
   end
-  for number in pairs(remove_rows(pieces, as_list(removed))) do
+  for number in pairs(remove_rows(pieces, type(removed) == "number" and { removed } or removed)) do
     if number < #pieces then
       redis.call("HSET", index.chunks, postings.chunk_field(number, term), pieces[number])
     end
@@ -107,7 +88,7 @@ local function remove_from_list(index, term, head, removed)
 end
 
 local function add_to_list(index, term, head, added)
-  local more = packed(added)
+  local more = type(added) == "number" and pack("<I4", added) or require("rows.packing").pack(added)
   if head ~= "" and string.find(more, sub(head, -4), 1, true) == 1 then
     more = sub(more, 5)
   end
@@ -123,19 +104,32 @@ local function add_to_list(index, term, head, added)
   return list_head(chunks, tail)
 end
 
+-- Sets the rows' bits to `value`, and returns how many of them were set before, and how many rows there are.
+local function write_bits(key, rows, value)
+  if type(rows) == "number" then
+    return redis.call("SETBIT", key, string.format("%d", rows), value), 1
+  end
+  local bits, count = require("rows.bitmap").write(key, rows, value), 0
+  for i = 1, #bits do
+    count = count + bits[i]
+  end
+  return count, #bits
+end
+
 local function change_bitmap(index, term, head, removed, added)
   local key, count = index.bits .. term, postings.count(head)
   local width = redis.call("STRLEN", key)
   if width == 0 then
     return head -- left as it is, so that readers go on noticing the loss
   elseif width < partition.state.width and script.has_time() then
-    bitmap.pad(key)
+    require("rows.bitmap").pad(key)
   end
-  for _, was in ipairs(removed and bitmap.write(key, as_list(removed), "0") or NOTHING) do
-    count = count - was
+  if removed then
+    count = count - write_bits(key, removed, "0")
   end
-  for _, was in ipairs(added and bitmap.write(key, as_list(added), "1") or NOTHING) do
-    count = count + 1 - was
+  if added then
+    local present, given = write_bits(key, added, "1")
+    count = count + given - present
   end
   if count == 0 then
     redis.call("DEL", key)
@@ -144,10 +138,11 @@ local function change_bitmap(index, term, head, removed, added)
 end
 
 local function to_bitmap(index, term, head)
-  local failure, rows = script.attempt(rowset.rows, postings.set(index, term, head))
+  local failure, rows = script.attempt(require("rows.rowset").rows, postings.set(index, term, head))
   if failure then
     return head
   end
+  local bitmap = require("rows.bitmap")
   bitmap.write(bitmap.widen(index.bits .. term), rows, "1")
   drop_chunks(index, term, 1, postings.chunk_count(head))
   return pack("<I5", #rows)
@@ -155,7 +150,7 @@ end
 
 local function to_list(index, term, head)
   local key = index.bits .. term
-  local rows = bitmap.rows(key, 0, postings.count(head))
+  local rows = require("rows.bitmap").rows(key, 0, postings.count(head))
   if #rows ~= postings.count(head) then
     return head
   end
@@ -182,18 +177,21 @@ end
 
 local function apply(position, changes)
   local index, added, removed = changes.index, changes.added, changes.removed
-  local terms, count = {}, 0
-  for term in pairs(added) do
+  local terms, count = { nil, nil }, 0 -- with room for what one row needs
+  for term in next, added do
     count = count + 1
     terms[count] = term
   end
-  for term in pairs(removed) do
-    terms[#terms + 1] = not added[term] and term or nil
+  for term in next, removed do
+    if not added[term] then
+      count = count + 1
+      terms[count] = term
+    end
   end
-  local heads = script.call("HMGET", index.heads, terms)
-  local kept, size, known, emptied, longest = {}, 0, 0, {}, longest_list()
+  local heads = script.call("HMGET", index.heads, terms, count)
+  local kept, size, known, emptied, longest = { nil, nil, nil, nil }, 0, 0, {}, longest_list()
   script.allot(0.2)
-  for i = 1, #terms do
+  for i = 1, count do
     local term = terms[i]
     local head = change(index, term, heads[i] or "", removed[term], added[term], longest)
     known = heads[i] and known + 1 or known
@@ -203,11 +201,13 @@ local function apply(position, changes)
       emptied[#emptied + 1] = term
     end
   end
-  script.call("HSET", index.heads, kept)
-  script.call("HDEL", index.heads, emptied)
+  script.call("HSET", index.heads, kept, size)
   partition.state.sizes[position] = partition.state.sizes[position] + size / 2 - known
-  if emptied[1] and partition.columns[position] then
-    require("indexes.tag.codes").release(position, emptied)
+  if emptied[1] then
+    script.call("HDEL", index.heads, emptied)
+    if partition.columns[position] then
+      require("indexes.tag.codes").release(position, emptied)
+    end
   end
 end
 

@@ -8,7 +8,6 @@
 --   bits:term  a bitmap in place of the list, once the term is common
 
 local partition = require("rows.partition")
-local rowset = require("rows.rowset")
 local script = require("rows.script")
 
 local postings = { CHUNK = 63 }
@@ -19,7 +18,7 @@ function postings.open(position)
   local index = opened[position]
   if not index then
     local base = partition.index_base(position)
-    index = { heads = base .. "heads", chunks = base .. "chunks", bits = base .. "bits:" }
+    index = { base = base, heads = base .. "heads", chunks = base .. "chunks", bits = base .. "bits:" }
     if redis.call("HLEN", index.heads) ~= partition.state.sizes[position] then
       partition.damaged(index.heads)
     end
@@ -106,7 +105,7 @@ end
 
 function postings.set(index, term, head)
   if not head then
-    return rowset.of({})
+    return require("rows.rowset").of({})
   end
   local set = { count = postings.count(head), postings = index, term = term, head = head, key = false }
   if postings.is_bitmap(head) then

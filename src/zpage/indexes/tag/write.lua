@@ -44,20 +44,25 @@ end
 function write.write(position, changes)
   local staged, note, has_backlog = posting_changes.stage(position), posting_changes.note, partition.state.backlog
   local rows, befores, afters = changes.rows, changes.before, changes.after
-  local added, long, queued = staged.added, entries.LONG_BYTES, {}
+  local added, long, queued = staged.added, entries.LONG_BYTES, nil
   for i = 1, #rows do
     local before, after = befores[i], afters[i]
-    if before == nil and type(after) == "string" and #after <= long and not has_backlog then
+    local is_one_term = not has_backlog and type(after) == "string" and #after <= long
+    if is_one_term and before == nil then
+      note(added, after, rows[i])
+    elseif is_one_term and type(before) == "string" and #before <= long then
+      note(staged.removed, before, rows[i])
       note(added, after, rows[i])
     elseif is_much(before) or is_much(after) or has_backlog and require("indexes.tag.unsettled").has(rows[i]) then
       write.queue(position, changes, i) -- it must not overtake earlier changes to the row that are waiting
+      queued = queued or {}
       queued[i] = true
     else
       change_terms(staged, rows[i], before, after)
     end
   end
   if partition.columns[position] then
-    require("indexes.tag.codes").write(position, rows, afters, queued)
+    require("indexes.tag.codes").write(position, staged.index.base, rows, afters, queued)
   end
   last_position = position
 end

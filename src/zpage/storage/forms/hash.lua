@@ -43,14 +43,17 @@ function hash.write(key, names, columns, at, exists, is_copy)
     return call("HSET", key, unpack(written, 1, count))
   end
   -- HSET clears a field's own TTL. A copy brings its own.
-  local field_ttls, absent = require("storage.field_ttls"), {}
-  local deadlines = is_copy and {} or field_ttls.read("HPEXPIRETIME", key, names)
+  local field_ttls = require("storage.field_ttls")
+  local deadlines = field_ttls.exist and not is_copy and field_ttls.read("HPEXPIRETIME", key, names)
   script.call("HSET", key, written, count)
-  field_ttls.write("HPEXPIREAT", key, deadlines)
-  for i, name in ipairs(names) do
-    absent[#absent + 1] = not columns[i][at] and name or nil
+  if deadlines then
+    field_ttls.write("HPEXPIREAT", key, deadlines)
   end
-  script.call("HDEL", key, absent)
+  for i = 1, count < 2 * #names and #names or 0 do
+    if not columns[i][at] then
+      call("HDEL", key, names[i])
+    end
+  end
 end
 
 function hash.others(key, is_known)

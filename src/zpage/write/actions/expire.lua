@@ -9,15 +9,15 @@
 local changes = require("storage.changes")
 local entries = require("rows.entries")
 local keys = require("rows.keys")
-local lifetimes = require("storage.lifetimes")
 local records = require("write.records")
+local script = require("rows.script")
 
 return function(operation)
   local record = records.find(operation.id)
   records.guard(operation, record)
   records.expect_true_entry(record)
 
-  local deadline_ms = operation.ttl_ms and lifetimes.now_ms() + operation.ttl_ms
+  local deadline_ms = operation.ttl_ms and script.now_ms() + operation.ttl_ms
   local entry = { unpack(record.entry) }
   entry[entries.EXPIRY] = deadline_ms and keys.of_number(deadline_ms)
   changes.replace(record.row, entry)

@@ -113,7 +113,7 @@ return function(batch)
         record, entry = look_up(batch, id)
         text, key = keys.id_text(id), record.key
       end
-      local deadline_ms = ttls_ms and ttls_ms[at] and require("storage.lifetimes").now_ms() + ttls_ms[at]
+      local deadline_ms = ttls_ms and ttls_ms[at] and script.now_ms() + ttls_ms[at]
       if deadline_ms then
         entry[EXPIRY] = keys.of_number(deadline_ms)
       end
