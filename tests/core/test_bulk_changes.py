@@ -1,5 +1,6 @@
 """modify, and a query's update and modify."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
@@ -159,3 +160,21 @@ def test_on_a_cluster(cluster):
         items = filled(db, 30)
         assert (items.where(shop="south").modify(dearer), items.where(price__gt=999).update(code=-1)) == (15, 15)
         assert items.where(code=-1).facets("shop") == {"south": 15}
+
+
+def test_a_crowd_on_one_record_does_not_hold_up_the_client_whose_turn_it_is(server):
+    attempts = []
+
+    def counted(item):
+        attempts.append(item.code)
+        return item.model_copy(update={"code": item.code + 1})
+
+    async def main():
+        async with zpage.asyncio.connect(server.url) as db:
+            items = await db.collection("item", Item)
+            await items.add(Item())
+            await asyncio.gather(*(items.modify(1, counted) for _ in range(300)))
+            return (await items.get(1)).code
+
+    assert asyncio.run(main()) == 300
+    assert len(attempts) < 25 * 300

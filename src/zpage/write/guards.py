@@ -31,6 +31,7 @@ from zpage.write.commit import commit
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 30
+_LONGEST_PAUSE_SECONDS = 2
 
 
 def ttl_ms(ttl: object) -> int | None:
@@ -165,6 +166,7 @@ class Retries:
         #: Whether a script has asked for the nested models to be read first.
         self.reads_nested = False
         self._deadline, self._pause = time.monotonic() + _PATIENCE_SECONDS, 0.001
+        self._longest_pause, self._woke_at = 0.02, math.inf
 
     def recover(self, view: View, failure: failures.Failure, id_key: bytes | None) -> Op[None]:
         if failure.name in ("stale", "building"):
@@ -182,8 +184,15 @@ class Retries:
                     raise failures.explain(failures.Failure([b"missing"]), view.schema, id_key)
                 raise InvalidValue(f"Cannot change {key} as it is. {reason} Replace it with put.")
         elif not failure.details[0]:  # it is another client's turn
-            yield Sleep(random.uniform(0, self._pause))
-            self._pause = min(2 * self._pause, 0.02)
+            yield from self._wait()
+
+    def _wait(self) -> Op[None]:
+        """A slow attempt means a crowd, which has to thin out, or it would hold up the client that has the turn."""
+        attempt_seconds = max(0, time.monotonic() - self._woke_at)
+        self._longest_pause = min(max(self._longest_pause, 8 * attempt_seconds), _LONGEST_PAUSE_SECONDS)
+        yield Sleep(random.uniform(0, self._pause))
+        self._pause = min(2 * max(self._pause, attempt_seconds), self._longest_pause)
+        self._woke_at = time.monotonic()
 
 
 def persist(handle: Handle, guard: Guard, id: object, attempt: Callable[[View, bytes], Op[T]]) -> Op[T]:
