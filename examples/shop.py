@@ -25,7 +25,7 @@ class NewProduct(BaseModel):
     name: Annotated[str, Search(weight=3)]
     about: Annotated[str, Search] = ""
     brand: Annotated[str, Tag]
-    price: Annotated[Decimal, Sort, Field(ge=0)]
+    price: Annotated[Decimal, Sort, Field(ge=0, max_digits=12)]
     stock: Annotated[int, Sort, Field(ge=0)] = 0
 
 
