@@ -249,6 +249,9 @@ def test_limits(db):
     wide = db.collection("wide", {f"f{n}": Annotated[int | None, Sort] for n in range(19)})
     with pytest.raises(zpage.InvalidQuery, match="1,020 changes to indexes"):
         transact(db, *[(wide, lambda it: it.add({}))] * 51)
+    joined = db.collection("wide", indexes=[zpage.Index("f0", f"f{n}") for n in range(1, 10)])
+    with pytest.raises(zpage.InvalidQuery, match="1,100 changes to indexes"):
+        transact(db, *[(joined, lambda it: it.increment(1, "f0"))] * 100)
     plain = db.collection("plain", {f"f{n}": int | None for n in range(299)})
     with pytest.raises(zpage.InvalidQuery, match="1,100 changes to indexes"):
         transact(db, *[(plain, lambda it: it.add({}))] * 100)
@@ -365,6 +368,17 @@ def test_a_lost_reply(either_connect, server):
         None,
         True,
     ]
+    proxy.close()
+
+
+def test_an_increment_returns_its_own_sum_through_a_lost_reply(db, server):
+    others, proxy = stocked(db)[0], Proxy(server.port)
+    with zpage.connect(proxy.url) as cut:
+        products = cut.collection("product", Product)
+        proxy.cuts, proxy.after_cut = 1, lambda: others.increment(1, "price", 100)
+        assert transact(cut, (products, lambda it: it.increment(1, "price"))) == [Decimal(2)]
+        proxy.cuts, proxy.after_cut = 1, lambda: others.delete(1)
+        assert (products.increment(1, "price"), proxy.cuts) == (Decimal(103), 0)
     proxy.close()
 
 

@@ -14,7 +14,9 @@ from typing import Any, NamedTuple
 from redis.crc import key_slot
 
 from zpage.errors import Error, InvalidQuery, NotFound, OutcomeUnknown, ServerError, UnfitRecords
+from zpage.indexes.kind import ID
 from zpage.repair.cleanup import finish_write
+from zpage.schema.compound import sources_of
 from zpage.storage.layout import CATALOG, pack
 from zpage.storage.view import View
 from zpage.values import limits
@@ -87,6 +89,7 @@ class _Run:
         return commits
 
     def _begin(self, call: Call) -> Op[Any]:
+        """A generator itself, so that a bad argument is raised by ``_advance``, which names the call."""
         return (yield from call.write(self._together))
 
     def _advance(self, at: int, outcome: Outcome | None, is_first_to_fail: bool) -> Op[None]:
@@ -178,7 +181,9 @@ def _id_key(commit: Commit) -> Any:
 
 def _index_changes(commit: Commit) -> int:
     schema, operation = commit.view.schema, commit.item
-    indexes = len(schema.kept_indexes) if operation["action"] == "delete" else 1 + len(operation.get("positions", ()))
+    changed = {ID, *operation.get("positions", ())}
+    compounds = sum(not changed.isdisjoint(map(abs, sources_of(index))) for index in schema.kept_indexes)
+    indexes = len(schema.kept_indexes) if operation["action"] == "delete" else len(changed) + compounds
     return indexes + len(schema.fields) // limits.FIELDS_PER_INDEX_CHANGE
 
 

@@ -44,14 +44,17 @@ def expect_changeable(handle: Handle, names: Iterable[str]) -> Op[None]:
     return handle.current(attempt)
 
 
-def _update(view: View, batch: Batch, guard: Guard) -> Op[Any]:
-    """Returns the record."""
+def _store(view: View, batch: Batch, guard: Guard, shown: list[str] | None = None) -> Op[Outcome]:
     batch = yield from guard.keep_unknown_fields(view, batch)
-    operation = batch.as_operation() | guard.request | {"mode": "update", "shown": [*view.whole.names, "id"]}
+    operation = batch.as_operation() | guard.request | {"mode": "update", "shown": shown}
     outcome = yield from _write(view, batch.ids[0], operation, 2 * view.encoder.costs.of(batch)[0])
-    failure, texts = outcome.result()[-1], outcome.shown
-    if failure:
+    if failure := outcome.result()[-1]:
         raise failures.Failure(failure)
+    return outcome
+
+
+def _store_and_read(view: View, batch: Batch, guard: Guard) -> Op[Any]:
+    texts = (yield from _store(view, batch, guard, [*view.whole.names, "id"])).shown
     if not texts:  # the reply was lost, and the record was deleted before the write was sent again
         raise failures.Failure([b"missing"])
     try:
@@ -66,10 +69,9 @@ def _blame_condition(view: View, id_key: bytes, guard: Guard) -> Op[None]:
         (yield from _write(view, id_key, {"action": "read", "ids": [id_key]} | guard.request)).result()
 
 
-def _store_changes(
+def _encode_changes(
     view: View, id_key: bytes, changes: dict[str, Any], row: dict[str, Any] | None, guard: Guard
-) -> Op[Any]:
-    """Returns the record."""
+) -> Op[Batch]:
     encoder = view.encoder
     try:
         changes = encoder.shape.validate_changes(changes, row)
@@ -82,7 +84,7 @@ def _store_changes(
         raise
     if view.schema.adopted and None in changes.values() and form_of(view.schema).needs_a_field:
         batch.write_ids()
-    return (yield from _update(view, batch, guard))
+    return batch
 
 
 def update(handle: Handle, guard: Guard, id: object, changes: dict[str, Any]) -> Op[Any]:
@@ -93,7 +95,8 @@ def update(handle: Handle, guard: Guard, id: object, changes: dict[str, Any]) ->
         row = None
         if view.encoder.shape.needs_whole_record(list(changes)):
             row = yield from guard.read(view, id_key, view.whole)
-        return (yield from _store_changes(view, id_key, changes, row, guard))
+        batch = yield from _encode_changes(view, id_key, changes, row, guard)
+        return (yield from _store_and_read(view, batch, guard))
 
     return persist(handle, guard, id, attempt)
 
@@ -114,7 +117,7 @@ def modify(handle: Handle, guard: Guard, id: object, function: Callable[[Any], A
             raise
         if batch.ids != [id_key]:
             _changeable(view, "id")
-        return (yield from _update(view, batch, guard))
+        return (yield from _store_and_read(view, batch, guard))
 
     return persist(handle, guard, id, attempt)
 
@@ -150,8 +153,9 @@ def increment(handle: Handle, guard: Guard, id: object, name: str, by: object) -
         row = yield from guard.read(view, id_key, view.whole if is_whole else view.projection((name,)))
         old = row.get(name) or 0
         total = Context(prec=MAX_PREC).add(old, step) if field.type is types.DECIMAL else old + step
-        record = yield from _store_changes(view, id_key, {name: total}, row if is_whole else None, guard)
-        return record[name] if isinstance(record, dict) else getattr(record, name)
+        batch = yield from _encode_changes(view, id_key, {name: total}, row if is_whole else None, guard)
+        yield from _store(view, batch, guard)  # not read back: after a lost reply, that could give a later value
+        return field.load(batch.values[batch.names.index(field.stored_name)])[0]
 
     return persist(handle, guard, id, attempt)
 
