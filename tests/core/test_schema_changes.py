@@ -2,11 +2,12 @@
 
 import json
 import threading
+from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Annotated
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 import zpage
 from zpage import Index, Keep, Sort, Stored, Tag, Text, Unique
@@ -99,8 +100,66 @@ def test_an_older_model_goes_on_working_after_a_rename(db, server, storage):
     assert [field.name for field in new.describe().fields] == ["id", "handle", "score", "home"]
     assert not any("nick" in names for names in stored(server, storage).values())
     assert new.check().problems == []
-    both = db.collection("player", {"handle": str | None, "nick": int | None})  # which takes the name for a new field
-    assert both.get(1)["nick"] is None
+    with pytest.raises(zpage.SchemaError, match="Older models still know handle as nick"):
+        db.collection("player", {"handle": str | None, "nick": str | None})
+    assert running.get(1).nick == "a"
+    db.collection("player", {"spare": int | None})
+    db.rename_field("player", "spare", "nick")
+    assert db.collection("player", {"handle": str | None, "nick": int | None}).get(1)["nick"] is None
+
+
+def test_an_older_model_stores_the_first_time_of_a_renamed_field(db):
+    old = db.collection("log", {"at": Annotated[datetime | None, Sort]})
+    db.rename_field("log", "at", "when")
+    assert old.add({"at": datetime(2024, 5, 17, tzinfo=UTC)})["at"] == db.collection("log").get(1)["when"]
+
+
+def foreign(server, storage, id, **values):
+    key, client = f"player:{id}", server.client
+    if storage == "hash":
+        client.hset(key, mapping=values)
+    else:
+        client.set(key, json.dumps(json.loads(client.get(key)) | values))
+
+
+def test_a_rename_overwrites_nothing_that_another_program_wrote(db, server, storage):
+    players(db, storage)
+    foreign(server, storage, 1, theirs="kept")
+    with pytest.raises(zpage.UnfitRecords, match="player:1: It has another value under theirs"):
+        db.rename_field("player", "nick", "theirs")
+    with pytest.raises(Killed):
+        db.rename_field("player", "nick", "handle", kill)
+    early, cleared = [id for id, names in stored(server, storage).items() if "nick" in names][:2]
+    late = next(id for id, names in stored(server, storage).items() if "handle" in names)
+    foreign(server, storage, early, handle="switched")
+    foreign(server, storage, cleared, handle="gone")
+    foreign(server, storage, late, nick="unswitched")
+    new = db.collection("player", New)
+    assert new.update(early, score=0).handle == "switched"
+    assert new.update(cleared, handle=None).handle is None
+    with pytest.raises(zpage.UnfitRecords, match="nick is renamed, but 2 of") as caught:
+        db.rename_field("player", "nick", "handle")
+    both = {f"player:{early}", f"player:{late}"}
+    assert {key for key, _ in caught.value.problems} == both
+    assert [it.handle for it in new.get_many([early, cleared, late])] == ["switched", None, f"n{late}"]
+    assert dict(db.hashes("player:", storage))[b"player:%d" % late][b"nick"] == b"unswitched"
+    foreign(server, storage, cleared, nick="later")
+    for each in (new, db.collection("player", Old)):
+        problems = dict(each.check(repair=True).problems)
+        assert problems.keys() == {*both, f"player:{cleared}"}
+        assert "nick, which was renamed to handle" in problems[f"player:{late}"]
+
+
+def test_a_dropped_field_that_is_declared_again_goes_by_its_alias(db, server):
+    class Account(BaseModel):
+        id: int | None = None
+        first_name: str | None = Field(None, alias="firstName")
+
+    server.client.hset("account:1", "firstName", "Ada")
+    db.collection("account", Account, adopt=True)
+    db.drop_field("account", "first_name")
+    server.client.hset("account:1", "firstName", "Bo")
+    assert db.collection("account", Account, adopt=True).get(1).first_name == "Bo"
 
 
 def test_a_rename_that_is_killed_leaves_right_answers_and_resumes(db, server, storage):

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
@@ -89,12 +90,9 @@ def create(name: str, declaration: Declaration, options: Options, primaries: int
 
 def extend(schema: Schema, declaration: Declaration, options: Options, has_rows: bool) -> Schema:
     """A model from before a rename extends the renamed field, and does not add its old name again."""
-    earlier = renaming.earlier_names(schema, declaration.fields)
-    for new, old in earlier.items():
-        schema = renaming.relabel(schema, new, old)
-    schema = _extend(schema, declaration, options, has_rows)
-    for new, old in earlier.items():
-        schema = renaming.relabel(schema, old, new)
+    renaming.expect_one_name(schema, declaration.fields)
+    change = partial(_extend, declaration=declaration, options=options, has_rows=has_rows)
+    schema = renaming.change_as_declared(declaration.fields, change, schema)
     return replace(schema, retired={old: new for old, new in schema.retired.items() if old not in schema.fields})
 
 

@@ -3,7 +3,7 @@
 Indexes go by position, and a digest by the order of its values, so a new name changes neither.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from zpage.errors import SchemaError
@@ -39,7 +39,7 @@ def relabel(schema: Schema, old: str, new: str, keeps_stored_name: bool = False)
     )
 
 
-def earlier_names(schema: Schema, declared: Iterable[str]) -> dict[str, str]:
+def _earlier_names(schema: Schema, declared: Iterable[str]) -> dict[str, str]:
     """For a model from before a rename: by each field's name now, the name that the model has for it."""
     declared = set(declared)
     renamed = {new: old for old, new in schema.retired.items() if new and old in declared and new not in declared}
@@ -48,9 +48,31 @@ def earlier_names(schema: Schema, declared: Iterable[str]) -> dict[str, str]:
 
 def as_declared(schema: Schema) -> Schema:
     """The schema under the names that its ``declared`` fields have, so that an older model goes on working."""
-    for new, old in earlier_names(schema, schema.declared).items() if schema.retired else ():
+    for new, old in _earlier_names(schema, schema.declared).items() if schema.retired else ():
         schema = relabel(schema, new, old, keeps_stored_name=True)
     return schema
+
+
+def change_as_declared(declared: Iterable[str], change: Callable[[Schema], Schema], schema: Schema) -> Schema:
+    """Applies a change that goes by a model's names, which may be from before a rename."""
+    earlier = _earlier_names(schema, declared)
+    for new, old in earlier.items():
+        schema = relabel(schema, new, old)
+    schema = change(schema)
+    for new, old in earlier.items():
+        schema = relabel(schema, old, new)
+    return schema
+
+
+def expect_one_name(schema: Schema, declared: Iterable[str]) -> None:
+    """A new field under an old name would take the reads and writes of every model from before the rename."""
+    for old, new in schema.retired.items():
+        if new and {old, new} <= set(declared):
+            raise SchemaError(
+                f"Older models still know {new} as {old}, so a model of {schema.name} cannot have both. Leave one out. "
+                f"For a new field called {old}, declare it under another name, and once no older model runs, "
+                "give it this one with db.rename_field."
+            )
 
 
 def expect_settled(schema: Schema, field: Field) -> None:

@@ -8,7 +8,7 @@ from typing import Self, TypeVar
 
 from zpage.errors import IndexDamaged, InvalidQuery, NotReady
 from zpage.records.dicts import DictShape
-from zpage.schema.renaming import as_declared
+from zpage.schema.renaming import as_declared, change_as_declared
 from zpage.schema.schema import Schema
 from zpage.storage import catalog, failures
 from zpage.storage.view import View
@@ -49,7 +49,8 @@ class Handle:
         self.refreshed_at = asked_at
 
     def change_schema(self, transform: Callable[[Schema], Schema]) -> Op[None]:
-        self.adopt_schema((yield from catalog.change(self.link, self.name, transform)))
+        change = partial(change_as_declared, self.view.schema.declared, transform)
+        self.adopt_schema((yield from catalog.change(self.link, self.name, change)))
 
     def current(self, attempt: Callable[[View], Op[T]]) -> Op[T]:
         """Runs ``attempt``, and runs it again with the latest schema whenever it meets an older one."""

@@ -2,6 +2,9 @@
 --
 -- The layout's `move` is {the field's old name, its new one, whether it is dropped}. A dropped field's new name is only
 -- for the digest, which covers its value until upkeep/move.lua has taken that out.
+--
+-- Another program may write either name meanwhile, and nothing shows which of two values is the later. So a record
+-- that has two keeps both, and reads as it will after the rename.
 
 local partition = require("rows.partition")
 
@@ -10,14 +13,23 @@ local old, new, is_dropped = unpack(partition.move)
 return function(form)
   local read, write, others = form.read, form.write, form.others
 
-  -- The old name comes first. zpage never writes it, so if a record has both, another program has written it since.
+  -- Renames the field in a record. Returns false if that would overwrite a value.
+  function form.rename(key)
+    local values = read(key, { old, new })
+    if not (values[1] and values[2]) or values[1] == values[2] then
+      form.move(key, old, (values[1] or not values[2]) and new)
+      return true
+    end
+    return false
+  end
+
   function form.read(key, names)
     local asked = { unpack(names) }
     asked[#names + 1] = old
     local values = read(key, asked)
     local unmoved = values and table.remove(values)
     for i = 1, unmoved and #names or 0 do
-      values[i] = names[i] == new and unmoved or values[i]
+      values[i] = values[i] or names[i] == new and unmoved
     end
     return values
   end
@@ -27,8 +39,12 @@ return function(form)
   end
 
   function form.write(key, names, columns, at, exists, is_copy)
-    if exists and not is_dropped then
-      form.move(key, old, new)
+    if exists and not is_dropped and not form.rename(key) then
+      for i, name in ipairs(names) do
+        if name == new and not columns[i][at] then -- or the old value would be read in place of none
+          form.move(key, old, false)
+        end
+      end
     end
     return write(key, names, columns, at, exists, is_copy)
   end

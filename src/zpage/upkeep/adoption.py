@@ -70,7 +70,7 @@ def look(link: Link, schema: Schema, declaration: Declaration) -> Op[tuple[Decla
 def look_again(link: Link, stored: Schema, declaration: Declaration) -> Op[Declaration]:
     """For a collection that exists: the declaration, with its new fields as the records spell them."""
     aliased = [name for name in declaration.fields if _has_aliases(name, declaration.infos[name])]
-    new = [name for name in aliased if name not in stored.fields and name not in stored.retired]
+    new = [name for name in aliased if name not in stored.fields and not stored.retired.get(name)]
     unspelled = {
         name: stored.fields[name] for name in aliased if name in stored.fields and not stored.fields[name].stored
     }

@@ -9,6 +9,7 @@ from zpage.schema.renaming import unfinished
 from zpage.storage import catalog
 from zpage.storage.handle import Handle
 from zpage.upkeep import building
+from zpage.upkeep.moving import find_old_names
 from zpage.upkeep.verify import find_duplicates, verify
 from zpage.upkeep.waiting import migrate
 from zpage.wire.effects import Op
@@ -47,6 +48,8 @@ def check(handle: Handle, repair: bool, progress: Progress | None) -> Op[Report]
     differing = [Problem(key, "Its index entry differs from it.") for key in run.differing if key not in run.unfit]
     schema = handle.view.schema
     moving = [Problem(f"zpage:{handle.name}", unfinished(schema))] if schema.move else []
+    if schema.retired:
+        moving += yield from find_old_names(handle.link, handle.name)
     return Report(run.records, [*differing, *run.problems, *duplicates, *moving], run.mended)
 
 

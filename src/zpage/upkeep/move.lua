@@ -5,7 +5,7 @@
 --   ids       id keys of records, all different
 --   adopted   whether every record under the prefix is the collection's
 --
--- Result: how many of the ids it got through.
+-- Result: {how many of the ids it got through, those that keep both names}.
 
 local changes = require("storage.changes")
 local entries = require("rows.entries")
@@ -40,7 +40,7 @@ local function drop(key, id, row)
   end
 end
 
-local function move(request, id)
+local function move(request, id, clashes)
   local key = hashes.key(id)
   local values = hashes.read(key, { "id" })
   if not values then
@@ -50,17 +50,17 @@ local function move(request, id)
   local row = (is_dropped or not is_ours) and not ids.is_newest(id) and ids.row(id)
   if (is_ours or row) and is_dropped then
     drop(key, id, row)
-  elseif is_ours or row then
-    hashes.move(key, old, new)
+  elseif (is_ours or row) and not hashes.rename(key) then
+    clashes[#clashes + 1] = id
   end
 end
 
 return partition.run(function(request)
-  local done = 0
+  local done, clashes = 0, {}
   repeat
     done = done + 1
-    move(request, request.ids[done])
+    move(request, request.ids[done], clashes)
   until done == #request.ids or not script.has_time()
   changes.flush()
-  return done
+  return { done, clashes }
 end)

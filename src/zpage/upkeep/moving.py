@@ -8,6 +8,7 @@
 Each step can be repeated, and answers are right between any two, so a kill loses nothing.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -48,7 +49,7 @@ def move_field(link: Link, name: str, old: str, new: str | None, progress: Progr
         yield from _finish(handle, progress)
         if is_done(schema := handle.view.schema):
             return
-        if announce(schema).move and new and schema.adopted:
+        if announce(schema).move and new:
             yield from _expect_no_clash(handle, old, new)
         yield from handle.change_schema(announce)
         if not handle.view.schema.move:
@@ -77,27 +78,36 @@ def _finish(handle: Handle, progress: Progress | None) -> Op[None]:
             raise
     if not move.new:
         yield from building.finish(handle, None)  # which removes its indexes
-    done = 0
+    done, clashes = 0, set[bytes]()
     for number, partition in enumerate(handle.view.layout.partitions):
         scan = Scan(handle.link, partition.state_key, partition.prefix, form_of(handle.view.schema))
         while not scan.is_done and is_same(handle.view.schema):
             ids = _id_keys(handle.view, number, (yield from scan.step()))
             done += len(ids)
-            yield from handle.current(partial(_move, move, number, ids))
+            yield from handle.current(partial(_move, move, number, ids, clashes))
             if progress:
                 progress(done, None)
     yield from handle.change_schema(end)
+    if clashes:
+        reason = _left_behind(move.source, str(move.new))
+        raise _error(
+            f"{move.old} is renamed, but {len(clashes):,} of the records of {handle.name} have a value under each "
+            "name, since another program wrote one meanwhile.",
+            [Problem(failures.printable(key), reason) for key in sorted(clashes)],
+        )
 
 
 def _is_under_way(move: Move, schema: Schema) -> bool:
     return bool(schema.move and schema.move.since == move.since)
 
 
-def _move(move: Move, number: int, ids: list[bytes], view: View) -> Op[None]:
+def _move(move: Move, number: int, ids: list[bytes], clashes: set[bytes], view: View) -> Op[None]:
     """Takes each id off the list when it is done. Another process may have finished the whole move meanwhile."""
     while ids and _is_under_way(move, view.schema):
         request = {"ids": ids, "adopted": view.schema.adopted}
-        del ids[: (yield from view.ask(view.layout.partitions[number], _MOVE, request))]
+        done, with_both = yield from view.ask(view.layout.partitions[number], _MOVE, request)
+        clashes.update(map(view.record_key, with_both))
+        del ids[:done]
 
 
 def _id_keys(view: View, number: int, keys: list[bytes]) -> list[bytes]:
@@ -110,20 +120,43 @@ def _id_keys(view: View, number: int, keys: list[bytes]) -> list[bytes]:
 
 def _expect_no_clash(handle: Handle, old: str, new: str) -> Op[None]:
     """Another program may keep something of its own under the new name."""
-    view, problems = handle.view, []
+    if keys := (yield from _find(handle, [old, new], lambda texts: texts[1] not in (None, texts[0]))):
+        raise _error(
+            f"{old} was not renamed, since {len(keys):,} of the records of {handle.name} have a {new} already. "
+            "Choose another name.",
+            [Problem(key, f"It has another value under {new}.") for key in keys],
+        )
+
+
+def find_old_names(link: Link, name: str) -> Op[list[Problem]]:
+    """The records in which a program still writes a field under the name that it had before a rename."""
+    handle, problems = Handle(link, (yield from catalog.require(link, name))), []
+    schema = handle.view.schema
+    in_use = {field.stored_name for field in schema.fields.values()}
+    for old, new in schema.retired.items() if not schema.move else ():
+        if new and new == schema.fields[new].stored_name and old not in in_use:
+            keys = yield from _find(handle, [old, new], lambda texts: texts[0] not in (None, texts[1]))
+            problems += [Problem(key, _left_behind(old, new)) for key in keys]
+    return problems
+
+
+def _left_behind(old: str, new: str) -> str:
+    return f"It has {old}, which was renamed to {new} and is not read. Have its writer use {new}, and delete {old}."
+
+
+def _find(handle: Handle, names: list[str], is_wanted: Callable[[list[bytes | None]], bool]) -> Op[list[str]]:
+    """The keys of the records whose texts under these names are wanted."""
+    view, keys = handle.view, set[str]()
     for number, partition in enumerate(view.layout.partitions):
         scan = Scan(view.link, partition.state_key, partition.prefix, form_of(view.schema))
         while not scan.is_done:
             ids = _id_keys(view, number, (yield from scan.step()))
-            rows = yield from handle.current(partial(by_id.read_texts, id_keys=ids, names=[old, new]))
-            problems += [
-                Problem(failures.printable(view.record_key(id)), f"It has another value under {new}.")
-                for id, row in zip(ids, rows, strict=True)
-                if row and row[1] not in (None, row[0])
-            ]
-    if problems:
-        raise UnfitRecords(
-            f"{old} was not renamed, since {len(problems):,} of the records of {handle.name} have a {new} already. "
-            "Choose another name." + "".join(f"\n  {key}: {reason}" for key, reason in problems[:_SHOWN]),
-            problems,
-        )
+            rows = yield from handle.current(partial(by_id.read_texts, id_keys=ids, names=names))
+            for id_key, row in zip(ids, rows, strict=True):
+                if row and is_wanted(row) and (view.schema.adopted or row[-1] == view.encoder.id_text(id_key)):
+                    keys.add(failures.printable(view.record_key(id_key)))
+    return sorted(keys)
+
+
+def _error(message: str, problems: list[Problem]) -> UnfitRecords:
+    return UnfitRecords(message + "".join(f"\n  {key}: {reason}" for key, reason in problems[:_SHOWN]), problems)
