@@ -231,6 +231,32 @@ def test_an_idle_collection_forgets_what_expired_and_then_writes_nothing(db, ser
     assert calls(server.client, "evalsha") - scripts <= 5
 
 
+@pytest.mark.parametrize("marker", [zpage.Text, zpage.Search])
+def test_an_idle_collection_forgets_the_words_of_a_few_records(db, server, marker, monkeypatch):
+    def holders():
+        keys = server.client.keys("zpage:*:terms") + server.client.keys("zpage:*:recent")
+        read = {b"terms": server.client.hvals, b"recent": lambda key: [server.client.get(key) or b""]}
+        return {name for key in keys if b"secret" in b"".join(read[name := key.split(b":")[-1]](key))}
+
+    with zpage.connect(server.url, follow=False) as writer:
+        things = writer.collection("thing", {"text": Annotated[str, marker]})
+        things.add_many({"text": f"secret{n} fox" if n < 3 else f"word{n} fox"} for n in range(500))
+        things.add_many({"text": text} for text in ("secret pending", "plain pending"))
+        things.expire(1, 0.001), things.delete(2), things.update(3, text="changed"), things.delete(501)
+        assert holders() == {b"terms", b"recent"}
+
+    monkeypatch.setattr(watch, "_TIDY_SECONDS", 0.05)
+    monkeypatch.setattr(watch, "_RECLAIM_SECONDS", 0.05)
+    monkeypatch.setattr("zpage.indexes.segments._WAIT_MS", (100, 3, 200))
+    monkeypatch.setattr("zpage.indexes.segments._TIDY_ROWS", 1)
+    monkeypatch.setattr("zpage.indexes.segments.upkeep.PART_BYTES", 2000)
+    things = db.collection("thing")
+    wait_until(lambda: not holders(), 10)
+    find = things.search if marker is zpage.Search else lambda word: things.where(text__words=word)
+    assert [find(word).count() for word in ("fox", "pending", "changed")] == [497, 1, 1]
+    assert things.check().problems == []
+
+
 @pytest.mark.parametrize("rule", ["", "+client|tracking +ping", FOLLOW_RULE])
 def test_each_documented_user_follows_with_no_refusal(program, rule):
     with Server(program) as server:

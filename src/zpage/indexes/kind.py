@@ -150,6 +150,11 @@ class IndexKind(ABC):
         """
         yield from ()
 
+    def tidy(self, index: Index, ask: Ask) -> Op[bool]:
+        """One short step towards dropping what it still holds of records that are gone. Says whether to go on."""
+        yield from ()
+        return False
+
     def damaged_keys(self, index: Index, ask: Ask) -> Op[list[str]]:
         """Does the client's share of verifying the index. Returns the ends of the names of the keys that are wrong."""
         yield from ()

@@ -1,6 +1,7 @@
 """Removes the rows of records that have expired, are no longer kept, or were evicted: see reclaim.lua."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from zpage.errors import Error
@@ -37,6 +38,15 @@ def clean_up(view: View, partition: Partition) -> Op[None]:
 def reclaim_some(view: View, partition: Partition) -> Op[bool]:
     """One step that nobody waits for. Says whether there is more to do."""
     return (yield from _step(view, partition, {"owed": _RECLAIMS_PER_STEP, "spare": 0})) is not None
+
+
+def tidy_some(view: View, partition: Partition) -> Op[bool]:
+    """The same for what the indexes still hold of rows that are gone."""
+    for index in view.schema.indexes:
+        with suppress(Error, Failure):  # a full server, say, or a stemmer that this process lacks
+            if index.state == "ready" and (yield from index.kind.tidy(index, partial(view.ask, partition))):
+                return True
+    return False
 
 
 def forget_evicted(view: View, partition: Partition, mark: bytes) -> Op[None]:

@@ -25,8 +25,7 @@ class Tracker:
     def __init__(self, target: Target, node: Node, prefixes: Sequence[bytes]) -> None:
         self._connection = target.open(node)
         self._connection.connect()
-        # redis-py logs in, but it drops these reports unless they are for its own cache.
-        self._socket: socket.socket = self._connection._sock
+        self._socket = _socket_of(self._connection)
         self._reader = hiredis.Reader(replyError=ResponseError)
         self._reports: list[list[bytes] | None] = []
         self._channels: list[bytes] = []
@@ -90,3 +89,12 @@ class Tracker:
         if not data:
             raise ConnectionError("The server closed the connection.")
         self._reader.feed(data)
+
+
+def _socket_of(connection: Any) -> socket.socket:
+    """The one use of redis-py's internals, for want of another way.
+
+    Its parsers hand these reports only to its own cache, through a private handler, and it has no accessor for the
+    socket. Opening one here instead would repeat its TLS, credential providers and Sentinel lookup.
+    """
+    return connection._sock  # type: ignore[no-any-return]

@@ -11,6 +11,13 @@ from zpage.indexes.kind import Ask, Index, IndexKind
 from zpage.indexes.segments.format import Format
 from zpage.indexes.segments.manifest import batches
 from zpage.wire.effects import Op
+from zpage.wire.scripts import Script
+
+_REVIEW = Script("indexes.segments.review")
+#: How long a segment keeps the words of a row that has left it: any segment, more for each of its rows, and at most.
+_WAIT_MS = 30_000, 3, 3_600_000
+#: A step of tidying merges as much as a write of this many rows would.
+_TIDY_ROWS = 200
 
 
 class SegmentedIndex(IndexKind):
@@ -31,6 +38,14 @@ class SegmentedIndex(IndexKind):
         from zpage.indexes.segments.upkeep import Upkeep
 
         yield from Upkeep(ask, index.position, format).run(changed, is_loading=more_follows)
+
+    def tidy(self, index: Index, ask: Ask) -> Op[bool]:
+        if not (yield from ask(_REVIEW, {"position": index.position, "wait_ms": _WAIT_MS})):
+            return False
+        from zpage.indexes.segments.upkeep import Upkeep
+
+        yield from Upkeep(ask, index.position, self.format()).run(_TIDY_ROWS, is_loading=False, returns=True)
+        return True
 
     def damaged_keys(self, index: Index, ask: Ask) -> Op[list[str]]:
         from zpage.indexes.segments import verification

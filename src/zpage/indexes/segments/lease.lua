@@ -9,13 +9,13 @@ local partition = require("rows.partition")
 
 local lease = {}
 
-local function now_ms()
+function lease.now_ms()
   local time = redis.call("TIME")
   return time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
 function lease.is_held(index)
-  return index.state.lease ~= nil and math.abs(now_ms() - index.state.lease.at_ms) < index.state.lease.ms
+  return index.state.lease ~= nil and math.abs(lease.now_ms() - index.state.lease.at_ms) < index.state.lease.ms
 end
 
 -- Runs `step(index)`, which may decline by returning nil before it writes.
@@ -33,7 +33,7 @@ function lease.step(step)
   if result == nil then
     return false
   end
-  index.state.lease, claim.at_ms = claim, now_ms()
+  index.state.lease, claim.at_ms = claim, lease.now_ms()
   index:save()
   if partition.state.sizes[index.position] == 0 then
     partition.save()

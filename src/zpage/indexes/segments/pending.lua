@@ -13,13 +13,13 @@ local pending = {}
 
 local RECENT_BYTES = 48000
 
-local function recent_key(index)
+function pending.recent_key(index)
   return index.base .. "recent"
 end
 
 local function forget_recent(index)
   if index.state.recent_bytes then
-    redis.call("DEL", recent_key(index))
+    redis.call("DEL", pending.recent_key(index))
     index.state.recent_bytes = nil
   end
 end
@@ -41,7 +41,7 @@ function pending.add(index, rows, keys)
       texts[i] = pending.record(keys[i], rows[i])
     end
     texts = table.concat(texts)
-    redis.call("APPEND", recent_key(index), texts)
+    redis.call("APPEND", pending.recent_key(index), texts)
     state.recent_bytes = recent_bytes + #texts
   else
     forget_recent(index)
@@ -64,8 +64,8 @@ end
 
 -- The value of `recent`, or nil if there is none.
 function pending.recent(index)
-  local recent = index.state.recent_bytes and (redis.call("GET", recent_key(index)) or "")
-  partition.assert(not recent or #recent == index.state.recent_bytes, recent_key(index))
+  local recent = index.state.recent_bytes and (redis.call("GET", pending.recent_key(index)) or "")
+  partition.assert(not recent or #recent == index.state.recent_bytes, pending.recent_key(index))
   return recent
 end
 

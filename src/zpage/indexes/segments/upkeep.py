@@ -38,13 +38,16 @@ class Upkeep:
         self._live_rows: dict[str, Array] = {}
         self._manifest, self._flushed = Manifest([], [], [], 0, 0, False, 0), 0
 
-    def run(self, changed: int, is_loading: bool) -> Op[None]:
-        """``changed`` counts the rows of the caller's last write, and ``is_loading`` says that it has more."""
+    def run(self, changed: int, is_loading: bool, returns: bool = False) -> Op[None]:
+        """``changed`` counts the rows of the caller's last write, and ``is_loading`` says that it has more.
+
+        A caller that ``returns`` for what is left does not pass it on to the next write.
+        """
         has_work = True
         with suppress(Superseded):
             yield from self._step("begin")
             yield from self._work(changed + self._manifest.loaded, is_loading)
-            has_work = bool(self._manifest.drafts or self._manifest.to_merge(is_loading=False))
+            has_work = not returns and bool(self._manifest.drafts or self._manifest.to_merge(is_loading=False))
         request = {"step": "release", "position": self._position, "lease": {"holder": self._holder}}
         loaded = self._manifest.loaded + self._flushed if is_loading else 0
         yield from self._ask(_UPKEEP, request | {"has_work": has_work, "loaded": loaded})

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from redis.exceptions import ResponseError
 
 from zpage.errors import NotFound, ServerFull
-from zpage.repair.cleanup import reclaim_some
+from zpage.repair.cleanup import reclaim_some, tidy_some
 from zpage.repair.entries import Repair
 from zpage.storage.handle import Handle
 from zpage.upkeep import building
 from zpage.upkeep.following import changes, lease
 from zpage.upkeep.following.catch_up import CatchUp, repair_changed
+from zpage.upkeep.following.chores import Chore
 from zpage.upkeep.following.lease import Answer, Lease
 from zpage.upkeep.following.pace import Pace
 from zpage.wire.effects import Node, Op
@@ -25,7 +26,7 @@ from zpage.wire.tracking import Tracker
 TURN_SECONDS, FRESH_SECONDS = 0.25, 1.0
 #: How long queries wait when a follower is replaced at once. A restart of one worker must not stall all the others.
 _TAKEOVER_SECONDS = 1.0
-_CHORE_SECONDS = 1.0
+_CHECK_SECONDS, _RECLAIM_SECONDS, _TIDY_SECONDS = 1.0, 1.0, 5.0
 _FULL_SECONDS = 5.0
 _URGENT_KEYS, _DOUBTFUL_KEYS = 2000, 300
 
@@ -36,7 +37,7 @@ class Shared:
 
     quiet: lease.Quiet = field(default_factory=lease.Quiet)
     catching_up: Pace = field(default_factory=lambda: Pace(0.1, 0.5))
-    reclaiming: Pace = field(default_factory=lambda: Pace(0.1, 0.2))
+    chores: Pace = field(default_factory=lambda: Pace(0.1, 0.2))
     #: For keys in doubt and for sweeps in place of tracking, which may never end.
     slow: Pace = field(default_factory=lambda: Pace(0.02, 0.02))
 
@@ -60,8 +61,8 @@ class Watch:
         self._can_track, self._losses = True, 0
         self._changes, self._catch_up = changes.Changes(), CatchUp()
         self._followed_at, self._blocks_until = -math.inf, 0.0
-        self._chores_at = self._sweep_at = 0.0
-        self._to_reclaim: list[int] = []
+        self._check_at = self._sweep_at = 0.0
+        self._chores = Chore(reclaim_some, _RECLAIM_SECONDS), Chore(tidy_some, _TIDY_SECONDS)
         #: With no tracking, the server's count of changes when the latest sweep began, and whether that is a repeat.
         self._swept_count: object = None
         self._is_polling = False
@@ -188,7 +189,7 @@ class Watch:
 
     def _work(self) -> Op[bool]:
         found, now = self._changes, time.monotonic()
-        self._listen(waits=now >= self._chores_at)  # a silent connection may be dead, or be closed as idle
+        self._listen(waits=now >= self._check_at)  # a silent connection may be dead, or be closed as idle
         found.settle()
         if found.urgent and not self._is_built():
             yield from self.handle.refresh()
@@ -200,15 +201,16 @@ class Watch:
         if found.doubtful and self._shared.slow.allows():
             with self._shared.slow.working():
                 yield from self._repair(changes.take(found.doubtful, _DOUBTFUL_KEYS))
-        if now >= self._chores_at:
-            self._chores_at = now + _CHORE_SECONDS
-            self._to_reclaim = self._to_reclaim or list(range(len(self.handle.view.layout.partitions)))
+        if now >= self._check_at:
+            self._check_at = now + _CHECK_SECONDS
             if self._trackers and set(self._trackers) != set((yield from self.handle.link.primaries())):
                 self.resign()
                 self.turn_at = 0
                 return True
-        has_reclaimed = yield from self._reclaim()
-        return (yield from self._sweep()) or has_reclaimed or bool(found.urgent)
+        has_more = bool(found.urgent)
+        for chore in self._chores:
+            has_more |= yield from chore.step(self.handle.view, self._shared.chores)
+        return (yield from self._sweep()) or has_more
 
     def _repair(self, keys: list[bytes]) -> Op[None]:
         """Goes on at ``maxmemory``, where a cache always is: it adds only in step with the writes that got through."""
@@ -221,15 +223,6 @@ class Watch:
             yield from building.trim(self.handle)
         for listener in self.listeners if repair.mended or repair.unfit else ():
             listener(repair)
-
-    def _reclaim(self) -> Op[bool]:
-        if not (self._to_reclaim and self._shared.reclaiming.allows()):
-            return False
-        view = self.handle.view
-        with self._shared.reclaiming.working():
-            if not (yield from reclaim_some(view, view.layout.partitions[self._to_reclaim[-1]])):
-                self._to_reclaim.pop()
-        return bool(self._to_reclaim)
 
     def _sweep(self) -> Op[bool]:
         if not self._catch_up.laps or time.monotonic() < self._sweep_at:
