@@ -18,11 +18,13 @@ import msgpack
 import pytest
 import redis
 import redis.asyncio
+from typer.testing import CliRunner
 
 import zpage
 from tests.core.test_connecting import BASIC_RULE, FOLLOW_RULE
 from tests.proxy import Proxy
 from tests.servers import Server, wait_until
+from zpage.cli.app import build
 from zpage.upkeep.following import catch_up, watch
 from zpage.upkeep.following.pace import Pace
 from zpage.wire.embedded import EmbeddedServer
@@ -127,6 +129,44 @@ def test_an_adopted_collection_catches_up_before_it_answers(either_connect, serv
     db.close()
     server.client.delete("thing:3")
     assert things.where().count() == 2497
+
+
+@pytest.fixture
+def slow_sweep(server, monkeypatch):
+    """An adopted collection that has missed a delete, and whose sweep stops before its rows until the event is set."""
+    fill(server.client, 50)
+    zpage.connect(server.url, follow=False).collection("thing", FIELDS, adopt=True)
+    server.client.delete("thing:1")
+    may_end, sweep_rows = threading.Event(), catch_up._sweep_rows
+
+    def held(view, number, cursor, repair):
+        return (yield from sweep_rows(view, number, cursor, repair)) if may_end.wait(0.01) else ("00", 0)
+
+    monkeypatch.setattr(catch_up, "_sweep_rows", held)
+    return may_end
+
+
+def test_get_waits_for_no_catch_up_and_opening_reports_it(slow_sweep, either_db, server):
+    def progress(done, total):
+        if done:
+            seen.add((done, total))
+            slow_sweep.set()
+
+    seen = set()
+    with zpage.connect(server.url) as follower:
+        assert follower.collection("thing").get(2)["n"] == 2
+        things = either_db.collection("thing", progress=progress)
+        assert (seen, things.where().count()) == ({(24, 50)}, 49)
+
+
+def test_a_command_says_why_it_waits(slow_sweep, server, monkeypatch):
+    monkeypatch.setattr("zpage.cli.progress._NOTICEABLE_SECONDS", 0)
+    monkeypatch.setattr("zpage.cli.progress.note", lambda text: (notes.append(text), slow_sweep.set()))
+    notes = []
+    result = CliRunner().invoke(build(["query"]), ["query", "thing", "--format", "json", "--url", server.url])
+    assert json.loads(result.stdout)["total"] == 49
+    assert len(notes) == 1
+    assert "zpage sync thing --follow" in notes[0]
 
 
 def test_a_transaction_waits_for_the_catch_up_too(db, server):

@@ -62,7 +62,7 @@ def get_many(handle: Handle, ids: Sequence[object]) -> Op[list[Any]]:
 
     if is_overdue(handle, handle.view):
         yield from handle.refresh()
-    return (yield from handle.current(attempt))
+    return (yield from Handle.current(handle, attempt))  # it reads no index, so it waits for no follower
 
 
 def is_overdue(handle: Handle, view: View) -> bool:

@@ -111,6 +111,8 @@ def open_collection(
             problems,
         )
     handle.delay = delay
+    if following and progress:
+        yield from following.catch_up(handle, progress)
     return handle
 
 

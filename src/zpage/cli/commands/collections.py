@@ -8,6 +8,7 @@ import zpage
 from zpage.cli.fields import field_rows
 from zpage.cli.options import Format, FormatOption, UrlOption, connect
 from zpage.cli.output import note, print_rows
+from zpage.cli.progress import open_collection
 
 
 def command(
@@ -22,7 +23,7 @@ def command(
       zpage collections
       zpage collections flights
     """
-    with connect(url) as db:
+    with connect(url, follow=None if name is None else False) as db:
         if name is not None:
             print_rows(field_rows(db.collection(name)), format)
             return
@@ -36,7 +37,7 @@ def command(
 def _row(db: zpage.Database, name: str) -> dict[str, Any]:
     row: dict[str, Any] = {"name": name, "records": None, "prefix": None, "state": "building"}
     try:
-        collection = db.collection(name)
+        collection = open_collection(db, name)
         description = collection.describe()
         row["prefix"] = description.prefix
         if description.needs_migration:  # which counting would begin

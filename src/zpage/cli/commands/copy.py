@@ -7,7 +7,7 @@ import typer
 import zpage
 from zpage.cli.options import NameArgument, UrlOption, connect, target
 from zpage.cli.output import counted, note
-from zpage.cli.progress import progress
+from zpage.cli.progress import open_collection, progress
 
 
 def command(
@@ -46,7 +46,7 @@ def command(
     if into == name and to in (None, target(url)):
         raise zpage.InvalidQuery("Say where the copy goes: another server with --to, or another name with --into.")
     with connect(url) as here, connect(url if to is None else to) as there:
-        source = here.collection(name)
+        source = open_collection(here, name)
         schema = source.describe()
         exists = into in there.collections()
         if exists and not replace and there.collection(into).where().count():

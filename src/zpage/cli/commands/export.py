@@ -11,7 +11,7 @@ import typer
 import zpage
 from zpage.cli.options import Format, LookupsArgument, NameArgument, UrlOption, connect
 from zpage.cli.output import counted, note, print_lines, print_rows
-from zpage.cli.progress import progress
+from zpage.cli.progress import open_collection, progress
 from zpage.cli.selecting import ExcludeOption, OnlyOption, OrderByOption, SearchOption, select
 from zpage.files.exporting import export_file, export_lines, export_rows
 
@@ -46,7 +46,7 @@ def command(
       zpage export flights --output flights.parquet
     """
     with connect(url) as db:
-        query = select(db.collection(name), lookups, exclude, order_by, only, search)
+        query = select(open_collection(db, name), lookups, exclude, order_by, only, search)
         if format == "table":
             if output:
                 raise zpage.InvalidQuery("A table is for reading here. Write csv, jsonl or json to a file.")

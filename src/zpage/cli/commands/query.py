@@ -15,6 +15,7 @@ from zpage.cli.options import (
     repeatable,
 )
 from zpage.cli.output import note, print_json, print_page, print_rows, printable
+from zpage.cli.progress import open_collection
 from zpage.cli.selecting import ExcludeOption, OnlyOption, OrderByOption, SearchOption, names, select
 from zpage.query.aggregates.spelling import AGGREGATE_HELP, KEY_HELP, parse_aggregates, parse_key
 
@@ -74,7 +75,7 @@ def command(
     number, rows = 1 if page is None else page, 20 if size is None else size
 
     with connect(url) as db:
-        query = select(db.collection(name), lookups, exclude, None if is_grouped else order_by, only, search)
+        query = select(open_collection(db, name), lookups, exclude, None if is_grouped else order_by, only, search)
         if is_grouped:
             plain = [f"{function}:{field}" for function, fields in measures.items() for field in fields]
             _print_groups(query, group_by or [], [*(aggregate or ["count"]), *plain], order_by, size, format)

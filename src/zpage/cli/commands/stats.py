@@ -8,6 +8,7 @@ import typer
 import zpage
 from zpage.cli.options import Format, FormatOption, UrlOption, connect
 from zpage.cli.output import note, print_json, print_rows
+from zpage.cli.progress import open_collection
 
 
 def command(
@@ -25,7 +26,7 @@ def command(
       zpage stats flights --format json
     """
     with connect(url) as db:
-        found = _of_all(db) if name is None else [db.collection(name).stats()]
+        found = _of_all(db) if name is None else [open_collection(db, name).stats()]
     if format is Format.JSON:
         print_json(list(map(asdict, found)) if name is None else asdict(found[0]))
     elif name is None:
@@ -41,7 +42,7 @@ def _of_all(db: zpage.Database) -> list[zpage.Stats]:
     found = []
     for name in db.collections():
         try:
-            found.append(db.collection(name).stats())
+            found.append(open_collection(db, name).stats())
         except zpage.NotFound:
             continue  # being dropped
     return found

@@ -46,6 +46,12 @@ class CatchUp:
         self.place = tuple(place)
         #: How often the sweep has yet to reach the end.
         self.laps = laps
+        self._looked_at = 0
+
+    @property
+    def done(self) -> int:
+        """About how many records this process has swept. Each is looked at in both stages."""
+        return self._looked_at // 2
 
     def owe(self) -> None:
         """Anything may have changed. A lap under way goes on first, so that brief processes reach every record."""
@@ -55,24 +61,25 @@ class CatchUp:
         stage, cursor = self.place
         number, is_rows = divmod(stage, 2)
         if is_rows:
-            cursor = yield from handle.current(lambda view: _sweep_rows(view, number, cursor, repair))
+            cursor, count = yield from handle.current(lambda view: _sweep_rows(view, number, cursor, repair))
         else:
-            cursor = yield from _sweep_keys(handle, number, cursor, repair)
+            cursor, count = yield from _sweep_keys(handle, number, cursor, repair)
+        self._looked_at += count
         self.place = (stage + (cursor == "0")) % (2 * len(handle.view.layout.partitions)), cursor
         self.laps -= cursor == "0" and self.place == _START
 
 
-def _sweep_keys(handle: Handle, number: int, cursor: str, repair: Repair) -> Op[str]:
+def _sweep_keys(handle: Handle, number: int, cursor: str, repair: Repair) -> Op[tuple[str, int]]:
     """Keys of every type, since one may have replaced a record. A cursor's change of server owes another lap anyway."""
     partition = handle.view.layout.partitions[number]
     scan = (b"SCAN", cursor, b"MATCH", literal_glob(partition.prefix) + b"*", b"COUNT", _KEYS_PER_STEP)
     following, keys = yield from handle.link.call(Call(scan, partition.state_key))
     yield from repair_changed(handle, keys, repair)
-    return str(int(following))
+    return str(int(following)), len(keys)
 
 
-def _sweep_rows(view: View, number: int, cursor: str, repair: Repair) -> Op[str]:
+def _sweep_rows(view: View, number: int, cursor: str, repair: Repair) -> Op[tuple[str, int]]:
     partition = view.layout.partitions[number]
-    following, _, ids = yield from view.ask(partition, SWEEP, {"from": int(cursor), "look_for": "gone"})
+    following, count, ids = yield from view.ask(partition, SWEEP, {"from": int(cursor), "look_for": "gone"})
     yield from repair_entries(view, partition, ids, repair)
-    return str(following or 0)
+    return str(following or 0), count

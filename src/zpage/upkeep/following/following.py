@@ -9,7 +9,7 @@ from functools import partial
 from operator import attrgetter
 from time import monotonic
 
-from zpage.repair.entries import Repair
+from zpage.repair.entries import Progress, Repair
 from zpage.storage.handle import Handle
 from zpage.upkeep.checking import Report, sync
 from zpage.upkeep.following.watch import Watch
@@ -39,7 +39,7 @@ class Following:
 
     def begin(self, handle: Handle, is_new: bool) -> Op[None]:
         """Returns once somebody follows the collection. If it ``is_new``, its build is about to read every record."""
-        if self.is_on and not handle.view.schema.migrating_from:
+        if self._follows(handle):
             worker = self._worker()
             watch = self._watch(worker, handle, is_new)
             yield from _wait(lambda: watch.has_answered or not worker.is_running(), _OPENING_SECONDS)
@@ -50,7 +50,25 @@ class Following:
         if watch and now < watch.fresh_until:
             watch.used_at = now
             return None
-        return self._catch_up(handle) if self.is_on and not handle.view.schema.migrating_from else None
+        return self.catch_up(handle) if self._follows(handle) else None
+
+    def catch_up(self, handle: Handle, progress: Progress | None = None) -> Op[None]:
+        """Sees that the collection is watched and, if it is adopted, waits for its follower's sweep."""
+        if not self._follows(handle):
+            return
+        if handle.link.target.revive:
+            yield from handle.refresh()  # which starts an embedded server that has stopped
+        worker = self._worker()
+        watch, told = self._watch(worker, handle), None
+
+        def is_over() -> bool:
+            nonlocal told
+            if progress and (latest := watch.progress) and latest != told:
+                progress(*(told := latest))
+            return monotonic() < watch.fresh_until or watch.has_ended or not worker.is_running()
+
+        if handle.view.schema.adopted:
+            yield from _wait(is_over)
 
     def close(self) -> Op[None]:
         """Hands the leases over. The next call on a collection starts to follow again."""
@@ -79,14 +97,8 @@ class Following:
             if watch:
                 watch.listeners = [it for it in watch.listeners if it != repairs.append]
 
-    def _catch_up(self, handle: Handle) -> Op[None]:
-        is_adopted = handle.view.schema.adopted
-        if handle.link.target.revive:
-            yield from handle.refresh()  # which starts an embedded server that has stopped
-        worker = self._worker()
-        watch = self._watch(worker, handle)
-        if is_adopted:
-            yield from _wait(lambda: monotonic() < watch.fresh_until or watch.has_ended or not worker.is_running())
+    def _follows(self, handle: Handle) -> bool:
+        return self.is_on and not handle.view.schema.migrating_from
 
     def _worker(self) -> Worker:
         pid = os.getpid()

@@ -68,5 +68,6 @@ return partition.run(function(request)
     end
     status = "mine"
   end
-  return cmsgpack.pack({ status, lease, tonumber(time[1]), may_track, may_subscribe, count, has_written })
+  local second, rows = tonumber(time[1]), partition.state.rows
+  return cmsgpack.pack({ status, lease, second, may_track, may_subscribe, count, has_written, rows })
 end)

@@ -33,8 +33,9 @@ class Lease(NamedTuple):
     #: Where the catch-up stands: see catch_up.py.
     place: Sequence[Any] = (0, "0")
     laps: int = 0
-    #: Whether queries wait for it.
+    #: Whether queries wait for it, and if so about how many records it has looked at.
     blocks: bool = False
+    done: int = 0
     #: The server's count of changes when the follower left, if it had seen them all.
     seal: Any = False
 
@@ -49,6 +50,8 @@ class Answer(NamedTuple):
     #: The name and the value of the server's count of changes before the call, if asked for and known.
     count: Any
     has_written: bool
+    #: How many the first partition has.
+    rows: int
 
 
 def call(view: View, token: str, lease: Lease | None, **options: int) -> Call:

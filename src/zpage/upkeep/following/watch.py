@@ -53,6 +53,8 @@ class Watch:
         self.used_at = time.monotonic()
         self.has_answered = self.has_ended = False
         self.is_follower = False
+        #: While queries wait for a sweep: about how many records are done, and how many there are.
+        self.progress: tuple[int, int] | None = None
         #: Each is given the repairs that changed or found something.
         self.listeners: list[Callable[[Repair], None]] = []
 
@@ -124,8 +126,10 @@ class Watch:
                 answer = yield from self._take_over(answer)
 
         now = time.monotonic()
-        blocks = self._blocks() if self.is_follower else bool(answer.lease and answer.lease.blocks)
-        self.turn_at, self.fresh_until = now + TURN_SECONDS, 0 if blocks else now + FRESH_SECONDS
+        held = self._lease() if self.is_follower else answer.lease or Lease()
+        rows = answer.rows * len(self.handle.view.layout.partitions)
+        self.progress = (held.done, max(held.done, rows)) if held.blocks else None
+        self.turn_at, self.fresh_until = now + TURN_SECONDS, 0 if held.blocks else now + FRESH_SECONDS
         self._followed_at, self._is_covered, self.has_answered = now, False, True
 
     def _take_over(self, answer: Answer) -> Op[Answer]:
@@ -164,8 +168,8 @@ class Watch:
         return answer
 
     def _lease(self) -> Lease:
-        rank = bool(self._trackers) * (1 + bool(self.listeners))
-        return Lease(self._token, rank, self._catch_up.place, self._catch_up.laps, self._blocks())
+        rank, sweep, blocks = bool(self._trackers) * (1 + bool(self.listeners)), self._catch_up, self._blocks()
+        return Lease(self._token, rank, sweep.place, sweep.laps, blocks, blocks * sweep.done)
 
     def _show_life(self, answer: Answer) -> None:
         for tracker in self._trackers.values() if answer.may_subscribe else ():
