@@ -25,6 +25,8 @@ SHORT_LIST = 32
 
 POSTING = np.dtype("<u4")
 _HEAD = struct.Struct("<II")
+#: A long list begins with one of these, and a bucket never does.
+_WIDTHS = 2, 4
 
 
 def bucket_field(id: int, buckets: int) -> bytes:
@@ -66,7 +68,7 @@ def _pack_long_lists(postings: Postings) -> list[bytes]:
     entries, firsts, edges = numbered.astype(POSTING), starts(postings.counts), edges_of(postings.counts)
     gaps = np.diff(entries, prepend=np.uint32(0))
     gaps[firsts] = 0
-    widths = np.where(np.maximum.reduceat(gaps, firsts) < 2**16, 2, 4).tolist()
+    widths = np.where(np.maximum.reduceat(gaps, firsts) < 2**16, *_WIDTHS).tolist()
     packed = {width: gaps.astype(f"<u{width}").tobytes() for width in set(widths)}
     lists = zip(widths, entries[firsts].tolist(), pairwise(edges.tolist()), strict=True)
     return [
@@ -95,9 +97,11 @@ def _words_by_bucket(postings: Postings, buckets: int, numbers: range) -> list[b
     return [" ".join(words[start:end]).encode() for start, end in pairwise(edges.tolist())]
 
 
-def short_list(bucket: bytes, id: int) -> bytes | None:
-    """A term's postings, which may be none, or None if it has a long list."""
-    ids, counts, lists = msgpack.unpackb(bucket)
+def list_in(stored: bytes, id: int) -> bytes | None:
+    """A term's postings, which may be none, from its long list or its bucket. None if the bucket leaves them out."""
+    if stored[0] in _WIDTHS:
+        return long_list(stored)
+    ids, counts, lists = msgpack.unpackb(stored)
     at = ids.find(id.to_bytes(8))
     while at > 0 and at % 8:
         at = ids.find(id.to_bytes(8), at + 1)

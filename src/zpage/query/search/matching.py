@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial, reduce
 from itertools import chain
-from operator import add, or_
+from operator import add
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from zpage.indexes.search.terms import needle
 from zpage.indexes.segments.arrays import Array
 from zpage.indexes.segments.reading import Superseded
 from zpage.query.filter.stepwise import Known, work_out
-from zpage.query.search import snapshot
+from zpage.query.paging.scored import to_bitmap
+from zpage.query.search import rowlists, snapshot
 from zpage.query.search.highlights import Sought
 from zpage.query.search.parsing import Phrase, Word, parse
 from zpage.query.search.request import Match, Request
@@ -34,7 +35,6 @@ class Matcher:
         self._parsed = parse(request, any(analyser.is_chinese for analyser in self._analysers))
         self._scored = self._parsed.scored
         self.scorers: list[Scorer] = []
-        self._flags: list[Array] = []
         self.rows: list[Array] = []
         self.match: Match = request.match
 
@@ -43,16 +43,15 @@ class Matcher:
         snapshots = None
         while not snapshots:
             with suppress(Superseded):
-                snapshots = yield from snapshot.take(self.view, plan, scope, self.indexes, words)
+                snapshots = yield from snapshot.take(self.view, plan, scope, self.indexes, words, not self._scored)
         self.scorers = yield Blocking(lambda: [Scorer(each, words) for each in snapshots])
         modes: list[Match] = [self.match] if self.match else ["all", "any"]
         for self.match in modes:
-            self._flags = []
+            self.rows = []
             for scorer in self.scorers:
-                self._flags.append((yield from self._matches(scorer)))
-            if not self._parsed.clauses or any(map(np.any, self._flags)):
+                self.rows.append((yield from self._matches(scorer)))
+            if not self._parsed.clauses or any(map(len, self.rows)):
                 break
-        self.rows = list(map(np.flatnonzero, self._flags))
 
     @property
     def _clauses(self) -> list[list[Word]]:
@@ -63,33 +62,36 @@ class Matcher:
 
     def _matches(self, scorer: Scorer) -> Op[Array]:
         """Postings have no positions, so the server checks the phrases, in one pass over the rows in doubt."""
-        flags: Array = yield Blocking(partial(self._candidates, scorer))
+        rows: Array = yield Blocking(partial(self._candidates, scorer))
         needed, unwanted = (
             [it for it in some if it.words[1:]] for some in (self._parsed.phrases, self._parsed.excluded)
         )
         if not (needed or unwanted):
-            return flags
-        doubtful = flags if needed else flags & reduce(or_, (scorer.having_all(it.words) for it in unwanted))
-        if not doubtful.any():
-            return flags
+            return rows
+        doubtful = rows
+        if not needed:
+            doubtful = rowlists.intersection([rows, rowlists.union(scorer.having_all(it.words) for it in unwanted)])
+        if not len(doubtful):
+            return rows
         node = self._node(list(map(self._phrase, needed)), list(map(self._phrase, unwanted)))
-        plan = And((Known(EVERYTHING, np.packbits(doubtful).tobytes()), node))
+        plan = And((Known(EVERYTHING, to_bitmap(doubtful)), node))
         passed = (yield from work_out(self.view, scorer.snapshot.partition, plan)).matches
         assert isinstance(passed, bytes)
-        flags &= ~doubtful | snapshot.flags_of(len(flags), passed)
-        return flags
+        has_passed = rowlists.is_set(rowlists.as_bitmap(scorer.snapshot.extent, passed), doubtful)
+        return rowlists.difference(rows, doubtful[~has_passed])
 
     def _candidates(self, scorer: Scorer) -> Array:
-        clauses = self._clauses
-        flags = scorer.having(clauses[0]) if clauses else np.full(scorer.snapshot.extent, not self._is_noise)
-        for clause in clauses[1:]:
-            flags &= scorer.having(clause)
-        for phrase in self._parsed.phrases:
-            flags &= scorer.having_all(phrase.words)
-        for phrase in self._parsed.excluded:
-            if len(phrase.words) == 1:
-                flags &= ~scorer.having(phrase.words)
-        return flags if scorer.snapshot.allowed is None else flags & scorer.snapshot.allowed
+        allowed = scorer.snapshot.allowed
+        needed = [*map(scorer.having, self._clauses), *(scorer.having_all(it.words) for it in self._parsed.phrases)]
+        if needed:
+            rows, *others = sorted(needed, key=len)
+            rows = rowlists.intersection([rows if allowed is None else rows[rowlists.is_set(allowed, rows)], *others])
+        elif self._is_noise:
+            rows = rowlists.NO_ROWS
+        else:
+            rows = np.arange(scorer.snapshot.extent) if allowed is None else rowlists.rows_of(allowed)
+        unwanted = [phrase.words[0] for phrase in self._parsed.excluded if len(phrase.words) == 1]
+        return rowlists.difference(rows, scorer.having(unwanted)) if unwanted else rows
 
     @property
     def _is_noise(self) -> bool:
@@ -101,8 +103,8 @@ class Matcher:
 
     def scores(self, statistics: Statistics) -> list[Array]:
         weights = [kind.marker.weight for kind in self._kinds]
-        shares = zip(self.scorers, self._flags, self.rows, strict=True)
-        return [scorer.scores(flags, rows, self._scored, weights, statistics) for scorer, flags, rows in shares]
+        shares = zip(self.scorers, self.rows, strict=True)
+        return [scorer.scores(rows, self._scored, weights, statistics) for scorer, rows in shares]
 
     def plan(self, filter: Node) -> Node:
         """Tests a row again, in case it has changed since it was found."""

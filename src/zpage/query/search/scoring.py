@@ -8,22 +8,26 @@ Everything that partitions add up is a whole number, so the scores are the same 
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import reduce
-from operator import and_
-from typing import Any, NamedTuple
+from math import log1p
+from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
 from zpage.indexes.search.buckets import POSTING
 from zpage.indexes.search.postings import COUNT_BITS, MOST_COUNT
-from zpage.indexes.segments.arrays import Array
+from zpage.indexes.segments.arrays import Array, begins_run, unpack_bits
+from zpage.query.search import rowlists
 from zpage.query.search.parsing import Word
 from zpage.query.search.segments import totals
 from zpage.query.search.snapshot import Snapshot, Source
 
 K1, B = 1.2, 0.75
-SHARES = np.array([0.3, 0.3, 0.4])
+SHARES = 0.3, 0.3, 0.4
 TIERS = len(SHARES)
+
+#: Up to this many lists, merging them is quicker than sorting afresh.
+_MOST_MERGED = 6
 
 
 @dataclass
@@ -31,30 +35,36 @@ class Statistics:
     """Of the rows in scope, whatever the filter, so that another tenant's words have no say."""
 
     rows: int
-    #: For each field: how many rows have text there, and how long it is in all.
-    lengths: Array
-    #: For each word: how many rows have it, at each tier or a closer one.
-    frequencies: Array
+    #: For each field in turn: how many rows have text there, and how long it is in all.
+    lengths: list[int]
+    #: For each word in turn: how many rows have it, at each tier or a closer one.
+    frequencies: list[int]
 
     def __add__(self, other: "Statistics") -> "Statistics":
-        return Statistics(self.rows + other.rows, self.lengths + other.lengths, self.frequencies + other.frequencies)
+        return self.with_values(list(map(add, self.as_list(), other.as_list())))
 
     def as_list(self) -> list[int]:
-        return [self.rows, *self.lengths.ravel().tolist(), *self.frequencies.ravel().tolist()]
+        return [self.rows, *self.lengths, *self.frequencies]
 
     def with_values(self, values: list[int]) -> "Statistics":
         """The reverse of ``as_list``. Raises ValueError if they are not as many."""
-        rows, lengths, frequencies = np.split(np.array(values, np.int64), [1, 1 + self.lengths.size])
-        return Statistics(rows.item(), lengths.reshape(self.lengths.shape), frequencies.reshape(self.frequencies.shape))
+        if len(values) != len(self.as_list()):
+            raise ValueError(values)
+        return Statistics(values[0], values[1 : 1 + len(self.lengths)], values[1 + len(self.lengths) :])
 
 
 class _Hits(NamedTuple):
-    """Some live rows that have a word, and how often."""
+    """The live rows that have a word at one tier in one field, and how often."""
 
-    tier: int
     field: int
     rows: Array
     counts: Array
+
+
+class _Tier(NamedTuple):
+    hits: list[_Hits]
+    #: Those that have the word at this tier or a closer one.
+    rows: Array
 
 
 class Scorer:
@@ -62,84 +72,96 @@ class Scorer:
 
     def __init__(self, snapshot: Snapshot, words: Sequence[Word]) -> None:
         self.snapshot = snapshot
-        self._hits = {word: list(self._find(word)) for word in words}
+        self._tiers = {word: self._find(word) for word in words}
 
-    def _find(self, word: Word) -> Iterable[_Hits]:
+    def _find(self, word: Word) -> list[_Tier]:
+        tiers, rows = [], rowlists.NO_ROWS
         for tier in range(TIERS):
+            hits = []
             for field, sources in enumerate(self.snapshot.sources):
-                if packed := b"".join([_postings(source, word, tier) for source in sources]):
-                    postings = np.frombuffer(packed, POSTING)
-                    yield _Hits(tier, field, (postings >> COUNT_BITS).astype(np.intp), postings & MOST_COUNT)
+                if lists := [packed for source in sources for packed in _live_lists(source, word, tier)]:
+                    hits.append(_Hits(field, *_added_up(lists)))
+            if hits:
+                rows = rowlists.union([rows, *(each.rows for each in hits)])
+            tiers.append(_Tier(hits, rows))
+        return tiers
 
     def having(self, words: Iterable[Word]) -> Array:
-        """A flag for each row: whether it has any of the words."""
-        flags = np.zeros(self.snapshot.extent, bool)
-        for word in words:
-            for hits in self._hits[word]:
-                flags[hits.rows] = True
-        return flags
+        """The rows that have any of the words."""
+        return rowlists.union([self._tiers[word][-1].rows for word in words])
 
     def having_all(self, words: Iterable[Word]) -> Array:
-        return reduce(and_, (self.having([word]) for word in words))
+        return rowlists.intersection([self._tiers[word][-1].rows for word in words])
 
     def statistics(self, words: Sequence[Word]) -> Statistics:
-        snapshot, visible = self.snapshot, self.snapshot.visible
-        lengths = np.zeros((len(snapshot.sources), 2), np.int64)
-        for field, sources in enumerate(snapshot.sources):
-            for source in sources:
-                lengths[field] += _totals(source, visible)
-        frequencies = np.zeros((len(words), TIERS), np.int64)
-        for place, word in enumerate(words):
-            flags = np.zeros(snapshot.extent, bool)
-            for hits in self._hits[word]:
-                flags[hits.rows if visible is None else hits.rows[visible[hits.rows]]] = True
-                frequencies[place, hits.tier :] = np.count_nonzero(flags)
-        return Statistics(snapshot.size if visible is None else int(np.count_nonzero(visible)), lengths, frequencies)
+        visible, lengths = self.snapshot.visible, list[int]()
+        flags = None if visible is None else unpack_bits(visible)
+        for sources in self.snapshot.sources:
+            lengths += map(sum, zip((0, 0), *(_totals(source, flags) for source in sources), strict=True))
+        having = [tier.rows for word in words for tier in self._tiers[word]]
+        if flags is None:
+            return Statistics(self.snapshot.size, lengths, list(map(len, having)))
+        return Statistics(int(np.count_nonzero(flags)), lengths, [int(np.count_nonzero(flags[it])) for it in having])
 
-    def scores(
-        self, matches: Array, rows: Array, words: Sequence[Word], weights: Sequence[float], whole: Statistics
-    ) -> Array:
-        """Of the ``rows``, which are those that are flagged in ``matches``."""
-        places, scores = np.empty(len(matches), np.int32), np.zeros(len(rows))
-        places[rows] = np.arange(len(rows))
+    def scores(self, rows: Array, words: Sequence[Word], weights: Sequence[float], whole: Statistics) -> Array:
+        """Each row goes through the same steps whatever else its partition holds, so that equal scores stay equal."""
+        scores = np.zeros(len(rows))
+        if not len(rows):
+            return scores
         # What one occurrence in each field is worth.
+        fields = zip(weights, self.snapshot.sources, whole.lengths[::2], whole.lengths[1::2], strict=True)
         worth = [
             weight / (1 - B + B * max(texts, 1) / max(length, 1) * _lengths(sources, rows))
-            for weight, sources, (texts, length) in zip(
-                weights, self.snapshot.sources, whole.lengths.tolist(), strict=True
-            )
+            for weight, sources, texts, length in fields
         ]
-        rarities = np.log1p((np.maximum(whole.rows - whole.frequencies, 0) + 0.5) / (whole.frequencies + 0.5))
-        for word, shares in zip(words, (K1 + 1) * SHARES * rarities, strict=True):
-            times, saturated = np.zeros(len(rows)), None
-            for tier, share in enumerate(shares):
-                for hits in self._hits[word]:
-                    if hits.tier == tier:
-                        [kept] = matches[hits.rows].nonzero()
-                        times += np.bincount(places[hits.rows[kept]], hits.counts[kept], len(rows)) * worth[hits.field]
-                        saturated = times / (times + K1)
+        rarities = (log1p((max(whole.rows - having, 0) + 0.5) / (having + 0.5)) for having in whole.frequencies)
+        for word in words:
+            times = saturated = None
+            for tier, share in zip(self._tiers[word], SHARES, strict=True):
+                for hits in tier.hits:
+                    more = rowlists.look_up(rows, hits.rows, hits.counts) * worth[hits.field]
+                    times = more if times is None else times + more
+                    saturated = times / (times + K1)
+                most = (K1 + 1) * share * next(rarities)
                 if saturated is not None:
-                    scores += share * saturated
+                    scores += most * saturated
         return scores
 
 
-def _postings(source: Source, word: Word, tier: int) -> bytes:
-    packed = b"".join([source.lists.get(source.ids[term], b"") for term in source.tiers[word][tier]])
-    if source.is_live is None or not packed:
-        return packed
-    postings = np.frombuffer(packed, POSTING)
-    return postings[source.is_live[(postings >> COUNT_BITS) - np.uint32(source.known.first)]].tobytes()
+def _live_lists(source: Source, word: Word, tier: int) -> list[bytes]:
+    """The postings of the word's terms, in lists that are not empty."""
+    lists = [packed for term in source.tiers[word][tier] if (packed := source.lists.get(term))]
+    if source.live is None or not lists:
+        return lists
+    postings = np.frombuffer(b"".join(lists), POSTING)
+    postings = postings[rowlists.is_set(source.live, (postings >> COUNT_BITS) - np.uint32(source.known.first))]
+    return [postings.tobytes()] if len(postings) else []
 
 
-def _totals(source: Source, visible: Array | None) -> tuple[int, int]:
-    known = source.known
-    if source.is_live is None and visible is None:
+def _added_up(lists: list[bytes]) -> tuple[Array, Array]:
+    """Each row of the lists once, and the sum of its counts."""
+    postings = np.frombuffer(bytearray().join(lists), POSTING)
+    postings.sort(kind="stable" if len(lists) <= _MOST_MERGED else None)
+    rows, counts = (postings >> COUNT_BITS).astype(np.intp), postings & MOST_COUNT
+    is_first = begins_run(rows)
+    if np.count_nonzero(is_first) == len(rows):
+        return rows, counts
+    # The nth repeat belongs to the row that stands n places before it once the repeats have gone.
+    [repeats], sums = (~is_first).nonzero(), counts[is_first]
+    np.add.at(sums, repeats - np.arange(1, len(repeats) + 1), counts[repeats])
+    return rows[is_first], sums
+
+
+def _totals(source: Source, is_visible: Array | None) -> tuple[int, int]:
+    known, live = source.known, source.live
+    if is_visible is not None:
+        is_counted = is_visible[known.first : known.first + len(known.lengths)]
+        size = len(is_counted)
+        return totals(known.lengths[:size] * (is_counted if live is None else is_counted & unpack_bits(live)[:size]))
+    if live is None:
         return known.totals
-    lengths: Any = known.lengths if source.is_live is None else known.lengths * source.is_live
-    if visible is not None:
-        visible = visible[known.first : known.first + len(lengths)]
-        lengths = lengths[: len(visible)] * visible
-    return totals(lengths)
+    texts, length = totals(known.lengths[rowlists.rows_of(known.bitmap & ~live)])
+    return known.totals[0] - texts, known.totals[1] - length
 
 
 def _lengths(sources: list[Source], rows: Array) -> Array:
@@ -148,7 +170,8 @@ def _lengths(sources: list[Source], rows: Array) -> Array:
     for source in sources:
         known = source.known
         start, stop = rows.searchsorted((known.first, known.first + len(known.lengths))).tolist()
-        places = rows[start:stop] - known.first
-        found = known.lengths[places]
-        lengths[start:stop] += found if source.is_live is None else found * source.is_live[places]
+        if start < stop:
+            places = rows[start:stop] - known.first
+            found = known.lengths[places]
+            lengths[start:stop] += found if source.live is None else found * rowlists.is_set(source.live, places)
     return lengths

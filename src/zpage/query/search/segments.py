@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
-from itertools import chain
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -20,27 +20,40 @@ from zpage.wire.effects import Blocking, Op
 #: The terms that may stand for a word, closest first: itself, its other forms, and guesses. None is there twice.
 Tiers = tuple[list[str], list[str], list[str]]
 
-_LENGTH_IDS = list(map(term_id, LENGTH_TERMS))
+_LENGTH_IDS = {term: term_id(term) for term in LENGTH_TERMS}
+
+
+class Typed(NamedTuple):
+    """A word as one field spells it, worked out once for all its segments."""
+
+    word: Word
+    term: str
+    stem: str
+    halves: list[str]
+
+    @classmethod
+    def each(cls, analyser: Analyser, words: list[Word]) -> list["Typed"]:
+        terms = [analyser.normal(word.term) for word in words]
+        return list(map(cls, words, terms, analyser.stemmer()(terms), map(Word.halves, words)))
 
 
 class Known:
     """What is kept of a segment."""
 
     def __init__(
-        self, analyser: Analyser, words: Iterable[str], first: int, span: int, lists: Mapping[int, bytes]
+        self, analyser: Analyser, words: Iterable[str], first: int, span: int, lists: Mapping[str, bytes]
     ) -> None:
         self._analyser, self._vocabulary = analyser, Vocabulary(analyser, words)
         #: Of each row from ``first`` on, and 0 for one that the segment never had.
         self.first, self.lengths = first, np.zeros(span, np.uint32)
-        for digit, id in enumerate(_LENGTH_IDS):
-            postings = np.frombuffer(lists.get(id, b""), POSTING)
+        for digit, term in enumerate(LENGTH_TERMS):
+            postings = np.frombuffer(lists.get(term, b""), POSTING)
             self.lengths[(postings >> COUNT_BITS) - np.uint32(first)] += (postings & MOST_COUNT) << digit * COUNT_BITS
-        self.totals = totals(self.lengths)
+        self.totals, self.bitmap = totals(self.lengths), np.packbits(self.lengths > 0)
 
-    def tiers(self, word: Word) -> Tiers:
-        term, vocabulary = self._analyser.normal(word.term), self._vocabulary
-        forms = vocabulary.forms(self._analyser.stemmer()([term])[0]) if word.has_forms else []
-        guesses = word.halves()
+    def tiers(self, typed: Typed) -> Tiers:
+        (word, term, stem, halves), vocabulary = typed, self._vocabulary
+        forms, guesses = vocabulary.forms(stem) if word.has_forms else [], list(halves)
         guesses += vocabulary.completions(term) if word.is_prefix else []
         guesses += vocabulary.near(term, word.typos) if word.typos else []
         if word.has_spellings and self._analyser.is_chinese and term.isascii() and term.isalpha():
@@ -60,8 +73,11 @@ class Pending(Known):
     def __init__(self, analyser: Analyser, rows: list[int], texts: list[str]) -> None:
         postings = invert(analyser, texts, rows)
         lists = cut(postings.entries.astype(POSTING).tobytes(), POSTING.itemsize * edges_of(postings.counts))
-        self.source, self.lists = (rows, texts), dict(zip(postings.ids.tolist(), lists, strict=True))
-        super().__init__(analyser, postings.words, rows[0], rows[-1] + 1 - rows[0], self.lists)
+        self.source, self._lists = (rows, texts), dict(zip(postings.ids.tolist(), lists, strict=True))
+        super().__init__(analyser, postings.words, rows[0], rows[-1] + 1 - rows[0], self.lists(_LENGTH_IDS))
+
+    def lists(self, ids: Mapping[str, int]) -> dict[str, bytes]:
+        return {term: self._lists.get(id, b"") for term, id in ids.items()}
 
 
 class Stored(Known):
@@ -71,7 +87,7 @@ class Stored(Known):
     def read(cls, analyser: Analyser, reader: Reader) -> Op["Stored"]:
         segment = reader.segment
         words = b" ".join((yield from reader.values(list(map(buckets.words_field, range(segment.buckets))))))
-        lists = yield from read_lists(reader, _LENGTH_IDS, {})
+        lists = yield from read_lists(reader, _LENGTH_IDS, [])
         stored: Stored = yield Blocking(
             partial(cls, analyser, words.decode().split(), segment.first, segment.span, lists)
         )
@@ -79,23 +95,23 @@ class Stored(Known):
         return stored
 
     def fields(self, ids: Iterable[int]) -> list[bytes]:
-        """Those of its hash that may hold these terms' postings."""
-        pairs = ((buckets.bucket_field(id, self.bucket_count), buckets.list_field(id)) for id in ids)
-        return list(chain.from_iterable(pairs))
+        """For each term, two fields of its hash: the long list that it may have, and its bucket."""
+        return [it for id in ids for it in (buckets.list_field(id), buckets.bucket_field(id, self.bucket_count))]
 
 
-def read_lists(reader: Reader, ids: Iterable[int], fetched: dict[bytes, bytes]) -> Op[dict[int, bytes]]:
-    """Each term's postings. It asks only for the fields that have not been ``fetched``."""
-
-    def fetch(fields: Iterable[bytes]) -> Op[None]:
-        missing = [field for field in dict.fromkeys(fields) if not fetched.get(field)]
-        fetched.update(zip(missing, (yield from reader.values(missing)), strict=True))
-
-    homes = {id: buckets.bucket_field(id, reader.segment.buckets) for id in ids}
-    yield from fetch(homes.values())
+def read_lists(reader: Reader, ids: Mapping[str, int], fetched: list[bytes | None]) -> Op[dict[str, bytes]]:
+    """Each term's postings. For the first few terms, the long list or else the bucket has been ``fetched``."""
+    found = {term: value for term, value in zip(ids, fetched, strict=False) if value}
+    if homes := {term: buckets.bucket_field(ids[term], reader.segment.buckets) for term in ids.keys() - found}:
+        found |= yield from _fetch(reader, homes)
     with reader.decoding():
-        short = {id: buckets.short_list(fetched[home], id) for id, home in homes.items()}
-    long = {id: buckets.list_field(id) for id, found in short.items() if found is None}
-    yield from fetch(long.values())
-    with reader.decoding():
-        return {id: buckets.long_list(fetched[long[id]]) if found is None else found for id, found in short.items()}
+        lists = {term: buckets.list_in(value, ids[term]) for term, value in found.items()}
+        if long := {term: buckets.list_field(ids[term]) for term, packed in lists.items() if packed is None}:
+            lists |= {term: buckets.long_list(value) for term, value in (yield from _fetch(reader, long)).items()}
+    return cast(dict[str, bytes], lists)
+
+
+def _fetch(reader: Reader, fields: dict[str, bytes]) -> Op[dict[str, bytes]]:
+    distinct = list(set(fields.values()))
+    values = dict(zip(distinct, (yield from reader.values(distinct)), strict=True))
+    return {term: values[field] for term, field in fields.items()}

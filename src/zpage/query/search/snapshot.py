@@ -7,24 +7,23 @@ asks for their postings along with the manifest, so it usually takes one round t
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial, reduce
-from itertools import chain
+from itertools import chain, islice
 from operator import and_
 from typing import Any
 from weakref import WeakKeyDictionary
-
-import numpy as np
 
 from zpage.indexes.kind import Index
 from zpage.indexes.nodes import Node
 from zpage.indexes.search import SearchIndex
 from zpage.indexes.search.analysis import Analyser
 from zpage.indexes.search.terms import term_id
-from zpage.indexes.segments.arrays import Array, unpack_bits
+from zpage.indexes.segments.arrays import Array
 from zpage.indexes.segments.manifest import Manifest
 from zpage.indexes.segments.reading import Reader, unpack_texts
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.search.parsing import Word
-from zpage.query.search.segments import Known, Pending, Stored, Tiers, read_lists
+from zpage.query.search.rowlists import as_bitmap
+from zpage.query.search.segments import Known, Pending, Stored, Tiers, Typed, read_lists
 from zpage.storage.layout import Partition
 from zpage.storage.view import View
 from zpage.wire.effects import Blocking, Op
@@ -55,13 +54,13 @@ class Source:
     known: Known
     tiers: dict[Word, Tiers]
     ids: dict[str, int]
-    #: Each term's postings by its id, and which of its rows are still live if not all are.
-    lists: dict[int, bytes] = field(default_factory=dict)
-    is_live: Array | None = None
+    #: Each term's postings, and a bitmap of its live rows if not all are.
+    lists: dict[str, bytes] = field(default_factory=dict)
+    live: Array | None = None
 
     @classmethod
-    def of(cls, known: Known, words: Sequence[Word]) -> "Source":
-        tiers = {word: known.tiers(word) for word in words}
+    def of(cls, known: Known, words: Sequence[Typed]) -> "Source":
+        tiers = {typed.word: known.tiers(typed) for typed in words}
         return cls(known, tiers, {term: term_id(term) for each in tiers.values() for term in chain(*each)})
 
 
@@ -72,19 +71,26 @@ class Snapshot:
     #: How many row numbers there are, and how many are in use.
     extent: int
     size: int
-    #: A flag for each row, or None for all: those that may match, and those that statistics are taken from.
+    #: Bitmaps, or None for all rows: those that may match, and those that statistics are taken from.
     allowed: Array | None
     visible: Array | None
     #: For each searched field.
     sources: list[list[Source]]
 
 
-def take(view: View, plan: Node, scope: Node | None, indexes: list[Index], words: list[Word]) -> Op[list[Snapshot]]:
-    """``plan`` includes the ``scope``. Raises ``Superseded`` if a segment is merged away before it has been read."""
+def take(
+    view: View, plan: Node, scope: Node | None, indexes: list[Index], words: list[Word], shows_holes: bool
+) -> Op[list[Snapshot]]:
+    """``plan`` includes the ``scope``. Raises ``Superseded`` if a segment is merged away before it has been read.
+
+    No posting has a free row, so ``allowed`` may have those too, unless it ``shows_holes``.
+    """
     partitions = view.layout.partitions
     fields = {part: [_Field(view, part, index, words) for index in indexes] for part in partitions}
     requests = yield Blocking(
-        lambda: {part: {"indexes": [it.expected() for it in fields[part]]} for part in partitions}
+        lambda: {
+            part: {"indexes": [it.expected() for it in fields[part]], "shows_holes": shows_holes} for part in partitions
+        }
     )
     results = scoped = yield from Evaluation(view, plan).ask_all(_SNAPSHOT, requests)
     if scope is not None and scope != plan:
@@ -101,14 +107,10 @@ def take(view: View, plan: Node, scope: Node | None, indexes: list[Index], words
     return snapshots
 
 
-def flags_of(extent: int, bitmap: bytes) -> Array:
-    return unpack_bits(np.frombuffer(bitmap.ljust(-(-extent // 8), b"\0"), np.uint8))[:extent]
-
-
 def _in_all(extent: int, *bitmaps: bytes | None) -> Array | None:
     """None stands for every row."""
-    flags = [flags_of(extent, bitmap) for bitmap in bitmaps if bitmap is not None]
-    return reduce(and_, flags) if flags else None
+    some = [as_bitmap(extent, bitmap) for bitmap in bitmaps if bitmap is not None]
+    return reduce(and_, some) if some else None
 
 
 class _Field:
@@ -117,17 +119,17 @@ class _Field:
     def __init__(self, view: View, partition: Partition, index: Index, words: list[Word]) -> None:
         self._ask, self._position = partial(view.ask, partition), index.position
         assert isinstance(index.kind, SearchIndex)
-        self._analyser, self._words = index.kind.analyser, words
+        self._analyser, self._words = index.kind.analyser, Typed.each(index.kind.analyser, words)
         key = (partition.home, index.position, self._analyser)
         self._memory = _memories.setdefault(view.link, {}).setdefault(key, _Memory())
         self._expected: dict[str, Source] = {}
-        self._asked: dict[str, list[bytes]] = {}
 
     def expected(self) -> tuple[int, dict[str, list[bytes]]]:
+        asked = {}
         for name, stored in list(self._memory.stored.items()):
             source = self._expected[name] = Source.of(stored, self._words)
-            self._asked[name] = stored.fields(list(source.ids.values())[:_MOST_EXPECTED])
-        return self._position, self._asked
+            asked[name] = stored.fields(islice(source.ids.values(), _MOST_EXPECTED))
+        return self._position, asked
 
     def sources(self, manifest: bytes, pending: Any, found: list[Any]) -> Op[list[Source]]:
         segments, memory, sources = Manifest.unpack(manifest).segments, self._memory, []
@@ -137,9 +139,8 @@ class _Field:
             if not source:
                 stored = memory.stored[segment.name] = yield from Stored.read(self._analyser, reader)
                 source = yield Blocking(partial(Source.of, stored, self._words))
-            fetched = dict(zip(self._asked.get(segment.name, ()), values, strict=False))
-            source.lists = yield from read_lists(reader, source.ids.values(), fetched)
-            source.is_live = _in_all(segment.span, live)
+            source.lists = yield from read_lists(reader, source.ids, values)
+            source.live = _in_all(segment.span, live)
             sources.append(source)
         if pending:
             sources.append((yield from self._pending(*pending)))
@@ -155,5 +156,5 @@ class _Field:
         if not known or known.source != (rows, texts):
             known = self._memory.pending = yield Blocking(partial(Pending, self._analyser, rows, texts))
         source = Source.of(known, self._words)
-        source.lists = known.lists
+        source.lists = known.lists(source.ids)
         return source
