@@ -18,6 +18,8 @@ local fetch = {}
 local request = partition.request
 
 local MOST_BYTES, BYTES_PER_FIELD = 2 * 1024 * 1024, 100 -- a short field costs about as much as 100 bytes
+-- Lua hashes each string that it makes, so records of over this size cost more to join than to send one by one.
+local LONG_BYTES = 1200
 
 -- Rechecks a record whose digest did not match, since an entry that a new index has not reached covers fewer fields.
 -- Returns its values if they match after all, its id key if the client has a snapshot of it, and otherwise nil.
@@ -74,8 +76,12 @@ function fetch.records(rows, most_bytes)
   if drifted[1] then
     script.fail("drifted", unpack(drifted))
   end
-  local packed = struct.pack(">BH", 0xdc, kept) .. table.concat(records, "", 1, kept)
-  return last_large and require("rows.large").pack(last_large, { packed }) or packed, taken
+  local head = struct.pack(">BH", 0xdc, kept)
+  if not last_large and bytes <= LONG_BYTES * taken then
+    return head .. table.concat(records, "", 1, kept), taken
+  end
+  local pieces = { head, unpack(records, 1, kept) }
+  return last_large and require("rows.large").pack(last_large, pieces) or pieces, taken
 end
 
 return fetch
