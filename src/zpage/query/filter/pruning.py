@@ -4,10 +4,8 @@ The client does not know a row's values in advance. So a script that meets one w
 fails with "uncovered", and is sent again once the plan covers it.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 from zpage.indexes.nodes import AnyKey, Branch, Node
@@ -31,12 +29,12 @@ class Pruned(Node):
 class Pruner:
     def __init__(self, whole: Node) -> None:
         lists = {id(leaf): leaf for leaf in whole.leaves() if isinstance(leaf, AnyKey)}
-        weights: Counter[int] = Counter()
+        weights: dict[int, int] = {}
         for node in lists.values():
-            weights[node.position] += node.weight()
+            weights[node.position] = weights.get(node.position, 0) + node.weight()
         self._whole, self._rounds = whole, 0
         self._covered: dict[int, set[bytes]] = {at: set() for at, total in weights.items() if total > _MOST_WEIGHT}
-        self._keys = cache(lambda node_id: frozenset(lists[node_id].keys))
+        self._keys: dict[int, frozenset[bytes]] = {}
 
     def plan(self) -> Node:
         if not self._covered or self._rounds > _MOST_ROUNDS:
@@ -59,5 +57,7 @@ class Pruner:
         if isinstance(plan, Branch):
             return replace(plan, children=tuple(map(self._cut, plan.children)))
         if isinstance(plan, AnyKey) and plan.position in self._covered:
-            return replace(plan, keys=tuple(self._keys(id(plan)) & self._covered[plan.position]))
+            if id(plan) not in self._keys:
+                self._keys[id(plan)] = frozenset(plan.keys)
+            return replace(plan, keys=tuple(self._keys[id(plan)] & self._covered[plan.position]))
         return plan

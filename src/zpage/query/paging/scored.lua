@@ -27,13 +27,15 @@ return partition.read(function(request)
     rows, from = require("rows.bitmap").rows(rowset.key(matches), request.from, MOST_ROWS)
   end
   local taken = math.min(#rows, MOST_ROWS)
-  if request.projection and rows[1] then
-    records, taken = require("query.paging.fetch").records({ unpack(rows, 1, taken) })
-  end
-  rows, from = { unpack(rows, 1, taken) }, rows[taken + 1] or from or false
-  local ids = entries.packed(rows)
-  for i = 1, #rows do
+  local some = { unpack(rows, 1, taken) }
+  local ids = entries.packed(some)
+  for i = 1, taken do
+    entries.keep(rows[i], ids[i])
     ids[i] = entries.packed_part(ids[i], rows[i], entries.ID)
   end
-  return { rows, ids, records or false, from, needs_cleanup }
+  if request.projection and rows[1] then
+    records, taken = require("query.paging.fetch").records(some)
+  end
+  from = rows[taken + 1] or from or false
+  return { { unpack(rows, 1, taken) }, { unpack(ids, 1, taken) }, records or false, from, needs_cleanup }
 end)

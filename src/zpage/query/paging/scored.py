@@ -26,7 +26,9 @@ from zpage.wire.scripts import Script
 _ROWS = Script("query.paging.scored")
 
 #: Reading this many records for nothing costs less than a script that puts a tie in order.
-_SPARE_RECORDS = 12
+_SPARE_RECORDS = 30
+#: Reading this many costs less than finding out which matches a window has.
+_FEW_MORE = 2
 #: More rows than this are sent as a bitmap.
 _MOST_LISTED = 200
 
@@ -70,9 +72,11 @@ class Scored(Matches, ABC):
     def _score_of(self, scores: Scores, partition: Partition, rows: list[int]) -> list[float | None]:
         number = self._view.layout.partitions.index(partition)
         start, stop = scores.edges[number : number + 2]
-        places = (start + np.searchsorted(scores.rows[start:stop], rows)).tolist()
-        pairs = zip(places, rows, strict=True)
-        return [float(scores.values[at]) if at < stop and scores.rows[at] == row else None for at, row in pairs]
+        if start == stop:
+            return [None] * len(rows)
+        places = start + scores.rows[start : stop - 1].searchsorted(np.array(rows, scores.rows.dtype))
+        found = zip(rows, scores.rows[places].tolist(), scores.values[places].tolist(), strict=True)
+        return [value if row == nearest else None for row, nearest, value in found]
 
     def _read(
         self, evaluation: Evaluation, partitions: list[Partition], projection: Projection | None
@@ -133,6 +137,8 @@ class ByScore(Scored):
     def _between(self, scores: Scores, start: int, stop: int, projection: Projection) -> Op[list[Window]]:
         """The rows at these ranks. A large tie at either end is cut by the server, and all the rest are read whole."""
         values, ranks = scores.values, [len(scores.values) - stop, len(scores.values) - 1 - start]
+        if len(values) <= stop - start + _FEW_MORE:
+            return [(yield from self._inner(scores, np.ones(len(values), bool), slice(start, stop), projection))]
         low, high = np.partition(values, ranks)[ranks].tolist()
         is_inner = (values >= low) & (values <= high)
         first = int(np.count_nonzero(values > high))
@@ -182,7 +188,7 @@ class ByScore(Scored):
 
     def _some(self, scores: Scores, is_wanted: Array) -> tuple[Evaluation, list[Partition]]:
         """An evaluation of some of the matches, and the partitions that have any."""
-        places = np.flatnonzero(is_wanted)
+        [places] = is_wanted.nonzero()
         rows, edges = scores.rows[places], places.searchsorted(scores.edges).tolist()
         shares = [rows[start:stop] for start, stop in pairwise(edges)]
         partitions = zip(self._view.layout.partitions, shares, strict=True)
