@@ -234,3 +234,27 @@ def test_large_records_are_shared_among_scripts_although_little_of_them_is_read(
     assert docs.put_many(row | {"n": -row["n"]} for row in rows) == 40
     assert scripts() - before >= 5
     assert (docs.where(n__lt=0).count(), docs.check().problems) == (39, [])
+
+
+def test_a_record_that_is_too_long_is_refused_and_left_alone(db, server):
+    docs = db.collection("doc", {"n": Annotated[int, Sort], "a": str | None, "b": str | None}, storage="json")
+    docs.add({"n": 1, "a": "x" * 500_000})
+    before, theirs = server.client.get("doc:1"), json.dumps({"id": 2, "n": 2, "rest": "x" * 600_000})
+    hashes = db.collection("plain", {"n": int})
+    hashes.add({"id": 3, "n": 3})
+    server.client.hset("plain:3", "rest", "x" * 600_000)
+    server.client.set("doc:2", theirs)
+    for write in (
+        lambda: docs.add({"n": 5, "a": "\x01" * 100_000}),
+        lambda: docs.update(1, n=5, b="x" * 30_000),
+        lambda: docs.put({"id": 2, "n": 5}),
+        lambda: docs.get(2),
+        lambda: hashes.copy_to(docs),
+    ):
+        with pytest.raises(zpage.InvalidValue, match=r"524,288 bytes|512 KiB"):
+            write()
+    assert server.client.mget("doc:1", "doc:2", "doc:3") == [before, theirs.encode(), None]
+    assert docs.check(repair=True).problems == [("doc:2", "The record is over the limit of 512 KiB for JSON.")]
+    assert docs.update(1, a="y" * 510_000)["n"] == docs.where().order_by("-n").first()["n"] == 1
+    docs.delete(2)
+    assert (server.client.exists("doc:2"), docs.check().problems) == (0, [])

@@ -274,3 +274,54 @@ def test_an_adoption_that_can_use_no_key_says_so(db, records, adopt):
     with pytest.raises(zpage.SchemaError, match=r"None of the keys .* user:1:prefs have a colon"):
         adopt(User)
     assert db.collections() == []
+
+
+class Visit(BaseModel):
+    at: Annotated[datetime, Sort]
+    pages: int
+
+
+class Theirs(BaseModel):
+    id: int | None = None
+    name: str
+    seen: Annotated[datetime, Sort, Stored(codec="epoch_s")]
+    made: Annotated[datetime, Sort]
+    zip: Annotated[int, Tag]
+    active: Annotated[bool, Tag]
+    age: int | None = None
+    visit: Visit
+
+
+def test_a_write_keeps_the_spelling_of_what_it_does_not_change(db, records, adopt):
+    nanoseconds = "2024-05-17T09:30:00.123456789Z"
+    theirs = {"name": "a", "seen": 1715938200.25, "made": nanoseconds, "zip": "007", "active": 1, "age": ""}
+    theirs["visit"] = {"pages": 1, "at": nanoseconds}
+    for key in ("user:1", "user:2"):
+        records.set(key, **theirs)
+    users = adopt(Theirs)
+
+    def expect(**changes):
+        visit = json.dumps(theirs["visit"]) if records.storage == "hash" else theirs["visit"]
+        records.expect("user:1", **theirs | {"visit": visit} | changes)
+        assert users.check().problems == []
+
+    def in_transaction():
+        with db.transaction() as transaction:
+            transaction.on(users).put(users.get(1))
+
+    for write in (
+        lambda: users.put(users.get(1)),
+        lambda: users.put_many(users.get_many([1, 2])),
+        lambda: users.modify(1, lambda it: it),
+        lambda: users.where().modify(lambda it: it, all=True),
+        lambda: db.collection("user").put(db.collection("user").get(1)),
+        in_transaction,
+    ):
+        write()
+        expect()
+    assert ids(users.where(seen__gt=MAY)) == [1, 2]
+    users.put(users.get(1).model_copy(update={"seen": MAY, "zip": 8}))
+    users.where().update(active=False, all=True)
+    expect(seen=1715938200, zip="8" if records.storage == "hash" else 8, active=0)
+    users.update(1, visit=users.get(1).visit.model_copy(update={"pages": 2}))
+    assert records.nested("user:1", "visit") == {"pages": 2, "at": nanoseconds}

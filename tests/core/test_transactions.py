@@ -268,7 +268,7 @@ def test_stored_records_that_are_too_large(db, server):
 
 @pytest.mark.parametrize(
     ("storage", "size", "call"),
-    [("json", 600_000, lambda it: it.increment(1, "n")), ("hash", 9_000_000, lambda it: it.update(1, n=1))],
+    [("json", 400_000, lambda it: it.update(1, n=1)), ("hash", 9_000_000, lambda it: it.update(1, n=1))],
 )
 def test_records_that_the_script_has_to_go_through_count_for_more(db, storage, size, call):
     notes = db.collection("note", {"n": int, "text": str}, storage=storage)

@@ -11,6 +11,7 @@ from zpage.indexes.kind import EXPIRY, ID, Index
 from zpage.records.batches import Batch
 from zpage.records.costs import Costs
 from zpage.records.dicts import DictShape
+from zpage.records.respelling import spelled_by_others
 from zpage.schema import compound
 from zpage.schema.schema import Schema
 from zpage.values import limits
@@ -26,6 +27,7 @@ class Encoder:
         self.id_field, self.costs = schema.fields["id"], Costs(schema)
         #: The server makes what the id's index and the compound ones hold.
         self._indexes = [it for it in schema.kept_indexes if it.position != ID and not compound.sources_of(it)]
+        self.spelled_by_others = spelled_by_others(schema)
         self._covered_by = lru_cache(self._find_covered)
         self._has_id_index = any("id" in index.paths for index in self._indexes)
 
@@ -123,7 +125,7 @@ class Encoder:
     def with_texts(self, batch: Batch, values: list[list[Any]]) -> Batch:
         """The batch with other texts for the same records. Nested models and times may then index otherwise."""
         if not self._read_back:
-            return replace(batch, values=values)
+            return replace(batch, values=values, digests=None)
         texts = dict(zip(batch.names, values, strict=True), id=[id and self.id_text(id) for id in batch.ids])
         parts = dict(zip(batch.positions, batch.parts, strict=True))
         for index in self._read_back:

@@ -15,6 +15,8 @@ def carry_over(stored: Any, seen: Any, new: Any) -> Any:
         merged |= {key: None for key in stored.keys() & new.keys() if stored[key] is None and new[key] == seen.get(key)}
         if seen.keys() <= new.keys() or new.keys() <= seen.keys():  # or else it is another model of a union
             merged |= {key: value for key, value in stored.items() if key not in seen and key not in new}
+        if list(seen) == list(new):
+            merged = {key: merged[key] for key in stored if key in merged} | merged
         return merged
     if all(isinstance(it, list) for it in (stored, seen, new)) and stored != seen:
         is_in_order = len(stored) == len(seen) and all(map(_is_part, seen, stored))  # a set may not be
@@ -24,7 +26,8 @@ def carry_over(stored: Any, seen: Any, new: Any) -> Any:
             carry_over(stored[sources[origins[at]]], seen[origins[at]], item) if at in origins else item
             for at, item in enumerate(new)
         ]
-    return new
+    is_untouched = stored is not None and type(new) is type(seen) and new == seen
+    return stored if is_untouched and not isinstance(new, dict | list) else new
 
 
 def _is_part(seen: Any, stored: Any) -> bool:

@@ -15,6 +15,7 @@ from zpage.errors import (
 )
 from zpage.indexes.kind import Index
 from zpage.schema.schema import Schema
+from zpage.values import limits
 from zpage.values.fields import brief
 
 #: The ACL rule of docs/connecting.md.
@@ -71,6 +72,11 @@ def explain(failure: Failure, schema: Schema, id_key: bytes | None = None) -> Er
             return InvalidValue(f"{name} has an id so high that no automatic one can follow. Give the id.", field="id")
         case "too_large", _:
             return InvalidQuery("The records before this one are too large for one transaction to hold more. Split it.")
+        case "too_long_for_json", _:
+            return InvalidValue(
+                f"A record of {name} that is, or would be, over {limits.JSON_RECORD_BYTES:,} bytes of JSON cannot be "
+                "written. Split it, or store the collection as hashes."
+            )
         case "outside", _:
             return Forbidden(f"These values would put {record} outside the records that may be written here.")
         case "unkept", _ if schema.keep:

@@ -7,6 +7,8 @@
 --   reads_whole         true if any field costs as much as the whole record. Then `peek` counts its own work.
 --   write(key, names, columns, at, exists, is_copy)
 --                       stores row `at` of a column for each name, where false is no value. The rest stays as it is.
+--   expect_room(key, names, columns, at, exists, others)
+--                       optional: fails if that write, and `write_others`, would make the record too long
 --   others(key, is_known)   {name, value} for each field that is not known, and {name, TTL} for each that has one
 --   write_others(key, names and values in turn, TTLs)
 --   move(key, old, new, id)   renames a field, or removes it if `new` is false. Returns whether the record had it.

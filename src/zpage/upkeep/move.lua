@@ -15,7 +15,7 @@ local keys = require("rows.keys")
 local partition = require("rows.partition")
 local script = require("rows.script")
 
-local old, new, is_dropped = unpack(partition.move)
+local old, _, is_dropped = unpack(partition.move)
 
 -- A renamed value keeps its place in the digest, but a dropped one leaves it. No copy of it stays in the entry either.
 local function drop(key, id, row)

@@ -154,6 +154,8 @@ class Field:
 
     def _load_foreign(self, text: bytes) -> Any:
         """Reads what another program wrote, such as "2.0" for a whole number or "1" for true."""
+        if text.startswith(spellings.UNREADABLE):
+            raise InvalidValue(text[1:].decode(errors="backslashreplace"))
         if text in spellings.BLANKS and (self.nullable or self.default not in (None, text)):
             return self.read(None)
         try:

@@ -3,6 +3,8 @@
 FIELDS = 1_000
 INDEXES = 200
 RECORD_BYTES = 16 * 2**20
+#: A script has to go through all of a JSON string. storage/forms/json.lua applies this.
+JSON_RECORD_BYTES = 512 * 2**10
 #: All of a record's indexed values together, since the script that writes it has to handle each several times.
 INDEXED_RECORD_BYTES = 2 * 2**20
 #: How many times the bytes of a Text value count towards that.

@@ -10,6 +10,8 @@ from zpage.values import types
 
 #: What programs write for a missing value, in a field that is not text.
 BLANKS = (b"", b"null")
+#: Begins the text of each field of a record that cannot be read at all, and the reason follows.
+UNREADABLE = b"\xffThe record is "
 #: What divides a key's name, as in ``account:1:prefs``.
 COLON = b":"
 
@@ -62,9 +64,20 @@ def from_epoch(codec: str, is_aware: bool | None, text: bytes) -> datetime:
         raise ValueError(f"is outside the years 1 to 9999 as {codec}") from None
 
 
+class Rounded(bytes):
+    """A text that has lost the end of its time."""
+
+    exact: datetime
+
+
 def to_epoch(codec: str, time: datetime) -> bytes:
     """A whole number, which is what the other program parses. Anything finer is dropped."""
-    return b"%d" % ((time - _epoch(time.tzinfo)) // UNITS[codec])
+    count, rest = divmod(time - _epoch(time.tzinfo), UNITS[codec])
+    if not rest:
+        return b"%d" % count
+    text = Rounded(b"%d" % count)
+    text.exact = time
+    return text
 
 
 def join(separator: str, texts: list[bytes]) -> bytes:

@@ -19,11 +19,13 @@ from zpage.query.filter.evaluation import Evaluation
 from zpage.query.filter.planner import Planner
 from zpage.query.paging.windows import read_window
 from zpage.records.batches import Batch
+from zpage.records.respelling import respelled
 from zpage.repair.entries import Repair, repair_entries
 from zpage.storage import failures
+from zpage.storage.forms.form import Texts, read_by_script
 from zpage.storage.handle import Handle
 from zpage.storage.view import Projection, View
-from zpage.values import limits
+from zpage.values import limits, types
 from zpage.values.fields import brief
 from zpage.wire.effects import Op, Sleep
 from zpage.write.commit import commit
@@ -104,17 +106,45 @@ class Guard:
         self._expect().update(names=["id"], values=[True])  # which no text equals
 
     def keep_unknown_fields(self, view: View, batch: Batch) -> Op[Batch]:
-        """The batch to send, so that no nested field that the model does not know is erased.
+        """The batch to send, so that it erases nothing which the model does not see."""
+        if view.encoder.shape.nested:
+            batch = yield from self._keep_nested(view, batch)
+        if view.encoder.spelled_by_others and not batch.extras:  # a copy brings its own texts
+            batch = yield from self._keep_spellings(view, batch)
+        return batch
 
-        It goes as it is until the script finds that it would remove a key. From then on, the stored values are read
-        first and merged in.
+    def _keep_spellings(self, view: View, batch: Batch) -> Op[Batch]:
+        """No guard is needed: a text is only kept if it stands for the value that is being written."""
+        fields, is_whole = view.encoder.spelled_by_others, batch.names[:1] == ["id"]
+        names = [name for name in batch.names if name in fields and (is_whole or fields[name].type is types.BOOL)]
+        rows = [row for row, id_key in enumerate(batch.ids) if id_key]
+        if not (names and rows):
+            return batch
+        expect = self.request.get("expect")
+        known = dict(zip(expect["names"], expect["values"], strict=True)) if expect else {}
+        stored: Texts = [[known.get(name) for name in names]]
+        if not known.keys() >= set(names):
+            stored = yield from self._read_texts(view, [batch.ids[row] for row in rows], names)
+        columns = dict(zip(batch.names, map(list, batch.values), strict=True))
+        for row, texts in zip(rows, stored, strict=True):
+            for name, text in zip(names, texts or (), strict=False):
+                if isinstance(text, bytes):
+                    columns[name][row] = respelled(fields[name], text, columns[name][row])
+        values = list(columns.values())
+        return batch if values == batch.values else view.encoder.with_texts(batch, values)
+
+    def _keep_nested(self, view: View, batch: Batch) -> Op[Batch]:
+        """Keeps the nested fields that the model does not know.
+
+        The batch goes as it is until the script finds that it would remove a key. From then on, the stored values are
+        read first and merged in. Adopted ones always are, since their values may be spelled otherwise too.
         """
         shape = view.encoder.shape
         places = [at for at, name in enumerate(batch.names) if name in shape.nested]
         if not places:
             return batch
         self.request["nested"] = {"places": [at + 1 for at in places], "read": {}}
-        if not ((self._retries and self._retries.reads_nested) or shape.has_hidden_nulls()):
+        if not ((self._retries and self._retries.reads_nested) or shape.has_hidden_nulls() or view.schema.adopted):
             return batch
         rows = [row for row, id_key in enumerate(batch.ids) if id_key]
         names, values = [batch.names[at] for at in places], list(map(list, batch.values))
@@ -138,8 +168,10 @@ class Guard:
     def _reads_by_script(self, view: View, id_key: bytes) -> bool:
         return bool(self._together and self._together.reads_by_script(view, id_key))
 
-    def _read_texts(self, view: View, id_keys: list[bytes], names: list[str]) -> Op[list[list[Any] | None]]:
-        if len(id_keys) != 1 or not self._reads_by_script(view, id_keys[0]):
+    def _read_texts(self, view: View, id_keys: list[bytes], names: list[str]) -> Op[Texts]:
+        if len(id_keys) != 1:  # a key of another type must stop a batch at its own row, and not before the first
+            return (yield from read_by_script(view, id_keys, names))
+        if not self._reads_by_script(view, id_keys[0]):
             rows = yield from by_id.read_texts(view, id_keys, names)
             if self.handle and by_id.is_overdue(self.handle, view):  # before the caller's own code sees the record
                 yield from by_id.expect_recent(self.handle, view)

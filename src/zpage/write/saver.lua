@@ -8,7 +8,8 @@
 -- Returns save(at, key, entry, record, is_newest), for row `at` of the batch. `entry` has the id and the parts that
 -- stay as they are, and is changed in place. `record` is from records.lua, or nil for one that is known to be new.
 --
--- Failures: those of unique.lua, {"outside"}, and {"unkept"} for a new record that Keep would judge by a default.
+-- Failures: those of unique.lua, {"outside"}, {"too_long_for_json"}, and {"unkept"} for a new record that Keep would
+-- judge by a default.
 
 local changes = require("storage.changes")
 local entries = require("rows.entries")
@@ -74,7 +75,7 @@ end
 
 return function(batch)
   local names, values, positions, parts = batch.names, batch.values, batch.positions, batch.parts
-  local digests, replace, write = batch.digests, changes.replace, hashes.write
+  local digests, replace, write, expect_room = batch.digests, changes.replace, hashes.write, hashes.expect_room
   local must_check = batch.scope or next(partition.unique)
   local kept_by = partition.keep_position
   local lacks_kept = batch.blank and batch.blank[kept_by] and not script.as_set(positions)[kept_by]
@@ -90,9 +91,12 @@ return function(batch)
     if must_check then
       check(batch, entry, row)
     end
+    local exists = record and record.exists
+    if expect_room then
+      expect_room(key, names, values, at, exists, batch.extras and batch.extras[at][2])
+    end
     entry[DIGEST] = digests and digests[at] or digest_after(batch, at, record)
     replace(row, entry, is_newest)
-    local exists = record and record.exists
     write(key, names, values, at, exists, batch.extras)
     if not exists and batch.defaults then
       write_defaults(key, batch)

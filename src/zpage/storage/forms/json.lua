@@ -13,24 +13,30 @@ local byte, tokens = string.byte, partition.tokens
 local json = { reads_whole = true }
 
 local QUOTE = 34
--- Not UTF-8, so it suits no field, and the record is reported as one that does not fit.
-local BROKEN = "\255 (the record is not valid JSON)"
+-- Longer records would hold the server for too long. values/limits.py has the same number.
+local MOST_BYTES = 512 * 1024
+-- What every field of such a record reads as. It is not UTF-8, so it suits none: see values/spellings.py.
+local BROKEN, TOO_LONG = "\255The record is not valid JSON.", "\255The record is over the limit of 512 KiB for JSON."
 -- JSON has no word for infinity, but a number too large for a float reads back as one.
 local INFINITIES = { inf = "1e999", ["-inf"] = "-1e999" }
 local OF_INFINITIES = { ["1e999"] = "inf", ["-1e999"] = "-inf" }
 
 local latest = {} -- a write reads its record several times
 
--- The object at the key, or nil. One that begins as an object but is not valid comes as an empty, broken one.
+-- The object at the key, or nil. One that is too long or not valid comes as an empty one with a `fault`.
 local function open(key)
-  local text = redis.pcall("GET", key)
+  local text = redis.pcall("GETRANGE", key, 0, MOST_BYTES)
   if type(text) == "table" then
     return not string.find(text.err, "WRONGTYPE", 1, true) and error(text) or nil
   elseif text ~= latest.text then
-    if not (text and string.find(text, "^%s*{")) then
+    if not string.find(text, "^%s*{") then
       return nil
+    elseif #text > MOST_BYTES then
+      script.spend(#text / 150)
+      latest = { text = text, places = {}, size = 0, fault = TOO_LONG }
+    else
+      latest = json_text.parse(text) or { text = text, places = {}, size = 0, fault = BROKEN }
     end
-    latest = json_text.parse(text) or { text = text, places = {}, size = 0, is_broken = true }
   end
   return latest
 end
@@ -77,7 +83,7 @@ function json.read(key, names)
   script.spend(3 + #names)
   for i = 1, object and #names or 0 do
     local name = names[i]
-    values[i] = object.is_broken and name ~= "id" and BROKEN or text_of(name, json_text.token(object, name))
+    values[i] = name ~= "id" and object.fault or text_of(name, json_text.token(object, name))
   end
   return object and values
 end
@@ -86,9 +92,10 @@ function json.peek(key, names)
   return json.read(key, names) or {}
 end
 
-function json.write(key, names, columns, at, exists)
+-- The record's text after a write.
+local function edited(key, names, columns, at, exists)
   local object, members = exists and open(key), {}
-  local is_whole = not object or object.is_broken
+  local is_whole = not object or object.fault
   object = is_whole and { text = "{}", places = {}, size = 0 } or object
   for i, name in ipairs(names) do
     local text, old = columns[i][at], json_text.token(object, name)
@@ -97,7 +104,30 @@ function json.write(key, names, columns, at, exists)
       members[#members + 1] = token_of(name, text, old)
     end
   end
-  save(key, json_text.with(object, members))
+  return json_text.with(object, members)
+end
+
+function json.expect_room(key, names, columns, at, exists, others)
+  local object, given, besides = exists and open(key), 0, 0
+  for i, name in ipairs(names) do
+    given = given + #name + #(columns[i][at] or "")
+  end
+  for _, text in ipairs(others or {}) do
+    besides = besides + #text + 2
+  end
+  -- An escape takes six bytes, so few records are near enough to be measured.
+  local at_most = (object and #object.text or 2) + 6 * given + 10 * #names + besides
+  if at_most <= MOST_BYTES then
+    return
+  elseif given > MOST_BYTES or object and object.fault == TOO_LONG then
+    script.fail("too_long_for_json")
+  elseif #edited(key, names, columns, at, exists) + besides > MOST_BYTES then
+    script.fail("too_long_for_json")
+  end
+end
+
+function json.write(key, names, columns, at, exists)
+  save(key, edited(key, names, columns, at, exists))
 end
 
 -- The id comes as its text, and the rest as the JSON that they are.
