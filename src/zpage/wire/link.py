@@ -197,7 +197,7 @@ class Link:
         error = explain(cause, self.target.label)
         if in_doubt:
             error = OutcomeUnknown(
-                f"A write was sent, and its reply was lost: it took effect once or not at all. {error}"
+                f"A write was sent, and its reply was lost: it took effect once or not at all. On resending it: {error}"
             )
             error.__cause__ = cause
         return error
