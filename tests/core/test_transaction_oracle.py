@@ -204,7 +204,7 @@ def test_money_is_kept_while_clients_and_the_server_are_killed(program, kind):
             for client in clients:
                 client.kill()
                 client.join()
-        wait_until(lambda: not server.client.client_list()[2:])
+        server.client.client_kill_filter(_type="normal")  # or a dead client's last transaction might still be waiting
         expected = dict.fromkeys(range(1, 6), 100)
         for transfer in transfers.where():
             expected[transfer["source"]] -= transfer["amount"]
