@@ -17,7 +17,7 @@ return function(key, amounts, column)
       arguments[at + 1] = "INCRBY"
       arguments[at + 2] = "u32"
       arguments[at + 3] = format("%d", word * 32)
-      arguments[at + 4] = format("%d", amount)
+      arguments[at + 4] = amount == 1 and "1" or format("%d", amount)
       at = at + 4
     end
   end

@@ -2,7 +2,7 @@
 --
 -- Redis runs a script from the top on every call, and making its functions is a good part of a quick one.
 -- So a piece that only some calls need is required where it is used, and costs the others nothing.
--- luacheck: ignore 211 212 221 231
+-- luacheck: ignore 211 212 221
 
 -- A `require` whose pieces see these KEYS and ARGV, and run anew unless they are in `required`.
 local function link(KEYS, ARGV, required)
@@ -20,10 +20,4 @@ local function link(KEYS, ARGV, required)
 end
 
 local require = link(KEYS, ARGV, {})
-
--- From here on, the script's own file requires its pieces for these `keys`, `arguments` and `required`.
-local function enter(context)
-  context.require = context.require or link(context.keys, context.arguments, context.required)
-  require = context.require
-end
 

@@ -44,9 +44,9 @@ end
 
 function records.expect_true_entry(record)
   local entry = record.entry
-  if not (entry and #entry == #partition.kinds and hashes.is_true(entry, records.stored_values(record))) then
-    script.fail("drifted", record.id)
-  end
+  record.is_true = record.is_true
+    or entry and #entry == #partition.kinds and hashes.is_true(entry, records.stored_values(record))
+    or script.fail("drifted", record.id)
 end
 
 -- Fails unless the record exists for this operation and meets its conditions.

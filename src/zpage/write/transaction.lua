@@ -9,7 +9,7 @@
 -- Result: {each partition's follow-up; the outcomes; the number of the operation that was refused, or false}.
 -- After a refusal, the only outcome is that operation's. The reply has a third item, with what each is shown.
 -- A failure of the first partition is the reply, as in any script. A refusal may also be {"too_large"}.
--- luacheck: read globals enter
+-- luacheck: read globals link
 
 local script = require("rows.script")
 
@@ -21,11 +21,9 @@ local MOST_BYTES = 32 * 2 ^ 20
 local parts = {}
 for i = 1, #KEYS / 2 do
   local keys, arguments = { unpack(KEYS, 2 * i - 1, 2 * i) }, { unpack(ARGV, 2 * i - 1, 2 * i) }
-  parts[i] = { keys = keys, arguments = arguments, required = { ["rows.script"] = script } }
-end
-for _, part in ipairs(parts) do
-  enter(part)
-  part.partition, part.applying, part.done = require("rows.partition"), require("write.applying"), 0
+  local require = link(keys, arguments, { ["rows.script"] = script })
+  local partition, applying = require("rows.partition"), require("write.applying")
+  parts[i] = { require = require, partition = partition, applying = applying, done = 0 }
 end
 
 local first = parts[1]
@@ -41,16 +39,14 @@ local outcomes, at, bytes = {}, 1, 0
 -- Returns whether all were applied. Otherwise `at` is the operation to blame.
 local function apply()
   for _, part in ipairs(parts) do -- all first, so that a stale schema finds nothing to undo
-    enter(part)
     at = part.opens_at
     if part ~= first then
       part.partition.open()
     end
-    part.undo = require("write.undo")
+    part.undo = part.require("write.undo")
   end
   for i, operation in ipairs(operations) do
     local part, is_refused = parts[request.order[i]]
-    enter(part)
     at, operation.ascends = i, false -- every record has to be looked up, for undo.lua to know of it
     if bytes > MOST_BYTES then
       script.fail("too_large")
@@ -64,9 +60,8 @@ local function apply()
     outcomes[i][3] = operation.is_overtaken and operation.record or nil -- it cannot be read a second time
   end
   for _, part in ipairs(request.rehearses and {} or parts) do
-    enter(part)
     at = part.opens_at
-    require("storage.changes").flush()
+    part.require("storage.changes").flush()
   end
   return true
 end
@@ -81,27 +76,23 @@ local function transact()
     end
   end
   for i, part in ipairs(parts) do
-    enter(part)
     local has_changed = is_kept or part.undo and select(2, script.attempt(part.undo.indexes))
     follow_ups[i] = has_changed and part.applying.finish() or false
     if part ~= first then
       part.partition.close()
     end
   end
-  enter(first)
   if not finished then
     error(failure, 0)
   end
   return { follow_ups, is_applied and outcomes or { failure or outcomes[at] }, not is_applied and at }
 end
 
-enter(first)
-local reply = request.rehearses and first.partition.run(transact) or require("write.receipts").once(transact)
+local reply = (request.rehearses and first.partition.run or first.require("write.receipts").once)(transact)
 if reply[1] == "ok" and not reply[2][3] then
   reply[3] = {}
   for i, outcome in ipairs(reply[2][2]) do
     local part = parts[request.order[i]]
-    enter(part)
     reply[3][i], outcome[3] = outcome[3] or part.applying.shown(operations[i], outcome), nil
   end
 end

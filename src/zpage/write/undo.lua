@@ -27,9 +27,9 @@ local function whole_entry(record)
   if #entry < #partition.kinds then -- an index that is being built must not be taken out again
     script.fail("drifted", record.id)
   end
-  for position, kind in ipairs(partition.kinds) do
+  for position = 1, #partition.kinds do
     if entry[position] == true then
-      entry[position] = kind and entries.part(record.entry, record.row, position)
+      entry[position] = partition.kinds[position] and entries.part(record.entry, record.row, position)
       bytes = bytes + #(entry[position] or "")
     end
   end

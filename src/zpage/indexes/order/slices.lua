@@ -6,7 +6,6 @@
 --   present   the rows that have a value. The others have no member, and zeros in every slice.
 --   sizes     32 bits for each leaf: how full it is
 
-local bitmap = require("rows.bitmap")
 local order = require("indexes.order.members")
 local partition = require("rows.partition")
 
@@ -72,7 +71,7 @@ end
 -- A new bitmap of the rows in `leaf` or a later one: a binary comparison, from the lowest bit up.
 -- With `within`, only its rows count, and their leaves must agree with `leaf` above the lowest `depth` bits.
 function slices.from_leaf(index, leaf, within, depth)
-  local keys = slices.keys(index)
+  local bitmap, keys = require("rows.bitmap"), slices.keys(index)
   if leaf <= 0 or leaf >= index.leaves then
     return leaf <= 0 and bitmap.copy(index.present) or bitmap.blank()
   end
@@ -98,7 +97,7 @@ local function from_rank(index, rank)
     slices.keys(index)
     return index.present
   end
-  local leaf = slices.leaf_at(index, rank)
+  local bitmap, leaf = require("rows.bitmap"), slices.leaf_at(index, rank)
   local start, stop = slices.start(index, leaf), slices.start(index, leaf + 1)
   local is_near_start = rank - start <= stop - rank
   local key = slices.from_leaf(index, is_near_start and leaf or leaf + 1)
@@ -113,7 +112,7 @@ end
 -- A bitmap of the rows whose rank is at least `from` and below `to`.
 function slices.between(index, from, to)
   local key = from_rank(index, from)
-  return to < index.count and bitmap.combine("XOR", { key, from_rank(index, to) }) or key
+  return to < index.count and require("rows.bitmap").combine("XOR", { key, from_rank(index, to) }) or key
 end
 
 return slices

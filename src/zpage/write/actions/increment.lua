@@ -12,16 +12,26 @@
 
 local hashes = require("storage.hashes")
 local keys = require("rows.keys")
+local partition = require("rows.partition")
 local records = require("write.records")
 local saver = require("write.saver")
 local script = require("rows.script")
+
+local function text_of(record, name)
+  for i = 1, #partition.digested do
+    if partition.digested[i] == name then
+      return records.stored_values(record)[i]
+    end
+  end
+  return hashes.peek(record.key, { name })[1]
+end
 
 return function(operation)
   local record = records.find(operation.id)
   records.guard(operation, record)
   records.expect_true_entry(record)
 
-  local stored = hashes.peek(record.key, { operation.name })[1] or operation.absent
+  local stored = text_of(record, operation.name) or operation.absent
   local sum = #stored <= 15 and string.find(stored, "^%-?%d+$") and stored + operation.by
   if not sum or sum < operation.lowest or sum > operation.highest then
     script.fail("inexact")
@@ -31,8 +41,7 @@ return function(operation)
   for i = 1, #operation.positions do
     parts[i] = { keys.of_whole(digits) }
   end
-  local batch = { names = { operation.name }, values = { { digits } }, positions = operation.positions, parts = parts }
-  batch.scope = operation.scope
-  saver(batch)(1, record.key, { unpack(record.entry) }, record)
+  operation.names, operation.values, operation.parts = { operation.name }, { { digits } }, parts
+  saver(operation)(1, record.key, { unpack(record.entry) }, record)
   return digits
 end
