@@ -27,6 +27,18 @@ settings.register_profile("thorough", settings.get_profile("seeded"), derandomiz
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 
+def pytest_collection_modifyitems(config, items):
+    """The layers above the library send no command of their own, so one server program is enough for them."""
+    first = programs()[0]
+
+    def is_repeat(item):
+        chosen = item.callspec.params if hasattr(item, "callspec") else {}
+        return item.path.parent.name in ("cli", "files", "http") and chosen.get("program", first) != first
+
+    config.hook.pytest_deselected(items=list(filter(is_repeat, items)))
+    items[:] = [item for item in items if not is_repeat(item)]
+
+
 @pytest.fixture(scope="session", params=programs(), ids=lambda program: Path(program).name)
 def program(request):
     return request.param
