@@ -150,7 +150,7 @@ def test_a_rename_overwrites_nothing_that_another_program_wrote(db, server, stor
         assert "nick, which was renamed to handle" in problems[f"player:{late}"]
 
 
-def test_a_dropped_field_that_is_declared_again_goes_by_its_alias(db, server):
+def test_a_dropped_field_that_is_declared_again_goes_by_its_alias(db, server, caplog):
     class Account(BaseModel):
         id: int | None = None
         first_name: str | None = Field(None, alias="firstName")
@@ -160,6 +160,7 @@ def test_a_dropped_field_that_is_declared_again_goes_by_its_alias(db, server):
     db.drop_field("account", "first_name")
     server.client.hset("account:1", "firstName", "Bo")
     assert db.collection("account", Account, adopt=True).get(1).first_name == "Bo"
+    assert "first_name was dropped from account" in caplog.text
 
 
 def test_a_rename_that_is_killed_leaves_right_answers_and_resumes(db, server, storage):
@@ -365,6 +366,40 @@ def test_a_copy_transforms_and_can_be_run_again(db, server, storage):
         source.copy_to(target, transform=lambda old: {"score": "1"})
     with pytest.raises(zpage.InvalidQuery, match="modify"):
         source.copy_to(db.collection("player"), transform=lambda old: old)
+
+
+def test_a_copy_resumes_with_what_has_changed_since(either_db, server):
+    source, target = players(either_db, "hash", 12), either_db.collection("member", Member)
+    source.expire(1, 100)
+    calls, unwrapped = [], vars(target).get("_target", target)
+
+    def converter(unit):
+        def convert(old):
+            calls.append(old.id)
+            return Member(label=old.nick, score=f"{old.score}{unit}") if old.id != 2 else None
+
+        return convert
+
+    def done_after_a_kill(meanwhile, unit="p"):
+        with pytest.raises(Killed):
+            source.copy_to(unwrapped, kill, transform=converter("p"))
+        meanwhile()
+        calls.clear()
+        expected = [(it.id, it.nick, f"{it.score}{unit}") for it in source.where() if it.id != 2]
+        assert source.copy_to(unwrapped, transform=converter(unit)) == len(expected)
+        assert [(it.id, it.label, it.score) for it in target.where()] == expected
+        assert server.client.keys("zpage:member:*:copy") == []
+        return calls
+
+    def write():
+        server.client.hset("player:5", "extra", "theirs")
+        source.update(4, score=0)
+        source.add(Old(nick="late"))
+
+    assert done_after_a_kill(write) == [1, 4, 5, 13]
+    assert server.client.hget("member:5", "extra") == b"theirs"
+    assert len(done_after_a_kill(lambda: None, unit="q")) == 13
+    assert len(done_after_a_kill(lambda: target.delete(7))) == 13
 
 
 def test_on_a_cluster(cluster, storage):

@@ -180,6 +180,8 @@ def _extend(link: Link, stored: Schema, declaration: Declaration, options: Optio
     saved = yield from catalog.save(link, stored, schema)
     if saved:
         yield from catalog.install(link, saved)
+        for name in stored.retired.keys() & saved.fields.keys():
+            log.warning("%s was dropped from %s, and this model has added it again, empty.", name, saved.name)
     return saved
 
 
