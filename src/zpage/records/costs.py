@@ -73,7 +73,7 @@ class Costs:
     def rows_per_script(self) -> int:
         return min(max(1, int(SCRIPT_US / self._row_cost) - 1), _MOST_ROWS)
 
-    @property
+    @cached_property
     def of_removal(self) -> float:
         return 2 * self._row_cost + 100 * len(self._growing)
 

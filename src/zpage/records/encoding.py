@@ -14,7 +14,7 @@ from zpage.records.dicts import DictShape
 from zpage.records.respelling import spelled_by_others
 from zpage.schema import compound
 from zpage.schema.schema import Schema
-from zpage.values import limits
+from zpage.values import limits, types
 from zpage.values.fields import Field, ZonesUndecided
 from zpage.values.spellings import COLON
 
@@ -29,6 +29,8 @@ class Encoder:
         self._indexes = [it for it in schema.kept_indexes if it.position != ID and not compound.sources_of(it)]
         self.spelled_by_others = spelled_by_others(schema)
         self._covered_by = lru_cache(self._find_covered)
+        #: What write/actions/increment.lua has to know of a field, or None if the client must do its sums.
+        self.counter = lru_cache(self._counter)
         self._has_id_index = any("id" in index.paths for index in self._indexes)
 
     @cached_property
@@ -45,8 +47,17 @@ class Encoder:
         """Whether the batch has a part for every index that takes one."""
         return len(batch.positions) == len(self._indexes)
 
-    def positions(self, name: str) -> list[int]:
-        return [index.position for index in self._indexes if name in index.paths]
+    def _counter(self, name: str) -> dict[str, Any] | None:
+        field = self.schema.fields[name]
+        if not (bounds := field.type is types.INT and self.shape.counter_range(name)):
+            return None
+        return {
+            "name": field.stored_name,
+            "absent": field.default or b"0",
+            "lowest": bounds[0],
+            "highest": bounds[1],
+            "positions": [index.position for index in self._indexes if name in index.paths],
+        }
 
     def id_key(self, id: object) -> bytes:
         id_type = self.id_field.type

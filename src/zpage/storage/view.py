@@ -1,6 +1,6 @@
 """What follows from one version of a schema: how to encode, read, order and find its records."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -43,6 +43,8 @@ class View:
         self.projection: Callable[[tuple[str, ...]], Projection] = lru_cache(_REMEMBERED)(self._projection)
         #: The eviction mark of each partition's last sweep from here, which a reader may be unable to store.
         self.swept: dict[Partition, bytes] = {}
+        #: The plans of writes' recent conditions: see write/guards.py.
+        self.plans: dict[Hashable, Any] = {}
         self._on_replicas: dict[Link, View] = {}
 
     def on(self, replica: Link) -> "View":

@@ -11,7 +11,8 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from zpage.errors import InvalidQuery, InvalidValue
-from zpage.indexes.nodes import all_of
+from zpage.indexes.kind import Index
+from zpage.indexes.nodes import Node, all_of
 from zpage.indexes.order import with_ids
 from zpage.query import by_id
 from zpage.query.filter.conditions import Q
@@ -33,6 +34,7 @@ from zpage.write.commit import commit
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 30
+_MOST_PLANS = 1000
 _LONGEST_PAUSE_SECONDS = 2
 
 
@@ -45,6 +47,27 @@ def ttl_ms(ttl: object) -> int | None:
             f"A ttl is a timedelta or a number of seconds, above 0 and up to 1,000 years, not {brief(ttl)}."
         )
     return math.ceil(seconds * 1000)
+
+
+def _planned(view: View, condition: Q, allows_unindexed: bool) -> tuple[Node, list[Index]]:
+    """The plan, and the indexes that it pretends to have. Programs repeat their plain conditions, so those are kept."""
+    key = (allows_unindexed, condition.children) if _is_plain(condition) else None
+    if not (planned := view.plans.get(key)):
+        planner = Planner(view.schema, allows_unindexed)
+        planned = planner.plan(condition), planner.unindexed
+        if len(view.plans) >= _MOST_PLANS:
+            view.plans.clear()
+        if key:
+            view.plans[key] = planned
+    return planned
+
+
+def _is_plain(condition: Q) -> bool:
+    """Whether it is short, and its values mean the same whenever they are equal, as 1 and True do not."""
+    for child in condition.children:
+        if isinstance(child, Q) or not (type(child[1]) is int or (type(child[1]) is str and len(child[1]) < 100)):
+            return False
+    return condition.operator == "and" and len(condition.children) < 10
 
 
 class Together:
@@ -61,7 +84,7 @@ class Guard:
     """Builds the request fields that write/records.lua checks, anew for each attempt."""
 
     def __init__(self, scope: Q | None, only_if: Q | None, together: Together | None = None) -> None:
-        if not isinstance(only_if, Q | None):
+        if only_if is not None and not isinstance(only_if, Q):
             raise InvalidQuery(f"only_if takes a zpage.Q(...), not {brief(only_if)}.")
         self._scope, self._only_if, self._together = scope, only_if, together
         self._retries: Retries | None = None
@@ -75,17 +98,14 @@ class Guard:
     def begin(self, view: View, id_key: bytes | None) -> Op[None]:
         self.request = {}
         if self._scope is not None:
-            self.request["scope"] = Planner(view.schema).plan(self._scope)
+            self.request["scope"] = _planned(view, self._scope, allows_unindexed=False)[0]
         if self._only_if is not None:
-            planner = Planner(view.schema, allows_unindexed=True)
-            self.request["only_if"] = planner.plan(self._only_if)
-            if planner.unindexed and id_key:
-                names = tuple(path for index in planner.unindexed for path in index.paths)
+            self.request["only_if"], unindexed = _planned(view, self._only_if, allows_unindexed=True)
+            if unindexed and id_key:
+                names = tuple(path for index in unindexed for path in index.paths)
                 row = yield from self.read(view, id_key, view.projection(names))
                 columns = {name: [row[name]] for name in names}
-                self.request["unindexed"] = {
-                    index.position: view.schema.parts(index, columns)[0] for index in planner.unindexed
-                }
+                self.request["unindexed"] = {it.position: view.schema.parts(it, columns)[0] for it in unindexed}
 
     def read(self, view: View, id_key: bytes, projection: Projection) -> Op[dict[str, Any]]:
         """Reads fields of the record. The write then goes through only if they are still the same."""

@@ -115,7 +115,8 @@ class _Run:
         numbers: dict[bytes, int] = {}
         firsts: list[Commit] = []
         requests: list[dict[str, Any]] = []
-        order, latest = [], dict[tuple[bytes, Any], dict[str, Any]]()
+        order: list[int] = []
+        latest: dict[tuple[bytes, Any], dict[str, Any]] = {}
         for commit in commits:
             identity, operation = commit.partition.identity, commit.item
             if identity not in numbers:
@@ -135,7 +136,8 @@ class _Run:
 
         link, home, losses = self._link, firsts[0].partition, self._link.losses
         requests[0] |= {"order": order} | ({"rehearses": True} if rehearses else receipts.draw(link, home))
-        keys, arguments = list[bytes](), list[bytes]()
+        keys: list[bytes] = []
+        arguments: list[bytes] = []
         for commit, request in zip(firsts, requests, strict=True):
             keys += commit.partition.keys
             arguments += commit.partition.identity, pack(request)
@@ -182,7 +184,8 @@ def _id_key(commit: Commit) -> Any:
 def _index_changes(commit: Commit) -> int:
     schema, operation = commit.view.schema, commit.item
     changed = {ID, *operation.get("positions", ())}
-    compounds = sum(not changed.isdisjoint(map(abs, sources_of(index))) for index in schema.kept_indexes)
+    joined = schema.kept_indexes if commit.view.routes else ()
+    compounds = sum(not changed.isdisjoint(map(abs, sources_of(index))) for index in joined)
     indexes = len(schema.kept_indexes) if operation["action"] == "delete" else len(changed) + compounds
     return indexes + len(schema.fields) // limits.FIELDS_PER_INDEX_CHANGE
 

@@ -138,13 +138,10 @@ def increment(handle: Handle, guard: Guard, id: object, name: str, by: object) -
             raise field.misfit(by, error) from None
         yield from guard.begin(view, id_key)
 
-        limits = view.encoder.shape.counter_range(name) if field.type is types.INT else None
-        if limits and abs(step) < 10**15:
-            request = {"action": "increment", "id": id_key, "name": field.stored_name, "by": step}
-            request["absent"] = field.default or b"0"
-            request |= {"lowest": limits[0], "highest": limits[1], "positions": view.encoder.positions(name)}
+        if (counter := view.encoder.counter(name)) and abs(step) < 10**15:
+            operation = {"action": "increment", "id": id_key, "by": step, **counter, **guard.request}
             try:
-                return int((yield from _write(view, id_key, request | guard.request)).result())
+                return int((yield from _write(view, id_key, operation)).result())
             except failures.Failure as failure:
                 if failure.name != "inexact":
                     raise
