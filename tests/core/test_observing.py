@@ -78,8 +78,11 @@ def test_a_slow_query_is_logged_without_its_values(server, either_connect, caplo
     everyone.where(~zpage.Q(email="secret1@example.com")).search("secret").order_by("-age").page()
     with pytest.raises(zpage.InvalidQuery):
         everyone.where(secret=1).order_by("secret").count()
+    with pytest.raises(zpage.InvalidQuery):
+        everyone.where(age__secret=1).order_by("age.secret@59.9,10.7").count()
     assert [(record.name, record.getMessage().partition("ms: ")[2]) for record in caplog.records] == [
         ("zpage", "person.within(age__gte=?).where(email=?).search(?).order_by(-age).page"),
+        ("zpage", "person.within(age__gte=?).where(?=?).order_by(?).count"),
         ("zpage", "person.within(age__gte=?).where(?=?).order_by(?).count"),
     ]
     assert "secret" not in str([vars(record) for record in caplog.records])

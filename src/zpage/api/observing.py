@@ -13,8 +13,10 @@ from inspect import iscoroutinefunction, isfunction
 from time import perf_counter
 from typing import Any, TypeVar
 
-from zpage.errors import InvalidSetting
+from zpage.errors import InvalidQuery, InvalidSetting
+from zpage.query.filter.planner import split_lookup
 from zpage.query.spec import Spec
+from zpage.schema.ordering import split_direction
 
 C = TypeVar("C", bound=type)
 
@@ -117,19 +119,21 @@ def _log_if_slow(caller: Any, name: str, seconds: float) -> None:
 def _outline(query: Any) -> str:
     """A query with ``?`` for each value. So is a name that the schema lacks, which may be anybody's text."""
     spec: Spec = query._spec
-    fields = query._handle.view.schema.fields
 
-    def name_of(text: object) -> str:
-        is_known = isinstance(text, str) and text.removeprefix("-").split("__")[0].split(".")[0] in fields
-        return str(text) if is_known and str(text).isprintable() else "?"
+    def name_of(text: Any, split: Callable[[Any, str], object]) -> str:
+        with suppress(InvalidQuery):
+            if isinstance(text, str) and text.isprintable() and split(query._handle.view.schema, text):
+                return text
+        return "?"
 
     calls = [query._handle.name]
     for call, condition in (("within", spec.scope), ("where", spec.condition)):
         if condition is not None:
             names = ["?"]
             with suppress(RecursionError):  # the query has its own error for that
-                names = list(dict.fromkeys(name_of(name) for name, _ in condition.lookups()))
+                names = list(dict.fromkeys(name_of(name, split_lookup) for name, _ in condition.lookups()))
             calls.append(f"{call}({', '.join(f'{name}=?' for name in names[:_MOST_LOOKUPS])})")
     calls += ["search(?)"] if spec.search else []
-    calls += [f"order_by({', '.join(map(name_of, spec.order_by))})"] if spec.order_by else []
+    if spec.order_by:
+        calls.append(f"order_by({', '.join(name_of(name, split_direction) for name in spec.order_by)})")
     return ".".join(calls)
