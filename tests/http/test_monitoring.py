@@ -7,6 +7,7 @@ import zpage
 from tests.http.apps import client_of, whole_app
 from tests.servers import Server
 from zpage.http import Exposed, router
+from zpage.wire.effects import Sleep
 
 REQUESTS = "zpage_http_request_duration_seconds_count"
 
@@ -44,6 +45,15 @@ def test_only_health_needs_no_token_and_both_notice_a_dead_server(program, monke
         down = client.get("/health")
         assert (down.status_code, down.json()) == (503, {"status": "unavailable"})
         assert samples(client.get("/metrics", headers=token).text)["zpage_up",] == 0
+
+
+def test_a_long_catch_up_is_no_outage(server, monkeypatch):
+    server.client.hset("thing:1", "text", "a")
+    zpage.connect(server.url, follow=False).collection("thing", {"text": str}, adopt=True)
+    monkeypatch.setattr("zpage.upkeep.following.catch_up.CatchUp.step", lambda *_: (yield Sleep(0.01)))
+    with client_of(whole_app(server.url)) as client:
+        found = samples(client.get("/metrics").text)
+    assert (found["zpage_up",], found["zpage_collection_rows", "thing"]) == (1, 1)
 
 
 def test_stats_are_served_only_where_no_field_is_hidden(api, products, server):

@@ -21,6 +21,7 @@ from zpage.http.messages import models
 from zpage.http.messages.parameters import Parameters
 from zpage.http.messages.responses import reply
 from zpage.http.route import Route
+from zpage.storage.handle import Handle
 from zpage.upkeep.stats import rows
 
 #: Names the folder in which several workers share their counts. prometheus_client reads it when it is imported.
@@ -96,8 +97,9 @@ class Monitor:
         try:
             async with asyncio.timeout(2 * _PATIENCE_SECONDS):
                 for resource in await self._cache.get_all():
-                    name = resource.description.name
-                    counts.add_metric([name], await self._db._driver.run(rows(resource.collection._handle)))
+                    name, opened = resource.description.name, resource.collection._handle
+                    handle = Handle(opened.link, opened.view.schema)  # or a long catch-up would look like an outage
+                    counts.add_metric([name], await self._db._driver.run(rows(handle)))
                     ready.add_metric([name], resource.description.is_ready)
             up.add_metric([], 1)
         except (Error, TimeoutError):
