@@ -108,6 +108,10 @@ def test_whatever_needs_no_scratch_bitmap_works(items, place, either_connect, mo
         assert there.where().order_by("price").page(9, 20).items == BY_PRICE[160:180]
         assert list(there.where(price__gte=50).order_by("price")) == [it for it in BY_PRICE if it.price >= 50]
         assert there.where(kind="b").page(3, 5).items == ITEMS[::2][10:15]
+        few, wanted = there.where(price__gt=94).order_by("rank"), [it for it in ITEMS if it.price > 94]
+        wanted.sort(key=lambda it: (it.rank is None, it.rank, it.id))
+        for size in range(1, len(wanted), 4):
+            assert few.after(few.after(None, size).next_cursor, 3).items == wanted[size : size + 3]
         assert (there.where().facets("kind"), there.where().max("price")) == ({"a": 300, "b": 300}, 99)
         assert there.where().sum("price") == sum(item.price for item in ITEMS)
         assert (there.search("thing").count(), there.stats().rows) == (600, 600)
@@ -136,6 +140,32 @@ def test_an_export_has_every_record_whatever_the_index_says(items, pair, place):
         assert exported(everything) == wanted
         wanted.sort(key=lambda item: (item.rank is None, item.rank, -item.price, -item.id))
         assert exported(everything.order_by("rank", "-price")) == wanted
+
+
+def test_pages_leave_out_the_expired_records_that_await_reclaiming(items, pair, place):
+    with zpage.connect(pair[0].url) as db:
+        db.collection("item", Item, indexes=[zpage.Index("kind", "price")])
+    gone = {*range(1, 200), *random.Random(2).sample(range(200, 601), 100), 600}
+    items.put_many((it for it in ITEMS if it.id in gone), ttl=0.3)
+    wait_until(lambda: not pair[0].client.exists("item:600"))
+    by_id, by_price = ([it for it in order if it.id not in gone] for order in (ITEMS, BY_PRICE))
+    with place() as (url, _, _), zpage.connect(url) as db:
+        there = db.collection("item", Item)
+        for query, wanted in [
+            (there.where(), by_id),
+            (there.where().order_by("-price"), by_price[::-1]),
+            (there.where(price__gte=20).order_by("price"), [it for it in by_price if it.price >= 20]),
+            (there.where(price__lt=20).order_by("-id"), [it for it in by_id[::-1] if it.price < 20]),
+            (there.where(kind="a").order_by("price"), [it for it in by_price if it.kind == "a"]),
+            (there.where(id__in=[1, 2, *(it.id for it in by_id[:3])]), by_id[:3]),
+        ]:
+            for number in (1, 2, 4, 8, 9):
+                page = query.page(number, 37)
+                assert (page.items, page.total) == (wanted[37 * (number - 1) : 37 * number], len(wanted))
+            assert list(query) == wanted
+            if cursor := query.after(None, 37).next_cursor:
+                assert query.after(cursor, 5).items == wanted[37:42]
+        assert there.where(kind="b").count() == sum(it.kind == "b" for it in by_id)
 
 
 def test_adopted_json_is_read_without_waiting_to_follow_it(items, pair, place):

@@ -95,7 +95,8 @@ function lifetimes.expect_no_evictions()
 end
 
 -- The set without the rows that are over, and whether there are any to reclaim.
-function lifetimes.living(set)
+-- If there are, `instead(set, their spans)` is asked for that set first.
+function lifetimes.living(set, instead)
   if not entries.can_end() then
     return set, false
   end
@@ -104,6 +105,10 @@ function lifetimes.living(set)
   if not spans[1] then
     return set, false
   end
+  local living = instead and instead(set, spans)
+  if living then
+    return living, true
+  end
   local algebra = require("rows.algebra")
   if set.is_everything and not spans[2] then -- so that a count needs no bitmap
     local function to_bitmap()
@@ -111,7 +116,7 @@ function lifetimes.living(set)
     end
     return { count = set.count - spans[1].count, to_bitmap = to_bitmap, spans = set.spans }, true
   end
-  local living = algebra.subtract(set, algebra.unite(spans))
+  living = algebra.subtract(set, algebra.unite(spans))
   living.spans = set.spans
   return living, true
 end

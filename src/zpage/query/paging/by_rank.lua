@@ -29,10 +29,10 @@ local function ranks_over()
   local ranks, count = {}, 0
   for _, span in ipairs(lifetimes.over()) do
     count = count + span.count
-    if count > 2 * rowset.few() then
+    if count > 2 * rowset.few() and not require("query.paging.skipping").applies(count) then
       script.fail("crowded")
     end
-    for _, row in ipairs(rowset.rows(span)) do
+    for _, row in ipairs(order.rows(span.index, span.from, span.to)) do
       local entry = entries.get(row)
       local key = require("indexes.compound.members").key(request.position, entry, row)
       ranks[#ranks + 1] = rank(key .. order.ending(entry[entries.ID], row)) - (is_backward and 1 or 0)

@@ -25,11 +25,16 @@ local partition = require("rows.partition")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
 
+local function without_scratch(set, spans)
+  return require("query.paging.skipping").living(set, spans, partition.request.filter)
+end
+
 return partition.read(function(request)
   script.notes = request.explain and {}
-  local matches, needs_cleanup = lifetimes.living(filter.rows(request.filter))
+  local matches, needs_cleanup = lifetimes.living(filter.rows(request.filter), not request.also and without_scratch)
   local total = rowset.count(matches)
-  local rows, before = paging.window(matches, request.sorts, request.anchor, request.skip, request.size)
+  local window = matches.over and require("query.paging.skipping").window or paging.window
+  local rows, before = window(matches, request.sorts, request.anchor, request.skip, request.size)
   local result = answer(rows, total, before, needs_cleanup)
   if request.also then
     result[#result + 1] = require(request.also)(matches)

@@ -128,11 +128,26 @@ local function count_through(set, sorts, anchor)
   return count
 end
 
+-- The same for a short list, from its entries. It is slower, but needs no scratch bitmap.
+local function count_listed_through(rows, sorts, anchor)
+  return #require("rows.sift")(rows, function(_, entry, row)
+    for level, sort in ipairs(sorts) do
+      local key, bound = entries.part(entry, row, sort[1]) or false, anchor[level]
+      if key ~= bound then
+        return key and (not bound or keys.less(key, bound) ~= sort[2])
+      end
+    end
+    return true
+  end)
+end
+
 -- Returns up to `wanted` rows, after skipping `skip` from the anchor (backwards, if negative) or from the start.
 -- Also returns how many rows sort no later than the anchor.
 function paging.window(set, sorts, anchor, skip, wanted)
   local found, before = {}, 0
-  if anchor and anchor[1] and settles_ties(sorts, 1) and rowset.count(set) > 0 then
+  if anchor and rowset.is_listed(set) and set.count <= sortable() and not pcall(partition.scratch) then
+    before = count_listed_through(rowset.rows(set), sorts, anchor)
+  elseif anchor and anchor[1] and settles_ties(sorts, 1) and rowset.count(set) > 0 then
     -- A cursor's page is the first of the rows ahead, and so is found with no deep search.
     local ahead, valued = beyond(set, sorts, 1, anchor), with_value(set, order.open(sorts[1][1]))
     before = rowset.count(valued) - rowset.count(ahead)
