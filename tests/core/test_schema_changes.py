@@ -150,6 +150,24 @@ def test_a_rename_overwrites_nothing_that_another_program_wrote(db, server, stor
         assert "nick, which was renamed to handle" in problems[f"player:{late}"]
 
 
+@pytest.mark.usefixtures("unfollowed")
+@pytest.mark.parametrize("new", ["b", None])
+def test_the_index_forgets_an_old_name_that_was_written_behind_the_pass(db, server, new):
+    server.client.hset("thing:1", "a", 1)
+    things = db.collection("thing", {"a": Annotated[int | None, Sort]}, adopt=True)
+
+    def write(*_):
+        server.client.hset("thing:2", "a", 2)
+        db.collection("thing").sync()
+
+    if new:
+        db.rename_field("thing", "a", new, write)
+        assert things.where(a__gt=0).count() == 1
+    else:
+        db.drop_field("thing", "a", write)
+    assert not any("entry differs" in reason for _, reason in db.collection("thing").check().problems)
+
+
 def test_a_dropped_field_that_is_declared_again_goes_by_its_alias(db, server, caplog):
     class Account(BaseModel):
         id: int | None = None

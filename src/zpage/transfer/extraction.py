@@ -124,7 +124,7 @@ class Extraction:
             name, is_scoped = self.handle.name, self._spec.scope is not None
             told = [] if is_scoped else problems  # the keys may be another tenant's
             raise UnfitRecords(
-                f"This is incomplete: {len(problems):,} of the hashes of {name} do not fit its fields, and were left "
+                f"This is incomplete: {len(problems):,} of the records of {name} do not fit its fields, and were left "
                 f"out. Put them right or delete them, then run it again. `zpage check {name}` lists them all."
                 + "".join(f"\n  {key}: {reason}" for key, reason in told[:_PROBLEMS_SHOWN]),
                 told,

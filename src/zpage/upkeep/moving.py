@@ -4,6 +4,7 @@
    of it. From then on, theirs is a script that checks the schema's version as every other does.
 2. The schema changes. Scripts read the field under either name, and write only the new one.
 3. A pass over the keys changes the records that no writer has.
+4. The move ends. Another program may have written the old name behind the pass, so those entries are repaired.
 
 Each step can be repeated, and answers are right between any two, so a kill loses nothing.
 """
@@ -15,7 +16,8 @@ from functools import partial
 
 from zpage.errors import InvalidValue, Problem, SchemaError, UnfitRecords
 from zpage.query import by_id
-from zpage.repair.entries import Progress
+from zpage.repair.entries import Progress, Repair
+from zpage.repair.sweeps import Sweep
 from zpage.schema import changes, evolution
 from zpage.schema.schema import Move, Schema
 from zpage.storage import catalog, failures
@@ -46,9 +48,10 @@ def move_field(link: Link, name: str, old: str, new: str | None, progress: Progr
         return schema if schema.move or is_done(schema) else changes.announce(schema, old, new)
 
     while True:
+        was_moving = handle.view.schema.move
         yield from _finish(handle, progress)
         if is_done(schema := handle.view.schema):
-            return
+            return None if was_moving else (yield from _repair(handle))  # which a kill may have cut short
         if announce(schema).move and new:
             yield from _expect_no_clash(handle, old, new)
         yield from handle.change_schema(announce)
@@ -88,6 +91,7 @@ def _finish(handle: Handle, progress: Progress | None) -> Op[None]:
             if progress:
                 progress(done, None)
     yield from handle.change_schema(end)
+    yield from _repair(handle)
     if clashes:
         reason = _left_behind(move.source, str(move.new))
         raise _error(
@@ -95,6 +99,11 @@ def _finish(handle: Handle, progress: Progress | None) -> Op[None]:
             "name, since another program wrote one meanwhile.",
             [Problem(failures.printable(key), reason) for key in sorted(clashes)],
         )
+
+
+def _repair(handle: Handle) -> Op[None]:
+    for number in range(len(handle.view.layout.partitions)):
+        yield from handle.current(Sweep(number, "drifted", Repair()).run)
 
 
 def _is_under_way(move: Move, schema: Schema) -> bool:
