@@ -40,7 +40,8 @@ def scratch(own_server):
 
 @pytest.fixture(scope="package")
 def context(browser, site):
-    with browser.new_context(base_url=site, viewport={"width": 1280, "height": 800}, has_touch=True) as context:
+    screen = {"viewport": {"width": 1280, "height": 800}, "has_touch": True, "reduced_motion": "reduce"}
+    with browser.new_context(base_url=site, **screen) as context:
         context.set_default_timeout(20_000)
         yield context
 

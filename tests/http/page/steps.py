@@ -6,9 +6,9 @@ expect.set_options(timeout=20_000)
 
 
 def shows(page, expected_ids, start=0):
-    expect(page.locator("#records")).to_have_attribute("aria-busy", "false")
     expect(page.locator("#total b")).to_have_text(f"{len(expected_ids):,}")
     expect(page.locator("#sheet tbody th")).to_have_text(list(map(str, expected_ids[start : start + 25])))
+    expect(page.locator("#records")).to_have_attribute("aria-busy", "false")
 
 
 def facet(page, name):

@@ -81,9 +81,11 @@ def test_groups(page):
     groups_are(page, [(colour or "empty", f"{total:,}", counts[colour]) for colour, total in sums.most_common()])
 
     page.get_by_label("Group by").select_option("added")
+    expect(page.get_by_label("Unit of time")).to_have_value("day")
+    page.get_by_label("Unit of time").select_option("month")
     page.get_by_label("Measure").select_option("avg:price")
     months = {month: [it for it in dear if it["added"].startswith(month)] for month in ("2024-05", "2024-06")}
-    groups_are(page, [(m, f"{round(mean(it['price'] for it in its), 2):g}", len(its)) for m, its in months.items()])
+    groups_are(page, [(m, f"{mean(it['price'] for it in its):.2f}", len(its)) for m, its in months.items()])
     expect(page.locator("#grouped figure a")).to_have_count(2)
     page.get_by_role("link", name="2024-05").click()
     shows(page, ids(months["2024-05"]))
@@ -120,7 +122,7 @@ def test_memory_by_index(page, scratch):
 
 def test_the_main_flows_over_a_cluster(page):
     with Cluster(replicas=0) as cluster, zpage.connect(cluster.url) as db, listening(whole_app(cluster.url)) as address:
-        products = db.collection("product", FIELDS, partitions=4)
+        products = db.collection("product", FIELDS | {"sku": str}, partitions=4)
         products.add_many(PRODUCTS)
         page.goto(address)
         page.get_by_label("Next page").click()

@@ -165,8 +165,9 @@ def test_what_was_typed_for_one_collection_does_not_filter_the_next(browser, sit
         page.clock.pause_at("2100-01-01")
         page.get_by_label("price from").fill("50")
         page.get_by_label("Collection").select_option("tricky")
-        shows(page, [BIG_ID - 1, BIG_ID])
+        expect(page.locator("#total b")).to_have_text("2")
         page.clock.run_for(1000)
+        shows(page, [BIG_ID - 1, BIG_ID])
         assert page.evaluate("location.search") == "?collection=tricky"
 
 

@@ -22,7 +22,7 @@ _RANGE_LOOKUPS = ("gt", "gte", "lt", "lte")
 async def view(resource: Resource, given: ViewParameters, request: Request) -> dict[str, Any]:
     """All that the web page shows of a query: a page, the schema, each tag's counts and each range's histogram."""
     # While an index is being built, counting by it would fail the page too.
-    fields = list(resource.visible.values())[1:] if resource.description.is_ready else []
+    fields = list(resource.visible.values())[1:] if given.counts and resource.description.is_ready else []
     tags = [field for field in fields if "Tag" in field.markers or ("Sort" in field.markers and field.kind == "bool")]
     axes = {it.name: await _axis(resource, it) for it in fields if "Sort" in it.markers and it.kind in _MEASURED}
     buckets = [Bucket(name, edges=axis["edges"]) for name, axis in axes.items() if axis]

@@ -132,7 +132,7 @@ class PageParameters(Listing, Paging):
 
 
 class ViewParameters(Listing, Paging):
-    pass
+    counts: bool = Field(True, description="Whether to count the facets and histograms, which takes most of the time.")
 
 
 class ExportParameters(Listing):

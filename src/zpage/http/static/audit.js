@@ -44,8 +44,13 @@ function showLeaks(name) {
     if (!family?.leaks) throw new Error("This scan found none.");
     const unlisted = family.leaks - family.examples.length;
     return [
-      h("ul", { class: "keys" }, family.examples.toSorted().map((key) => h("li", {}, h("code", {}, key)))),
-      unlisted > 0 && h("p", { class: "absent" }, `And ${format.count(unlisted)} more. \`zpage keys --no-ttl\` lists any number.`),
+      h(
+        "ul",
+        { class: "keys" },
+        family.examples.toSorted().map((key) => h("li", {}, h("code", {}, key))),
+      ),
+      unlisted > 0 &&
+        h("p", { class: "absent" }, `And ${format.count(unlisted)} more. \`zpage keys --no-ttl\` lists any number.`),
     ];
   });
 }
@@ -82,7 +87,11 @@ function draw(audit) {
   const unshown = audit.families.length - MOST_FAMILIES;
   redraw(
     $("#families"),
-    h("ul", { class: "legend" }, BARS.map(([, label], at) => h("li", {}, h("i", { class: `ttl-${at}` }), label))),
+    h(
+      "ul",
+      { class: "legend" },
+      BARS.map(([, label], at) => h("li", {}, h("i", { class: `ttl-${at}` }), label)),
+    ),
     h("table", {}, h("thead", {}, h("tr", {}, headings)), h("tbody", {}, rows)),
     unshown > 0 && h("p", { class: "absent" }, `And ${format.count(unshown)} more, which \`zpage ttl\` lists.`),
   );
@@ -94,7 +103,12 @@ const globs = (text) => text.match(/(?:\\.|\[[^\]]*\]|[^\s,])+/g) ?? [];
 
 function outcome(audit, pattern, ms) {
   if (audit.keys || !pattern) return `Scanned ${audit.server} in ${format.duration(ms)}.`;
-  const hint = globs(pattern).length > 1 ? " That box takes one pattern." : pattern.includes("*") ? "" : " End it with * to match the start of a name.";
+  const hint =
+    globs(pattern).length > 1
+      ? " That box takes one pattern."
+      : pattern.includes("*")
+        ? ""
+        : " End it with * to match the start of a name.";
   return `No key on ${audit.server} is like “${pattern}”.${hint}`;
 }
 

@@ -51,7 +51,11 @@ export function showSteps(schema, parameters) {
       );
     return [
       h("ol", { class: "plan" }, steps.map(item)),
-      h("p", { class: "absent" }, "Measured afresh, stage by stage, without the counts of the side panel. Each “where” is that lookup on its own."),
+      h(
+        "p",
+        { class: "absent" },
+        "Measured afresh, stage by stage, without the counts of the side panel. Each “where” is that lookup on its own.",
+      ),
     ];
   });
 }

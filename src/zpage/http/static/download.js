@@ -11,7 +11,9 @@ async function saveWithToken(link) {
   $("#download").ariaBusy = "true";
   try {
     const response = await request(link.href);
-    const file = await response.blob().catch(() => Promise.reject(new Error("The download broke off, and was not saved.")));
+    const file = await response
+      .blob()
+      .catch(() => Promise.reject(new Error("The download broke off, and was not saved.")));
     const href = URL.createObjectURL(file);
     h("a", { href, download: link.download }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
@@ -28,9 +30,15 @@ function onclick(event) {
 }
 
 export function drawDownloads({ name }, query, page) {
-  const link = (route, pairs, file, label) => h("a", { href: address(inCollection(name, route), pairs), download: file, onclick }, label);
-  const all = ([format, label]) => link("export", [...query, ["format", format]], `${name}.${format}`, `All matches as ${label}`);
-  redraw($("#downloads"), Object.entries(FORMATS).map(all), link("page", page, token() && `${name}.json`, "This page from the API"));
+  const link = (route, pairs, file, label) =>
+    h("a", { href: address(inCollection(name, route), pairs), download: file, onclick }, label);
+  const all = ([format, label]) =>
+    link("export", [...query, ["format", format]], `${name}.${format}`, `All matches as ${label}`);
+  redraw(
+    $("#downloads"),
+    Object.entries(FORMATS).map(all),
+    link("page", page, token() && `${name}.json`, "This page from the API"),
+  );
 }
 
 $("#downloads").onbeforetoggle = () => {

@@ -76,7 +76,9 @@ function panelsOf(schema) {
   const marked = (marker) => fields.filter((field) => field.markers.includes(marker));
   return [
     ...fields.filter(format.isFacet).map(facet),
-    ...marked("Sort").filter((field) => field.kind !== "bool").map(range),
+    ...marked("Sort")
+      .filter((field) => field.kind !== "bool")
+      .map(range),
     ...marked("Geo").map(nearby),
     ...marked("Text").map((field) => exact(field, "startswith", "starts with")),
     ...[...marked("Unique"), id].map((field) => exact(field, "eq", "is exactly")),

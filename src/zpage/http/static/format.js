@@ -39,14 +39,16 @@ export function plainNumber(typed) {
 export function bound(value, lookup) {
   const [, day, clock] = value.match(/^(\d{4}-\d\d-\d\d)T([\d:.]+)(?:Z|\+00:00)?$/) ?? [];
   if (!day || !/^[gl]te?$/.test(lookup)) return value;
-  const implied = lookup === "lte" ? /^23:59:59\.9{6}$|:59\.9{6}$|\.9{6}$/ : /^00:00(:00(\.0+)?)?$|(?<=:\d\d):00(\.0+)?$/;
+  const implied =
+    lookup === "lte" ? /^23:59:59\.9{6}$|:59\.9{6}$|\.9{6}$/ : /^00:00(:00(\.0+)?)?$|(?<=:\d\d):00(\.0+)?$/;
   return `${day} ${clock.replace(implied, "")}`.trim();
 }
 
 export const isNumber = (field) => !field.many && ["int", "float", "decimal"].includes(field.kind);
 
 // A number or a time as a place on an axis. A time with no zone is read as UTC.
-export const position = (field, value) => (isNumber(field) ? Number(value) : Date.parse(value.replace(/T[\d:.]+$/, "$&Z")));
+export const position = (field, value) =>
+  isNumber(field) ? Number(value) : Date.parse(value.replace(/T[\d:.]+$/, "$&Z"));
 
 export const isTag = (field) => field.markers.includes("Tag");
 
@@ -63,7 +65,14 @@ function language(text) {
 function snippetStart(letters, spans, longest) {
   const variety = ([start]) => {
     const near = spans.filter((span) => span[0] >= start && span[1] <= start + longest / 2);
-    return new Set(near.map((span) => letters.slice(...span).join("").toLowerCase())).size;
+    return new Set(
+      near.map((span) =>
+        letters
+          .slice(...span)
+          .join("")
+          .toLowerCase(),
+      ),
+    ).size;
   };
   const scores = spans.slice(0, 100).map(variety);
   const [first = 0] = spans[scores.indexOf(Math.max(...scores))] ?? [];
@@ -80,7 +89,11 @@ function marked(text, spans, longest) {
   const end = Math.min(letters.length, start + longest);
   const cuts = [start, ...spans.flat().map((at) => Math.max(start, Math.min(at, end))), end];
   const pieces = cuts.slice(1).map((cut, at) => letters.slice(cuts[at], cut).join(""));
-  return [start > 0 && "…", pieces.map((piece, at) => (at % 2 && piece ? h("mark", {}, piece) : piece)), end < letters.length && "…"];
+  return [
+    start > 0 && "…",
+    pieces.map((piece, at) => (at % 2 && piece ? h("mark", {}, piece) : piece)),
+    end < letters.length && "…",
+  ];
 }
 
 export function text(value, spans = [], longest = Infinity) {

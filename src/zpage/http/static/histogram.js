@@ -6,7 +6,16 @@ import { h, redraw } from "./dom.js";
 import * as format from "./format.js";
 import * as state from "./state.js";
 
-const STEPS = { ArrowLeft: -1, ArrowDown: -1, ArrowRight: 1, ArrowUp: 1, PageDown: -5, PageUp: 5, Home: -Infinity, End: Infinity };
+const STEPS = {
+  ArrowLeft: -1,
+  ArrowDown: -1,
+  ArrowRight: 1,
+  ArrowUp: 1,
+  PageDown: -5,
+  PageUp: 5,
+  Home: -Infinity,
+  End: Infinity,
+};
 
 const clamp = (value, least, most) => Math.max(least, Math.min(value, most));
 
@@ -74,7 +83,8 @@ export function histogram(field) {
     const most = Math.max(1, ...counts);
     const shown = (edge) => format.bound(`${edge}`, "gte");
     const bar = (count, at) => {
-      const span = at + 1 < edges.length ? `${shown(edges[at])} to below ${shown(edges[at + 1])}` : `from ${shown(edges[at])}`;
+      const span =
+        at + 1 < edges.length ? `${shown(edges[at])} to below ${shown(edges[at + 1])}` : `from ${shown(edges[at])}`;
       // By the square root, so that a long tail can be seen beside its peak.
       const share = count && Math.max(0.04, Math.sqrt(count / most));
       return h("i", { title: `${span}: ${format.counted(count, "record")}`, style: { "--share": share } });
@@ -91,7 +101,10 @@ export function histogram(field) {
     drawn = `${[edges, counts]}`;
     const ends = picked();
     [...bars.children].forEach((bar, at) => bar.classList.toggle("out", at < ends[0] || at >= ends[1]));
-    element.classList.toggle("picked", state.lookups().some(([name]) => state.split(name)[0] === field.name));
+    element.classList.toggle(
+      "picked",
+      state.lookups().some(([name]) => state.split(name)[0] === field.name),
+    );
     handles.forEach((handle, side) => {
       const at = ends[side];
       const words = at > 0 && at < edges.length ? format.bound(`${edges[at]}`, "gte") : "no bound";

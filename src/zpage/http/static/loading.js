@@ -8,8 +8,8 @@ export function showProblem(error) {
 }
 
 // Wraps a task that reads the current state. It never runs twice at once, and runs once more if it was called
-// meanwhile, so dragging or typing neither floods the server nor ends on a stale answer.
-// The style sheet dims each `.answer` in a view that is busy or has failed.
+// meanwhile, so dragging or typing neither floods the server nor ends on a stale answer. The task can ask whether
+// that has happened. The style sheet dims each `.answer` in a view that is busy or has failed.
 export function loader(view, task) {
   let isWanted = false;
   return async () => {
@@ -19,7 +19,10 @@ export function loader(view, task) {
     let problem;
     while (isWanted) {
       isWanted = false;
-      problem = await task().then(() => null, (error) => error);
+      problem = await task(() => isWanted).then(
+        () => null,
+        (error) => error,
+      );
     }
     view.ariaBusy = "false";
     view.classList.toggle("failed", problem !== null);

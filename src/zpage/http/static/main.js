@@ -16,13 +16,16 @@ let served;
 
 // Each view waits only for itself, so a long audit does not hold up the records.
 const loaders = Object.entries({ records: loadRecords, memory: loadMemory, audit: loadAudit }).map(([name, load]) =>
-  loader($(`#${name}`), async () => $(`#${name}`).hidden || load()),
+  loader($(`#${name}`), async (isOutdated) => $(`#${name}`).hidden || load(isOutdated)),
 );
 
 function drawHeader(collection, asked) {
   const names = [...new Set([...served.collections, collection ?? []].flat())];
   if (`${names}` !== `${[...$("#collection").options].map((option) => option.value)}`) {
-    redraw($("#collection"), names.map((name) => h("option", {}, name)));
+    redraw(
+      $("#collection"),
+      names.map((name) => h("option", {}, name)),
+    );
   }
   Object.assign($("#collection"), { value: collection, hidden: !names.length });
   $("#server").textContent = served.server ?? "";
@@ -52,7 +55,7 @@ function show() {
   for (const load of loaders) load();
 }
 
-const refresh = loader(document.body, async () => {
+const refresh = loader($(".top"), async () => {
   served = (await ask("collections")).body;
   show();
 });

@@ -8,7 +8,11 @@ import * as state from "./state.js";
 function drawParts(stats) {
   const parts = [
     { name: "The records", kind: "", bytes: stats.recordBytes, isData: true },
-    ...stats.indexes.map(({ fields, kind, isReady, bytes }) => ({ name: fields.join(", "), kind: isReady ? kind : `${kind}, being built`, bytes })),
+    ...stats.indexes.map(({ fields, kind, isReady, bytes }) => ({
+      name: fields.join(", "),
+      kind: isReady ? kind : `${kind}, being built`,
+      bytes,
+    })),
     { name: "Shared by the indexes", kind: "", bytes: stats.sharedBytes },
   ];
   const most = Math.max(1, ...parts.map((part) => part.bytes));
@@ -21,8 +25,13 @@ function drawParts(stats) {
       h("td", { class: "number" }, format.size(bytes)),
       h("td", { class: "number absent" }, bytes === null ? "" : format.percent(bytes, stats.bytes)),
     );
-  const headings = ["Part", "", "Memory", "Share"].map((name, at) => h("th", { scope: "col", class: at > 1 && "number" }, name));
-  redraw($("#parts"), h("table", { class: "ranking" }, h("thead", {}, h("tr", {}, headings)), h("tbody", {}, parts.map(row))));
+  const headings = ["Part", "", "Memory", "Share"].map((name, at) =>
+    h("th", { scope: "col", class: at > 1 && "number" }, name),
+  );
+  redraw(
+    $("#parts"),
+    h("table", { class: "ranking" }, h("thead", {}, h("tr", {}, headings)), h("tbody", {}, parts.map(row))),
+  );
 }
 
 export async function loadMemory() {
@@ -33,7 +42,11 @@ export async function loadMemory() {
   });
   const isKnown = stats.bytes !== null;
   const tile = (title, bytes) =>
-    format.tile(title, format.size(bytes), isKnown ? stats.rows > 0 && `${format.size(bytes / stats.rows)} a record` : "the server withholds it");
+    format.tile(
+      title,
+      format.size(bytes),
+      isKnown ? stats.rows > 0 && `${format.size(bytes / stats.rows)} a record` : "the server withholds it",
+    );
   redraw(
     $("#memory .tiles"),
     format.tile("Records", format.count(stats.rows), `in ${name}`),

@@ -50,5 +50,8 @@ export function drawPager(totalPages = pages) {
   Object.assign($("#scrubber"), { max: pages, value: number(), disabled: pages === 1 });
   $("#scrubber").style.setProperty("--share", Math.min(1, (number() - 1) / (pages - 1 || 1)));
   const sizes = [...new Set([...SIZES, size()])].sort((a, b) => a - b);
-  redraw($("#size"), sizes.map((rows) => h("option", { value: rows, selected: rows === size() }, `${rows} rows`)));
+  redraw(
+    $("#size"),
+    sizes.map((rows) => h("option", { value: rows, selected: rows === size() }, `${rows} rows`)),
+  );
 }

@@ -26,7 +26,11 @@ function timeEnd(field, label, isUpper) {
   const day = box(label, { type: "date", max: "9999-12-31" });
   const time = box(`${label}, time of day`, { class: "time", placeholder: isUpper ? "23:59" : "00:00" });
   const read = () => {
-    const clock = time.value.normalize("NFKC").trim().replace(/:$/, "").replace(/^\d(?!\d)/, "0$&");
+    const clock = time.value
+      .normalize("NFKC")
+      .trim()
+      .replace(/:$/, "")
+      .replace(/^\d(?!\d)/, "0$&");
     const rest = (isUpper ? format.END_OF_DAY : "00:00:00").slice(clock.length);
     return day.value && `${day.value}T${clock}${rest}${field.aware ? "Z" : ""}`;
   };
@@ -44,10 +48,15 @@ function end(field, isUpper) {
   const [closed, open] = isUpper ? ["lte", "lt"] : ["gte", "gt"];
   const isTime = field.kind.startsWith("date");
   const words = isUpper ? ["to", isTime ? "before" : "below"] : ["from", isTime ? "after" : "above"];
-  const { inputs, read, write } = (field.kind === "datetime" ? timeEnd : valueEnd)(field, `${field.name} ${words[0]}`, isUpper);
+  const { inputs, read, write } = (field.kind === "datetime" ? timeEnd : valueEnd)(
+    field,
+    `${field.name} ${words[0]}`,
+    isUpper,
+  );
   const word = h("span", { "aria-hidden": "true" });
   const named = (lookup) => `${field.name}__${lookup}`;
-  const typed = (_, gesture) => read() === null || state.refine({ [named(closed)]: read() || null, [named(open)]: null }, gesture);
+  const typed = (_, gesture) =>
+    read() === null || state.refine({ [named(closed)]: read() || null, [named(open)]: null }, gesture);
   for (const input of inputs) onTyping(input, TYPING_PAUSE_MS, typed);
   const draw = () => {
     const lookup = state.get(named(closed)) === null && state.get(named(open)) !== null ? open : closed;
@@ -63,9 +72,17 @@ export function range(field) {
     const counted = answer?.histograms[field.name];
     for (const each of ends) each.draw();
     bars.draw(counted);
-    if (format.isNumber(field)) [ends[0].input.placeholder, ends[1].input.placeholder] = [counted?.min ?? "", counted?.max ?? ""];
+    if (format.isNumber(field))
+      [ends[0].input.placeholder, ends[1].input.placeholder] = [counted?.min ?? "", counted?.max ?? ""];
   };
-  const content = [bars.element, h("div", { class: `ends ${field.kind}` }, ends.map((each) => each.element))];
+  const content = [
+    bars.element,
+    h(
+      "div",
+      { class: `ends ${field.kind}` },
+      ends.map((each) => each.element),
+    ),
+  ];
   return { field, content, draw, note: field.aware && "UTC" };
 }
 
@@ -77,11 +94,16 @@ export function nearby(field) {
     const centre = place.value.split(/[\s,;]+/).filter(Boolean);
     return centre.length > 1 ? `${centre},${Math.round((format.plainNumber(km.value) || USUAL_KM) * 1000)}` : "";
   };
-  for (const input of [place, km]) onTyping(input, TYPING_PAUSE_MS, (_, gesture) => state.refine({ [name]: read() || null }, gesture));
+  for (const input of [place, km])
+    onTyping(input, TYPING_PAUSE_MS, (_, gesture) => state.refine({ [name]: read() || null }, gesture));
   const draw = () => {
     if (read() === (state.get(name) ?? "") || place.dataset.typing || km.dataset.typing) return;
     const parts = state.fromRow(state.get(name));
     [km.value, place.value] = [parts.length ? parts.pop() / 1000 : "", parts.join(", ")];
   };
-  return { field, content: h("div", { class: "ends" }, h("div", { class: "end" }, h("span", {}, "near"), place, km, "km")), draw };
+  return {
+    field,
+    content: h("div", { class: "ends" }, h("div", { class: "end" }, h("span", {}, "near"), place, km, "km")),
+    draw,
+  };
 }

@@ -1,5 +1,5 @@
-// The view of one collection. The columns, rows, total and counts all come from one request, and none of them is kept
-// for the next, so they cannot disagree.
+// The view of one collection. Whatever changes, the columns, rows, total and counts end up coming from one answer,
+// so they cannot disagree. The rows are also fetched ahead of it, because they take a fraction of the time.
 
 import { ask, inCollection } from "./api.js";
 import { clearFilters, drawChips } from "./chips.js";
@@ -14,6 +14,10 @@ import * as state from "./state.js";
 import { clearTable, drawTable, focusRow } from "./table.js";
 
 const search = $("#search");
+
+// Counting waits for a pause this long, so that it does not hold up a drag or the next letter.
+const PAUSE_MS = 40;
+
 let schema = null;
 let answer = null;
 
@@ -26,9 +30,13 @@ const paged = () => [...ordered(), ["pageIndex", pager.number() - 1], ["pageSize
 const question = () => (isGrouped() ? [...state.filter(), ["pageSize", 1]] : paged());
 
 function placeholder({ searchable, ranked, fields, paths }) {
-  const isWhole = ({ name, markers }) => searchable.includes(name) && !markers.includes("Text") && !markers.includes("Tag");
+  const isWhole = ({ name, markers }) =>
+    searchable.includes(name) && !markers.includes("Text") && !markers.includes("Tag");
   const whole = ranked ? [] : [...fields, ...paths].filter(isWhole).map((field) => field.name);
-  const parts = [searchable.filter((name) => !whole.includes(name)).join(", "), whole.length && `a whole ${whole.join(" or ")}`];
+  const parts = [
+    searchable.filter((name) => !whole.includes(name)).join(", "),
+    whole.length && `a whole ${whole.join(" or ")}`,
+  ];
   return searchable.length ? `Search ${parts.filter(Boolean).join(", or ")}` : "No text is indexed here";
 }
 
@@ -45,13 +53,18 @@ function adopt(found) {
   if (schema && shape(found) === shape(schema)) return;
   schema = found;
   state.knowFields([...schema.fields, ...schema.paths]);
-  Object.assign(search, { disabled: !schema.searchable.length, placeholder: placeholder(schema), maxLength: schema.ranked ? 1000 : 200 });
+  Object.assign(search, {
+    disabled: !schema.searchable.length,
+    placeholder: placeholder(schema),
+    maxLength: schema.ranked ? 1000 : 200,
+  });
   buildFilters(schema);
   drawControls();
 }
 
 // All that follows from the URL alone, and so need not wait for the server.
 export function drawControls() {
+  $("#records").classList.remove("counting");
   if (schema && schema.name !== state.get("collection")) forget();
   $("#sheet").hidden = $("#pager").hidden = isGrouped();
   $("#groups").hidden = !isGrouped();
@@ -80,49 +93,80 @@ function drawNothing(page) {
 function drawTotal({ total, schema: { total: all } }) {
   const isNarrowed = state.filter().length > 0 && all >= total;
   const noun = (isNarrowed ? all : total) === 1 ? " record" : " records";
-  redraw($("#total"), h("b", {}, format.count(total)), isNarrowed && ` of ${format.count(all)}`, h("span", {}, noun));
+  redraw(
+    $("#total"),
+    h("b", {}, format.count(total)),
+    isNarrowed && ` of ${format.count(all)}`,
+    h("span", { class: isNarrowed && "wide-only" }, noun),
+  );
 }
 
 function drawFailure() {
   answer = null;
+  $("#records").classList.remove("counting");
   for (const part of ["#nothing", "#total", "#timing", "#grouped"]) redraw($(part));
   drawFilters(null);
   if (schema) drawTable(schema, { content: [] }); // the headings are the way out of a bad sort
 }
 
-export async function loadRecords() {
-  const name = state.get("collection");
-  const isCurrent = () => name === state.get("collection");
-  const learnFields = async () => {
-    const { body } = await ask(inCollection(name, "schema"));
-    if (isCurrent()) adopt(body);
+function drawPage(page, asked) {
+  drawTotal(page);
+  drawTable(schema, page, `${asked}`);
+  drawNothing(page);
+  pager.drawPager(page.totalPage);
+}
+
+// Rows that keep arriving, as in a drag, never fade: reading the style makes the browser start the delay again.
+function showRowsAsFresh(isLast) {
+  $("#records").classList.add("counting");
+  getComputedStyle($("#sheet")).opacity;
+  $("#records").classList.toggle("counting", isLast);
+}
+
+// Each step gives up if the reader has gone on to another collection, whose load is then waiting.
+async function load(name, isOutdated) {
+  const fetched = async (route, pairs) => {
+    const reply = await ask(inCollection(name, route), pairs);
+    if (name !== state.get("collection")) throw new Error("Another collection was chosen.");
+    adopt(reply.body.schema ?? reply.body);
+    return reply;
   };
+  if (!schema) await fetched("schema"); // it tells which parameters of the URL are filters
+  const [asked, known] = [question(), schema];
   try {
-    if (!schema) await learnFields(); // they tell which parameters of the URL are filters
-    if (!isCurrent()) return;
-    const [asked, known, wasGrouped] = [question(), schema, isGrouped()];
-    const { body, ms } = await ask(inCollection(name, "view"), asked);
-    if (!isCurrent()) return;
-    adopt(body.schema);
-    if (schema !== known) return await loadRecords();
-    const groups = wasGrouped && (await askGroups(schema, body.histograms));
-    if (!isCurrent()) return;
+    if (!isGrouped()) {
+      const { body: page, ms } = await fetched("view", [...asked, ["counts", false]]);
+      if (schema !== known) return await load(name, isOutdated);
+      drawPage(page, asked);
+      redraw($("#timing"), format.duration(ms));
+      showRowsAsFresh(!isOutdated());
+      if (!isOutdated()) await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
+      if (isOutdated()) return;
+    }
+    const { body } = await fetched("view", asked);
+    if (schema !== known) return await load(name, isOutdated);
+    if (isOutdated()) return;
     answer = body;
-    drawTotal(answer);
-    redraw($("#timing"), format.duration(groups.ms ?? ms));
+    if (isGrouped()) {
+      const groups = await askGroups(schema, answer.histograms);
+      if (isOutdated()) return;
+      drawTotal(answer);
+      drawGroups(schema, groups);
+      redraw($("#timing"), groups.ms && format.duration(groups.ms));
+    } else drawPage(answer, asked);
     drawFilters(answer);
-    if (groups) return drawGroups(groups);
-    drawTable(schema, answer, `${asked}`);
-    drawNothing(answer);
-    pager.drawPager(answer.totalPage);
   } catch (error) {
-    if (!isCurrent()) return;
-    drawFailure();
     // The fields may have changed, and the way out is among the new ones.
-    if (schema && error.status === 400) await learnFields().then(drawFailure, () => {});
+    if (error.status === 400) await fetched("schema");
     throw error;
   }
 }
+
+export const loadRecords = (isOutdated) =>
+  load(state.get("collection"), isOutdated).catch((error) => {
+    if (!isOutdated()) drawFailure();
+    throw error;
+  });
 
 onTyping(search, 40, (typed, gesture) => state.refine({ q: typed || null }, gesture));
 $("#toggle-filters").onclick = ({ currentTarget: button }) => {

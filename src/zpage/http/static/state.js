@@ -25,7 +25,11 @@ export function split(name) {
 // Other sites add parameters of their own to a link. But a lookup on a field that has gone must be reported.
 function isFilter(name) {
   const [field, lookup] = split(name);
-  return name === "exclude" || (!OWN.includes(name) && fields.includes(field)) || (field !== name && lookupNames.includes(lookup));
+  return (
+    name === "exclude" ||
+    (!OWN.includes(name) && fields.includes(field)) ||
+    (field !== name && lookupNames.includes(lookup))
+  );
 }
 
 export const lookups = () => [...state].filter(([name]) => isFilter(name));

@@ -74,8 +74,18 @@ export function drawTable(schema, { content, highlights }, question) {
   const isRanked = schema.ranked && Boolean(state.get("q")?.trim());
   const usual = isRanked ? [] : schema.sort.length ? schema.sort : ["id"];
   const sort = state.get("sort") ? state.fromRow(state.get("sort")) : usual;
-  redraw($("#sheet thead"), h("tr", {}, columns.map((field) => heading(field, sort, isRanked))));
-  redraw($("#sheet tbody"), content.map((record, at) => row(columns, record, at, highlights?.[at])));
+  redraw(
+    $("#sheet thead"),
+    h(
+      "tr",
+      {},
+      columns.map((field) => heading(field, sort, isRanked)),
+    ),
+  );
+  redraw(
+    $("#sheet tbody"),
+    content.map((record, at) => row(columns, record, at, highlights?.[at])),
+  );
   $("#sheet").classList.toggle("cards", columns.length <= FEW_COLUMNS);
   $("#sheet").classList.toggle("snippets", isRanked);
   if (question !== before.question) $("#sheet").scrollTop = 0;
