@@ -2,6 +2,7 @@
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from typing import Annotated
 
 import pytest
@@ -10,6 +11,7 @@ from pydantic import BaseModel, Field
 import zpage
 from tests.proxy import Proxy
 from zpage import Q, Search, Sort, Tag, Unique
+from zpage.write import commit
 
 
 class Item(BaseModel):
@@ -118,6 +120,24 @@ def test_others_write_meanwhile(db, server, monkeypatch):
     expected = {n + 1: n + 1000 for n in range(100) if n != 97} | {100: 1106, 99: 9000, 65: 9000, 64: 1003}
     assert {it.id: it.price for it in items.where(code__gte=0)} == expected
     assert 65 not in seen
+
+
+def test_an_update_goes_in_batches_and_passes_what_has_changed(db, server, monkeypatch):
+    items, send, sizes = filled(db, 100), commit.send, []
+
+    def meddling(view, partition, operations, only_if):
+        sizes.append(sum(len(it["ids"]) for it in operations))
+        if len(sizes) == 1:  # the matches are found by now
+            server.client.delete("item:90")
+            server.client.hset("item:80", "code", 500)  # it drifts, and still matches
+            server.client.hset("item:70", "price", 9000)  # it drifts, and matches no longer
+        return send(view, partition, operations, only_if)
+
+    monkeypatch.setattr("zpage.write.changing.commit", SimpleNamespace(send=meddling, MOST_SHARING=commit.MOST_SHARING))
+    assert items.where(price__lt=5000).update(shop="west", price=1) == 98
+    assert max(sizes) > commit.MOST_SHARING
+    assert {it.id for it in items.where(shop="west", price=1)} == set(range(1, 101)) - {70, 90}
+    assert (items.get(70).price, items.get(80).code, server.client.exists("item:90")) == (9000, 500, 0)
 
 
 def test_a_long_list_in_the_filter(db):
