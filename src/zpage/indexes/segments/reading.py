@@ -72,6 +72,6 @@ class Reader:
 def unpack_texts(result: list[Any]) -> tuple[list[int], list[str], int | None]:
     """What texts.lua returns."""
     rows, keys, following = result
-    if b"\x01" in keys:
-        return rows, [types.STR.unkey(key + b"\x00") for key in keys.split(b"\x00")[:-1]], following
-    return rows, keys.decode().split("\x00")[:-1], following
+    if b"\x01" in (joined := b"".join(keys)):
+        return rows, list(map(types.STR.unkey, keys)), following
+    return rows, joined.decode().split("\x00")[:-1], following

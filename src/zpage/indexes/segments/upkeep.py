@@ -81,7 +81,7 @@ class Upkeep:
         while start is not None and not batches(len(rows), size):
             taken = yield from self._step("take", name=name, start=start)
             more_rows, more_texts, start = unpack_texts(taken)
-            rows, texts, size = rows + more_rows, texts + more_texts, size + len(taken[1])
+            rows, texts, size = rows + more_rows, texts + more_texts, size + sum(map(len, taken[1]))
         if not rows:
             raise Superseded
         [draft] = (draft for draft in self._manifest.drafts if draft.name == name)
