@@ -94,12 +94,12 @@ class Analyser:
         pieces += [compound for each in spaced for compound in _compounds(each)]
         return f" {f' {BREAK} '.join(filter(None, pieces))} " if any(pieces) else ""
 
-    def symbols(self, analysed: str) -> list[str]:
-        """What is counted: each word, and each character of a run, in order. An empty one is a break."""
-        if analysed.isascii():
-            return analysed.split()
-        words = chinese.all_words(analysed) if self.is_chinese else []
-        return analysed.translate(_APART).split(" ") + [WHOLE + word for word in words]
+    def symbols(self, analysed: str) -> bytes:
+        """What is counted, with a space after each: the words, and the characters of a run. An empty one is a break."""
+        if not analysed.isascii():
+            words = chinese.all_words(analysed) if self.is_chinese else []
+            analysed = analysed.translate(_APART) + (f"{WHOLE}{f' {WHOLE}'.join(words)} " if words else "")
+        return analysed.encode().replace(BREAK.encode(), b" ")
 
     def stemmer(self) -> Callable[[list[str]], list[str]]:
         """A new one each time, since threads cannot share them."""

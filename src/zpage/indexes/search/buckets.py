@@ -3,7 +3,7 @@
 N       bucket N, which the first bits of a term's id choose. It is a MessagePack array of three strings: its terms'
         ids, a byte for each with the count of its postings (0 for a long list), and the short lists end to end.
 :ID     a long list: the bytes that each gap takes (2 or 4), its lowest posting, and the gaps from one to the next
-wN      the symbols among bucket N's terms, with spaces between them
+wN      bucket N's terms in the same order, each before a space. One that is not a single symbol is left empty.
 """
 
 import struct
@@ -14,8 +14,8 @@ from itertools import pairwise
 import msgpack
 import numpy as np
 
-from zpage.indexes.search.postings import Postings, ids_of
-from zpage.indexes.segments.arrays import Array, bucket_of, cut, edges_of, starts
+from zpage.indexes.search.postings import Postings
+from zpage.indexes.segments.arrays import bucket_of, cut, edges_of, starts
 from zpage.indexes.segments.format import Encoded
 from zpage.indexes.segments.manifest import Segment
 
@@ -48,7 +48,7 @@ def encode(sources: Sequence[Postings], draft: Segment) -> Encoded:
     is_short = postings.counts <= SHORT_LIST
     short, long = postings.pick(is_short), postings.pick(~is_short)
     counts = np.where(is_short, postings.counts, 0).astype(np.uint8)
-    edges = _bucket_edges(postings.ids, buckets, numbers)
+    edges = np.searchsorted(bucket_of(postings.ids, buckets), np.arange(numbers.start, numbers.stop + 1))
     columns = (
         cut(postings.ids.astype(">u8").tobytes(), 8 * edges),
         cut(counts.tobytes(), edges),
@@ -57,7 +57,8 @@ def encode(sources: Sequence[Postings], draft: Segment) -> Encoded:
     fields = [*map(list_field, long.ids.tolist()), *(b"%d" % it for it in numbers), *map(words_field, numbers)]
     values = _pack_long_lists(long)
     values += map(msgpack.Packer().pack, zip(*columns, strict=True))
-    values += _words_by_bucket(postings, buckets, numbers)
+    words = postings.words.tolist()
+    values += (" ".join([*words[start:end], ""]).encode() for start, end in pairwise(edges.tolist()))
     return Encoded(buckets, list(zip(fields, values, strict=True)), [])
 
 
@@ -81,20 +82,6 @@ def long_list(packed: bytes) -> bytes:
     entries = np.frombuffer(packed, f"<u{width}", offset=_HEAD.size).astype(POSTING)
     entries[0] = lowest
     return entries.cumsum(out=entries).tobytes()
-
-
-def _bucket_edges(ids: Array, buckets: int, numbers: range) -> Array:
-    return np.searchsorted(bucket_of(ids, buckets), np.arange(numbers.start, numbers.stop + 1))
-
-
-def _words_by_bucket(postings: Postings, buckets: int, numbers: range) -> list[bytes]:
-    """A word whose rows have all gone is left out."""
-    words = list(set(postings.words))
-    ids = ids_of(words)
-    order = np.argsort(ids)
-    order = order[np.searchsorted(postings.ids, ids[order], "right") > np.searchsorted(postings.ids, ids[order])]
-    words, edges = [words[at] for at in order.tolist()], _bucket_edges(ids[order], buckets, numbers)
-    return [" ".join(words[start:end]).encode() for start, end in pairwise(edges.tolist())]
 
 
 def list_in(stored: bytes, id: int) -> bytes | None:
@@ -125,9 +112,10 @@ class Buckets:
         """The postings, given the values of ``wanted``."""
         long_lists, words = list(map(long_list, fetched[: len(self._long_ids)])), fetched[len(self._long_ids) :]
         long_counts = np.array([len(each) // POSTING.itemsize for each in long_lists], np.int64)
+        spelt, is_short = np.array(b"".join(words).decode().split(" ")[:-1], object), self._counts > 0
         return Postings(
-            np.append(self._ids[self._counts > 0], self._long_ids),
-            np.append(self._counts[self._counts > 0], long_counts),
+            np.append(self._ids[is_short], self._long_ids),
+            np.append(self._counts[is_short], long_counts),
             np.frombuffer(b"".join([self._short_lists, *long_lists]), POSTING),
-            b" ".join(words).decode().split(),
+            np.append(spelt[is_short], spelt[~is_short]),
         )

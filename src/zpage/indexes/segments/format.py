@@ -6,7 +6,7 @@ perhaps some bitmaps. What they hold is up to the format.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 class Postings(Protocol):
     @property
-    def words(self) -> Sequence[Any]:
+    def words(self) -> Iterable[Any]:
         """The words among the terms. It may have repeats, and others too."""
 
     def of_rows(self, first: int, live: Array) -> Self:

@@ -74,7 +74,9 @@ class Pending(Known):
         postings = invert(analyser, texts, rows)
         lists = cut(postings.entries.astype(POSTING).tobytes(), POSTING.itemsize * edges_of(postings.counts))
         self.source, self._lists = (rows, texts), dict(zip(postings.ids.tolist(), lists, strict=True))
-        super().__init__(analyser, postings.words, rows[0], rows[-1] + 1 - rows[0], self.lists(_LENGTH_IDS))
+        super().__init__(
+            analyser, filter(None, postings.words), rows[0], rows[-1] + 1 - rows[0], self.lists(_LENGTH_IDS)
+        )
 
     def lists(self, ids: Mapping[str, int]) -> dict[str, bytes]:
         return {term: self._lists.get(id, b"") for term, id in ids.items()}
