@@ -6,6 +6,7 @@ forms in the vocabulary (see vocabulary.py), so a new stemmer never makes an ind
     "Wi-Fi 路由器, 2 pcs"   becomes   " wi fi 路由器 2 pcs | wifi "
 """
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,7 @@ JOINERS = "-'"
 #: The two ends of each unspaced character are marked, and marks that meet cancel out.
 _MARKED = folding.Table(lambda it: f"\x02{it}\x03" if folding.is_unspaced(it) else it if _is_kept(it) else " ")
 _APART = folding.Table(lambda it: f"{it} " if folding.is_unspaced(it) else it)
+_GAP = re.compile("  +")
 
 
 def _is_kept(character: str) -> bool:
@@ -48,7 +50,7 @@ def joins(left: str, right: str) -> bool:
 
 
 def tokens(folded: str) -> list[str]:
-    return _split(_spaced(folded))
+    return _joined(_spaced(folded)).split()
 
 
 def _spaced(folded: str) -> str:
@@ -58,8 +60,10 @@ def _spaced(folded: str) -> str:
     return folded.translate(_MARKED).replace("\x03\x02", "").replace("\x02", " ").replace("\x03", " ")
 
 
-def _split(spaced: str) -> list[str]:
-    return folding.split_words(spaced.replace("-", " ").replace("'", " "))
+def _joined(spaced: str) -> str:
+    """The tokens, with one space between each two."""
+    spaced = spaced.replace("-", " ").replace("'", " ")
+    return " ".join(folding.split_words(spaced)) if "+" in spaced or "#" in spaced else _GAP.sub(" ", spaced).strip()
 
 
 def _compounds(spaced: str) -> Iterable[str]:
@@ -90,7 +94,7 @@ class Analyser:
     def analyse(self, texts: Iterable[str]) -> str:
         """The form that is kept, or "" if the texts have no token."""
         spaced = [_spaced(self.normal(folding.fold(text))) for text in texts]
-        pieces = [" ".join(_split(each)) for each in spaced]
+        pieces = list(map(_joined, spaced))
         pieces += [compound for each in spaced for compound in _compounds(each)]
         return f" {f' {BREAK} '.join(filter(None, pieces))} " if any(pieces) else ""
 
