@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- Tells a client that reads hashes directly which values Keep(age=...) no longer keeps.
+-- Tells a client that reads records directly which values Keep(age=...) no longer keeps.
 --
 -- Keys and arguments: see rows/partition.lua.
 --   interim_age   optional: the `keep_age` during a migration, when the state may still be in an earlier format

@@ -58,7 +58,7 @@ class Batch:
 
 
 def digests_of(columns: Sequence[Sequence[Any]]) -> list[int]:
-    """As storage/hashes.lua makes them, from the digested fields' texts. The id's are empty, or False if absent."""
+    """As storage/records.lua makes them, from the digested fields' texts. The id's are empty, or False if absent."""
     filled = [[b"\xfe" if it is False else it for it in column] if not all(column) else column for column in columns]
     texts = map(b"\xff".join, zip(*filled, strict=True))
     return [int.from_bytes(sha1(text, usedforsecurity=False).digest()[:4]) for text in texts]

@@ -8,29 +8,29 @@
 --   living  whether to leave out the rows that have expired
 --
 -- Result: {how many ids it got through, MessagePack of rows}. A row is the id key, the digest of its values, the
--- digest in its entry, and its values. The last three are false when there is no hash, or no entry.
+-- digest in its entry, and its values. The last three are false when there is no record, or no entry.
 
 local entries = require("rows.entries")
-local hashes = require("storage.hashes")
 local ids = require("storage.ids")
 local partition = require("rows.partition")
+local records = require("storage.records")
 local script = require("rows.script")
 
 return partition.run(function(request)
   local names, length, wanted = request.names, #partition.kinds, request.ids
-  local places, found, done = hashes.digest_places(names), {}, 0
+  local places, found, done = records.digest_places(names), {}, 0
   repeat
     done = done + 1
     local id = wanted[done]
-    local key, row = hashes.key(id), not ids.is_newest(id) and ids.row(id)
+    local key, row = records.key(id), not ids.is_newest(id) and ids.row(id)
     local entry = row and entries.get(row)
     -- The digested fields settle most of them, and the others may be large.
-    local is_true = entry and not request.all and #entry == length and hashes.is_true(entry)
-      and entry[entries.EXPIRY] == hashes.deadline(key)
-    local values = not is_true and hashes.read(key, names)
+    local is_true = entry and not request.all and #entry == length and records.is_true(entry)
+      and entry[entries.EXPIRY] == records.deadline(key)
+    local values = not is_true and records.read(key, names)
     local is_over = request.living and entry and not values and require("storage.lifetimes").has_expired(entry)
     if not (is_true or is_over) and (entry or values) then
-      local digest = values and hashes.digest(values, length, places) or false
+      local digest = values and records.digest(values, length, places) or false
       found[#found + 1] = { id, digest, entry and entry[entries.DIGEST] or false, values or false }
     end
   until done == #wanted or not script.has_time()

@@ -2,10 +2,10 @@
 
 local changes = require("storage.changes")
 local entries = require("rows.entries")
-local hashes = require("storage.hashes")
 local lifetimes = require("storage.lifetimes")
 local order = require("indexes.order.members")
 local partition = require("rows.partition")
+local records = require("storage.records")
 local script = require("rows.script")
 
 local reclaim = {}
@@ -15,18 +15,18 @@ local MOST_SURPLUS = 500
 -- The ids of rows that were due to go, but that another program has changed: they need repair first.
 reclaim.drifted = {}
 
--- A hash is checked before it is deleted, since another program may have renewed it.
+-- A record is checked before it is deleted, since another program may have renewed it.
 local function reclaim_row(row, is_surplus)
   local entry = entries.get(row)
-  local key = hashes.key(entry[entries.ID])
-  local deadline = hashes.deadline(key)
+  local key = records.key(entry[entries.ID])
+  local deadline = records.deadline(key)
   if deadline == nil then
     changes.replace(row, nil)
   elseif deadline ~= entry[entries.EXPIRY] then
     local renewed = { unpack(entry) }
     renewed[entries.EXPIRY] = deadline
     changes.replace(row, renewed)
-  elseif lifetimes.has_expired(entry) or hashes.is_true(entry) then
+  elseif lifetimes.has_expired(entry) or records.is_true(entry) then
     if is_surplus or lifetimes.has_expired(entry) or lifetimes.is_too_old(entry, row) then
       changes.replace(row, nil)
       redis.call("UNLINK", key)

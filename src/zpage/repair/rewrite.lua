@@ -1,13 +1,13 @@
--- Makes entries say what inspect.lua read from the hashes, and changes no hash. Harmless to repeat.
+-- Makes entries say what inspect.lua read from the records, and changes no record. Harmless to repeat.
 --
--- A row whose entry has changed since is left alone, because a zpage write has made it true. A hash that
+-- A row whose entry has changed since is left alone, because a zpage write has made it true. A record that
 -- another program has changed again is indexed as it was read, and its digest goes on showing the drift.
 --
 -- Keys and arguments: see rows/partition.lua.
 --   ids         the records' id keys, all different
 --   seen        the digest that each one's entry had, or false
 --   digests     the digest of each one's values, or false to take the row out
---   gone        whether each had no hash
+--   gone        whether each had no record
 --   positions, parts, blank   a part for every index (see store.lua)
 --   misfits     {position, id key} wherever a row stands as having no value, because a new index cannot hold it
 --   dry         whether only to compare
@@ -18,16 +18,16 @@
 
 local changes = require("storage.changes")
 local entries = require("rows.entries")
-local hashes = require("storage.hashes")
 local ids = require("storage.ids")
 local lifetimes = require("storage.lifetimes")
 local partition = require("rows.partition")
+local records = require("storage.records")
 
 local request = partition.request
 local positions, parts = request.positions, request.parts
 
 local function true_entry(at, key)
-  local deadline = hashes.deadline(key)
+  local deadline = records.deadline(key)
   if not request.digests[at] or deadline == nil then
     return nil
   end
@@ -55,10 +55,10 @@ local differed = {}
 
 local function repair_row(at)
   local id = request.ids[at]
-  local key, is_newest = hashes.key(id), ids.is_newest(id)
+  local key, is_newest = records.key(id), ids.is_newest(id)
   local row = not is_newest and ids.row(id) or nil
   local old, new = row and entries.get(row), true_entry(at, key)
-  local is_back = request.gone[at] and hashes.read(key, partition.digested)
+  local is_back = request.gone[at] and records.read(key, partition.digested)
   if (old and old[entries.DIGEST] or false) == request.seen[at] and not is_back and differs(old, row, new) then
     local has_run_out = not new and lifetimes.has_expired(old)
     differed[#differed + 1] = not has_run_out and id or nil

@@ -3,16 +3,16 @@
 -- Keys and arguments: see rows/partition.lua.
 --   from      the row to go on from
 --   look_for  "behind": entries that a new index has not reached
---             "evicted": rows whose hash is gone before their deadline
---             "gone": rows whose hash is gone
---             "drifted": rows whose hash is gone or differs from the entry
+--             "evicted": rows whose record is gone before their deadline
+--             "gone": rows whose record is gone
+--             "drifted": rows whose record is gone or differs from the entry
 --
 -- Result: {the next `from` or false, rows looked at, id keys}.
 
 local entries = require("rows.entries")
-local hashes = require("storage.hashes")
 local order = require("indexes.order.members")
 local partition = require("rows.partition")
+local records = require("storage.records")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
 local walk = require("rows.walk")
@@ -25,7 +25,7 @@ end
 
 function suspects.gone(entry)
   script.spend(2)
-  return redis.call("EXISTS", hashes.key(entry[entries.ID])) == 0
+  return redis.call("EXISTS", records.key(entry[entries.ID])) == 0
 end
 
 -- Queries leave an expired row out already, so a client that may not write has no need to repair it.
@@ -34,7 +34,7 @@ function suspects.evicted(entry)
 end
 
 function suspects.drifted(entry)
-  return not hashes.is_true(entry)
+  return not records.is_true(entry)
 end
 
 return partition.read(function(request)

@@ -8,15 +8,15 @@
 -- Result: for each of the first ids, and for at least one, the fields' texts or false.
 -- Failure: {"wrong_type", key, type}.
 
-local hashes = require("storage.hashes")
 local partition = require("rows.partition")
+local records = require("storage.records")
 local script = require("rows.script")
 
 return partition.run(function(request)
   local rows = {}
   repeat
-    local key = hashes.key(request.ids[#rows + 1])
-    rows[#rows + 1] = hashes.read(key, request.names) or hashes.exists(key)
+    local key = records.key(request.ids[#rows + 1])
+    rows[#rows + 1] = records.read(key, request.names) or records.exists(key)
   until #rows == #request.ids or not script.has_time()
   return rows
 end)

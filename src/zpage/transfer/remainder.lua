@@ -5,13 +5,13 @@
 --   ids       the records' id keys
 --   names     the fields to leave out. So is an `id` that only repeats the key.
 --
--- Result: MessagePack with a row for each of the first ids, and for at least one. A row is false when the hash is
+-- Result: MessagePack with a row for each of the first ids, and for at least one. A row is false when the record is
 -- gone, or else {its TTL or false, the other fields as {name, value}, the fields' TTLs as {name, TTL}}.
 -- TTLs are in milliseconds.
 
-local hashes = require("storage.hashes")
 local keys = require("rows.keys")
 local partition = require("rows.partition")
+local records = require("storage.records")
 local script = require("rows.script")
 
 local is_known = {}
@@ -22,7 +22,7 @@ end
 local function remainder(id)
   local id_text = keys.id_text(id)
   local key = partition.prefix .. id_text
-  local others, ttls_ms = hashes.others(key, is_known)
+  local others, ttls_ms = records.others(key, is_known)
   for i, other in ipairs(others) do
     if other[1] == "id" and other[2] == id_text then
       table.remove(others, i)

@@ -1,10 +1,10 @@
 #!lua flags=no-writes
--- Finds the hashes that reading the whole collection might not reach: those with no row, or with one that can be over.
+-- Finds the records that reading the whole collection might not reach: those with no row, or with one that can be over.
 --
 -- Keys and arguments: see rows/partition.lua.
---   ids     the ends of the hashes' key names
+--   ids     the ends of the records' key names
 --
--- Result: the places of such hashes in `ids`, from 0.
+-- Result: the places of such records in `ids`, from 0.
 
 local entries = require("rows.entries")
 local keys = require("rows.keys")

@@ -8,19 +8,19 @@
 -- Result: the next `from`, or false.
 
 local entries = require("rows.entries")
-local hashes = require("storage.hashes")
 local partition = require("rows.partition")
+local records = require("storage.records")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
 local walk = require("rows.walk")
 
 return partition.run(function(request)
   return walk(rowset.everything(), request.from, function(_, entry)
-    local key = hashes.key(entry[entries.ID])
+    local key = records.key(entry[entries.ID])
     for name, text in pairs(request.defaults) do
-      local stored = hashes.read(key, { name })
+      local stored = records.read(key, { name })
       if stored and not stored[1] then
-        hashes.write(key, { name }, { { text } }, 1, true)
+        records.write(key, { name }, { { text } }, 1, true)
         script.spend(3 + #text / 200)
       end
     end

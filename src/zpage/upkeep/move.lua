@@ -9,10 +9,10 @@
 
 local changes = require("storage.changes")
 local entries = require("rows.entries")
-local hashes = require("storage.hashes")
 local ids = require("storage.ids")
 local keys = require("rows.keys")
 local partition = require("rows.partition")
+local records = require("storage.records")
 local script = require("rows.script")
 
 local old, _, is_dropped = unpack(partition.move)
@@ -20,14 +20,14 @@ local old, _, is_dropped = unpack(partition.move)
 -- A renamed value keeps its place in the digest, but a dropped one leaves it. No copy of it stays in the entry either.
 local function drop(key, id, row)
   local entry = row and entries.get(row)
-  local is_true = entry and hashes.is_true(entry)
-  local had_it = hashes.move(key, old, false, keys.id_text(id))
+  local is_true = entry and records.is_true(entry)
+  local had_it = records.move(key, old, false, keys.id_text(id))
   if not entry then
     return
   end
   local cleared = { unpack(entry) }
   if had_it and is_true then
-    cleared[entries.DIGEST] = hashes.digest(hashes.read(key, partition.digested), #entry)
+    cleared[entries.DIGEST] = records.digest(records.read(key, partition.digested), #entry)
   end
   local differs = cleared[entries.DIGEST] ~= entry[entries.DIGEST]
   for position = entries.EXPIRY + 1, #entry do
@@ -41,8 +41,8 @@ local function drop(key, id, row)
 end
 
 local function move(request, id, clashes)
-  local key = hashes.key(id)
-  local values = hashes.read(key, { "id" })
+  local key = records.key(id)
+  local values = records.read(key, { "id" })
   if not values then
     return
   end
@@ -50,7 +50,7 @@ local function move(request, id, clashes)
   local row = (is_dropped or not is_ours) and not ids.is_newest(id) and ids.row(id)
   if (is_ours or row) and is_dropped then
     drop(key, id, row)
-  elseif (is_ours or row) and not hashes.rename(key) then
+  elseif (is_ours or row) and not records.rename(key) then
     clashes[#clashes + 1] = id
   end
 end

@@ -49,8 +49,8 @@ function applying.shown(operation, outcome)
   if not operation.shown or outcome[1] ~= "ok" then
     return false
   end
-  local hashes = require("storage.hashes")
-  return operation.record or hashes.read(hashes.key(operation.ids[1]), operation.shown) or false
+  local records = require("storage.records")
+  return operation.record or records.read(records.key(operation.ids[1]), operation.shown) or false
 end
 
 return applying

@@ -11,8 +11,8 @@
 -- Failures: {"missing"}, {"unmet"}, and {"changed", whether it is this client's turn} when `expect` no longer holds.
 -- {"nested"} when the client has to read the nested models, because it might erase a field that it does not know.
 
-local hashes = require("storage.hashes")
 local partition = require("rows.partition")
+local records = require("storage.records")
 local script = require("rows.script")
 
 local guards = {}
@@ -32,7 +32,7 @@ local function expect_unchanged(operation, record)
   if holder and holder ~= operation.expect.client then
     script.fail("changed", 0)
   end
-  local values = hashes.read(record.key, operation.expect.names)
+  local values = records.read(record.key, operation.expect.names)
   for i, value in ipairs(operation.expect.values) do
     if values[i] ~= value then
       redis.call("SET", turn, operation.expect.client, "PX", TURN_MS)
@@ -84,7 +84,7 @@ end
 local function expect_nothing_erased(operation, record)
   local read = operation.nested.read[record.id]
   for i, place in ipairs(operation.nested.places) do
-    local stored = hashes.peek(record.key, { operation.names[place] })[1]
+    local stored = records.peek(record.key, { operation.names[place] })[1]
     script.spend(2)
     if read and stored ~= read[i] then
       script.fail("nested")

@@ -81,7 +81,7 @@ class Together:
 
 
 class Guard:
-    """Builds the request fields that write/records.lua checks, anew for each attempt."""
+    """Builds the request fields that write/lookup.lua checks, anew for each attempt."""
 
     def __init__(self, scope: Q | None, only_if: Q | None, together: Together | None = None) -> None:
         if only_if is not None and not isinstance(only_if, Q):

@@ -6,15 +6,15 @@
 --   scope             optional: a filter that each row must pass
 --
 -- Returns save(at, key, entry, record, is_newest), for row `at` of the batch. `entry` has the id and the parts that
--- stay as they are, and is changed in place. `record` is from records.lua, or nil for one that is known to be new.
+-- stay as they are, and is changed in place. `record` is from lookup.lua, or nil for one that is known to be new.
 --
 -- Failures: those of unique.lua, {"outside"}, {"too_long_for_json"}, and {"unkept"} for a new record that Keep would
 -- judge by a default.
 
 local changes = require("storage.changes")
 local entries = require("rows.entries")
-local hashes = require("storage.hashes")
 local partition = require("rows.partition")
+local records = require("storage.records")
 local script = require("rows.script")
 
 local DIGEST = entries.DIGEST
@@ -51,7 +51,7 @@ local function digested_columns(batch)
 end
 
 local function digest_after(batch, at, record)
-  local stored = record and require("write.records").stored_values(record)
+  local stored = record and require("write.lookup").stored_values(record)
   local values = { unpack(stored or partition.digested) }
   for i = 1, stored and 0 or #values do
     values[i] = batch.defaults and batch.defaults[values[i]] or false
@@ -60,7 +60,7 @@ local function digest_after(batch, at, record)
   for i, column in next, batch.digested do
     values[i] = column[at]
   end
-  return hashes.digest(values, #partition.kinds)
+  return records.digest(values, #partition.kinds)
 end
 
 local function write_defaults(key, batch)
@@ -69,13 +69,13 @@ local function write_defaults(key, batch)
     names[#columns + 1], columns[#columns + 1] = name, { text }
   end
   if names[1] then
-    hashes.write(key, names, columns, 1, true)
+    records.write(key, names, columns, 1, true)
   end
 end
 
 return function(batch)
   local names, values, positions, parts = batch.names, batch.values, batch.positions, batch.parts
-  local digests, replace, write, expect_room = batch.digests, changes.replace, hashes.write, hashes.expect_room
+  local digests, replace, write, expect_room = batch.digests, changes.replace, records.write, records.expect_room
   local must_check = batch.scope or next(partition.unique)
   local kept_by = partition.keep_position
   local lacks_kept = batch.blank and batch.blank[kept_by] and not script.as_set(positions)[kept_by]

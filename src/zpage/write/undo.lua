@@ -7,10 +7,10 @@
 
 local changes = require("storage.changes")
 local entries = require("rows.entries")
-local hashes = require("storage.hashes")
 local ids = require("storage.ids")
+local lookup = require("write.lookup")
 local partition = require("rows.partition")
-local records = require("write.records")
+local records = require("storage.records")
 local script = require("rows.script")
 
 -- `bytes` grows by a record's size each time that it is looked up.
@@ -46,12 +46,12 @@ local function remember(record)
     redis.call("COPY", record.key, original.copy, "REPLACE")
     original.bytes = tonumber(redis.pcall("MEMORY", "USAGE", record.key, "SAMPLES", "0")) or 0
   end
-  original.bytes = (hashes.reads_whole and SCANNED_WEIGHT or 1) * original.bytes + SCANNED_WEIGHT * indexed_bytes
+  original.bytes = (records.reads_whole and SCANNED_WEIGHT or 1) * original.bytes + SCANNED_WEIGHT * indexed_bytes
   originals[#originals + 1], by_id[record.id] = original, original
   return original
 end
 
-function records.on_found(record)
+function lookup.on_found(record)
   undo.bytes = undo.bytes + (by_id[record.id] or remember(record)).bytes
 end
 

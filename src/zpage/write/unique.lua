@@ -3,9 +3,9 @@
 
 local changes = require("storage.changes")
 local entries = require("rows.entries")
-local hashes = require("storage.hashes")
+local lookup = require("write.lookup")
 local partition = require("rows.partition")
-local records = require("write.records")
+local records = require("storage.records")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
 
@@ -34,10 +34,10 @@ local function expect_free(position, key, own_row, is_scoped)
   end
   local holder = entries.get(row)
   local id = holder[entries.ID]
-  if changes.is_staged(id) or records.is_reclaimed(row) then
+  if changes.is_staged(id) or lookup.is_reclaimed(row) then
     changes.flush()
     return expect_free(position, key, own_row, is_scoped)
-  elseif not hashes.is_true(holder) then
+  elseif not records.is_true(holder) then
     script.fail("drifted", id)
   end
   script.fail("duplicate", position, not is_scoped and id) -- under a scope, the owner may be a secret

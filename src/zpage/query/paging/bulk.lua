@@ -5,12 +5,12 @@
 --   projection  as in fetch.lua, but all the names are sent back
 --   bulk        bytes: stop after about this much, and before a record that is larger
 --               anchors: whether to send every row's sort keys
---               counts: whether to find out if the hashes hold fields that are not shown
+--               counts: whether to find out if the records hold fields that are not shown
 
 local entries = require("rows.entries")
-local hashes = require("storage.hashes")
 local keys = require("rows.keys")
 local partition = require("rows.partition")
+local records = require("storage.records")
 local script = require("rows.script")
 
 local BYTES_PER_FIELD = 100 -- as in fetch.lua
@@ -23,14 +23,15 @@ local function holds_more(key, values, shown, id, id_text)
   return (id and id ~= id_text) or redis.call("HLEN", key) ~= known
 end
 
--- Returns {whether it reached the last match, the last row's sort keys, whether no hash holds more, MessagePack}, or
+-- Returns {whether it reached the last match, the last row's sort keys, whether no record holds more, MessagePack}, or
 -- false if it cannot read the first row. The MessagePack has the rows' values, id keys, digests and sort keys.
 return function(rows, remaining, anchor_of)
   local names, shown = unpack(partition.request.projection)
   local asked, prefix, width = partition.request.bulk, partition.prefix, #names
-  local peek, decode_first, id_text = hashes.peek, cmsgpack.unpack_limit, keys.id_text
-  local packed, records, ids, digests, anchors = entries.packed(rows), {}, {}, {}, {}
-  local room, is_plain, id_place = asked.bytes, asked.counts and not hashes.reads_whole, hashes.digest_places(names)[1]
+  local peek, decode_first, id_text = records.peek, cmsgpack.unpack_limit, keys.id_text
+  local packed, texts, ids, digests, anchors = entries.packed(rows), {}, {}, {}, {}
+  local room, is_plain = asked.bytes, asked.counts and not records.reads_whole
+  local id_place = records.digest_places(names)[1]
   script.allot(1)
   for i = 1, #rows do
     local _, digest, id = decode_first(packed[i], entries.ID)
@@ -44,9 +45,9 @@ return function(rows, remaining, anchor_of)
     if room < 0 or #values < width then
       break
     end
-    records[i], ids[i], digests[i] = values, id, digest
+    texts[i], ids[i], digests[i] = values, id, digest
     is_plain = is_plain and not holds_more(key, values, shown, values[id_place], text)
-    if hashes.reads_whole and not script.has_time() then
+    if records.reads_whole and not script.has_time() then
       break
     end
   end
@@ -61,5 +62,5 @@ return function(rows, remaining, anchor_of)
     end
   end
   local last = taken > 0 and anchor_of(rows[taken])
-  return { taken == remaining, last, is_plain, cmsgpack.pack({ records, ids, digests, anchors }) }
+  return { taken == remaining, last, is_plain, cmsgpack.pack({ texts, ids, digests, anchors }) }
 end

@@ -8,9 +8,9 @@
 -- Failure: {"drifted", id...}.
 
 local entries = require("rows.entries")
-local hashes = require("storage.hashes")
 local keys = require("rows.keys")
 local partition = require("rows.partition")
+local records = require("storage.records")
 local script = require("rows.script")
 
 local fetch = {}
@@ -24,8 +24,8 @@ local LONG_BYTES = 1200
 -- Rechecks a record whose digest did not match, since an entry that a new index has not reached covers fewer fields.
 -- Returns its values if they match after all, its id key if the client has a snapshot of it, and otherwise nil.
 local function recheck_digest(entry, names, places)
-  local id, values = entry[entries.ID], hashes.read(hashes.key(entry[entries.ID]), names)
-  if values and hashes.digest(values, #entry, places) == entry[entries.DIGEST] then
+  local id, values = entry[entries.ID], records.read(records.key(entry[entries.ID]), names)
+  if values and records.digest(values, #entry, places) == entry[entries.DIGEST] then
     return values
   end
   return values and request.snapshots and request.snapshots[id] == entry[entries.DIGEST] and id or nil
@@ -35,21 +35,21 @@ end
 -- a record's values and then its id key, or the id key alone.
 function fetch.records(rows, most_bytes)
   local names, shown = unpack(request.projection)
-  local places = hashes.digest_places(names)
-  local peek, digest, id_text, prefix = hashes.peek, hashes.digest, keys.id_text, partition.prefix
+  local places = records.digest_places(names)
+  local peek, digest, id_text, prefix = records.peek, records.digest, keys.id_text, partition.prefix
   local pack, decode_first, length = cmsgpack.pack, cmsgpack.unpack_limit, #partition.kinds
-  local empty_digest = digest({}, length) -- what a missing hash, or a key of another type, gives
+  local empty_digest = digest({}, length) -- what a missing record, or a key of another type, gives
   local must_recheck = request.filter.op == "known" and request.filter.writes ~= partition.state.writes
-  local records, kept, taken, bytes, drifted = entries.packed(rows), 0, 0, 0, {}
+  local packed, kept, taken, bytes, drifted = entries.packed(rows), 0, 0, 0, {}
   local last_large
-  local is_timed = must_recheck or hashes.reads_whole
+  local is_timed = must_recheck or records.reads_whole
   script.allot(1) -- for the rechecks, which many conditions make slow
   while taken < #rows and bytes < (most_bytes or MOST_BYTES) and (not is_timed or script.has_time()) do
     taken = taken + 1
-    local _, expected, id = decode_first(records[taken], entries.ID)
+    local _, expected, id = decode_first(packed[taken], entries.ID)
     local values = peek(prefix .. id_text(id), names)
     if digest(values, length, places) ~= expected or expected == empty_digest then
-      values = recheck_digest({ cmsgpack.unpack(records[taken]) }, names, places)
+      values = recheck_digest({ cmsgpack.unpack(packed[taken]) }, names, places)
       drifted[#drifted + 1] = not values and id or nil
     end
     local size = 0
@@ -69,7 +69,7 @@ function fetch.records(rows, most_bytes)
     local row = rows[taken]
     if not must_recheck or require("query.filter.test").passes(request.filter, entries.get(row), row) then
       kept = kept + 1
-      records[kept] = size < MOST_BYTES and pack(values) or ""
+      packed[kept] = size < MOST_BYTES and pack(values) or ""
       last_large = size >= MOST_BYTES and values
     end
   end
@@ -78,9 +78,9 @@ function fetch.records(rows, most_bytes)
   end
   local head = struct.pack(">BH", 0xdc, kept)
   if not last_large and bytes <= LONG_BYTES * taken then
-    return head .. table.concat(records, "", 1, kept), taken
+    return head .. table.concat(packed, "", 1, kept), taken
   end
-  local pieces = { head, unpack(records, 1, kept) }
+  local pieces = { head, unpack(packed, 1, kept) }
   return last_large and require("rows.large").pack(last_large, pieces) or pieces, taken
 end
 

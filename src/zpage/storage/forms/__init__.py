@@ -1,4 +1,4 @@
-"""How a record is stored: as a hash, or as a string of JSON. storage/hashes.lua has the scripts' side of this."""
+"""How a record is stored: as a hash, or as a string of JSON. storage/records.lua has the scripts' side of this."""
 
 from zpage.schema.schema import Schema
 from zpage.storage.forms.form import Form

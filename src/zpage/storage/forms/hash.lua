@@ -1,4 +1,4 @@
--- Records as hashes, with a field for each value. storage/hashes.lua has the contract.
+-- Records as hashes, with a field for each value. storage/records.lua has the contract.
 
 local script = require("rows.script")
 

@@ -1,4 +1,4 @@
--- Records as strings that each hold a JSON object. storage/hashes.lua has the contract.
+-- Records as strings that each hold a JSON object. storage/records.lua has the contract.
 --
 -- A value's text is what a hash would hold, so a string loses its quotes here and null counts as absent. The layout's
 -- `tokens` says by name how to write a text back: as a "scalar" (a number or a boolean), as the "json" that it

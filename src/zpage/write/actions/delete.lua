@@ -4,23 +4,23 @@
 --   ids   the records' id keys, all different
 --
 -- Result: {how many ids it got through in the time, how many were deleted, how many failed `only_if`}.
--- Failures: those of records.lua, and {"uncovered", keys}; nothing is deleted then.
+-- Failures: those of lookup.lua, and {"uncovered", keys}; nothing is deleted then.
 
 local changes = require("storage.changes")
+local lookup = require("write.lookup")
 local partition = require("rows.partition")
-local records = require("write.records")
 local script = require("rows.script")
 
 return function(operation)
   local found, verdicts = {}, {}
   local function guard(record)
-    records.guard(operation, record)
+    lookup.guard(operation, record)
   end
   for i, id in ipairs(operation.ids) do
     if i > 1 and not script.has_time() then
       break
     end
-    found[i] = records.find(id)
+    found[i] = lookup.find(id)
     local failure = found[i].exists and script.attempt(guard, found[i])
     verdicts[i] = failure and failure[1] or "doomed"
     if failure and failure[1] ~= "unmet" and failure[1] ~= "missing" then

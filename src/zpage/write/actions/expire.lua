@@ -1,21 +1,21 @@
--- Sets or removes a record's lifetime: a real TTL on its hash, and the same deadline in the expiry index.
+-- Sets or removes a record's lifetime: a real TTL on its key, and the same deadline in the expiry index.
 --
 -- Fields, besides those of guards.lua:
 --   id       the record's id key
 --   ttl_ms   its lifetime from now, or false to make it permanent
 --
--- Result: 1. Failures: those of records.lua.
+-- Result: 1. Failures: those of lookup.lua.
 
 local changes = require("storage.changes")
 local entries = require("rows.entries")
 local keys = require("rows.keys")
-local records = require("write.records")
+local lookup = require("write.lookup")
 local script = require("rows.script")
 
 return function(operation)
-  local record = records.find(operation.id)
-  records.guard(operation, record)
-  records.expect_true_entry(record)
+  local record = lookup.find(operation.id)
+  lookup.guard(operation, record)
+  lookup.expect_true_entry(record)
 
   local deadline_ms = operation.ttl_ms and script.now_ms() + operation.ttl_ms
   local entry = { unpack(record.entry) }

@@ -3,33 +3,33 @@
 -- Fields, besides those of guards.lua:
 --   id              the record's id key
 --   name, by        the field, and the whole number to add
---   absent          what the field counts as when the hash lacks it, in decimal
+--   absent          what the field counts as when the record lacks it, in decimal
 --   lowest, highest the range that the new value must stay in, well within what a double holds
 --   positions       the field's indexes
 --
 -- Result: the new value in decimal.
--- Failures: those of records.lua, and {"inexact"} when the client has to do the sum itself.
+-- Failures: those of lookup.lua, and {"inexact"} when the client has to do the sum itself.
 
-local hashes = require("storage.hashes")
 local keys = require("rows.keys")
+local lookup = require("write.lookup")
 local partition = require("rows.partition")
-local records = require("write.records")
+local records = require("storage.records")
 local saver = require("write.saver")
 local script = require("rows.script")
 
 local function text_of(record, name)
   for i = 1, #partition.digested do
     if partition.digested[i] == name then
-      return records.stored_values(record)[i]
+      return lookup.stored_values(record)[i]
     end
   end
-  return hashes.peek(record.key, { name })[1]
+  return records.peek(record.key, { name })[1]
 end
 
 return function(operation)
-  local record = records.find(operation.id)
-  records.guard(operation, record)
-  records.expect_true_entry(record)
+  local record = lookup.find(operation.id)
+  lookup.guard(operation, record)
+  lookup.expect_true_entry(record)
 
   local stored = text_of(record, operation.name) or operation.absent
   local sum = #stored <= 15 and string.find(stored, "^%-?%d+$") and stored + operation.by

@@ -4,14 +4,14 @@
 --   ids     a list of the record's id key
 --   shown   optional: the fields to send back
 --
--- Result: 1. Failures: those of records.lua.
+-- Result: 1. Failures: those of lookup.lua.
 
-local hashes = require("storage.hashes")
-local records = require("write.records")
+local lookup = require("write.lookup")
+local records = require("storage.records")
 
 return function(operation)
-  local record = records.find(operation.ids[1])
-  records.guard(operation, record)
-  operation.record = operation.shown and hashes.read(record.key, operation.shown)
+  local record = lookup.find(operation.ids[1])
+  lookup.guard(operation, record)
+  operation.record = operation.shown and records.read(record.key, operation.shown)
   return 1
 end

@@ -13,14 +13,14 @@
 --
 -- Result: {rows passed, rows stored, the last row's id key, its failure or false}.
 -- It may pass fewer rows than it was given, and the client then sends the rest again.
--- A row's failures are those of records.lua and saver.lua, and {"taken"}.
+-- A row's failures are those of lookup.lua and saver.lua, and {"taken"}.
 
 local changes = require("storage.changes")
 local entries = require("rows.entries")
-local hashes = require("storage.hashes")
 local ids = require("storage.ids")
 local keys = require("rows.keys")
 local partition = require("rows.partition")
+local records = require("storage.records")
 local saver = require("write.saver")
 local script = require("rows.script")
 
@@ -74,20 +74,20 @@ end
 
 -- The record with this id, and the entry that its new one starts from.
 local function look_up(batch, id)
-  local records = require("write.records")
-  local record = records.find(id)
+  local lookup = require("write.lookup")
+  local record = lookup.find(id)
   if batch.mode == "update" or batch.only_if or (record.exists and batch.mode == "put") then
-    records.guard(batch, record)
+    lookup.guard(batch, record)
   end
   if not record.exists then
     return record, { unpack(batch.blank or no_parts) }
   elseif batch.mode == "add" then
     script.fail("taken")
   elseif batch.blank or batch.mode == "update" then
-    records.expect_true_entry(record)
+    lookup.expect_true_entry(record)
   end
   local entry = { unpack((batch.blank or batch.mode == "update") and record.entry or no_parts) }
-  entry[EXPIRY] = hashes.deadline(record.key)
+  entry[EXPIRY] = records.deadline(record.key)
   return record, entry
 end
 
@@ -99,7 +99,7 @@ return function(batch)
 
   -- The client cannot know how large the records are that it changes.
   local function is_late()
-    return batch.mode == "update" and not script.has_time() or hashes.reads_whole and script.is_far_over()
+    return batch.mode == "update" and not script.has_time() or records.reads_whole and script.is_far_over()
   end
 
   local function store_rest()
@@ -117,8 +117,8 @@ return function(batch)
       if deadline_ms then
         entry[EXPIRY] = keys.of_number(deadline_ms)
       end
-      if id_column then -- an adopted hash may have an id of its own, which stays
-        id_column[at] = extras and extras[at][1] or record and record.exists and hashes.peek(key, ID_FIELD)[1] or text
+      if id_column then -- an adopted record may have an id of its own, which stays
+        id_column[at] = extras and extras[at][1] or record and record.exists and records.peek(key, ID_FIELD)[1] or text
       end
       local is_newest = not record or record.is_newest
       entry[ID] = id
@@ -127,7 +127,7 @@ return function(batch)
         state.last_id = text
       end
       if extras then
-        hashes.write_others(key, extras[at][2], extras[at][3])
+        records.write_others(key, extras[at][2], extras[at][3])
       end
       if deadline_ms then
         redis.call("PEXPIREAT", key, deadline_ms)
@@ -150,7 +150,7 @@ return function(batch)
     failure = not is_skipped and failure
   until not is_skipped or is_late()
   if batch.shown and not failure then
-    batch.record = hashes.read(hashes.key(id), batch.shown)
+    batch.record = records.read(records.key(id), batch.shown)
   end
   return { failure and at - 1 or at, stored, id, failure }, stored, failure
 end

@@ -18,19 +18,19 @@ local entries = require("rows.entries")
 local keys = require("rows.keys")
 local partition = require("rows.partition")
 
-local hashes = partition.tokens and require("storage.forms.json") or require("storage.forms.hash")
+local records = partition.tokens and require("storage.forms.json") or require("storage.forms.hash")
 if partition.move then
-  require("storage.moving")(hashes)
+  require("storage.moving")(records)
 end
 
 local prefix = partition.prefix
 
-function hashes.key(id)
+function records.key(id)
   return prefix .. keys.id_text(id)
 end
 
 -- Where each digested field stands among `names`.
-function hashes.digest_places(names)
+function records.digest_places(names)
   local place_of, places = {}, {}
   for place, name in ipairs(names) do
     place_of[name] = place
@@ -46,7 +46,7 @@ local pieces, concat, sha1, sub, tonumber = {}, table.concat, redis.sha1hex, str
 -- 32 bits of a hash over the indexed fields that an entry of this length covers. Of the id, only its presence
 -- counts, so that a client can work a digest out before the id is chosen (records/batches.py).
 -- `values` are in the order of partition.digested, unless `places` says where they are.
-function hashes.digest(values, length, places)
+function records.digest(values, length, places)
   local count = partition.covers[length]
   pieces[1] = values[places and places[1] or 1] and "" or "\254"
   for i = 2, count do
@@ -55,18 +55,18 @@ function hashes.digest(values, length, places)
   return tonumber(sub(sha1(concat(pieces, "\255", 1, count)), 1, 8), 16)
 end
 
--- Whether the entry was made from what its hash holds now. Pass `values` if the digested fields are already read.
-function hashes.is_true(entry, values)
-  values = values or hashes.read(hashes.key(entry[entries.ID]), partition.digested)
-  return values ~= nil and hashes.digest(values, #entry) == entry[entries.DIGEST]
+-- Whether the entry was made from what its record holds now. Pass `values` if the digested fields are already read.
+function records.is_true(entry, values)
+  values = values or records.read(records.key(entry[entries.ID]), partition.digested)
+  return values ~= nil and records.digest(values, #entry) == entry[entries.DIGEST]
 end
 
 -- The key's deadline, as its entry holds it: false if it has none, nil if there is no such key.
-function hashes.deadline(key)
+function records.deadline(key)
   local deadline_ms = redis.call("PEXPIRETIME", key)
   if deadline_ms ~= -2 then
     return deadline_ms >= 0 and keys.of_number(deadline_ms)
   end
 end
 
-return hashes
+return records

@@ -4,62 +4,62 @@
 
 local changes = require("storage.changes")
 local entries = require("rows.entries")
-local hashes = require("storage.hashes")
 local ids = require("storage.ids")
 local partition = require("rows.partition")
+local records = require("storage.records")
 local script = require("rows.script")
 
-local records = {}
+local lookup = {}
 
-function records.is_reclaimed(row)
+function lookup.is_reclaimed(row)
   return entries.can_end() and require("repair.reclaim").if_over(row)
 end
 
--- Returns {id, key, is_newest, exists, row, entry}. Somebody else may have deleted a row's hash.
-function records.find(id)
+-- Returns {id, key, is_newest, exists, row, entry}. Somebody else may have deleted a row's record.
+function lookup.find(id)
   if changes.is_staged(id) then
     changes.flush()
   end
-  local key, is_newest = hashes.key(id), ids.is_newest(id)
+  local key, is_newest = records.key(id), ids.is_newest(id)
   local row = not is_newest and ids.row(id) or nil
-  if row and records.is_reclaimed(row) then
+  if row and lookup.is_reclaimed(row) then
     row = ids.row(id)
   end
-  local exists = hashes.exists(key)
+  local exists = records.exists(key)
   local entry = row and entries.get(row)
   local record = { id = id, key = key, is_newest = is_newest, exists = exists, row = row, entry = entry }
-  if records.on_found then -- see undo.lua
-    records.on_found(record)
+  if lookup.on_found then -- see undo.lua
+    lookup.on_found(record)
   end
   return record
 end
 
 -- The record's indexed values as they are stored.
-function records.stored_values(record)
+function lookup.stored_values(record)
   if record.exists and not record.values then
-    record.values = hashes.read(record.key, partition.digested)
+    record.values = records.read(record.key, partition.digested)
   end
   return record.values
 end
 
-function records.expect_true_entry(record)
+function lookup.expect_true_entry(record)
   local entry = record.entry
   record.is_true = record.is_true
-    or entry and #entry == #partition.kinds and hashes.is_true(entry, records.stored_values(record))
+    or entry and #entry == #partition.kinds and records.is_true(entry, lookup.stored_values(record))
     or script.fail("drifted", record.id)
 end
 
 -- Fails unless the record exists for this operation and meets its conditions.
-function records.guard(operation, record)
+function lookup.guard(operation, record)
   if not record.exists then
     script.fail("missing")
   end
   if operation.scope or operation.only_if then
-    records.expect_true_entry(record)
+    lookup.expect_true_entry(record)
   end
   if operation.scope or operation.only_if or operation.expect or operation.nested then
     require("write.guards").check(operation, record)
   end
 end
 
-return records
+return lookup
