@@ -325,3 +325,12 @@ def test_a_write_keeps_the_spelling_of_what_it_does_not_change(db, records, adop
     expect(seen=1715938200, zip="8" if records.storage == "hash" else 8, active=0)
     users.update(1, visit=users.get(1).visit.model_copy(update={"pages": 2}))
     assert records.nested("user:1", "visit") == {"pages": 2, "at": nanoseconds}
+
+
+def test_a_batch_stops_at_the_key_of_another_type(records, adopt):
+    records.set("user:1", n=1)
+    records.client.rpush("user:2", "x")
+    users = adopt({"n": int})
+    with pytest.raises(zpage.Conflict, match="holds a list") as caught:
+        users.put_many({"id": id, "n": 9} for id in (1, 2, 3))
+    assert (caught.value.position, list(users.where())) == (2, [{"id": 1, "n": 9}])

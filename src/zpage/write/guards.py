@@ -190,7 +190,7 @@ class Guard:
 
     def _read_texts(self, view: View, id_keys: list[bytes], names: list[str]) -> Op[Texts]:
         if len(id_keys) != 1:  # a key of another type must stop a batch at its own row, and not before the first
-            return (yield from read_by_script(view, id_keys, names))
+            return (yield from read_by_script(view, id_keys, names, strict=False))
         if not self._reads_by_script(view, id_keys[0]):
             rows = yield from by_id.read_texts(view, id_keys, names)
             if self.handle and by_id.is_overdue(self.handle, view):  # before the caller's own code sees the record

@@ -64,14 +64,15 @@ class Form(ABC):
         """A raw value for an export."""
 
 
-def read_by_script(view: "View", id_keys: Sequence[bytes], names: Sequence[str]) -> Op[Texts]:
-    """``Form.read`` for any form. It fails if the schema is stale."""
+def read_by_script(view: "View", id_keys: Sequence[bytes], names: Sequence[str], strict: bool = True) -> Op[Texts]:
+    """``Form.read`` for any form. It fails if the schema is stale, and, if ``strict``, at a key of another type."""
+    request = {"names": [*names, "id"], "strict": strict}
     waiting: dict[Any, list[bytes]] = {}
     for id_key in id_keys:
         waiting.setdefault(view.layout.place(id_key), []).append(id_key)
     found: dict[bytes, Any] = {}
     while waiting:
-        calls = [partition.call(_READ, {"ids": ids, "names": [*names, "id"]}) for partition, ids in waiting.items()]
+        calls = [partition.call(_READ, request | {"ids": ids}) for partition, ids in waiting.items()]
         for ids, reply in zip(waiting.values(), (yield from view.link.call_all(calls)), strict=True):
             rows = failures.result(reply)
             found.update(zip(ids, rows, strict=False))
