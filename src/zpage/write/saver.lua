@@ -40,8 +40,9 @@ end
 local function digested_columns(batch)
   local found, names, digested = {}, batch.names, partition.digested
   for place = 1, #names do
+    local name = names[place]
     for i = 1, #digested do
-      if digested[i] == names[place] then
+      if digested[i] == name then
         found[i] = batch.values[place]
         break
       end

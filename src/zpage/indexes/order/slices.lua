@@ -11,6 +11,10 @@ local partition = require("rows.partition")
 
 local slices = { LONG = 512 }
 
+-- Leaves grow with the partition (see `capacity`), so there are never as many as these can number.
+local LETTERS = { "a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m", "n", "o", "p", "q", "r", "s", "t",
+  "u", "v", "w", "x", "y", "z" }
+
 -- How many bits it takes to write the number.
 function slices.bit_length(number)
   local _, exponent = math.frexp(number)
@@ -18,15 +22,15 @@ function slices.bit_length(number)
 end
 
 function slices.key(index, bit)
-  return index.base .. string.char(96 + bit)
+  return index.base .. LETTERS[bit]
 end
 
 -- The slices' keys, lowest bit first. Call it before relying on any key but `members`.
 function slices.keys(index)
   if not index.slices then
-    local keys = {}
-    for bit = 1, slices.bit_length(index.leaves - 1) do
-      keys[bit] = slices.key(index, bit)
+    local base, keys = index.base, { unpack(LETTERS, 1, slices.bit_length(index.leaves - 1)) }
+    for bit = 1, #keys do
+      keys[bit] = base .. keys[bit]
     end
     if index.count > 0 then
       partition.expect(index.present, index.base .. "sizes", keys[1] and index.fences or index.present, unpack(keys))
