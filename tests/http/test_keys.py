@@ -93,3 +93,16 @@ def test_bad_parameters_are_named(api, server):
     for query, named in bad.items():
         assert named in refusal(api.get(f"/api/{query}"), 400), query
     assert "nope" in refusal(api.get("/api/page?key=nope"), 404)
+
+
+def test_the_audit_names_as_many_leaks_as_asked(api, server):
+    names = [f"user:{first}{second}" for first in "ghijklm" for second in "nopqrs"]  # merged into one family
+    server.client.mset(dict.fromkeys(names, "x"))
+
+    def examples(most):
+        [family] = api.get("/api/ttl", params={"allow": "user:g*", "examples": most}).json()["families"]
+        return family.get("examples", [])
+
+    assert sorted(examples(100)) == names[6:]
+    assert len(set(examples(5)) & set(names[6:])) == len(examples(5)) == 5
+    assert examples(0) == []

@@ -47,7 +47,9 @@ def create_app(db: Database, access: Access | None = None, collections: Iterable
         if only:
             return {"collections": names, "keyspace": False}
         target = db._link.target
-        listed = {"collections": names, "keyspace": True, "server": target.label, "url": target.url}
+        number = int(target.settings.get("db") or 0)
+        server = f"{target.label}/{number}" if number else target.label
+        listed = {"collections": names, "keyspace": True, "server": server, "url": target.url}
         return listed if names else listed | {"hasKeys": await _has_keys(db)}
 
     async def describe(given: Parameters, request: Request) -> dict[str, Any]:

@@ -39,20 +39,22 @@ def scratch(own_server):
 
 
 @pytest.fixture(scope="package")
-def context(browser, site):
-    screen = {"viewport": {"width": 1280, "height": 800}, "has_touch": True, "reduced_motion": "reduce"}
-    with browser.new_context(base_url=site, **screen) as context:
-        context.set_default_timeout(20_000)
-        yield context
-
-
-@pytest.fixture
-def page(context):
-    """Fails its test if a script throws, or if the page asks for anything beyond this machine."""
+def tab(browser, site):
+    """One for all the tests, since a new one costs a process. With it come the troubles that it has met."""
     troubles, here = [], ("http://127.0.0.1:", "blob:http://127.0.0.1:", "data:")
-    with context.new_page() as tab:
+    with browser.new_page(base_url=site, has_touch=True, reduced_motion="reduce") as tab:
+        tab.set_default_timeout(20_000)
         tab.on("pageerror", troubles.append)
         tab.on("console", lambda message: "Content Security Policy" in message.text and troubles.append(message.text))
         tab.on("request", lambda sent: sent.url.startswith(here) or troubles.append(sent.url))
-        yield tab
+        yield tab, troubles
+
+
+@pytest.fixture
+def page(tab):
+    """Fails its test if a script throws, or if the page asks for anything beyond this machine."""
+    page, troubles = tab
+    troubles.clear()
+    page.set_viewport_size({"width": 1280, "height": 800})
+    yield page
     assert troubles == []

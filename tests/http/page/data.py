@@ -47,4 +47,4 @@ def fill(db, client):
             keys.set(f"session:{n}", "x", ex=500 if n % 4 else None).set(f"session:{n}:cart", "x")
         for n in range(100):
             keys.set(f"share:{n}", "x", ex=500 if n >= 29 else None)
-        keys.set("session:settings", "x").set(MARKUP, "x").execute()
+        keys.set("session:settings", "x").set(MARKUP, "x").set("url:1", "x" * 9000).execute()

@@ -43,7 +43,7 @@ def test_with_no_collections_its_commands_fill_the_database_shown(page, tmp_path
     with Server(requirepass="hunter2") as server:
         with listening(whole_app(f"redis://:hunter2@127.0.0.1:{server.port}/1")) as address:
             page.goto(address)
-            expect(page.locator("#welcome")).to_contain_text(f"127.0.0.1:{server.port}, which is empty")
+            expect(page.locator("#welcome")).to_contain_text(f"127.0.0.1:{server.port}/1, which is empty")
             assert "hunter2" not in page.content() + page.request.get(f"{address}/api/collections").text()
             run("zpage import")
             page.evaluate("dispatchEvent(new Event('focus'))")

@@ -1,5 +1,6 @@
 """The page while the data changes, or the server does not answer."""
 
+import signal
 from typing import Annotated
 
 from playwright.sync_api import expect
@@ -44,6 +45,11 @@ def test_rows_total_facets_and_columns_agree_after_every_request(page, scratch):
     expect(page.locator("#sheet thead th")).to_have_text(["id", "size", "kind"])
     expect(page.locator("#sheet td")).to_have_text(["7", "a"])
     expect(page.get_by_label("size from")).to_be_visible()
+    page.get_by_role("link", name="1", exact=True).click()
+    expect(page.get_by_role("dialog").locator("dd")).to_have_text(["1", "7", "a"])
+    again.update(1, size=9)
+    page.evaluate("dispatchEvent(new Event('focus'))")
+    expect(page.get_by_role("dialog").locator("dd")).to_have_text(["1", "9", "a"])
 
 
 def test_a_link_names_its_collection(page, scratch):
@@ -60,7 +66,7 @@ def test_a_link_names_its_collection(page, scratch):
 def test_old_rows_are_marked_while_the_server_is_paused(page, own_server):
     page.goto("/")
     shows(page, ids(PRODUCTS))
-    own_server.client.client_pause(30_000, all=False)  # it holds back scripts, and lets UNPAUSE through
+    own_server.process.send_signal(signal.SIGSTOP)
     try:
         facet(page, "colour").get_by_role("checkbox", name="green").check()
         assert page.locator("#records").get_attribute("aria-busy") == "true"
@@ -68,7 +74,7 @@ def test_old_rows_are_marked_while_the_server_is_paused(page, own_server):
         facet(page, "colour").get_by_role("checkbox", name="blue").check()
         expect(page.locator("#chips")).to_contain_text("green or blue")
     finally:
-        own_server.client.client_unpause()
+        own_server.process.send_signal(signal.SIGCONT)
     shows(page, ids_where(lambda it: it["colour"] in ("green", "blue")))
     expect(page.locator("#sheet")).to_have_css("opacity", "1")
 

@@ -13,6 +13,9 @@ from zpage import Sort
 def test_dates_alone_mean_whole_days(page):
     page.goto("/")
     expect(facet(page, "added UTC").locator(".end span")).to_have_text(["from", "to"])
+    page.get_by_label("added from, time of day").fill("0")
+    expect(page.get_by_text("Give the whole date too").first).to_be_visible()
+    page.get_by_label("added from, time of day").clear()
     page.get_by_label("added from", exact=True).fill("2024-05-10")
     page.get_by_label("added to", exact=True).fill("2024-05-14")
     wanted = ids_where(lambda it: "2024-05-10" <= it["added"][:10] <= "2024-05-14")

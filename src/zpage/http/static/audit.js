@@ -37,10 +37,13 @@ function bar(family) {
   return h("details", {}, h("summary", {}, picture), h("ul", { class: "legend" }, items));
 }
 
+// A collection can share its name with a family of other keys under the same prefix.
+const fullName = ({ family, owner }) => (owner ? `${family} (${owner})` : family);
+
 // The names come with the audit, so they are the very keys that it counted.
 function showLeaks(name) {
   drawer.show("leaks", [h("span", { class: "absent" }, "Leaks in "), name], async () => {
-    const family = scanned.audit.families.find((family) => family.family === name);
+    const family = scanned.audit.families.find((family) => fullName(family) === name);
     if (!family?.leaks) throw new Error("This scan found none.");
     const unlisted = family.leaks - family.examples.length;
     return [
@@ -57,7 +60,7 @@ function showLeaks(name) {
 
 function row(family) {
   const label = `${format.counted(family.leaks, "leak")} · ${format.size(family.leakedBytes)}`;
-  const onclick = () => state.update({ leaks: family.family });
+  const onclick = () => state.update({ leaks: fullName(family) });
   const leaks = h("button", { type: "button", class: "chip", title: "List them", onclick }, label);
   return h(
     "tr",

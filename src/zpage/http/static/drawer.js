@@ -22,12 +22,19 @@ drawer.onclose = () => {
 // `load` gives the content. What it throws is shown in its place.
 export async function show(parameter, title, load) {
   if (shown?.link === state.link({})) return;
-  shown = { parameter, link: state.link({}) };
-  const content = h("div", {}, h("p", { class: "absent" }, "Loading…"));
+  shown = { parameter, load, link: state.link({}) };
   redraw($("#drawer-title"), title);
-  redraw($("#drawer-body"), content);
+  redraw($("#drawer-body"), h("p", { class: "absent" }, "Loading…"));
   if (!drawer.open) drawer.showModal();
-  redraw(content, await load().catch((error) => h("p", { role: "alert" }, error.message)));
+  await reload();
+}
+
+// Content that has not changed stays, and with it the reader's selection.
+export async function reload() {
+  const asked = shown;
+  if (!asked) return;
+  const content = h("div", {}, await asked.load().catch((error) => h("p", { role: "alert" }, error.message)));
+  if (asked === shown && content.textContent !== $("#drawer-body").textContent) redraw($("#drawer-body"), content);
 }
 
 export function closeUnlessWanted() {

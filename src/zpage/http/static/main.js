@@ -57,6 +57,7 @@ function show() {
 
 const refresh = loader($(".top"), async () => {
   served = (await ask("collections")).body;
+  drawer.reload();
   show();
 });
 

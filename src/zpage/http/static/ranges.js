@@ -26,6 +26,7 @@ function timeEnd(field, label, isUpper) {
   const day = box(label, { type: "date", max: "9999-12-31" });
   const time = box(`${label}, time of day`, { class: "time", placeholder: isUpper ? "23:59" : "00:00" });
   const read = () => {
+    day.required = time.value !== ""; // which shows the hint, as half a date does
     const clock = time.value
       .normalize("NFKC")
       .trim()
@@ -38,9 +39,9 @@ function timeEnd(field, label, isUpper) {
     if (read() === bound || day.dataset.typing || time.dataset.typing) return;
     const isElsewhere = /T.*[+-]\d\d:\d\d$/.test(bound) && !Number.isNaN(Date.parse(bound));
     const [date, clock = ""] = format.bound(isElsewhere ? new Date(bound).toISOString() : bound, lookup).split(" ");
-    [day.value, time.value] = [date, clock];
+    [day.value, time.value, day.required] = [date, clock, false];
   };
-  return { inputs: [day, time], read, write };
+  return { inputs: [day, time], read, write, hint: h("p", { class: "hint" }, "Give the whole date too.") };
 }
 
 // A typed end includes its value. A dragged upper end is the next bar's edge, which it leaves out.
@@ -48,7 +49,7 @@ function end(field, isUpper) {
   const [closed, open] = isUpper ? ["lte", "lt"] : ["gte", "gt"];
   const isTime = field.kind.startsWith("date");
   const words = isUpper ? ["to", isTime ? "before" : "below"] : ["from", isTime ? "after" : "above"];
-  const { inputs, read, write } = (field.kind === "datetime" ? timeEnd : valueEnd)(
+  const { inputs, read, write, hint } = (field.kind === "datetime" ? timeEnd : valueEnd)(
     field,
     `${field.name} ${words[0]}`,
     isUpper,
@@ -63,7 +64,7 @@ function end(field, isUpper) {
     word.textContent = words[Number(lookup === open)];
     write(state.get(named(lookup)) ?? "", lookup);
   };
-  return { input: inputs[0], element: h("div", { class: "end" }, word, inputs), draw };
+  return { input: inputs[0], element: h("div", { class: "end" }, word, inputs, hint), draw };
 }
 
 export function range(field) {
