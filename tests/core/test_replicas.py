@@ -4,6 +4,7 @@ import random
 import select
 import socket
 import threading
+import time
 from collections import Counter
 from contextlib import closing, suppress
 from typing import Annotated
@@ -225,3 +226,15 @@ def test_replicas_that_cannot_be_used_are_refused(server, cluster, tmp_path):
             zpage.connect(server.url, replicas=wrong)
     with pytest.raises(zpage.Unsupported, match="Leave out `replicas`"):
         zpage.connect(cluster.url, replicas=[server.url])
+
+
+def test_a_replica_answers_for_an_adopted_collection_while_the_primary_hangs(primary, replicas):
+    with closing(Valve(primary.port)) as valve, zpage.connect(valve.url, replicas=[replicas[0].url], follow=True) as db:
+        items = db.collection("item", FIELDS, adopt=True)
+        items.add_many(drawn(1, range(1, 4)))
+        catch_up(primary, *replicas)
+        valve.is_open.clear()
+        (rescue := threading.Timer(10, valve.is_open.set)).start()
+        wait_until(lambda: db._following._watches["item"].fresh_until < time.monotonic())
+        assert (items.where().count(), valve.is_open.is_set()) == (3, False)
+        valve.is_open.set(), rescue.cancel()

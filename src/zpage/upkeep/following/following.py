@@ -19,7 +19,7 @@ from zpage.wire.effects import Blocking, Emit, Op, Sleep, Stream
 from zpage.wire.target import Target
 
 _FIRST_POLL_SECONDS, _POLL_SECONDS = 0.0005, 0.02
-_OPENING_SECONDS = 1.0
+_OPENING_SECONDS, _STUCK_SECONDS = 1.0, 0.5
 _MOST_REPORTS = 10_000
 
 
@@ -65,7 +65,10 @@ class Following:
             nonlocal told
             if progress and (latest := watch.progress) and latest != told:
                 progress(*(told := latest))
-            return monotonic() < watch.fresh_until or watch.has_ended or not worker.is_running()
+            # Whoever names replicas accepts lag, and wants answers while the primary hangs.
+            is_stuck = worker.is_busy and 0 < watch.fresh_until < monotonic() - _STUCK_SECONDS
+            has_no_follower = watch.has_ended or not worker.is_running() or (is_stuck and bool(handle.link.replicas))
+            return monotonic() < watch.fresh_until or has_no_follower
 
         if handle.view.schema.adopted:
             yield from _wait(is_over)
