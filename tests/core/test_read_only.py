@@ -166,6 +166,9 @@ def test_pages_leave_out_the_expired_records_that_await_reclaiming(items, pair, 
             if cursor := query.after(None, 37).next_cursor:
                 assert query.after(cursor, 5).items == wanted[37:42]
         assert there.where(kind="b").count() == sum(it.kind == "b" for it in by_id)
+        connections = pair[1].client.info()["total_connections_received"]
+        assert [there.where().first() for _ in range(3)] == [by_id[0]] * 3
+        assert pair[1].client.info()["total_connections_received"] == connections
 
 
 def test_adopted_json_is_read_without_waiting_to_follow_it(items, pair, place):

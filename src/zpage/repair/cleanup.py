@@ -1,5 +1,6 @@
 """Removes the rows of records that have expired, are no longer kept, or were evicted: see reclaim.lua."""
 
+import time
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -12,12 +13,15 @@ from zpage.storage.layout import Partition
 from zpage.storage.view import View
 from zpage.values.fields import ZonesUndecided
 from zpage.wire.effects import Op
+from zpage.wire.refusals import refuses_writes
 from zpage.wire.scripts import Script
 
 _CLEANUP = Script("repair.cleanup")
 _RECLAIMS_PER_READ = 100
 #: More than a script has time for, so that it always says whether any are left.
 _RECLAIMS_PER_STEP = 500
+#: How long to believe a refusal. Each costs a round trip, and on a replica the connection too.
+_REFUSED_SECONDS = 10
 
 
 def finish_write(view: View, partition: Partition, follow_up: Any, more_follows: bool = False) -> Op[None]:
@@ -32,7 +36,8 @@ def finish_write(view: View, partition: Partition, follow_up: Any, more_follows:
 
 def clean_up(view: View, partition: Partition) -> Op[None]:
     """One step, after a read that met rows to reclaim."""
-    yield from _step(view, partition, {"owed": 0, "spare": _RECLAIMS_PER_READ})
+    if time.monotonic() >= view.refused_until:
+        yield from _step(view, partition, {"owed": 0, "spare": _RECLAIMS_PER_READ})
 
 
 def reclaim_some(view: View, partition: Partition) -> Op[bool]:
@@ -58,8 +63,7 @@ def forget_evicted(view: View, partition: Partition, mark: bytes) -> Op[None]:
 
 
 def _step(view: View, partition: Partition, request: dict[str, Any]) -> Op[int | None]:
-    # Answers are right without it, and an error from here would look as if the write had failed.
-    with suppress(Error, Failure, ZonesUndecided):
+    try:
         reply = yield from view.link.call(partition.call(_CLEANUP, request))
         if reply[0] == b"evicted":
             yield from forget_evicted(view, partition, reply[1])
@@ -70,4 +74,8 @@ def _step(view: View, partition: Partition, request: dict[str, Any]) -> Op[int |
             yield from maintain(view, partition, due)
             yield from repair_entries(view, partition, drifted, Repair())
             return owed  # type: ignore[no-any-return]
+    except (Error, Failure, ZonesUndecided) as error:
+        # Answers are right without it, and an error from here would look as if the write had failed.
+        if refuses_writes(error):
+            view.refused_until = time.monotonic() + _REFUSED_SECONDS
     return None

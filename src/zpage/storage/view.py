@@ -43,6 +43,8 @@ class View:
         self.projection: Callable[[tuple[str, ...]], Projection] = lru_cache(_REMEMBERED)(self._projection)
         #: The eviction mark of each partition's last sweep from here, which a reader may be unable to store.
         self.swept: dict[Partition, bytes] = {}
+        #: Until when reads do not clean up, because a write was refused.
+        self.refused_until = 0.0
         #: The plans of writes' recent conditions: see write/guards.py.
         self.plans: dict[Hashable, Any] = {}
         self._on_replicas: dict[Link, View] = {}
