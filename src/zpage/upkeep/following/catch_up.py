@@ -65,8 +65,12 @@ class CatchUp:
         else:
             cursor, count = yield from _sweep_keys(handle, number, cursor, repair)
         self._looked_at += count
-        self.place = (stage + (cursor == "0")) % (2 * len(handle.view.layout.partitions)), cursor
-        self.laps -= cursor == "0" and self.place == _START
+        if cursor != "0":
+            self.place = stage, cursor
+        elif stage + 1 < 2 * len(handle.view.layout.partitions):
+            self.place = stage + 1, cursor
+        else:
+            self.place, self.laps = _START, self.laps - 1
 
 
 def _sweep_keys(handle: Handle, number: int, cursor: str, repair: Repair) -> Op[tuple[str, int]]:

@@ -1,6 +1,7 @@
 """The client's half of lease.lua, and what it tells of the server's count of changes."""
 
 from collections.abc import Sequence
+from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
 import msgpack
@@ -23,13 +24,21 @@ class Refused(Exception):
         self.is_lasting = is_lasting
 
 
+class Rank(IntEnum):
+    """A higher one takes the lease from a lower."""
+
+    SWEEPS = 0
+    TRACKS = 1
+    #: It tracks, and was asked to stay and to report.
+    REPORTS = 2
+
+
 class Lease(NamedTuple):
     """What a follower stores. Lua has False for None."""
 
     #: The follower, or False when it has left.
     token: str | Literal[False] = False
-    #: 0 if it cannot track, 2 if it was asked to follow and to report, and else 1.
-    rank: int = 0
+    rank: int = Rank.SWEEPS
     #: Where the catch-up stands: see catch_up.py.
     place: Sequence[Any] = (0, "0")
     laps: int = 0

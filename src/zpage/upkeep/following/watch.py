@@ -16,7 +16,7 @@ from zpage.upkeep import building
 from zpage.upkeep.following import changes, lease
 from zpage.upkeep.following.catch_up import CatchUp, repair_changed
 from zpage.upkeep.following.chores import Chore
-from zpage.upkeep.following.lease import Answer, Lease
+from zpage.upkeep.following.lease import Answer, Lease, Rank
 from zpage.upkeep.following.pace import Pace
 from zpage.wire.effects import Node, Op
 from zpage.wire.link import Call
@@ -153,7 +153,8 @@ class Watch:
             self._catch_up = CatchUp(laps=1)
         elif has_gap:
             self._catch_up.owe()
-        self._blocks_until = 0 if not view.schema.adopted else now + _TAKEOVER_SECONDS if is_prompt else math.inf
+        patience = _TAKEOVER_SECONDS if is_prompt else math.inf
+        self._blocks_until = now + patience if view.schema.adopted else 0
 
         answer = yield from self._ask(self._lease(), takes=True, counts=True)
         self.is_follower = answer.status == "mine"
@@ -162,14 +163,19 @@ class Watch:
         return answer
 
     def _ask(self, new: Lease | None, **options: int) -> Op[Answer]:
-        options["rank"] = self._can_track * (1 + bool(self.listeners))
+        options["rank"] = self._rank(self._can_track)
         answer = yield from self.handle.current(lambda view: lease.ask(view, self._token, new, **options))
         self._shared.quiet.note(answer)
         return answer
 
     def _lease(self) -> Lease:
-        rank, sweep, blocks = bool(self._trackers) * (1 + bool(self.listeners)), self._catch_up, self._blocks()
-        return Lease(self._token, rank, sweep.place, sweep.laps, blocks, blocks * sweep.done)
+        rank, sweep, blocks = self._rank(bool(self._trackers)), self._catch_up, self._blocks()
+        return Lease(self._token, rank, sweep.place, sweep.laps, blocks, sweep.done if blocks else 0)
+
+    def _rank(self, tracks: bool) -> Rank:
+        if not tracks:
+            return Rank.SWEEPS
+        return Rank.REPORTS if self.listeners else Rank.TRACKS
 
     def _show_life(self, answer: Answer) -> None:
         for tracker in self._trackers.values() if answer.may_subscribe else ():
