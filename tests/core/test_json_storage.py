@@ -146,6 +146,18 @@ def test_broken_json_is_reported_and_other_strings_are_not(db, server):
     assert (events.where().count(), events.check().problems) == (2, [])
 
 
+def test_a_record_behind_a_byte_order_mark_is_reported(db, server):
+    marked = b'\xef\xbb\xbf{"name":"b"}'
+    server.client.mset({"event:1": '{"name":"a"}', "event:2": marked})
+    with pytest.raises(zpage.UnfitRecords, match="byte order mark") as caught:
+        db.collection("event", Event, storage="json", adopt=True)
+    assert [problem.key for problem in caught.value.problems] == ["event:2"]
+    assert server.client.get("event:2") == marked
+    events = db.collection("event", Event)
+    events.put(Event(id=2, name="b"))
+    assert (events.where().count(), events.check().problems) == (2, [])
+
+
 def test_the_wrong_storage_is_refused(db, server):
     server.client.set("event:1", '{"name":"a"}')
     server.client.hset("other:1", "name", "a")

@@ -17,6 +17,7 @@ local QUOTE = 34
 local MOST_BYTES = 512 * 1024
 -- What every field of such a record reads as. It is not UTF-8, so it suits none: see values/spellings.py.
 local BROKEN, TOO_LONG = "\255The record is not valid JSON.", "\255The record is over the limit of 512 KiB for JSON."
+local BOM = "\255The record is not valid JSON: it starts with a byte order mark."
 -- JSON has no word for infinity, but a number too large for a float reads back as one.
 local INFINITIES = { inf = "1e999", ["-inf"] = "-1e999" }
 local OF_INFINITIES = { ["1e999"] = "inf", ["-1e999"] = "-inf" }
@@ -30,7 +31,7 @@ local function open(key)
     return not string.find(text.err, "WRONGTYPE", 1, true) and error(text) or nil
   elseif text ~= latest.text then
     if not string.find(text, "^%s*{") then
-      return nil
+      return string.find(text, "^\239\187\191%s*{") and { text = text, places = {}, size = 0, fault = BOM } or nil
     elseif #text > MOST_BYTES then
       script.spend(#text / 150)
       latest = { text = text, places = {}, size = 0, fault = TOO_LONG }

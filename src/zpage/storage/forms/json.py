@@ -1,5 +1,6 @@
 """Records as strings that each hold a JSON object. json.lua, beside this file, reads and writes their fields."""
 
+import codecs
 import json
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -45,11 +46,7 @@ class JsonForm(Form):
         """Not the counters, locks and tokens that often share a prefix with them."""
         calls = [Call((b"GETRANGE", key, 0, _LEADING_BYTES - 1), key) for key in keys]
         starts = yield from link.call_all(calls, None, (ResponseError,))
-        return [
-            key
-            for key, start in zip(keys, starts, strict=True)
-            if isinstance(start, bytes) and (start.lstrip()[:1] == b"{" or start.isspace())
-        ]
+        return [key for key, start in zip(keys, starts, strict=True) if isinstance(start, bytes) and _may_open(start)]
 
     def text_of(self, raw: bytes, field: Field | None = None) -> bytes | None:
         if raw[:1] == b'"' and not (field and _token(field) == "json"):
@@ -64,6 +61,12 @@ class JsonForm(Form):
             return json.loads(raw, parse_float=_exact if raw[:1] not in b"[{" else float)
         except (ValueError, RecursionError):
             return raw.decode(errors="backslashreplace")
+
+
+def _may_open(start: bytes) -> bool:
+    """Whether a string that starts so may be an object. One behind a BOM counts, so that it gets reported."""
+    start = start.removeprefix(codecs.BOM_UTF8)
+    return start.lstrip()[:1] == b"{" or start.isspace()
 
 
 def _token(field: Field) -> str | None:
