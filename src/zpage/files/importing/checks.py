@@ -124,6 +124,9 @@ def check_distinct(bindings: Sequence[Binding], ids: Binding | None = None) -> N
         table = binding.column.table
         advice = "Remove one" if ids else _ADVICE + (" or --new-ids" if binding.field.name == "id" else "")
         cell, place = table.cell(twice[1], binding.column.name), table.place(twice[0])
+        if (earlier := table.cell(twice[0], binding.column.name)) != cell and not binding.column.declared:
+            place += f", as {brief(earlier)}"
+            advice = f"To tell them apart, pass --type {binding.column.name + '=str'!r}"
         place += "".join(f", with the same {it.field.name}" for it in bindings[:-1])
         raise Conflict(f"{binding.where(twice[1])}: {brief(cell)} is also in {place}. {advice}.")
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from zpage.errors import InvalidValue
 from zpage.files.cells.candidates import MARKERS, MISSING, looks_typed, spellings
-from zpage.files.cells.dates import SHORT_YEAR
+from zpage.files.cells.dates import SHORT_YEAR, in_format
 from zpage.files.cells.escaping import unescape
 from zpage.files.cells.spelling import Spelling
 from zpage.files.dialect import Dialect
@@ -16,6 +16,7 @@ from zpage.values.fields import brief
 _WITH_UNIT = re.compile(r"\s*-?(?:[$€£¥￥] ?-?[0-9][0-9.,]*|[0-9][0-9.,]*(?: [^\W\d]{1,4}|\s?[$€£¥￥%]))\s*")
 _CURRENCY = re.compile("[$€£¥￥]")
 _NAME_OF_A_DATE = re.compile(r"(?i)date|birth|born|created|updated|日期|时间")
+_YEAR_FIRST = "%y/%m/%d"
 _SERIAL_OF_A_DATE = re.compile(r"[2-5][0-9]{4}(?:\.[0-9]+)?")
 
 
@@ -34,7 +35,7 @@ def column_notes(columns: Sequence[Column], dialect: Dialect) -> list[str]:
             found += _on_serials(column)
             found += _on_quoted_decimals(column)
         elif spelling := _majority_spelling(column, dialect):
-            misfit = _lenient(column).misfit(spelling)
+            misfit = (_lenient(column) if dialect.null is None else column).misfit(spelling)
             found += _on_near_miss(column, spelling, misfit)
             if misfit and misfit[0] == 0 and not any(map(str.isdigit, misfit[1])):
                 text_in_first_row.append((column, misfit[1]))
@@ -94,7 +95,8 @@ def _on_near_miss(column: Column, spelling: Spelling, misfit: tuple[int, str] | 
 def _on_units(column: Column) -> Iterator[str]:
     sample = _lenient(column).sample()
     if sample and all(map(_WITH_UNIT.fullmatch, sample)):
-        advice = f" {_flag(column, 'decimal')} drops the sign." if all(map(_CURRENCY.search, sample)) else ""
+        signs = {"".join(_CURRENCY.findall(cell)) for cells in _lenient(column).distinct() for cell in cells}
+        advice = f" {_flag(column, 'decimal')} drops the sign." if len(signs) == 1 and all(signs) else ""
         yield f"Column {column.name!r} is text, because values such as {brief(sample[0])} carry a unit.{advice}"
 
 
@@ -111,9 +113,11 @@ def _on_quoted_decimals(column: Column) -> Iterator[str]:
 
 def _on_short_years(column: Column, dialect: Dialect) -> Iterator[str]:
     if not dialect.date_formats and (cells := list(filter(SHORT_YEAR.fullmatch, column.sample()[:1]))):
+        year_first = next(column.fitting(list(in_format(_YEAR_FIRST)), True), None)
+        advice = f" If the year comes first, pass --date-format {_YEAR_FIRST!r}." if year_first else ""
         yield (
             f"Read {brief(cells[0])} in column {column.name!r} as {column.convert(cells)[0]}. "
-            "Two-digit years are taken to be from 1969 to 2068."
+            f"Two-digit years are taken to be from 1969 to 2068.{advice}"
         )
 
 

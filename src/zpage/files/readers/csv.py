@@ -33,22 +33,24 @@ def load(source: Source, table: Table) -> None:
     usual = "\t" if source.format == "tsv" else ","
     delimiter = dialect.delimiter or (not is_tabbed and _sniff(head, source)) or usual
     names = [cell for _, cells in _from_header(head, delimiter)[:1] for cell in cells[1:] if cell]
+    is_spaced = bool(names) and all(name.startswith(" ") for name in names)
     settings = {
         "delimiter": delimiter,
         "quoting": csv.QUOTE_MINIMAL if dialect.quotes else csv.QUOTE_NONE,
-        "skipinitialspace": bool(names) and all(name.startswith(" ") for name in names),
+        "skipinitialspace": is_spaced,
     }
     table.delimiter = delimiter
     lines: Iterable[str] = islice(source.lines(), start, None)
     if dialect.quotes and dialect.null is None:
-        lines = map(partial(_quoted_marker(delimiter).sub, "\"'"), lines)
+        lines = map(partial(_quoted_marker(delimiter, is_spaced).sub, "\"'"), lines)
     load_grid(source, _rows(source.name, lines, start, settings), table)
 
 
-def _quoted_marker(delimiter: str) -> re.Pattern[str]:
+def _quoted_marker(delimiter: str, is_spaced: bool) -> re.Pattern[str]:
     """Finds the quote that opens a cell such as "NA", to escape it. R quotes text, and leaves a missing value bare."""
     edge = re.escape(delimiter)
-    return re.compile(rf'"(?<![^{edge}]")(?=(?:{"|".join(map(re.escape, MARKERS))})"(?![^{edge}\r\n]))')
+    starts_cell = f'(?<![^{edge}]")' + f'|(?<={edge} ")' * is_spaced
+    return re.compile(rf'"(?:{starts_cell})(?=(?:{"|".join(map(re.escape, MARKERS))})"(?![^{edge}\r\n]))')
 
 
 def _sniff(head: list[str], source: Source) -> str | None:

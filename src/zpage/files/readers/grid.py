@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, count
-from statistics import mode
+from statistics import median_high, mode
 from typing import TypeAlias
 
 from zpage.errors import InvalidValue
@@ -89,7 +89,8 @@ def _read_header(
     index = 0 if given else find_header(sample)
     place, cells = sample[index]
     body = sample[index + 1 :]
-    if not given and (alternative := _header_above(sample, index) or _second_header(sample[index:])):
+    alternative = _header_above(sample, index) or _narrower_header(sample, index) or _second_header(sample[index:])
+    if alternative and not given:
         first, second = sorted([place, alternative])
         raise InvalidValue(
             f"{table.name}: the column names may be in {table.unit} {first} or in {table.unit} {second}. "
@@ -116,6 +117,14 @@ def _header_above(sample: Sequence[Row], index: int) -> int | None:
     return sample[index - 1][0] if index and all(map(looks_typed, sample[index][1])) else None
 
 
+def _narrower_header(sample: Sequence[Row], index: int) -> int | None:
+    """The place of a row above that spans most rows below. The chosen header may then be data with stray cells."""
+    widths = [_width(cells) for _, cells in sample]
+    usual = median_high(widths[index + 1 :] or [2])
+    spanning = (place for place, cells in sample[:index] if _filled(cells) >= usual)
+    return next(spanning, None) if usual < widths[index] else None
+
+
 def _second_header(sample: Sequence[Row]) -> int | None:
     """The place of a full row of words between a gap and numbers. If there is one, the rows above may be notes."""
     for (before, first), (place, cells), (_, after) in zip(sample[:10], sample[1:], sample[2:], strict=False):
@@ -127,7 +136,7 @@ def _second_header(sample: Sequence[Row]) -> int | None:
 
 def _fit_to_width(rows: list[Row], names: list[str], table: Table, ragged: bool) -> list[list[str]]:
     """Pads or cuts the rows' cells to one for each name, and adds blank names for the longer rows if it may."""
-    named = max((at for at, name in enumerate(names, 1) if name), default=0)
+    named = _width(names)
     for place, cells in rows:
         if ragged and not is_blank(cells[len(names) :]):
             names += [""] * (len(cells) - len(names))
@@ -138,6 +147,11 @@ def _fit_to_width(rows: list[Row], names: list[str], table: Table, ragged: bool)
                 "header's line with --header and the delimiter with --delimiter, or keep such rows with --ragged."
             )
     return [cells[: len(names)] + [""] * (len(names) - len(cells)) for _, cells in rows]
+
+
+def _width(cells: Sequence[str]) -> int:
+    """Up to the last cell that is filled."""
+    return max((at for at, cell in enumerate(cells, 1) if cell.strip()), default=0)
 
 
 def _filled(cells: Sequence[str]) -> int:

@@ -36,7 +36,7 @@ def load(source: Source, table: Table) -> None:
         table.unit = "record"
         objects = _from_document(source, table)
     first = list(islice(objects, 1))
-    if first and isinstance(first[0][1], list) and not any(isinstance(it, dict) for it in first[0][1]):
+    if first and isinstance(first[0][1], list) and not any(isinstance(it, dict | list) for it in first[0][1]):
         load_grid(source, _grid_rows(source, chain(first, objects), table.unit), table, ragged=True)
     else:
         table.extend(_rows(source, chain(first, objects), table.unit))
