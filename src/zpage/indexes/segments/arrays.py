@@ -24,7 +24,8 @@ def starts(sizes: Array) -> Array:
 
 def begins_run(values: Array) -> Array:
     """Whether each value differs from the one before it."""
-    flags = np.ones(len(values), bool)
+    flags = np.empty(len(values), bool)
+    flags[:1] = True
     np.not_equal(values[1:], values[:-1], out=flags[1:])
     return flags
 

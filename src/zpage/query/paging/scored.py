@@ -136,10 +136,12 @@ class ByScore(Scored):
 
     def _between(self, scores: Scores, start: int, stop: int, projection: Projection) -> Op[list[Window]]:
         """The rows at these ranks. A large tie at either end is cut by the server, and all the rest are read whole."""
-        values, ranks = scores.values, [len(scores.values) - stop, len(scores.values) - 1 - start]
+        values = scores.values
         if len(values) <= stop - start + _FEW_MORE:
             return [(yield from self._inner(scores, np.ones(len(values), bool), slice(start, stop), projection))]
-        low, high = np.partition(values, ranks)[ranks].tolist()
+        # One rank at a time, since NumPy has a far quicker way to find one than several.
+        best = np.partition(values, -stop)[-stop:]
+        low, high = float(best[0]), float(np.partition(best, -1 - start)[-1 - start])
         is_inner = (values >= low) & (values <= high)
         first = int(np.count_nonzero(values > high))
         last = first + int(np.count_nonzero(is_inner))

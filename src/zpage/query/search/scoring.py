@@ -26,7 +26,7 @@ K1, B = 1.2, 0.75
 SHARES = 0.3, 0.3, 0.4
 TIERS = len(SHARES)
 
-#: Up to this many lists, merging them is quicker than sorting afresh.
+#: Up to this many terms, merging their lists is quicker than sorting afresh.
 _MOST_MERGED = 6
 
 
@@ -77,10 +77,12 @@ class Scorer:
     def _find(self, word: Word) -> list[_Tier]:
         tiers, rows = [], rowlists.NO_ROWS
         for tier in range(TIERS):
-            hits = []
-            for field, sources in enumerate(self.snapshot.sources):
-                if lists := [packed for source in sources for packed in _live_lists(source, word, tier)]:
-                    hits.append(_Hits(field, *_added_up(lists)))
+            hits = [
+                found
+                for field, sources in enumerate(self.snapshot.sources)
+                if (terms := {term for source in sources for term in source.tiers[word][tier]})
+                and (found := _hits(field, sources, terms))
+            ]
             if hits:
                 rows = rowlists.union([rows, *(each.rows for each in hits)])
             tiers.append(_Tier(hits, rows))
@@ -128,21 +130,26 @@ class Scorer:
         return scores
 
 
-def _live_lists(source: Source, word: Word, tier: int) -> list[bytes]:
-    """The postings of the word's terms, in lists that are not empty."""
-    lists = [packed for term in source.tiers[word][tier] if (packed := source.lists.get(term))]
-    if source.live is None or not lists:
-        return lists
-    postings = np.frombuffer(b"".join(lists), POSTING)
-    postings = postings[rowlists.is_set(source.live, (postings >> COUNT_BITS) - np.uint32(source.known.first))]
-    return [postings.tobytes()] if len(postings) else []
+def _hits(field: int, sources: list[Source], terms: set[str]) -> _Hits | None:
+    postings = np.frombuffer(bytearray().join([_live_postings(source, terms) for source in sources]), POSTING)
+    if not len(postings):
+        return None
+    postings.sort(kind="stable" if len(terms) <= _MOST_MERGED else None)
+    rows, counts = np.right_shift(postings, COUNT_BITS, dtype=np.intp), postings
+    counts &= MOST_COUNT
+    return _Hits(field, rows, counts) if len(terms) == 1 else _Hits(field, *_added_up(rows, counts))
 
 
-def _added_up(lists: list[bytes]) -> tuple[Array, Array]:
-    """Each row of the lists once, and the sum of its counts."""
-    postings = np.frombuffer(bytearray().join(lists), POSTING)
-    postings.sort(kind="stable" if len(lists) <= _MOST_MERGED else None)
-    rows, counts = (postings >> COUNT_BITS).astype(np.intp), postings & MOST_COUNT
+def _live_postings(source: Source, terms: set[str]) -> bytes:
+    packed = b"".join([source.lists.get(term, b"") for term in terms])
+    if source.live is None or not packed:
+        return packed
+    postings = np.frombuffer(packed, POSTING)
+    return postings[rowlists.is_set(source.live, (postings >> COUNT_BITS) - np.uint32(source.known.first))].tobytes()
+
+
+def _added_up(rows: Array, counts: Array) -> tuple[Array, Array]:
+    """Each row once, and the sum of its counts."""
     is_first = begins_run(rows)
     if np.count_nonzero(is_first) == len(rows):
         return rows, counts
