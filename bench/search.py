@@ -47,8 +47,8 @@ SLOW_MS = 20
 PEERS = [Fts5, Gin, RediSearchText, Meilisearch, Tantivy]
 NAMES = ["zpage", *(peer.name for peer in PEERS)]
 AS_TYPED = "zpage with typos and prefixes"
-# These two keep a run at full size to about nine minutes.
-MOST_MEGABYTES = {Meilisearch: 10}
+# These two keep a run at full size short. Every engine loads the articles, on which quality is measured.
+MOST_MEGABYTES = {Meilisearch: 2}
 MOST_ROWS = {Chinese: 10_000}
 
 
@@ -117,7 +117,7 @@ def measure_language(bench, tables, language):
     }
     for kind, texts in sets.items():
         contest = Contest(bench, tables, language, kind, held(records(texts)))
-        contest.load()
+        contest.load({} if kind == "articles" else MOST_MEGABYTES)
         if kind == "articles":
             contest.judge(questions)
         contest.race(short_queries(language, plain_words, contest.rows, QUERIES_OF_EACH_KIND + 1))
@@ -171,14 +171,14 @@ class Contest:
         self.name = f"{len(rows):,} {language.name} {kind}"
         self.engines = {}
 
-    def load(self):
+    def load(self, most_megabytes):
         bench, rows = self.bench, self.rows
         bench.say(self.name)
         text_bytes = sum(len(row["text"].encode()) for row in rows)
         spaced = held(row | {"text": self.language.spaced(row["text"])} for row in rows)
         rates, sizes = {}, {}
         for kind in Zpage, *PEERS:
-            if text_bytes / 1e6 > (most := MOST_MEGABYTES.get(kind, inf)):
+            if text_bytes / 1e6 > (most := most_megabytes.get(kind, inf)):
                 bench.note(f"{kind.name} sits out {self.name}: to keep the run short, it loads at most {most} MB.")
                 continue
             with bench.peer(kind.name):
