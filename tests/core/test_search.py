@@ -134,6 +134,20 @@ def test_a_newer_model_refuses_a_cursor_and_spares_a_loop(db, server, newer):
         query.after(cursor)
 
 
+def test_a_search_sees_other_writes_than_those_that_a_restart_lost(program):
+    with Server(program) as server, zpage.connect(server.url, follow=False) as db:
+        things = shop(db, *["red hat"] * 100)
+        server.client.save()
+        for id, name in (1, "red cap"), (2, "red tie"), (None, "red"):
+            if id:
+                things.update(id, name=name)
+            hats = [thing["id"] for thing in things.search("hat").page(size=2).items]
+            assert hats == [it for it in (1, 2, 3) if it != id][:2]
+            assert [things.search(word).count() for word in ("cap", "tie")] == [id == 1, id == 2]
+            server.kill()
+            server.start()
+
+
 def test_a_loop_across_a_restart_that_lost_writes_yields_only_matches(program):
     with Server(program) as server, zpage.connect(server.url) as db:
         shop(db, *["red"] * 200)

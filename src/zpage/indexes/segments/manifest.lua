@@ -12,8 +12,8 @@
 --   NAME:rows   a bitmap of the rows that are live in a segment or a draft
 --
 -- A segment has a name; initial and live (its count of rows at first, and now); first and span (the rows that it
--- covers); buckets, bitmaps and size (see format.py); is_sparse (it is worth rewriting); and rewrite_ms (see
--- review.lua). A draft is stored in `parts`, of which some are `done`.
+-- covers); buckets, bitmaps and size (see format.py); is_sparse (it is worth rewriting); rewrite_ms (see
+-- review.lua); and live_stamp, once it has lost a row. A draft is stored in `parts`, of which some are `done`.
 
 local partition = require("rows.partition")
 
@@ -48,6 +48,13 @@ function manifest:save()
   else
     redis.call("DEL", self.key)
   end
+end
+
+-- A new stamp for something that has changed, so that a client can tell whether its copy still holds. It is a time in
+-- microseconds, since a count would come round to the same number after a restart that lost writes.
+function manifest.stamp(previous)
+  local time = redis.call("TIME")
+  return math.max(time[1] * 1000000 + time[2], (previous or 0) + 1)
 end
 
 function manifest:rows_key(segment)

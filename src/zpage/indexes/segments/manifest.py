@@ -31,6 +31,7 @@ class Segment:
     size: int = 0
     is_sparse: bool = False
     rewrite_ms: int = 0
+    live_stamp: int = 0
     sources: list[str] = field(default_factory=list)
     parts: int = 1
     done: int = 0

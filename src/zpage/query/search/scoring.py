@@ -145,7 +145,8 @@ def _live_postings(source: Source, terms: set[str]) -> bytes:
     if source.live is None or not packed:
         return packed
     postings = np.frombuffer(packed, POSTING)
-    return postings[rowlists.is_set(source.live, (postings >> COUNT_BITS) - np.uint32(source.known.first))].tobytes()
+    places = (postings >> COUNT_BITS) - np.uint32(source.known.first)
+    return postings[rowlists.is_set(source.live.bitmap, places)].tobytes()
 
 
 def _added_up(rows: Array, counts: Array) -> tuple[Array, Array]:
@@ -161,14 +162,11 @@ def _added_up(rows: Array, counts: Array) -> tuple[Array, Array]:
 
 def _totals(source: Source, is_visible: Array | None) -> tuple[int, int]:
     known, live = source.known, source.live
-    if is_visible is not None:
-        is_counted = is_visible[known.first : known.first + len(known.lengths)]
-        size = len(is_counted)
-        return totals(known.lengths[:size] * (is_counted if live is None else is_counted & unpack_bits(live)[:size]))
-    if live is None:
-        return known.totals
-    texts, length = totals(known.lengths[rowlists.rows_of(known.bitmap & ~live)])
-    return known.totals[0] - texts, known.totals[1] - length
+    if is_visible is None:
+        return (live or known).totals
+    is_counted = is_visible[known.first : known.first + len(known.lengths)]
+    size = len(is_counted)
+    return totals(known.lengths[:size] * (is_counted & unpack_bits(live.bitmap)[:size] if live else is_counted))
 
 
 def _lengths(sources: list[Source], rows: Array) -> Array:
@@ -180,5 +178,5 @@ def _lengths(sources: list[Source], rows: Array) -> Array:
         if start < stop:
             places = rows[start:stop] - known.first
             found = known.lengths[places]
-            lengths[start:stop] += found if source.live is None else found * rowlists.is_set(source.live, places)
+            lengths[start:stop] += found if source.live is None else found * rowlists.is_set(source.live.bitmap, places)
     return lengths

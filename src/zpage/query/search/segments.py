@@ -14,6 +14,7 @@ from zpage.indexes.search.terms import term_id
 from zpage.indexes.search.vocabulary import Vocabulary
 from zpage.indexes.segments.arrays import Array, cut, edges_of
 from zpage.indexes.segments.reading import Reader
+from zpage.query.search import rowlists
 from zpage.query.search.parsing import Word
 from zpage.wire.effects import Blocking, Op
 
@@ -35,6 +36,14 @@ class Typed(NamedTuple):
     def each(cls, analyser: Analyser, words: list[Word]) -> list["Typed"]:
         terms = [analyser.normal(word.term) for word in words]
         return list(map(cls, words, terms, analyser.stemmer()(terms), map(Word.halves, words)))
+
+
+class Live(NamedTuple):
+    """The rows that a segment still has, as they were at a stamp (see indexes/segments/manifest.lua)."""
+
+    stamp: int
+    bitmap: Array
+    totals: tuple[int, int]
 
 
 class Known:
@@ -84,6 +93,8 @@ class Pending(Known):
 
 class Stored(Known):
     bucket_count: int
+    #: As it was last read. None if no row had left.
+    live: Live | None = None
 
     @classmethod
     def read(cls, analyser: Analyser, reader: Reader) -> Op["Stored"]:
@@ -95,6 +106,11 @@ class Stored(Known):
         )
         stored.bucket_count = segment.buckets
         return stored
+
+    def with_only(self, stamp: int, bitmap: bytes) -> Live:
+        bits = rowlists.as_bitmap(len(self.lengths), bitmap)
+        texts, length = totals(self.lengths[rowlists.rows_of(self.bitmap & ~bits)])
+        return Live(stamp, bits, (self.totals[0] - texts, self.totals[1] - length))
 
     def fields(self, ids: Iterable[int]) -> list[bytes]:
         """For each term, two fields of its hash: the long list that it may have, and its bucket."""

@@ -23,7 +23,7 @@ from zpage.indexes.segments.reading import Reader, unpack_texts
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.search.parsing import Word
 from zpage.query.search.rowlists import as_bitmap
-from zpage.query.search.segments import Known, Pending, Stored, Tiers, Typed, read_lists
+from zpage.query.search.segments import Known, Live, Pending, Stored, Tiers, Typed, read_lists
 from zpage.storage.layout import Partition
 from zpage.storage.view import View
 from zpage.wire.effects import Blocking, Op
@@ -41,7 +41,8 @@ class _Memory:
     """What a client met of one index in one partition, the last time."""
 
     stored: dict[str, Stored] = field(default_factory=dict)
-    pending: Pending | None = None
+    #: With its stamp, or 0 if it was not read at one instant.
+    pending: tuple[int, Pending | None] = 0, None
 
 
 _memories: WeakKeyDictionary[Link, dict[tuple[bytes, int, Analyser], _Memory]] = WeakKeyDictionary()
@@ -54,9 +55,9 @@ class Source:
     known: Known
     tiers: dict[Word, Tiers]
     ids: dict[str, int]
-    #: Each term's postings, and a bitmap of its live rows if not all are.
+    #: Each term's postings, and its live rows if not all are.
     lists: dict[str, bytes] = field(default_factory=dict)
-    live: Array | None = None
+    live: Live | None = None
 
     @classmethod
     def of(cls, known: Known, words: Sequence[Typed]) -> "Source":
@@ -122,16 +123,19 @@ class _Field:
         self._analyser, self._words = index.kind.analyser, Typed.each(index.kind.analyser, words)
         key = (partition.home, index.position, self._analyser)
         self._memory = _memories.setdefault(view.link, {}).setdefault(key, _Memory())
+        # Another thread may change the memory meanwhile, so this keeps what it tells the server that it has.
         self._expected: dict[str, Source] = {}
+        self._pending_stamp, self._pending = self._memory.pending
 
-    def expected(self) -> tuple[int, dict[str, list[bytes]]]:
+    def expected(self) -> tuple[int, int, dict[str, tuple[int, list[bytes]]]]:
         asked = {}
         for name, stored in list(self._memory.stored.items()):
             source = self._expected[name] = Source.of(stored, self._words)
-            asked[name] = stored.fields(islice(source.ids.values(), _MOST_EXPECTED))
-        return self._position, asked
+            source.live, fields = stored.live, stored.fields(islice(source.ids.values(), _MOST_EXPECTED))
+            asked[name] = source.live.stamp if source.live else 0, fields
+        return self._position, self._pending_stamp, asked
 
-    def sources(self, manifest: bytes, pending: Any, found: list[Any]) -> Op[list[Source]]:
+    def sources(self, manifest: bytes, pending: list[Any] | None, found: list[Any]) -> Op[list[Source]]:
         segments, memory, sources = Manifest.unpack(manifest).segments, self._memory, []
         memory.stored = {it.name: memory.stored[it.name] for it in segments if it.name in memory.stored}
         for segment, (live, values) in zip(segments, found, strict=True):
@@ -139,22 +143,28 @@ class _Field:
             if not source:
                 stored = memory.stored[segment.name] = yield from Stored.read(self._analyser, reader)
                 source = yield Blocking(partial(Source.of, stored, self._words))
+            assert isinstance(source.known, Stored)
+            if live is not None:
+                source.live = source.known.live = source.known.with_only(segment.live_stamp, live)
+            elif segment.live == segment.initial:  # as it may be again, after a restart that lost writes
+                source.live = None
             source.lists = yield from read_lists(reader, source.ids, values)
-            source.live = _in_all(segment.span, live)
             sources.append(source)
-        if pending:
-            sources.append((yield from self._pending(*pending)))
+        if pending is not None:
+            known = (yield from self._read_pending(*pending)) if pending else self._pending
+            assert known
+            sources.append(Source.of(known, self._words))
+            sources[-1].lists = known.lists(sources[-1].ids)
         return sources
 
-    def _pending(self, first: list[Any], bitmap: bytes | None) -> Op[Source]:
+    def _read_pending(self, stamp: int, first: list[Any], bitmap: bytes | None) -> Op[Pending]:
         rows, texts, start = unpack_texts(first)
         while start is not None:
             request = {"position": self._position, "rows": bitmap, "start": start}
             more_rows, more_texts, start = unpack_texts((yield from self._ask(_PENDING, request)))
-            rows, texts = rows + more_rows, texts + more_texts
-        known = self._memory.pending
+            rows, texts, stamp = rows + more_rows, texts + more_texts, 0
+        known = self._pending
         if not known or known.source != (rows, texts):
-            known = self._memory.pending = yield Blocking(partial(Pending, self._analyser, rows, texts))
-        source = Source.of(known, self._words)
-        source.lists = known.lists(source.ids)
-        return source
+            known = yield Blocking(partial(Pending, self._analyser, rows, texts))
+        self._memory.pending = stamp, known
+        return known
