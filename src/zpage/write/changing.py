@@ -16,7 +16,7 @@ from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition, unpack
 from zpage.storage.view import View
 from zpage.wire.effects import Op
-from zpage.write import commit, updating
+from zpage.write import commit, progress, updating
 from zpage.write.commit import Commit, Outcome
 from zpage.write.guards import Guard, Together
 from zpage.write.matches import change_matches
@@ -46,13 +46,10 @@ class _Change:
         try:  # from the highest id down, so that records which are added meanwhile cannot keep it going
             yield from change_matches(handle, self._spec, all, "change", "-id", self._change_some)
         except Exception as error:
-            unsure = ", and perhaps the batch that was on its way" if isinstance(error, OutcomeUnknown) else ""
-            progress = f"Stopped with {self._changed:,} changed{unsure}."
-            if not isinstance(error, Error):
-                error.add_note(progress)
-            else:
+            if self._changed or isinstance(error, OutcomeUnknown) or not isinstance(error, Error):
+                progress.stopped(error, f"with {self._changed:,} changed")
+            if isinstance(error, Error):
                 error.stored = self._changed
-                error.args = (f"{error} {progress}",) if self._changed or unsure else error.args
             raise
         return self._changed
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from zpage.errors import Error, OutcomeUnknown
+from zpage.errors import Error
 from zpage.query import by_id
 from zpage.query.filter.conditions import Q
 from zpage.records.batches import Batch
@@ -17,6 +17,7 @@ from zpage.storage.view import View
 from zpage.values import types
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
+from zpage.write import progress
 from zpage.write.chunks import Chunk, Feed
 from zpage.write.commit import Bulk, commit
 from zpage.write.guards import Guard, Together
@@ -66,13 +67,11 @@ class Storing:
                 yield from self.store(chunk, feed.read_ahead)
         except Exception as error:
             position = feed.count + 1 if error is feed.error else self._position
-            unsure = ", and perhaps the batch that was on its way" if isinstance(error, OutcomeUnknown) else ""
-            progress = f"Stopped at record {position:,}, with {self.stored:,} stored{unsure}."
-            if not isinstance(error, Error):
-                error.add_note(progress)
-            elif error.position is None:
-                error.args = (f"{error} {progress}",)
+            if isinstance(error, Error):
+                if error.position is not None:
+                    raise
                 error.position, error.stored = position, self.stored
+            progress.stopped(error, f"at record {position:,}, with {self.stored:,} stored")
             raise
         yield from self.bulk.finish()
         return self.stored

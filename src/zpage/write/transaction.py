@@ -24,7 +24,7 @@ from zpage.wire import shards
 from zpage.wire.effects import Op
 from zpage.wire.link import Link, evaluate
 from zpage.wire.scripts import Script
-from zpage.write import receipts
+from zpage.write import progress, receipts
 from zpage.write.commit import Commit, Outcome
 from zpage.write.guards import Together
 from zpage.write.pausing import Paused
@@ -98,10 +98,10 @@ class _Run:
             yield from self._writes[at].advance(outcome)
         except Exception as error:
             where = f"That was call {at + 1} of the transaction, {self._calls[at].label}, and none was applied."
+            progress.append(error, where)
             if not isinstance(error, Error):
-                error.add_note(where)
                 raise
-            error.args, error.position = (f"{error} {where}",), at + 1
+            error.position = at + 1
             if is_first_to_fail or isinstance(error, ServerError | OutcomeUnknown):
                 raise
             self._error = error
