@@ -14,8 +14,8 @@ from zpage.api.transaction import Transaction
 from zpage.errors import SchemaError
 from zpage.repair.entries import Progress
 from zpage.schema.compound import Index
-from zpage.schema.evolution import Options
 from zpage.schema.keep import Keep
+from zpage.schema.options import Options
 from zpage.schema.schema import Storage
 from zpage.storage import catalog
 from zpage.storage.scan import read_hashes

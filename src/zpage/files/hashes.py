@@ -31,9 +31,10 @@ from zpage.files.table import Table
 from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort
 from zpage.schema.compound import Index
+from zpage.schema.creation import create
 from zpage.schema.declaration import declare
 from zpage.schema.description import FieldDescription
-from zpage.schema.evolution import Options, check_name, create
+from zpage.schema.options import Options, check_name
 from zpage.schema.schema import Storage
 
 _WIDER = {"float": float, "decimal": Decimal}

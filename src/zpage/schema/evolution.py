@@ -1,91 +1,26 @@
-"""How a declaration makes a schema, or extends the stored one.
+"""How a declaration extends the stored schema.
 
 A declaration only ever adds. During a rolling deploy two models of one collection are in use at once, and
 the older must not undo the newer.
 """
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import count
-
-from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from zpage.errors import InvalidQuery, SchemaError
-from zpage.indexes.kind import ID, Index, Marker
-from zpage.indexes.registry import MADE_BY, SORT, SORTED_BY, Kinds, made_by
-from zpage.indexes.tag import Unique
+from zpage.indexes.kind import Index, Marker
+from zpage.indexes.registry import MADE_BY, SORTED_BY, Kinds, made_by
 from zpage.schema import compound, renaming, retention, spelling
 from zpage.schema.declaration import Declaration
 from zpage.schema.keep import Keep
+from zpage.schema.options import Options
 from zpage.schema.ordering import split_direction
-from zpage.schema.schema import Schema, Storage
+from zpage.schema.schema import Schema
 from zpage.values import limits, types
 from zpage.values.fields import Field
 from zpage.values.paths import Path
-
-#: Each costs a query a script, so the default only leaves room for the cluster to double.
-_PARTITIONS_PER_PRIMARY = 2
-
-
-@dataclass(frozen=True)
-class Options:
-    """What ``Database.collection`` takes besides the model. None leaves the stored choice as it is."""
-
-    prefix: str | None = None
-    order_by: Sequence[str] | None = None
-    keep: Keep | None = None
-    adopt: bool = False
-    partitions: int | None = None
-    indexes: Sequence[compound.Index] = ()
-    storage: Storage | None = None
-
-    def __post_init__(self) -> None:
-        if self.storage is not None:
-            check_storage(self.storage)
-        if not isinstance(self.keep, Keep | None):
-            raise SchemaError(f"keep takes a zpage.Keep(field, count=..., age=...), not {self.keep!r}.")
-        if not isinstance(self.order_by, Sequence | None):
-            raise SchemaError(f"order_by takes a field's name or a list of them, not {self.order_by!r}.")
-        if not (isinstance(self.indexes, Sequence) and all(isinstance(it, compound.Index) for it in self.indexes)):
-            raise SchemaError(f"indexes takes a list of zpage.Index(field, ...), not {self.indexes!r}.")
-
-
-def check_storage(storage: object) -> None:
-    if storage not in ("hash", "json"):
-        raise SchemaError(f'storage is "hash" or "json", not {storage!r}.')
-
-
-def check_name(name: object) -> None:
-    if not isinstance(name, str) or not re.fullmatch(r"[\w.-]{1,128}", name) or name == "zpage":
-        raise SchemaError(
-            f"{name!r} cannot name a collection. Use up to 128 letters, digits, '_', '.' or '-', and not 'zpage'."
-        )
-
-
-def create(name: str, declaration: Declaration, options: Options, primaries: int | None) -> Schema:
-    """A new schema. ``primaries`` is None on a lone server."""
-    prefix = f"{name}:" if options.prefix is None else options.prefix
-    if not isinstance(prefix, str) or "zpage:".startswith(prefix[:6]):
-        raise SchemaError(f"The prefix {prefix!r} would cover zpage's own keys. Choose one like '{name}:'.")
-    if primaries and re.search("[{}]", prefix):
-        raise SchemaError(f"On a cluster the prefix cannot hold braces, as {prefix!r} does: zpage adds the hash tag.")
-
-    has_unique = any(Unique in markers for markers in declaration.markers.values())
-    has_unique = has_unique or any(index.unique for index in options.indexes)
-    is_single = not primaries or has_unique or (options.keep and options.keep.count)
-    wanted = options.partitions
-    if wanted is None:
-        wanted = 1 if is_single else _PARTITIONS_PER_PRIMARY * (primaries or 1)
-    if type(wanted) is not int or not 1 <= wanted <= limits.PARTITIONS:
-        raise SchemaError(f"partitions must be from 1 to {limits.PARTITIONS:,}, not {wanted!r}.")
-    tagged = bool(primaries) or wanted > 1
-    fields = {"id": declaration.fields.get("id", Field("id", types.INT))}
-    tags = _spread_tags(wanted) if tagged else ("p0",)
-    blank = Schema(name, prefix, fields, (Index(ID, ("id",), SORT),), tags, tagged, storage=options.storage or "hash")
-    return extend(blank, declaration, options, has_rows=False)
 
 
 def extend(schema: Schema, declaration: Declaration, options: Options, has_rows: bool) -> Schema:
@@ -317,15 +252,3 @@ def _reindexed(schema: Schema, name: str) -> Schema:
     for index in filter(compound.sources_of, old):
         schema = compound.with_index(schema, compound.declared_as(index))
     return schema
-
-
-def _spread_tags(partitions: int) -> tuple[str, ...]:
-    """One hash tag from each equal share of the hash slots, so that evenly split nodes get equal loads."""
-    tags: dict[int, str] = {}
-    for number in count():
-        share, offset = divmod(key_slot(b"p%d" % number) * partitions / REDIS_CLUSTER_HASH_SLOTS, 1)
-        if 0.25 <= offset <= 0.75:
-            tags.setdefault(int(share), f"p{number}")
-        if len(tags) == partitions:
-            break
-    return tuple(tags[share] for share in range(partitions))

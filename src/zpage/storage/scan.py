@@ -5,7 +5,7 @@ from itertools import count
 
 from redis.exceptions import ResponseError
 
-from zpage.schema.evolution import check_storage
+from zpage.schema.options import check_storage
 from zpage.schema.schema import Storage
 from zpage.storage.forms import FORMS
 from zpage.storage.forms.form import Form

@@ -17,10 +17,10 @@ from zpage.errors import (
 from zpage.records.dicts import DictShape
 from zpage.records.models import ModelShape
 from zpage.repair.entries import Progress
-from zpage.schema import evolution
+from zpage.schema import creation, evolution
 from zpage.schema.declaration import Declaration, declare
-from zpage.schema.evolution import Options
 from zpage.schema.keep import Keep
+from zpage.schema.options import Options, check_name
 from zpage.schema.renaming import as_declared
 from zpage.schema.schema import Schema
 from zpage.storage import catalog, failures
@@ -53,7 +53,7 @@ def open_collection(
     progress: Progress | None,
     following: Following | None = None,
 ) -> Op[Handle]:
-    evolution.check_name(name)
+    check_name(name)
     declaration = None if model is None else declare(model)
     yield from eviction_policy.refuse_evicting_server(link)
     schema, is_new, has_migrated = None, False, False
@@ -208,14 +208,14 @@ def _create(link: Link, name: str, declaration: Declaration, options: Options) -
     primaries = len((yield from link.primaries())) if link.is_cluster else None
     if not primaries and (yield from shards.is_sharded_for_writing(link, b"zpage:probe:")):
         primaries = 1
-    schema = evolution.create(name, declaration, options, primaries)
+    schema = creation.create(name, declaration, options, primaries)
     for other, prefix in (yield from catalog.prefixes(link)).items():
         if other != name and (prefix.startswith(schema.prefix.encode()) or schema.prefix.encode().startswith(prefix)):
             raise catalog.overlap_error(schema.prefix, other, prefix.decode())
     if options.adopt:
         yield from occupants.expect_right_storage(link, schema)
         declaration, plain_ids = yield from adoption.look(link, schema, declaration)
-        schema = replace(evolution.create(name, declaration, options, primaries), plain_ids=plain_ids)
+        schema = replace(creation.create(name, declaration, options, primaries), plain_ids=plain_ids)
     elif found := (yield from occupants.first_record(link, schema, form_of(schema))):
         if (yield from catalog.load(link, name)):
             return None, False

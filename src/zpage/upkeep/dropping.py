@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from zpage.schema import evolution
 from zpage.schema.compound import Index
+from zpage.schema.options import check_name
 from zpage.schema.schema import Schema
 from zpage.storage import catalog
 from zpage.storage.failures import Failure
@@ -25,7 +26,7 @@ _DROP = Script("upkeep.drop")
 
 def drop(link: Link, name: str) -> Op[bool]:
     """Writers are turned away first, and the name is freed last, so a drop that is cut short can be run again."""
-    evolution.check_name(name)
+    check_name(name)
     schema = None
     while not schema:
         stored = yield from catalog.load(link, name)
@@ -78,6 +79,6 @@ def _records_among(view: View, partition: Partition, keys: list[bytes]) -> Op[li
 
 
 def drop_index(link: Link, name: str, field: str | Index) -> Op[None]:
-    evolution.check_name(name)
+    check_name(name)
     schema = yield from catalog.change(link, name, lambda schema: evolution.without_indexes(schema, field))
     yield from building.finish(Handle(link, schema), None)

@@ -18,7 +18,8 @@ from zpage.errors import InvalidValue, Problem, SchemaError, UnfitRecords
 from zpage.query import by_id
 from zpage.repair.entries import Progress, Repair
 from zpage.repair.sweeps import Sweep
-from zpage.schema import changes, evolution
+from zpage.schema import changes
+from zpage.schema.options import check_name
 from zpage.schema.schema import Move, Schema
 from zpage.storage import catalog, failures
 from zpage.storage.forms import form_of
@@ -37,7 +38,7 @@ _SHOWN = 5
 
 def move_field(link: Link, name: str, old: str, new: str | None, progress: Progress | None) -> Op[None]:
     """``new`` is None to drop the field."""
-    evolution.check_name(name)
+    check_name(name)
     handle = Handle(link, (yield from catalog.require(link, name)))
     yield from migrate(handle, progress)
 

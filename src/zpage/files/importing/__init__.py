@@ -25,7 +25,7 @@ from zpage.files.inference.annotations import Searched, asked_markers
 from zpage.files.table import Table
 from zpage.indexes.tag import Unique
 from zpage.schema.description import Description
-from zpage.schema.evolution import check_name
+from zpage.schema.options import check_name
 
 OnConflict: TypeAlias = Literal["error", "skip", "replace"]
 #: Takes how much is done, how much there is if that is known, and the step's name.

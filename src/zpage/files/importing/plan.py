@@ -16,7 +16,8 @@ from zpage.files.inference.annotations import (
     stored_type,
     with_search,
 )
-from zpage.files.inference.columns import Column, infer_columns, or_escaped
+from zpage.files.inference.choosing import infer_columns
+from zpage.files.inference.columns import Column, or_escaped
 from zpage.files.inference.notes import column_notes
 from zpage.files.inference.paths import PathColumn, as_field, parents_of, path_annotation
 from zpage.files.table import Table

@@ -1,0 +1,195 @@
+"""Infers each column's type from all of its cells.
+
+A column gets the narrowest spelling that fits every cell, and is text if none does. Where two spellings fit
+and disagree (01/02/2024, 1,234), the file's other columns decide, or else the user is asked.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from zpage.errors import InvalidValue
+from zpage.files.cells.candidates import ANY_OF_JSON, MARKERS, MISSING, OF_JSON, looks_typed, spellings
+from zpage.files.cells.dates import SHORT_YEAR
+from zpage.files.cells.escaping import escape, unescape
+from zpage.files.cells.spelling import Spelling
+from zpage.files.dialect import Dialect
+from zpage.files.inference.columns import DECLARABLE_TYPES, QUOTED_MARKERS, Column, or_escaped
+from zpage.files.table import Table
+from zpage.values.fields import brief
+from zpage.values.points import to_point
+
+_UNGROUPED = re.compile("[0-9]{4}")
+
+
+def infer_columns(table: Table, dialect: Dialect, declared: Mapping[str, str]) -> list[Column]:
+    """``declared`` gives the types that are already known, by column."""
+    nulls = MISSING if dialect.null is None else frozenset(dialect.null)
+    told = frozenset({"", *(dialect.null or ())})
+    if table.from_json:
+        told |= set(map(escape, dialect.null or ()))
+    columns = [Column(table, name, told, declared=declared.get(name)) for name in table.names]
+
+    evidence: defaultdict[str, set[str]] = defaultdict(set)
+    ambiguities = []
+    for column in columns:
+        type_name = column.declared
+        if type_name not in ("str", "json", "list", "bytes"):
+            column.missing |= nulls if table.from_json or dialect.null is not None else nulls | QUOTED_MARKERS
+            if table.from_json and (type_name or any(map(_is_json_scalar, column.sample()))):
+                column.missing |= {"'", *map(escape, nulls)}
+        if type_name != "str" and (ambiguity := _choose(column, dialect, evidence)):
+            ambiguities.append(ambiguity)
+    for ambiguity in ambiguities:
+        _decide(ambiguity, evidence)
+
+    # "NA" may be Namibia. In text it means None only where the file's other columns use it so.
+    texts = [column for column in columns if not column.spelling]
+    markers = nulls & MARKERS if table.from_json or dialect.null is not None else MARKERS | QUOTED_MARKERS
+    doubtful = frozenset().union(*(column.holds(markers) for column in texts))
+    used = told.union(*(column.holds(doubtful & column.missing) for column in columns if column.spelling))
+    for column in texts:
+        column.missing = used
+    return columns
+
+
+def _is_json_scalar(cell: str) -> bool:
+    """Whether it is a number, a bool or a time. Beside those, an empty string is a gap."""
+    return cell[0] not in "[{" and (looks_typed(cell) or cell.lstrip("-").isdigit())
+
+
+class _Ambiguity(NamedTuple):
+    """A second spelling that fits a column too, and the first cell that it reads differently."""
+
+    column: Column
+    alternative: Spelling
+    found: tuple[int, str]
+
+
+def _choose(column: Column, dialect: Dialect, evidence: defaultdict[str, set[str]]) -> _Ambiguity | None:
+    """Sets the column's spelling. If only one convention fits, adds it to ``evidence``, for the other columns."""
+    table, type_name = column.table, column.declared
+    if not (type_name or column.sample()):
+        return None
+    candidates = _candidates(table, dialect, type_name)
+    chosen = column.spelling = next(column.fitting(candidates, bool(type_name)), None)
+    if chosen is None:
+        if type_name:
+            raise _unfit(column, candidates, type_name)
+        if all(all(map(SHORT_YEAR.fullmatch, cells)) for cells in column.distinct()):
+            raise _ambiguous(column, table.find(column.name, SHORT_YEAR.fullmatch), _SHORT_YEAR_ADVICE)
+    if chosen and chosen.type == "float" and not (type_name or table.from_json) and _has_trailing_zeros(column, chosen):
+        decimals = [one for one in candidates if one.type == "decimal"]
+        chosen = column.spelling = next(column.fitting(decimals, False), chosen)
+    if chosen is None or chosen.convention is None:
+        return None
+
+    question, answer = chosen.convention
+    if type_name == "int" and (answer == "," or table.delimiter == ";"):
+        candidates += _candidates(table, dialect, "decimal")  # 1.234 may be a wrong value, and not 1234
+    alternatives = [one for one in candidates if one.convention and one.convention[0] == question]
+    alternative = next(column.fitting([one for one in alternatives if one.convention != chosen.convention], True), None)
+    if alternative is None:
+        if answer == "," and not (dialect.decimal or table.delimiter in (";", "\t", "|")):
+            _expect_clear_commas(column)
+        if table.delimiter or answer != ",":  # a comma in a sheet's or JSON's text says nothing of its numbers
+            evidence[question].add(answer)
+        return None
+    found = table.find(
+        column.name, lambda cell: cell not in column.missing and chosen.convert(cell) != alternative.convert(cell)
+    )
+    return _Ambiguity(column, alternative, found) if found else None
+
+
+def _has_trailing_zeros(column: Column, spelling: Spelling) -> bool:
+    """12.50 may be money and 2.10 a section's number, and a float would give neither back as it was written."""
+    assert spelling.convention
+    return bool(column.table.find(column.name, re.compile(rf"[{spelling.convention[1]}][0-9]+0[-)\s]*\Z").search))
+
+
+def _expect_clear_commas(column: Column) -> None:
+    """For a column that fits only with a decimal comma, in a file that does not look European."""
+    commas, points = (column.table.find(column.name, re.compile(it).search) for it in ("[,，]", "[.．]"))
+    if not column.declared:
+        raise _ambiguous(column, commas or points, _LIST_ADVICE if commas else _CODE_ADVICE)
+    if points and not column.table.delimiter:
+        raise _ambiguous(column, points, _ADVICE["decimal"])
+
+
+def _candidates(table: Table, dialect: Dialect, type_name: str | None) -> list[Spelling]:
+    if not type_name:
+        return [*spellings(dialect), *(OF_JSON if table.from_json else ())]
+    if table.from_json and type_name == "json":
+        return [or_escaped(ANY_OF_JSON)]
+    candidates = [
+        spelling for spelling in spellings(dialect, declared=True) if spelling.type in DECLARABLE_TYPES[type_name]
+    ]
+    may_be_escaped = table.from_json or type_name in ("json", "list", "bytes", "point")
+    return list(map(or_escaped, candidates)) if may_be_escaped else candidates
+
+
+def _decide(ambiguity: _Ambiguity, evidence: Mapping[str, set[str]]) -> None:
+    """Follows the convention of the file's other columns, or raises if they do not show one."""
+    column, alternative, found = ambiguity
+    assert alternative.convention
+    question, alternative_answer = alternative.convention
+    answers = evidence[question]
+    if alternative_answer == "," and "." in found[1]:
+        # 1.234 is a plain number unless something hints at a European file.
+        if "," in answers or (column.table.delimiter == ";" and not answers):
+            raise _ambiguous(column, found, _ADVICE[question])
+    elif question == "decimal" and not answers and "," in found[1] and _has_thousands(column):
+        where = f"{brief(found[1])} in column {column.name!r}"
+        column.assumption = f"Read {where} as thousands. If it is a fraction, pass --decimal ','."
+    elif len(answers) != 1:
+        raise _ambiguous(column, found, _ADVICE[question])
+    elif alternative_answer in answers:
+        if column.declared and alternative.type not in DECLARABLE_TYPES[column.declared]:
+            raise _invalid(column, found, column.declared)
+        column.spelling = alternative
+
+
+def _has_thousands(column: Column) -> bool:
+    """Whether, between commas, some numbers have no comma of their own, and those are all under a thousand."""
+    find = partial(column.table.find, column.name)
+    is_small = find(lambda cell: cell not in column.missing and "," not in cell) and not find(_UNGROUPED.search)
+    return bool(column.table.delimiter == "," and column.type == "int" and is_small)
+
+
+_ADVICE = {
+    "decimal": "may be a fraction or a number of thousands. Pass --decimal '.' or --decimal ','",
+    "date": "may have its day or its month first. Pass --date-format '%d{0}%m{0}{1}' or '%m{0}%d{0}{1}'",
+}
+_SHORT_YEAR_ADVICE = "has a two-digit year. Say how to read it, such as --date-format '%y/%m/%d'"
+_CODE_ADVICE = "may be a code, or a number with points between its thousands. For a number pass --decimal ','"
+_LIST_ADVICE = "may be a fraction or a list. For a fraction pass --decimal ','"
+
+
+def _ambiguous(column: Column, found: tuple[int, str] | None, advice: str) -> InvalidValue:
+    assert found
+    row, cell = found
+    otherwise = "" if column.declared else f" (or keep the column as text with --type {column.name + '=str'!r})"
+    advice = advice.format("/" if "/" in cell else "-", "%y" if SHORT_YEAR.fullmatch(cell) else "%Y")
+    return InvalidValue(f"{column.table.where(row, column.name)}: {brief(unescape(cell))} {advice}{otherwise}.")
+
+
+def _unfit(column: Column, candidates: Sequence[Spelling], type_name: str) -> InvalidValue:
+    found = column.misfit(column.likeliest(candidates)[0])
+    assert found
+    return _invalid(column, found, type_name)
+
+
+def _invalid(column: Column, found: tuple[int, str], type_name: str) -> InvalidValue:
+    advice = ", name its spelling with --date-format" if type_name.startswith("date") else ""
+    fault = f"is not a valid {type_name}"
+    try:
+        if type_name == "point":
+            to_point(unescape(found[1]))
+    except ValueError as error:
+        fault = str(error)
+    return InvalidValue(
+        f"{column.table.where(found[0], column.name)}: {brief(unescape(found[1]))} {fault}. "
+        f"Correct it{advice}, or read it as missing with --null."
+    )
