@@ -8,7 +8,7 @@ Error
 ├── NotFound          no such record, collection or key
 ├── Conflict          a taken id or unique value, or a false ``only_if``
 ├── Forbidden         a write that would leave the scope of ``within``
-├── UnfitRecords      existing hashes that could not be indexed as they are
+├── UnfitRecords      existing records that could not be indexed as they are
 ├── NotReady          the index is still being built
 ├── IndexDamaged      an index key has gone missing
 ├── OutcomeUnknown    a write was sent and its fate could not be learned
@@ -26,9 +26,9 @@ from typing import Literal, NamedTuple
 class Error(Exception):
     """The base of all zpage errors."""
 
-    #: Set by ``add_many`` and ``put_many``: the failed record's place in the input, from 1.
+    #: The place, from 1, of the record that failed in ``add_many`` or ``put_many``, or of the call in a transaction.
     position: int | None = None
-    #: Set by ``add_many`` and ``put_many``: how many records were stored before the failure.
+    #: How many records ``add_many``, ``put_many``, or a query's ``update`` or ``modify`` wrote before the failure.
     stored: int | None = None
 
     def __init__(self, *args: object, field: str | None = None) -> None:
@@ -80,7 +80,7 @@ class Problem(NamedTuple):
 
 
 class UnfitRecords(Error):
-    """Some hashes do not fit the schema, or a new index or field. ``problems`` lists them."""
+    """Some records do not fit the schema, or a new index or field. ``problems`` lists them."""
 
     def __init__(self, message: str, problems: Sequence[Problem] = ()) -> None:
         super().__init__(message)

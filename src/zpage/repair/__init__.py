@@ -1,1 +1,1 @@
-"""Brings entries into line with the hashes, and removes the rows of records that are over."""
+"""Brings entries into line with the records, and removes the rows of those that have expired or are too old."""

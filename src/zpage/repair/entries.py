@@ -1,4 +1,4 @@
-"""Brings entries into line with the hashes, whoever wrote those. It never changes a hash."""
+"""Brings entries into line with the records, whoever wrote those. It never changes a record."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Repair:
     #: The keys whose entries differed. Only a dry run keeps them.
     differing: dict[str, None] = field(default_factory=dict)
     mended: int = 0
-    #: By key, why a hash cannot be indexed.
+    #: By key, why a record cannot be indexed.
     unfit: dict[str, str] = field(default_factory=dict)
     #: By field, the records that its new indexes cannot hold. They keep their place in the other indexes.
     misfits: dict[str, dict[str, str]] = field(default_factory=dict)

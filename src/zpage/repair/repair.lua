@@ -1,5 +1,5 @@
 #!lua flags=allow-oom
--- Repairs the rows that stand in the way of a query, a delete or an expire, even on a full server.
+-- Repairs the stale entries that a query, a delete or an expire has met, even on a full server.
 --
 -- Keys, arguments and result: see repair/rewrite.lua.
 

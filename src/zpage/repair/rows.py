@@ -1,4 +1,4 @@
-"""Works out what hashes put into the indexes, and why one cannot, from the texts that they hold."""
+"""Works out what records put into the indexes, and why one cannot, from the texts that they hold."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -38,7 +38,7 @@ def index_hashes(view: View, rows: list[Hash], left_out: Mapping[bytes, set[int]
 
 
 def objections(schema: Schema, row: Hash) -> Iterator[tuple[Index | None, str]]:
-    """Each index that cannot hold the hash, and None for each field with no index that does not fit, with why."""
+    """Each index that cannot hold the record, and None for each field with no index that does not fit, with why."""
     texts = {name: text for name, [text] in _texts(schema, [row]).items()}
     for index in schema.kept_indexes:
         if reason := objection_to(schema, {path: texts[path] for path in index.paths}, index):

@@ -1,4 +1,4 @@
-"""Finds the records that need repair: among the hashes under a prefix, or among the rows of the index."""
+"""Finds the records that need repair: among the keys under a prefix, or among the rows of the index."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def _id_keys(view: View, partition: Partition, keys: Sequence[bytes], repair: Re
 def repair_hashes(
     handle: Handle, repair: Repair, choose: Callable[[View, Partition, list[bytes]], Op[list[bytes]]] | None = None
 ) -> Op[None]:
-    """Goes through every hash under the prefix, or those that ``choose`` returns."""
+    """Goes through every record under the prefix, or those that ``choose`` returns."""
     partitions = handle.view.layout.partitions
     for number, partition in enumerate(partitions):
         scan = Scan(handle.link, partition.state_key, partition.prefix, form_of(handle.view.schema))

@@ -23,7 +23,7 @@ def announce(schema: Schema, old: str, new: str | None) -> Schema:
 
 
 def begin(schema: Schema) -> Schema:
-    """The second step. From here on the schema is the new one, and storage/moving.lua makes the records look it."""
+    """The second step, to the new schema. Until every record is changed, storage/moving.lua reads either name."""
     if not schema.move or schema.move.target:
         return schema
     old, new = schema.move.old, schema.move.new

@@ -44,7 +44,7 @@ def aliases(name: str, info: FieldInfo) -> list[tuple[str | int, ...]]:
 
 
 def expect_same(collection: str, stored: Field, declared: Field) -> None:
-    """A declaration that says nothing goes by the stored spelling."""
+    """Refuses a change of spelling. A declaration that gives none uses the stored one."""
     old, new = stored.stored or Stored(), declared.stored or Stored()
     old = replace(old, name=stored.stored_name)
     if any(it and it != getattr(old, role) for role, it in vars(new).items()):

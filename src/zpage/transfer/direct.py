@@ -80,7 +80,7 @@ class DirectReader:
         return [{name: row[name] for name in self._names} for row in rows]
 
     def missed(self) -> Op[list[Any]]:
-        """None: the order was fixed at the start."""
+        """No record is missed by moving, because the order was fixed at the start."""
         yield from ()
         return []
 

@@ -27,7 +27,7 @@ _PROBLEMS_SHOWN = 5
 
 
 class Remainder(NamedTuple):
-    """What a hash holds besides the schema's fields."""
+    """What a record holds besides the schema's fields."""
 
     ttl_ms: int | bool
     fields: list[tuple[bytes, bytes]]
@@ -116,7 +116,7 @@ class Extraction:
             )
 
     def finish(self) -> Op[None]:
-        """Raises if a hash was left out."""
+        """Raises if a record was left out."""
         # Reading takes a record out of the index if it turns out not to fit.
         if not self._direct and (self._has_repaired or self._count != self.total):
             yield from repair_hashes(self.handle, self._repair)

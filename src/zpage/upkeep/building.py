@@ -83,7 +83,7 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
 
 
 def _among(indexes: list[Index]) -> Callable[[Index], bool]:
-    """Whatever their fields are called: one may be renamed during a build, or have another name in an older model."""
+    """Ignores the fields' names, since one may be renamed during a build, or have another name in an older model."""
     nameless = [replace(index, paths=()) for index in indexes]
     return lambda index: replace(index, paths=()) in nameless
 
@@ -101,7 +101,7 @@ def _finish_withdrawal(handle: Handle, positions: list[int]) -> Op[None]:
 
 
 def rebuild(handle: Handle, progress: Progress | None) -> Op[list[Problem]]:
-    """Indexes the hashes afresh, under new keys."""
+    """Indexes the records afresh, under new keys."""
     saved = None
     while not saved:
         old = yield from catalog.require(handle.link, handle.name)

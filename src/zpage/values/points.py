@@ -42,7 +42,7 @@ class Point:
 
 
 def to_number(value: Any, name: str) -> float:
-    """Raises ValueError with a phrase that completes "the value ...", as all that follows does."""
+    """Raises ValueError with a phrase that completes "the value ...", as do the functions below."""
     try:
         if isinstance(value, Real | Decimal | str) and not isinstance(value, bool) and not math.isnan(float(value)):
             return float(value)

@@ -85,7 +85,7 @@ def run(group: list[Waiter]) -> Op[None]:
 
 
 def _give_up(waiting: Iterable[Waiter], since: float, error: Unavailable) -> None:
-    """Those who waited all the while that a group tried the server need not try it in turn, each group as long."""
+    """Fails those who waited through a whole failed attempt to reach the server, so that each does not repeat it."""
     for waiter in waiting:
         if waiter.since >= since:
             return

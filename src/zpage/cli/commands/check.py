@@ -27,6 +27,6 @@ def command(
         found = db.collection(name).check(repair, report)
     print_report(found, format)
     if found.problems:
-        advice = "Correct or delete those hashes." if repair else f"Run `zpage check {name} --repair`."
+        advice = "Correct or delete those records." if repair else f"Run `zpage check {name} --repair`."
         note(f"Error: {name} has {counted(len(found.problems), 'problem')}. {advice}")
         raise typer.Exit(1)

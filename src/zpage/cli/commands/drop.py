@@ -12,7 +12,7 @@ from zpage.cli.output import note
 def command(name: NameArgument, yes: YesOption = False, url: UrlOption = None) -> None:
     """Remove a collection with its records.
 
-    Hashes that were there before `zpage index` made the collection are left as they are.
+    Records that were there before `zpage index` made the collection are left as they are.
 
     \b
     Example:

@@ -18,7 +18,7 @@ def command(
 ) -> None:
     """Catch up with what other programs have written.
 
-    Hashes that do not fit their types are listed by key, with exit status 1 unless following.
+    Records that do not fit their types are listed by key, with exit status 1 unless following.
 
     \b
     Example:
@@ -34,5 +34,5 @@ def command(
             found = collection.sync(report)
     print_report(found, format)
     if found.problems:
-        note(f"Error: {name} has {counted(len(found.problems), 'problem')}. Correct or delete those hashes.")
+        note(f"Error: {name} has {counted(len(found.problems), 'problem')}. Correct or delete those records.")
         raise typer.Exit(1)

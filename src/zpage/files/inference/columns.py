@@ -21,7 +21,7 @@ DECLARABLE_TYPES = {
     "list": ("list[str]", "list[int]", "list[float]", "list"),
 }
 
-#: As a cell has them that was in quotes.
+#: The markers of a missing value, as the CSV reader gives them when they were in quotes.
 QUOTED_MARKERS = frozenset(map(escape, MARKERS))
 
 _CELLS_TO_SAMPLE = 200

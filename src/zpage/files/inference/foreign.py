@@ -34,13 +34,13 @@ def spelled_annotation(name: str, stored: Stored, type_name: str | None, markers
 
 
 def spelled_column(table: Table, name: str, stored: Stored) -> Column:
-    """Enough of one to pick its indexes."""
+    """A column that has only the type which its ``Stored`` implies, since picking indexes needs no more."""
     spelling = None if name == "id" else Spelling("list" if stored.separator else "instant", "", str)
     return Column(table, name, BLANK_CELLS, spelling)
 
 
 def suggestions(collection: str, columns: Sequence[Column]) -> list[str]:
-    """None is applied unasked: a number may be just that, and a comma a part of the text."""
+    """Notes on the columns that look like times or lists. They are only advice, since either may be a coincidence."""
     found = [it for column in columns if column.name != "id" and column.sample() for it in _suggest(column)]
     if not found:
         return []

@@ -43,7 +43,7 @@ class JsonForm(Form):
         return [_text(record["id"]) if "id" in record else None for record in (yield from read_objects(link, keys))]
 
     def records_among(self, link: Link, keys: list[bytes]) -> Op[list[bytes]]:
-        """Not the counters, locks and tokens that often share a prefix with them."""
+        """Leaves out the counters, locks and tokens that often share a prefix with records."""
         calls = [Call((b"GETRANGE", key, 0, _LEADING_BYTES - 1), key) for key in keys]
         starts = yield from link.call_all(calls, None, (ResponseError,))
         return [key for key, start in zip(keys, starts, strict=True) if isinstance(start, bytes) and _may_open(start)]
@@ -80,7 +80,7 @@ def _token(field: Field) -> str | None:
 
 
 def read_objects(link: Link, keys: Sequence[bytes]) -> Op[list[dict[str, Any]]]:
-    """An empty one stands for whatever is not an object."""
+    """The object at each key, or an empty one if the key holds anything else."""
     texts = yield from link.call_all([Call((b"GET", key), key) for key in keys], None, (ResponseError,))
     return list(map(_object, texts))
 
