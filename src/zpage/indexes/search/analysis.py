@@ -28,6 +28,8 @@ JOINERS = "-'"
 
 #: The two ends of each unspaced character are marked, and marks that meet cancel out.
 _MARKED = folding.Table(lambda it: f"\x02{it}\x03" if folding.is_unspaced(it) else it if _is_kept(it) else " ")
+#: One pass for both steps, since a pass over Chinese text is slow.
+_SIMPLIFIED_AND_MARKED = folding.Table(lambda it: chinese.simplified(it).translate(_MARKED))
 _APART = folding.Table(lambda it: f"{it} " if folding.is_unspaced(it) else it)
 _GAP = re.compile("  +")
 
@@ -53,11 +55,11 @@ def tokens(folded: str) -> list[str]:
     return _joined(_spaced(folded)).split()
 
 
-def _spaced(folded: str) -> str:
+def _spaced(folded: str, marked: folding.Table = _MARKED) -> str:
     """Has a space for all that is no part of a token, except for joiners and signs."""
     if folded.isascii():
         return folded.encode().translate(_KEPT_ASCII).decode()
-    return folded.translate(_MARKED).replace("\x03\x02", "").replace("\x02", " ").replace("\x03", " ")
+    return folded.translate(marked).replace("\x03\x02", "").replace("\x02", " ").replace("\x03", " ")
 
 
 def _joined(spaced: str) -> str:
@@ -93,7 +95,8 @@ class Analyser:
 
     def analyse(self, texts: Iterable[str]) -> str:
         """The form that is kept, or "" if the texts have no token."""
-        spaced = [_spaced(self.normal(folding.fold(text))) for text in texts]
+        marked = _SIMPLIFIED_AND_MARKED if self.is_chinese else _MARKED
+        spaced = [_spaced(folding.fold(text), marked) for text in texts]
         pieces = list(map(_joined, spaced))
         pieces += [compound for each in spaced for compound in _compounds(each)]
         return f" {f' {BREAK} '.join(filter(None, pieces))} " if any(pieces) else ""
