@@ -12,8 +12,8 @@ import numpy as np
 
 from zpage.indexes.search import terms
 from zpage.indexes.search.analysis import PAIRED, WHOLE, Analyser
-from zpage.indexes.search.numbering import number_symbols
 from zpage.indexes.segments.arrays import Array, begins_run, starts, unpack_bits
+from zpage.indexes.segments.numbering import number_symbols
 
 COUNT_BITS = 5
 MOST_COUNT = 2**COUNT_BITS - 1

@@ -1,12 +1,11 @@
 """Turns folded texts into postings, with no Python work for each gram."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from itertools import count
 
 import numpy as np
 
 from zpage.indexes.segments.arrays import Array, begins_run
+from zpage.indexes.segments.numbering import number_symbols
 from zpage.indexes.text import folding, terms
 from zpage.indexes.text.postings import Postings, word_ids
 from zpage.indexes.text.words import SIGNS, is_letter
@@ -65,16 +64,20 @@ class _Batch:
     def words(self) -> Postings:
         """Those of ``folding.words``, which has one for each run of letters."""
         letters = np.array([False, *map(is_letter, map(chr, self._alphabet.tolist()))])[self._characters]
-        found = str(np.where(letters, self._points, ord(" ")).astype("<u4", copy=False).data, "utf-32-le").split()
-        firsts = np.flatnonzero(letters & begins_run(letters))
+        is_kept = letters | np.roll(letters, 1)  # and one space after each word
+        spaced = np.where(letters, self._points, ord(" ")).astype("<u4", copy=False)[is_kept]
+        found, codes, _ = number_symbols(f" {str(spaced.data, 'utf-32-le')}".encode())
+        codes, firsts = codes[1:], np.flatnonzero(letters & begins_run(letters))
         for number in np.flatnonzero(np.isin(self._points[firsts + 1], list(map(ord, SIGNS)))).tolist():
-            found[number] = folding.words(self._joined[firsts[number] : firsts[number] + 3])[0]
+            codes[number] = len(found)
+            found.append(folding.words(self._joined[firsts[number] : firsts[number] + 3])[0])
 
-        numbers: defaultdict[str, int] = defaultdict(count().__next__)
-        codes = np.fromiter(map(numbers.__getitem__, found), np.intp, len(found))
-        words = [word[: terms.WORD_CHARACTERS].encode() for word in numbers]
-        ids, ranks = np.unique(word_ids(words), return_inverse=True)
-        _, counts, rows = self._group(ranks.astype(self._type_for(len(ids))).take(codes), self._texts[firsts])
+        used = np.flatnonzero(np.bincount(codes))
+        words = [found[code][: terms.WORD_CHARACTERS].encode() for code in used.tolist()]
+        ids, places = np.unique(word_ids(words), return_inverse=True)
+        ranks = np.zeros(len(found), self._type_for(len(ids)))
+        ranks[used] = places
+        _, counts, rows = self._group(ranks.take(codes), self._texts[firsts])
         return Postings(ids, counts, rows, words=words)
 
     def _type_for(self, codes: int) -> type[np.uint32 | np.uint64]:
