@@ -21,6 +21,13 @@ def test_a_row_with_many_stray_cells_is_not_taken_for_the_header(load, content, 
     assert sorted(record["name"] for record in load(content, name, ragged=True, header=1)) == ["ann", "bob", "cy"]
 
 
+def test_ragged_is_advised_with_the_header_that_was_found(load):
+    content = "name,note\nann,hi\ndi,yo\nbob,a,b,c,d\ncy,a,b,c,d\n"
+    with pytest.raises(zpage.InvalidValue, match="--ragged --header 1"):
+        load(content)
+    assert [record["name"] for record in load(content, ragged=True, header=1)] == ["ann", "di", "bob", "cy"]
+
+
 def test_a_title_above_ragged_rows_is_still_skipped(load):
     assert [record["a"] for record in load("Report,2024\na,b,c,d\n1,2,3\n4,5,6,7\n", ragged=True)] == [1, 4]
 

@@ -51,7 +51,7 @@ def load_grid(source: Source, rows: Iterable[Row], table: Table, ragged: bool = 
                 f"{' '.join(f'--skip {place}' for place in again[:20])}, or store it with --header {header[0]}."
             )
         if set(map(len, batch)) != {len(names)}:
-            batch = _fit_to_width(list(zip(places, batch, strict=True)), names, table, ragged)
+            batch = _fit_to_width(list(zip(places, batch, strict=True)), header[0], names, table, ragged)
         columns = {}
         for at, cells in enumerate(zip(*batch, strict=True)):
             if not names[at] and not is_blank(cells):
@@ -134,7 +134,7 @@ def _second_header(sample: Sequence[Row]) -> int | None:
     return None
 
 
-def _fit_to_width(rows: list[Row], names: list[str], table: Table, ragged: bool) -> list[list[str]]:
+def _fit_to_width(rows: list[Row], header: int, names: list[str], table: Table, ragged: bool) -> list[list[str]]:
     """Pads or cuts the rows' cells to one for each name, and adds blank names for the longer rows if it may."""
     named = _width(names)
     for place, cells in rows:
@@ -144,7 +144,8 @@ def _fit_to_width(rows: list[Row], names: list[str], table: Table, ragged: bool)
             raise InvalidValue(
                 f"{table.name}, {table.unit} {place}, column {min(len(cells), named) + 1}: the header has {named} "
                 f"columns, but this row has {len(cells)}. Quote any cell that holds {table.delimiter!r}, name the "
-                "header's line with --header and the delimiter with --delimiter, or keep such rows with --ragged."
+                "header's line with --header and the delimiter with --delimiter, or keep such rows with "
+                f"--ragged --header {header}."
             )
     return [cells[: len(names)] + [""] * (len(names) - len(cells)) for _, cells in rows]
 
