@@ -64,3 +64,5 @@ def test_hidden_fields_and_other_tenants_do_not_show(shop):
             refusal(shop.get(f"/v1/order/aggregate?{ask.format(it)}"), 400) for it in ("margin", "mxrgin")
         )
         assert hidden.replace("margin", "mxrgin") == unknown, ask
+    for ask in ("groupBy=", "groupBy=:hour", "aggregate=percentile::50", "aggregate=percentile:50", "aggregate=sum:"):
+        assert "margin" not in refusal(shop.get(f"/v1/order/aggregate?{ask}"), 400), ask

@@ -25,7 +25,9 @@ async def aggregate(resource: Resource, given: AggregateParameters, request: Req
             raise InvalidQuery("Give at most one field that holds a list.")
     with naming("aggregate"):
         asked = parse_aggregates(given.aggregate)
-        asked = {name: replace(it, field=it.field and resource.queried(it.field)) for name, it in asked.items()}
+        for name, it in asked.items():
+            if it.field is not None:
+                asked[name] = replace(it, field=resource.queried(it.field))
         ranked = {it.field for it in asked.values() if isinstance(it, Percentile)}
         if ranked and lists:
             raise InvalidQuery("A percentile cannot go with a groupBy that holds a list.")
