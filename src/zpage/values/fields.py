@@ -5,7 +5,6 @@ import reprlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC
 from functools import partial
 from typing import Any, Literal, Self, TypeAlias
 
@@ -129,8 +128,7 @@ class Field:
         return self._apply(key or self.type.key, column, False)
 
     def unkey(self, key: bytes) -> Any:
-        value = self.type.unkey(key)
-        return value.replace(tzinfo=UTC) if self.aware else value
+        return types.aware_time(int.from_bytes(key) - types.TIME_BIAS) if self.aware else self.type.unkey(key)
 
     def load(self, texts: Sequence[Text]) -> list[Any]:
         """The values of a column of stored texts."""

@@ -13,7 +13,7 @@ import re
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal, InvalidOperation
 from enum import Enum
 from functools import cache
@@ -34,6 +34,8 @@ INVERTED = bytes(range(255, -1, -1))
 _DOUBLE = struct.Struct(">d")
 _JSON_DEPTH = 250
 _STRING_OR_CONSTANT = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|Infinity|NaN')
+#: A time's key is its microseconds since 1970 plus this, so that none is negative.
+TIME_BIAS = 2**62
 _MICROSECOND = timedelta(microseconds=1)
 _NAIVE_EPOCH, _AWARE_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -195,7 +197,19 @@ def _to_datetime(value: Any, example: str = "2024-05-17T09:30:00") -> datetime:
 
 def _datetime_key(value: datetime) -> bytes:
     epoch = _NAIVE_EPOCH if value.tzinfo is None else _AWARE_EPOCH
-    return ((value - epoch) // _MICROSECOND + 2**62).to_bytes(8)
+    return ((value - epoch) // _MICROSECOND + TIME_BIAS).to_bytes(8)
+
+
+def aware_time(microseconds: int) -> datetime:
+    """Since 1970, in UTC. Where that is outside the years 1 to 9999, it takes an offset that brings it inside."""
+    since = microseconds * _MICROSECOND
+    try:
+        return _AWARE_EPOCH + since
+    except OverflowError:
+        excess = abs(since - ((datetime.max if microseconds > 0 else datetime.min) - _NAIVE_EPOCH))
+        offset = min(timedelta(minutes=math.ceil(excess / timedelta(minutes=1))), timedelta(days=1) - _MICROSECOND)
+        offset = -offset if microseconds > 0 else offset
+        return (_NAIVE_EPOCH + (since + offset)).replace(tzinfo=timezone(offset))
 
 
 def _to_date(value: Any) -> date:
@@ -217,14 +231,20 @@ def json_dump(value: Any, by_alias: bool = False) -> bytes:
         text = to_json(value, by_alias=by_alias, round_trip=True, inf_nan_mode="constants")
     except PydanticSerializationError:
         raise ValueError("cannot be written as JSON") from None
-    return _STRING_OR_CONSTANT.sub(_as_json, text) if b"Infinity" in text or b"NaN" in text else text
+    return standard_json(text)
 
 
-def _as_json(token: re.Match[bytes]) -> bytes:
+def standard_json(text: bytes, nan_as_null: bool = False) -> bytes:
     """JSON has no word for infinity, but a number too large for a float reads back as one."""
-    if token[0] == b"NaN":
-        raise ValueError("holds NaN, which JSON does not have; use None for a missing value")
-    return b"1e999" if token[0] == b"Infinity" else token[0]
+    if b"Infinity" not in text and b"NaN" not in text:
+        return text
+
+    def respell(token: re.Match[bytes]) -> bytes:
+        if token[0] == b"NaN" and not nan_as_null:
+            raise ValueError("holds NaN, which JSON does not have; use None for a missing value")
+        return {b"Infinity": b"1e999", b"NaN": b"null"}.get(token[0], token[0])
+
+    return _STRING_OR_CONSTANT.sub(respell, text)
 
 
 def _json_load(text: bytes) -> Any:
@@ -278,7 +298,7 @@ DATETIME = ValueType(
     lambda value: value.isoformat().encode(),
     lambda text: datetime.fromisoformat(text.decode()),
     _datetime_key,
-    lambda key: _NAIVE_EPOCH + (int.from_bytes(key) - 2**62) * _MICROSECOND,
+    lambda key: _NAIVE_EPOCH + (int.from_bytes(key) - TIME_BIAS) * _MICROSECOND,
 )
 BYTES = ValueType("bytes", bytes, _to_bytes, bytes, bytes, _no_key, _no_key)
 JSON = ValueType("json", Any, lambda value: value, json_dump, _json_load, _no_key, _no_key)

@@ -117,7 +117,7 @@ class _Widths:
         self._kind, self._width, self._expect_few = field.type, _exact(bucket.width), expect_few
         if self._kind is types.INT and self._width.denominator > 1:
             raise bucket.refusal(f"it holds whole numbers, so its width must be one, not {brief(bucket.width)}")
-        self._places = next(places for places in range(10**5) if not 10**places % self._width.denominator)
+        self._places = self._width.denominator.bit_length()  # enough, since its only factors are 2 and 5
 
     def classes(self, numbers: Numbers) -> Classes:
         array, present, exponent = numbers

@@ -7,7 +7,7 @@ the index's column holds numbers (days, or microseconds since 1970, for times), 
 from __future__ import annotations
 
 from collections.abc import Callable
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,7 +22,7 @@ from zpage.values.fields import Field
 
 EPOCH, MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 
-_TIME_BIAS, _SIGN = 2**62, np.int64(-(2**63))
+_SIGN = np.int64(-(2**63))
 _LENGTHS_AS_SPACES = bytes(range(128)) + b" " * 128
 _POWERS = 10 ** np.arange(19)
 
@@ -90,7 +90,7 @@ _FROM_CELLS: dict[str, Callable[[Array], Numbers]] = {
     "int": lambda cells: Numbers(cells.view("<i8") >> 8),
     "decimal": _decimals,
     "float": _floats,
-    "datetime": lambda cells: Numbers(cells.view(">i8") - _TIME_BIAS),
+    "datetime": lambda cells: Numbers(cells.view(">i8") - types.TIME_BIAS),
     "date": lambda cells: Numbers(cells.view(">u4").astype(np.int64)),
     "bool": lambda cells: Numbers((cells & 1).astype(np.int64)),
 }
@@ -182,6 +182,5 @@ class Source:
         if not self.is_packed:
             return field.unkey if field.aware else field.type.unkey
         if field.type is types.DATETIME:
-            epoch = EPOCH.replace(tzinfo=UTC if field.aware else None)
-            return lambda label: epoch + label * MICROSECOND
+            return types.aware_time if field.aware else lambda label: EPOCH + label * MICROSECOND
         return date.fromordinal if field.type is types.DATE else bool if field.type is types.BOOL else None

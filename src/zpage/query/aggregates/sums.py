@@ -106,6 +106,10 @@ class Sums(Accumulator):
             if not isinstance(aggregate, Avg):
                 return list(self._floats(size).tolist())
             means = self._floats(size) / np.maximum(counts, 1)
+            if overflowed := set(np.flatnonzero(np.isinf(means)).tolist()) - self._infinite.keys():
+                wholes, exponent = self._totals(size, 2)
+                for slot in overflowed:
+                    means[slot] = wholes[slot] / (int(counts[slot]) << -exponent)
             return list((means if counts.all() else np.where(counts, means.astype(object), np.array(None))).tolist())
         wholes, exponent = self._totals(size, 10)
         totals: list[Any] = [to_decimal(it, exponent) for it in wholes] if self._kind is types.DECIMAL else wholes

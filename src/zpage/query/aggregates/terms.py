@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta, tzinfo
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any, ClassVar, Literal, get_args
 from zoneinfo import ZoneInfo
 
@@ -13,6 +14,8 @@ from zpage.values.fields import brief
 
 Unit = Literal["minute", "hour", "day", "week", "month", "quarter", "year"]
 UNITS: tuple[str, ...] = get_args(Unit)
+
+_NARROWEST, _WIDEST = 10.0**-limits.DIGITS, 10.0**limits.DIGITS
 
 
 @dataclass(frozen=True)
@@ -76,6 +79,8 @@ class Percentile(Aggregate):
         super().__post_init__()
         if not (_is_number(self.percent) and 0 <= self.percent <= 100):
             raise InvalidQuery(f"A percentile is a number from 0 to 100, not {brief(self.percent)}.")
+        if Fraction(str(types.number(self.percent))).denominator > 10**limits.DIGITS:  # each result would be as long
+            raise InvalidQuery(f"A percentile has at most {limits.DIGITS} decimal places, not {brief(self.percent)}.")
 
 
 @dataclass(frozen=True)
@@ -102,6 +107,8 @@ class Bucket:
             raise self.refusal(f"{brief(self.unit)} is not one of the units {', '.join(UNITS)}")
         if self.width is not None and not _is_width(self.width):
             raise self.refusal(f"a width is a number or a timedelta above zero, not {brief(self.width)}")
+        if not isinstance(self.width, timedelta | None) and not _NARROWEST <= self.width <= _WIDEST:
+            raise self.refusal(f"a width is from 1e-{limits.DIGITS} to 1e{limits.DIGITS}, not {brief(self.width)}")
         if self.edges is not None:
             object.__setattr__(self, "edges", self._listed(self.edges))
         if self.tz is not None and not (self.unit or isinstance(self.width, timedelta)):
@@ -138,4 +145,4 @@ def _is_number(value: object) -> bool:
 
 
 def _is_width(width: Any) -> bool:
-    return width > timedelta(0) if isinstance(width, timedelta) else _is_number(width) and 0 < width < 10**limits.DIGITS
+    return width > timedelta(0) if isinstance(width, timedelta) else _is_number(width) and width > 0
