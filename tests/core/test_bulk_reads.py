@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import duckdb
 import pyarrow as pa
 import pytest
+from pydantic import BaseModel
 
 import zpage
 from zpage import Sort, Tag
@@ -196,3 +197,18 @@ def test_a_table_from_the_index_is_the_one_from_the_records(db, server, monkeypa
     assert server.client.info("commandstats")["cmdstat_hmget"]["calls"] < 600
     things.update(id(400), name="x" * 500)  # which is stored apart from its entry
     assert things.where().to_arrow().to_pylist() == list(things.where())
+
+
+def test_a_table_of_paths(db, monkeypatch):
+    class Visit(BaseModel):
+        city: Annotated[str, Tag]
+        at: datetime | None = None
+
+    at = datetime(2024, 5, 17, tzinfo=timezone(timedelta(hours=2)))
+    people = db.collection("person", {"visit": Visit})
+    people.add_many({"visit": Visit(city="Oslo", at=at if n == 110 else None)} for n in range(200))
+    cities, times = people.where().only("visit__city"), people.where().only("visit.at")
+    assert cities.to_arrow().to_pylist() == list(cities)
+    assert times.to_arrow().to_pylist() == pa.table(times).to_pylist() == list(times)
+    monkeypatch.setattr(from_entries, "FEWEST_ROWS", 1)
+    assert cities.to_arrow().to_pylist() == list(cities)

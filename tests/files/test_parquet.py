@@ -4,11 +4,12 @@ import gzip
 import io
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pydantic import BaseModel
 
 import zpage
 from tests.cli.conftest import Shell
@@ -84,3 +85,30 @@ def test_an_export_has_unnamed_fields_or_fails(db, server, tmp_path):
     assert pq.read_table(tmp_path / "users.parquet").to_pydict() == wanted
     with pytest.raises(zpage.InvalidQuery, match="not text"):
         export_lines(users.where(), "parquet")
+
+
+def test_infinities_inside_lists_and_json_come_back(db, load, tmp_path):
+    fields, inf = {"ratios": list[float], "more": Any}, float("inf")
+    record = db.collection("thing", fields).add({"ratios": [-inf, 0.1], "more": {"top": inf, "NaN": "Infinity"}})
+    export_file(db.collection("thing").where(), tmp_path / "things.parquet")
+    db.collection("typed", fields)
+    for name in ("typed", "new"):
+        assert list(import_file(db, tmp_path / "things.parquet", name).collection.where()) == [record]
+    assert load(parquet(gaps=[[float("nan"), inf]]), "gaps.parquet") == [{"id": 1, "gaps": [None, inf]}]
+
+
+def test_a_map_with_a_key_twice_is_refused(load):
+    with pytest.raises(zpage.InvalidValue, match=r"'pairs'.*key twice"):
+        load(parquet(pairs=pa.array([[("a", 1), ("a", 2)]], pa.map_(pa.string(), pa.int8()))), "pairs.parquet")
+
+
+@pytest.mark.parametrize("path", ["address.city", "address__city"])
+def test_a_path_is_exported_under_the_name_that_was_given(db, tmp_path, path):
+    class Address(BaseModel):
+        city: Annotated[str, zpage.Tag]
+
+    orders = db.collection("order", {"address": Address})
+    orders.add({"address": Address(city="Oslo")})
+    export_file(orders.where().only(path), tmp_path / "cities.parquet")
+    assert pq.read_table(tmp_path / "cities.parquet").to_pydict() == {path: ["Oslo"]}
+    assert "".join(export_lines(orders.where().only(path), "csv")).split() == [path, "Oslo"]

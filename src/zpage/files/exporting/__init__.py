@@ -51,7 +51,7 @@ def export_lines(
     if progress:
         rows = _reporting(rows, extraction.total, progress)
     if format == "csv":
-        as_json = [name for name in names if schema.fields[name].type is types.JSON]
+        as_json = [name for name in names if schema.field(name).type is types.JSON]
         if schema.adopted and not query._spec.only:
             names = query._driver.run(exporting.columns(extraction))
         lines = csv_lines(_within_header(rows, set(names)), names, as_json)
@@ -122,7 +122,7 @@ def _parquet(query: Query[Any], progress: Callable[[int, int], None]) -> Callabl
     from zpage.files.exporting.parquet import write_parquet
 
     extraction, rows = _begin(query)
-    fields = list(map(extraction.handle.view.schema.field, extraction.names))
+    fields = [extraction.handle.view.schema.field(name).called(name) for name in extraction.names]
     return partial(write_parquet, _then_finish(_reporting(rows, extraction.total, progress), query, extraction), fields)
 
 

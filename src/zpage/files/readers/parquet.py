@@ -78,7 +78,10 @@ def _cells(source: Source, name: str, array: Any) -> list[str]:
             source.notes.append(note)
     if array.type == pa.float32():  # so that 0.1 does not become 0.10000000149011612
         array = array.cast(pa.string()).cast(pa.float64())
-    values = array.to_pylist(maps_as_pydicts="strict")
+    try:
+        values = array.to_pylist(maps_as_pydicts="strict")
+    except KeyError:
+        raise InvalidValue(f"{source.name}, column {name!r}: a map has a key twice, which JSON cannot hold.") from None
     point, trim = source.dialect.decimal or ".", source.dialect.trim
     if isinstance(array.type, pa.JsonType):
         try:
@@ -100,5 +103,5 @@ def _cell(value: Any, point: str, trim: bool) -> str:
     if isinstance(value, bytes):
         return escape(urlsafe_b64encode(value).decode())
     if isinstance(value, list | dict):
-        return to_json(value, bytes_mode="base64", inf_nan_mode="null").decode()
+        return types.standard_json(to_json(value, bytes_mode="base64"), nan_as_null=True).decode()
     return escape(as_text(value))

@@ -7,13 +7,12 @@ from typing import Any
 import pyarrow as pa
 
 from zpage.errors import InvalidValue
-from zpage.query.frames.arrays import conform, to_batch, widest
+from zpage.query.frames.arrays import conform, is_typed_by_values, to_batch, widest
 from zpage.query.frames.from_entries import read_table
 from zpage.query.iteration import Reader, iterate
 from zpage.query.spec import Spec, count
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
-from zpage.values import types
 from zpage.values.fields import Field
 from zpage.wire.effects import Op
 from zpage.wire.sync_driver import SyncDriver
@@ -24,7 +23,7 @@ _MOST_HELD = 1_000_000
 
 def _fields(spec: Spec, view: View) -> list[Field]:
     names = dict.fromkeys(spec.only or ("id", *view.whole.names))
-    return list(map(view.schema.field, names))
+    return [view.schema.field(name).called(name) for name in names]
 
 
 def _build(spec: Spec) -> Callable[[View, list[dict[str, Any]]], list[Any]]:
@@ -49,7 +48,7 @@ def stream(handle: Handle, spec: Spec, driver: SyncDriver) -> Any:
     """What reads the matches batch by batch, as its consumer asks. A stream has to state its types first."""
     total = driver.run(count(handle, spec))  # refuses a bad query here, and not inside the consumer
     fields = _fields(spec, handle.view)
-    if any(field.type is types.DECIMAL for field in fields):
+    if any(map(is_typed_by_values, fields)):
         return driver.run(table(handle, spec))
     schema = to_batch(fields, []).schema
 

@@ -1,7 +1,9 @@
 """Fields as Arrow's types, and values as its arrays."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from decimal import Decimal
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -32,7 +34,16 @@ def arrow_type(field: Field) -> Any:
     return pa.list_(item) if field.many else item
 
 
+def is_typed_by_values(field: Field) -> bool:
+    """Only its values tell a Decimal's digits, and whether the times of a path with no index have a zone."""
+    is_path = field.root is not field
+    return field.type is types.DECIMAL or (is_path and field.type is types.DATETIME and field.aware is None)
+
+
 def to_array(field: Field, values: Sequence[Any]) -> Any:
+    if field.type is types.DATETIME and is_typed_by_values(field):
+        times = chain.from_iterable(filter(None, values)) if field.many else filter(None, values)
+        field = replace(field, aware=any(time.tzinfo for time in times))
     if field.type is types.JSON:
         values = [None if value is None else types.JSON.dump(value).decode() for value in values]
     if field.type is types.POINT:
@@ -88,8 +99,8 @@ def _widest_type(name: str, seen: list[Any]) -> Any:
         return pa.list_(_widest_type(name, [it.value_type for it in seen]))
     if pa.binary() in seen:
         return pa.binary()
-    if pa.types.is_timestamp(seen[0]):  # the field's first time came during the read
-        return seen[-1]
+    if pa.types.is_timestamp(seen[0]):  # a batch with no times may not know that they have a zone
+        return pa.timestamp("us", "UTC")
     seen = [pa.decimal128(19, 0) if it == pa.int64() else it for it in seen]
     scale = max(it.scale for it in seen)
     digits = scale + max(it.precision - it.scale for it in seen)

@@ -63,7 +63,7 @@ def read_table(view: View, spec: Spec, fields: list[Field]) -> Op[Any]:
 
 def _position(view: View, field: Field) -> int:
     """Of an index whose keys give the field's values back, or 0. A Decimal's key lacks its trailing zeros."""
-    index = view.schema.find_index(field.name, _KEEP_VALUES)
+    index = view.schema.find_index(view.schema.field(field.name).name, _KEEP_VALUES)
     is_kept = index and index.state == "ready" and not field.many and field.type is not types.DECIMAL
     return index.position if index and is_kept else 0
 
