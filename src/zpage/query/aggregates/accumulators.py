@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from zpage.indexes.segments.arrays import Array, starts
-from zpage.query.aggregates.exact import quotient, to_decimal
+from zpage.query.aggregates.exact import quotient, to_decimal, to_fraction
 from zpage.query.aggregates.groups import Groups, grown
 from zpage.query.aggregates.sources import Source, multiplied
 from zpage.query.aggregates.terms import Aggregate, Percentile
@@ -97,7 +97,7 @@ class Ranks(Accumulator):
         if not (self._sorted or self._pieces):
             return [None] * size
         values, counts, exponent = self._sorted = self._sorted or self._sort(size)
-        numerator, whole = (Fraction(str(types.number(aggregate.percent))) / 100).as_integer_ratio()
+        numerator, whole = (to_fraction(aggregate.percent) / 100).as_integer_ratio()
         results: list[Any] = []
         for start, count in zip(starts(counts).tolist(), counts.tolist(), strict=True):
             rank, part = divmod((count - 1) * numerator, whole)

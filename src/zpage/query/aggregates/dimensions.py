@@ -14,7 +14,7 @@ import numpy as np
 from zpage.indexes.segments.arrays import Array
 from zpage.query.aggregates.calendar import Calendar
 from zpage.query.aggregates.classes import Classes, distinct, of_labels, of_table, with_none
-from zpage.query.aggregates.exact import to_decimal
+from zpage.query.aggregates.exact import to_decimal, to_fraction
 from zpage.query.aggregates.sources import Numbers, Source, from_keys, magnitude, multiplied
 from zpage.query.aggregates.terms import Bucket
 from zpage.query.columns.stretch import Stretch
@@ -104,17 +104,11 @@ class Buckets(Dimension):
         return [None if label is None else edge(label) for label in labels]
 
 
-def _exact(number: Any) -> Fraction:
-    """A float stands for its shortest digits, so a width of 0.1 is a tenth."""
-    number = types.number(number)
-    return Fraction(repr(number)) if isinstance(number, float) else Fraction(number)
-
-
 class _Widths:
     """A label is the lower edge over the width."""
 
     def __init__(self, field: Any, bucket: Bucket, expect_few: Callable[[Any, Any], None]) -> None:
-        self._kind, self._width, self._expect_few = field.type, _exact(bucket.width), expect_few
+        self._kind, self._width, self._expect_few = field.type, to_fraction(bucket.width), expect_few
         if self._kind is types.INT and self._width.denominator > 1:
             raise bucket.refusal(f"it holds whole numbers, so its width must be one, not {brief(bucket.width)}")
         self._places = self._width.denominator.bit_length()  # enough, since its only factors are 2 and 5
@@ -142,7 +136,7 @@ class _Widths:
             whole: Array = steps.astype(np.int64)
             return whole
         ids, values = distinct(array)
-        return np.array([_exact(value) // width for value in values.tolist()], object)[ids]
+        return np.array([to_fraction(value) // width for value in values.tolist()], object)[ids]
 
     def edge(self, label: int) -> Any:
         width = self._width

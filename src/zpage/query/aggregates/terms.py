@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from datetime import timedelta, tzinfo
 from decimal import Decimal
-from fractions import Fraction
 from typing import Any, ClassVar, Literal, get_args
 from zoneinfo import ZoneInfo
 
 from zpage.errors import InvalidQuery
+from zpage.query.aggregates.exact import to_fraction
 from zpage.values import limits, types
 from zpage.values.fields import brief
 
@@ -79,7 +79,7 @@ class Percentile(Aggregate):
         super().__post_init__()
         if not (_is_number(self.percent) and 0 <= self.percent <= 100):
             raise InvalidQuery(f"A percentile is a number from 0 to 100, not {brief(self.percent)}.")
-        if Fraction(str(types.number(self.percent))).denominator > 10**limits.DIGITS:  # each result would be as long
+        if to_fraction(self.percent).denominator > 10**limits.DIGITS:  # each result would be as long
             raise InvalidQuery(f"A percentile has at most {limits.DIGITS} decimal places, not {brief(self.percent)}.")
 
 
