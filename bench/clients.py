@@ -1,4 +1,4 @@
-"""The same features asked through each of zpage's interfaces, for the suite ``interfaces``.
+"""The same features asked through each of zpage's interfaces, for the suites ``interfaces`` and ``features``.
 
 A client has a method for each feature that its interface offers. Records come back as dicts or models.
 """
@@ -6,20 +6,30 @@ A client has a method for each feature that its interface offers. Records come b
 import csv
 import io
 import json
+import statistics
 import subprocess
 import time
 from http.client import HTTPConnection
 from urllib.parse import urlencode, urlsplit
 
+import zpage
 from bench.files import ZPAGE, write_csv
-from bench.harness import Timing, once
+from bench.harness import Timing, once, timing
 from bench.harness.shapes import SIZE
 
 ORDER = "created"  # ascending, the only direction that OnceDB has
+READ_MS = 200  # how long each read is repeated for
 
 
 class Client:
     once = staticmethod(once)
+
+    def timed(self, call):
+        """The median time of a read after the first, which warms it up, and the result of that one."""
+        spent, result = [], self.once(call).result
+        while not spent or sum(spent) < READ_MS * timing.PATIENCE:
+            spent.append(self.once(call).ms)
+        return Timing(statistics.median(spent), result)
 
 
 class Library(Client):
@@ -57,6 +67,21 @@ class Library(Client):
     def export(self, lookups):
         return list(self._query(lookups))
 
+    def sorted_page(self, lookups, order):
+        return self.collection.where(**lookups).order_by(order).page(1, SIZE)
+
+    def search(self, text):
+        return self.collection.search(text).page(1, SIZE)
+
+    def groups(self, lookups, key, field):
+        return self._query(lookups).group_by(key).aggregate(sum=zpage.Sum(field))
+
+    def page_with_facets(self, lookups, field):
+        return self._query(lookups).page(1, SIZE, facets=[field])
+
+    def to_arrow(self, lookups):
+        return self._query(lookups).to_arrow()
+
 
 class AsyncLibrary(Library):
     def __init__(self, collection, runner):
@@ -76,14 +101,14 @@ class AsyncLibrary(Library):
 
 
 class CommandLine(Client):
-    def __init__(self, url, folder):
-        self._url, self._folder = url, folder
+    def __init__(self, url, folder, name="product"):
+        self._url, self._folder, self._name = url, folder, name
 
     def _run(self, *words):
         return subprocess.run([*ZPAGE, *words, "--url", self._url], check=True, capture_output=True, text=True).stdout
 
     def _query(self, lookups, *options):
-        return json.loads(self._run("query", "product", *_pairs(lookups), "--format=json", *options))
+        return json.loads(self._run("query", self._name, *_pairs(lookups), "--format=json", *options))
 
     def get(self, id):
         return self._query({"id": id})["content"][0]
@@ -106,21 +131,30 @@ class CommandLine(Client):
         return self._query(lookups, f"--sum={field}")["sum"][field]
 
     def export(self, lookups):
-        printed = self._run("export", "product", *_pairs(lookups), f"--order-by={ORDER}")
+        printed = self._run("export", self._name, *_pairs(lookups), f"--order-by={ORDER}")
         return list(csv.DictReader(io.StringIO(printed)))
 
+    def sorted_page(self, lookups, order):
+        return _page(self._query(lookups, f"--order-by={order}"))
+
+    def search(self, text):
+        return _page(self._query({}, f"--search={text}"))
+
+    def groups(self, lookups, key, field):
+        return self._query(lookups, f"--group-by={key}", f"--aggregate=sum=sum:{field}")
+
     def load(self, rows):
-        self._run("import", write_csv(self._folder / "new.csv", rows, len(rows)), "--into=product")
+        self._run("import", write_csv(self._folder / "new.csv", rows, len(rows)), f"--into={self._name}")
 
 
 class Http(Client):
-    def __init__(self, address):
-        self._connection = HTTPConnection(urlsplit(address).netloc)
+    def __init__(self, address, name="product"):
+        self._connection, self._name = HTTPConnection(urlsplit(address).netloc), name
         self.close = self._connection.close
 
     def _call(self, method, path, body=None):
         body = body and json.dumps(body).encode()
-        self._connection.request(method, f"/api/product/{path}", body, {"Content-Type": "application/json"})
+        self._connection.request(method, f"/api/{self._name}/{path}", body, {"Content-Type": "application/json"})
         response = self._connection.getresponse()
         text = response.read()
         if response.status >= 300:
@@ -165,6 +199,15 @@ class Http(Client):
             page = self._ask("page", lookups, sort=ORDER, cursor=page["nextCursor"], pageSize=1000)
             rows += page["content"]
         return rows
+
+    def sorted_page(self, lookups, order):
+        return _page(self._ask("page", lookups, sort=order, pageSize=SIZE))
+
+    def search(self, text):
+        return _page(self._ask("page", {}, q=text, pageSize=SIZE))
+
+    def groups(self, lookups, key, field):
+        return self._ask("aggregate", lookups, groupBy=key, aggregate=f"sum=sum:{field}")["groups"]
 
 
 class OnceDB(Client):

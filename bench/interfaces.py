@@ -1,6 +1,6 @@
 """Every feature through every interface.
 
-Times are medians in ms, seen from Python; a call of over 200 ms is timed once, and a dash is a feature that the
+Times are medians in ms of warm calls, seen from Python. One of over 200 ms is timed once, and a dash is a feature the
 interface lacks. The catalogue gains a Text field of six letters. The filter is two tags, which 2% of the rows match,
 and a page is 20 whole records, oldest first, with the total. A CLI time is a whole process. HTTP is `http.client` on
 one connection to `zpage serve`. OnceDB is redis-py through `zpage oncedb`, on OnceDB's own indexes over the same
@@ -22,7 +22,7 @@ import redis
 import zpage
 from bench import clients
 from bench.clients import ORDER
-from bench.harness import agree, timing
+from bench.harness import agree
 from bench.harness.contest import answer_of
 from bench.harness.data import SEED, Product, held, products
 from bench.harness.shapes import SIZE, page_numbers
@@ -37,7 +37,6 @@ SYLLABLES = [consonant + vowel for consonant in "bdklmnrs" for vowel in "aeiou"]
 NEEDLE = "kal"
 WRITES = 100
 LOADED = 5_000
-READ_MS = 200  # how long each read is repeated for
 
 
 class Named(Product):
@@ -133,11 +132,8 @@ def time_reads(name, client, collection, questions):
     for feature, (method, arguments, expected) in questions.items():
         if hasattr(client, method):
             call = partial(getattr(client, method), *arguments, *([cursor] if method == "after" else []))
-            spent, (ms, result) = [], client.once(call)
+            times[feature], result = client.timed(call)
             agree(feature, {"plain Python": expected, name: plain(result)})
-            while ms < READ_MS and (not spent or sum(spent) < READ_MS * timing.PATIENCE):
-                spent.append(client.once(call).ms)
-            times[feature] = statistics.median(spent or [ms])
     return times
 
 

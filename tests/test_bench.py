@@ -58,6 +58,12 @@ def test_every_interface_gives_the_right_answers(run_suite):
     assert [time is None for time in lines["rank"]] == [False, False, True, True, True, False]
 
 
+def test_every_interface_gives_the_right_searches_groups_and_places(run_suite):
+    status, report = run_suite("features", 1000)
+    assert (status, report["failure"]) == (0, None)
+    assert all(next(times for feature, *times in report["tables"][0]["rows"] if feature == "ranked search"))
+
+
 def test_replicas_give_the_right_pages(run_suite, monkeypatch):
     monkeypatch.setattr("bench.replicas.CLIENTS", 1)
     monkeypatch.setattr("bench.replicas.SECONDS", 0.05)
