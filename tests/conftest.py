@@ -3,8 +3,12 @@
 import asyncio
 import inspect
 import os
+import re
 import signal
+import zlib
+from collections import Counter
 from contextlib import ExitStack
+from itertools import compress
 from pathlib import Path
 
 import pytest
@@ -25,18 +29,32 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=500)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+IS_THOROUGH = os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
 
 
+#: The tests that take long, or whose layer sends no command of its own. test_completeness.py needs TTLs on fields.
+SHARED_OUT = re.compile(
+    r"tests/(cli|http|files(?!/test_completeness))/|oracle\.py"
+    r"|core/test_(cluster|compound|connecting|disturbed_writes|drift|embedded|faults|following|geo|groups|search)\.py"
+)
+
+
+@pytest.hookimpl(tryfirst=True)  # while each program's cases are still in the same order
 def pytest_collection_modifyitems(config, items):
-    """The layers above the library send no command of their own, so one server program is enough for them."""
-    first = programs()[0]
+    """Unless the run is thorough, the server programs take turns at those tests. All others run on each."""
+    servers, seen = programs(), Counter()
 
-    def is_repeat(item):
-        chosen = item.callspec.params if hasattr(item, "callspec") else {}
-        return item.path.parent.name in ("cli", "files", "http") and chosen.get("program", first) != first
+    def is_its_turn(item):
+        program = item.callspec.params.get("program") if hasattr(item, "callspec") else None
+        if IS_THOROUGH or not program or not SHARED_OUT.search(item.path.as_posix()):
+            return True
+        test = f"{item.path.parent.name}/{item.path.name}::{item.originalname}"
+        seen[test, program] += 1
+        return servers[(zlib.crc32(test.encode()) + seen[test, program]) % len(servers)] == program
 
-    config.hook.pytest_deselected(items=list(filter(is_repeat, items)))
-    items[:] = [item for item in items if not is_repeat(item)]
+    turns = list(map(is_its_turn, items))
+    config.hook.pytest_deselected(items=[item for item, is_turn in zip(items, turns, strict=True) if not is_turn])
+    items[:] = compress(items, turns)
 
 
 @pytest.fixture(scope="session", params=programs(), ids=lambda program: Path(program).name)

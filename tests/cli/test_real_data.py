@@ -1,8 +1,7 @@
-"""All of New York's flights through the command line, and the demo. Each runs once, on the first server."""
+"""New York's flights through the command line, and the demo. Each runs once, on the first server."""
 
 import csv
 import gzip
-import io
 import re
 import sqlite3
 import subprocess
@@ -14,6 +13,7 @@ from contextlib import closing
 import pytest
 
 from tests.cli.conftest import Shell
+from tests.conftest import IS_THOROUGH
 from tests.servers import Server
 from zpage.cli.samples import DICTIONARY_FILE, FLIGHTS_FILE, data_file
 
@@ -43,11 +43,17 @@ def shell(tmp_path):
         yield Shell(tmp_path, server.url)
 
 
-def flights_in_sqlite():
+def flights(step):
+    """The header, and one line in ``step``."""
+    with zipfile.ZipFile(FLIGHTS) as archive:
+        return archive.read("flights.csv").splitlines(keepends=True)[::step]
+
+
+def in_sqlite(path):
     oracle = sqlite3.connect(":memory:")
     oracle.row_factory = sqlite3.Row
-    with zipfile.ZipFile(FLIGHTS) as archive, archive.open("flights.csv") as file:
-        rows = csv.reader(io.TextIOWrapper(file))
+    with path.open(newline="") as file:
+        rows = csv.reader(file)
         names = next(rows)
         text = ("carrier", "tailnum", "origin", "dest", "time_hour")
         columns = ", ".join(f"{name} {'TEXT' if name in text else 'INTEGER'}" for name in names)
@@ -59,12 +65,14 @@ def flights_in_sqlite():
 
 @pytest.mark.timeout(400)
 @needs_flights
-def test_pages_of_all_flights_equal_sqlites(shell):
+def test_pages_of_flights_equal_sqlites(shell):
+    lines, path = flights(1 if IS_THOROUGH else 10), shell.folder / "flights.csv"
+    path.write_bytes(b"".join(lines))
     indexes = "--tag carrier --tag origin --tag dest --tag month --sort dep_delay --sort arr_delay --sort distance"
-    shell("import", str(FLIGHTS), "--into", "flights", *indexes.split(), "--sort", "time_hour")
-    assert "Stored 336,776 records" in shell.errors
+    shell("import", str(path), "--into", "flights", *indexes.split(), "--sort", "time_hour")
+    assert f"Stored {len(lines) - 1:,} records" in shell.errors
 
-    with closing(flights_in_sqlite()) as oracle:
+    with closing(in_sqlite(path)) as oracle:
         for lookups, order_by, where, order in QUESTIONS:
             [(total,)] = oracle.execute(f"SELECT count(*) FROM flights WHERE {where}")
             ids = [id for (id,) in oracle.execute(f"SELECT id FROM flights WHERE {where} ORDER BY {order}")]
@@ -81,16 +89,15 @@ def test_pages_of_all_flights_equal_sqlites(shell):
 @needs_flights
 def test_the_demo_on_a_share_of_its_data(shell):
     """The packages are shadowed by ones of the same layout, in the folder where the program runs."""
-    with zipfile.ZipFile(FLIGHTS) as archive:
-        flights = archive.read("flights.csv").splitlines(keepends=True)[::200]
+    some_flights = flights(200)
     entries = gzip.decompress(data_file(*DICTIONARY_FILE).read_bytes()).splitlines(keepends=True)[::50]
-    for (package, name), lines in [(FLIGHTS_FILE, flights), (DICTIONARY_FILE, entries)]:
+    for (package, name), lines in [(FLIGHTS_FILE, some_flights), (DICTIONARY_FILE, entries)]:
         (shell.folder / package / "data").mkdir(parents=True)
         (shell.folder / package / "__init__.py").write_text("raise ImportError")
         (shell.folder / package / "data" / name).write_bytes(gzip.compress(b"".join(lines)))
 
     first = shell("demo")
-    assert f"total, {len(flights) - 1:,}, in" in first
+    assert f"total, {len(some_flights) - 1:,}, in" in first
     words = shell("demo", "dictionary")
     assert f"total, {sum('电' in entry.decode().split()[1] for entry in entries)}, in" in words
     assert "--search 'mountian idioms'" in words and "(idiom)" in words
