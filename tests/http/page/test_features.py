@@ -3,7 +3,9 @@
 import csv
 import json
 from collections import Counter
+from datetime import date
 from statistics import mean
+from typing import Annotated
 
 from playwright.sync_api import expect
 
@@ -95,6 +97,15 @@ def test_groups(page):
     shows(page, ids_where(lambda it: it["price"] == 11))
     page.goto("/?collection=tricky&view=groups")
     groups_are(page, [(MARKUP, 2)])
+
+
+def test_groups_at_the_ends_of_a_range_lead_to_their_records(page, scratch):
+    things = scratch.collection("mything", {"until": Annotated[date, zpage.Sort], "n": Annotated[int, zpage.Sort]})
+    things.add_many([{"until": date(2024, 1, 1), "n": 2**60}, {"until": date.max, "n": 2**60 + 2}])
+    for by, name in [("until", "9999"), ("n", f"{2**60 + 2} and up")]:
+        page.goto(f"/?collection=mything&view=groups&by={by}")
+        page.get_by_role("link", name=name, exact=True).click()
+        shows(page, [2])
 
 
 def test_the_matches_are_downloaded_in_their_order_with_or_without_a_token(page, own_server):

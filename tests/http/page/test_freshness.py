@@ -1,6 +1,7 @@
 """The page while the data changes, or the server does not answer."""
 
 import signal
+from datetime import date
 from typing import Annotated
 
 from playwright.sync_api import expect
@@ -50,6 +51,28 @@ def test_rows_total_facets_and_columns_agree_after_every_request(page, scratch):
     again.update(1, size=9)
     page.evaluate("dispatchEvent(new Event('focus'))")
     expect(page.get_by_role("dialog").locator("dd")).to_have_text(["1", "9", "a"])
+
+
+def test_a_field_that_changes_its_type_is_not_drawn_with_the_old_histogram(page, scratch):
+    def replace(kind, values):
+        if "mything" in scratch.collections():
+            scratch.drop("mything")
+        scratch.collection("mything", {"at": Annotated[kind, Sort]}).add_many({"at": it} for it in values)
+
+    days = [date(2020, 1, 1), date(2020, 1, 2)]
+    replace(int, [4, 5, 6])
+    page.goto("/?collection=mything&at__gte=5")
+    shows(page, [2, 3])
+    replace(date, days)
+    page.get_by_label("Refresh").click()
+    expect(page.locator("#problem")).to_contain_text("at__gte cannot take '5'")
+
+    replace(int, [4, 5, 6])
+    page.goto("/?collection=mything&view=groups")
+    expect(page.locator("#grouped tbody th")).to_have_count(3)
+    replace(date, days)
+    page.get_by_label("Refresh").click()
+    expect(page.locator("#grouped tbody th")).to_have_text(["2020-01-01", "2020-01-02"])
 
 
 def test_a_link_names_its_collection(page, scratch):

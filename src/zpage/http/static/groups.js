@@ -15,13 +15,13 @@ const MEASURES = { sum: "Sum of", avg: "Average", min: "Least", max: "Greatest" 
 const LETTERS = { minute: 16, hour: 16, day: 10, week: 10, month: 7, quarter: 7, year: 4 };
 
 let drawnControls;
-// The histograms of the side panel, which span each field.
-let axes = {};
+// The histograms of the side panel, which span each field. They hold only for the schema that they came with.
+const axesOf = new WeakMap();
 
 const isTime = (field) => field.markers.includes("Sort") && field.kind.startsWith("date");
 
-function usualUnit(field, units) {
-  const { min, max } = axes[field.name] ?? {};
+function usualUnit(schema, field, units) {
+  const { min, max } = axesOf.get(schema)?.[field.name] ?? {};
   const minutes = min ? (format.position(field, max) - format.position(field, min)) / 60_000 : Infinity;
   return units.find((unit) => minutes / UNITS[unit] < USUAL_GROUPS) ?? "year";
 }
@@ -44,7 +44,8 @@ function choice(schema) {
   const measures = measuresOf(indexed);
   const measure = measures.has(state.get("measure")) ? state.get("measure") : "count";
   const units = field && isTime(field) ? Object.keys(UNITS).slice(field.kind === "date" ? 2 : 0) : [];
-  const unit = units.length > 0 && (units.includes(state.get("per")) ? state.get("per") : usualUnit(field, units));
+  const per = state.get("per");
+  const unit = units.length > 0 && (units.includes(per) ? per : usualUnit(schema, field, units));
   const hasEdges = Boolean(field) && format.isNumber(field) && !format.isTag(field);
   return { fields, field, measures, measure, units, unit, hasEdges };
 }
@@ -86,8 +87,8 @@ export function drawGrouping(schema) {
   );
 }
 
-export async function askGroups(schema, histograms) {
-  axes = histograms;
+export async function askGroups(schema, axes) {
+  axesOf.set(schema, axes);
   const chosen = choice(schema);
   const { field, measure, unit, hasEdges } = chosen;
   if (!field) return { groups: [] };
@@ -110,13 +111,20 @@ export async function askGroups(schema, histograms) {
   return { ...chosen, groups, edges, isOrdered, hasMore: body.hasMore, ms };
 }
 
-// The start of the next unit of time, spelled as `start` is.
+// The start of the next unit of time, spelled as `start` is. There is none after the year 9999.
 function following(start, unit) {
   const time = new Date(`${start.slice(0, 10)}T${start.slice(11, 19) || "00:00"}Z`);
   const months = { month: 1, quarter: 3, year: 12 }[unit];
   if (months) time.setUTCMonth(time.getUTCMonth() + months);
   else time.setUTCMinutes(time.getUTCMinutes() + UNITS[unit]);
+  if (time.getUTCFullYear() > 9999) return undefined;
   return time.toISOString().slice(0, Math.min(19, start.length)) + start.slice(19);
+}
+
+// Large integers and Decimals come as text, and several of them can round to one Number.
+function nextEdge(edges, key) {
+  const at = edges.includes(key) ? edges.indexOf(key) : edges.findIndex((edge) => Number(edge) === Number(key));
+  return edges[at + 1];
 }
 
 // A group's name, and the filter that gives its records.
@@ -127,7 +135,7 @@ function describe(key, { field, unit, edges }) {
     const others = field.many ? state.fromRow(state.get(facetLookup(field))) : [];
     return [`${key}`, { [facetLookup(field)]: state.toRow([...new Set([...others, `${key}`])]) }];
   }
-  const next = unit ? following(key, unit) : edges[edges.findIndex((edge) => Number(edge) === Number(key)) + 1];
+  const next = unit ? following(key, unit) : nextEdge(edges, key);
   const name = unit
     ? key.slice(0, LETTERS[unit]).replace("T", " ")
     : next === undefined

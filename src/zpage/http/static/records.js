@@ -51,7 +51,7 @@ function forget() {
 function adopt(found) {
   const shape = (it) => JSON.stringify({ ...it, total: null });
   if (schema && shape(found) === shape(schema)) return;
-  schema = found;
+  [schema, answer] = [found, null]; // the old counts may be of another type
   state.knowFields([...schema.fields, ...schema.paths]);
   Object.assign(search, {
     disabled: !schema.searchable.length,
