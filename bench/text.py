@@ -4,7 +4,7 @@ Real place names from GeoNames, in many scripts, with needles of 1 to 10 charact
 gives the first page of 20 by population, and `startswith` the middle page by name, each with
 its total. Times are medians in ms, seen from Python; those of a length are geometric means over its needles.
 PostgreSQL has a pg_trgm index and SQLite an FTS5 trigram index, and both have covering B-trees for the sorts.
-RediSearch 1.2 has no substring search and caps the terms of a prefix, so it takes no part.
+RediSearch matches whole words or a capped number of them, so it takes no part.
 
 Loads are compared with one FTS5 trigram table in memory, on English dictionary definitions and on Chinese news
 and reviews: titles of 60 bytes, and a body of 2 KB for every 20 of them. Memory includes the records on both
