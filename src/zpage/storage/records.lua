@@ -23,6 +23,8 @@ if partition.move then
   require("storage.moving")(records)
 end
 
+records.BYTES_PER_FIELD = 100 -- reading a short field costs about as much as 100 bytes
+
 local prefix = partition.prefix
 
 function records.key(id)

@@ -99,10 +99,12 @@ def _read_header(
     names = [unescape(cell.strip()) for cell in cells]
     table.check_width(_filled(names))
     advice = f"give the header's {table.unit} with --header N (0 for none)"
+    seen: set[str] = set()
     for at, name in enumerate(names):
-        if name and name in names[:at]:
+        if name and name in seen:
             names[at] = _unused(name, names)
             source.notes.append(f"Two columns are called {brief(name)}, so one is kept as {brief(names[at])}.")
+        seen.add(name)
     if not given and (index or any(map(looks_typed, names))):
         source.notes.append(f"Took {table.unit} {place} as the column names. If it is not, {advice}.")
     return sample[index], names, chain(body, rows)

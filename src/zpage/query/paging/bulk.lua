@@ -13,7 +13,7 @@ local partition = require("rows.partition")
 local records = require("storage.records")
 local script = require("rows.script")
 
-local BYTES_PER_FIELD = 100 -- as in fetch.lua
+local BYTES_PER_FIELD = records.BYTES_PER_FIELD
 
 local function holds_more(key, values, shown, id, id_text)
   local known = id and 1 or 0

@@ -8,6 +8,7 @@
 --
 -- It fails with {"crowded"} when too many rows are over to leave them out one by one.
 
+local entries = require("rows.entries")
 local partition = require("rows.partition")
 local script = require("rows.script")
 
@@ -23,7 +24,7 @@ end
 
 -- The ranks of the rows that are over, in order.
 local function ranks_over()
-  local entries, lifetimes = require("rows.entries"), require("storage.lifetimes")
+  local lifetimes = require("storage.lifetimes")
   local order, rowset = require("indexes.order.members"), require("rows.rowset")
   lifetimes.expect_no_evictions()
   local ranks, count = {}, 0
@@ -87,10 +88,8 @@ local function take(stretches, skip, wanted)
 end
 
 return partition.read(function()
-  local sizes = partition.state.sizes
-  partition.assert(call("ZCARD", members) == sizes[request.position], members)
-  local can_end = partition.keep_age or sizes[require("rows.entries").EXPIRY] > 0
-  local over = can_end and ranks_over() or {}
+  partition.assert(call("ZCARD", members) == partition.state.sizes[request.position], members)
+  local over = entries.can_end() and ranks_over() or {}
   local stretches, total, before = find_stretches(over)
   local start = before + request.skip
   local rows = take(stretches, start, request.size + min(start, 0))

@@ -17,7 +17,7 @@ local fetch = {}
 
 local request = partition.request
 
-local MOST_BYTES, BYTES_PER_FIELD = 2 * 1024 * 1024, 100 -- a short field costs about as much as 100 bytes
+local MOST_BYTES, BYTES_PER_FIELD = 2 * 1024 * 1024, records.BYTES_PER_FIELD
 -- Lua hashes each string that it makes, so records of over this size cost more to join than to send one by one.
 local LONG_BYTES = 1200
 
