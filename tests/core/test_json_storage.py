@@ -241,7 +241,7 @@ def test_large_records_are_shared_among_scripts_although_little_of_them_is_read(
     for call in (lambda: docs.where().page(1, 40).items, lambda: list(docs.where())):
         before = scripts()
         assert call() == rows
-        assert scripts() - before >= 5
+        assert scripts() - before >= 4  # of 2 MB each
     before = scripts()
     assert docs.put_many(row | {"n": -row["n"]} for row in rows) == 40
     assert scripts() - before >= 5

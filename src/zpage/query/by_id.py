@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from zpage.errors import InvalidValue
+from zpage.query.paging.selection import MOST_ROWS
 from zpage.records.decoding import Row
 from zpage.storage import failures
 from zpage.storage.forms import FORMS
-from zpage.storage.forms.form import read_by_script
+from zpage.storage.forms.form import read_by_script, read_some
 from zpage.storage.handle import Handle
 from zpage.storage.layout import CATALOG
 from zpage.storage.view import Projection, View
@@ -19,7 +20,7 @@ from zpage.wire.scripts import Script
 
 _TOO_OLD = Script("query.too_old")
 
-_MOST_IDS = 500
+_IDS_WITHOUT_SCRIPT = 100
 #: No script checks the schema's version in a ``get``, so its answer rests on a schema that is at most this old.
 SCHEMA_SECONDS = 1
 
@@ -28,6 +29,16 @@ def read_texts(view: View, id_keys: Sequence[bytes], names: Sequence[str]) -> Op
     """Each record's stored texts for these fields and then for its id, or None if there is no record."""
     read = read_by_script if view.schema.move else FORMS[view.schema.storage].read
     return read(view, id_keys, names)
+
+
+def _read_first(view: View, id_keys: list[bytes], names: Sequence[str]) -> Op[dict[bytes, list[Any] | None]]:
+    """The texts of as many of the records as one script takes, so that no transaction comes between two of them."""
+    if len(id_keys) == 1 or not view.schema.version:  # no script accepts a schema in an earlier format
+        return dict(zip(id_keys, (yield from read_texts(view, id_keys[:_IDS_WITHOUT_SCRIPT], names)), strict=False))
+    found = yield from read_some(view, id_keys, names, at_once=True)
+    if view.schema.storage == "hash" and not view.schema.adopted:  # a hash with none of the fields is another program's
+        return {id_key: texts if texts and texts.count(None) < len(texts) else None for id_key, texts in found.items()}
+    return found
 
 
 def to_dicts(view: View, projection: Projection, rows: Sequence[Row]) -> list[dict[str, Any]]:
@@ -87,11 +98,13 @@ def _get_many(view: View, ids: Sequence[object]) -> Op[list[Any]]:
             (yield from view.ask(view.layout.partitions[0], _TOO_OLD, {"interim_age": view.layout.interim_age})),
         )
     found: dict[bytes, Any] = {}
-    for start in range(0, len(id_keys), _MOST_IDS):
-        some = id_keys[start : start + _MOST_IDS]
+    waiting = id_keys.copy()
+    while some := waiting[:MOST_ROWS]:
+        read = yield from _read_first(view, some, names)
+        waiting[:MOST_ROWS] = [id_key for id_key in some if id_key not in read]
         rows = {
             id_key: [*texts[: len(fields)], id_key]
-            for id_key, texts in zip(some, (yield from read_texts(view, some, names)), strict=True)
+            for id_key, texts in read.items()
             if texts and not (too_old and _is_among(kept_by, texts[-2], too_old))
         }
         for row in rows.values():

@@ -5,6 +5,7 @@
 --   read(key, names)    the texts of some fields, false where absent, or nil if there is no record
 --   peek(key, names)    the same, but quicker: no record gives a table with no texts, and the caller counts the work
 --   reads_whole         true if any field costs as much as the whole record. Then `peek` counts its own work.
+--   scanned_bytes       with `reads_whole`: the length of all the records that this script has read
 --   write(key, names, columns, at, exists, is_copy)
 --                       stores row `at` of a column for each name, where false is no value. The rest stays as it is.
 --   expect_room(key, names, columns, at, exists, others)
@@ -23,6 +24,8 @@ if partition.move then
   require("storage.moving")(records)
 end
 
+-- One script reads this much of a page at one instant, however long that takes: see docs/promises.md.
+records.MOST_BYTES = 2 * 1024 * 1024
 records.BYTES_PER_FIELD = 100 -- reading a short field costs about as much as 100 bytes
 
 local prefix = partition.prefix

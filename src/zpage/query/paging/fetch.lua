@@ -3,6 +3,7 @@
 -- Request fields:
 --   projection  {names, shown}: the fields to read, which include every digested field, and how many of them
 --               from the first to send back
+--   at_once     optional: stop early only for the records' size. Otherwise the script's budget can end the window too.
 --   snapshots   optional: {id key = digest} of records that the client has just read and repaired
 --
 -- Failure: {"drifted", id...}.
@@ -17,7 +18,7 @@ local fetch = {}
 
 local request = partition.request
 
-local MOST_BYTES, BYTES_PER_FIELD = 2 * 1024 * 1024, records.BYTES_PER_FIELD
+local MOST_BYTES, BYTES_PER_FIELD = records.MOST_BYTES, records.BYTES_PER_FIELD
 -- Lua hashes each string that it makes, so records of over this size cost more to join than to send one by one.
 local LONG_BYTES = 1200
 
@@ -42,7 +43,8 @@ function fetch.records(rows, most_bytes)
   local must_recheck = request.filter.op == "known" and request.filter.writes ~= partition.state.writes
   local packed, kept, taken, bytes, drifted = entries.packed(rows), 0, 0, 0, {}
   local last_large
-  local is_timed = must_recheck or records.reads_whole
+  local is_timed = must_recheck or records.reads_whole and not request.at_once
+  local bytes_per_record = request.at_once and 0 or BYTES_PER_FIELD * #names
   script.allot(1) -- for the rechecks, which many conditions make slow
   while taken < #rows and bytes < (most_bytes or MOST_BYTES) and (not is_timed or script.has_time()) do
     taken = taken + 1
@@ -62,7 +64,7 @@ function fetch.records(rows, most_bytes)
       end
       values[shown + 1] = id
     end
-    bytes = bytes + size + BYTES_PER_FIELD * #names
+    bytes = records.reads_whole and records.scanned_bytes or bytes + size + bytes_per_record
     if most_bytes and size > most_bytes then -- too large to send when the client may not need it
       break
     end

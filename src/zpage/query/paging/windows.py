@@ -55,7 +55,9 @@ class Matches:
     def window(
         self, anchor: Anchor | None, skip: int, size: int, projection: Projection | None = None, most_bytes: float = inf
     ) -> Op[Window]:
-        return read_window(self.evaluation, self.order, anchor, skip, size, projection, most_bytes)
+        # A loop or a longer page is not of one instant anyway, so its scripts can stay short.
+        at_once = size <= MOST_ROWS and most_bytes == inf
+        return read_window(self.evaluation, self.order, anchor, skip, size, projection, most_bytes, at_once)
 
     def grow_stale(self) -> None:
         """From now on they may be read at any time, so whatever was worked out beforehand has to be checked."""
@@ -82,14 +84,16 @@ def read_window(
     size: int,
     projection: Projection | None = None,
     most_bytes: float = inf,
+    at_once: bool = False,
 ) -> Op[Window]:
     """``size`` rows as typed dicts, starting ``skip`` rows after the anchor. Without ``reading``, only their ids.
 
-    Records of over ``most_bytes`` in all end the window early.
+    Records of over ``most_bytes`` in all end the window early. With ``at_once``, a single partition's first
+    1,000 rows or 2 MB are read by one script, however long that takes.
     """
     view = evaluation.view
     projection = projection or view.projection(())
-    read = _read_one if len(view.layout.partitions) == 1 else _read_merged
+    read = partial(_read_one, at_once=at_once) if len(view.layout.partitions) == 1 else _read_merged
     return to_window(
         evaluation, projection, partial(read, evaluation, order, anchor, skip, size, projection, most_bytes)
     )
@@ -131,12 +135,13 @@ def _read_one(
     size: int,
     projection: Projection,
     most_bytes: float,
+    at_once: bool,
 ) -> Op[tuple[Window, list[Any]]]:
     [partition] = evaluation.view.layout.partitions
     window, records = None, []
     while True:
         request = window_request(order, anchor, skip, min(size, MOST_ROWS))
-        request["projection"] = projection.request
+        request["projection"], request["at_once"] = projection.request, at_once
         total, before, taken, needs_cleanup, anchors, packed, _ = yield from evaluation.ask(partition, SELECT, request)
         window = window or Window(total, before + skip, [], None)
         if taken:

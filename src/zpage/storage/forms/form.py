@@ -66,16 +66,22 @@ class Form(ABC):
 
 def read_by_script(view: "View", id_keys: Sequence[bytes], names: Sequence[str], strict: bool = True) -> Op[Texts]:
     """``Form.read`` for any form. It fails if the schema is stale, and, if ``strict``, at a key of another type."""
-    request = {"names": [*names, "id"], "strict": strict}
-    waiting: dict[Any, list[bytes]] = {}
-    for id_key in id_keys:
-        waiting.setdefault(view.layout.place(id_key), []).append(id_key)
-    found: dict[bytes, Any] = {}
-    while waiting:
-        calls = [partition.call(_READ, request | {"ids": ids}) for partition, ids in waiting.items()]
-        for ids, reply in zip(waiting.values(), (yield from view.link.call_all(calls)), strict=True):
-            rows = failures.result(reply)
-            found.update(zip(ids, rows, strict=False))
-            del ids[: len(rows)]
-        waiting = {partition: ids for partition, ids in waiting.items() if ids}
+    found: dict[bytes, list[Any] | None] = {}
+    while waiting := [id_key for id_key in id_keys if id_key not in found]:
+        found |= yield from read_some(view, waiting, names, strict)
     return list(map(found.__getitem__, id_keys))
+
+
+def read_some(
+    view: "View", id_keys: Sequence[bytes], names: Sequence[str], strict: bool = True, at_once: bool = False
+) -> Op[dict[bytes, list[Any] | None]]:
+    """By id key, the records that one script on each partition gets to. With ``at_once``, only 2 MB stop a script."""
+    request = {"names": [*names, "id"], "strict": strict, "at_once": at_once}
+    shares: dict[Any, list[bytes]] = {}
+    for id_key in id_keys:
+        shares.setdefault(view.layout.place(id_key), []).append(id_key)
+    calls = [partition.call(_READ, request | {"ids": ids}) for partition, ids in shares.items()]
+    found: dict[bytes, list[Any] | None] = {}
+    for ids, reply in zip(shares.values(), (yield from view.link.call_all(calls)), strict=True):
+        found.update(zip(ids, failures.result(reply), strict=False))
+    return found

@@ -10,7 +10,7 @@ local script = require("rows.script")
 
 local byte, tokens = string.byte, partition.tokens
 
-local json = { reads_whole = true }
+local json = { reads_whole = true, scanned_bytes = 0 }
 
 local QUOTE = 34
 -- Longer records would hold the server for too long. values/limits.py has the same number.
@@ -82,6 +82,7 @@ end
 function json.read(key, names)
   local object, values = open(key), {}
   script.spend(3 + #names)
+  json.scanned_bytes = json.scanned_bytes + (object and #object.text or 0)
   for i = 1, object and #names or 0 do
     local name = names[i]
     values[i] = name ~= "id" and object.fault or text_of(name, json_text.token(object, name))
