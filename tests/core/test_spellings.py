@@ -1,7 +1,8 @@
 """Records that other programs spell in their own ways."""
 
 import json
-from datetime import UTC, datetime, timedelta
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from typing import Annotated
@@ -11,10 +12,11 @@ from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field, Naiv
 from pydantic.alias_generators import to_camel
 
 import zpage
-from zpage import Q, Sort, Stored, Tag, Unique
+from zpage import Geo, Point, Q, Sort, Stored, Tag, Unique
 from zpage.files import export_file
 
 MAY = datetime(2024, 5, 17, 9, 30, tzinfo=UTC)
+OSLO = Point(59.91, 10.75)
 
 
 class Records:
@@ -334,3 +336,112 @@ def test_a_batch_stops_at_the_key_of_another_type(records, adopt):
     with pytest.raises(zpage.Conflict, match="holds a list") as caught:
         users.put_many({"id": id, "n": 9} for id in (1, 2, 3))
     assert (caught.value.position, list(users.where())) == (2, [{"id": 1, "n": 9}])
+
+
+@dataclass
+class Margins:
+    top: int = 3
+
+
+class Owner(BaseModel):
+    name: str
+
+
+class Options(BaseModel):
+    theme: Annotated[str, Tag] = "light"
+    size: int = 12
+    margins: Margins = Margins()
+    flags: dict[str, bool] = {}
+
+
+class FromPhp(BaseModel):
+    id: int | None = None
+    extra: dict
+    counts: dict[str, int] | None = None
+    either: list[int] | dict[str, int] = {}
+    opts: Options
+    owner: Owner | None = None
+
+
+def test_an_empty_list_stands_for_an_empty_object(records, adopt):
+    def write(key, **values):
+        records.set(key, **{name: it if records.storage == "json" else json.dumps(it) for name, it in values.items()})
+
+    write("user:1", extra=[], counts=[], either=[], opts=[], owner=[])
+    write("user:2", extra={"a": []}, opts={"theme": "dark", "margins": [], "flags": []})
+    users = adopt(FromPhp)
+    first, second = users.where().page(1).items
+    assert (first.extra, first.counts, first.either, first.opts) == ({}, {}, [], Options())
+    assert (second.extra, second.opts) == ({"a": []}, Options(theme="dark"))
+    assert ids(users.where(opts__theme="light")) == [1]
+    users.put(first, only_if=Q(opts__size=12))
+    assert [records.nested("user:1", name) for name in ("extra", "opts", "owner")] == [{}, [], []]
+    users.update(1, extra={"b": 1}, opts=Options(theme="blue"))
+    assert (users.get(1).extra, ids(users.where(opts__theme="blue")), users.check().problems) == ({"b": 1}, [1], [])
+
+
+@pytest.mark.parametrize(("codec", "text"), [("lon_lat", "10.75,59.91"), ("lat_lon", "59.91, 10.75")])
+def test_an_adoption_asks_for_the_order_of_a_point(db, records, adopt, codec, text):
+    records.set("user:1", at=text, home={"at": text})
+    for fields in ({"at": Annotated[Point, Geo]}, {"at": Point}, {"home": dict, "home.at": Annotated[Point, Geo]}):
+        with pytest.raises(zpage.SchemaError, match=r"at \(point\).*lat_lon.*lon_lat"):
+            adopt(fields)
+    assert db.collections() == []
+    spelled = Annotated[Point | None, Geo, Stored(codec=codec)]
+    adopt({"at": spelled, "home": dict | None, "home.at": spelled})
+    users = db.collection("user")
+    assert users.where(at__near=(OSLO, 1), home__at__near=(OSLO, 1)).first()["at"] == OSLO
+    users.put(users.get(1))
+    users.add({"id": 2, "at": "59.91,10.75"})
+    records.expect("user:2", at=text.replace(" ", ""))
+    assert (ids(users.where(at__near=(OSLO, 1))), users.check().problems) == ([1, 2], [])
+    described = users.describe()
+    copies = db.collection("copy", {it.name: it.annotation for it in (*described.fields, *described.paths)})
+    users.copy_to(copies)
+    assert ids(copies.where(at__near=(OSLO, 1), home__at__near=(OSLO, 1))) == [1]
+
+
+def test_two_numbers_that_come_after_the_adoption_are_not_guessed_at(records, adopt):
+    records.set("user:1", at={"lat": 59.91, "lon": 10.75}, old="10.75,59.91")
+    users = adopt({"at": Annotated[Point, Geo]})
+    with pytest.raises(zpage.UnfitRecords, match="lon_lat"):
+        adopt({"old": Point | None})
+    records.set("user:2", at="10.75,59.91")
+    assert [(key, "lon_lat" in reason) for key, reason in users.sync().problems] == [("user:2", True)]
+    assert ids(users.where(at__inside=(Point(-90, -180), Point(90, 180)))) == [1]
+
+
+def test_items_are_trimmed_and_empty_ones_skipped(records, adopt):
+    records.set("user:1", tags="Sale, Shoes ,,Red wine,")
+    users = adopt({"tags": Annotated[list[str], Tag, Stored(separator=",")]})
+    assert users.where(tags="Shoes").first()["tags"] == ["Sale", "Shoes", "Red wine"]
+    users.put(users.get(1))
+    records.expect("user:1", tags="Sale, Shoes ,,Red wine,")
+    with pytest.raises(zpage.InvalidValue, match="would not read back"):
+        users.update(1, tags=[" Sale"])
+
+
+def test_an_earlier_adoption_is_read_as_it_was_indexed(db, server):
+    """A collection that is not adopted has the schema and the indexes that 0.3.0 gave to one that is."""
+    fields = {"tags": Annotated[list[str], Tag, Stored(separator=",")], "at": Annotated[Point, Geo], "opts": Options}
+    earlier = db.collection("user", fields)
+    server.client.hset("user:1", mapping={"id": 1, "tags": "Sale, Shoes", "at": "59.91,10.75", "opts": "[]"})
+    earlier.sync()
+    users = db.collection("user", fields, adopt=True)
+    assert users.where(tags=" Shoes", at__near=(OSLO, 1)).first()["tags"] == ["Sale", " Shoes"]
+    assert users.check().problems == []
+
+
+@pytest.mark.parametrize(("codec", "scale"), [("epoch_s", 1), ("epoch_ms", 1000)])
+def test_a_date_can_be_a_count_since_1970(db, records, adopt, codec, scale):
+    records.set("user:1", born=1704153600.0 * scale)
+    adopt({"born": Annotated[date, Sort, Stored(codec=codec)]})
+    users = db.collection("user")
+    users.put(users.get(1))
+    users.add({"id": 2, "born": date(1969, 12, 31)})
+    records.expect("user:1", born=1704153600.0 * scale)
+    records.expect("user:2", born=-86400 * scale)
+    assert [it["born"] for it in users.where().order_by("born")] == [date(1969, 12, 31), date(2024, 1, 2)]
+    assert (users.where().max("born"), users.check().problems) == (date(2024, 1, 2), [])
+    records.set("user:3", born=1704150000 * scale)  # midnight in Oslo, which is another day in UTC
+    assert [(key, "time of day" in reason) for key, reason in users.sync().problems] == [("user:3", True)]

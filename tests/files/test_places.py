@@ -50,7 +50,18 @@ def test_existing_hashes_get_an_index_of_places(db, server):
     server.client.hset("shop:1", mapping={"at": "59.91,10.75", "address": '{"at": {"lat": 1, "lon": 2}}'})
     server.client.hset("shop:2", "at", '{"lon": 5.32, "lat": 60.39}')
     server.client.hset("shop:3", "at", "91,0")
-    indexed = index_hashes(db, "shop", geo=["at", "address.at"])
+    with pytest.raises(zpage.SchemaError, match="--codec"):
+        index_hashes(db, "shop", geo=["at", "address.at"])
+    indexed = index_hashes(db, "shop", geo=["at", "address.at"], codecs={"at": "lat_lon"})
     assert [(key, "latitude of 91" in reason) for key, reason in indexed.problems] == [("shop:3", True)]
     assert [it["id"] for it in indexed.collection.where().order_by("at@60,5")] == [2, 1]
     assert indexed.collection.where(address__at__near="1,2,0").count() == 1
+
+
+def test_places_with_the_longitude_first_are_suggested_and_read(db, server):
+    server.client.hset("shop:1", mapping={"at": "10.75,59.91", "address": '{"at": "10.75,59.91"}'})
+    assert "--codec at=lon_lat" in " ".join(index_hashes(db, "shop").notes)
+    db.drop("shop")
+    index_hashes(db, "shop", codecs={"at": "lon_lat"})
+    shops = index_hashes(db, "shop", geo=["address.at"], codecs={"address.at": "lon_lat"}).collection
+    assert shops.where(at__near=(POINTS[0], 1), address__at__near=(POINTS[0], 1)).first()["at"] == POINTS[0]

@@ -1,7 +1,7 @@
 """``zpage index`` over records that another program spells in its own ways."""
 
 import json
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import pytest
 
@@ -45,6 +45,12 @@ def test_spellings_are_applied_when_asked_for(db):
     may = datetime(2024, 5, 17, 9, 30, tzinfo=UTC)
     assert list(indexed.collection.where(roles="ops", createdAt__lte=may).only("seen")) == [{"seen": may}]
     assert (types(indexed)["roles"], "looks like" in " ".join(indexed.notes)) == ("strs", False)
+
+
+def test_a_count_since_1970_can_be_a_date(db, server):
+    server.client.hset("person:1", "born", "1704153600.0")
+    people = index_hashes(db, "person", codecs={"born": "epoch_s"}, types={"born": "date"}).collection
+    assert list(people.where(born__gte="2024-01-02")) == [{"id": 1, "born": date(2024, 1, 2)}]
 
 
 def test_keys_with_a_colon_can_be_included(db):

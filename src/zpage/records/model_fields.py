@@ -44,6 +44,8 @@ class ModelField:
         """Whether a stored value has failed in this way."""
         if error["type"] == "union_tag_invalid" and self._misfits.has(self.name, "literal_error"):
             return True  # it was read without its discriminator, as a wrong literal
+        if error["type"] == "missing" and error["input"] == {} and self._misfits.has(self.name, "empty list"):
+            return True  # it was read from an empty list, which has none of the fields either
         return self._misfits.has(self.name, *misfit(error))
 
     def carry_over(self, stored: bytes, new: bytes) -> bytes:
@@ -119,6 +121,8 @@ class ModelField:
                     for each in error.errors():
                         self._misfits.add(self.name, *misfit(each))
                         self._misfits.add(self.name, each["type"])
+                        if each["input"] == []:
+                            self._misfits.add(self.name, "empty list")
                         if each["input"] is None:
                             self._misfits.with_nulls.add(self.name)
                     return rebuilt

@@ -9,6 +9,8 @@ _REACH = 50
 
 def carry_over(stored: Any, seen: Any, new: Any) -> Any:
     """``new``, with the fields of ``stored`` that are not in ``seen``, which is what the model reads of it."""
+    if stored == [] and new == seen:  # which may be PHP's empty object
+        return stored
     if all(isinstance(it, dict) for it in (stored, seen, new)):
         merged = {key: carry_over(stored.get(key), seen.get(key), value) for key, value in new.items()}
         # A default that stood in for a null, and was left as it is.

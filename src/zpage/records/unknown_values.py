@@ -1,7 +1,8 @@
 """Reads stored values that a model's type does not allow, as a newer version of the model may have written them.
 
 An unknown value of an enum becomes a member of its own. One of a literal stays as it is, and so does a nested value
-of another type. A field that has no value takes its default, or else is left out of the instance.
+of another type. A field that has no value takes its default, or else is left out of the instance. An empty list
+stands for an empty object, since PHP writes both alike.
 """
 
 import dataclasses
@@ -82,6 +83,8 @@ def rebuild(annotation: Any, value: Any, how: Reading) -> Any:
             if all(type(member.value) is int for member in origin):
                 value = int(value)  # a dict's key is stored as text
             return value if how.enum_values else _new_member(origin, value)
+    elif value == [] and isinstance(origin, type) and _is_object(origin):
+        return rebuild(annotation, {}, how)
     elif isinstance(origin, type) and isinstance(value, dict):
         if issubclass(origin, Mapping) and len(arguments) == 2:
             keys = [rebuild(arguments[0], key, how) for key in value]
@@ -92,6 +95,10 @@ def rebuild(annotation: Any, value: Any, how: Reading) -> Any:
         items = [_part(each, item, how) for each, item in zip(types, value, strict=True)]
         return items if origin is Sequence else origin(items)
     raise ValueError("is of another type")
+
+
+def _is_object(cls: type) -> bool:
+    return issubclass(cls, Mapping | BaseModel) or dataclasses.is_dataclass(cls)
 
 
 def _part(annotation: Any, value: Any, how: Reading) -> Any:

@@ -34,6 +34,14 @@ class Declaration:
     #: As Pydantic reads each field, for the aliases that an adoption goes by.
     infos: Mapping[str, FieldInfo] = dataclasses.field(default_factory=dict)
 
+    def as_adopted(self) -> "Declaration":
+        """Sets ``Field.adopted`` wherever it changes how a value is read."""
+        fields = dict(self.fields)
+        for name, field in fields.items():
+            if field.type is types.POINT or (field.many and field.stored and field.stored.separator):
+                fields[name] = replace(field, adopted=True)
+        return replace(self, fields=fields, paths={name: replace(it, adopted=True) for name, it in self.paths.items()})
+
 
 def declare(model: object) -> Declaration:
     if isinstance(model, type) and issubclass(model, BaseModel):

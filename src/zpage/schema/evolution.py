@@ -26,6 +26,8 @@ from zpage.values.paths import Path
 def extend(schema: Schema, declaration: Declaration, options: Options, has_rows: bool) -> Schema:
     """A model from before a rename extends the renamed field, and does not add its old name again."""
     renaming.expect_one_name(schema, declaration.fields)
+    if schema.adopted or options.adopt:
+        declaration = declaration.as_adopted()
     change = partial(_extend, declaration=declaration, options=options, has_rows=has_rows)
     schema = renaming.change_as_declared(declaration.fields, change, schema)
     return replace(schema, retired={old: new for old, new in schema.retired.items() if old not in schema.fields})
@@ -206,6 +208,7 @@ def with_path(schema: Schema, path: Path) -> Schema:
     if schema.paths.get(path.name) not in schema.indexed_paths:
         return schema.with_field(path)
     expect_same_type(schema, path)
+    spelling.expect_same(schema.name, schema.paths[path.name], path)
     return schema
 
 

@@ -22,6 +22,10 @@ from zpage.schema.serializers import has_serializer
 from zpage.values import limits, types
 from zpage.values.fields import Field
 from zpage.values.paths import Path, Step
+from zpage.values.spellings import Stored
+
+#: The only spellings that a path can have. They change nothing in how its field is written.
+_ORDERS = (Stored(codec="lat_lon"), Stored(codec="lon_lat"))
 
 
 class Unindexed:
@@ -30,7 +34,7 @@ class Unindexed:
 
 def parent_of(name: str, annotations: Mapping[str, Annotation]) -> str | None:
     """The field that a mapping's key such as ``address.city`` is inside, unless ``Stored`` makes it a field itself."""
-    if annotations[name].spellings:
+    if any(it not in _ORDERS for it in annotations[name].spellings):
         return None
     for outer in (name[:at] for at, character in enumerate(name) if character == "."):
         if outer in annotations and annotations[outer].field.type is types.JSON:
@@ -43,7 +47,10 @@ def named(annotation: Annotation, parent: Field, known: Path | None) -> Annotati
     field = annotation.field
     known = next((note for note in annotation.notes if isinstance(note, Path)), known)
     steps = known.steps if known else tuple(map(Step, field.name[len(parent.name) + 1 :].split(".")))
-    path = Path(field.name, field.type, field.many, aware=field.aware, parent=parent, steps=steps)
+    stored = next(iter(annotation.spellings), known.stored if known else None)
+    if stored and field.type is not types.POINT:
+        raise SchemaError(f"{field.name} is {field.type_name}, and {stored.codec} is for a point.")
+    path = Path(field.name, field.type, field.many, aware=field.aware, stored=stored, parent=parent, steps=steps)
     return replace(annotation, field=path)
 
 

@@ -103,7 +103,8 @@ class Schema:
     def by_name(self) -> dict[str, Field]:
         """The fields and the paths. A path is also spelled ``address__city``, since a keyword can have no dot."""
         declared = [it for it in self.declared_paths.values() if it.parent.name in self.fields]
-        paths = {it.name: replace(it, parent=self.fields[it.parent.name]) for it in declared} | self.paths
+        paths = {it.name: replace(it, parent=self.fields[it.parent.name], adopted=self.adopted) for it in declared}
+        paths |= self.paths
         return {name.replace(".", "__"): path for name, path in paths.items()} | paths | self.fields
 
     def covered(self, index: Index) -> list[Field]:
@@ -262,9 +263,14 @@ def _index_from_format_1(plain: dict[str, Any]) -> Index:
     return Index(plain["position"], (plain["field"],), KINDS[plain["role"]], plain["state"], source)
 
 
+def _spelling_to_json(field: Field) -> dict[str, Any]:
+    plain = {"stored": field.stored and asdict(field.stored), "adopted": field.adopted}
+    return {name: value for name, value in plain.items() if value}
+
+
 def _field_to_json(field: Field) -> dict[str, Any]:
-    plain = {name: getattr(field, name) for name in Field.__slots__ if name not in ("type", "stored")}
-    plain |= {"stored": asdict(field.stored)} if field.stored else {}
+    plain = {name: getattr(field, name) for name in Field.__slots__ if name not in ("type", "stored", "adopted")}
+    plain |= _spelling_to_json(field)
     return plain | {"kind": field.type.name, "default": None if field.default is None else field.default.hex()}
 
 
@@ -276,9 +282,10 @@ def _field_from_json(plain: dict[str, Any]) -> Field:
 
 def _path_to_json(path: Path) -> dict[str, Any]:
     plain = {"name": path.name, "kind": path.type.name, "many": path.many, "aware": path.aware}
-    return plain | {"parent": path.parent.name, "steps": path.steps}
+    return plain | {"parent": path.parent.name, "steps": path.steps} | _spelling_to_json(path)
 
 
 def _path_from_json(plain: dict[str, Any], fields: Mapping[str, Field]) -> Path:
     parent, steps = fields[plain["parent"]], tuple(map(Step._make, plain["steps"]))
-    return Path(plain["name"], TYPES[plain["kind"]], plain["many"], aware=plain["aware"], parent=parent, steps=steps)
+    path = Path(plain["name"], TYPES[plain["kind"]], plain["many"], aware=plain["aware"], parent=parent, steps=steps)
+    return replace(path, stored=Stored(**plain["stored"]) if "stored" in plain else None, adopted="adopted" in plain)

@@ -10,7 +10,7 @@ from zpage.errors import SchemaError
 from zpage.schema.annotations import Annotation
 from zpage.values import types
 from zpage.values.fields import Field
-from zpage.values.spellings import Stored
+from zpage.values.spellings import CODECS, Stored
 
 #: For the id, this says that a key such as ``account:1:prefs`` is a record too.
 IDS_WITH_COLONS = Stored(separator=":")
@@ -26,11 +26,12 @@ def spelled(annotation: Annotation, label: str) -> Field:
             raise SchemaError(f"{label} comes from the key. Only a str id takes Stored, as {IDS_WITH_COLONS!r}.")
     elif stored.separator and not field.many:
         raise SchemaError(f"{label} is {field.type_name}, and a separator is for a list of scalars.")
-    if stored.codec and (field.type is not types.DATETIME or (field.many and not stored.separator)):
-        raise SchemaError(f"{label} is {field.type_name}, and {stored.codec} is for a datetime.")
+    if stored.codec and (field.type not in CODECS[stored.codec] or (field.many and not stored.separator)):
+        suited = " or a ".join(it.name for it in CODECS[stored.codec])
+        raise SchemaError(f"{label} is {field.type_name}, and {stored.codec} is for a {suited}.")
     if stored.by_alias and field.type is not types.JSON:
         raise SchemaError(f"{label} is {field.type_name}, and by_alias is for a nested model.")
-    if stored.codec and field.aware is None:
+    if stored.codec and field.type is types.DATETIME and field.aware is None:
         field = replace(field, aware=True)
     return field if stored == Stored() else replace(field, stored=stored)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
-from zpage.errors import SchemaError
+from zpage.errors import InvalidValue, SchemaError
 from zpage.schema import nesting, spelling
 from zpage.schema.declaration import Declaration
 from zpage.schema.schema import Schema
@@ -24,7 +24,7 @@ from zpage.storage.layout import Layout
 from zpage.storage.scan import Scan
 from zpage.values import types
 from zpage.values.fields import Field
-from zpage.values.spellings import COLON, Stored
+from zpage.values.spellings import COLON, UNKNOWN_ORDER, Stored
 from zpage.wire.effects import Op
 from zpage.wire.link import Call, Link
 
@@ -59,6 +59,7 @@ def look(link: Link, schema: Schema, declaration: Declaration) -> Op[tuple[Decla
         log.warning(message, schema.name, printable(min({*keys} - {*usable})), spelling.IDS_WITH_COLONS)
     records = yield from form.read_whole(link, usable[:_SAMPLED_RECORDS])
     declaration = _spelled(declaration, list(declaration.fields), records)
+    _expect_known_orders(declaration.as_adopted(), records)
     _report_unread(schema.name, declaration.fields, declaration, records)
     names = {field.stored_name.encode() for field in declaration.fields.values() if field.name != "id"}
     if names and records and all(map(names.isdisjoint, records)):
@@ -111,6 +112,18 @@ def _expect_nothing(link: Link, schema: Schema, subkeys: list[bytes]) -> Op[None
             f"{start} {printable(others[0])} is a {printable(key_type)}, and a record is a hash or a string that holds "
             "a JSON object. Check the prefix, or leave out adopt=True to start with no records."
         )
+
+
+def _expect_known_orders(declaration: Declaration, records: _Records) -> None:
+    """Asks before anything is stored, since a spelling cannot change afterwards."""
+    indexed = [path for path in declaration.paths.values() if declaration.markers[path.name]]
+    for field in (it for it in [*declaration.fields.values(), *indexed] if it.type is types.POINT):
+        for record in records:
+            try:
+                field.read(record.get(declaration.fields[field.root.name].stored_name.encode()))
+            except InvalidValue as error:  # any other fault is reported by key, when the records are indexed
+                if UNKNOWN_ORDER in str(error):
+                    raise SchemaError(str(error)) from None
 
 
 def _has_aliases(name: str, info: FieldInfo) -> bool:

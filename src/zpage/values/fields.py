@@ -51,6 +51,10 @@ class Field:
     aware: bool | None = None
     #: How records spell it, if not as zpage would.
     stored: Stored | None = None
+    #: Whether it is read as other programs mean it: a list's items are trimmed, a point's two numbers need a codec,
+    #: and a path goes through an empty list as through an empty object. A field that 0.3.0 adopted is not, because
+    #: its indexes hold the values of the plainer reading.
+    adopted: bool = False
 
     @property
     def root(self) -> "Field":
@@ -61,6 +65,10 @@ class Field:
     def stored_name(self) -> str:
         """The name under which a record has its text."""
         return (self.stored and self.stored.name) or self.name
+
+    @property
+    def codec(self) -> str | None:
+        return self.stored.codec if self.stored else None
 
     @property
     def loader(self) -> Callable[[bytes], Any]:
@@ -116,11 +124,11 @@ class Field:
         return self._apply(partial(self._dump_as, self.stored) if self.stored else dump, column, False)
 
     def _dump_as(self, stored: Stored, value: Any) -> bytes:
-        one = partial(spellings.to_epoch, stored.codec) if stored.codec else self.type.dump
+        one = partial(spellings.encode, stored.codec) if stored.codec else self.type.dump
+        if self.many and stored.separator:
+            return spellings.join(stored.separator, list(map(one, value)), self.adopted)
         if self.many:
-            return (
-                spellings.join(stored.separator, list(map(one, value))) if stored.separator else types.JSON.dump(value)
-            )
+            return types.JSON.dump(value)
         return types.json_dump(value, by_alias=True) if stored.by_alias else one(value)
 
     def keys(self, column: Sequence[Any], key: Callable[[Any], Any] | None = None) -> list[Any]:
@@ -163,14 +171,22 @@ class Field:
             raise self.misfit(text.decode(errors="backslashreplace"), cause) from None
 
     def _load_one(self, text: bytes) -> Any:
-        if self.stored and self.stored.codec:
-            return spellings.from_epoch(self.stored.codec, self.aware, text)
-        return self.type.coerce(text.decode())
+        if self.stored and self.stored.codec and self.type is not types.POINT:
+            time = spellings.from_epoch(self.stored.codec, self.aware, text)
+            return time if self.type is types.DATETIME else self.type.coerce(time)
+        return self._coerce_stored(text.decode())
+
+    @property
+    def _coerce_stored(self) -> Callable[[Any], Any]:
+        """Converts a value that comes from a record. A caller's own point always has the latitude first."""
+        if self.type is types.POINT and (self.adopted or self.codec):
+            return partial(spellings.read_point, self.codec)
+        return self.type.coerce
 
     def load_list(self, text: bytes) -> list[Any]:
         if self.stored and self.stored.separator:
-            return self._coerce_list(spellings.split(self.stored.separator, text), self._load_one)
-        return self._coerce_list(types.JSON.load(text))
+            return self._coerce_list(spellings.split(self.stored.separator, text, self.adopted), self._load_one)
+        return self._coerce_list(types.JSON.load(text), self._coerce_stored)
 
     def _coerce_list(self, values: Any, coerce: Callable[[Any], Any] | None = None) -> list[Any]:
         if not isinstance(values, list | tuple | set | frozenset):

@@ -7,6 +7,7 @@ record, so a write, a build and a repair all index what that text says, whoever 
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from zpage.values.fields import Field, Text
@@ -57,8 +58,9 @@ class Path(Field):
     def within(self, documents: Sequence[Any]) -> list[Any]:
         """The path's value in each of the parent's values, as JSON has them."""
         if self.many:
-            return self._apply(self._coerce_list, [self._all_in(document) or None for document in documents])
-        return self._apply(self.type.coerce, list(map(self._one_in, documents)))
+            coerce = partial(self._coerce_list, coerce=self._coerce_stored)
+            return self._apply(coerce, [self._all_in(document) or None for document in documents])
+        return self._apply(self._coerce_stored, list(map(self._one_in, documents)))
 
     def _one_in(self, value: Any) -> Any:
         for step in self.steps:
@@ -66,6 +68,8 @@ class Path(Field):
                 value = self._member(value, step)
             elif type(value) is list and value:
                 raise self.misfit(value, "is a list, and the path was declared with none on its way")
+            elif type(value) is list and self.adopted:  # PHP writes an empty object so
+                value = self._member({}, step)
             else:
                 return None
         return value

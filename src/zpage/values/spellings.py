@@ -1,12 +1,14 @@
 """How another program names and writes a field, where that is not as zpage would."""
 
+import re
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import Literal
+from typing import Any, Literal
 
 from zpage.errors import SchemaError
 from zpage.values import types
+from zpage.values.points import Point, to_point
 
 #: What programs write for a missing value, in a field that is not text.
 BLANKS = (b"", b"null")
@@ -15,7 +17,21 @@ UNREADABLE = b"\xffThe record is "
 #: What divides a key's name, as in ``account:1:prefs``.
 COLON = b":"
 
-#: The time that each codec counts in.
+#: The types that each codec can spell, the usual one first.
+CODECS = {
+    "epoch_s": (types.DATETIME, types.DATE),
+    "epoch_ms": (types.DATETIME, types.DATE),
+    "lat_lon": (types.POINT,),
+    "lon_lat": (types.POINT,),
+}
+#: Two numbers with a comma or a space between them. A JSON record's text for a point keeps its quotes.
+PAIR = re.compile(r'"?\s*([-+.\deE]+)(?:\s*,\s*|\s+)([-+.\deE]+)\s*"?')
+UNKNOWN_ORDER = (
+    'does not say which number is the latitude. Give the field zpage.Stored(codec="lat_lon"), or "lon_lat" if the '
+    "longitude comes first, as it does for RediSearch. On the command line, that is --codec FIELD=lon_lat"
+)
+
+#: The time that each codec for times counts in.
 UNITS = {"epoch_s": timedelta(seconds=1), "epoch_ms": timedelta(milliseconds=1)}
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -24,12 +40,13 @@ _MICROSECOND = timedelta(microseconds=1)
 class Stored:
     """Goes in a field's ``Annotated[...]``, and says how records spell the field. It is read and written that way.
 
-    ``name`` is its name in the records. ``codec`` stores a datetime as seconds or milliseconds since 1970, in UTC.
+    ``name`` is its name in the records. ``codec`` stores a datetime or a date as seconds or milliseconds since 1970,
+    in UTC, or a point as two numbers in the order that it names.
     ``separator`` stores a list as its items joined by that text. ``by_alias`` keys nested models by their aliases.
     """
 
     name: str | None = None
-    codec: Literal["epoch_s", "epoch_ms"] | None = field(default=None, kw_only=True)
+    codec: Literal["epoch_s", "epoch_ms", "lat_lon", "lon_lat"] | None = field(default=None, kw_only=True)
     separator: str | None = field(default=None, kw_only=True)
     by_alias: bool = field(default=False, kw_only=True)
 
@@ -37,12 +54,27 @@ class Stored:
         for role, text in (("name", self.name), ("separator", self.separator)):
             if text is not None and not (isinstance(text, str) and text):
                 raise SchemaError(f"The {role} of zpage.Stored must be text and not empty, not {text!r}.")
-        if self.codec not in (None, *UNITS):
-            raise SchemaError(f"There is no codec {self.codec!r}. The codecs are {' and '.join(UNITS)}.")
+        if self.codec not in (None, *CODECS):
+            raise SchemaError(f"There is no codec {self.codec!r}. The codecs are {', '.join(CODECS)}.")
 
     def __repr__(self) -> str:
         given = [repr(it) if role == "name" else f"{role}={it!r}" for role, it in vars(self).items() if it]
         return f"zpage.Stored({', '.join(given)})"
+
+
+def encode(codec: str, value: Any) -> bytes:
+    if codec in UNITS:
+        return _to_epoch(codec, value)
+    return b"%r,%r" % ((value.lat, value.lon) if codec == "lat_lon" else (value.lon, value.lat))
+
+
+def read_point(codec: str | None, value: Any) -> Point:
+    """Programs differ on the order of two bare numbers, so those are read only by a codec."""
+    if not (isinstance(value, str) and (pair := PAIR.fullmatch(value))):
+        return to_point(value)
+    if not codec:
+        raise ValueError(UNKNOWN_ORDER)
+    return to_point(pair.group(1, 2) if codec == "lat_lon" else pair.group(2, 1))
 
 
 def _epoch(is_aware: object) -> datetime:
@@ -70,8 +102,10 @@ class Rounded(bytes):
     exact: datetime
 
 
-def to_epoch(codec: str, time: datetime) -> bytes:
+def _to_epoch(codec: str, time: date) -> bytes:
     """A whole number, which is what the other program parses. Anything finer is dropped."""
+    if not isinstance(time, datetime):
+        time = datetime(time.year, time.month, time.day)
     count, rest = divmod(time - _epoch(time.tzinfo), UNITS[codec])
     if not rest:
         return b"%d" % count
@@ -80,12 +114,14 @@ def to_epoch(codec: str, time: datetime) -> bytes:
     return text
 
 
-def join(separator: str, texts: list[bytes]) -> bytes:
+def join(separator: str, texts: list[bytes], trims: bool) -> bytes:
     joined = separator.encode().join(texts)
-    if split(separator, joined) != texts:
+    if split(separator, joined, trims) != texts:
         raise ValueError(f"would not read back the same with {separator!r} between its items")
     return joined
 
 
-def split(separator: str, text: bytes) -> list[bytes]:
-    return text.split(separator.encode()) if text else []
+def split(separator: str, text: bytes, trims: bool) -> list[bytes]:
+    """``trims`` reads the items as RediSearch does: without the spaces around them, and without the empty ones."""
+    items = text.split(separator.encode()) if text else []
+    return list(filter(None, map(bytes.strip, items))) if trims else items

@@ -12,7 +12,7 @@ from zpage.files.inference.columns import Column
 from zpage.files.inference.records import BLANK_CELLS
 from zpage.files.table import Table
 from zpage.indexes.kind import Marker
-from zpage.values.spellings import Stored
+from zpage.values.spellings import CODECS, PAIR, Stored
 
 #: From 2001 to 2100, which few counts and amounts keep to in every record.
 _EPOCHS: dict[Any, range] = {"epoch_s": range(10**9, 41 * 10**8), "epoch_ms": range(10**12, 41 * 10**11)}
@@ -27,20 +27,28 @@ def asked_spellings(codecs: Mapping[str, Any] | None, separators: Mapping[str, s
 
 def spelled_annotation(name: str, stored: Stored, type_name: str | None, markers: Sequence[Marker]) -> Any:
     """``type_name`` is the type that the user gave, which for a list is that of its items."""
-    if stored.codec and type_name not in (None, "datetime", "list"):
-        raise InvalidQuery(f"{name} cannot have the type {type_name}: {stored.codec} makes it a datetime.")
-    one = "instant" if stored.codec else "str" if type_name in (None, "list") else type_name
-    return Annotated[annotation(one or "str", markers, many=bool(stored.separator) and name != "id"), stored]
+    one = _type_of(name, stored, None if type_name == "list" else type_name)
+    return Annotated[annotation(one, markers, many=bool(stored.separator) and name != "id"), stored]
+
+
+def _type_of(name: str, stored: Stored, given: str | None) -> str:
+    if not stored.codec:
+        return given or "str"
+    suited = [it.name for it in CODECS[stored.codec]]
+    if given not in (None, *suited):
+        raise InvalidQuery(f"{name} cannot have the type {given}: {stored.codec} makes it a {' or a '.join(suited)}.")
+    type_name = given or suited[0]
+    return "instant" if type_name == "datetime" else type_name
 
 
 def spelled_column(table: Table, name: str, stored: Stored) -> Column:
     """A column that has only the type which its ``Stored`` implies, since picking indexes needs no more."""
-    spelling = None if name == "id" else Spelling("list" if stored.separator else "instant", "", str)
+    spelling = None if name == "id" else Spelling("list" if stored.separator else _type_of(name, stored, None), "", str)
     return Column(table, name, BLANK_CELLS, spelling)
 
 
 def suggestions(collection: str, columns: Sequence[Column]) -> list[str]:
-    """Notes on the columns that look like times or lists. They are only advice, since either may be a coincidence."""
+    """Notes on the columns that look like times, places or lists. They are only advice: each may be a coincidence."""
     found = [it for column in columns if column.name != "id" and column.sample() for it in _suggest(column)]
     if not found:
         return []
@@ -57,6 +65,10 @@ def _suggest(column: Column) -> Iterator[tuple[str, str]]:
                 f"{name} looks like times since 1970. In a model, it is a datetime with {Stored(name, codec=codec)!r}."
             )
             yield note, f"--codec {quote(f'{name}={codec}')}"
+    if column.type == "str" and all(_is_place(cell) for cells in column.distinct() for cell in cells):
+        note = f"{name} looks like places. Its codec is lon_lat if the longitude comes first, and else lat_lon."
+        yield note, f"--codec {quote(f'{name}=lon_lat')}"
+        return
     for separator in _SEPARATORS if column.type == "str" else ():
         is_list = re.compile(f"{_ITEM}(?:{re.escape(separator)}{_ITEM})*").fullmatch
         if any(separator in cell for cell in column.sample()) and all(
@@ -64,6 +76,11 @@ def _suggest(column: Column) -> Iterator[tuple[str, str]]:
         ):
             note = f"{name} looks like lists. In a model, it is a list with {Stored(name, separator=separator)!r}."
             yield note, f"--separator {quote(f'{name}={separator}')}"
+
+
+def _is_place(cell: str) -> bool:
+    pair = PAIR.fullmatch(cell)
+    return bool(pair and all(re.fullmatch(r"-?[0-9]{1,3}\.[0-9]+", number) for number in pair.groups()))
 
 
 def _is_within(span: range, cell: str) -> bool:

@@ -73,7 +73,7 @@ def _token(field: Field) -> str | None:
     """What JSON has for the field's text, if not a string: see json.lua."""
     stored = field.stored
     if stored and (stored.separator or stored.codec):
-        return None if stored.separator else "scalar"
+        return None if stored.separator or field.type is types.POINT else "scalar"
     if field.many or field.type in (types.JSON, types.POINT):
         return "json"
     return "scalar" if field.type in (*types.NUMBERS, types.BOOL) else None
