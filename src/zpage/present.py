@@ -38,7 +38,7 @@ def page_object(
 ) -> dict[str, Any]:
     """The page as front ends expect it, ready for JSON. ``content`` stands in for the page's items.
 
-    The page of a search also has ``scores`` and ``highlights``, whose offsets count code points.
+    The page of a search also has ``match``, ``scores`` and ``highlights``, whose offsets count code points.
     """
     rows = [jsonable(item, quote_big_integers) for item in (page.items if content is None else content)]
     shown = {
@@ -54,7 +54,7 @@ def page_object(
     if hasattr(page, "next_cursor"):
         shown["nextCursor"] = page.next_cursor
     if isinstance(page, Page) and page.scores is not None:
-        shown |= {"scores": page.scores, "highlights": jsonable(page.highlights)}
+        shown |= {"match": page.match, "scores": page.scores, "highlights": jsonable(page.highlights)}
     return shown
 
 

@@ -49,6 +49,16 @@ def test_pages_of_a_search(shell, shop):
     assert "search" in shell("query", "shop", "--search", "shoe", "--explain").lower()
 
 
+def test_a_page_says_whether_it_has_all_the_words(shell, shop):
+    assert shell.json("query", "shop", "--search", "running shoe")["match"] == "all"
+    assert shell.json("query", "shop", "--search", "wool polish")["match"] == "any"
+    assert "with any of the words" in shell("query", "shop", "--search", "wool polish")
+
+
+def test_a_second_search_narrows_the_first(shell, shop):
+    assert shell("export", "shop", "--search", "wool", "--search", "shoe", "--only", "id").split() == ["id", "1"]
+
+
 def test_summaries_and_exports_of_a_search(shell, shop):
     summary = shell.json("query", "shop", "price__lt=50", "--search", "shoe", "--facet", "kind", "--sum", "price")
     assert summary["total"] == len(summary["facets"]["kind"]) == 2 and summary["sum"] == {"price": 13}

@@ -150,8 +150,8 @@ def test_a_long_list_in_the_filter(db):
 def test_a_search_does_not_fall_back_to_any_word(db):
     items = db.collection("item", Item)
     items.add_many(Item(name=name) for name in ("red shoe", "red hat", "blue shoe"))
-    assert [items.search("red shoe").update(name="boot") for _ in range(2)] == [1, 0]
-    assert [items.search("red shoe", match).modify(dearer) for match in (None, "any")] == [0, 2]
+    assert [items.search("red shoe", typos=True, prefix=True).update(name="boot") for _ in range(2)] == [1, 0]
+    assert [items.search("red shoe", match, True, True).modify(dearer) for match in (None, "any")] == [0, 2]
 
 
 def test_an_error_says_how_far_it_got(db):

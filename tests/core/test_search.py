@@ -24,6 +24,9 @@ class Product(BaseModel):
     stock: Annotated[int, Sort] = 0
 
 
+LITERALLY = {"typos": False, "prefix": False}
+
+
 def shop(db, *names, language="english", **options):
     things = db.collection("thing", {"name": Annotated[str, Search(language=language)]}, **options)
     things.add_many({"name": name} for name in names)
@@ -103,8 +106,78 @@ def test_pinyin_has_three_ways_to_type_a_u_with_dots(db):
 
 def test_deleting_a_search_twice_deletes_no_more(db):
     things = shop(db, "red hat", "red sock", "blue hat")
-    assert [things.search("red hat").delete() for _ in range(2)] == [1, 0]
-    assert things.search("red hat", match="any").delete() == 2
+    assert [things.search("red hat", **LITERALLY).delete() for _ in range(2)] == [1, 0]
+    assert things.search("red hat", match="any", **LITERALLY).delete() == 2
+
+
+def test_a_second_search_narrows_the_first(either_db):
+    things = shop(either_db, "red fox", "grey fox", "red hat")
+    both = things.search("red").search("fox")
+    assert (names(both), marked(both)) == (["red fox"], [["red", "fox"]])
+    assert both.page().scores == pytest.approx(things.search("red fox").page().scores)
+    assert names(things.search("red fox").search("hat")) == []
+    assert names(things.search("fox").search("-grey").search("")) == ["red fox"]
+    assert things.search("red", **LITERALLY).search("fox", **LITERALLY).delete() == 1
+    assert names(things.where()) == ["grey fox", "red hat"]
+
+
+def test_each_search_of_a_chain_keeps_its_own_fields(db):
+    products = db.collection("product", Product)
+    products.add_many([Product(name="red", about="fox"), Product(name="fox", about="red"), Product(name="red fox")])
+    page = products.search("red", fields=["name"]).search("fox", fields=["about"]).page()
+    assert (ids(page.items), page.highlights) == ([1], [{"name": [(0, 3)], "about": [(0, 3)]}])
+
+
+def test_a_cursor_keeps_the_mode_of_each_search_of_a_chain(db):
+    things = shop(db, "red hat wool", "red hat silk", "red sock wool")
+    query = things.search("red hat").search("wool silk").order_by("id")
+    first = query.page(1, 1)
+    things.add({"name": "wool silk"})
+    assert (first.match, names(query.after(first.next_cursor).items)) == ("any", ["red hat silk"])
+
+
+def test_a_filter_never_adds_matches(either_db):
+    products = either_db.collection("product", Product)
+    products.add_many([Product(name="red hat"), Product(name="red sock", brand="b"), Product(name="hat", brand="b")])
+    whole = products.search("red hat")
+    for query in whole.where(brand="b"), whole.exclude(brand="acme"), products.search('-"red hat" red hat'):
+        page = query.page(facets=["brand"])
+        assert (page.total, page.match, page.facets) == (0, "all", {"brand": {}})
+        assert (query.count(), list(query), query.facets("brand"), query.max("stock")) == (0, [], {}, None)
+        assert query.group_by("brand").aggregate(n=zpage.Count()) == []
+    scoped = products.within(brand="b").search("red hat").page()
+    assert (scoped.total, scoped.match, whole.page().match, products.where().page().match) == (2, "any", "all", None)
+
+
+BULK_CHANGES = [
+    lambda query, **options: query.delete(**options),
+    lambda query, **options: query.update(name="dog", **options),
+    lambda query, **options: query.modify(lambda thing: thing | {"name": "dog"}, **options),
+]
+
+
+@pytest.mark.parametrize("change", BULK_CHANGES)
+def test_a_bulk_change_has_to_say_whether_guesses_count(db, change):
+    things = shop(db, "cat", "catalog")
+    unsure = [things.search("cat", **given) for given in ({}, {"typos": False}, {"prefix": False})]
+    for query in *unsure, things.search("cat").search("cat", **LITERALLY):
+        for options in {}, {"all": True}:
+            with pytest.raises(zpage.InvalidQuery, match="typos=False, prefix=False"):
+                change(query, **options)
+    assert change(things.search("cat", **LITERALLY)) == 1
+    assert names(things.search("cat")) == ["catalog"]
+    assert change(things.search("cat", typos=False, prefix=True)) == 1
+
+
+@pytest.mark.parametrize("change", BULK_CHANGES)
+def test_a_search_with_no_word_to_find_is_no_filter(db, change):
+    things = shop(db, "error 32601", "cat", "hat")
+    for text in "-32601", '-"error 32601"', "?! -cat", '""', " ", "\u00ad":
+        with pytest.raises(zpage.InvalidQuery, match="all=True"):
+            change(things.search(text, **LITERALLY).search("-sock", **LITERALLY))
+    assert change(things.where(id=2).search("-32601", **LITERALLY)) == 1
+    change(things.search("-32601", **LITERALLY), all=True)
+    assert names(things.search("-dog")) == ["error 32601"]
 
 
 @pytest.mark.parametrize("order", [(), ("id",)])
@@ -185,12 +258,13 @@ def test_chinese(stored):
     assert things.check().problems == []
 
 
-def test_all_words_or_else_any_under_the_filter(db):
+def test_all_words_or_else_any_in_the_scope(db):
     products = db.collection("product", Product)
     products.add_many([Product(name="red", about="hat"), Product(name="red", stock=1), Product(name="cap", stock=1)])
     assert ids(products.search("red hat")) == [1]
     assert ids(products.search("red hat", match="any")) == [1, 2]
-    assert ids(products.where(stock=1).search("red hat")) == ids(products.search("red hat").where(stock=1)) == [2]
+    assert ids(products.where(stock=1).search("red hat")) == ids(products.search("red hat").where(stock=1)) == []
+    assert ids(products.within(stock=1).search("red hat")) == [2]
     assert ids(products.where(stock=1).search("red hat", match="all")) == []
 
 
@@ -255,7 +329,7 @@ def test_a_search_is_a_query_like_any_other(either_db):
     assert (ids(by_stock), by_stock.page().scores, by_stock.rank(3)) == ([1, 5, 4, 3], rest.scores + page.scores, 4)
     assert query.only("stock").page(2, 3).items == [{"stock": 9}]
     assert "Search index of name" in str(query.where(stock__gt=0).explain())
-    assert query.where(stock__lt=9).delete() == 3
+    assert products.search("shoe", **LITERALLY).where(stock__lt=9).delete() == 3
     assert ids(products.where()) == [1, 2]
     assert products.where().page().scores is products.where().page().highlights is None
     with pytest.raises(zpage.InvalidQuery, match="all=True"):
@@ -341,7 +415,7 @@ def test_a_row_that_passes_to_another_tenant_during_a_search_is_left_out(db, mon
 
 def test_rows_are_checked_again_against_a_search_of_many_words(db):
     things = shop(db, *["a1 a999"] * 4)
-    query = things.search(" ".join(f"b{n}" for n in range(200)) + " a999", prefix=False, match="any")
+    query = things.search(" ".join(f"b{n}" for n in range(200)) + " a999", match="any", **LITERALLY)
     things.update(2, name="a1 a9990")
     assert (query.delete(), names(things.where())) == (3, ["a1 a9990"])
 

@@ -89,14 +89,19 @@ def read(loose, typos, prefix):
 
 
 def search(scope, allowed, loose, phrase, excluded, match, typos, prefix):
-    """Each match's score by its id."""
+    """Each match's score by its id, and whether the matches need all the words or any."""
     words, groups = read(loose, typos, prefix)
+
+    def has_all(record):
+        has_words = all(any(has(record, word) for word in group) for group in groups)
+        return has_words and (not phrase or has_phrase(record, phrase))
+
+    match = match or ("all" if not groups or any(map(has_all, scope)) else "any")
     allowed = [it for it in allowed if not phrase or has_phrase(it, phrase)]
     if excluded:
         allowed = [it for it in allowed if not (has_phrase(it, [excluded]) or has(it, (excluded, "forms")))]
-    with_all = [it for it in allowed if all(any(has(it, word) for word in group) for group in groups)]
     with_any = [it for it in allowed if phrase or not words or any(has(it, word) for word in words)]
-    matches = {"all": with_all, "any": with_any, None: with_all or with_any}[match]
+    matches = with_any if match == "any" else list(filter(has_all, allowed))
 
     lengths = {name: [size for it in scope if (size := length(it[name]))] or [1] for name in WEIGHTS}
     means = {name: sum(sizes) / len(sizes) for name, sizes in lengths.items()}
@@ -111,7 +116,21 @@ def search(scope, allowed, loose, phrase, excluded, match, typos, prefix):
                     for name, weight in WEIGHTS.items()
                 )
                 scores[it["id"]] += share * rarity * count * 2.2 / (count + 1.2)
-    return scores
+    return scores, match
+
+
+def chain(scope, allowed, searches):
+    """Of several searches, each of which a match needs."""
+    found = [search(scope, allowed, *parts, *options) for _, parts, options in searches]
+    ids = set.intersection(*(set(scores) for scores, _ in found))
+    match = "any" if any(match == "any" for _, match in found) else "all"
+    return {id: sum(scores[id] for scores, _ in found) for id in ids}, match
+
+
+def ask(query, searches):
+    for text, _, options in searches:
+        query = query.search(text, *options)
+    return query
 
 
 def some_text(rng):
@@ -139,7 +158,7 @@ def change(rng, collections, records):
                 things.update(id, about=records[id]["about"])
 
 
-def compare(rng, collections, records):
+def some_search(rng):
     loose, phrase = (
         rng.choices(TYPED, k=rng.choice([0, 1, 1, 2, 3])),
         rng.choices(WORDS, k=rng.choice([0] * 6 + [1, 2])),
@@ -147,20 +166,28 @@ def compare(rng, collections, records):
     excluded = rng.choice(WORDS) if rng.random() < 0.25 else None
     text = " ".join([*[f'"{" ".join(phrase)}"'] * bool(phrase), *[f"-{excluded}"] * bool(excluded), *loose])
     options = rng.choice([None, None, "all", "any"]), rng.random() < 0.8, rng.random() < 0.8
+    return text, (loose, phrase, excluded), options
+
+
+def compare(rng, collections, records):
+    searches = [some_search(rng) for _ in range(rng.choice([1, 1, 2]))]
+    has_words = any(loose or phrase for _, (loose, phrase, _), _ in searches)
     tenant, least = rng.choice([None, None, 1]), rng.choice([0, 0, 2])
     scope = [it for it in records.values() if tenant in (None, it["tenant"])]
-    expected = search(scope, [it for it in scope if it["stock"] >= least], loose, phrase, excluded, *options)
+    allowed = [it for it in scope if it["stock"] >= least]
+    expected, match = chain(scope, allowed, searches)
 
     size, sample = rng.choice([1, 5, 20]), rng.randrange(1, 160)
     number, wholes = rng.randint(1, len(expected) // size + 1), []
     for things in collections:
         things = things if tenant is None else things.within(tenant=tenant)
-        query = (things.where(stock__gte=least) if least else things.where()).search(text, *options)
+        query = ask(things.where(stock__gte=least) if least else things.where(), searches)
         whole = query.page(1, 200)
         ids = [it["id"] for it in whole.items]
-        assert dict(zip(ids, whole.scores, strict=True)) == pytest.approx(expected), text
+        assert dict(zip(ids, whole.scores, strict=True)) == pytest.approx(expected), searches
+        assert whole.match == match
         assert whole.items == [records[id] for _, id in sorted(zip((-it for it in whole.scores), ids, strict=True))]
-        assert all(whole.highlights) or not (loose or phrase)
+        assert all(whole.highlights) or not has_words
         page = query.page(number, size)
         following = query.after(page.next_cursor, size)
         assert (page.total, page.items + following.items) == (len(ids), whole.items[page.offset :][: 2 * size])
@@ -171,12 +198,12 @@ def compare(rng, collections, records):
         wholes.append(whole)
     assert wholes[0] == wholes[-1]
 
-    if text and rng.random() < 0.1:
-        options = options[0] or "all", *options[1:]
-        expected = search(scope, [it for it in scope if it["stock"] >= least], loose, phrase, excluded, *options)
+    if rng.random() < 0.1:
+        strict = [(text, parts, (match or "all", *rest)) for text, parts, (match, *rest) in searches]
+        expected, _ = chain(scope, allowed, strict)
         for things in collections:
             things = things if tenant is None else things.within(tenant=tenant)
-            assert things.where(stock__gte=least).search(text, *options).delete() == len(expected)
+            assert ask(things.where(stock__gte=least), searches).delete() == len(expected)
         for id in expected:
             del records[id]
 

@@ -71,6 +71,19 @@ def test_the_best_match_comes_first_unless_there_is_a_sort(db, api):
     assert ids(blank["content"]) == [2, 4, 3, 1] and not {"scores", "highlights"} & blank.keys()
 
 
+def test_a_page_says_how_it_matched_and_its_counts_match_alike(db, api):
+    stock(db).update(3, tenant="b")
+    assert [api.get("/api/item/page", params={"q": q}).json()["match"] for q in ("running shoe", "wool coat")] == [
+        "all",
+        "any",
+    ]
+    assert "match" not in api.get("/api/item/page").json()
+    view = api.get("/api/item/view?q=running shoe&tenant__in=b").json()
+    assert (view["total"], view["match"], view["facets"]["tenant"]) == (0, "all", [{"value": "a", "count": 2}])
+    described = api.get("/openapi.json").json()["components"]["schemas"]["item.RecordPage"]["properties"]
+    assert described["match"]["enum"] == ["all", "any"]
+
+
 def test_any_text_is_a_search(db, api):
     stock(db)
     for q, total in {'"shoe': 3, "?!": 0, "🦄": 0, "\x00": 0, "shoe " * 200: 3}.items():

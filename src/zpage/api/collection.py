@@ -62,8 +62,8 @@ class Collection(Generic[T]):
         self,
         text: str,
         match: Literal["all", "any"] | None = None,
-        typos: bool = True,
-        prefix: bool = True,
+        typos: bool | None = None,
+        prefix: bool | None = None,
         *,
         fields: Iterable[str] | None = None,
     ) -> Query[T]:

@@ -37,7 +37,7 @@ class Query(AsyncQuery, Generic[T]):
         self._handle, self._driver, self._spec = (handle, driver, spec)
 
     def __repr__(self) -> str:
-        search = f", search for {brief(self._spec.search.text)}" if self._spec.search else ""
+        search = "".join([f", search for {brief(request.text)}" for request in self._spec.search])
         return f"<zpage.Query of {self._handle.name}: {self._spec.condition!r}{search}>"
 
     def where(self, /, *conditions: Q, **lookups: Any) -> "Query[T]":
@@ -54,18 +54,21 @@ class Query(AsyncQuery, Generic[T]):
         self,
         text: str,
         match: Literal["all", "any"] | None = None,
-        typos: bool = True,
-        prefix: bool = True,
+        typos: bool | None = None,
+        prefix: bool | None = None,
         *,
         fields: Iterable[str] | None = None,
     ) -> "Query[T]":
         """The matches that have these words in their ``Search`` fields, or in just ``fields``, best first.
 
-        It needs all the words, or any if no match has them all, unless ``match`` says which. ``prefix`` also takes
-        the last word as the start of one. ``"A phrase"`` must stand as written, and ``-word`` leaves records out.
+        It needs all the words, or any if no record has them all whatever the filter, unless ``match`` says which.
+        ``"A phrase"`` must stand as written, and ``-word`` leaves records out. A second search narrows the first.
+
+        ``prefix`` also takes the last word as the start of one. It and ``typos`` are on unless they are False, and
+        ``delete``, ``update`` and ``modify`` need both to be given.
         """
         request = Request.of(text, match, typos, prefix, fields)
-        return Query(self._handle, self._driver, self._spec._replace(search=request))
+        return Query(self._handle, self._driver, self._spec._replace(search=(*self._spec.search, request)))
 
     def order_by(self, *fields: str) -> "Query[T]":
         """Replaces the order. ``-`` descends, None comes last, and ties go by id as the last field does."""

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from numbers import Number
 from typing import Any
 
-from zpage import Report
+from zpage import Page, Report
 from zpage.cli.options import Format
 from zpage.present import Paged, as_text, jsonable, page_object
 
@@ -60,6 +60,8 @@ def print_page(
         return print_json(page_object(page, rows))
     print_rows(page.items if rows is None else rows, format, columns)
     place = f"Page {page.number:,} of {page.pages:,}, {counted(page.total, 'row')} in all"
+    if isinstance(page, Page) and page.match == "any" and page.total:
+        place += ", with any of the words"
     return (print if format is Format.TABLE else note)(place)
 
 

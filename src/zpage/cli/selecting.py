@@ -14,12 +14,11 @@ ExcludeOption = Annotated[
     list[str] | None, repeatable("--exclude", "field__lookup=value", "Leave out the records that match this.")
 ]
 SearchOption = Annotated[
-    str | None,
-    typer.Option(
+    list[str] | None,
+    repeatable(
         "--search",
-        metavar="TEXT",
-        help="Look for this in the Search fields. The best match comes first, unless --order-by says otherwise.",
-        show_default=False,
+        "TEXT",
+        "Look for this in the Search fields. The best match comes first, unless --order-by says otherwise.",
     ),
 ]
 OrderByOption = Annotated[
@@ -42,13 +41,13 @@ def select(
     exclude: list[str] | None,
     order_by: list[str] | None,
     only: list[str] | None,
-    search: str | None,
+    search: list[str] | None,
 ) -> zpage.Query[Any]:
     query = collection.where(zpage.parse_lookups(split_pairs(lookups)))
     for pair in split_pairs(exclude):
         query = query.exclude(zpage.parse_lookups([pair]))
-    if search and search.strip():
-        query = query.search(search)
+    for text in filter(str.strip, search or ()):
+        query = query.search(text)
     fields = [field.name for field in collection.describe().fields] if order_by or only else []
     if order_by:
         query = query.order_by(*rejoin_arguments(names(order_by, fields)))

@@ -119,8 +119,7 @@ def _explain(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
 
 
 def _explain_search(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
-    assert spec.search
-    alone = yield from _explain(view, spec._replace(search=None, order_by=("id",)), 0, 1)
+    alone = yield from _explain(view, spec._replace(search=(), order_by=("id",)), 0, 1)
     search_times, read_times = [], []
     for _ in range(_RUNS):
         started = time.perf_counter()
@@ -130,9 +129,10 @@ def _explain_search(view: View, spec: Spec, skip: int, size: int) -> Op[Explanat
         rows = len(spec.items(view, window))
         search_times.append(1000 * (found - started))
         read_times.append(1000 * (time.perf_counter() - found))
-    how = ", ".join(f"Search index of {index.label}" for index in spec.search.indexes(view.schema))
+    labels = dict.fromkeys(index.label for request in spec.search for index in request.indexes(view.schema))
+    how, modes = ", ".join(f"Search index of {label}" for label in labels), " and ".join(map(str, matches.modes))
     steps = [step for step in alone.steps if step.name.startswith("where ")] + [
-        Step(f"search for {matches.match} of the words", how, window.total, min(search_times)),
+        Step(f"search for {modes} of the words", how, window.total, min(search_times)),
         Step(f"order by {', '.join(spec.order_by or ['score'])}, and read records", "", rows, min(read_times)),
     ]
     return Explanation(steps, min(search_times) + min(read_times))

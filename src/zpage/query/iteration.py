@@ -66,7 +66,7 @@ class Reader:
                 self._anchor = None  # a newer model scores differently, so the place is lost
             self._ahead = None
             self._matches = yield from spec.matches(view, order, self._anchor)
-            self._spec = spec.settled(self._matches.match)
+            self._spec = spec.settled(self._matches.modes)
         matches = self._matches
         if self._pause <= 0 and self._size == MOST_ROWS and type(matches) is Matches and matches.evaluation.is_simple:
             if (items := (yield from self._in_bulk(matches))) is not None:

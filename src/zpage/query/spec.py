@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -24,8 +25,8 @@ from zpage.wire.effects import Op
 
 #: A search or a measure runs again, this often at most, if a write takes a record off its page before that is read.
 _SEARCHES = 3
-#: A search's cursor begins with one of these, so that its later pages match as its first did.
-_CURSOR_MARKS: dict[Match, str] = {"all": "all.", "any": "any."}
+#: A cursor begins with one of these for each search, so that later pages match as the first did.
+_CURSOR_MARKS: dict[str, Match] = {"all.": "all", "any.": "any"}
 
 
 class Spec(NamedTuple):
@@ -37,7 +38,8 @@ class Spec(NamedTuple):
     #: None for the order of a search's scores, or else the collection's own.
     order_by: tuple[str, ...] | None = None
     only: tuple[str, ...] | None = None
-    search: Request | None = None
+    #: One request for each call of ``search``. A match needs them all.
+    search: tuple[Request, ...] = ()
     #: The order that the collection was declared with here, which comes before the stored one.
     declared_order: tuple[str, ...] | None = None
 
@@ -47,7 +49,7 @@ class Spec(NamedTuple):
 
     def order(self, view: View) -> Order:
         if self.search and not self.order_by:
-            return Order.by_score(view.schema, self.search.label(view.schema))
+            return Order.by_score(view.schema, " ".join(request.label(view.schema) for request in self.search))
         return view.order(self.sorted_by(view))
 
     def sorted_by(self, view: View) -> tuple[str, ...]:
@@ -64,12 +66,12 @@ class Spec(NamedTuple):
             return Measured((yield from self.matches(view, view.order(()))), order, order.measure, scope)
         from zpage.query.search.results import find
 
-        assert self.search
         return (yield from find(view, self.search, self.plan(view), scope, order, anchor))
 
-    def settled(self, match: Match) -> Spec:
+    def settled(self, modes: Iterable[Match]) -> Spec:
         """For work in steps: a search must not fall back to any of its words once those with all have gone."""
-        return self._replace(search=replace(self.search, match=self.search.match or match)) if self.search else self
+        pairs = zip(self.search, modes, strict=True)
+        return self._replace(search=tuple(replace(request, match=request.match or mode) for request, mode in pairs))
 
     def projection(self, view: View) -> Projection:
         return view.whole if self.only is None else view.projection(self.only)
@@ -93,9 +95,12 @@ def page(
     """Page ``number`` of the rows after the cursor, or after the first ``skip``."""
     check_window(number, size)
     skip += (number - 1) * size
-    for match, mark in _CURSOR_MARKS.items():
-        if spec.search and isinstance(cursor, str) and cursor.startswith(mark):
-            spec, cursor = spec.settled(match), cursor.removeprefix(mark)
+    if spec.search and isinstance(cursor, str):
+        modes = []
+        for _ in spec.search:
+            modes.append(_CURSOR_MARKS.get(cursor[:4]))
+            cursor = cursor[4:] if modes[-1] else cursor
+        spec = spec.settled(modes)
 
     def attempt(view: View) -> Op[Page[Any]]:
         order, projection = spec.order(view), spec.projection(view)
@@ -111,8 +116,8 @@ def page(
         if not last and window.total:  # past the end, a feed goes on from the last row there is
             last = (yield from matches.window(None, window.total - 1, 1)).last
         offset = window.offset if cursor else skip
-        next_cursor = (_CURSOR_MARKS[matches.match] if last and matches.match else "") + order.cursor(last)
-        found = Page(spec.items(view, window), window.total, offset, size, next_cursor)
+        marks = "".join(f"{mode}." for mode in matches.modes) if last and spec.search else ""
+        found = Page(spec.items(view, window), window.total, offset, size, marks + order.cursor(last))
         if sidebar:
             found = yield from sidebar.complete(found, matches.evaluation)
         return (yield from matches.complete(found, window))

@@ -112,7 +112,7 @@ class Extraction:
         if has_changed and (missed := (yield from self._reader.missed())):
             condition = Q(self._spec.condition, id__in=missed)
             self._reader = Reader(
-                self.handle, self._spec._replace(condition=condition, search=None, order_by=("id",), only=self.names)
+                self.handle, self._spec._replace(condition=condition, search=(), order_by=("id",), only=self.names)
             )
 
     def finish(self) -> Op[None]:

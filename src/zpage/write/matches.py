@@ -7,6 +7,7 @@ from zpage.indexes.nodes import EVERYTHING
 from zpage.query.filter.planner import Planner
 from zpage.query.filter.pruning import Pruner
 from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
+from zpage.query.search.request import Request
 from zpage.query.spec import Spec
 from zpage.schema.ordering import Anchor
 from zpage.storage.handle import Handle
@@ -19,16 +20,14 @@ Step = Callable[[View, Partition, list[bytes], Pruner], Op[None]]
 
 
 def change_matches(handle: Handle, spec: Spec, all: bool, verb: str, order_by: str, step: Step) -> Op[None]:
-    spec = spec.settled("all")  # or a second call would change the records with any of the words
+    spec = spec.settled("all" for _ in spec.search)  # or a second call would change the records with any of the words
     # These outlive an attempt, so that a new schema does not start the work again.
     done, ids = 0, list[bytes]()
     anchor: Anchor | None = None
 
     def attempt(view: View) -> Op[None]:
         nonlocal done, anchor
-        has_search = spec.search and spec.search.text.strip()
-        if all is not True and not has_search and Planner(view.schema).plan(spec.condition) == EVERYTHING:
-            raise InvalidQuery(f"This would {verb} every record of {handle.name}. Pass all=True if you mean that.")
+        _expect_meant(view, spec, all, verb)
         matches = yield from spec.matches(view, view.order((order_by,)))
         only_if = Pruner(matches.evaluation.plan)
         for partition in view.layout.partitions[done:]:
@@ -44,3 +43,23 @@ def change_matches(handle: Handle, spec: Spec, all: bool, verb: str, order_by: s
             done, anchor = done + 1, None
 
     return handle.current(attempt)
+
+
+def _expect_meant(view: View, spec: Spec, all: bool, verb: str) -> None:
+    """Refuses a query that may well match more than its writer thinks."""
+    name = view.schema.name
+    has_words = any(map(_has_words, spec.search))
+    if all is not True and not has_words and Planner(view.schema).plan(spec.condition) == EVERYTHING:
+        cause = "A search with no word to find is no filter, so this could" if spec.search else "This would"
+        raise InvalidQuery(f"{cause} {verb} every record of {name}. Pass all=True if you mean that.")
+    if any(request.typos is None or request.prefix is None for request in spec.search):
+        raise InvalidQuery(
+            f'Cannot {verb} what this search of {name} finds: by default it guesses, so "cat" finds "catalog". '
+            "Pass typos=False, prefix=False to search, or True for a kind of guess that should count."
+        )
+
+
+def _has_words(request: Request) -> bool:
+    from zpage.query.search.parsing import parse  # only now, since its libraries are slow to import
+
+    return bool(parse(request, is_chinese=False).scored)

@@ -43,6 +43,11 @@ def test_a_long_text_shows_the_stretch_that_matches(page):
     expect(page.get_by_role("dialog").locator("mark")).to_have_text(["Marathón", "boots"])
 
 
+def test_the_total_says_when_any_word_was_enough(page):
+    page.goto("/?collection=wear&q=hat socks")
+    expect(page.locator("#total")).to_have_text("2 of 5 records with any of the words")
+
+
 def test_the_box_finds_what_it_says_it_searches(page):
     page.goto("/?collection=shop")
     expect(page.get_by_role("searchbox")).to_have_attribute("placeholder", "Search sells, address.city")

@@ -86,7 +86,7 @@ def _load(db: zpage.Database, sample: samples.Sample) -> None:
 
 def _ask(collection: zpage.Collection[Any], sample: samples.Sample, question: samples.Question) -> None:
     order_by = [question.order_by] if question.order_by else []
-    query = select(collection, question.lookups, None, order_by, None, question.search)
+    query = select(collection, question.lookups, None, order_by, None, [question.search] if question.search else [])
     number = max(1, round(query.page(1, _PAGE_SIZE).pages * question.depth))
     timings = []
     for _ in range(_RUNS):

@@ -25,6 +25,7 @@ from zpage.http.messages.parameters import (
 )
 from zpage.present import page_object
 from zpage.query.aggregates.spelling import parse_key
+from zpage.query.search.request import Match
 from zpage.schema.ordering import rejoin_arguments
 from zpage.values.fields import brief
 
@@ -89,14 +90,14 @@ async def schema(resource: Resource, given: Parameters, request: Request) -> dic
     }
 
 
-async def matches(resource: Resource, given: Filter) -> Query[Any]:
+async def matches(resource: Resource, given: Filter, match: Match = None) -> Query[Any]:
     conditions = [_condition(resource, given.lookups)] if given.lookups else []
     for text in given.exclude:
         pair = split_pair("exclude", text)
         with naming("exclude"):
             conditions.append(~_condition(resource, [pair]))
     if _is_ranked(resource, given):
-        return resource.collection.where(*conditions).search(given.q, fields=resource.ranked_fields)
+        return resource.collection.where(*conditions).search(given.q, match, fields=resource.ranked_fields)
     if given.q.strip():
         conditions.append(await searching.condition(resource, given.q))
     return resource.collection.where(*conditions)

@@ -37,7 +37,8 @@ async def view(resource: Resource, given: ViewParameters, request: Request) -> d
     counted = page.facets or {}
 
     async def count(key: str | Bucket, wider: ViewParameters | None) -> dict[Any, int]:
-        return await (await read.matches(resource, wider or given)).facets(key, MOST_VALUES)
+        """A search matches as it did for the page, even if a write has come in between."""
+        return await (await read.matches(resource, wider or given, page.match)).facets(key, MOST_VALUES)
 
     facets = {}
     for name, wider in unticked.items():

@@ -33,6 +33,9 @@ class _Paged(_Model):
 class RecordPage(_Paged):
     content: list[Record]
     next_cursor: str
+    match: Literal["all", "any"] = Field(
+        "all", description="Only in a ranked search: `any` if no record has all the words, so that one is enough."
+    )
     scores: list[float] = Field([], description="Only in a ranked search: each record's score. Higher is better.")
     highlights: list[dict[str, list[tuple[int, int]]]] = Field(
         [],

@@ -90,7 +90,7 @@ function drawNothing(page) {
   redraw($("#nothing"), h("h2", {}, title), button);
 }
 
-function drawTotal({ total, schema: { total: all } }) {
+function drawTotal({ total, match, schema: { total: all } }) {
   const isNarrowed = state.filter().length > 0 && all >= total;
   const noun = (isNarrowed ? all : total) === 1 ? " record" : " records";
   redraw(
@@ -98,6 +98,7 @@ function drawTotal({ total, schema: { total: all } }) {
     h("b", {}, format.count(total)),
     isNarrowed && ` of ${format.count(all)}`,
     h("span", { class: isNarrowed && "wide-only" }, noun),
+    match === "any" && total > 0 && h("span", { class: "wide-only" }, " with any of the words"),
   );
 }
 

@@ -36,7 +36,7 @@ class Measured(ByScore):
 
     def __init__(self, matches: Matches, order: Order, measure: Measure, scope: Node | None) -> None:
         super().__init__(matches.evaluation, order)
-        self._matches, self.match, self._view, self._scope = matches, matches.match, matches.evaluation.view, scope
+        self._matches, self.modes, self._view, self._scope = matches, matches.modes, matches.evaluation.view, scope
         self._measure, self._filter = measure, matches.evaluation
         plan = self.evaluation.plan
         conditions = (plan.children if isinstance(plan, And) else (plan,)) if type(matches) is Matches else ()

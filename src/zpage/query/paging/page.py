@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import InitVar, dataclass, field
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 from zpage.errors import InvalidQuery
 from zpage.values import limits
@@ -28,6 +28,8 @@ class Page(Generic[T]):
     next_cursor: str | None = None
     #: If they were asked for: by field, how many of all the matches have each value or fall in each bucket.
     facets: dict[str, dict[Any, int]] | None = field(default=None, repr=False, kw_only=True)
+    #: Of a search: whether the matches need all of its words, or any.
+    match: Literal["all", "any"] | None = field(default=None, repr=False, kw_only=True)
     #: Of a search: each item's score. Higher is better.
     scores: list[float] | None = field(default=None, repr=False)
     _find_highlights: InitVar[Callable[[], list[dict[str, list[Span]]]] | None] = None

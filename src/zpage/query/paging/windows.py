@@ -46,8 +46,8 @@ class Window:
 class Matches:
     """A query's matches in its order. A search has its own kind (see query/search/results.py)."""
 
-    #: For a search, whether they have all its words or any.
-    match: Literal["all", "any"] | None = None
+    #: For each of the query's searches, whether they have all its words or any.
+    modes: tuple[Literal["all", "any"] | None, ...] = ()
 
     def __init__(self, evaluation: Evaluation, order: Order) -> None:
         self.evaluation, self.order = evaluation, order

@@ -74,8 +74,9 @@ def parse(request: Request, is_chinese: bool) -> Parsed:
             if bare and len(tokens) == 2 and joins(*tokens):
                 parsed.excluded.append(Phrase("".join(tokens), (Word("".join(tokens), True, True),)))
             stretches.append([])
+    has_typos, has_prefix = request.typos is not False, request.prefix is not False
     for tokens in stretches:
-        _add_tokens(parsed, tokens, request.typos, request.prefix and tokens is stretches[-1], is_chinese)
+        _add_tokens(parsed, tokens, has_typos, has_prefix and tokens is stretches[-1], is_chinese)
     parsed.words = list(dict.fromkeys(parsed.words))
     parsed.phrases, parsed.excluded = list(dict.fromkeys(parsed.phrases)), list(dict.fromkeys(parsed.excluded))
     parsed.clauses = list(map(list, dict.fromkeys(map(tuple, parsed.clauses))))

@@ -18,13 +18,16 @@ Match: TypeAlias = Literal["all", "any"] | None
 class Request:
     text: str
     match: Match
-    typos: bool
-    prefix: bool
+    #: None if they were left out. A read takes that as True, and a bulk change refuses it.
+    typos: bool | None
+    prefix: bool | None
     #: None for all that are marked.
     fields: tuple[str, ...] | None
 
     @classmethod
-    def of(cls, text: str, match: Match, typos: bool, prefix: bool, fields: Iterable[str] | None) -> "Request":
+    def of(
+        cls, text: str, match: Match, typos: bool | None, prefix: bool | None, fields: Iterable[str] | None
+    ) -> "Request":
         if not isinstance(text, str):
             raise InvalidQuery(f"search takes text, not {brief(text)}.")
         if len(text) > limits.SEARCH_CHARACTERS:
@@ -34,7 +37,8 @@ class Request:
         names = None if fields is None else (fields,) if isinstance(fields, str) else tuple(fields)
         if names == ():
             raise InvalidQuery("fields needs at least one name. Leave it out to search all the Search fields.")
-        return cls(text, match, bool(typos), bool(prefix), names)
+        typos, prefix = (None if option is None else bool(option) for option in (typos, prefix))
+        return cls(text, match, typos, prefix, names)
 
     def label(self, schema: Schema) -> str:
         """Differs between searches whose scores cannot be compared, such as before and after a new weight."""

@@ -1,5 +1,6 @@
 """A search's matches, as the rest of a query needs them: in the order of their scores, or in any other."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import accumulate
@@ -17,7 +18,7 @@ from zpage.query.paging.scored import ByScore, Scored, Scores, among
 from zpage.query.paging.windows import Window
 from zpage.query.search.highlights import highlight
 from zpage.query.search.matching import Matcher
-from zpage.query.search.request import Request
+from zpage.query.search.request import Match, Request
 from zpage.schema.ordering import Anchor, Order
 from zpage.storage.view import View
 from zpage.wire.effects import Blocking, Op
@@ -26,10 +27,10 @@ _NOT_A_CURSOR = "That is not a cursor of this search. Pass the next_cursor of on
 
 
 def find(
-    view: View, request: Request, plan: Node, scope: Node | None, order: Order, anchor: Anchor | None
+    view: View, requests: Sequence[Request], plan: Node, scope: Node | None, order: Order, anchor: Anchor | None
 ) -> Op["Found"]:
     """A cursor by score has the first page's statistics, so that a write in between moves no other record."""
-    matcher, settled = Matcher(view, request), _unpack_key(anchor[0])[1] if anchor and order.is_by_score else None
+    matcher, settled = Matcher(view, requests), _unpack_key(anchor[0])[1] if anchor and order.is_by_score else None
     yield from matcher.run(plan, scope)
     return (Ranked if order.is_by_score else Found)(matcher, plan, scope, order, settled)
 
@@ -41,7 +42,7 @@ class Found(Scored):
         self, matcher: Matcher, plan: Node, scope: Node | None, order: Order, settled: list[int] | None
     ) -> None:
         self._matcher, self._view, self._settled = matcher, matcher.view, settled
-        self._plan, self.match = matcher.plan(plan), matcher.match
+        self._plan, self.modes = matcher.plan(plan), matcher.modes
         self._scope, self._statistics = scope, list[int]()
         self._scores: Scores | None = None
         self.order = order
@@ -51,13 +52,13 @@ class Found(Scored):
         return self._among(self._matcher.rows)
 
     def _among(self, shares: list[Array]) -> Evaluation:
-        writes = [scorer.snapshot.writes for scorer in self._matcher.scorers]
+        writes = [snapshot.writes for snapshot in self._matcher.snapshots]
         return among(self._view, self._plan, self._scope, shares, writes)
 
     def grow_stale(self) -> None:
         # After a restart that lost writes, their count may come round to the same number.
-        for scorer in self._matcher.scorers:
-            scorer.snapshot.writes = -1
+        for snapshot in self._matcher.snapshots:
+            snapshot.writes = -1
         self.__dict__.pop("evaluation", None)
 
     def count(self) -> Op[int]:
@@ -69,15 +70,12 @@ class Found(Scored):
         return self._scores
 
     def _score(self) -> Scores:
-        statistics = self._matcher.statistics()
-        try:
-            statistics = statistics.with_values(self._settled) if self._settled else statistics
-        except ValueError:
-            raise InvalidQuery(_NOT_A_CURSOR) from None
-        rows, values = self._matcher.rows, self._matcher.scores(statistics)
+        current, rows = self._matcher.statistics(), self._matcher.rows
+        self._statistics = self._settled or current
+        if len(self._statistics) != len(current):
+            raise InvalidQuery(_NOT_A_CURSOR)
         edges = list(accumulate(map(len, rows), initial=0))
-        self._statistics = statistics.as_list()
-        return Scores(np.concatenate(rows), np.concatenate(values), edges)
+        return Scores(np.concatenate(rows), self._matcher.scores(self._statistics), edges)
 
     def complete(self, page: Page[Any], window: Window) -> Op[Page[Any]]:
         scores = window.scores
@@ -88,7 +86,8 @@ class Found(Scored):
         sought = self._matcher.sought()
         paths = self._view.schema.paths
         texts = [{it: paths[it].in_record(row) if it in paths else row.get(it) for it in sought} for row in window.rows]
-        return replace(page, scores=scores, _find_highlights=partial(highlight, sought, texts))
+        match: Match = "any" if "any" in self.modes else "all"
+        return replace(page, scores=scores, match=match, _find_highlights=partial(highlight, sought, texts))
 
 
 class Ranked(ByScore, Found):
