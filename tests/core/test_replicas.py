@@ -1,12 +1,14 @@
 """``connect(replicas=...)``: spreading queries, falling back, and replicas that lag."""
 
+import asyncio
 import random
 import select
+import signal
 import socket
 import threading
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Annotated
 
 import pytest
@@ -238,3 +240,52 @@ def test_a_replica_answers_for_an_adopted_collection_while_the_primary_hangs(pri
         wait_until(lambda: db._following._watches["item"].fresh_until < time.monotonic())
         assert (items.where().count(), valve.is_open.is_set()) == (3, False)
         valve.is_open.set(), rescue.cancel()
+
+
+@contextmanager
+def hanging(server):
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+
+
+def seconds_taken(call):
+    started = time.monotonic()
+    call()
+    return time.monotonic() - started
+
+
+def test_only_the_first_query_waits_for_a_hung_replica(primary, replicas, either_connect, monkeypatch):
+    monkeypatch.setattr(links, "REST_SECONDS", 0.1)
+    items = open_items(either_connect, primary, replicas[0])
+    items.add_many(drawn(1, range(1, 4)))
+    catch_up(primary, *replicas)
+    assert items.where().count() == 3
+    with hanging(replicas[0]):
+        assert seconds_taken(items.where().count) < 4
+        until, later = time.monotonic() + 1.5, []
+        while time.monotonic() < until:
+            later.append(seconds_taken(items.where().count))
+        assert max(later) < 0.9
+        assert items.where().count() == 3
+    scripts_run(replicas[0])
+    wait_until(lambda: [items.where().count() for _ in range(5)] and scripts_run(replicas[0]) == [5])
+
+
+def test_tasks_do_not_queue_behind_a_hung_replica(primary, replicas):
+    async def main():
+        async with zpage.asyncio.connect(primary.url, replicas=[replicas[0].url]) as db:
+            items = await db.collection("item", FIELDS)
+            catch_up(primary, *replicas)
+            await items.where().count()
+            with hanging(replicas[0]):
+                async with asyncio.timeout(6):
+                    counts = asyncio.gather(*(items.where(price=-1).count() for _ in range(400)))
+                    await asyncio.sleep(0)
+                    async with asyncio.timeout(0.9):
+                        await items.add(drawn(1, [1])[0])
+                    assert await counts == [0] * 400
+
+    asyncio.run(main())

@@ -1,6 +1,8 @@
 """Writes that wait at the same moment share a script, and each keeps its own outcome."""
 
 import asyncio
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -114,3 +116,43 @@ def test_a_lone_write_is_one_script_and_no_wait(db, server, monkeypatch):
     monkeypatch.setattr(time, "sleep", None)
     before = scripts_run(server)
     assert (articles.add(Article()).id, scripts_run(server) - before) == (2, 1)
+
+
+GREENLETS = """
+from gevent import monkey
+
+monkey.patch_all()
+import random, sys
+from contextlib import suppress
+import gevent, zpage
+from gevent.pool import Pool
+
+url, way = sys.argv[1:]
+notes = zpage.connect(url).collection("note", {"text": str})
+notes.add({"text": "first"})
+
+def impatient(seconds):
+    if way == "kill":
+        gevent.spawn_later(seconds, gevent.getcurrent().kill)
+    with suppress(gevent.Timeout, RuntimeError):
+        with gevent.Timeout(None if way == "kill" else seconds, RuntimeError if way == "own error" else None):
+            while True:
+                notes.add({"text": "impatient"})
+
+def patient(number):
+    return [notes.add({"text": f"{number} {step}"}) for step in range(50)]
+
+writers, others = [gevent.spawn(patient, number) for number in range(10)], Pool(30)
+while not all(writer.ready() for writer in writers):
+    others.spawn(impatient, random.uniform(0.001, 0.01))
+gevent.joinall([*writers, *others], raise_error=True)
+added = sorted((note for writer in writers for note in writer.value), key=lambda note: note["id"])
+assert added == [note for note in notes.where() if " " in note["text"]]
+print(len(added), notes.check().problems)
+"""
+
+
+@pytest.mark.parametrize("way", ["timeout", "own error", "kill"])
+def test_stopping_a_greenlet_leaves_the_others_alone(server, way):
+    ended = subprocess.run([sys.executable, "-c", GREENLETS, server.url, way], capture_output=True, text=True)
+    assert (ended.stdout, ended.stderr) == ("500 []\n", "")

@@ -6,6 +6,7 @@ There the step that failed starts over, and nothing that it learned on the repli
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from itertools import count
 from typing import Any, TypeVar, cast
@@ -18,6 +19,7 @@ from zpage.storage.view import View
 from zpage.values.fields import ZonesUndecided
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
+from zpage.wire.replicas import ReplicaLink
 
 T = TypeVar("T")
 
@@ -34,7 +36,7 @@ class _Pinned:
 
     def __init__(self, handle: Handle) -> None:
         self._handle, self._has_chosen = handle, False
-        self._replica: Link | None = None
+        self._replica: ReplicaLink | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._handle, name)
@@ -45,15 +47,14 @@ class _Pinned:
     def _anywhere(self, attempt: Callable[[View], Op[T]], view: View) -> Op[T]:
         if not self._has_chosen:
             self._replica, self._has_chosen = (yield from _choose(view.link)), True
-        if self._replica:
-            try:
+        if self._replica and self._replica.is_up:
+            with suppress(Error, Failure, ZonesUndecided):  # if the query is at fault, the primary says so
                 return (yield from attempt(view.on(self._replica)))
-            except (Error, Failure, ZonesUndecided):  # if the query is at fault, the primary says so
-                self._replica = None
+        self._replica = None
         return (yield from attempt(view))
 
 
-def _choose(link: Link) -> Op[Link | None]:
+def _choose(link: Link) -> Op[ReplicaLink | None]:
     turns = _turns.setdefault(link, count())
     for _ in link.replicas:
         replica = link.replicas[next(turns) % len(link.replicas)]

@@ -12,6 +12,7 @@ from redis.exceptions import RedisError, ResponseError
 
 from zpage.wire import groups
 from zpage.wire.effects import (
+    Background,
     Blocking,
     Command,
     Delegate,
@@ -42,10 +43,14 @@ class _Pool:
     def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
         self.loop, self.pid = loop, os.getpid()
         self.idle: defaultdict[Node, list[Any]] = defaultdict(list)
-        self.turns = asyncio.Semaphore(MOST_EXCHANGES)
+        #: By ``Node.replica``, so that a replica that hangs holds up nothing else.
+        self.turns = defaultdict[int, asyncio.Semaphore](lambda: asyncio.Semaphore(MOST_EXCHANGES))
+        #: Each replica's latest failure.
+        self.losses: dict[int, Lost] = {}
         self.groups = groups.Groups()
         #: The loop holds a task only weakly.
         self.tasks: set[asyncio.Task[None]] = set()
+        self.background: set[asyncio.Task[None]] = set()
 
 
 #: A forked child shares its parent's epoll set, so closing or collecting these would stop the parent's events too.
@@ -55,7 +60,7 @@ _inherited: list[_Pool] = []
 class AsyncDriver:
     def __init__(self, target: Target) -> None:
         self._target = target
-        self._seconds = target.settings.get("socket_timeout")
+        self._seconds = [server.settings.get("socket_timeout") for server in (target, *target.replicas)]
         self._pool = _Pool(None)
 
     async def run(self, op: Op[T]) -> T:
@@ -85,7 +90,11 @@ class AsyncDriver:
                     effect = op.send(await self._perform(effect))
 
     async def close(self) -> None:
-        for connections in list(self._current_pool().idle.values()):
+        pool = self._current_pool()
+        for task in pool.background:
+            task.cancel()
+        await asyncio.gather(*pool.background, return_exceptions=True)
+        for connections in list(pool.idle.values()):
             while connections:
                 await connections.pop().disconnect()
 
@@ -109,6 +118,10 @@ class AsyncDriver:
             return await asyncio.to_thread(effect.function)
         if isinstance(effect, Delegate):
             return await effect.driver.run(effect.op)
+        if isinstance(effect, Background):
+            tasks = self._current_pool().background
+            tasks.add(task := asyncio.create_task(self.run(effect.op)))
+            return task.add_done_callback(tasks.discard)
         return await _take(effect)
 
     async def _share(self, share: Share) -> Any:
@@ -146,7 +159,12 @@ class AsyncDriver:
         pool = self._current_pool()
         sent: list[Any] = []
         replies: list[list[Any]] = []
-        async with pool.turns:
+        replica = exchange.batches[0][0].replica if exchange.batches else 0
+        earlier_loss = pool.losses.get(replica)
+        async with pool.turns[replica]:
+            if replica and (loss := pool.losses.get(replica)) is not earlier_loss:
+                # It failed while this exchange waited its turn, and those in the queue must not each find that out.
+                return [[loss] * len(commands) for _, commands in exchange.batches]
             try:
                 for node, commands in exchange.batches:
                     sent.append(await self._send(pool, node, commands, exchange.writes))
@@ -159,6 +177,8 @@ class AsyncDriver:
                     if not isinstance(unread, Lost):
                         await unread.disconnect(nowait=True)
                 raise
+            if replica and isinstance(replies[0][-1], Lost):
+                pool.losses[replica] = replies[0][-1]
         return replies
 
     async def _send(self, pool: _Pool, node: Node, commands: Sequence[Command], writes: bool) -> Any:
@@ -167,7 +187,7 @@ class AsyncDriver:
         try:
             connection = await self._borrow(pool, node, writes)
             connected = True
-            async with asyncio.timeout(self._seconds):
+            async with asyncio.timeout(self._seconds[node.replica]):
                 await connection.send_packed_command(pack(commands), False)
         except (RedisError, OSError) as error:
             return Lost(error, sent=connected)
@@ -193,7 +213,7 @@ class AsyncDriver:
         replies: list[Any] = []
         is_usable = True
         try:
-            async with asyncio.timeout(self._seconds):
+            async with asyncio.timeout(self._seconds[node.replica]):
                 while len(replies) < count:
                     try:
                         replies.append(await connection.read_response(disable_decoding=True))

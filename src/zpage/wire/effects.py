@@ -70,6 +70,13 @@ class Blocking:
 
 
 @dataclass(slots=True)
+class Background:
+    """Start an operation in a thread or a task, and go on at once. It must not raise, and may never end."""
+
+    op: "Op[None]"
+
+
+@dataclass(slots=True)
 class Take:
     """Append up to ``count`` items of the caller's iterator, sync or async, to ``into``."""
 
@@ -106,6 +113,6 @@ class Emit(Generic[T]):
     items: Sequence[T]
 
 
-Effect: TypeAlias = Exchange | Sleep | Blocking | Take | Delegate | Share
+Effect: TypeAlias = Exchange | Sleep | Blocking | Background | Take | Delegate | Share
 Op: TypeAlias = Generator[Effect, Any, T]
 Stream: TypeAlias = Generator[Effect | Emit[T], Any, None]

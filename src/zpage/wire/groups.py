@@ -17,14 +17,12 @@ _UNDER_WAY = 2
 
 
 class Waiter:
-    __slots__ = ("group", "outcome", "share", "signal", "since")
+    __slots__ = ("outcome", "share", "signal", "since")
 
     def __init__(self, share: Share, signal: Any) -> None:
         self.share, self.signal = share, signal
         #: When it began to wait, or its group to run.
         self.since = time.monotonic()
-        #: Set on the waiter that has to run the group.
-        self.group: list[Waiter] | None = None
         self.outcome: Any = None
 
     def result(self) -> Any:

@@ -7,7 +7,7 @@ import time
 from redis import exceptions
 
 from zpage.errors import Error, Unsupported
-from zpage.wire.effects import Command, Node, Op
+from zpage.wire.effects import Background, Command, Node, Op
 from zpage.wire.link import RESTART_SECONDS, Call, Link
 from zpage.wire.refusals import lacks_scratch
 from zpage.wire.target import Target
@@ -29,13 +29,19 @@ class ReplicaLink(Link):
         super().__init__(primary.replicas[number - 1])
         self._node, self._is_greeted = Node(replica=number), True
         self._is_primary = self.target.label == primary.label
-        self._is_up, self._is_read_only, self._check_at = True, False, -math.inf
+        self.is_up, self._is_read_only, self._check_at = True, False, -math.inf
 
     def is_usable(self) -> Op[bool]:
-        """Whether it answers, and is connected to a primary. Only one caller at a time waits to find out."""
-        if time.monotonic() < self._check_at:
-            return self._is_up
-        self._check_at = time.monotonic() + REST_SECONDS
+        """Whether it answers, and is connected to a primary. No caller waits to find out whether it is back."""
+        if time.monotonic() >= self._check_at:
+            self._check_at = time.monotonic() + REST_SECONDS  # so that only one caller checks
+            if self.is_up:
+                yield from self._check()
+            else:
+                yield Background(self._check())
+        return self.is_up
+
+    def _check(self) -> Op[None]:
         try:
             [info] = yield from self.call_all([Call((b"INFO", b"replication"))], None, (exceptions.ResponseError,))
         except Error as error:
@@ -44,14 +50,12 @@ class ReplicaLink(Link):
             if b"master_link_status:up" not in info and not self._is_primary:
                 return self._rest("It is not connected to a primary.")
             self._is_read_only = b"slave_read_only:1" in info
-        self._is_up, self._check_at = True, time.monotonic() + CHECK_SECONDS
-        return True
+        self.is_up, self._check_at = True, time.monotonic() + CHECK_SECONDS
 
-    def _rest(self, reason: str) -> bool:
-        if self._is_up:
+    def _rest(self, reason: str) -> None:
+        if self.is_up:
             log.warning("Queries avoid the replica %s until it is back. %s", self.target.label, reason)
-        self._is_up, self._check_at = False, time.monotonic() + REST_SECONDS
-        return False
+        self.is_up, self._check_at = False, time.monotonic() + REST_SECONDS
 
     def route(self, call: Call) -> Node:
         if call.writes or (call.script and not call.script.only_reads):

@@ -14,6 +14,7 @@ from redis.exceptions import RedisError, ResponseError
 from zpage.errors import InvalidQuery
 from zpage.wire import groups
 from zpage.wire.effects import (
+    Background,
     Blocking,
     Command,
     Delegate,
@@ -35,7 +36,11 @@ T = TypeVar("T")
 
 
 class _Sharing:
-    """Makes threads wait for their group, which one of them runs. A write stays with the one that it began in."""
+    """Makes threads wait for their group. A write stays with the group that it began in.
+
+    Groups run in a thread of their own, which under gevent is a greenlet. A caller can be stopped by a timeout or a
+    kill at any moment, and if it were sending the others' writes, nobody would learn their outcomes.
+    """
 
     def __init__(self, run: Callable[[Op[Any]], Any]) -> None:
         self._run, self._groups, self._lock = run, groups.Groups(), threading.Lock()
@@ -52,7 +57,8 @@ class _Sharing:
         try:
             return self._run(share.run([share.item]))[0]
         finally:
-            self._hand_over(share.key)
+            if (group := self._follow(share.key)) and not _start_thread(self._run_groups, group):
+                self._run_groups(group)
 
     def _wait(self, waiter: groups.Waiter) -> Any:
         try:
@@ -61,24 +67,33 @@ class _Sharing:
             with self._lock:
                 self._groups.leave(waiter)
             raise
-        finally:
-            if waiter.group:  # even if this thread was interrupted, the others rely on it
-                self._lead(waiter.group)
         return waiter.result()
 
-    def _lead(self, group: list[groups.Waiter]) -> None:
-        try:
-            self._run(groups.run(group))
-        finally:
-            self._hand_over(group[0].share.key, group)
-            for waiter in group[1:]:
-                waiter.signal.release()
+    def _run_groups(self, group: list[groups.Waiter]) -> None:
+        """Runs this group, and then each next one for as long as callers are waiting."""
+        while ended := group:
+            try:
+                self._run(groups.run(ended))
+            finally:
+                group = self._follow(ended[0].share.key, ended)
+                for waiter in ended:
+                    waiter.signal.release()
 
-    def _hand_over(self, key: Hashable, ended: Sequence[groups.Waiter] = ()) -> None:
+    def _follow(self, key: Hashable, ended: Sequence[groups.Waiter] = ()) -> list[groups.Waiter]:
         with self._lock:
-            if group := self._groups.follow(key, ended):
-                group[0].group = group
-                group[0].signal.release()
+            return self._groups.follow(key, ended)
+
+
+def _start_thread(function: Callable[[T], object], argument: T) -> bool:
+    """Returns False if the interpreter is ending, or may have no more threads."""
+    thread = threading.Thread(target=function, args=[argument], name="zpage", daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:
+        if thread in threading.enumerate() or thread.ident:  # it has started, so this is the caller's own timeout
+            raise
+        return False
+    return True
 
 
 class SyncDriver:
@@ -134,6 +149,8 @@ class SyncDriver:
             return effect.function()
         if isinstance(effect, Delegate):
             return effect.driver.run(effect.op)
+        if isinstance(effect, Background):
+            return _start_thread(self.run, effect.op)
         if not isinstance(effect.source, Iterator):
             raise InvalidQuery("An async iterable needs zpage.asyncio.connect.")
         return effect.into.extend(islice(effect.source, effect.count))

@@ -16,6 +16,8 @@ from zpage.wire.effects import Node
 #: Recognises a URL without its scheme, which must not be taken for a folder's name.
 _SERVER_LIKE = r"localhost|[\d.]{7,}|[\w-]+(\.[\w-]+)*\.(com|net|org|io|internal|local)|[^/]*:\d+.*|rediss?:.*|.*\0.*"
 _TIMEOUTS = {"socket_connect_timeout": 5, "socket_timeout": 30}
+#: How long a query waits for a replica before it goes to the primary.
+_REPLICA_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,8 @@ def _replica_of(primary: Target, given: object, library: ModuleType) -> Target:
     wanted = int(primary.settings.get("db") or 0)
     if int(replica.settings.get("db") or 0) != wanted:
         raise InvalidSetting(f"The replica {replica.label} must name the same database as its primary: /{wanted}.")
-    return replica
+    timeouts = {name: min(replica.settings.get(name) or _REPLICA_SECONDS, _REPLICA_SECONDS) for name in _TIMEOUTS}
+    return replace(replica, settings=replica.settings | timeouts)
 
 
 def _resolve(target: object, library: ModuleType) -> Target:
