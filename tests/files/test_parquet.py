@@ -112,3 +112,22 @@ def test_a_path_is_exported_under_the_name_that_was_given(db, tmp_path, path):
     export_file(orders.where().only(path), tmp_path / "cities.parquet")
     assert pq.read_table(tmp_path / "cities.parquet").to_pydict() == {path: ["Oslo"]}
     assert "".join(export_lines(orders.where().only(path), "csv")).split() == [path, "Oslo"]
+
+
+def test_times_in_int96_come_as_they_were_written(load):
+    times = [datetime(9999, 12, 31, 23, 59, 59, 999999), datetime(1, 1, 1), datetime(2024, 5, 17, 9, 30)]
+    table = pa.table({"at": times, "all": [[it] for it in times], "span": [{"to": it} for it in times]})
+    pq.write_table(table, file := io.BytesIO(), use_deprecated_int96_timestamps=True)
+    assert [(it["at"], it["all"], it["span"]) for it in load(file.getvalue(), "spark.parquet")] == [
+        (it, [it.isoformat()], {"to": it.isoformat()}) for it in times
+    ]
+
+
+def test_nanoseconds_are_cut_at_any_depth(db, tmp_path):
+    stamp = pa.timestamp("ns")
+    kinds = {"all": pa.list_(pa.struct({"at": stamp})), "by": pa.map_(pa.string(), stamp), "clock": pa.time64("ns")}
+    values = {"all": [[{"at": 1500}]], "by": [[("a", 1500)]], "clock": [1500]}
+    pq.write_table(pa.table(values, pa.schema(kinds)), tmp_path / "fine.parquet")
+    imported, at = import_file(db, tmp_path / "fine.parquet", "fine"), "1970-01-01T00:00:00.000001"
+    assert imported.collection.get(1) == {"id": 1, "all": [{"at": at}], "by": {"a": at}, "clock": "00:00:00.000001"}
+    assert sum("to microseconds" in note for note in imported.notes) == 3

@@ -8,7 +8,6 @@ from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pydantic_core import to_json
 
@@ -38,7 +37,8 @@ _TYPE_NAMES: dict[Callable[[Any], bool], str] = {
 def load(source: Source, table: Table) -> None:
     table.from_json, table.unit = True, "row"
     try:
-        with pq.ParquetFile(source.stream, arrow_extensions_enabled=True) as file:
+        # Arrow would read Spark's INT96 times as nanoseconds, which wrap around outside the years 1677 to 2262.
+        with pq.ParquetFile(source.stream, arrow_extensions_enabled=True, coerce_int96_timestamp_unit="us") as file:
             names = file.schema_arrow.names
             table.check_width(len(names))
             if "" in names or len(set(names)) < len(names):
@@ -70,12 +70,30 @@ def _batches(file: Any, skip: set[int]) -> Iterator[tuple[list[int], Any]]:
                 yield [place for place in places if place not in skip], batch
 
 
+def _in_microseconds(arrow_type: Any) -> Any:
+    """The same type, without the nanoseconds that Python's times cannot hold, at any depth."""
+    if pa.types.is_struct(arrow_type):
+        return pa.struct([it.with_type(_in_microseconds(it.type)) for it in arrow_type])
+    if pa.types.is_map(arrow_type):
+        return pa.map_(_in_microseconds(arrow_type.key_type), _in_microseconds(arrow_type.item_type))
+    if pa.types.is_nested(arrow_type):
+        items = _in_microseconds(arrow_type.value_type)
+        return arrow_type if items == arrow_type.value_type else pa.large_list(items)
+    if getattr(arrow_type, "unit", None) != "ns":
+        return arrow_type
+    if pa.types.is_timestamp(arrow_type):
+        return pa.timestamp("us", arrow_type.tz)
+    return pa.time64("us") if pa.types.is_time(arrow_type) else pa.duration("us")
+
+
 def _cells(source: Source, name: str, array: Any) -> list[str]:
-    if pa.types.is_timestamp(array.type) and array.type.unit == "ns":
-        exact, array = array, array.cast(pa.timestamp("us", array.type.tz), safe=False)
-        note = f"Cut the times in {name!r} to microseconds."
-        if note not in source.notes and pc.any(pc.not_equal(exact, array)).as_py():
-            source.notes.append(note)
+    if (coarser := _in_microseconds(array.type)) != array.type:
+        try:
+            array = array.cast(coarser)
+        except pa.ArrowInvalid:  # a time has nanoseconds
+            array = array.cast(coarser, safe=False)
+            if (note := f"Cut the times in {name!r} to microseconds.") not in source.notes:
+                source.notes.append(note)
     if array.type == pa.float32():  # so that 0.1 does not become 0.10000000149011612
         array = array.cast(pa.string()).cast(pa.float64())
     try:
