@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from typing import Annotated, Any
@@ -12,6 +13,7 @@ from pydantic import BaseModel
 
 import zpage
 from zpage import Q, Sort, Stored, Tag, Text, Unique
+from zpage.files import export_file, index_hashes
 
 
 class Place(BaseModel):
@@ -270,3 +272,34 @@ def test_a_record_that_is_too_long_is_refused_and_left_alone(db, server):
     assert docs.update(1, a="y" * 510_000)["n"] == docs.where().order_by("-n").first()["n"] == 1
     docs.delete(2)
     assert (server.client.exists("doc:2"), docs.check().problems) == (0, [])
+
+
+class Caption(BaseModel):
+    text: Annotated[str, Text]
+    likes: int = 0
+
+
+class Post(BaseModel):
+    id: int | None = None
+    title: Annotated[str, Text, Sort]
+    tags: Annotated[list[str], Tag]
+    caption: Caption
+    views: int = 0
+
+
+@pytest.mark.parametrize("text", ["party \ud83c", "\udf89 party 🎉 \\ud83c \\\ud83c🎉"])
+def test_half_an_emoji_is_read_and_stays_through_a_write(db, server, tmp_path, text):
+    theirs = {"id": 1, "title": text, "tags": [text], "caption": {"text": text, "likes": 0}, "views": 0, "more": text}
+    server.client.set("post:1", json.dumps(theirs))
+    posts, shown = db.collection("post", Post, storage="json", adopt=True), re.sub("[\ud800-\udfff]", "\ufffd", text)
+    post = posts.where(title__contains="party", tags=shown, caption__text__contains="party").first()
+    assert (post.title, post.tags, post.caption.text) == (shown, [shown], shown)
+    posts.put(post.model_copy(update={"views": 1}))
+    posts.update(1, caption=Caption(text=shown, likes=2))
+    assert json.loads(server.client.get("post:1")) == theirs | {"views": 1, "caption": {"text": text, "likes": 2}}
+    assert posts.check().problems == []
+    export_file(posts.where(), tmp_path / "posts.jsonl")
+    assert json.loads((tmp_path / "posts.jsonl").read_text())["more"] == shown
+    assert posts.copy_to(db.collection("copy", Post)) == 1
+    db.drop("post")
+    assert index_hashes(db, "post").collection.where(more__contains="party").first()["title"] == shown

@@ -138,7 +138,7 @@ def test_any_text_is_an_id(api, db, id):
 def test_json_that_another_program_wrote(api, db, server):
     db.collection("thing", {"extra": Any}).add({"extra": 1})
     server.client.hset("thing:1", "extra", '["\\ud800", NaN]')
-    assert api.get("/api/thing/page").json()["content"] == [{"id": 1, "extra": ["\ud800", "NaN"]}]
+    assert api.get("/api/thing/page").json()["content"] == [{"id": 1, "extra": ["\ufffd", "NaN"]}]
 
 
 @pytest.mark.parametrize("method", ["PUT", "PATCH"])

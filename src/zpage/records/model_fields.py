@@ -1,5 +1,6 @@
 """One field of a Pydantic model, without the model's own validators: its type and its declared constraints."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import is_dataclass
@@ -52,7 +53,11 @@ class ModelField:
         with suppress(ValueError):  # a value that the model cannot read is replaced whole
             old = types.JSON.load(stored)
             seen = types.JSON.load(self._field.dump([self._to_json(self.convert(old))])[0] or b"null")
-            return types.JSON.dump(carry_over(old, seen, types.JSON.load(new)))
+            if types.without_half_pairs(stored) == stored:
+                return types.JSON.dump(carry_over(old, seen, types.JSON.load(new)))
+            # Pydantic cannot write half a surrogate pair back, and backslashreplace spells one as JSON does.
+            text = json.dumps(carry_over(json.loads(stored), seen, types.JSON.load(new)), ensure_ascii=False)
+            return types.standard_json(text.encode(errors="backslashreplace"))
         return new
 
     def check(self, column: Sequence[Any]) -> Sequence[Any]:

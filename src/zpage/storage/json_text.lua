@@ -35,12 +35,28 @@ local function closing(plain, first, balanced)
   return at
 end
 
+local function decoded(escapes)
+  script.spend(1)
+  return cjson.decode('"' .. escapes .. '"')
+end
+
+-- cjson refuses half a surrogate pair, which JavaScript leaves when it cuts a string inside an emoji. It becomes
+-- U+FFFD, as in values/types.py. Escaped backslashes and whole pairs go first, so that they are not taken for one.
+local function without_half_pairs(token)
+  script.spend(#token / 20)
+  token = gsub(gsub(token, "\\\\", "\\u005c"), "\\u[dD][89abAB]%x%x\\u[dD][c-fC-F]%x%x", decoded)
+  return (gsub(token, "\\u[dD][89a-fA-F]%x%x", "\\ufffd"))
+end
+
 -- What a string stands for, or nil if its escapes are wrong.
 function json_text.unquote(token)
   if not find(token, "\\", 1, true) then
     return sub(token, 2, -2)
   end
   local is_valid, text = pcall(cjson.decode, token)
+  if not is_valid then
+    is_valid, text = pcall(cjson.decode, without_half_pairs(token))
+  end
   return is_valid and text or nil
 end
 

@@ -34,6 +34,9 @@ INVERTED = bytes(range(255, -1, -1))
 _DOUBLE = struct.Struct(">d")
 _JSON_DEPTH = 250
 _STRING_OR_CONSTANT = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|Infinity|NaN')
+#: Escapes in JSON: a backslash, a surrogate pair, or, in the group, half of one.
+_HALF_PAIR = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F][0-9a-fA-F]{2}))")
+_BACKSLASH = ord("\\")
 #: A time's key is its microseconds since 1970 plus this, so that none is negative.
 TIME_BIAS = 2**62
 _MICROSECOND = timedelta(microseconds=1)
@@ -247,9 +250,19 @@ def standard_json(text: bytes, nan_as_null: bool = False) -> bytes:
     return _STRING_OR_CONSTANT.sub(respell, text)
 
 
+def without_half_pairs(text: bytes) -> bytes:
+    """JSON with U+FFFD for each lone surrogate, which JavaScript leaves when it cuts a string inside an emoji.
+
+    Python could hold one, but could neither print nor index it. storage/json_text.lua reads a string the same way.
+    """
+    if b"\\ud" not in text and b"\\uD" not in text:
+        return text
+    return _HALF_PAIR.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], text)
+
+
 def _json_load(text: bytes) -> Any:
     try:
-        value = json.loads(text)
+        value = json.loads(without_half_pairs(text) if _BACKSLASH in text else text)
         if len(text) > 2 * _JSON_DEPTH and text.count(b"[") + text.count(b"{") > _JSON_DEPTH:
             to_json(value)  # refuses what is deeper than zpage could have written
     except (RecursionError, PydanticSerializationError):

@@ -50,7 +50,7 @@ class JsonForm(Form):
 
     def text_of(self, raw: bytes, field: Field | None = None) -> bytes | None:
         if raw[:1] == b'"' and not (field and _token(field) == "json"):
-            return _encoded(json.loads(raw))
+            return _encoded(json.loads(types.without_half_pairs(raw)))
         return None if raw == b"null" else raw
 
     def raw_of(self, text: bytes) -> bytes:
@@ -58,7 +58,7 @@ class JsonForm(Form):
 
     def value_of(self, raw: bytes) -> Any:
         try:
-            return json.loads(raw, parse_float=_exact if raw[:1] not in b"[{" else float)
+            return json.loads(types.without_half_pairs(raw), parse_float=_exact if raw[:1] not in b"[{" else float)
         except (ValueError, RecursionError):
             return raw.decode(errors="backslashreplace")
 
@@ -87,7 +87,7 @@ def read_objects(link: Link, keys: Sequence[bytes]) -> Op[list[dict[str, Any]]]:
 
 def _object(text: Any) -> dict[str, Any]:
     try:
-        found = json.loads(text, parse_float=_exact)
+        found = json.loads(types.without_half_pairs(text), parse_float=_exact)
     except (TypeError, ValueError, RecursionError):
         return {}
     return found if isinstance(found, dict) else {}
