@@ -4,6 +4,7 @@ import json
 import threading
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 from typing import Annotated
 
 import pytest
@@ -152,7 +153,8 @@ def test_a_rename_overwrites_nothing_that_another_program_wrote(db, server, stor
 
 @pytest.mark.usefixtures("unfollowed")
 @pytest.mark.parametrize("new", ["b", None])
-def test_the_index_forgets_an_old_name_that_was_written_behind_the_pass(db, server, new):
+def test_the_index_forgets_an_old_name_that_was_written_behind_the_pass(db, server, monkeypatch, new):
+    monkeypatch.setattr("zpage.storage.scan._KEYS_PER_STEP", 1000)  # or a later step might meet the new record
     server.client.hset("thing:1", "a", 1)
     things = db.collection("thing", {"a": Annotated[int | None, Sort]}, adopt=True)
 
@@ -418,6 +420,73 @@ def test_a_copy_resumes_with_what_has_changed_since(either_db, server):
     assert server.client.hget("member:5", "extra") == b"theirs"
     assert len(done_after_a_kill(lambda: None, unit="q")) == 13
     assert len(done_after_a_kill(lambda: target.delete(7))) == 13
+
+
+JSON_BYTES = 512 * 1024
+
+
+def pad(server, key, size, **values):
+    """Writes a JSON record of exactly this size."""
+    spare = size - len(json.dumps(values | {"body": ""}))
+    server.client.set(key, json.dumps(values | {"body": "x" * spare}))
+
+
+def test_a_rename_that_would_make_a_record_too_long_changes_nothing(db, server):
+    notes = db.collection("note", {"a": Annotated[int, Sort], "body": str}, storage="json")
+    pad(server, "note:1", JSON_BYTES - 2, id=1, a=1)
+    notes.sync()
+    with pytest.raises(zpage.UnfitRecords, match=r"(?s)a was not renamed.*note:1"):
+        db.rename_field("note", "a", "abcd")
+    assert db.collection("note").get(1)["a"] == 1
+    db.rename_field("note", "a", "abc")
+    assert (db.collection("note").where(abc=1).first()["id"], server.client.strlen("note:1")) == (1, JSON_BYTES)
+
+
+@pytest.mark.parametrize("adopt", [True, False])
+@pytest.mark.parametrize("new", ["b", None])
+def test_a_record_that_cannot_be_edited_stops_a_rename_or_a_drop(db, server, adopt, new):
+    db.collection("note", {"a": int | None, "body": str}, storage="json", adopt=adopt)
+    change = partial(db.rename_field, "note", "a", new) if new else partial(db.drop_field, "note", "a")
+    pad(server, "note:1", JSON_BYTES + 1, id=1, a=1)
+    server.client.set("note:2", '\ufeff{"id": 2, "a": 2}')
+    pad(server, "note:3", JSON_BYTES + 1, id=3)
+    with pytest.raises(zpage.UnfitRecords) as caught:
+        change()
+    assert [it.key for it in caught.value.problems] == ["note:1", "note:2"]
+    pad(server, "note:1", JSON_BYTES, id=1, a=1)
+    server.client.delete("note:2")
+    change()
+    assert json.loads(server.client.get("note:1")).keys() == {"id", "body", new or "id"}
+
+
+def test_a_record_that_fills_up_during_a_rename_stays_whole(db, server):
+    notes = db.collection("note", {"a": Annotated[int, Sort], "n": int, "body": str}, storage="json")
+    notes.add({"a": 1, "n": 1, "body": ""})
+    with pytest.raises(Killed):
+        db.rename_field("note", "a", "longer", kill)
+    pad(server, "note:1", JSON_BYTES, id=1, a=1, n=1)
+    with pytest.raises(zpage.UnfitRecords, match=r"(?s)unfinished.*note:1"):
+        db.rename_field("note", "a", "longer")
+    notes.update(1, n=2)
+    notes.update(1, a=3)
+    with pytest.raises(zpage.InvalidValue, match="bytes of JSON"):
+        notes.update(1, a=30)
+    assert (notes.where(a=3).first()["n"], server.client.strlen("note:1")) == (2, JSON_BYTES)
+    notes.update(1, body="short", a=4)
+    db.rename_field("note", "a", "longer")
+    assert json.loads(server.client.get("note:1")) == {"id": 1, "longer": 4, "n": 2, "body": "short"}
+    assert notes.check().problems == []
+
+
+def test_a_copy_measures_the_fields_that_it_does_not_know(db, server):
+    fields = {"body": str}
+    source, target = (db.collection(name, fields, storage="json", adopt=True) for name in ("note", "copy"))
+    pad(server, "note:1", JSON_BYTES, id=1, other="z" * 300_000)
+    assert [source.copy_to(target), source.copy_to(target)] == [1, 1]
+    server.client.hset("hash:2", mapping={"body": "x" * (JSON_BYTES - 200), '"' * 150: "v"})
+    with pytest.raises(zpage.InvalidValue, match="bytes of JSON"):
+        db.collection("hash", fields, adopt=True).copy_to(target)
+    assert server.client.keys("copy:*") == [b"copy:1"]
 
 
 def test_on_a_cluster(cluster, storage):

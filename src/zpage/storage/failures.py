@@ -72,9 +72,9 @@ def explain(failure: Failure, schema: Schema, id_key: bytes | None = None) -> Er
             return InvalidValue(f"{name} has an id so high that no automatic one can follow. Give the id.", field="id")
         case "too_large", _:
             return InvalidQuery("The records before this one are too large for one transaction to hold more. Split it.")
-        case "too_long_for_json", _:
+        case "too_long_for_json", [key]:
             return InvalidValue(
-                f"A record of {name} that is, or would be, over {limits.JSON_RECORD_BYTES:,} bytes of JSON cannot be "
+                f"{printable(key)} is, or would be, over {limits.JSON_RECORD_BYTES:,} bytes of JSON, so it cannot be "
                 "written. Split it, or store the collection as hashes."
             )
         case "outside", _:

@@ -11,11 +11,11 @@ local partition = require("rows.partition")
 local old, new, is_dropped = unpack(partition.move)
 
 return function(form)
-  local read, write, others = form.read, form.write, form.others
+  local read, write, others, expect_room = form.read, form.write, form.others, form.expect_room
 
   -- Renames the field in a record. Returns false if that would overwrite a value.
   function form.rename(key)
-    local values = read(key, { old, new })
+    local values = read(key, { old, new }) or {}
     if not (values[1] and values[2]) or values[1] == values[2] then
       form.move(key, old, (values[1] or not values[2]) and new)
       return true
@@ -38,15 +38,38 @@ return function(form)
     return form.read(key, names) or {}
   end
 
+  -- The names to write to. A record is renamed after the write, since it may have no room for the new name before.
+  local function as_stored(key, names, exists)
+    local values = exists and not is_dropped and read(key, { old, new })
+    if not values or values[2] or not values[1] then
+      return names
+    end
+    local stored = {}
+    for i, name in ipairs(names) do
+      stored[i] = name == new and old or name
+    end
+    return stored
+  end
+
+  form.expect_room = expect_room
+    and function(key, names, columns, at, exists, ...)
+      return expect_room(key, as_stored(key, names, exists), columns, at, exists, ...)
+    end
+
   function form.write(key, names, columns, at, exists, is_copy)
-    if exists and not is_dropped and not form.rename(key) then
+    local is_renaming = exists and not is_dropped
+    local has_new = is_renaming and read(key, { new })[1]
+    if has_new and not form.rename(key) then
       for i, name in ipairs(names) do
         if name == new and not columns[i][at] then -- or the old value would be read in place of none
           form.move(key, old, false)
         end
       end
     end
-    return write(key, names, columns, at, exists, is_copy)
+    write(key, as_stored(key, names, exists), columns, at, exists, is_copy)
+    if is_renaming and not has_new then
+      form.rename(key)
+    end
   end
 
   function form.others(key, is_known)

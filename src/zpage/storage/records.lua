@@ -8,11 +8,13 @@
 --   scanned_bytes       with `reads_whole`: the length of all the records that this script has read
 --   write(key, names, columns, at, exists, is_copy)
 --                       stores row `at` of a column for each name, where false is no value. The rest stays as it is.
---   expect_room(key, names, columns, at, exists, others)
---                       optional: fails if that write, and `write_others`, would make the record too long
+--   expect_room(key, names, columns, at, exists, others, defaults)
+--                       optional: fails if that write would make the record too long, together with `write_others`
+--                       and with the texts in `defaults`, which are by name
 --   others(key, is_known)   {name, value} for each field that is not known, and {name, TTL} for each that has one
 --   write_others(key, names and values in turn, TTLs)
---   move(key, old, new, id)   renames a field, or removes it if `new` is false. Returns whether the record had it.
+--   move(key, old, new, id)   renames a field, or removes it if `new` is false. Returns whether it did so.
+--                       A record that is too long, or would be, stays as it is.
 --                       A record that would vanish with its last field is given the text `id` as its id field.
 
 local entries = require("rows.entries")

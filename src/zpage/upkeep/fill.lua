@@ -6,6 +6,7 @@
 --   from       the row to go on from
 --
 -- Result: the next `from`, or false.
+-- Failure: {"too_long_for_json", key}.
 
 local entries = require("rows.entries")
 local partition = require("rows.partition")
@@ -20,6 +21,9 @@ return partition.run(function(request)
     for name, text in pairs(request.defaults) do
       local stored = records.read(key, { name })
       if stored and not stored[1] then
+        if records.expect_room then
+          records.expect_room(key, { name }, { { text } }, 1, true)
+        end
         records.write(key, { name }, { { text } }, 1, true)
         script.spend(3 + #text / 200)
       end

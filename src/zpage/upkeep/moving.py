@@ -9,10 +9,13 @@
 Each step can be repeated, and answers are right between any two, so a kill loses nothing.
 """
 
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+
+from redis.exceptions import ResponseError
 
 from zpage.errors import InvalidValue, Problem, SchemaError, UnfitRecords
 from zpage.query import by_id
@@ -28,8 +31,10 @@ from zpage.storage.scan import Scan
 from zpage.storage.view import View
 from zpage.upkeep import building
 from zpage.upkeep.waiting import migrate
+from zpage.values import limits
+from zpage.values.spellings import UNREADABLE
 from zpage.wire.effects import Op, Sleep
-from zpage.wire.link import Link
+from zpage.wire.link import Call, Link
 from zpage.wire.scripts import Script
 
 _MOVE = Script("upkeep.move")
@@ -53,7 +58,9 @@ def move_field(link: Link, name: str, old: str, new: str | None, progress: Progr
         yield from _finish(handle, progress)
         if is_done(schema := handle.view.schema):
             return None if was_moving else (yield from _repair(handle))  # which a kill may have cut short
-        if announce(schema).move and new:
+        if move := announce(schema).move:
+            yield from _expect_editable(handle, move, f"{old} was not {'renamed' if new else 'dropped'}")
+        if move and new:
             yield from _expect_no_clash(handle, old, new)
         yield from handle.change_schema(announce)
         if not handle.view.schema.move:
@@ -91,6 +98,8 @@ def _finish(handle: Handle, progress: Progress | None) -> Op[None]:
             yield from handle.current(partial(_move, move, number, ids, clashes))
             if progress:
                 progress(done, None)
+    if is_same(handle.view.schema):  # a record may have grown since the start
+        yield from _expect_editable(handle, move, f"The change to {move.old} is unfinished")
     yield from handle.change_schema(end)
     yield from _repair(handle)
     if clashes:
@@ -138,6 +147,40 @@ def _expect_no_clash(handle: Handle, old: str, new: str) -> Op[None]:
         )
 
 
+def _expect_editable(handle: Handle, move: Move, outcome: str) -> Op[None]:
+    """A script leaves a JSON record as it is if it cannot read it, or could not with the new name."""
+    view, form, problems = handle.view, form_of(handle.view.schema), set[Problem]()
+    if view.schema.storage != "json":
+        return
+    before, after = (len(json.dumps(it, ensure_ascii=False).encode()) for it in (move.source, move.new or ""))
+    most_bytes = limits.JSON_RECORD_BYTES - max(0, after - before)
+
+    def inspect(ids: list[bytes]) -> Op[None]:
+        keys = list(map(view.record_key, ids))
+        rows = yield from handle.current(partial(by_id.read_texts, id_keys=ids, names=[move.source]))
+        sizes = yield from view.link.call_all([Call((b"STRLEN", key), key) for key in keys], None, (ResponseError,))
+        for id_key, key, row, size in zip(ids, keys, rows, sizes, strict=True):
+            text = (row and row[0]) or b""
+            if isinstance(size, int) and size > most_bytes:
+                reason = f"It has {size:,} bytes of JSON, and may have {most_bytes:,} for this change."
+            elif text.startswith(UNREADABLE):
+                reason = text[1:].decode()
+            else:
+                continue
+            [fields] = yield from form.read_whole(view.link, [key])
+            is_ours = view.schema.adopted or fields.get(b"id") == view.encoder.id_text(id_key)
+            if is_ours and move.source.encode() in fields:
+                problems.add(Problem(failures.printable(key), reason))
+
+    yield from _scan(view, inspect)
+    if problems:
+        raise _error(
+            f"{outcome}, since {len(problems):,} of the records of {handle.name} cannot be changed. Put them right or "
+            "delete them, then repeat the call.",
+            sorted(problems),
+        )
+
+
 def find_old_names(link: Link, name: str) -> Op[list[Problem]]:
     """The records in which a program still writes a field under the name that it had before a rename."""
     handle, problems = Handle(link, (yield from catalog.require(link, name))), []
@@ -157,15 +200,23 @@ def _left_behind(old: str, new: str) -> str:
 def _find(handle: Handle, names: list[str], is_wanted: Callable[[list[bytes | None]], bool]) -> Op[list[str]]:
     """The keys of the records whose texts under these names are wanted."""
     view, keys = handle.view, set[str]()
+
+    def inspect(ids: list[bytes]) -> Op[None]:
+        rows = yield from handle.current(partial(by_id.read_texts, id_keys=ids, names=names))
+        for id_key, row in zip(ids, rows, strict=True):
+            if row and is_wanted(row) and (view.schema.adopted or row[-1] == view.encoder.id_text(id_key)):
+                keys.add(failures.printable(view.record_key(id_key)))
+
+    yield from _scan(view, inspect)
+    return sorted(keys)
+
+
+def _scan(view: View, inspect: Callable[[list[bytes]], Op[None]]) -> Op[None]:
+    """Passes the id keys of all the records under the prefix to ``inspect``, a batch at a time."""
     for number, partition in enumerate(view.layout.partitions):
         scan = Scan(view.link, partition.state_key, partition.prefix, form_of(view.schema))
         while not scan.is_done:
-            ids = _id_keys(view, number, (yield from scan.step()))
-            rows = yield from handle.current(partial(by_id.read_texts, id_keys=ids, names=names))
-            for id_key, row in zip(ids, rows, strict=True):
-                if row and is_wanted(row) and (view.schema.adopted or row[-1] == view.encoder.id_text(id_key)):
-                    keys.add(failures.printable(view.record_key(id_key)))
-    return sorted(keys)
+            yield from inspect(_id_keys(view, number, (yield from scan.step())))
 
 
 def _error(message: str, problems: list[Problem]) -> UnfitRecords:

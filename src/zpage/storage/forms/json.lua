@@ -109,22 +109,28 @@ local function edited(key, names, columns, at, exists)
   return json_text.with(object, members)
 end
 
-function json.expect_room(key, names, columns, at, exists, others)
-  local object, given, besides = exists and open(key), 0, 0
+function json.expect_room(key, names, columns, at, exists, others, defaults)
+  local object, given, members, besides = exists and open(key), 0, {}, 0
   for i, name in ipairs(names) do
     given = given + #name + #(columns[i][at] or "")
   end
-  for _, text in ipairs(others or {}) do
+  script.extend(members, others or {})
+  for name, text in pairs(defaults or {}) do
+    script.extend(members, { name, token_of(name, text) })
+  end
+  for _, text in ipairs(members) do
     besides = besides + #text + 2
   end
   -- An escape takes six bytes, so few records are near enough to be measured.
-  local at_most = (object and #object.text or 2) + 6 * given + 10 * #names + besides
+  local at_most = (object and #object.text or 2) + 6 * (given + besides) + 10 * #names
   if at_most <= MOST_BYTES then
     return
   elseif given > MOST_BYTES or object and object.fault == TOO_LONG then
-    script.fail("too_long_for_json")
-  elseif #edited(key, names, columns, at, exists) + besides > MOST_BYTES then
-    script.fail("too_long_for_json")
+    script.fail("too_long_for_json", key)
+  end
+  local text = edited(key, names, columns, at, exists)
+  if #text > MOST_BYTES or members[1] and #json_text.with(json_text.parse(text), members) > MOST_BYTES then
+    script.fail("too_long_for_json", key)
   end
 end
 
@@ -161,8 +167,7 @@ function json.move(key, old, new)
     return false
   end
   local function move(name, to)
-    save(key, json_text.moved(object, name, to))
-    object = open(key)
+    object = json_text.parse(json_text.moved(object, name, to))
   end
   while new and object.places[new] do
     move(new, false)
@@ -171,6 +176,11 @@ function json.move(key, old, new)
   while object.places[old] do
     move(old, false)
   end
+  if #object.text > MOST_BYTES then
+    return false
+  end
+  save(key, object.text)
+  latest = object
   return true
 end
 
