@@ -55,3 +55,12 @@ def test_a_collection_in_another_database_is_protected_there_only(server):
         users.add({"age": 7})
         assert db.keyspace.delete("user:*", all_databases=True) == Changes(changed=1, protected=1)
         assert users.get(1)["age"] == 7
+
+
+def test_records_that_are_json_strings_are_protected_too(db, host):
+    notes = db.collection("note", {"text": str}, storage="json")
+    notes.add({"text": "kept"})
+    host.client.hset("note:1:meta", "seen", 1)
+    assert {family.owner for family in db.keyspace.audit("note:*").families} == {"collection note", None}
+    assert db.keyspace.delete("note:*") == Changes(changed=1, protected=1)
+    assert notes.get(1)["text"] == "kept"

@@ -1,10 +1,11 @@
 """Tells zpage's own keys and its collections' records from everybody else's keys."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from zpage.errors import Unsupported
 from zpage.keyspace.scan.locations import Location, own_database
 from zpage.storage import catalog
+from zpage.storage.forms import FORMS
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
 
@@ -20,15 +21,20 @@ INDEX = Owner(INDEX_PREFIX, "zpage index")
 
 
 class Owners:
-    def __init__(self, record_prefixes: dict[str, bytes]) -> None:
-        self.collections = [Owner(prefix, f"collection {name}") for name, prefix in record_prefixes.items()]
-        self.prefixes = (INDEX_PREFIX, *record_prefixes.values())
+    def __init__(self, schemas: dict[str, dict[str, Any]]) -> None:
+        #: With the type of key that each one's records have.
+        self.collections = {
+            Owner(schema["prefix"].encode(), f"collection {name}"): FORMS[schema.get("storage", "hash")].key_type
+            for name, schema in schemas.items()
+        }
+        self.prefixes = (INDEX_PREFIX, *(owner.prefix for owner in self.collections))
 
-    def of(self, key: bytes, is_hash: bool) -> Owner | None:
-        """Only a hash can be a record: ``user:7:cart``, a list, is not part of the collection ``user``."""
+    def of(self, key: bytes, key_type: bytes) -> Owner | None:
+        """The type counts too: ``user:7:cart``, a list, is not part of the collection ``user``."""
         if key.startswith(INDEX_PREFIX):
             return INDEX
-        return next((owner for owner in self.collections if is_hash and key.startswith(owner.prefix)), None)
+        owners = (owner for owner, record_type in self.collections.items() if key_type == record_type)
+        return next((owner for owner in owners if key.startswith(owner.prefix)), None)
 
 
 def find_owners(link: Link, location: Location) -> Op[Owners]:
@@ -37,4 +43,4 @@ def find_owners(link: Link, location: Location) -> Op[Owners]:
         raise Unsupported(
             f"Database {location.db} of a cluster must be audited or changed by itself. Name it in the URL."
         )
-    return Owners((yield from catalog.prefixes(link, location.node)))
+    return Owners((yield from catalog.listing(link, location.node)))

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import msgpack
 
@@ -18,10 +19,15 @@ from zpage.wire.scripts import Script
 _DECLARE, _INSTALL = Script("storage.declare"), Script("storage.install")
 
 
-def prefixes(link: Link, node: Node = HOME) -> Op[dict[str, bytes]]:
-    """Each collection's record prefix, by name."""
+def listing(link: Link, node: Node = HOME) -> Op[dict[str, dict[str, Any]]]:
+    """Each collection's schema as plain JSON, by name. Some may be in a format that this zpage cannot open."""
     stored = as_mapping((yield from link.call(Call((b"HGETALL", CATALOG), CATALOG, node))))
-    return {name.decode(): json.loads(text)["prefix"].encode() for name, text in sorted(stored.items())}
+    return {name.decode(): json.loads(text) for name, text in sorted(stored.items())}
+
+
+def prefixes(link: Link) -> Op[dict[str, bytes]]:
+    """Each collection's record prefix, by name."""
+    return {name: schema["prefix"].encode() for name, schema in (yield from listing(link)).items()}
 
 
 def load(link: Link, name: str) -> Op[Schema | None]:

@@ -60,7 +60,7 @@ class _DatabaseTotals:
         types = found.types or repeat(b"")
         rows = zip(found.keys, templates(found.keys), found.ttls, found.sizes, types, strict=False)
         for key, template, ttl, size, key_type in rows:
-            owner = self._owners.of(key, key_type == b"hash") if key.startswith(prefixes) else None
+            owner = self._owners.of(key, key_type) if key.startswith(prefixes) else None
             if owner:
                 totals = self._by_owner[owner]
             else:

@@ -65,7 +65,7 @@ class Changer:
         node = self.walk.location.node
         # Read after the scan, so that a collection declared meanwhile is protected too.
         owners = yield from find_owners(self._link, self.walk.location)
-        free = [key for key in matches if not owners.of(key.name, key.type == "hash")]
+        free = [key for key in matches if not owners.of(key.name, key.type.encode())]
         changed = free if self._dry_run or not free else (yield from self._change(node, free))
         self._counts = Changes(
             self._counts.changed + len(changed),
@@ -79,7 +79,7 @@ class Changer:
         # Where one address hides several shards, each key needs a script of its own, routed by that key.
         one_by_one = self._needs_keys or (yield from may_be_sharded(self._link, keys[0].name, node))
         changed: set[bytes] = set()
-        # The type is checked again too, for a key that has become a hash may now be a collection's record.
+        # The type is checked again too, for a key whose type has changed may now be a collection's record.
         for key_type in dict.fromkeys(key.type for key in keys):
             criteria = replace(self.walk.criteria, type=key_type).packed(Columns())
             names = [key.name for key in keys if key.type == key_type]
