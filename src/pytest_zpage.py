@@ -31,13 +31,26 @@ def zpage_url(_zpage_server: EmbeddedServer, monkeypatch: pytest.MonkeyPatch) ->
     """The URL of an empty database, for zpage or redis-py. During the test, ZPAGE_URL names it too."""
     import redis
 
+    from zpage.api.connect import opened_from_environment
+
     _zpage_server.start()  # again, if it has been idle for long
     url = f"unix://{quote(str(_zpage_server.socket))}"
     with redis.Redis.from_url(url) as client:
         client.config_set("appendonly", "no")
         client.flushall()
     monkeypatch.setenv("ZPAGE_URL", url)
+    for driver, opened_with in list(opened_from_environment.items()):
+        if opened_with != url:
+            monkeypatch.setattr(driver, "_exchange", _refuse)
     return url
+
+
+def _refuse(exchange: object) -> None:
+    """A failure is no ``Exception``, so the program under test cannot swallow it and carry on."""
+    pytest.fail(
+        "This connection was opened from ZPAGE_URL before the test, so it leads to the real database and not to the "
+        "test's own. Connect in a function or a dependency that the test calls, or pass connect the URL that you mean."
+    )
 
 
 @pytest.fixture

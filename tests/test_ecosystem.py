@@ -136,3 +136,28 @@ def test_the_fixtures_give_each_test_an_empty_database_of_their_own(books, serve
     assert server.client.info("persistence")["rdb_changes_since_last_save"] == before
     [lock] = {path.resolve() for path in tmp_path.rglob("server.lock")}
     assert not zpage.stop(lock.parent)
+
+
+CONNECTS_ON_IMPORT = """
+import asyncio, pytest, zpage
+
+notes, async_db, unused = zpage.connect().collection("note", {"text": str}), zpage.asyncio.connect(), zpage.connect()
+
+def test_with_a_fixture(zpage_db):
+    for call in (lambda: notes.where().delete(all=True), lambda: asyncio.run(async_db.drop("note"))):
+        with pytest.raises(pytest.fail.Exception, match="before the test"):
+            call()
+    unused.close()
+
+def test_without():
+    assert notes.where().count() == 1
+"""
+
+
+def test_a_test_with_a_fixture_cannot_reach_the_real_database_by_mistake(db, server, tmp_path):
+    db.collection("note", {"text": str}).add({"text": "real"})
+    (tmp_path / "test_app.py").write_text(CONNECTS_ON_IMPORT)
+    environment = os.environ | {"ZPAGE_URL": server.url, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    command = [sys.executable, "-m", "pytest", "-p", "pytest_zpage", "--basetemp", tmp_path / "scratch"]
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert "2 passed" in done.stdout, done.stdout + done.stderr

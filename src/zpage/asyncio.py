@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import redis.asyncio
 
 from zpage.api.collection_async import Collection
+from zpage.api.connect import opened_from_environment
 from zpage.api.database_async import Database
 from zpage.api.groups_async import Groups
 from zpage.api.observing import slow_seconds
@@ -27,4 +28,7 @@ def connect(
     """Like ``zpage.connect``. Awaiting the result checks the server now; otherwise the first call does."""
     link = link_to(resolve(target, redis.asyncio, replicas))
     link.slow_seconds = slow_seconds(slow_ms)
-    return Database(link, AsyncDriver(link.target), follow)
+    driver = AsyncDriver(link.target)
+    if target is None:
+        opened_from_environment[driver] = os.environ["ZPAGE_URL"]
+    return Database(link, driver, follow)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from weakref import WeakKeyDictionary
 
 import redis
 
@@ -10,6 +11,9 @@ from zpage.api.observing import slow_seconds
 from zpage.wire.replicas import link_to
 from zpage.wire.sync_driver import SyncDriver
 from zpage.wire.target import resolve
+
+#: The drivers of the connections that were given no target, with the ZPAGE_URL of the time. See pytest_zpage.py.
+opened_from_environment: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 
 
 def connect(
@@ -32,6 +36,8 @@ def connect(
     link = link_to(resolve(target, redis, replicas))
     link.slow_seconds = slow_seconds(slow_ms)
     driver = SyncDriver(link.target)
+    if target is None:
+        opened_from_environment[driver] = os.environ["ZPAGE_URL"]
     driver.run(link.greet())
     return Database(link, driver, follow)
 
