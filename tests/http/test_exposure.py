@@ -13,6 +13,7 @@ from pydantic import (
     SecretStr,
     computed_field,
     create_model,
+    field_validator,
     model_validator,
 )
 from pydantic_core import PydanticCustomError
@@ -321,3 +322,24 @@ def test_a_models_errors_name_their_field(db):
             call()
         assert raised.value.field == field
         assert "hunter2" not in str(raised.value)
+
+
+def test_a_visible_fields_validator_cannot_quote_a_hidden_field(db, server):
+    class Offer(BaseModel):
+        id: int | None = None
+        cost: int = 4242
+        price: int
+
+        @field_validator("price")
+        @classmethod
+        def covers_the_cost(cls, price, info):
+            if price < info.data["cost"]:
+                raise ValueError(f"must be at least {info.data['cost']}")
+            return price
+
+    db.collection("offer", Offer).add(Offer(price=5000))
+    for fields, is_told in [(["price"], False), (["price", "cost"], True)]:
+        with mounted(server.url, Exposed("offer", Offer, fields=fields, writable=["price"])) as client:
+            for method, path in [("POST", ""), ("PATCH", "/1")]:
+                said = refusal(client.request(method, f"/v1/offer/records{path}", json={"price": 1}), 422)
+                assert ("price" in said, "4242" in said) == (True, is_told)

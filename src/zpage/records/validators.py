@@ -13,11 +13,13 @@ class Validators:
         by_field = {name: list(_validators(it)) for name, it in _unwrapped(own["schema"]).get("fields", {}).items()}
         #: The fields that have a validator.
         self.fields = {name for name, validators in by_field.items() if validators}
-        #: Whether any validator may read several fields: the model's own, or a field's that takes ``info``.
+        #: The fields with a validator that takes ``info``, through which it can read other fields.
+        self.see_others = {name for name, each in by_field.items() if any(it["type"] == "with-info" for it in each)}
+        #: Whether any validator may read several fields: one of those, or the model's own.
         self.see_whole_record = (
             _is_validator(own["schema"])
             or any(_is_validator(it) and _unwrapped(it) is own for it in schemas)
-            or any(it["type"] == "with-info" for validators in by_field.values() for it in validators)
+            or bool(self.see_others)
         )
 
 

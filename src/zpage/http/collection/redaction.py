@@ -2,15 +2,19 @@
 
 The library's messages are written for the owner of the data: they can quote a hidden field, the id of somebody
 else's record or the server's address. So a message is passed on only when it is about the client's own query,
-or when its ``field`` is a visible one. Any other goes to the log.
+or when its ``field`` is a visible one whose validators cannot read a hidden one. Any other goes to the log.
 """
 
 import logging
+from functools import cache
 
 from zpage import Conflict, Error, Forbidden, InvalidQuery, InvalidValue, NotFound, OutcomeUnknown
 from zpage.http.collection.exposure import Resource
+from zpage.records.validators import Validators
 
 log = logging.getLogger("zpage.http")
+
+_validators = cache(Validators)
 
 _GENERAL: dict[type[Error], str] = {
     Conflict: "This conflicts with another record.",
@@ -33,7 +37,11 @@ async def redact(error: Error, resource: Resource | None) -> Error:
             return error
     elif resource and error.field in resource.visible:
         if isinstance(error, InvalidValue):
-            return error
+            model = resource.exposed and resource.exposed.model
+            if not (model and resource.hidden and error.field in _validators(model).see_others):
+                return error
+            log.warning("Kept from the client: %s", error)
+            return InvalidValue(f"{error.field} cannot take this value.")
         if isinstance(error, Conflict) and error.reason == "unique":  # its message names the record that has the value
             return Conflict(f"{error.field} is unique, and this value is taken.")
     if not isinstance(error, NotFound):
