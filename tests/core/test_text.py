@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.core import oracle
 from tests.core.models import ids, lettered, letters
 from tests.core.world import PIECES
-from zpage import Text
+from zpage import InvalidQuery, Q, Text
 from zpage.indexes.text import folding, terms
 from zpage.storage import layout
 
@@ -135,3 +135,17 @@ def test_short_and_long_needles_together(db, needles):
     assert things.where(text__words=" ".join(needles)).count() == sum(
         oracle.has_words(text, " ".join(needles)) for text in texts
     )
+
+
+@pytest.mark.parametrize(
+    ("lookup", "needle"), [("contains", ""), ("contains", "\u00ad"), ("startswith", ""), ("words", " ")]
+)
+def test_an_empty_needle_is_no_filter_for_a_bulk_change(db, lookup, needle):
+    notes = db.collection("note", {"title": Annotated[str, Text]})
+    notes.add_many({"title": title} for title in ("a b", "c", "d"))
+    blank = Q(**{f"title__{lookup}": needle})
+    for query in notes.where(blank), notes.where(blank | Q(id=1)):
+        with pytest.raises(InvalidQuery, match="all=True"):
+            query.delete()
+    assert notes.where(blank, title__contains=" ").delete() == 1
+    assert notes.where(blank).delete(all=True) == 2

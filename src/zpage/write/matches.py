@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from zpage.errors import InvalidQuery
-from zpage.indexes.nodes import EVERYTHING
-from zpage.query.filter.planner import Planner
+from zpage.indexes.nodes import EVERYTHING, Node
+from zpage.query.filter.conditions import Lookup, Q
+from zpage.query.filter.planner import Planner, split_lookup
 from zpage.query.filter.pruning import Pruner
 from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
 from zpage.query.search.request import Request
@@ -17,6 +18,8 @@ from zpage.wire.effects import Op
 
 #: Deals with some of the ids, and takes those out of the list. It has to check the filter again with each write.
 Step = Callable[[View, Partition, list[bytes], Pruner], Op[None]]
+
+_NEEDLE_LOOKUPS = ("contains", "startswith", "words")
 
 
 def change_matches(handle: Handle, spec: Spec, all: bool, verb: str, order_by: str, step: Step) -> Op[None]:
@@ -49,7 +52,7 @@ def _expect_meant(view: View, spec: Spec, all: bool, verb: str) -> None:
     """Refuses a query that may well match more than its writer thinks."""
     name = view.schema.name
     has_words = any(map(_has_words, spec.search))
-    if all is not True and not has_words and Planner(view.schema).plan(spec.condition) == EVERYTHING:
+    if all is not True and not has_words and _NarrowingPlanner(view.schema).plan(spec.condition) == EVERYTHING:
         cause = "A search with no word to find is no filter, so this could" if spec.search else "This would"
         raise InvalidQuery(f"{cause} {verb} every record of {name}. Pass all=True if you mean that.")
     if any(request.typos is None or request.prefix is None for request in spec.search):
@@ -57,6 +60,16 @@ def _expect_meant(view: View, spec: Spec, all: bool, verb: str) -> None:
             f'Cannot {verb} what this search of {name} finds: by default it guesses, so "cat" finds "catalog". '
             "Pass typos=False, prefix=False to search, or True for a kind of guess that should count."
         )
+
+
+class _NarrowingPlanner(Planner):
+    """Takes an empty needle as no condition. It matches every text, and usually comes from a blank box."""
+
+    def plan(self, condition: Q | Lookup, depth: int = 0) -> Node:
+        plan = super().plan(condition, depth)
+        if isinstance(condition, Q) or split_lookup(self._schema, condition[0])[1] not in _NEEDLE_LOOKUPS:
+            return plan
+        return EVERYTHING if plan == super().plan((condition[0], "")) else plan
 
 
 def _has_words(request: Request) -> bool:
