@@ -2,6 +2,7 @@
 
 import math
 import random
+from datetime import datetime
 from decimal import Decimal
 from fractions import Fraction
 from typing import Annotated
@@ -9,7 +10,7 @@ from typing import Annotated
 import pytest
 
 from tests.core import oracle
-from zpage import Sort, Tag
+from zpage import InvalidQuery, Max, Min, Sort, Tag, Text
 
 FIELDS = {
     "whole": Annotated[int | None, Sort],
@@ -68,3 +69,34 @@ def test_a_sum_of_floats_may_be_infinite(db):
     things.add_many({"x": x} for x in (1e308, 1e308, -math.inf, math.inf))
     assert things.where(id__lte=2).sum("x") == math.inf
     assert math.isnan(things.where(id__gt=2).sum("x"))
+
+
+@pytest.mark.parametrize("partitions", [1, 3])
+def test_an_extreme_is_the_same_however_it_is_asked_for(db, partitions):
+    fields = {
+        "tagged": Annotated[str, Text, Tag],
+        "sorted": Annotated[str, Text, Sort],
+        "price": Annotated[Decimal | None, Sort],
+        "at": Annotated[datetime, Sort],
+        "text": Annotated[str, Text],
+    }
+    things = db.collection("thing", fields, partitions=partitions)
+    for day, (word, price) in enumerate({"apple": "1.50", "Zebra": "20.0", "Émile": None}.items(), 1):
+        things.add({"tagged": word, "sorted": word, "text": word, "price": price, "at": f"2024-05-0{day}T12:00+02:00"})
+    expected = {
+        "id": ["1", "3"],
+        "tagged": ["Zebra", "Émile"],
+        "sorted": ["Zebra", "Émile"],
+        "price": ["1.5", "20"],
+        "at": ["2024-05-01 10:00:00+00:00", "2024-05-03 10:00:00+00:00"],
+    }
+    query = things.where()
+    for field, extremes in expected.items():
+        alone = [query.aggregate(it=kind(field))["it"] for kind in (Min, Max)]
+        together = query.aggregate(least=Min(field), greatest=Max(field)).values()
+        for found in [query.min(field), query.max(field)], alone, together:
+            assert list(map(str, found)) == extremes
+    assert things.where(price=None).min("price") is None
+    for refused in lambda: query.min("text"), lambda: query.aggregate(least=Min("text")):
+        with pytest.raises(InvalidQuery, match=r"zpage\.Sort or zpage\.Tag"):
+            refused()

@@ -14,6 +14,7 @@ from zpage.keyspace.names import to_bytes
 from zpage.keyspace.page.paging import Bound, KeyPage, read_page, read_range
 from zpage.keyspace.scan.listing import Key, KeyBatch, Lister
 from zpage.keyspace.scan.walk import STEP_KEYS, Walk
+from zpage.values.numpy_values import from_numpy
 from zpage.wire.async_driver import AsyncDriver
 from zpage.wire.link import Link
 from zpage.write.guards import ttl_ms
@@ -50,6 +51,7 @@ class Keyspace:
         **filters: Unpack[Filters],
     ) -> KeyBatch:
         """About ``size`` matches, for bounded work. The scan has ended only when the cursor is None."""
+        size = from_numpy(size)
         if not isinstance(size, int) or size < 1:
             raise InvalidQuery(f"A batch cannot hold {size!r} keys. Give a size of 1 or more.")
         count = min(max(size, 10), STEP_KEYS)
@@ -70,6 +72,7 @@ class Keyspace:
         A key that never expires is a leak, unless it is zpage's own or matches a glob in ``allow``.
         Each family names up to ``examples`` of its leaks.
         """
+        examples = from_numpy(examples)
         if not isinstance(examples, int) or examples < 0:
             raise InvalidQuery(f"A family cannot name {examples!r} leaks. Give a number from 0.")
         globs = [allow] if isinstance(allow, str | bytes) else allow

@@ -9,6 +9,7 @@ from zpage.keyspace.names import to_bytes
 from zpage.oncedb import ops
 from zpage.oncedb.commands import parse
 from zpage.oncedb.request import Request
+from zpage.values.numpy_values import from_numpy
 from zpage.wire.effects import Op
 from zpage.wire.link import Link, as_mapping
 from zpage.wire.sync_driver import SyncDriver
@@ -147,6 +148,7 @@ class OnceDB:
 
 
 def _parse(*words: Word) -> Request:
+    words = from_numpy(words)
     for word in words:
         if not isinstance(word, Word) or isinstance(word, bool):
             raise InvalidValue(f"Cannot tell how to write {word!r}. Pass text, bytes or a number.")

@@ -55,7 +55,7 @@ class Explanation:
 
 
 def explain(handle: Handle, spec: Spec, number: int, size: int) -> Op[Explanation]:
-    check_window(number, size)
+    number, size = check_window(number, size)
 
     def attempt(view: View) -> Op[Explanation]:
         run = _explain_search if spec.search else _explain_measure if spec.order(view).measure else _explain

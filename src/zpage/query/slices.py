@@ -19,7 +19,7 @@ def item(handle: Handle, spec: Spec, wanted: int | slice) -> Op[Any]:
         return (yield from _slice(handle, spec, wanted))
     if not hasattr(wanted, "__index__"):
         raise TypeError(f"A query takes a position or a slice, not a {type(wanted).__name__}.")
-    if found := (yield from _slice(handle, spec, slice(wanted, wanted + 1 or None))):
+    if found := (yield from _slice(handle, spec, slice(wanted, index(wanted) + 1 or None))):
         return found[0]
     raise IndexError(f"The query has no match at position {wanted}.")
 

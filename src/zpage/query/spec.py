@@ -93,7 +93,7 @@ def page(
     sidebar: Sidebar | None = None,
 ) -> Op[Page[Any]]:
     """Page ``number`` of the rows after the cursor, or after the first ``skip``."""
-    check_window(number, size)
+    number, size = check_window(number, size)
     skip += (number - 1) * size
     if spec.search and isinstance(cursor, str):
         modes = []

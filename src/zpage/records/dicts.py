@@ -10,6 +10,7 @@ from zpage.errors import InvalidValue
 from zpage.schema.schema import Schema
 from zpage.values import types
 from zpage.values.fields import Field, brief
+from zpage.values.numpy_values import from_numpy
 
 #: The server adds in doubles, which are exact this far.
 EXACT = 10**15 - 1
@@ -80,7 +81,7 @@ class DictShape:
 
     def validate_changes(self, changes: dict[str, Any], row: dict[str, Any] | None) -> dict[str, Any]:
         """The changes to store. ``row`` is the current record, if it was read."""
-        return changes
+        return {name: from_numpy(value) for name, value in changes.items()}
 
     def counter_range(self, name: str) -> tuple[int, int] | None:
         """The values that are valid for a whole-number field, if a range says it all."""

@@ -20,6 +20,7 @@ from zpage.records.unknown_fields import carry_over
 from zpage.records.unknown_values import Misfits, Reading, adapter_for, misfit, rebuild
 from zpage.values import types
 from zpage.values.fields import Field, brief
+from zpage.values.numpy_values import from_numpy
 
 _CONSTRAINTS = (annotated_types.BaseMetadata, annotated_types.GroupedMetadata)
 
@@ -63,6 +64,8 @@ class ModelField:
     def check(self, column: Sequence[Any]) -> Sequence[Any]:
         """The values to store. An instance's may have been assigned, which Pydantic does not check."""
         if self.converts or self._constraints:
+            # Pydantic would read a datetime64 as a number. In JSON, NumPy's values are converted as they are written.
+            column = column if self._field.type is types.JSON else from_numpy(column)
             column = [None if value is None else self._validate(self._checker, value) for value in column]
         if self._field.type is not types.JSON:
             return column
@@ -142,9 +145,16 @@ class ModelField:
     def _reads_back(self, value: Any, plain: Any) -> bool:
         [stored] = self._field.load(self._field.dump([plain]))
         try:
-            return self._is_custom or bool(self._validate(self._converter, stored) == value)
-        except InvalidValue:
+            return self._is_custom or _are_equal(self._validate(self._converter, stored), value)
+        except ValueError:
             return False
+
+
+def _are_equal(read: Any, given: Any) -> bool:
+    try:
+        return bool(read == given)
+    except ValueError:  # a NumPy array compares item by item, and the result has no truth value
+        return bool(read == from_numpy(given))
 
 
 def _nests(annotation: Any, seen: set[int]) -> bool:

@@ -26,6 +26,7 @@ from zpage.schema.evolution import expect_same_type
 from zpage.schema.schema import Schema
 from zpage.values import types
 from zpage.values.fields import brief
+from zpage.values.numpy_values import from_numpy
 
 
 class _WithStandIns(set[str]):
@@ -114,6 +115,7 @@ class ModelShape(DictShape):
                 raise InvalidValue(
                     f"{name} cannot be changed: {self._model.__name__} lacks it, or has frozen it.", field=name
                 )
+        changes = super().validate_changes(changes, row)
         [record] = _construct(self._mutable, [{}]) if row is None else self.build([dict(row)])
         before = dict(record.__dict__)
         # The model's validators run after each assignment, and must see all the changes even at the first.
@@ -157,7 +159,7 @@ class ModelShape(DictShape):
     def _as_row(self, record: Any) -> dict[str, Any]:
         if isinstance(record, Mapping):
             computed = self._model.model_computed_fields  # which model_dump includes
-            given = {key: value for key, value in record.items() if key not in computed}
+            given = {key: from_numpy(value) for key, value in record.items() if key not in computed}
             self._expect_declared([key for key in given if key not in self._aliases])
             record = self._validate(
                 self._model, lambda model: model.model_validate(given, by_name=True, by_alias=True), given.get("id")

@@ -6,6 +6,7 @@ from datetime import timedelta
 from zoneinfo import ZoneInfo
 
 from zpage.errors import SchemaError
+from zpage.values.numpy_values import from_numpy
 
 #: For naive times whose zone nobody has told: no zone is farther west, so none is deleted early.
 UNKNOWN_OFFSET = -12 * 3600
@@ -27,6 +28,8 @@ class Keep:
     utc_offset: int | None = dataclasses.field(default=None, kw_only=True, compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        for name in "count", "age":
+            object.__setattr__(self, name, from_numpy(getattr(self, name)))
         if self.count is not None and (type(self.count) is not int or not 0 < self.count < 2**32):
             raise SchemaError(f"Keep's count must be a whole number from 1, not {self.count!r}.")
         age = self.seconds

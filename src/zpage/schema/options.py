@@ -8,6 +8,7 @@ from zpage.errors import SchemaError
 from zpage.schema import compound
 from zpage.schema.keep import Keep
 from zpage.schema.schema import Storage
+from zpage.values.numpy_values import from_numpy
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Options:
     storage: Storage | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "partitions", from_numpy(self.partitions))
         if self.storage is not None:
             check_storage(self.storage)
         if not isinstance(self.keep, Keep | None):

@@ -89,6 +89,12 @@ class Order:
         return cls(((_SCORE, True), (ID, False)), f"{schema.name} {field.name}{FROM}{measure}", measure)
 
     @classmethod
+    def by_index(cls, schema: Schema, position: int, descending: bool) -> "Order":
+        """For a field with several orders, of which ``of`` takes only the preferred one."""
+        schema.index(schema.fields["id"], (SORT,), "query by")
+        return cls(tuple({position: descending, ID: descending}.items()), f"{schema.name} {position} {descending}")
+
+    @classmethod
     def by_score(cls, schema: Schema, search: str) -> "Order":
         """No index has it: see query/search/results.py."""
         schema.index(schema.fields["id"], (SORT,), "query by")

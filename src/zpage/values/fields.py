@@ -10,6 +10,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 from zpage.errors import InvalidValue
 from zpage.values import spellings, types
+from zpage.values.numpy_values import from_numpy
 from zpage.values.spellings import Stored
 from zpage.values.types import ValueType
 
@@ -189,6 +190,7 @@ class Field:
         return self._coerce_list(types.JSON.load(text), self._coerce_stored)
 
     def _coerce_list(self, values: Any, coerce: Callable[[Any], Any] | None = None) -> list[Any]:
+        values = values if type(values) is list else from_numpy(values)
         if not isinstance(values, list | tuple | set | frozenset):
             raise ValueError("is not a list")
         exact, coerce = self.type.python_type, coerce or self.type.coerce

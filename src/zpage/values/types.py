@@ -24,6 +24,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, to_json, to_jsonable_python
 
 from zpage.values import limits, points
+from zpage.values.numpy_values import from_numpy
 
 #: No key continues with this byte, so ``key + PAST`` is just above everything that begins with ``key``.
 PAST = b"\xff"
@@ -62,7 +63,7 @@ def plain(value: Any) -> Any:
         return value.value
     if hasattr(value, "get_secret_value"):
         return value.get_secret_value()
-    return value.item() if type(value).__module__ == "numpy" else value
+    return from_numpy(value) if type(value).__module__ == "numpy" else value
 
 
 def number(value: Any) -> int | float | Decimal:
@@ -231,10 +232,17 @@ def _to_bytes(value: Any) -> bytes:
 
 def json_dump(value: Any, by_alias: bool = False) -> bytes:
     try:
-        text = to_json(value, by_alias=by_alias, round_trip=True, inf_nan_mode="constants")
+        text = to_json(value, by_alias=by_alias, round_trip=True, inf_nan_mode="constants", fallback=_json_stand_in)
     except PydanticSerializationError:
         raise ValueError("cannot be written as JSON") from None
     return standard_json(text)
+
+
+def _json_stand_in(value: Any) -> Any:
+    """For a value that Pydantic does not know."""
+    if (held := from_numpy(value)) is value:
+        raise PydanticSerializationError(f"{type(value)} is unknown")
+    return held
 
 
 def standard_json(text: bytes, nan_as_null: bool = False) -> bytes:

@@ -16,6 +16,7 @@ from zpage.indexes.segments import SegmentedIndex
 from zpage.indexes.segments.format import Format
 from zpage.values import limits, types
 from zpage.values.fields import Field, brief
+from zpage.values.numpy_values import from_numpy
 
 _BYTES_PER_US = 40
 _MOST_WEIGHT = 1_000_000
@@ -30,6 +31,7 @@ class SearchMarker(Marker):
 
     def __call__(self, *, weight: float = 1, language: str | None = "english") -> "SearchMarker":
         """A match in this field counts ``weight`` times. ``language`` is a Snowball stemmer, "chinese" or None."""
+        weight = from_numpy(weight)
         if type(weight) not in (int, float) or not 0 < weight <= _MOST_WEIGHT:
             raise SchemaError(f"The weight of Search must be above 0, up to {_MOST_WEIGHT:,}, not {brief(weight)}.")
         if language not in ("english", "chinese", None) and language not in languages():

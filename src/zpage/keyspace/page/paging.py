@@ -95,7 +95,7 @@ def read_page(
     desc: bool,
     join: bytes | None,
 ) -> Op[KeyPage]:
-    check_window(number, size)
+    number, size = check_window(number, size)
     if join is not None and PLACEHOLDER not in join:
         raise InvalidQuery("The join does not say where the member goes. Write it like 'demo:data:{member}'.")
     yield from link.greet()

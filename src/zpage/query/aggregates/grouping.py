@@ -9,6 +9,7 @@ from zpage.errors import InvalidQuery, did_you_mean
 from zpage.query.aggregates.terms import Aggregate, Bucket
 from zpage.values import limits
 from zpage.values.fields import brief
+from zpage.values.numpy_values import from_numpy
 
 Key: TypeAlias = str | Bucket
 
@@ -19,7 +20,7 @@ class Grouping(NamedTuple):
 
     @classmethod
     def of(cls, keys: Iterable[Key], max_groups: int = limits.GROUPS) -> Grouping:
-        keys = tuple(keys)
+        keys, max_groups = tuple(keys), from_numpy(max_groups)
         for key in keys:
             if not isinstance(key, str | Bucket):
                 raise InvalidQuery(f"Give each field's name or Bucket by itself, not {brief(key)}.")
@@ -42,9 +43,11 @@ def expect_distinct(names: list[str]) -> None:
         raise InvalidQuery(f"{twice} is named twice, and a result has one value under each name.")
 
 
-def check_limit(limit: object) -> None:
+def check_limit(limit: object) -> int | None:
+    limit = from_numpy(limit)
     if limit is not None and (type(limit) is not int or limit < 0):
         raise InvalidQuery(f"limit must be None or a whole number from 0, not {brief(limit)}.")
+    return limit
 
 
 def check_aggregates(aggregates: Mapping[str, object]) -> None:

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from zpage.errors import InvalidQuery
-from zpage.indexes.registry import SORTED_BY
+from zpage.indexes.registry import SORT
 from zpage.query.aggregates.grouping import Grouping, Key, check_aggregates, check_limit, check_order, expect_distinct
 from zpage.query.aggregates.tally import Facet, Single
-from zpage.query.aggregates.terms import Aggregate, Max, Min
+from zpage.query.aggregates.terms import Aggregate, Avg, Max, Min, Sum
 from zpage.query.columns.reading import read
 from zpage.query.spec import Spec
+from zpage.schema.ordering import Order
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
 from zpage.wire.effects import Blocking, Op
@@ -32,7 +33,7 @@ def groups(
         raise InvalidQuery("aggregate needs at least one aggregate, such as n=Count().")
     check_aggregates(aggregates)
     expect_distinct(names)
-    check_limit(limit)
+    limit = check_limit(limit)
     order = check_order(order_by, names)
 
     def attempt(view: View) -> Op[list[dict[str, Any]]]:
@@ -51,16 +52,22 @@ def groups(
 
 def whole(handle: Handle, spec: Spec, aggregates: Mapping[str, Aggregate]) -> Op[dict[str, Any]]:
     """Of all the matches as one group."""
+    if len(aggregates) == 1:
+        [(name, aggregate)] = aggregates.items()
+        if isinstance(aggregate, Sum | Avg | Min | Max):
+            return {name: (yield from single(handle, spec, aggregate))}
     return (yield from groups(handle, spec, Grouping(), aggregates, None, None))[0]
 
 
 def single(handle: Handle, spec: Spec, aggregate: Aggregate) -> Op[Any]:
     def attempt(view: View) -> Op[Any]:
-        name = view.schema.field(aggregate.field).name
-        if isinstance(aggregate, Min | Max) and view.schema.find_index(name, SORTED_BY):  # that is a page of one row
-            matches = yield from spec.matches(view, view.order(("-" * isinstance(aggregate, Max) + name,)))
-            window = yield from matches.window(None, 0, 1, view.projection((name,)))
-            return window.rows[0][name] if window.rows else None
+        field = view.schema.field(aggregate.field)
+        # An extreme is the first key of a page in the field's own order. That of a Text index ignores case.
+        index = view.schema.find_index(field.name, (SORT,))
+        if isinstance(aggregate, Min | Max) and index and index.state == "ready":
+            order = Order.by_index(view.schema, index.position, isinstance(aggregate, Max))
+            first = (yield from (yield from spec.matches(view, order)).window(None, 0, 1)).last
+            return field.unkey(first[0]) if first and first[0] else None
         tally = Single(view, aggregate)
         yield from read((yield from spec.matches(view, view.order(()))).evaluation, [tally])
         return tally.result()
@@ -69,7 +76,7 @@ def single(handle: Handle, spec: Spec, aggregate: Aggregate) -> Op[Any]:
 
 
 def facets(handle: Handle, spec: Spec, key: Key, limit: int | None) -> Op[dict[Any, int]]:
-    check_limit(limit)
+    limit = check_limit(limit)
 
     def attempt(view: View) -> Op[dict[Any, int]]:
         tally = Facet(view, key, limit)

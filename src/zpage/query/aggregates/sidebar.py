@@ -26,8 +26,7 @@ class Sidebar:
     def __init__(self, keys: object, limit: int | None) -> None:
         if isinstance(keys, str | Bucket) or not isinstance(keys, Iterable):
             raise InvalidQuery(f"facets is a list of fields and Buckets, not {brief(keys)}.")
-        check_limit(limit)
-        self._grouping, self._limit = Grouping.of(keys), limit
+        self._grouping, self._limit = Grouping.of(keys), check_limit(limit)
         self._tallies: list[Facet] = []
 
     def prepare(self, view: View, matches: Matches) -> None:

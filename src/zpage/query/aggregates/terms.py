@@ -11,6 +11,7 @@ from zpage.errors import InvalidQuery
 from zpage.query.aggregates.exact import to_fraction
 from zpage.values import limits, types
 from zpage.values.fields import brief
+from zpage.values.numpy_values import from_numpy
 
 Unit = Literal["minute", "hour", "day", "week", "month", "quarter", "year"]
 UNITS: tuple[str, ...] = get_args(Unit)
@@ -77,6 +78,7 @@ class Percentile(Aggregate):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "percent", from_numpy(self.percent))
         if not (_is_number(self.percent) and 0 <= self.percent <= 100):
             raise InvalidQuery(f"A percentile is a number from 0 to 100, not {brief(self.percent)}.")
         if to_fraction(self.percent).denominator > 10**limits.DIGITS:  # each result would be as long
@@ -101,6 +103,7 @@ class Bucket:
     def __post_init__(self) -> None:
         if not isinstance(self.field, str):
             raise InvalidQuery(f"A Bucket takes a field's name, not {brief(self.field)}.")
+        object.__setattr__(self, "width", from_numpy(self.width))
         if [self.unit is None, self.width is None, self.edges is None].count(False) != 1:
             raise self.refusal("give exactly one of a unit, width= and edges=")
         if self.unit is not None and self.unit not in UNITS:
@@ -110,7 +113,7 @@ class Bucket:
         if not isinstance(self.width, timedelta | None) and not _NARROWEST <= self.width <= _WIDEST:
             raise self.refusal(f"a width is from 1e-{limits.DIGITS} to 1e{limits.DIGITS}, not {brief(self.width)}")
         if self.edges is not None:
-            object.__setattr__(self, "edges", self._listed(self.edges))
+            object.__setattr__(self, "edges", self._listed(from_numpy(self.edges)))
         if self.tz is not None and not (self.unit or isinstance(self.width, timedelta)):
             raise self.refusal("tz goes only with a unit, or with a width that is a timedelta")
         self.zone()

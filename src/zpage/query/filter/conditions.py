@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 from zpage.errors import InvalidQuery
 from zpage.values import limits
 from zpage.values.fields import brief
+from zpage.values.numpy_values import from_numpy
 
 Lookup: TypeAlias = tuple[str, Any]
 Operator: TypeAlias = Literal["and", "or", "not"]
@@ -73,8 +74,10 @@ def _joined(operator: Operator, children: Iterable[Q | Lookup]) -> Q:
 
 def _frozen(value: Any) -> Any:
     """A query is immutable, so it keeps its own copy of a list or a generator."""
+    value = from_numpy(value)
     if isinstance(value, Iterable) and not isinstance(value, str | bytes | bytearray) and not hasattr(value, "value"):
-        return tuple(islice(value, limits.FILTER_VALUES + 1))
+        items = tuple(islice(value, limits.FILTER_VALUES + 1))
+        return items if isinstance(value, list | tuple) else from_numpy(items)
     return value
 
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar
 from zpage.errors import InvalidQuery
 from zpage.values import limits
 from zpage.values.fields import brief
+from zpage.values.numpy_values import from_numpy
 
 T = TypeVar("T")
 
@@ -66,10 +67,13 @@ def _highlights(page: Any) -> Any:
 setattr(Page, "highlights", property(_highlights))  # noqa: B010 (a type checker would refuse the assignment)
 
 
-def check_window(number: object, size: object) -> None:
+def check_window(number: object, size: object) -> tuple[int, int]:
+    """Returns them as Python's own whole numbers."""
+    number, size = from_numpy(number), from_numpy(size)
     if type(number) is not int or number < 1:
         raise InvalidQuery(f"Pages count from 1, so there is no page {brief(number)}.")
     if type(size) is not int or not 1 <= size <= limits.PAGE_SIZE:
         raise InvalidQuery(
             f"A page holds from 1 to {limits.PAGE_SIZE:,} records, not {brief(size)}. Iterate to read more."
         )
+    return number, size

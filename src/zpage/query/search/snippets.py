@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from zpage.errors import InvalidQuery
 from zpage.values.fields import brief
+from zpage.values.numpy_values import from_numpy
 
 #: A cut moves this far, at most, to fall between words.
 _LONGEST_WORD = 20
@@ -17,6 +18,7 @@ def snippet(text: str | None, spans: Iterable[Sequence[int]] | None = None, leng
     ``spans`` are one field's highlights. The result is HTML: the text is escaped, each match is in ``<mark>``, and
     "…" stands where text was cut.
     """
+    length = from_numpy(length)
     if length is not None and (type(length) is not int or length < 1):
         raise InvalidQuery(f"A snippet's length is None or a whole number from 1, not {brief(length)}.")
     text = text or ""
