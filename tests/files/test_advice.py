@@ -61,6 +61,6 @@ def test_mixed_currencies_keep_their_signs(load):
 
 
 def test_a_short_year_may_come_first(load):
-    load("d\n24/01/31\n24/02/15\n")
-    assert "--date-format '%y/%m/%d'" in load.last.notes[0]
+    with pytest.raises(zpage.InvalidValue, match="--date-format '%y/%m/%d'"):
+        load("d\n24/01/31\n24/02/15\n")
     assert load("d\n24/01/31\n", into="other", date_formats=["%y/%m/%d"])[0]["d"] == date(2024, 1, 31)

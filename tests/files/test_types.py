@@ -101,6 +101,8 @@ def test_the_last_row_counts(load, last, kind):
         (column("01/02/2024"), "--date-format '%d/%m/%Y'", {"date_formats": ["%d/%m/%Y"]}, [date(2024, 2, 1)]),
         (column("1/3/24"), "'%m/%d/%y'", {"date_formats": ["%m/%d/%y"]}, [date(2024, 1, 3)]),
         (column("99/12/31"), "two-digit year.*'%y/%m/%d'", {"date_formats": ["%y/%m/%d"]}, [date(1999, 12, 31)]),
+        (column("30/3/12"), "first or last.*'%d/%m/%y'", {"date_formats": ["%d/%m/%y"]}, [date(2012, 3, 30)]),
+        (column("1/31/68"), "2068 or 1968", {"date_formats": ["%m/%d/%y"]}, [date(2068, 1, 31)]),
         (column("1,234", "5678"), "--decimal", {"decimal": ","}, [1.234, 5678.0]),
         (column("1,234"), "--decimal", {"decimal": "."}, [1234]),
         (column("1,234"), "--decimal", {"decimal": ","}, [1.234]),
@@ -158,7 +160,7 @@ def test_trimming_comes_before_the_types(load):
         (["0.5", "1.0"], [0.5, 1.0], None),
         (["6,718", "512"], [6718, 512], "'6,718' in column 'x' as thousands"),
         (["3/30/12", "4/1/99"], [date(2012, 3, 30), date(1999, 4, 1)], "as 2012-03-30. Two-digit years"),
-        (["30/3/12 10:15"], [datetime(2012, 3, 30, 10, 15)], "from 1969 to 2068"),
+        (["3/30/12 10:15"], [datetime(2012, 3, 30, 10, 15)], "from 1969 to 2068"),
         (["5-Mar-12"], [date(2012, 3, 5)], "from 1969 to 2068"),
         (["Jan 1 2000", "Feb 1 2000"], [date(2000, 1, 1), date(2000, 2, 1)], None),
         (["Sat Jan 1 2000"], [date(2000, 1, 1)], None),
@@ -177,9 +179,10 @@ def test_a_quoted_marker_is_text_unless_missing_numbers_are_quoted_too(load):
     assert [(it["code"], it["n"]) for it in load(from_r)] == [("NA", 3), ("AQ", None)]
     all_quoted = '"code","note","n"\n"NA","say ""NA"", then stop","3"\n"AQ","a,""NA""","NA"\n'
     assert [list(it.values())[1:] for it in load(all_quoted, into="all")] == [
-        [None, 'say "NA", then stop', 3],
+        ["NA", 'say "NA", then stop', 3],
         ["AQ", 'a,"NA"', None],
     ]
+    assert [it["code"] for it in load(all_quoted.replace("AQ", "Antarctica"), into="names")] == [None, "Antarctica"]
     assert "Read 'NA' as missing in column 'code'" in load.last.notes[0]
 
 
@@ -193,6 +196,15 @@ def test_decimals_in_json_strings_are_pointed_out(load):
     assert load.last.notes == ["Read the strings in column 'x' as decimals. --type 'x=str' keeps them text."]
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("a.jsonl", '{"x": {"a": [%s]}}'), ("a.json", '[{"x": {"a": [%s]}}]'), ("a.csv", 'x\n"{""a"": [%s]}"')],
+)
+def test_a_fraction_inside_json_keeps_its_digits(load, name, text):
+    numbers = "0.10, 0.10000000000000001, -122.419415499999999, 1.234567890123456789012, 1e-400"
+    assert load(text % numbers, name)[0]["x"] == {"a": [0.1, 0.1, -122.4194155, "1.234567890123456789012", "1E-400"]}
+
+
 def test_text_that_starts_with_digits_costs_no_date_parsing(load):
     parsed = dates._strptime.cache_info()
     load("".join(json.dumps({"x": f"{n} Main St", "y": f"555-01{n}-22"}) + "\n" for n in range(100)), "a.jsonl")
@@ -200,7 +212,8 @@ def test_text_that_starts_with_digits_costs_no_date_parsing(load):
 
 
 def test_na_in_text_is_missing_only_if_the_file_uses_it_so(load):
-    assert values(load(column("NA", "DE", y=["NA", "1"]))) == repr([None, "DE"])
+    assert values(load(column("NA", "Bonn", y=["NA", "1"]))) == repr([None, "Bonn"])
+    assert values(load(column("NA", "DE", y=["NA", "1"]), into="codes")) == repr(["NA", "DE"])
     assert values(load(column("NA", "DE", y=["", "1"]), into="countries")) == repr(["NA", "DE"])
     assert "--null 'NA'" in load.last.notes[0]
     assert values(load(column("NA", "?", y=["?", "1"]), into="told", null=["?"])) == repr(["NA", None])

@@ -17,6 +17,7 @@ from zpage.files.cells.numbers import (
     number_spellings,
     to_exact_float,
     to_int,
+    to_nested_number,
 )
 from zpage.files.cells.spelling import Spelling
 from zpage.files.dialect import Dialect
@@ -26,9 +27,11 @@ from zpage.values.points import to_point
 MARKERS = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N"})
 MISSING = MARKERS | {" ", "-", "None"}
 
+_from_json = json.JSONDecoder(parse_float=to_nested_number).decode
+
 
 def _to_list(cell: str, accepts: Callable[[Any], bool]) -> list[Any]:
-    items: list[Any] = json.loads(cell)
+    items: list[Any] = _from_json(cell)
     if not all(map(accepts, items)):
         raise ValueError
     return items
@@ -42,17 +45,17 @@ _ITEMS: dict[str, Callable[[Any], bool]] = {
 _LISTS = [
     Spelling(type_name, r"(?s:\[.*\])", partial(_to_list, accepts=accepts)) for type_name, accepts in _ITEMS.items()
 ]
-_JSON = (*_LISTS, Spelling("json", r"(?s:\[.*\]|\{.*\})", json.loads))
+_JSON = (*_LISTS, Spelling("json", r"(?s:\[.*\]|\{.*\})", _from_json))
 
 
 def _to_declared_list(cell: str) -> Any:
-    return json.loads(cell) if cell[:1] == "[" else [item.strip() for item in cell.split(",") if item.strip()]
+    return _from_json(cell) if cell[:1] == "[" else [item.strip() for item in cell.split(",") if item.strip()]
 
 
 def as_json_or_text(cell: str) -> Any:
     try:
-        return json.loads(cell)
-    except ValueError:
+        return _from_json(cell)
+    except (ValueError, ArithmeticError):
         return cell
 
 
@@ -79,7 +82,7 @@ OF_JSON = (
 
 def _to_value_of_json(cell: str) -> Any:
     if re.fullmatch(PLAIN_NUMBER, number := cell.replace(",", ".")):
-        return json.loads(number)
+        return _from_json(number)
     return as_json_or_text(cell) if re.fullmatch(r"(?s)true|false|-?Infinity|\[.*\]|\{.*\}", cell) else cell
 
 

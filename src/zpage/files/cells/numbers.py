@@ -48,6 +48,18 @@ def to_exact_float(cell: str, point: str = ".") -> float:
     return number
 
 
+def to_nested_number(text: str | Decimal) -> float | str:
+    """A fraction inside JSON. One that a float would round is kept as text, which is how JSON holds a Decimal."""
+    if repr(number := float(text)) == str(text):
+        return number
+    exact = Decimal(text)
+    digits = len(exact.as_tuple().digits)
+    # Programs print a float with up to 17 digits in several ways, and with more by spelling out its binary value.
+    if (digits <= 17 and abs(exact.adjusted()) < 308) or not exact or math.isinf(number):
+        return number
+    return number if exact in (Decimal(repr(number)), Decimal(f"{number:.{digits - 1}e}")) else str(exact)
+
+
 def _to_float(cell: str, point: str) -> float:
     text = _plain(cell, point)
     if math.isinf(number := float(text)) and Decimal(text).is_finite():

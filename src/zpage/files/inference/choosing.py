@@ -22,6 +22,8 @@ from zpage.values.fields import brief
 from zpage.values.points import to_point
 
 _UNGROUPED = re.compile("[0-9]{4}")
+_CODE = re.compile("[A-Z]{2}")
+_NA = frozenset({"NA", escape("NA")})
 
 
 def infer_columns(table: Table, dialect: Dialect, declared: Mapping[str, str]) -> list[Column]:
@@ -52,7 +54,15 @@ def infer_columns(table: Table, dialect: Dialect, declared: Mapping[str, str]) -
     used = told.union(*(column.holds(doubtful & column.missing) for column in columns if column.spelling))
     for column in texts:
         column.missing = used
+        if dialect.null is None and _has_na_as_a_code(column):
+            column.missing -= _NA
     return columns
+
+
+def _has_na_as_a_code(column: Column) -> bool:
+    """Whether NA is among other codes of two letters. A column that has it both in quotes and bare tells them apart."""
+    are_codes = column.sample() and all(all(map(_CODE.fullmatch, cells - _NA)) for cells in column.distinct())
+    return bool(are_codes and column.holds(_NA) != _NA)
 
 
 def _is_json_scalar(cell: str) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import date
 
 from zpage.errors import InvalidValue
 from zpage.files.cells.candidates import MARKERS, MISSING, looks_typed, spellings
@@ -21,7 +22,7 @@ _SERIAL_OF_A_DATE = re.compile(r"[2-5][0-9]{4}(?:\.[0-9]+)?")
 
 
 def column_notes(columns: Sequence[Column], dialect: Dialect) -> list[str]:
-    """The notes for the user. Raises if the first row holds units or labels and not data."""
+    """The notes for the user. Raises if the first row holds units or labels and not data, or a year is in doubt."""
     found: list[str] = []
     text_in_first_row = []
     for column in columns:
@@ -112,13 +113,30 @@ def _on_quoted_decimals(column: Column) -> Iterator[str]:
 
 
 def _on_short_years(column: Column, dialect: Dialect) -> Iterator[str]:
-    if not dialect.date_formats and (cells := list(filter(SHORT_YEAR.fullmatch, column.sample()[:1]))):
-        year_first = next(column.fitting(list(in_format(_YEAR_FIRST)), True), None)
-        advice = f" If the year comes first, pass --date-format {_YEAR_FIRST!r}." if year_first else ""
-        yield (
-            f"Read {brief(cells[0])} in column {column.name!r} as {column.convert(cells)[0]}. "
-            f"Two-digit years are taken to be from 1969 to 2068.{advice}"
+    """Raises if the order or the century is in doubt."""
+    if dialect.date_formats or not (cells := list(filter(SHORT_YEAR.fullmatch, column.sample()[:1]))):
+        return
+    this_year = date.today().year
+
+    def year_of(cell: str) -> int:
+        return 0 if cell in column.missing else int(column.convert([cell])[0].year)
+
+    year_first = next(column.fitting(list(in_format(_YEAR_FIRST)), True), None)
+    if year_first and (found := column.table.find(column.name, SHORT_YEAR.fullmatch)):
+        raise InvalidValue(
+            f"{column.table.where(found[0], column.name)}: {brief(found[1])} may have its year first or last. "
+            f"Pass --date-format {_YEAR_FIRST!r}, '%d/%m/%y' or '%m/%d/%y'."
         )
+    if found := column.table.find(column.name, lambda cell: year_of(cell) > this_year):
+        year = year_of(found[1])
+        raise InvalidValue(
+            f"{column.table.where(found[0], column.name)}: {brief(found[1])} may be in {year} or {year - 100}. "
+            f"For {year}, name its spelling, such as --date-format '%m/%d/%y'. Otherwise write the years in full."
+        )
+    yield (
+        f"Read {brief(cells[0])} in column {column.name!r} as {column.convert(cells)[0]}. "
+        "Two-digit years are taken to be from 1969 to 2068."
+    )
 
 
 def _on_text(column: Column, dialect: Dialect) -> Iterator[str]:

@@ -12,6 +12,7 @@ import ijson
 from zpage.errors import InvalidValue
 from zpage.files.cells.dates import is_iso_moment
 from zpage.files.cells.escaping import escape
+from zpage.files.cells.numbers import to_nested_number
 from zpage.files.readers.grid import Row, load_grid
 from zpage.files.readers.source import Source, choose_part
 from zpage.files.table import Table
@@ -25,7 +26,7 @@ _OPENINGS = (("start_map", "map_key"), ("start_array", "start_map"), ("start_arr
 _IF_ONE_LIST = " For a file that is one JSON list, pass --input-format json."
 
 _decode = json.JSONDecoder(parse_float=Decimal).decode
-_encode = json.JSONEncoder(ensure_ascii=False, default=float).encode
+_encode = json.JSONEncoder(ensure_ascii=False, default=to_nested_number).encode
 
 
 def load(source: Source, table: Table) -> None:
