@@ -1,53 +1,50 @@
 """Any filter, any sort, any page, with the exact total, on stock Redis and Valkey."""
 
-from zpage.importing import without_collections as _without_collections
-
-with _without_collections():
-    from zpage import asyncio as asyncio
-    from zpage.api.collection import Collection
-    from zpage.api.connect import connect, stop
-    from zpage.api.database import Database
-    from zpage.api.groups import Groups
-    from zpage.api.query import Query
-    from zpage.api.transaction import Transaction
-    from zpage.errors import (
-        AccessDenied,
-        Conflict,
-        Error,
-        Forbidden,
-        IndexDamaged,
-        InvalidQuery,
-        InvalidSetting,
-        InvalidValue,
-        NotFound,
-        NotReady,
-        OutcomeUnknown,
-        Problem,
-        SchemaError,
-        ServerError,
-        ServerFull,
-        Unavailable,
-        UnfitRecords,
-        Unsupported,
-    )
-    from zpage.indexes.geo import Distance, Geo
-    from zpage.indexes.order import Sort
-    from zpage.indexes.search import Search
-    from zpage.indexes.tag import Tag, Unique
-    from zpage.indexes.text import Text
-    from zpage.query.aggregates.terms import Avg, Bucket, Count, Max, Min, Percentile, Sum
-    from zpage.query.explain import Explanation
-    from zpage.query.filter.conditions import Q, parse_lookups
-    from zpage.query.paging.page import Page
-    from zpage.query.search.snippets import snippet
-    from zpage.schema.compound import Index
-    from zpage.schema.description import Description, FieldDescription
-    from zpage.schema.keep import Keep
-    from zpage.schema.nesting import Unindexed
-    from zpage.upkeep.checking import Report
-    from zpage.upkeep.stats import IndexStats, Stats
-    from zpage.values.points import Point
-    from zpage.values.spellings import Stored
+from zpage import asyncio as asyncio
+from zpage.api.collection import Collection
+from zpage.api.connect import connect, stop
+from zpage.api.database import Database
+from zpage.api.groups import Groups
+from zpage.api.query import Query
+from zpage.api.transaction import Transaction
+from zpage.errors import (
+    AccessDenied,
+    Conflict,
+    Error,
+    Forbidden,
+    IndexDamaged,
+    InvalidQuery,
+    InvalidSetting,
+    InvalidValue,
+    NotFound,
+    NotReady,
+    OutcomeUnknown,
+    Problem,
+    SchemaError,
+    ServerError,
+    ServerFull,
+    Unavailable,
+    UnfitRecords,
+    Unsupported,
+)
+from zpage.indexes.geo import Distance, Geo
+from zpage.indexes.order import Sort
+from zpage.indexes.search import Search
+from zpage.indexes.tag import Tag, Unique
+from zpage.indexes.text import Text
+from zpage.query.aggregates.terms import Avg, Bucket, Count, Max, Min, Percentile, Sum
+from zpage.query.explain import Explanation
+from zpage.query.filter.conditions import Q, parse_lookups
+from zpage.query.paging.page import Page
+from zpage.query.search.snippets import snippet
+from zpage.schema.compound import Index
+from zpage.schema.description import Description, FieldDescription
+from zpage.schema.keep import Keep
+from zpage.schema.nesting import Unindexed
+from zpage.upkeep.checking import Report
+from zpage.upkeep.stats import IndexStats, Stats
+from zpage.values.points import Point
+from zpage.values.spellings import Stored
 
 __all__ = [
     "AccessDenied",

@@ -2,8 +2,6 @@
 
 import ast
 import re
-import subprocess
-import sys
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -18,7 +16,6 @@ LAYERS = [
     *(
         "errors",
         "extras",
-        "importing",
         "wire",
         "values",
         "rows",
@@ -82,13 +79,6 @@ def test_imports_point_one_way():
             names = [f"zpage.{name}" for name in re.findall(r'require\("(\w+)', source)]
         upward += [(parts, layer) for layer in layers_of(names) if LAYERS.index(layer) > LAYERS.index(parts[0])]
     assert upward == []
-
-
-@pytest.mark.parametrize("before", ["pass", "gc.disable()", "gc.freeze()"])
-def test_importing_leaves_the_collector_as_it_was(before):
-    state = "(gc.isenabled(), gc.get_freeze_count() > 0)"
-    program = f"import gc; {before}; was = {state}; import zpage; assert {state} == was"
-    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_every_error_is_public():

@@ -1,11 +1,12 @@
 """The ``zpage`` command. Each subcommand is a module that parses, calls the public API and presents."""
 
+import gc
 import os
 import sys
+import warnings
 
 from zpage.errors import Error
 from zpage.extras import require
-from zpage.importing import without_collections
 
 
 def main() -> None:
@@ -14,9 +15,16 @@ def main() -> None:
     except Error as error:
         sys.exit(f"Error: {error}")
 
+    # The command owns its process, so it may tune it. The library never does.
     # Looking for Pydantic's plugins reads the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
-    with without_collections():
-        from zpage.cli.app import run
+    # openpyxl warns of every style and extension that it does not know.
+    warnings.filterwarnings("ignore", module="openpyxl")
+    # glibc keeps freed memory up to twice the largest block that it has seen freed. After this one, which is never
+    # touched, an aggregate does not have to fault its pages in again for each stretch of rows.
+    bytes(2**24)
+    gc.disable()  # imports make many objects and free next to none
+    from zpage.cli.app import run
 
+    gc.enable()
     run(sys.argv[1:])

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
+from importlib.util import find_spec, module_from_spec
 from itertools import islice
 from typing import Any
 
@@ -23,9 +24,23 @@ _DELIMITERS_OF_CSV = "\t;,|"
 _LONGEST_SNIFFED = 2000
 
 
+def _own_parser() -> Any:
+    """A second copy of the module behind ``csv.reader``, with a limit on the length of a cell that is ours alone.
+
+    The default of 128 KiB is less than many an article, and ``csv.field_size_limit`` raises it for the whole program.
+    """
+    spec = find_spec(csv.reader.__module__)
+    assert spec and spec.loader
+    parser = module_from_spec(spec)
+    spec.loader.exec_module(parser)
+    parser.field_size_limit(LONGEST_LINE)
+    return parser
+
+
+_PARSER = _own_parser()
+
+
 def load(source: Source, table: Table) -> None:
-    # The limit is the process's, and its default of 128 KiB is less than many an article.
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     dialect = source.dialect
     start = max((dialect.header or 1) - 1, 0)
     head = list(take(islice(source.lines(), start, None), ROWS_TO_SAMPLE, len))
@@ -71,20 +86,20 @@ def _sniff(head: list[str], source: Source) -> str | None:
 
 def _from_header(head: list[str], delimiter: str) -> list[Row]:
     """The header and the row after it, if this is the delimiter."""
-    reader, rows = csv.reader(head, delimiter=delimiter), list[Row]()
-    with suppress(csv.Error):
+    reader, rows = _PARSER.reader(head, delimiter=delimiter), list[Row]()
+    with suppress(_PARSER.Error):
         rows.extend((reader.line_num, cells) for cells in reader if not is_blank(cells))
     return rows[find_header(rows) :][:2] if rows else []
 
 
 def _rows(name: str, lines: Iterable[str], skipped: int, settings: dict[str, Any]) -> Iterator[Row]:
-    reader = csv.reader(lines, strict=True, **settings)
+    reader = _PARSER.reader(lines, strict=True, **settings)
     first = place = skipped + 1
     try:
         for cells in reader:
             yield place, cells
             place = first + reader.line_num
-    except csv.Error as error:
+    except _PARSER.Error as error:
         raise InvalidValue(
             f"{name}, line {place}: a quoted cell does not end properly ({error}). "
             'Close it and double any " inside it, or pass --no-quotes if " is ordinary text in this file.'

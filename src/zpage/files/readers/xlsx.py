@@ -1,7 +1,6 @@
 """Reads a sheet of an Excel workbook, row by row."""
 
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from datetime import datetime, time
@@ -39,8 +38,7 @@ class _Reader(ExcelReader):
 def load(source: Source, table: Table) -> None:
     table.unit = "row"
     try:
-        # openpyxl warns of every style and extension that it does not know.
-        with warnings.catch_warnings(action="ignore"), closing(_open(source, values=False)) as book:
+        with closing(_open(source, values=False)) as book:
             title = _choose_sheet(source, book)
             load_grid(source, _rows(source, book[title]), table, ragged=True)
     except (Error, MemoryError):

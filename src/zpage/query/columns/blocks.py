@@ -26,10 +26,6 @@ BLOCKS_PER_STRETCH, _MOST_BLOCKS = 16, 64
 _ROWS_PER_STEP = 4000
 _TRIES = 3
 
-# glibc returns freed memory to the system beyond twice the largest block that it has seen freed, and every stretch
-# would then fault its pages in again, which doubles the time. This block is never touched.
-np.empty(2**24, np.uint8)
-
 
 class _Terms:
     """A tag index's codes (see indexes/tag/codes.lua)."""
