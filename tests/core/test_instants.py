@@ -42,12 +42,13 @@ def test_no_read_shows_half_a_transaction(db, storage, width, length):
     fields = {"bank": Annotated[str, Tag], "place": Annotated[int, Sort], "stamp": int} | dict.fromkeys(others, str)
     accounts = db.collection("account", fields, storage=storage, indexes=[zpage.Index("bank", "place")])
     accounts.add_many({"id": id, "bank": "a", "place": id, "stamp": 0, **others} for id in range(ROWS + 1))
-    cursor = accounts.where().page(1, 1).next_cursor
+    cursor, ids = accounts.where().page(1, 1).next_cursor, range(1, ROWS + 1)
     reads = {
         "a cursor": lambda: accounts.where().after(cursor, ROWS).items,
         "an order": lambda: accounts.where().order_by("-place").page(1, ROWS).items,
         "a compound index": lambda: accounts.where(bank="a").order_by("-place").only("stamp").page(1, ROWS).items,
         "a slice": lambda: accounts.where()[1 : ROWS + 1],
+        "get_many": lambda: accounts.get_many(ids),
     }
     with writing(db, accounts):
         found = [(name, read()) for name, read in reads.items() for _ in range(4)]

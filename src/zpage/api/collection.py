@@ -8,7 +8,7 @@ from zpage.api.async_only import AsyncQuery
 from zpage.api.observing import observed
 from zpage.api.query import Query
 from zpage.errors import InvalidQuery
-from zpage.query import by_id, long_id_lists, spec
+from zpage.query import by_id, spec
 from zpage.query.filter.conditions import Q
 from zpage.query.spec import Spec
 from zpage.repair.entries import Progress
@@ -106,7 +106,7 @@ class Collection(Generic[T]):
         """One result for each id, in order."""
         if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
             raise InvalidQuery(f"get_many takes a list of ids, not {brief(ids)}.")
-        return self._driver.run(long_id_lists.in_steps(self._get_many, list(ids)))
+        return self._driver.run(self._get_many(list(ids)))
 
     def _get_many(self, ids: list[object]) -> Op[list[T | None]]:
         if self._scope is None:
