@@ -8,6 +8,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from decimal import Decimal
@@ -195,6 +196,21 @@ def test_a_write_whose_reply_is_lost_takes_effect_once(either_connect, cutter, d
         cutter.cuts = 2
         assert (write(), cutter.cuts) == (expected, 0)
     assert (articles.where().count(), articles.check().problems) == (700, [])
+
+
+def test_a_write_is_not_sent_again_once_its_receipt_may_be_gone(either_connect, cutter, server, monkeypatch):
+    """A process can be frozen for an hour between sending a write and finding its connection lost."""
+    articles, clock = either_connect(cutter.url).collection("article", Article), time.time
+    articles.add(Article())
+
+    def an_hour_passes():
+        server.client.delete(*server.client.keys("*:receipts*"))
+        monkeypatch.setattr(time, "time", lambda: clock() + 3600)
+
+    cutter.cuts, cutter.after_cut = 1, an_hour_passes
+    with pytest.raises(zpage.OutcomeUnknown, match="once or not at all"):
+        articles.increment(1, "visits")
+    assert articles.get(1).visits == 1
 
 
 def test_a_write_whose_fate_cannot_be_learned(either_connect, cutter, monkeypatch):

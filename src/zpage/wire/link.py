@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 #: How long to keep trying: for a lone server to come back, and for a failover, a reload or a hash slot's move.
 RESTART_SECONDS = 1.0
 FAILOVER_SECONDS = 30.0
+#: A receipt lasts five minutes, and a process that was frozen for longer must not send its write again.
+_RESEND_SECONDS = 240
 
 _PASSING = (
     exceptions.AskError,  # MovedError too
@@ -119,9 +121,10 @@ class Link:
         """The command's reply, in bytes, as RESP2 or RESP3 gives it."""
         if not self._is_greeted:
             yield from self.greet()
+        sent_at = time.time()
         [[reply]] = replies = yield Exchange([(self.route(call), (self._command(call),))], call.writes)
         if isinstance(reply, (Exception, Lost)):
-            [reply] = yield from self._recover([call], replies[0], ())
+            [reply] = yield from self._recover([call], replies[0], (), sent_at)
         return reply
 
     def call_all(
@@ -144,8 +147,9 @@ class Link:
     def _deliver(
         self, calls: Sequence[Call], meanwhile: Callable[[], None] | None, tolerate: tuple[type[Exception], ...]
     ) -> Op[list[Any]]:
+        sent_at = time.time()
         replies = yield from self._send(calls, meanwhile)
-        return (yield from self._recover(calls, replies, tolerate))
+        return (yield from self._recover(calls, replies, tolerate, sent_at))
 
     def _send(self, calls: Sequence[Call], meanwhile: Callable[[], None] | None = None) -> Op[list[Any]]:
         nodes = [self.route(call) for call in calls]
@@ -157,9 +161,12 @@ class Link:
         return [next(by_node[node]) for node in nodes]
 
     def _recover(
-        self, calls: Sequence[Call], replies: list[Any], tolerate: tuple[type[Exception], ...]
+        self, calls: Sequence[Call], replies: list[Any], tolerate: tuple[type[Exception], ...], sent_at: float
     ) -> Op[list[Any]]:
-        """Resends the calls that met a temporary fault, until each has a reply or the time limit passes."""
+        """Resends the calls that met a temporary fault, until each has a reply or the time limit passes.
+
+        ``sent_at`` is by the wall clock, because the monotonic one stands still while a machine is suspended.
+        """
         started, pause, in_doubt = time.monotonic(), 0.0, False
         while failed := [at for at, reply in enumerate(replies) if _needs_recovery(reply, tolerate)]:
             in_doubt |= any(calls[at].writes and _may_have_run(replies[at]) for at in failed)
@@ -177,6 +184,11 @@ class Link:
             yield Sleep(pause)
             pause = min(0.2, pause * 2 + 0.002)
             yield from self._remedy([(calls[at], replies[at]) for at in failed])
+            if in_doubt and time.time() - sent_at > _RESEND_SECONDS:
+                raise OutcomeUnknown(
+                    "A write was sent, and its reply was lost: it took effect once or not at all. That was minutes "
+                    "ago, so the server may have forgotten it, and sending it again could apply it twice."
+                )
             for at, reply in zip(failed, (yield from self._send([calls[at] for at in failed])), strict=True):
                 replies[at] = reply
         return replies

@@ -2,7 +2,7 @@
 --
 -- The partition keeps each write's reply under a name that the client drew for that write alone. The hash of
 -- receipts is retired, not given a TTL, because a volatile-* policy could evict it; a receipt lasts at least
--- five minutes, and a client gives up within one.
+-- five minutes, and a client never sends a write again after four (see wire/link.py).
 --
 -- Request fields:
 --   receipt   the name of this write's receipt
