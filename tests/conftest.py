@@ -35,7 +35,7 @@ IS_THOROUGH = os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
 #: The tests that take long, or whose layer sends no command of its own. test_completeness.py needs TTLs on fields.
 SHARED_OUT = re.compile(
     r"tests/(cli|http|files(?!/test_completeness))/|oracle\.py"
-    r"|core/test_(cluster|compound|connecting|disturbed_writes|drift|embedded|faults|following|geo|groups|search)\.py"
+    r"|core/test_(cluster|compound|connecting|disturbed_writes|drift|embedded|faults|follow\w+|geo|groups|search)\.py"
 )
 
 

@@ -43,7 +43,7 @@ def fill(client, count, prefix="thing"):
 
 
 def lease(client):
-    return msgpack.unpackb(client.get("zpage:thing:{p0}:follower"))
+    return json.loads(client.hget("zpage:{zpage:catalog}:leases", "thing"))
 
 
 def calls(client, command):
@@ -80,7 +80,7 @@ def test_a_storm_of_writes_kills_and_cuts(server):
                     if (turns := turns + 1) % 2:
                         followers.stdin.write(b"kill\n")
                     for each in server.client.client_list() if turns % 2 == 0 else ():
-                        if each["name"] == "follower":
+                        if "follower" in each["name"]:
                             server.client.client_kill_filter(_id=each["id"])
                 assert int(writer.stdout.read()) == 7500
             time.sleep(0.06)  # for the last short lifetimes
@@ -177,8 +177,7 @@ def test_a_transaction_waits_for_the_catch_up_too(db, server):
         tx.on(users).add({"email": "ada@example.com"})
 
 
-def test_a_follower_that_hangs_is_replaced(server, monkeypatch):
-    monkeypatch.setattr("zpage.upkeep.following.lease._SECONDS_AHEAD", 2)
+def test_a_follower_that_hangs_is_replaced(server):
     is_released = threading.Event()
     with zpage.connect(server.url) as first, zpage.connect(server.url) as second:
         first.collection("thing", FIELDS)
@@ -297,7 +296,7 @@ def test_an_idle_collection_forgets_the_words_of_a_few_records(db, server, marke
     assert things.check().problems == []
 
 
-@pytest.mark.parametrize("rule", ["", "+client|tracking +ping", FOLLOW_RULE])
+@pytest.mark.parametrize("rule", ["", "+client|tracking", FOLLOW_RULE])
 def test_each_documented_user_follows_with_no_refusal(program, rule):
     with Server(program) as server:
         server.client.execute_command(f"ACL SETUSER app {BASIC_RULE} ~thing:* {rule}")
@@ -306,10 +305,8 @@ def test_each_documented_user_follows_with_no_refusal(program, rule):
             for count in (3, 6):
                 fill(server.client, count)
                 wait_until(lambda count=count: things.where().count() == count)
-            assert (len(trackers(server.client)), lease(server.client)["until_ms"] > 0) == (
-                bool(rule),
-                rule != FOLLOW_RULE,
-            )
+            renews_a_key = bool(server.client.keys("*:leases:*"))
+            assert (len(trackers(server.client)), renews_a_key) == (bool(rule), rule != FOLLOW_RULE)
         assert {entry["object"] for entry in server.client.acl_log()} <= {
             "client|setinfo",
             "client|maint_notifications",
@@ -343,7 +340,7 @@ def test_who_may_not_write_does_not_follow(program, caplog):
             server.client.config_set("replica-read-only", "no")
             server.client.replicaof("127.0.0.1", silent.port)
             assert count(server.url) == (5, [])
-        assert (server.client.keys("*follower"), caplog.text) == ([], "")
+        assert (server.client.keys("*leases*"), caplog.text) == ([], "")
 
 
 def test_a_cluster(cluster):
@@ -388,7 +385,7 @@ def test_the_thread_ends_with_its_database_and_follow_false_has_none(server):
     del things
     gc.collect()
     wait_until(lambda: not thread.is_alive())
-    assert lease(server.client)["token"] is False
+    assert lease(server.client)["token"] == ""
 
 
 FORKING = """
@@ -408,7 +405,7 @@ for number, fork in enumerate([os.fork, ctypes.PyDLL(None).fork], 1):  # the sec
 def test_a_forked_child_takes_over_and_exits(server):
     zpage.connect(server.url, follow=False).collection("thing", FIELDS)
     assert subprocess.check_output([sys.executable, "-c", FORKING, server.url], timeout=60).split() == [b"1", b"2"]
-    assert lease(server.client)["token"] is False
+    assert lease(server.client)["token"] == ""
 
 
 def test_the_embedded_server_ends_when_idle_and_is_not_started_again(tmp_path, monkeypatch):

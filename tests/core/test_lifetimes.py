@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import pytest
+import redis
 
 import zpage
 from tests.core.models import Article, contents, ids
@@ -194,3 +195,17 @@ def test_texts_that_expire_are_reclaimed_as_fast_as_others_arrive(db, server, sm
         time.sleep(0.005)
     [entries] = server.client.keys("*:entries") or [b"none"]
     assert (server.client.hlen(entries) <= 20, posts.where().count(), posts.check().problems) == (True, 0, [])
+
+
+def test_fields_that_expire_while_nobody_follows_are_not_counted(server):
+    server.client.hset("thing:1", mapping={"n": 1, "tag": "a"})
+    with zpage.connect(server.url) as db:
+        assert db.collection("thing", {"tag": Annotated[str | None, zpage.Tag]}, adopt=True).where(tag="a").count() == 1
+        try:
+            server.client.execute_command("HPEXPIRE", "thing:1", 700, "FIELDS", 1, "tag")
+        except redis.ResponseError:
+            pytest.skip("this server has no TTLs on fields")
+        time.sleep(0.1)
+    wait_until(lambda: server.client.hlen("thing:1") == 1)
+    with zpage.connect(server.url) as db:
+        assert db.collection("thing").where(tag="a").count() == 0

@@ -16,6 +16,9 @@ from zpage.wire.link import Call, Link, as_mapping, evaluate
 from zpage.wire.refusals import refuses_writes
 from zpage.wire.scripts import Script
 
+#: Who follows each collection. Its hash tag puts it in the catalog's hash slot.
+LEASES = b"zpage:{zpage:catalog}:leases"
+
 _DECLARE, _INSTALL = Script("storage.declare"), Script("storage.install")
 
 
@@ -70,14 +73,14 @@ def save(link: Link, old: Schema | None, new: Schema, starts_afresh: bool = Fals
     new = replace(new, version=version, generation=version if starts_afresh or not new.version else new.generation)
     new = replace(new, stored_text=new.to_json().encode())
     arguments = (new.name, old.stored_text if old else "", new.stored_text)
-    outcome, *details = yield from link.call(evaluate(_DECLARE, [CATALOG], arguments))
+    outcome, *details = yield from link.call(evaluate(_DECLARE, [CATALOG, LEASES], arguments))
     if outcome == b"overlap":
         raise overlap_error(new.prefix, details[0].decode(), details[1].decode())
     return new if outcome == b"ok" else None
 
 
 def remove(link: Link, schema: Schema) -> Op[None]:
-    yield from link.call(evaluate(_DECLARE, [CATALOG], (schema.name, schema.stored_text, "")))
+    yield from link.call(evaluate(_DECLARE, [CATALOG, LEASES], (schema.name, schema.stored_text, "")))
 
 
 def install(link: Link, schema: Schema) -> Op[int]:
@@ -120,6 +123,11 @@ def change(link: Link, name: str, transform: Callable[[Schema], Schema]) -> Op[S
 def installed_version(link: Link, schema: Schema) -> Op[int]:
     """The highest version that any partition has seen, which a fresh start has to pass."""
     return max((msgpack.unpackb(state)["version"] for state in (yield from states(link, schema)) if state), default=0)
+
+
+def count_rows(link: Link, schema: Schema) -> Op[int]:
+    """Those that have expired are included."""
+    return sum(msgpack.unpackb(state)["rows"] for state in (yield from states(link, schema)) if state)
 
 
 def states(link: Link, schema: Schema) -> Op[list[bytes | None]]:

@@ -2,11 +2,12 @@
 -- Replaces a collection's schema in the catalog, if nobody else has since it was read.
 --
 -- KEYS[1]  the catalog: a hash from collection name to its schema in JSON
+-- KEYS[2]  the leases: see upkeep/following/leases.lua
 -- ARGV     the name; the schema that was read, or ""; the new schema, or "" to remove it
 --
 -- Replies {"ok"}, {"stale"}, or {"overlap", other collection, its prefix}.
 
-local catalog = KEYS[1]
+local catalog, leases = KEYS[1], KEYS[2]
 local name, expected, wanted = ARGV[1], ARGV[2], ARGV[3]
 
 local current = redis.call("HGET", catalog, name) or ""
@@ -16,6 +17,7 @@ elseif current ~= expected then
   return { "stale" }
 elseif wanted == "" then
   redis.call("HDEL", catalog, name)
+  redis.call("HDEL", leases, name)
   return { "ok" }
 end
 
@@ -29,4 +31,12 @@ if current == "" then
   end
 end
 redis.call("HSET", catalog, name, wanted)
+
+-- An idle follower reads only the leases, so this is how it learns of a new rule for what to keep.
+local lease = redis.call("HGET", leases, name)
+if lease then
+  lease = cjson.decode(lease)
+  lease.schema = redis.sha1hex(wanted)
+  redis.call("HSET", leases, name, cjson.encode(lease))
+end
 return { "ok" }

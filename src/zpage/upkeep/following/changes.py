@@ -32,7 +32,7 @@ def prefixes(view: View) -> tuple[bytes, bytes]:
     return view.schema.prefix.encode(), f"zpage:{view.schema.name}::".encode()
 
 
-def take(keys: dict[bytes, None], most: int) -> list[bytes]:
+def take(keys: dict[bytes, Any], most: int) -> list[bytes]:
     taken = list(islice(keys, most))
     for key in taken:
         del keys[key]
@@ -41,22 +41,26 @@ def take(keys: dict[bytes, None], most: int) -> list[bytes]:
 
 class Changes:
     def __init__(self) -> None:
-        self.urgent: dict[bytes, None] = {}
+        #: Oldest first, each with a moment before its change.
+        self.urgent: dict[bytes, float] = {}
         self.doubtful: dict[bytes, None] = {}
         self._latest: dict[Node, _Write] = {}
 
-    def add(self, view: View, node: Node, reports: list[list[bytes] | None]) -> bool:
-        """Returns False if only a sweep can tell what has changed."""
+    def has_any(self) -> bool:
+        return bool(self.urgent or self.doubtful or self._latest)
+
+    def add(self, view: View, node: Node, reports: list[list[bytes]], since: float) -> bool:
+        """The changes were made after the moment ``since``. Returns False if there are too many to hold."""
         of_records, of_news = prefixes(view)
         # The reports of a pass come in the order of their prefixes, and one with news always has records too.
         step = 1 if of_records < of_news else -1
         for at, keys in enumerate(reports):
-            if keys and not keys[0].startswith(of_news):
+            if not keys[0].startswith(of_news):
                 news = reports[at + step] if 0 <= at + step < len(reports) else None
                 if news and news[0].startswith(of_news):
                     keys = self._without_own(view, node, keys, news)
-                self.urgent.update(dict.fromkeys(keys))
-        is_complete = None not in reports
+                self.urgent |= {key: since for key in keys if key not in self.urgent}
+        is_complete = True
         for held, most in ((self.urgent, _MOST_URGENT), (self.doubtful, _MOST_DOUBTFUL)):
             if len(held) > most:
                 held.clear()
@@ -71,7 +75,7 @@ class Changes:
 
     def _without_own(self, view: View, node: Node, keys: list[bytes], news: list[bytes]) -> list[bytes]:
         for before, after, ids, tag in sorted(map(_read, news)):
-            if len(news) == 1 and len(ids) == len(keys):  # as in nearly every pass. If that is chance, doubt shows it.
+            if len(news) == 1 and len(ids) == len(keys):  # the usual case; a coincidence makes the keys doubtful below
                 own, keys = keys, []
             else:
                 own = _record_keys(view, tag, ids)

@@ -6,13 +6,13 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from operator import attrgetter
 from time import monotonic
 
 from zpage.repair.entries import Progress, Repair
+from zpage.storage import catalog
 from zpage.storage.handle import Handle
 from zpage.upkeep.checking import Report, sync
-from zpage.upkeep.following.watch import Watch
+from zpage.upkeep.following.watch import Role, Watch
 from zpage.upkeep.following.worker import Worker
 from zpage.wire.blocking import blocking
 from zpage.wire.effects import Blocking, Emit, Op, Sleep, Stream
@@ -43,6 +43,7 @@ class Following:
             worker = self._worker()
             watch = self._watch(worker, handle, is_new)
             yield from _wait(lambda: watch.has_answered or not worker.is_running(), _OPENING_SECONDS)
+            watch.is_covered = False  # if it has not begun to track by now, the build may miss what it does
 
     def delay(self, handle: Handle) -> Op[None] | None:
         """What a call has to wait for first, which is nearly always nothing."""
@@ -59,16 +60,19 @@ class Following:
         if handle.link.target.revive:
             yield from handle.refresh()  # which starts an embedded server that has stopped
         worker = self._worker()
-        watch, told = self._watch(worker, handle), None
+        watch, began, told = self._watch(worker, handle), monotonic(), None
+        rows = (yield from catalog.count_rows(handle.link, handle.view.schema)) if progress else 0
 
         def is_over() -> bool:
-            nonlocal told
-            if progress and (latest := watch.progress) and latest != told:
-                progress(*(told := latest))
+            nonlocal watch, told
+            if watch.has_ended and handle.name in worker.watches:  # another handle has a later generation
+                watch = self._watch(worker, handle)
+            if progress and (swept := watch.swept) not in (None, told):
+                progress(told := swept, max(swept, rows))
             # Whoever names replicas accepts lag, and wants answers while the primary hangs.
             is_stuck = worker.is_busy and 0 < watch.fresh_until < monotonic() - _STUCK_SECONDS
             has_no_follower = watch.has_ended or not worker.is_running() or (is_stuck and bool(handle.link.replicas))
-            return monotonic() < watch.fresh_until or has_no_follower
+            return began < watch.fresh_until or has_no_follower
 
         if handle.view.schema.adopted:
             yield from _wait(is_over)
@@ -87,10 +91,10 @@ class Following:
         try:
             while True:
                 latest = following._worker().watches.get(handle.name)
-                if not latest or latest is not watch:
+                if not latest or latest is not watch or latest.role is Role.ABSENT:
                     yield from handle.refresh()  # which starts an embedded server, and raises if the collection is gone
                     watch = following._watch(following._worker(), handle, listener=repairs.append)
-                    yield from _wait(partial(attrgetter("is_follower"), watch), _OPENING_SECONDS)
+                    yield from _wait(partial(_is_follower, watch), _OPENING_SECONDS)
                 while repairs:
                     repair = repairs.popleft()
                     ready.append(Report(max(repair.records, repair.mended), repair.problems, repair.mended))
@@ -118,8 +122,12 @@ class Following:
     def _watch(
         self, worker: Worker, handle: Handle, is_new: bool = False, listener: Callable[[Repair], None] | None = None
     ) -> Watch:
-        watch = self._watches[handle.name] = worker.watch(handle.view.schema, is_new, listener)
+        watch = self._watches[handle.name] = worker.watch(handle, is_new, listener)
         return watch
+
+
+def _is_follower(watch: Watch) -> bool:
+    return watch.role is Role.FOLLOWER
 
 
 def _wait(is_over: Callable[[], bool], most_seconds: float = math.inf) -> Op[None]:

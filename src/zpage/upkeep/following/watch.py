@@ -1,41 +1,54 @@
-"""One process's part in following one collection: it stands by, or holds the lease and does the work."""
+"""One process's part in following one collection: what it knows, and the work that it does as the follower."""
 
+import logging
 import math
-import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from enum import Enum, auto
+from weakref import WeakSet
 
-from redis.exceptions import ResponseError
+from redis.exceptions import RedisError
 
-from zpage.errors import NotFound, ServerFull
+from zpage.errors import NotFound, ServerFull, Unavailable
+from zpage.indexes.segments import SegmentedIndex
 from zpage.repair.cleanup import reclaim_some, tidy_some
 from zpage.repair.entries import Repair
 from zpage.storage.handle import Handle
 from zpage.upkeep import building
-from zpage.upkeep.following import changes, lease
 from zpage.upkeep.following.catch_up import CatchUp, repair_changed
+from zpage.upkeep.following.changes import Changes, take
 from zpage.upkeep.following.chores import Chore
-from zpage.upkeep.following.lease import Answer, Lease, Rank
+from zpage.upkeep.following.leases import Lease
 from zpage.upkeep.following.pace import Pace
+from zpage.upkeep.following.quiet import Count
 from zpage.wire.effects import Node, Op
-from zpage.wire.link import Call
-from zpage.wire.tracking import Tracker
 
-#: How often to look at the lease, and for how long the answer holds.
-TURN_SECONDS, FRESH_SECONDS = 0.25, 1.0
-#: How long queries wait when a follower is replaced at once. A restart of one worker must not stall all the others.
-_TAKEOVER_SECONDS = 1.0
-_CHECK_SECONDS, _RECLAIM_SECONDS, _TIDY_SECONDS = 1.0, 1.0, 5.0
-_FULL_SECONDS = 5.0
+log = logging.getLogger("zpage")
+
+#: How old a change may be before queries on an adopted collection wait for it.
+FRESH_SECONDS = 1.0
+#: A follower that keeps up is up to a turn behind, and that is not worth telling other processes.
+_USUAL_LAG_SECONDS = 0.6
+_RECLAIM_SECONDS, _TIDY_SECONDS = 1.0, 5.0
+_FULL_SECONDS = _PAUSE_SECONDS = 5.0
 _URGENT_KEYS, _DOUBTFUL_KEYS = 2000, 300
 
 
-@dataclass
-class Shared:
-    """What the watches of one thread have in common."""
+class Role(Enum):
+    STANDBY = auto()
+    #: It tracks the collection, but does not have the lease yet.
+    HEIR = auto()
+    FOLLOWER = auto()
+    #: The collection is gone, but this process still has it open, and it may be declared again.
+    ABSENT = auto()
 
-    quiet: lease.Quiet = field(default_factory=lease.Quiet)
+
+@dataclass
+class Paces:
+    """The watches of one thread share them."""
+
     catching_up: Pace = field(default_factory=lambda: Pace(0.1, 0.5))
     chores: Pace = field(default_factory=lambda: Pace(0.1, 0.2))
     #: For keys in doubt and for sweeps in place of tracking, which may never end.
@@ -45,182 +58,171 @@ class Shared:
 class Watch:
     """``is_covered`` promises that a build is about to read every record."""
 
-    def __init__(self, handle: Handle, shared: Shared, is_covered: bool) -> None:
-        self.handle, self._shared, self._is_covered = handle, shared, is_covered
-        #: Until when queries may take it that the collection is followed.
+    def __init__(self, handle: Handle, paces: Paces, is_covered: bool) -> None:
+        self.handle, self._paces, self.is_covered = handle, paces, is_covered
+        self.name, self.role = handle.name, Role.STANDBY
+        #: The program's own handles of the collection.
+        self.users = WeakSet[Handle]()
+        #: A call that began before this need not wait: what was written a second earlier is in the index.
         self.fresh_until = 0.0
-        self.turn_at = 0.0
         self.used_at = time.monotonic()
-        self.has_answered = self.has_ended = False
-        self.is_follower = False
-        #: While queries wait for a sweep: about how many records are done, and how many there are.
-        self.progress: tuple[int, int] | None = None
+        #: After an error, when to try again.
+        self.paused_until = 0.0
+        self.has_answered = self.has_ended = self.is_leaving = self.is_tracked = False
+        #: While queries wait for a sweep, about how many records it has looked at.
+        self.swept: int | None = None
         #: Each is given the repairs that changed or found something.
         self.listeners: list[Callable[[Repair], None]] = []
+        #: A count of the server's changes up to which all are repaired, queued or owed a sweep.
+        self.known_count: Count | None = None
+        #: The ``schema`` of the lease when the handle was last refreshed.
+        self.known_schema = ""
 
-        self._token, self._generation = secrets.token_hex(8), handle.view.schema.generation
-        self._trackers: dict[Node, Tracker] = {}
-        self._can_track, self._losses = True, 0
-        self._changes, self._catch_up = changes.Changes(), CatchUp()
-        self._followed_at, self._blocks_until = -math.inf, 0.0
-        self._check_at = self._sweep_at = 0.0
-        self._chores = Chore(reclaim_some, _RECLAIM_SECONDS), Chore(tidy_some, _TIDY_SECONDS)
-        #: With no tracking, the server's count of changes when the latest sweep began, and whether that is a repeat.
-        self._swept_count: object = None
-        self._is_polling = False
+        self._changes, self._catch_up, self._blocks = Changes(), CatchUp(), False
+        self._heard_at, self._sweep_at, self._is_polling = -math.inf, 0.0, False
+        self._reclaiming, self._tidying = Chore(reclaim_some, _RECLAIM_SECONDS), Chore(tidy_some, _TIDY_SECONDS)
 
-    def step(self) -> Op[bool]:
-        """Does a little of what is due, and says whether more can be done at once."""
-        has_more = self.is_follower and (yield from self._work())
-        if time.monotonic() >= self.turn_at:
-            was_follower = self.is_follower
-            yield from self._take_turn()
-            has_more |= self.is_follower and not was_follower
-        return has_more
-
-    def resign(self) -> None:
-        self.is_follower = False
-        while self._trackers:
-            self._trackers.popitem()[1].close()
-
-    def finish(self) -> Op[None]:
-        """Repairs what has been reported, if that is little, so that the next process need not sweep."""
-        yield from self._ask(None)  # which brings the schema up to date
-        self._listen(waits=True)
-        self._changes.settle(0)
-        keys = self._changes.doubtful | self._changes.urgent
-        if keys and len(keys) <= _URGENT_KEYS and self._is_built():
-            yield from self._repair(list(keys))
-            self._changes = changes.Changes()
-
-    def read_count(self) -> Op[None]:
-        yield from self._ask(None, counts=True)
-
-    def leave(self, seal: object) -> Call:
-        """``seal`` is what the server's count of changes will be if only leases are written after the last answer."""
-        self._listen(waits=True)
-        self._changes.settle(0)
-        if self._trackers:
-            has_seen_all = self._is_built() and not (self._changes.urgent or self._changes.doubtful)
-        else:
-            has_seen_all = self._shared.quiet.is_since(self._swept_count)
-        return lease.call(
-            self.handle.view, self._token, self._lease()._replace(token=False, seal=has_seen_all and seal)
-        )
-
-    def _take_turn(self) -> Op[None]:
-        if self.is_follower and self.handle.link.losses != self._losses:  # the name may lead to another server now
-            self.resign()
-        answer = yield from self._ask(self._lease() if self.is_follower else None, counts=self._awaits_change())
-        if not answer.lease and self.handle.view.schema.generation != self._generation:
-            raise NotFound(f"{self.handle.name} is another collection now.")
-        has_gained_tracking = answer.may_track and self._can_track and not self._trackers
-        if self.is_follower and answer.status == "mine" and not has_gained_tracking:
-            self._show_life(answer)
-            if self._awaits_change() and not (answer.count and self._shared.quiet.is_since(self._swept_count)):
-                self._swept_count, self._is_polling = answer.count, True
-                self._catch_up.owe()
-        else:
-            self.resign()
-            if answer.status != "taken":
-                answer = yield from self._take_over(answer)
-
-        now = time.monotonic()
-        held = self._lease() if self.is_follower else answer.lease or Lease()
-        rows = answer.rows * len(self.handle.view.layout.partitions)
-        self.progress = (held.done, max(held.done, rows)) if held.blocks else None
-        self.turn_at, self.fresh_until = now + TURN_SECONDS, 0 if held.blocks else now + FRESH_SECONDS
-        self._followed_at, self._is_covered, self.has_answered = now, False, True
-
-    def _take_over(self, answer: Answer) -> Op[Answer]:
-        """Tracking begins first, so that whatever the count of changes or the sweep misses is reported."""
-        link, view = self.handle.link, self.handle.view
-        self._changes, self._losses, self._is_polling = changes.Changes(), link.losses, False
-        try:
-            for node in (yield from link.primaries()) if answer.may_track and self._can_track else ():
-                self._trackers[node] = Tracker(link.target, node, changes.prefixes(view))
-        except ResponseError:
-            self.resign()
-            self._can_track = False
-        self._show_life(answer)
-
-        answer = yield from self._ask(None, counts=True)
-        last, now = answer.lease or Lease(), time.monotonic()
-        self._catch_up, self._swept_count = CatchUp(last.place, last.laps), answer.count
-        has_gap = not (self._is_covered or (answer.count and self._shared.quiet.is_since(last.seal)))
-        is_prompt = (answer.status == "outranked" or now < self._followed_at + FRESH_SECONDS) and not last.blocks
-        if has_gap and view.schema.adopted and not is_prompt:
-            self._catch_up = CatchUp(laps=1)
-        elif has_gap:
-            self._catch_up.owe()
-        patience = _TAKEOVER_SECONDS if is_prompt else math.inf
-        self._blocks_until = now + patience if view.schema.adopted else 0
-
-        answer = yield from self._ask(self._lease(), takes=True, counts=True)
-        self.is_follower = answer.status == "mine"
-        if not self.is_follower:
-            self.resign()
-        return answer
-
-    def _ask(self, new: Lease | None, **options: int) -> Op[Answer]:
-        options["rank"] = self._rank(self._can_track)
-        answer = yield from self.handle.current(lambda view: lease.ask(view, self._token, new, **options))
-        self._shared.quiet.note(answer)
-        return answer
-
-    def _lease(self) -> Lease:
-        rank, sweep, blocks = self._rank(bool(self._trackers)), self._catch_up, self._blocks()
-        return Lease(self._token, rank, sweep.place, sweep.laps, blocks, sweep.done if blocks else 0)
-
-    def _rank(self, tracks: bool) -> Rank:
-        if not tracks:
-            return Rank.SWEEPS
-        return Rank.REPORTS if self.listeners else Rank.TRACKS
-
-    def _show_life(self, answer: Answer) -> None:
-        for tracker in self._trackers.values() if answer.may_subscribe else ():
-            tracker.subscribe(lease.channels(self._token, answer.second))
-
-    def _blocks(self) -> bool:
-        return self._catch_up.laps > 0 and time.monotonic() < self._blocks_until and self._is_built()
-
-    def _awaits_change(self) -> bool:
-        """With no tracking, any change on the server is a reason to sweep again."""
-        return self.is_follower and not self._trackers and not self._catch_up.laps
-
-    def _is_built(self) -> bool:
+    @property
+    def is_built(self) -> bool:
         return self.handle.view.schema.indexes[0].state == "ready"
 
-    def _listen(self, waits: bool = False) -> None:
-        for node, tracker in self._trackers.items():
-            if not self._changes.add(self.handle.view, node, tracker.reports(waits)):
-                self._catch_up.owe()
-                self.turn_at = 0
+    @property
+    def blocks(self) -> bool:
+        """Whether queries wait for the sweep."""
+        return self._blocks and self._catch_up.laps > 0 and self.is_built
 
-    def _work(self) -> Op[bool]:
-        found, now = self._changes, time.monotonic()
-        self._listen(waits=now >= self._check_at)  # a silent connection may be dead, or be closed as idle
+    @property
+    def is_sweeping(self) -> bool:
+        return self._catch_up.laps > 0
+
+    @property
+    def has_queue(self) -> bool:
+        return bool(self._changes.urgent or self._changes.doubtful)
+
+    def inherit(self, last: Lease) -> None:
+        """Becomes the follower, and goes on with the last one's sweep."""
+        self.role, self._catch_up, self._blocks = Role.FOLLOWER, CatchUp(last.place, last.laps), last.blocks
+        self._is_polling = False
+        self.wake()
+
+    def claim(self, last: Lease, has_gap: bool) -> None:
+        """The same after a time with no follower. If that is a gap, anything may have changed in it."""
+        self.inherit(last._replace(blocks=last.laps > 0 and self.handle.view.schema.adopted))
+        if has_gap:
+            self._miss()
+
+    def resign(self, role: Role = Role.STANDBY) -> None:
+        """It no longer follows, so what it has queued is left to the next follower's sweep."""
+        self.role, self.is_tracked, self.known_count, self._changes = role, False, None, Changes()
+
+    def lose_track(self, heard_count: Count | None) -> None:
+        """It keeps its queue, so that it needs no sweep if it follows again and nothing was written meanwhile."""
+        if self.role is Role.FOLLOWER and not self.is_sweeping:
+            self._changes.settle(0)
+            self.known_count = heard_count if self.is_tracked else self.known_count
+            self.role, self.is_tracked = Role.STANDBY, False
+        elif self.role in (Role.FOLLOWER, Role.HEIR):
+            self.resign()
+
+    def pause(self, seconds: float) -> None:
+        """Queries do not wait for a follower that is in trouble: they meet the same trouble, or can do without it."""
+        self.paused_until = time.monotonic() + seconds
+        self.fresh_until, self.has_answered = self.paused_until + FRESH_SECONDS, True
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Keeps trouble with one collection from stopping the others. Trouble with the server is raised."""
+        try:
+            yield
+        except NotFound:
+            self.resign(Role.ABSENT)
+        except (Unavailable, RedisError, OSError):
+            self.resign()
+            raise
+        except Exception as error:
+            log.warning("Following %s has paused: %r", self.name, error)
+            self.resign()
+            self.pause(_PAUSE_SECONDS)
+
+    def sweep_again(self, is_polling: bool) -> None:
+        self._is_polling = is_polling
+        self._catch_up.owe()
+        self.wake()
+
+    def wake(self) -> None:
+        self._reclaiming.wake()
+        self._tidying.wake()
+
+    def add_reports(self, node: Node, reports: list[list[bytes]]) -> None:
+        self.used_at = time.monotonic()
+        if not self._changes.add(self.handle.view, node, reports, self._heard_at):
+            self._miss()
+        self.wake()
+
+    def hear(self, heard_at: float) -> None:
+        """Every change before that moment has been added."""
+        self._heard_at = heard_at
+
+    def lease(self, last: Lease) -> Lease:
+        """The lease with how far this follower has got."""
+        sweep, blocks, lag = self._catch_up, self.blocks, time.monotonic() - self._true_at()
+        lag = round(lag, 1) if self.handle.view.schema.adopted and _USUAL_LAG_SECONDS < lag < math.inf else 0
+        return last._replace(place=sweep.place, laps=sweep.laps, blocks=blocks, done=sweep.done * blocks, lag=lag)
+
+    def publish(self) -> None:
+        """Tells this process's queries how far this follower has got."""
+        self.swept = self._catch_up.done if self.blocks else None
+        self.fresh_until = 0 if self.blocks else self._true_at() + FRESH_SECONDS
+
+    def stand_by(self, lease: Lease, read_at: float) -> None:
+        """Tells them how far another process's follower has got."""
+        if read_at >= self.paused_until:
+            self.swept = lease.done if lease.blocks else None
+            self.fresh_until = 0 if lease.blocks else read_at - lease.lag + FRESH_SECONDS
+
+    def has_work(self, now: float) -> bool:
+        chores = self._reclaiming.is_due(now) or self._tidying.is_due(now)
+        return self.is_built and (chores or self.is_sweeping or self._changes.has_any())
+
+    def work(self) -> Op[bool]:
+        """Does a little of what is due, and says whether more can be done at once."""
+        found = self._changes
         found.settle()
-        if found.urgent and not self._is_built():
-            yield from self.handle.refresh()
-        if not self._is_built():
-            return False
         if found.urgent:
-            self.used_at = now
-            yield from self._repair(changes.take(found.urgent, _URGENT_KEYS))
-        if found.doubtful and self._shared.slow.allows():
-            with self._shared.slow.working():
-                yield from self._repair(changes.take(found.doubtful, _DOUBTFUL_KEYS))
-        if now >= self._check_at:
-            self._check_at = now + _CHECK_SECONDS
-            if self._trackers and set(self._trackers) != set((yield from self.handle.link.primaries())):
-                self.resign()
-                self.turn_at = 0
-                return True
-        has_more = bool(found.urgent)
-        for chore in self._chores:
-            has_more |= yield from chore.step(self.handle.view, self._shared.chores)
-        return (yield from self._sweep()) or has_more
+            yield from self._repair(take(found.urgent, _URGENT_KEYS))
+        if found.doubtful and self._paces.slow.allows():
+            with self._paces.slow.working():
+                yield from self._repair(take(found.doubtful, _DOUBTFUL_KEYS))
+        view, pace = self.handle.view, self._paces.chores
+        # The server reports an expiry, but not that a record has grown too old or that a segment has waited enough.
+        has_segments = any(isinstance(index.kind, SegmentedIndex) for index in view.schema.kept_indexes)
+        has_more = yield from self._reclaiming.step(view, pace, view.layout.has_age_limit or not self.is_tracked)
+        has_more |= yield from self._tidying.step(view, pace, has_segments)
+        return (yield from self._sweep()) or has_more or bool(found.urgent)
+
+    def finish(self) -> Op[None]:
+        """Empties the queue before another process follows: by repairs if it is short, and else by owing a sweep."""
+        if not self.is_built:  # as far as it knew at its last turn
+            yield from self.handle.refresh()
+        found, self._changes = self._changes, Changes()
+        found.settle(0)
+        if len(found.urgent) > _URGENT_KEYS or (found.urgent and not self.is_built):
+            self._miss()
+        elif len(keys := {*found.urgent, *found.doubtful}) > _URGENT_KEYS:
+            self._catch_up.owe()
+            yield from self._repair(list(found.urgent))
+        else:
+            yield from self._repair(list(keys))
+
+    def _true_at(self) -> float:
+        """Every change before this moment is in the index. A build reads the queued keys itself."""
+        return next(iter(self._changes.urgent.values()), self._heard_at) if self.is_built else self._heard_at
+
+    def _miss(self) -> None:
+        if self.handle.view.schema.adopted:
+            self._catch_up, self._blocks = CatchUp(laps=1), True
+        else:
+            self._catch_up.owe()
 
     def _repair(self, keys: list[bytes]) -> Op[None]:
         """Goes on at ``maxmemory``, where a cache always is: it adds only in step with the writes that got through."""
@@ -237,9 +239,9 @@ class Watch:
     def _sweep(self) -> Op[bool]:
         if not self._catch_up.laps or time.monotonic() < self._sweep_at:
             return False
-        repair, pace = Repair(stops_when_full=True), self._shared.slow if self._is_polling else self._shared.catching_up
+        repair, pace = Repair(stops_when_full=True), self._paces.slow if self._is_polling else self._paces.catching_up
         try:
-            if self._blocks():
+            if self.blocks:
                 yield from self._catch_up.step(self.handle, repair)
             elif pace.allows():
                 with pace.working():
@@ -247,9 +249,8 @@ class Watch:
             else:
                 return False
         except ServerFull:
-            self._sweep_at, self._blocks_until = time.monotonic() + _FULL_SECONDS, 0
+            self._sweep_at, self._blocks = time.monotonic() + _FULL_SECONDS, False
+        self._blocks &= self.is_sweeping
         repair.unfit.clear()  # or every lap would list them again
         yield from self._conclude(repair)
-        if self._blocks_until and not self._blocks():
-            self.turn_at = self._blocks_until = 0
         return True

@@ -8,17 +8,18 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 from weakref import WeakSet
 
 from redis.exceptions import RedisError
 
-from zpage.errors import NotFound, Unavailable
+from zpage.errors import Unavailable
 from zpage.repair.entries import Repair
-from zpage.schema.schema import Schema
 from zpage.storage.handle import Handle
-from zpage.upkeep.following.lease import Refused
-from zpage.upkeep.following.watch import FRESH_SECONDS, TURN_SECONDS, Shared, Watch
-from zpage.wire.effects import Op
+from zpage.upkeep.following.election import TURN_SECONDS, Election
+from zpage.upkeep.following.leases import Refused
+from zpage.upkeep.following.watch import Paces, Role, Watch
+from zpage.wire.effects import Effect
 from zpage.wire.link import Link
 from zpage.wire.sync_driver import SyncDriver
 from zpage.wire.target import Target
@@ -28,11 +29,23 @@ log = logging.getLogger("zpage")
 #: How long reports gather, so that one script checks many.
 _TICK_SECONDS = 0.035
 #: How long a close, an exit or a fork waits for the thread.
-_PATIENCE_SECONDS = 0.5
-_LONGEST_PAUSE_SECONDS, _DENIED_SECONDS = 5.0, 60.0
+_PATIENCE_SECONDS = 0.75
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _DENIED_SECONDS = 0.03, 5.0, 60.0
 
 _workers: "WeakSet[Worker]" = WeakSet()
 _forking: list[None] = []
+
+
+class _PollingDriver(SyncDriver):
+    """Polls before each effect, so that the trackers' beats go on during a long operation."""
+
+    def __init__(self, target: Target, poll: Callable[[], None]) -> None:
+        super().__init__(target)
+        self._poll = poll
+
+    def _perform(self, effect: Effect) -> Any:
+        self._poll()
+        return super()._perform(effect)
 
 
 class Worker:
@@ -41,10 +54,10 @@ class Worker:
         self.is_busy = False
         self._is_embedded = target.revive is not None
         self._link = Link(replace(target, revive=None, replicas=()))  # only a caller may start the embedded server
-        self._driver, self._shared = SyncDriver(self._link.target), Shared()
+        self._election, self._paces = Election(self._link), Paces()
+        self._driver = _PollingDriver(self._link.target, self._election.poll)
         self._pid, self._is_ending, self._alarm = os.getpid(), False, threading.Event()
-        self._pauses: dict[str, float] = {}
-        self._replaced: list[Watch] = []
+        self._pause_seconds, self._needs_turn = 0.0, False
         self._thread = threading.Thread(target=self._run, name="zpage-follower", daemon=True)
 
     def start(self) -> None:
@@ -55,28 +68,31 @@ class Worker:
     def is_running(self) -> bool:
         return not self._is_ending and self._thread.is_alive()
 
-    def watch(self, schema: Schema, is_covered: bool, listener: Callable[[Repair], None] | None) -> Watch:
-        new = Watch(Handle(self._link, schema), self._shared, is_covered)
-        new.listeners = [listener] if listener else []
-        watch = self.watches.setdefault(schema.name, new)
-        if watch.handle.view.schema.generation < schema.generation:  # it was dropped or rebuilt
-            self._replaced.append(watch)
-            watch.has_ended = True
-            new.listeners += watch.listeners
-            watch = self.watches[schema.name] = new
-        elif watch is not new:
-            watch.listeners, watch.used_at = watch.listeners + new.listeners, new.used_at
-            watch.turn_at = 0 if listener else watch.turn_at
-        self._alarm.set()
+    def watch(self, handle: Handle, is_covered: bool, listener: Callable[[Repair], None] | None) -> Watch:
+        schema, old = handle.view.schema, self.watches.get(handle.name)
+        watch = old
+        if not watch or watch.handle.view.schema.generation < schema.generation:  # it was dropped or rebuilt
+            watch = Watch(Handle(self._link, schema), self._paces, is_covered)
+            if old:
+                old.has_ended, watch.listeners, watch.users = True, old.listeners, old.users
+                self.watches[handle.name] = watch
+            watch = self.watches.setdefault(handle.name, watch)  # another thread may have been first
+        watch.users.add(handle)
+        watch.used_at = time.monotonic()
+        if listener and listener not in watch.listeners:
+            watch.listeners = [*watch.listeners, listener]
+        if watch is not old or listener:
+            self._needs_turn = True
+            self._alarm.set()
         return watch
 
     def stop(self) -> None:
         self._is_ending = True
         if self._pid == os.getpid():
             self._alarm.set()
-        else:  # a forked child that kept its parent's connections open would make the server buffer their reports
+        else:  # a forked child that kept its parent's connections open would keep a dead parent's leases alive
+            self._election.reset(())
             for watch in list(self.watches.values()):
-                watch.resign()
                 watch.fresh_until = 0
 
     def join(self, seconds: float = _PATIENCE_SECONDS) -> None:
@@ -87,77 +103,96 @@ class Worker:
         while not self._is_ending:
             self._alarm.clear()
             self.is_busy = True
-            while self._replaced:
-                self._replaced.pop().resign()
-            has_more = not _forking and any([self._step(watch) for watch in list(self.watches.values())])  # noqa: C419
+            has_more = not _forking and self._step()
             self.is_busy = False
             if not (has_more or self._is_ending):
-                now, watches = time.monotonic(), list(self.watches.values())
-                waits = [_TICK_SECONDS if it.is_follower else max(it.turn_at - now, 0.001) for it in watches]
-                self._alarm.wait(min(waits, default=None))
+                self._alarm.wait(self._rest_seconds())
         with suppress(Exception):  # the next follower then sweeps
-            self._driver.run(self._leave(list(self.watches.values())))
+            self._driver.run(self._election.leave(self._active(), self._active()))
+        self._election.reset(())
         self._driver.close()
 
-    def _step(self, watch: Watch) -> bool:
-        """A watch that ends here is begun again by the collection's next call."""
-        name = watch.handle.name
+    def _active(self) -> list[Watch]:
+        now = time.monotonic()
+        return [watch for watch in list(self.watches.values()) if watch.paused_until <= now]
+
+    def _rest_seconds(self) -> float | None:
+        watches = list(self.watches.values())
+        if self._election.is_listening or any(watch.role is Role.FOLLOWER for watch in watches):
+            return min(_TICK_SECONDS, max(self._election.turn_at - time.monotonic(), 0.001))
+        due = [max(watch.paused_until, self._election.turn_at) for watch in watches]
+        return max(min(due) - time.monotonic(), 0.001) if due else None
+
+    def _step(self) -> bool:
+        """Does a little of what is due, and says whether more can be done at once."""
+        is_asked, self._needs_turn = self._needs_turn, False
+        election, watches, has_more = self._election, self._active(), False
         try:
-            if self._is_embedded and not watch.listeners and _is_unused(watch):
-                self._end(watch)
-                self._driver.run(self._leave([watch]))
-                return False
-            is_turn = watch.turn_at <= time.monotonic()
-            has_more = self._driver.run(watch.step())
+            election.listen(watches)
+            if (is_asked or time.monotonic() >= election.turn_at) and (watches or election.is_listening):
+                self._driver.run(election.turn(watches))
+                self._pause_seconds = 0
+                self._end_unused(watches)
+            now = time.monotonic()
+            for watch in (it for it in watches if it.role is Role.FOLLOWER and it.has_work(now)):
+                has_more |= self._work(watch)
         except Exception as error:
-            self._pause(watch, error)
-            return False
-        if is_turn:
-            self._pauses.pop(name, None)
+            self._pause(error)
         return has_more
 
-    def _pause(self, watch: Watch, error: Exception) -> None:
-        """Queries do not wait for a follower that is in trouble: they meet the same trouble, or can do without it."""
-        name, was_follower = watch.handle.name, watch.is_follower
-        watch.resign()
-        is_expected = isinstance(error, Refused | NotFound | Unavailable | RedisError | OSError)
-        log.log(logging.DEBUG if is_expected else logging.WARNING, "Following %s has paused: %r", name, error)
-        pause = min(_LONGEST_PAUSE_SECONDS, 2 * self._pauses.get(name, TURN_SECONDS / 16))
-        self._pauses[name] = pause = max(pause, 0 if is_expected else _LONGEST_PAUSE_SECONDS)
-        if isinstance(error, Refused) and error.is_lasting:
-            pause = _DENIED_SECONDS
-        elif is_expected and not isinstance(error, Refused):
-            pause = min(pause, TURN_SECONDS)
-        watch.turn_at = time.monotonic() + pause
-        if not (was_follower and is_expected):  # a connection that was cut is back in a moment
-            watch.fresh_until, watch.has_answered = watch.turn_at + FRESH_SECONDS, True
-        if isinstance(error, NotFound) or (self._is_embedded and isinstance(error, Unavailable)):
+    def _work(self, watch: Watch) -> bool:
+        was_blocking = watch.blocks
+        with watch.guarded():
+            has_more = self._driver.run(watch.work())
+            watch.publish()
+            if watch.blocks != was_blocking:  # other processes' queries wait too
+                self._election.turn_at = 0
+            return has_more
+        return False
+
+    def _pause(self, error: Exception) -> None:
+        """After trouble with the server, which is every watch's."""
+        watches = self._active()
+        self._election.reset(watches)
+        is_expected = isinstance(error, Refused | Unavailable | RedisError | OSError)
+        log.log(logging.DEBUG if is_expected else logging.WARNING, "Following has paused: %r", error)
+        if isinstance(error, Refused):
+            seconds = _DENIED_SECONDS if error.is_lasting else min(2 * self._pause_seconds, _LONGEST_PAUSE_SECONDS)
+        else:
+            seconds = min(2 * self._pause_seconds, TURN_SECONDS) if is_expected else _LONGEST_PAUSE_SECONDS
+        is_first_cut = is_expected and not (self._pause_seconds or isinstance(error, Refused))
+        self._pause_seconds, self._election.turn_at = max(seconds, _SHORTEST_PAUSE_SECONDS), 0
+        for watch in watches:
+            if self._is_embedded and isinstance(error, Unavailable):
+                self._end(watch)
+            elif not is_first_cut:  # a connection that was cut is most often back at once, so queries wait for that
+                watch.pause(self._pause_seconds)
+
+    def _end_unused(self, watches: list[Watch]) -> None:
+        """A watch that ends is begun again by the collection's next call."""
+        unused = [
+            watch
+            for watch in watches
+            if (watch.role is Role.ABSENT and not watch.users) or (self._is_embedded and _is_unused(watch))
+        ]
+        for watch in unused:
             self._end(watch)
+        if unused:
+            self._driver.run(self._election.leave(unused, watches))
+            for watch in unused:
+                watch.resign()
 
     def _end(self, watch: Watch) -> None:
         watch.has_ended, watch.fresh_until = True, 0
-        if self.watches.get(watch.handle.name) is watch:
-            del self.watches[watch.handle.name]
-
-    def _leave(self, watches: list[Watch]) -> Op[None]:
-        try:
-            if followers := [watch for watch in watches if watch.is_follower]:
-                for watch in followers:
-                    yield from watch.finish()
-                yield from followers[0].read_count()
-                count = self._shared.quiet.last
-                seal = count and (count[0], count[1] + len(followers))
-                yield from self._link.call_all([watch.leave(seal or False) for watch in followers])
-        finally:
-            for watch in watches:
-                watch.resign()
+        if self.watches.get(watch.name) is watch:
+            del self.watches[watch.name]
 
 
 def _is_unused(watch: Watch) -> bool:
     """The embedded server ends when it is idle, which it never is while it has a follower."""
     from zpage.wire.embedded import IDLE_SECONDS  # needs fcntl, which Windows lacks
 
-    return watch.used_at + IDLE_SECONDS / 10 < time.monotonic()
+    return not watch.listeners and watch.used_at + IDLE_SECONDS / 10 < time.monotonic()
 
 
 def stop_all() -> None:

@@ -1,0 +1,117 @@
+"""The leases, which say who follows each collection and how far it has got. One script reads them all."""
+
+import json
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+import msgpack
+from redis.exceptions import NoPermissionError, ResponseError
+
+from zpage.storage.catalog import LEASES
+from zpage.storage.layout import CATALOG, pack
+from zpage.upkeep.following.quiet import Count
+from zpage.wire.effects import Op
+from zpage.wire.link import Link, as_mapping, evaluate
+from zpage.wire.scripts import Script
+
+_LEASES = Script("upkeep.following.leases")
+
+
+class Refused(Exception):
+    """This user may not write, or this server takes no writes."""
+
+    def __init__(self, is_lasting: bool) -> None:
+        self.is_lasting = is_lasting
+
+
+class Rank(IntEnum):
+    """A follower hands its lease to a process of a higher rank."""
+
+    LEAVES = 0
+    SWEEPS = 1
+    TRACKS = 2
+    #: It tracks, and was asked to stay and to report.
+    REPORTS = 3
+
+
+class Lease(NamedTuple):
+    #: The follower's process, or nothing when it has left.
+    token: str = ""
+    rank: int = Rank.LEAVES
+    #: Whether another process stands by, so that a follower which leaves should wait for an heir.
+    is_wanted: bool = False
+    #: A process that tracks the collection already, and so can take the lease over with no sweep.
+    heir: str = ""
+    #: Where the sweep stands: see catch_up.py.
+    place: Sequence[Any] = (0, "0")
+    laps: int = 0
+    #: Whether queries wait for the sweep, and if so about how many records it has looked at.
+    blocks: bool = False
+    done: int = 0
+    #: How many seconds the follower is behind the reports, or 0 while it keeps up.
+    lag: float = 0
+    #: The server's count of changes when the follower left, if it had dealt with them all.
+    seal: Count | None = None
+    #: Changes whenever the schema does: see storage/declare.lua.
+    schema: str = ""
+
+
+class Answer(NamedTuple):
+    is_applied: bool
+    #: How many changes the script added to the server's count.
+    writes: int
+    digest: str
+    #: Names and leases in turn, or False if they are as the caller has them.
+    stored: Any
+    alive: Sequence[str]
+    #: Those of the absent collections that exist again.
+    returned: Sequence[str]
+    may_track: bool
+    may_subscribe: bool
+    may_kill: bool
+
+
+class Leases:
+    """This process's copy of them."""
+
+    def __init__(self, link: Link) -> None:
+        self._link, self._digest = link, ""
+        self._texts: dict[str, str] = {}
+        self._leases: dict[str, Lease] = {}
+        self._tokens: list[str] = []
+
+    def __getitem__(self, name: str) -> Lease:
+        return self._leases.get(name) or Lease()
+
+    def naming(self, token: str) -> dict[str, Lease]:
+        return {name: lease for name, lease in self._leases.items() if token in (lease.token, lease.heir)}
+
+    def exchange(self, changes: Mapping[str, Lease], renews: str | None, absent: Sequence[str] = ()) -> Op[Answer]:
+        """Stores the changes unless somebody else has changed one of those leases, and brings the copy up to date."""
+        listed = [(name, self._texts.get(name, ""), json.dumps(lease._asdict())) for name, lease in changes.items()]
+        request = {"changes": listed, "renews": renews, "digest": self._digest, "absent": absent}
+        asked = {*self._tokens, *_tokens_in(changes)}
+        call = evaluate(_LEASES, [LEASES, CATALOG], [pack(request | {"tokens": list(asked)})])
+        [reply] = yield from self._link.call_all([call], tolerate=(ResponseError,))
+        if isinstance(reply, ResponseError):
+            raise Refused(isinstance(reply, NoPermissionError)) from reply
+        answer = Answer(*msgpack.unpackb(reply))
+        if answer.stored is not False:
+            self._digest, texts = answer.digest, as_mapping(answer.stored)
+            changed = {name: _read(text) for name, text in texts.items() if text != self._texts.get(name)}
+            self._texts, self._leases = texts, {name: changed.get(name) or self._leases[name] for name in texts}
+            self._tokens = _tokens_in(self._leases)
+        if asked.issuperset(self._tokens):
+            return answer
+        again = yield from self.exchange({}, None, absent)  # to learn whether the new tokens are alive
+        return again._replace(is_applied=answer.is_applied, writes=answer.writes)
+
+
+def _tokens_in(leases: Mapping[str, Lease]) -> list[str]:
+    return list({token for lease in leases.values() for token in (lease.token, lease.heir) if token})
+
+
+def _read(text: str) -> Lease:
+    lease = Lease(**json.loads(text))
+    return lease._replace(place=tuple(lease.place), seal=lease.seal and Count(*lease.seal))
