@@ -11,7 +11,7 @@ from fastapi_pagination.utils import verify_params
 
 from zpage.api import query, query_async
 from zpage.errors import InvalidQuery
-from zpage.query import slices, spec
+from zpage.query import left_out, slices, spec
 from zpage.storage.handle import Handle
 from zpage.wire.effects import Op
 
@@ -54,5 +54,6 @@ def _read(handle: Handle, asked: spec.Spec, params: AbstractParams | None) -> Op
         if "is not a cursor" not in str(error):
             raise
         raise HTTPException(400, "Invalid cursor value") from error  # as the library answers one it cannot decode
+    left_out.warn(handle.name, page.left_out)
     following = page.next_cursor if page.has_next and raw.size else None
     return page.items[: raw.size], {"params": params, "total": page.total, "current": cursor, "next_": following}

@@ -53,6 +53,8 @@ def page_object(
     }
     if hasattr(page, "next_cursor"):
         shown["nextCursor"] = page.next_cursor
+    if isinstance(page, Page):
+        shown["leftOut"] = page.left_out
     if isinstance(page, Page) and page.scores is not None:
         shown |= {"match": page.match, "scores": page.scores, "highlights": jsonable(page.highlights)}
     return shown

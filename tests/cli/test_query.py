@@ -19,7 +19,16 @@ def test_json_is_the_page_object(shell, books):
         "hasNext": False,
         "hasPrevious": True,
         "curPageSize": 1,
+        "leftOut": 0,
     }
+
+
+def test_a_table_says_how_many_records_are_left_out(shell, books, server):
+    server.client.hset("books:1", "year", "MCMLXV")
+    books.sync()
+    assert shell("query", "books", "year__gt=1900", "--only", "year") == (
+        "year\n2008\nPage 1 of 1, 1 row in all\n1 record left out for a value that does not fit: see `zpage check`\n"
+    )
 
 
 def test_table_and_csv(shell, books):

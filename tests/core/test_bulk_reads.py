@@ -73,7 +73,10 @@ def test_what_another_program_did_is_noticed(db, server, batches, partitions):
     server.client.hset(keys[spoilt], "note", b"\xff")
     server.client.set(keys[replaced], "text")
     wanted = [row for row in rows if row["shade"] == "a" and row["id"] not in (moved, gone, spoilt, replaced)]
-    assert list(items.where(shade="a")) == wanted and 0 in batches
+    met = []
+    with pytest.raises(zpage.UnfitRecords, match=f":{spoilt}: note"):
+        met.extend(items.where(shade="a"))
+    assert met == wanted and 0 in batches
 
 
 def test_a_loop_goes_on_through_a_change_of_schema(db, server):

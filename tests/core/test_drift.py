@@ -25,8 +25,8 @@ def test_a_page_mends_what_it_meets(articles, server):
     server.client.hset("article:5", "body", b"\xff")
     server.client.set("article:6", "another type")
     page = articles.where(tags="x").order_by("visits").page(size=2)
-    assert (ids(page.items), page.total) == ([7, 8], 195)
-    assert (ids(articles.where(tags="y")), ids(articles.where(visits=500))) == ([2], [3])
+    assert (ids(page.items), page.total, page.left_out) == ([7], 196, 2)
+    assert (ids(articles.where(tags="y")), ids(articles.where(visits=500)[:])) == ([2], [3])
     assert [key for key, _ in sorted(articles.check().problems)] == ["article:4", "article:5"]
 
 
@@ -64,7 +64,7 @@ def test_writes_act_on_the_hash_as_it_is(articles, server):
     server.client.delete("article:5")
     assert articles.increment(1, "visits") == 1001
     assert articles.where(tags="t2").delete() == 0
-    with pytest.raises(zpage.InvalidValue, match=r"article:3.*junk"):
+    with pytest.raises(zpage.UnfitRecords, match=r"change was made.*article:3.*junk"):
         articles.update(3, title="x")
     articles.put(Article(id=3, slug="s4"))
     articles.add(Article(id=5))

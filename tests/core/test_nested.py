@@ -158,6 +158,16 @@ def test_an_older_model_keeps_the_newer_one_s_paths_true(db):
     assert [it.address.zip for it in news.where(address__zip="none")] == ["none", "none"]
 
 
+@pytest.mark.parametrize("first", [(Annotated[str, Tag], "none"), Annotated[str, Tag]])
+def test_a_key_that_is_absent_reads_as_it_is_indexed(db, first):
+    db.collection("shop", shop()).add({"id": 1, "address": {"city": "Oslo"}})
+    db.collection("shop", shop(zip=first))
+    shops = db.collection("shop", shop(zip=(Annotated[str, Tag], "unknown")))
+    read = shops.get(1).address.zip
+    assert (ids(shops.where(address__zip=read)), shops.check().problems) == ([1], [])
+    assert shops.add({"id": 2, "address": {"city": "Oslo"}}).address.zip == "unknown"
+
+
 def test_a_new_field_s_default_is_indexed_by_path(db):
     older = db.collection("order", create_model("Order", id=int))
     older.add({"id": 1})

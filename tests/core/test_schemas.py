@@ -221,7 +221,8 @@ def test_adoption_changes_no_hash_and_reports_misfits(either_db, server):
     assert "'old'" in reasons["u:7"] and "u:8" in reasons["u:9"]
 
     users = either_db.collection("user")
-    assert (users.where().count(), ids(users.where(age=2, id__lt=60))) == (1198, [2, 52])
+    page = users.where(age=2, id__lt=60).page()
+    assert (users.where().count(), ids(page.items), page.left_out) == (1200, [2, 52], 1)
     assert users.get(3) == {"id": 3, "email": "3@x", "age": 3, "active": True}
     assert dict(users.check().problems) == reasons
     either_db.drop("user")

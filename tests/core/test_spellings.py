@@ -241,6 +241,15 @@ def test_an_alias_that_cannot_be_written_is_refused(records, adopt):
         adopt(create_model("User", id=int, home=home))
 
 
+def test_records_that_spell_a_field_in_two_ways_need_a_choice(db, records, adopt):
+    records.set("user:1", firstName="Ada")
+    records.set("user:2", first_name="Bo")
+    with pytest.raises(zpage.SchemaError, match=r"firstName.*Stored|Stored.*firstName"):
+        adopt(Person)
+    chosen = (Annotated[str | None, zpage.Stored("firstName")], Field(None, alias="firstName"))
+    assert adopt(create_model("User", id=int, first_name=chosen)).get(1).first_name == "Ada"
+
+
 def test_a_name_that_is_not_read_is_reported(db, records, adopt, caplog):
     records.set("user:1", firstName="Ada")
     adopt({"first_name": str | None})
@@ -408,7 +417,8 @@ def test_two_numbers_that_come_after_the_adoption_are_not_guessed_at(records, ad
         adopt({"old": Point | None})
     records.set("user:2", at="10.75,59.91")
     assert [(key, "lon_lat" in reason) for key, reason in users.sync().problems] == [("user:2", True)]
-    assert ids(users.where(at__inside=(Point(-90, -180), Point(90, 180)))) == [1]
+    page = users.where(at__inside=(Point(-90, -180), Point(90, 180))).page()
+    assert (len(page.items), page.left_out) == (1, 1)
 
 
 def test_items_are_trimmed_and_empty_ones_skipped(records, adopt):

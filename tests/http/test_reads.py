@@ -12,6 +12,14 @@ from tests.http.shop import FIELDS, PRODUCTS, ids, ids_where, stock
 PAGE = "/api/product/page"
 
 
+def test_a_record_that_does_not_fit_is_counted_and_explained(api, products, server):
+    server.client.hset("product:1", "price", "12,50")
+    page = api.get(PAGE).json()
+    assert (page["content"], page["total"], page["leftOut"]) == (PRODUCTS[1:10], 137, 1)
+    response = api.get("/api/product/records/1")
+    assert response.status_code == 422 and "price" in response.text and "12,50" in response.text
+
+
 def test_the_page_object(api, products):
     response = api.get(PAGE)
     page = response.json()
@@ -25,6 +33,7 @@ def test_the_page_object(api, products):
         "hasNext": True,
         "hasPrevious": False,
         "curPageSize": 10,
+        "leftOut": 0,
     }
     assert float(response.headers["server-timing"].removeprefix("zpage;dur=")) > 0
     assert api.get("/api/product/records").json()["content"] == PRODUCTS[:10]

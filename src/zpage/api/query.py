@@ -108,8 +108,8 @@ class Query(Generic[T]):
 
     def first(self) -> T | None:
         """The first match in the query's order, or None."""
-        page = self._driver.run(spec.page(self._reading(), self._spec, None, 1, 1))
-        return page.items[0] if page.items else None
+        found: T | None = self._driver.run(slices.first(self._reading(), self._spec))
+        return found
 
     def rank(self, id: object) -> int | None:
         """A record's position among the sorted matches, from 1, or None if it is not one of them."""
@@ -195,7 +195,10 @@ class Query(Generic[T]):
         return self.count() > 0
 
     def __iter__(self) -> Iterator[T]:
-        """Streams every match in order, holding a few thousand records, or about 8 MB, at a time."""
+        """Streams every match in order, holding a few thousand records, or about 8 MB, at a time.
+
+        If it had to leave out records whose values do not fit, it ends with ``UnfitRecords``.
+        """
         return self._driver.stream(iteration.iterate(self._reading(), self._spec))
 
     def _reading(self) -> Handle:

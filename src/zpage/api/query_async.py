@@ -10,7 +10,7 @@ from zpage.api.observing import observed
 from zpage.api.query import T, _names
 from zpage.errors import InvalidQuery
 from zpage.extras import require
-from zpage.query import iteration, spec
+from zpage.query import iteration, slices, spec
 from zpage.query.aggregates import operations as aggregating
 from zpage.query.aggregates.grouping import Grouping
 from zpage.query.aggregates.sidebar import Sidebar
@@ -108,8 +108,8 @@ class Query(AsyncQuery, Generic[T]):
 
     async def first(self) -> T | None:
         """The first match in the query's order, or None."""
-        page = await self._driver.run(spec.page(self._reading(), self._spec, None, 1, 1))
-        return page.items[0] if page.items else None
+        found: T | None = await self._driver.run(slices.first(self._reading(), self._spec))
+        return found
 
     async def rank(self, id: object) -> int | None:
         """A record's position among the sorted matches, from 1, or None if it is not one of them."""
@@ -178,7 +178,10 @@ class Query(AsyncQuery, Generic[T]):
         return describe(self._handle.view.schema, self._spec.only)
 
     def __aiter__(self) -> AsyncIterator[T]:
-        """Streams every match in order, holding a few thousand records, or about 8 MB, at a time."""
+        """Streams every match in order, holding a few thousand records, or about 8 MB, at a time.
+
+        If it had to leave out records whose values do not fit, it ends with ``UnfitRecords``.
+        """
         return self._driver.stream(iteration.iterate(self._reading(), self._spec))
 
     def _reading(self) -> Handle:

@@ -62,6 +62,8 @@ def print_page(
     place = f"Page {page.number:,} of {page.pages:,}, {counted(page.total, 'row')} in all"
     if isinstance(page, Page) and page.match == "any" and page.total:
         place += ", with any of the words"
+    if isinstance(page, Page) and page.left_out:
+        place += f"\n{counted(page.left_out, 'record')} left out for a value that does not fit: see `zpage check`"
     return (print if format is Format.TABLE else note)(place)
 
 

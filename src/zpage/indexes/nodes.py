@@ -108,6 +108,15 @@ class Not(Branch):
     op, effort = "not", 5
 
 
+@dataclass
+class Unfit(Node):
+    """The row's record has a value that one of these indexes cannot hold."""
+
+    positions: tuple[int, ...]
+
+    op, effort = "unfit", 0
+
+
 EVERYTHING, NOTHING = And(()), Or(())
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from zpage.errors import InvalidValue
 from zpage.query.paging.selection import MOST_ROWS
@@ -17,6 +17,9 @@ from zpage.values.fields import Field
 from zpage.wire.effects import Op
 from zpage.wire.link import Call
 from zpage.wire.scripts import Script
+
+#: By id key, why a record cannot be read.
+Unreadable: TypeAlias = dict[bytes, InvalidValue]
 
 _TOO_OLD = Script("query.too_old")
 
@@ -41,27 +44,38 @@ def _read_first(view: View, id_keys: list[bytes], names: Sequence[str]) -> Op[di
     return found
 
 
-def to_dicts(view: View, projection: Projection, rows: Sequence[Row]) -> list[dict[str, Any]]:
+def to_dicts(
+    view: View, projection: Projection, rows: Sequence[Row], unreadable: Unreadable | None = None
+) -> list[dict[str, Any]]:
+    """Raises for a record that cannot be read, unless there is an ``unreadable`` to note it in."""
     try:
         return projection.decode(rows)
     except InvalidValue as error:
         if len(rows) == 1:
-            raise _unreadable(view, rows[0][-1], error) from None
-        return [to_dicts(view, projection, [row])[0] for row in rows]
+            return _leave_out(view, rows[0][-1], error, unreadable)
+        return [it for row in rows for it in to_dicts(view, projection, [row], unreadable)]
 
 
-def to_records(view: View, dicts: list[dict[str, Any]]) -> list[Any]:
+def to_records(view: View, dicts: list[dict[str, Any]], unreadable: Unreadable | None = None) -> list[Any]:
     try:
         return view.encoder.shape.build(dicts)
     except InvalidValue as error:
         if len(dicts) == 1:
-            raise _unreadable(view, view.encoder.id_key(dicts[0]["id"]), error) from None
-        return [to_records(view, [row])[0] for row in dicts]
+            return _leave_out(view, view.encoder.id_key(dicts[0]["id"]), error, unreadable)
+        return [it for row in dicts for it in to_records(view, [row], unreadable)]
 
 
-def _unreadable(view: View, id_key: bytes, cause: InvalidValue) -> InvalidValue:
+def _leave_out(view: View, id_key: bytes, cause: InvalidValue, unreadable: Unreadable | None) -> list[Any]:
+    if unreadable is None:
+        raise cannot_read(view, id_key, cause) from None
+    unreadable[id_key] = cause
+    return []
+
+
+def cannot_read(view: View, id_key: bytes, cause: InvalidValue) -> InvalidValue:
     key = failures.printable(view.record_key(id_key))
-    return InvalidValue(f"Cannot read {key}. {cause} Use a model that fits it, or correct it with put.")
+    message = f"Cannot read {key}. {cause} Use a model that fits it, or correct it with update or put."
+    return InvalidValue(message, field=cause.field)
 
 
 def get_many(handle: Handle, ids: Sequence[object]) -> Op[list[Any]]:

@@ -65,7 +65,8 @@ def explain(handle: Handle, spec: Spec, number: int, size: int) -> Op[Explanatio
 
 
 def _explain(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
-    plan, order = spec.plan(view), spec.order(view)
+    order = spec.order(view)
+    plan = spec.needing(view, order).plan(view)
     partitions = view.layout.partitions
 
     trial = RankedEvaluation(view, plan)
@@ -88,7 +89,7 @@ def _explain(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
     trip_ms, _, _ = yield from select(NOTHING, 0)
     steps = []
     for name, value in list(spec.condition.lookups())[:_MOST_LOOKUPS]:
-        alone = Planner(view.schema).plan((name, value))
+        alone = Planner(view).plan((name, value))
         ms, total, notes = yield from select(spec._replace(condition=Q(**{name: value})).plan(view), 0)
         how = ", ".join([*dict.fromkeys(_indexes(view, alone)), *notes])
         steps.append(Step(f"where {name}", how, total, max(0, ms - trip_ms)))

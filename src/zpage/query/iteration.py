@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 
 from zpage.errors import Error
 from zpage.indexes.measure import FROM
+from zpage.query import left_out
 from zpage.query.filter.conditions import Q
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.paging.bulk import Unchecked, read_batch
@@ -21,6 +22,7 @@ from zpage.query.paging.selection import MOST_ROWS
 from zpage.query.paging.windows import Matches, Window, read_window
 from zpage.query.spec import Spec
 from zpage.schema.ordering import Anchor
+from zpage.storage import failures
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
 from zpage.values.sizes import BATCH_BYTES
@@ -45,6 +47,7 @@ class Reader:
         # Small at first, for the loop that soon breaks. A window by score cannot end early, whatever its records' size.
         self._size = 10 if spec.search or FROM in "".join(spec.order_by or ()) else 100
         self._met = _Ids()
+        self._unreadable: dict[str, str] = {}
         #: The highest id at the start. A loop that adds records would otherwise meet them, and never end.
         self._highest: Any = None
         self._ahead: Unchecked | None = None
@@ -81,7 +84,7 @@ class Reader:
         self.is_done, self._anchor, self._size = is_done, window.last, max(1, min(4 * self._size, fitting, MOST_ROWS))
         self._pause, self.is_plain = self._pause - 1, False
         self.has_repaired |= matches.evaluation.has_repaired
-        return self._items(matches, window.rows)
+        return self._items(matches, window)
 
     def _in_bulk(self, matches: Matches) -> Op[list[Any] | None]:
         projection = self._spec.projection(matches.evaluation.view)
@@ -94,7 +97,7 @@ class Reader:
         def check() -> None:
             try:
                 rows = batch.rows()
-                outcome.append(None if rows is None else self._items(matches, rows))
+                outcome.append(None if rows is None else self._items(matches, Window(0, 0, rows, None)))
             except Exception as error:  # it is raised once the replies have been read
                 outcome.append(error)
 
@@ -110,13 +113,29 @@ class Reader:
             self.is_done, self.is_plain = not batch.last, batch.is_plain
         return items  # type: ignore[no-any-return]
 
-    def _items(self, matches: Matches, rows: list[dict[str, Any]]) -> list[Any]:
+    def _items(self, matches: Matches, window: Window) -> list[Any]:
+        window.scores = None
         if (highest := self._highest) is not None:
-            rows = [row for row in rows if row["id"] <= highest]
+            window.rows = [row for row in window.rows if row["id"] <= highest]
         if len(matches.order.sorts) > 1:
-            rows = [row for row in rows if self._met.add(row["id"])]
+            window.rows = [row for row in window.rows if self._met.add(row["id"])]
         view = matches.evaluation.view
-        return self._build(view, rows) if self._build else self._spec.items(view, Window(0, 0, rows, None))
+        items = self._build(view, window.rows) if self._build else self._spec.items(view, window)
+        self._unreadable |= {failures.printable(view.record_key(id)): str(it) for id, it in window.unreadable.items()}
+        return items
+
+    def left_out(self) -> Op[dict[str, str]]:
+        """Once it is done: by key, why a record that might be a match was not given."""
+
+        def attempt(view: View) -> Op[dict[str, str]]:
+            undecided = self._spec.undecided(view, self._spec.order(view))
+            return (yield from undecided.reasons()) if undecided else {}
+
+        return self._unreadable | ((yield from self._handle.current(attempt)) if self._handle.view.unfit else {})
+
+    def expect_whole(self) -> Op[None]:
+        if reasons := (yield from self.left_out()):
+            raise left_out.error(self._handle.name, reasons)
 
     def missed(self) -> Op[list[Any]]:
         """Once it is done, the ids of the matches that a write moved to a place that it had passed."""
@@ -154,3 +173,4 @@ def iterate(handle: Handle, spec: Spec, build: Build | None = None) -> Stream[An
     reader = Reader(handle, spec, build)
     while not reader.is_done:
         yield Emit((yield from reader.next()))
+    yield from reader.expect_whole()

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from zpage.indexes.nodes import Node, all_of
+from zpage.indexes.nodes import Node, Unfit, all_of, negate
 from zpage.indexes.order import with_ids
-from zpage.query import by_id
+from zpage.query import by_id, left_out
 from zpage.query.aggregates.sidebar import Sidebar
 from zpage.query.filter.conditions import Q
 from zpage.query.filter.evaluation import Evaluation
@@ -42,10 +42,45 @@ class Spec(NamedTuple):
     search: tuple[Request, ...] = ()
     #: The order that the collection was declared with here, which comes before the stored one.
     declared_order: tuple[str, ...] | None = None
+    #: The positions of the indexes that are read besides the filter's. A match's values have to fit them.
+    needs: tuple[int, ...] = ()
 
     def plan(self, view: View) -> Node:
         """Of the filter alone, without the search."""
-        return Planner(view.schema).plan(self.condition if self.scope is None else Q(self.scope, self.condition))
+        plan = Planner(view).plan(self.condition if self.scope is None else Q(self.scope, self.condition))
+        if view.unfit and (needs := tuple(set(self.needs).intersection(view.unfit))):
+            return all_of([plan, negate(Unfit(needs))])
+        return plan
+
+    def needing(self, view: View, order: Order) -> Spec:
+        """With the indexes of an order, and those of the search, among its ``needs``."""
+        if not view.unfit:
+            return self
+        searched = [index.position for request in self.search for index in request.indexes(view.schema)]
+        sorted_by = [order.measure.position] if order.measure else [position for position, _ in order.sorts]
+        return self._replace(needs=(*self.needs, *searched, *sorted_by))
+
+    def undecided(self, view: View, order: Order) -> left_out.Undecided | None:
+        """None if every value that the query needs is known to fit. A row that may be out of scope never counts."""
+        if not view.unfit:
+            return None
+        spec, planner = self.needing(view, order), Planner(view)
+        possible = planner.plan(self.condition, or_unknown=True)
+        if not (positions := tuple(planner.unfit.union(spec.needs).intersection(view.unfit))):
+            return None
+        in_scope = Planner(view).plan(Q() if self.scope is None else self.scope)
+        plan = all_of([Unfit(positions), in_scope, possible, negate(spec.plan(view))])
+        return left_out.Undecided(view, plan, positions)
+
+    def warn(self, view: View, order: Order) -> Op[None]:
+        if undecided := self.undecided(view, order):
+            left_out.warn(view.schema.name, (yield from undecided.count()))
+
+    def matches_with_warning(self, view: View, order: Order) -> Op[Matches]:
+        """For an answer that has no room to say how many records it leaves out."""
+        if view.unfit:
+            yield from self.warn(view, order)
+        return (yield from self.matches(view, order))
 
     def order(self, view: View) -> Order:
         if self.search and not self.order_by:
@@ -57,16 +92,17 @@ class Spec(NamedTuple):
 
     def matches(self, view: View, order: Order, anchor: Anchor | None = None) -> Op[Matches]:
         """``anchor`` is where they will be read from."""
+        spec = self.needing(view, order)
         if not (self.search or order.measure):
-            return Matches((RankedEvaluation if view.routes else Evaluation)(view, self.plan(view)), order)
-        scope = None if self.scope is None else Planner(view.schema).plan(self.scope)
+            return Matches((RankedEvaluation if view.routes else Evaluation)(view, spec.plan(view)), order)
+        scope = None if self.scope is None else Planner(view).plan(self.scope)
         if order.measure:
             from zpage.query.measuring.ordering import Measured  # only now, since NumPy is slow to import
 
-            return Measured((yield from self.matches(view, view.order(()))), order, order.measure, scope)
+            return Measured((yield from spec.matches(view, view.order(()))), order, order.measure, scope)
         from zpage.query.search.results import find
 
-        return (yield from find(view, self.search, self.plan(view), scope, order, anchor))
+        return (yield from find(view, self.search, spec.plan(view), scope, order, anchor))
 
     def settled(self, modes: Iterable[Match]) -> Spec:
         """For work in steps: a search must not fall back to any of its words once those with all have gone."""
@@ -77,9 +113,15 @@ class Spec(NamedTuple):
         return view.whole if self.only is None else view.projection(self.only)
 
     def items(self, view: View, window: Window) -> list[Any]:
-        if self.only is None:
-            return by_id.to_records(view, window.rows)
-        return [{name: row[name] for name in self.only} for row in window.rows]
+        """The window loses the rows that the model cannot read, so that it still has one for each item."""
+        if self.only is not None:
+            return [{name: row[name] for name in self.only} for row in window.rows]
+        items = by_id.to_records(view, window.rows, window.unreadable)
+        if len(items) < len(window.rows):
+            id_keys = [view.encoder.id_key(row["id"]) for row in window.rows]
+            window.drop_scores(id_keys)
+            window.rows = [row for row, id in zip(window.rows, id_keys, strict=True) if id not in window.unreadable]
+        return items
 
 
 def page(
@@ -110,24 +152,33 @@ def page(
             if sidebar:
                 sidebar.prepare(view, matches)
             window = yield from matches.window(anchor, skip, size, projection)
-            if len(window.rows) == window.taken:
+            if len(window.rows) + len(window.unreadable) == window.taken:
                 break
         last = window.last or anchor
         if not last and window.total:  # past the end, a feed goes on from the last row there is
             last = (yield from matches.window(None, window.total - 1, 1)).last
         offset = window.offset if cursor else skip
         marks = "".join(f"{mode}." for mode in matches.modes) if last and spec.search else ""
-        found = Page(spec.items(view, window), window.total, offset, size, marks + order.cursor(last))
+        items, undecided = spec.items(view, window), spec.undecided(view, order)
+        missing = len(window.unreadable) + ((yield from undecided.count()) if undecided else 0)
+        found = Page(items, window.total, offset, size, marks + order.cursor(last), left_out=missing)
         if sidebar:
+            if not set(sidebar.positions).isdisjoint(view.unfit):
+                yield from spec._replace(needs=sidebar.positions).warn(view, order)
             found = yield from sidebar.complete(found, matches.evaluation)
         return (yield from matches.complete(found, window))
 
     return handle.current(attempt)
 
 
-def count(handle: Handle, spec: Spec) -> Op[int]:
+def count(handle: Handle, spec: Spec, in_order: bool = False) -> Op[int]:
+    """``in_order`` leaves out the matches that have no place in the order, as a page's total does."""
+
     def attempt(view: View) -> Op[int]:
-        return (yield from (yield from spec.matches(view, spec.order(view))).count())
+        order = spec.order(view)
+        if view.unfit and not in_order:
+            order = view.order(())
+        return (yield from (yield from spec.matches_with_warning(view, order)).count())
 
     return handle.current(attempt)
 
@@ -145,11 +196,14 @@ def get_within(handle: Handle, scope: Q, ids: list[object]) -> Op[list[Any]]:
     """Each id's record if it matches the scope, else None."""
 
     def attempt(view: View) -> Op[list[Any]]:
-        id_keys, plan = list(map(view.encoder.id_key, ids)), Planner(view.schema).plan(scope)
+        id_keys, plan = list(map(view.encoder.id_key, ids)), Planner(view).plan(scope)
         found: dict[bytes, Any] = {}
         for start in range(0, len(id_keys), MOST_ROWS):
             evaluation = Evaluation(view, all_of([with_ids(tuple(set(id_keys[start : start + MOST_ROWS]))), plan]))
-            rows = (yield from read_window(evaluation, view.order(()), None, 0, MOST_ROWS, view.whole)).rows
+            window = yield from read_window(evaluation, view.order(()), None, 0, MOST_ROWS, view.whole)
+            if window.unreadable:
+                raise by_id.cannot_read(view, *window.unreadable.popitem())
+            rows = window.rows
             found.update(
                 zip([view.encoder.id_key(row["id"]) for row in rows], by_id.to_records(view, rows), strict=True)
             )

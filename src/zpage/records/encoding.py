@@ -53,7 +53,7 @@ class Encoder:
             return None
         return {
             "name": field.stored_name,
-            "absent": field.default or b"0",
+            "absent": field.default or (field.nullable and b"0"),
             "lowest": bounds[0],
             "highest": bounds[1],
             "positions": [index.position for index in self._indexes if name in index.paths],

@@ -53,6 +53,8 @@ class ModelShape(DictShape):
         self.nested = [field.stored_name for field in self.fields if self._by_name[field.name].is_nested]
         #: The fields that another version of the model has dropped, or lets be None, while this one needs a value.
         self._needed = [it.name for it in self.fields if it.nullable and not declaration.fields[it.name].nullable]
+        #: The paths that are indexed by another model's defaults. Records have to read as they are indexed.
+        self._pinned = [it for it in schema.indexed_paths if declaration.paths.get(it.name, it).defaults != it.defaults]
         self._names = list(model.model_fields)
         self._allows_extra = model.model_config.get("extra") == "allow"
 
@@ -70,9 +72,14 @@ class ModelShape(DictShape):
             raise InvalidValue(f"{name} needs a value: the record was made without it.", field=name) from None
 
     def build(self, rows: list[dict[str, Any]]) -> list[Any]:
-        for field in self._converted:
+        for path in self._pinned:
             for row in rows:
-                row[field.name] = field.convert(row[field.name])
+                path.fill_in(row[path.parent.name])
+        if self._converted:  # all before any row changes, so that the others can be built again if one fails
+            columns = {it.name: [it.convert(row[it.name]) for row in rows] for it in self._converted}
+            for name, column in columns.items():
+                for row, value in zip(rows, column, strict=True):
+                    row[name] = value
         if self._names[0] != "id":
             rows = [{name: row[name] for name in self._names} for row in rows]
         records = _construct(self._model, rows)

@@ -11,7 +11,8 @@ from operator import not_
 from typing import Any, TypeAlias
 
 from zpage.errors import Error, InvalidValue, Problem, ServerFull
-from zpage.repair.rows import Hash, index_hashes, objections, suits_fields
+from zpage.indexes.kind import DIGEST
+from zpage.repair.rows import Hash, index_hashes, objections
 from zpage.storage import failures
 from zpage.storage.layout import Partition, unpack
 from zpage.storage.view import View
@@ -39,8 +40,6 @@ class Repair:
     progress: Progress | None = None
     #: Whether it is a build or a sync, which stops at ``maxmemory``. A repair that a query waits for goes on.
     stops_when_full: bool = False
-    #: Whether a row stays although a field with no index does not fit.
-    spares_rows: bool = False
     #: Whether to leave the rows that have expired, which no query sees, to be reclaimed at leisure.
     leaves_expired: bool = False
 
@@ -48,16 +47,21 @@ class Repair:
     #: The keys whose entries differed. Only a dry run keeps them.
     differing: dict[str, None] = field(default_factory=dict)
     mended: int = 0
-    #: By key, why a record cannot be indexed.
+    #: By key, why a record does not fit.
     unfit: dict[str, str] = field(default_factory=dict)
-    #: By field, the records that its new indexes cannot hold. They keep their place in the other indexes.
-    misfits: dict[str, dict[str, str]] = field(default_factory=dict)
+    #: Of those that have a row all the same: by key, what ``objections`` gives.
+    misfits: dict[str, dict[int, str]] = field(default_factory=dict)
     #: By id key, the digest and the texts that were read, if the caller wants them.
     snapshots: dict[bytes, tuple[int, dict[str, Any]]] | None = None
 
     @property
     def problems(self) -> list[Problem]:
         return [Problem(key, reason) for key, reason in self.unfit.items()]
+
+    @property
+    def rowless(self) -> dict[str, str]:
+        """By key, why one that looks like a record is in no index at all."""
+        return {key: reason for key, reason in self.unfit.items() if key not in self.misfits}
 
     def advance(self, records: int, total: int | None = None) -> None:
         self.records += records
@@ -128,12 +132,12 @@ def _requests(view: View, names: list[str], rows: list[Hash], repair: Repair) ->
     if not rows:
         return []
     present = [row for row in rows if row.texts]
-    left_out: dict[bytes, set[int]] = {}
+    marks: dict[bytes, list[int]] = {}
     try:
-        batch = index_hashes(view, present, left_out)
+        batch = index_hashes(view, present, marks)
     except InvalidValue:
-        present = [row for row in present if _may_stay(view, row, repair, left_out)]
-        batch = index_hashes(view, present, left_out)
+        present, marks = _mark_unfit(view, present, repair)
+        batch = index_hashes(view, present, marks)
     if repair.snapshots is not None:
         repair.snapshots |= {id: (digest, dict(zip(names, texts, strict=True))) for id, digest, _, texts in present}
 
@@ -147,30 +151,23 @@ def _requests(view: View, names: list[str], rows: list[Hash], repair: Repair) ->
     return [
         {name: column[start:stop] for name, column in whole.items()}
         | {"parts": [column[start:stop] for column in batch.parts], **shared}
-        | {"misfits": [(at, id) for id in ids[start:stop] for at in left_out.get(id, ())] if left_out else []}
+        | {"marks": {id: marks[id] for id in ids[start:stop] if id in marks} if marks else {}}
         for start, stop in view.encoder.costs.pieces(costs)
     ]
 
 
-def _may_stay(view: View, row: Hash, repair: Repair, left_out: dict[bytes, set[int]]) -> bool:
-    """Whether the row is to be in the collection. A new index never removes a record: its build fails."""
-    key = failures.printable(view.record_key(row.id))
-    is_member = row.seen is not False and view.schema.indexes[0].state == "ready"
-    found = list(objections(view.schema, row))
-    for index, reason in found:
-        if index and index.position in view.schema.unproven:
-            is_spared = suits_fields(view.schema, row)
-        else:
-            is_spared = is_member and (index.state == "building" if index else repair.spares_rows)
-        if not is_spared:
-            repair.unfit[key] = reason
-            return False
-    for index, reason in found:
-        left_out.setdefault(row.id, set())
-        if index:
-            left_out[row.id].add(index.position)
-            repair.misfits.setdefault(index.label, {}).setdefault(key, reason)
-    return True
+def _mark_unfit(view: View, rows: list[Hash], repair: Repair) -> tuple[list[Hash], dict[bytes, list[int]]]:
+    """The rows to index, and the positions to mark for those that do not fit (see rows/unfit.lua)."""
+    kept, marks = [], {}
+    for row in rows:
+        if reasons := objections(view.schema, row):
+            key = failures.printable(view.record_key(row.id))
+            repair.unfit[key] = next(iter(reasons.values()))
+            if row.seen is False and all(text is False for text in row.texts):
+                continue  # it has none of the fields and has never had a row, so it is some other kind of key
+            repair.misfits[key], marks[row.id] = reasons, list({DIGEST, *reasons})
+        kept.append(row)
+    return kept, marks
 
 
 def maintain(view: View, partition: Partition, due: list[tuple[int, Any]], more_follows: bool = False) -> Op[None]:

@@ -9,7 +9,7 @@
 --   digests     the digest of each one's values, or false to take the row out
 --   gone        whether each had no record
 --   positions, parts, blank   a part for every index (see store.lua)
---   misfits     {position, id key} wherever a row stands as having no value, because a new index cannot hold it
+--   marks       by id key, the positions at which a row is to be marked (see rows/unfit.lua)
 --   dry         whether only to compare
 --   from        the row to begin with, from 1
 --
@@ -22,6 +22,7 @@ local ids = require("storage.ids")
 local lifetimes = require("storage.lifetimes")
 local partition = require("rows.partition")
 local records = require("storage.records")
+local script = require("rows.script")
 
 local request = partition.request
 local positions, parts = request.positions, request.parts
@@ -36,7 +37,18 @@ local function true_entry(at, key)
   for i = 1, #positions do
     entry[positions[i]] = parts[i][at]
   end
+  local marks = request.marks[request.ids[at]]
+  if marks or partition.state.unfit then
+    entry.unfit, marks = {}, script.as_set(marks or {})
+    for position = 1, #partition.kinds do
+      entry.unfit[position] = marks[position] or false
+    end
+  end
   return entry
+end
+
+local function mark_differs(row, new, position)
+  return new and new.unfit and new.unfit[position] ~= require("rows.unfit").has(position, nil, row)
 end
 
 local function differs(old, row, new)
@@ -45,6 +57,8 @@ local function differs(old, row, new)
   end
   for position, kind in ipairs(partition.kinds) do
     if kind and cmsgpack.pack(entries.part(old, row, position)) ~= cmsgpack.pack(new[position]) then
+      return true
+    elseif kind and mark_differs(row, new, position) then
       return true
     end
   end
@@ -59,7 +73,9 @@ local function repair_row(at)
   local row = not is_newest and ids.row(id) or nil
   local old, new = row and entries.get(row), true_entry(at, key)
   local is_back = request.gone[at] and records.read(key, partition.digested)
-  if (old and old[entries.DIGEST] or false) == request.seen[at] and not is_back and differs(old, row, new) then
+  if (old and old[entries.DIGEST] or false) ~= request.seen[at] or is_back then
+    return
+  elseif differs(old, row, new) then
     local has_run_out = not new and lifetimes.has_expired(old)
     differed[#differed + 1] = not has_run_out and id or nil
     if not request.dry then
@@ -68,14 +84,13 @@ local function repair_row(at)
         ids.record(id)
       end
     end
+  elseif not request.dry and mark_differs(row, new, entries.DIGEST) then -- no answer depends on this mark
+    changes.replace(row, new)
   end
 end
 
 return function()
   changes.expect_all()
-  for _, misfit in ipairs(request.dry and {} or request.misfits) do
-    redis.call("SADD", partition.index_base(misfit[1]) .. "misfits", misfit[2])
-  end
   local at = request.from
   repeat
     repair_row(at)

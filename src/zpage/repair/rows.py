@@ -1,10 +1,10 @@
 """Works out what records put into the indexes, and why one cannot, from the texts that they hold."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from zpage.errors import InvalidValue
-from zpage.indexes.kind import ID, Index
+from zpage.indexes.kind import DIGEST, ID, Index
 from zpage.records.batches import Batch
 from zpage.schema.schema import Schema
 from zpage.storage.view import View
@@ -21,14 +21,14 @@ class Hash(NamedTuple):
     texts: Any
 
 
-def index_hashes(view: View, rows: list[Hash], left_out: Mapping[bytes, set[int]]) -> Batch:
-    """``left_out`` has, by id key, the positions at which a row that does not quite fit is to have no value."""
+def index_hashes(view: View, rows: list[Hash], marks: Mapping[bytes, Collection[int]]) -> Batch:
+    """``marks`` has, by id key, the positions at which a row that does not quite fit is to have no value."""
     schema, batch = view.schema, Batch([row.id for row in rows], [], [], [], [])
-    if not left_out:
+    if not marks:
         view.encoder.add_parts(batch, _values(schema, _texts(schema, rows)))
         return batch
     for index in (index for index in schema.kept_indexes if index.position != ID):
-        fitting = [row for row in rows if index.position not in left_out.get(row.id, ())]
+        fitting = [row for row in rows if index.position not in marks.get(row.id, ())]
         texts = _texts(schema, fitting)
         parts = schema.parts(index, _values(schema, {path: texts[path] for path in index.paths}))
         by_id = dict(zip([row.id for row in fitting], parts, strict=True))
@@ -37,22 +37,14 @@ def index_hashes(view: View, rows: list[Hash], left_out: Mapping[bytes, set[int]
     return batch
 
 
-def objections(schema: Schema, row: Hash) -> Iterator[tuple[Index | None, str]]:
-    """Each index that cannot hold the record, and None for each field with no index that does not fit, with why."""
+def objections(schema: Schema, row: Hash) -> dict[int, str]:
+    """By position, why an index cannot hold the record. The digest's position has why the record cannot be read."""
     texts = {name: text for name, [text] in _texts(schema, [row]).items()}
+    reasons = {DIGEST: objection_to(schema, {name: texts[name] for name in schema.fields})}
     for index in schema.kept_indexes:
-        if reason := objection_to(schema, {path: texts[path] for path in index.paths}, index):
-            yield index, reason
-    for name in schema.fields.keys() - {path for index in schema.kept_indexes for path in index.paths}:
-        if reason := objection_to(schema, {name: texts[name]}):
-            yield None, reason
-
-
-def suits_fields(schema: Schema, row: Hash) -> bool:
-    """Whether every text is a value of its field's type, whatever the indexes make of it."""
-    return not objection_to(
-        schema, {name: text for name, [text] in _texts(schema, [row]).items() if name in schema.fields}
-    )
+        own = objection_to(schema, {path: texts[path] for path in index.paths}, index)
+        reasons[index.position] = own or reasons.get(index.source or 0)
+    return {position: reason for position, reason in reasons.items() if reason}
 
 
 def objection_to(schema: Schema, texts: Mapping[str, Any], index: Index | None = None) -> str | None:

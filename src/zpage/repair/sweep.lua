@@ -6,6 +6,7 @@
 --             "evicted": rows whose record is gone before their deadline
 --             "gone": rows whose record is gone
 --             "drifted": rows whose record is gone or differs from the entry
+--             "unfit": rows in whose record a repair has found a value that does not fit
 --
 -- Result: {the next `from` or false, rows looked at, id keys}.
 
@@ -37,10 +38,16 @@ function suspects.drifted(entry)
   return not records.is_true(entry)
 end
 
+function suspects.unfit()
+  return true
+end
+
 return partition.read(function(request)
   local found, seen, is_suspect = {}, 0, suspects[request.look_for]
   local candidates = rowset.everything()
-  if request.look_for == "evicted" then
+  if request.look_for == "unfit" then
+    candidates = require("rows.unfit").rows(entries.DIGEST)
+  elseif request.look_for == "evicted" then
     local deadlines = order.open(entries.EXPIRY)
     candidates = { key = deadlines.present, count = deadlines.count } -- no scratch key, so that any reader can look
     if candidates.count > 0 then

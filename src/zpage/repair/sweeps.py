@@ -69,7 +69,7 @@ def repair_hashes(
 class Sweep:
     """Goes through the rows of one partition's index (see sweep.lua)."""
 
-    def __init__(self, number: int, look_for: Literal["behind", "evicted", "drifted"], repair: Repair) -> None:
+    def __init__(self, number: int, look_for: Literal["behind", "evicted", "drifted", "unfit"], repair: Repair) -> None:
         self._number, self._look_for, self._repair = number, look_for, repair
         self._from: int | None = 0
 

@@ -202,13 +202,21 @@ def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
 
 
 def with_path(schema: Schema, path: Path) -> Schema:
-    """A path stays as it is for as long as an index holds its values."""
+    """A path stays as it is for as long as an index holds its values, except that it may gain a default.
+
+    The records that lack its key were indexed as None, and now read as that default, so they are indexed again.
+    """
     if path.name in schema.fields:
         raise _both(path)
     if schema.paths.get(path.name) not in schema.indexed_paths:
         return schema.with_field(path)
     expect_same_type(schema, path)
-    spelling.expect_same(schema.name, schema.paths[path.name], path)
+    stored = schema.paths[path.name]
+    spelling.expect_same(schema.name, stored, path)
+    pairs = zip(stored.steps, path.steps, strict=False)
+    steps = tuple(old._replace(default=old.default or new.default) for old, new in pairs)
+    if len(steps) == len(stored.steps) and steps != stored.steps:
+        return _reindexed(schema.with_field(replace(stored, steps=steps)), path.name)
     return schema
 
 

@@ -50,6 +50,9 @@ local function widen()
   local state = partition.state
   state.width = state.width + 64 * math.ceil((state.width + 1) / 1024)
   require("rows.bitmap").widen(LIVE)
+  if state.unfit then
+    require("rows.unfit").widen()
+  end
   for position = ID, #kinds do
     if kinds[position] and writer(position).widen then
       writer(position).widen(position)
@@ -172,8 +175,10 @@ end
 
 local function write_entries()
   local state, words, freed, lowest_freed = partition.state, {}, 0, math.huge
+  local has_marks = state.unfit
   for i = 1, count do
     local row, old, new = rows[i], olds[i], news[i]
+    has_marks = has_marks or new and new.unfit
     if not (old and new) then
       local place = row % 32
       local word, amount = (row - place) / 32, 2 ^ (31 - place)
@@ -182,6 +187,9 @@ local function write_entries()
     if not new then
       freed, lowest_freed = freed + 1, math.min(lowest_freed, row)
     end
+  end
+  if has_marks then
+    require("rows.unfit").write(rows, news)
   end
   entries.write(rows, olds, news)
   if next(words) then

@@ -77,6 +77,8 @@ def explain(failure: Failure, schema: Schema, id_key: bytes | None = None) -> Er
                 f"{printable(key)} is, or would be, over {limits.JSON_RECORD_BYTES:,} bytes of JSON, so it cannot be "
                 "written. Split it, or store the collection as hashes."
             )
+        case "unreadable", [key, reason]:
+            return InvalidValue(f"Cannot change {printable(key)} as it is. {reason.decode()} Replace it with put.")
         case "outside", _:
             return Forbidden(f"These values would put {record} outside the records that may be written here.")
         case "unkept", _ if schema.keep:

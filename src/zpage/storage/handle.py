@@ -29,7 +29,12 @@ class Handle:
         old = self.view.schema
         schema = replace(schema, normalisers=old.normalisers, declared_paths=old.declared_paths, declared=old.declared)
         schema = as_declared(schema)
-        self.view = View(self.link, schema, self.view.encoder.shape.for_schema(schema))
+        self.view = View(self.link, schema, self.view.encoder.shape.for_schema(schema), self.view.unfit)
+
+    def _learn_unfit(self, positions: list[int]) -> None:
+        view = self.view
+        if not set(positions) <= set(view.unfit):
+            self.view = View(self.link, view.schema, view.encoder.shape, tuple({*view.unfit, *positions}))
 
     def without_model(self) -> Self:
         return type(self)(self.link, self.view.schema)
@@ -65,6 +70,9 @@ class Handle:
                     continue
                 if failure.name != "stale":
                     raise failures.explain(failure, view.schema) from None
+                if failure.details:
+                    self._learn_unfit(failure.details)
+                    continue
                 yield from self.refresh()
                 if self.view is view:
                     if reinstalled is view:

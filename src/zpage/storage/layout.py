@@ -58,8 +58,8 @@ def _set_aside(value: Any, path: tuple[object, ...], aside: dict[tuple[object, .
 class Partition:
     """A share of the records with an index of its own, all in one hash slot."""
 
-    def __init__(self, schema: Schema, tag: str, shared: dict[str, Any]) -> None:
-        self.tag = tag
+    def __init__(self, schema: Schema, tag: str, shared: dict[str, Any], unfit: tuple[int, ...]) -> None:
+        self.tag, self._unfit = tag, unfit
         #: What every key of the partition but the records begins with.
         self.home = f"zpage:{schema.name}:{{{tag}}}:".encode()
         #: What the keys of the index's current generation begin with.
@@ -75,6 +75,8 @@ class Partition:
         return b"%b%d:column:%d" % (self.base, position, block)
 
     def call(self, script: Script, request: dict[str, Any], writes: bool = False) -> Call:
+        if self._unfit:
+            request = request | {"unfit": self._unfit}
         arguments = [self.identity, pack(request)]
         if len(arguments[1]) > _LARGE_REQUEST_BYTES:  # see rows/large.lua
             aside: dict[tuple[object, ...], bytes] = {}
@@ -102,7 +104,7 @@ def _storage(schema: Schema) -> dict[str, Any]:
 
 
 class Layout:
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, unfit: tuple[int, ...] = ()) -> None:
         kinds: list[str | bool] = [False, "order", "order"]
         digested, covers = {"id": None}, [1] * EXPIRY
         for index in schema.indexes[1:]:
@@ -144,7 +146,7 @@ class Layout:
         #: The age limit that ``get`` goes by while a migration keeps the index from applying it.
         self.interim_age = _age_limit(schema) if schema.migrating_from else None
         self.has_age_limit = bool(shared["keep_age"] or self.interim_age)
-        self.partitions = [Partition(schema, tag, shared) for tag in schema.partitions]
+        self.partitions = [Partition(schema, tag, shared, unfit) for tag in schema.partitions]
 
     def place(self, id_key: bytes) -> Partition:
         return self.partitions[zlib.crc32(id_key) % len(self.partitions)]

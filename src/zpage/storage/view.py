@@ -33,9 +33,11 @@ class Projection(Decoder):
 
 
 class View:
-    def __init__(self, link: Link, schema: Schema, shape: DictShape) -> None:
+    def __init__(self, link: Link, schema: Schema, shape: DictShape, unfit: tuple[int, ...] = ()) -> None:
         self.link, self.schema = link, schema
-        self.encoder, self.layout = Encoder(schema, shape), Layout(schema)
+        #: The positions of the indexes that have had rows with a value that does not fit: see rows/unfit.lua.
+        self.unfit = unfit
+        self.encoder, self.layout = Encoder(schema, shape), Layout(schema, unfit)
         #: None without compound indexes.
         self.routes = Routes(schema) if compound.kept(schema) else None
         self.order: Callable[[tuple[str, ...]], Order] = lru_cache(_REMEMBERED)(partial(Order.of, schema))

@@ -37,7 +37,9 @@ def copy(
     progress: Progress | None,
     transform: Callable[[Any], Any] | None = None,
 ) -> Op[int]:
-    extraction = Extraction(source, Spec(Q(), scope, order_by=("id",)), wants_texts=not transform)
+    # The target would refuse a value that an index cannot hold, and stop the copy there.
+    needs = tuple(index.position for index in source.view.schema.kept_indexes)
+    extraction = Extraction(source, Spec(Q(), scope, order_by=("id",), needs=needs), wants_texts=not transform)
     if not transform:
         target = target.without_model()  # so that fields which its model lacks come along too
     yield Delegate(target_driver, target.refresh())

@@ -5,7 +5,7 @@ A query is not enough. It knows only the hashes that are indexed, and only the f
 
 from typing import Any, NamedTuple
 
-from zpage.errors import UnfitRecords
+from zpage.query import left_out
 from zpage.query.filter.conditions import Q
 from zpage.query.iteration import Reader
 from zpage.query.spec import Spec, count
@@ -23,7 +23,6 @@ from zpage.wire.scripts import Script
 _REMAINDER = Script("transfer.remainder")
 _UNINDEXED = Script("transfer.unindexed")
 _IDS_PER_SCRIPT = 2500
-_PROBLEMS_SHOWN = 5
 
 
 class Remainder(NamedTuple):
@@ -85,6 +84,7 @@ class Extraction:
     def rewind(self) -> None:
         spec, counts_fields = self._spec._replace(only=self.names), not (self._wants_texts or self._spec.only)
         self._reader: Reader | DirectReader = self._direct or Reader(self.handle, spec, None, counts_fields)
+        self._readers = [self._reader] if isinstance(self._reader, Reader) else []
         self._waiting: list[dict[str, Any]] = []
         self._count, self._has_caught_up = 0, bool(self._direct)
         if self._direct:
@@ -114,21 +114,19 @@ class Extraction:
             self._reader = Reader(
                 self.handle, self._spec._replace(condition=condition, search=(), order_by=("id",), only=self.names)
             )
+            self._readers.append(self._reader)
 
     def finish(self) -> Op[None]:
         """Raises if a record was left out."""
-        # Reading takes a record out of the index if it turns out not to fit.
         if not self._direct and (self._has_repaired or self._count != self.total):
             yield from repair_hashes(self.handle, self._repair)
-        if problems := self._repair.problems:
-            name, is_scoped = self.handle.name, self._spec.scope is not None
-            told = [] if is_scoped else problems  # the keys may be another tenant's
-            raise UnfitRecords(
-                f"This is incomplete: {len(problems):,} of the records of {name} do not fit its fields, and were left "
-                f"out. Put them right or delete them, then run it again. `zpage check {name}` lists them all."
-                + "".join(f"\n  {key}: {reason}" for key, reason in told[:_PROBLEMS_SHOWN]),
-                told,
-            )
+        reasons = self._repair.rowless
+        for reader in self._readers:
+            reasons |= yield from reader.left_out()
+        if self._spec.scope is not None:  # a record whose own value for the scope does not fit may belong to it
+            reasons |= yield from Reader(self.handle, Spec(self._spec.scope, None, ("id",))).left_out()
+        if reasons:  # under a scope, some of the keys may be another tenant's
+            raise left_out.error(self.handle.name, reasons, is_secret=self._spec.scope is not None)
 
     def _read_remainders(self, view: View, records: list[dict[str, Any]]) -> Op[list[Any]]:
         """The rows of remainder.lua for the first records, as far as one script on each partition gets."""

@@ -146,6 +146,13 @@ def _spelled(declaration: Declaration, names: list[str], records: _Records) -> D
                     f"{name} has its alias inside {deep[0]}, where a field cannot be stored. Declare {deep[0]} as a "
                     "nested model, and mark the value there."
                 )
+            for other in [name, *(it for it in keys[name] if it not in fields)]:
+                if any(other.encode() in it and key.encode() not in it for it in records):
+                    raise SchemaError(
+                        f"Some records have {name} under {key!r} and some under {other!r}, and only one name can be "
+                        f"read. Give them all the same, or choose with zpage.Stored({key!r}) and read the rest as "
+                        "having no value."
+                    )
             stored = replace(stored, name=key if key != name else None)
         if fields[name].type is types.JSON and not stored.by_alias:
             texts = [record.get((stored.name or name).encode(), b"") for record in records]

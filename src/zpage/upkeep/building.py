@@ -30,7 +30,7 @@ from zpage.wire.effects import Op
 def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> Op[list[Problem]]:
     """Completes whatever the schema has under way. Returns the records that do not fit.
 
-    A new index that cannot hold every record is withdrawn, with ``UnfitRecords``.
+    A new index that cannot hold every valid record is withdrawn, with ``UnfitRecords``.
     ``is_new`` promises that no earlier index has left keys, and that there are no hashes unless they are adopted.
     """
     if not handle.view.schema.version:
@@ -53,17 +53,19 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
             yield from repair_hashes(handle, repair, ownership.known_records if began.migrating_from else None)
             yield from ownership.forget_earlier_ids(handle.link, began)
         else:
-            repair.spares_rows = True
             if began.adopted and any(index.kind.is_unique for index in building):
                 yield from repair_hashes(handle, repair)  # one that is not indexed yet may hold a value
             for number in range(len(began.partitions)):
                 sweep = (JoiningSweep if all(map(sources_of, building)) else Sweep)(number, "behind", repair)
                 yield from handle.current(lambda view: sweep.run(view, rows))  # noqa: B023 (it runs at once)
-        unfit = yield from handle.current(lambda view: misfits.find(view, building))
-        problems = repair.problems + (yield from handle.current(lambda view: find_duplicates(view, building)))
-
-    if dropping and not building:  # a hash that was too long for the index at adoption is in none of them
-        yield from repair_hashes(handle, repair, ownership.known_records)
+        yield from misfits.find(handle, repair)
+        is_whole, positions = building[0].position == ID, {index.position for index in building}
+        on_trial = [index for index in building if not is_whole or index.position in began.unproven]
+        unfit = misfits.too_much_for(on_trial, repair)
+        # A record that already did not fit elsewhere is no news to whoever adds an index.
+        known = {key for key, reasons in repair.misfits.items() if not is_whole and positions.isdisjoint(reasons)}
+        problems = [problem for problem in repair.problems if problem.key not in known]
+        problems += yield from handle.current(lambda view: find_duplicates(view, building))
 
     withdrawn = [index for index in building if index.label in unfit]
 
@@ -75,7 +77,6 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
         return schema.with_state("ready", _among(building)).with_state("dropped", _among(dropping))
 
     yield from handle.change_schema(complete)
-    yield from misfits.forget(handle.view, building)
     if unfit:
         yield from _finish_withdrawal(handle, [index.position for index in building])
         raise misfits.error(began.name, unfit)

@@ -8,7 +8,7 @@ from zpage.repair.sweeps import Sweep, repair_hashes
 from zpage.schema.renaming import unfinished
 from zpage.storage import catalog
 from zpage.storage.handle import Handle
-from zpage.upkeep import building
+from zpage.upkeep import building, misfits
 from zpage.upkeep.moving import find_old_names
 from zpage.upkeep.verify import find_duplicates, verify
 from zpage.upkeep.waiting import migrate
@@ -57,6 +57,7 @@ def sync(handle: Handle, progress: Progress | None) -> Op[Report]:
     yield from migrate(handle, progress)
     repair = Repair(progress=progress, stops_when_full=True)
     yield from _compare(handle, repair)
+    yield from misfits.find(handle, repair)
     duplicates = yield from handle.current(lambda view: find_duplicates(view, view.schema.kept_indexes))
     yield from building.trim(handle)
     return Report(repair.records, repair.problems + duplicates, repair.mended)

@@ -1,7 +1,7 @@
-"""The records that a new index cannot hold, and the withdrawal of that index.
+"""Finds the records that do not fit, withdraws a new index that cannot hold a valid one, and refuses such a field.
 
-Whoever repairs such a row gives it no value in the new index, and notes its id in the index's set of misfits. So
-the row stays in the collection, and the build learns of it even if another client reached it first.
+Whoever repairs such a record marks its row (see rows/unfit.lua). So a build learns of it even if another client
+reached it first, and a sync lists it although its entry is true.
 """
 
 from collections.abc import Callable
@@ -10,48 +10,45 @@ from dataclasses import replace
 from functools import partial
 
 from zpage.errors import InvalidValue, Problem, SchemaError, UnfitRecords
-from zpage.indexes.kind import Index
+from zpage.indexes.kind import DIGEST, Index
 from zpage.indexes.registry import SORT, SORTED_BY
-from zpage.repair.entries import INSPECT, Repair, repair_entries
+from zpage.repair.entries import INSPECT, Repair
 from zpage.repair.rows import objection_to
+from zpage.repair.sweeps import Sweep
 from zpage.schema import compound
 from zpage.schema.ordering import split_direction
 from zpage.schema.schema import Schema
 from zpage.storage import failures
 from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
-from zpage.storage.layout import Partition, unpack
+from zpage.storage.layout import unpack
 from zpage.storage.scan import Scan
 from zpage.storage.view import View
 from zpage.values.fields import Field, ZonesUndecided
 from zpage.values.types import FLOAT, INT
 from zpage.wire.effects import Op
-from zpage.wire.link import Call
 
 _SHOWN = 5
 
 
-def _key(partition: Partition, index: Index) -> bytes:
-    return b"%b%d:misfits" % (partition.base, index.position)
+def find(handle: Handle, repair: Repair) -> Op[None]:
+    """Looks at the marked rows again, so that ``repair`` lists those that still do not fit."""
+    while repair.misfits:
+        del repair.unfit[repair.misfits.popitem()[0]]
+    again = replace(repair, thorough=True, mended=0)  # which shares its lists of records
+    for number in range(len(handle.view.layout.partitions)):
+        yield from handle.current(Sweep(number, "unfit", again).run)
+    repair.mended += again.mended
 
 
-def find(view: View, indexes: list[Index]) -> Op[dict[str, list[Problem]]]:
-    """By field, the records that these indexes still cannot hold. Some may have been put right since."""
-    repair = Repair(thorough=True, spares_rows=True, stops_when_full=True)
-    for partition in view.layout.partitions:
+def too_much_for(indexes: list[Index], repair: Repair) -> dict[str, list[Problem]]:
+    """By field, the records that can be read, but that these indexes cannot hold."""
+    found: dict[str, dict[str, str]] = {}
+    for key, reasons in sorted(repair.misfits.items()):
         for index in indexes:
-            key, cursor = _key(partition, index), None
-            while cursor != b"0":
-                cursor, ids = yield from view.link.call(Call((b"SSCAN", key, cursor or b"0", b"COUNT", 500), key))
-                yield from repair_entries(view, partition, dict.fromkeys(ids), repair)
-    fields = {index.label for index in indexes}
-    return {name: sorted(map(Problem._make, it.items())) for name, it in repair.misfits.items() if name in fields}
-
-
-def forget(view: View, indexes: list[Index]) -> Op[None]:
-    if indexes:
-        parts = view.layout.partitions
-        yield from view.link.call_all([Call((b"UNLINK", *(_key(p, it) for it in indexes)), p.state_key) for p in parts])
+            if index.position in reasons and DIGEST not in reasons:
+                found.setdefault(index.label, {}).setdefault(key, reasons[index.position])
+    return {label: list(map(Problem._make, reasons.items())) for label, reasons in found.items()}
 
 
 def withdraw(schema: Schema, indexes: list[Index]) -> Schema:

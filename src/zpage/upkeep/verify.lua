@@ -18,6 +18,7 @@ local function verify_shared_keys()
   local state, live = partition.state, partition.key("live")
   partition.assert(bitmap.count(live) == state.rows and state.rows + state.holes == state.extent, live)
   partition.assert(redis.call("HLEN", entries.key) == state.rows, entries.key)
+  require("rows.unfit").verify()
 end
 
 local function living_ids(rows)

@@ -62,6 +62,19 @@ class Path(Field):
             return self._apply(coerce, [self._all_in(document) or None for document in documents])
         return self._apply(self._coerce_stored, list(map(self._one_in, documents)))
 
+    @property
+    def defaults(self) -> list[str | None]:
+        return [step.default for step in self.steps]
+
+    def fill_in(self, document: Any) -> None:
+        """Gives each object on the way the default of the key that it lacks, which is what an index holds for it."""
+        values = _items([document])
+        for step in self.steps:
+            objects = [value for value in values if type(value) is dict]
+            for members in objects if step.default else ():
+                members.setdefault(step.key, self._member(members, step))
+            values = _items([self._member(members, step) for members in objects])
+
     def _one_in(self, value: Any) -> Any:
         for step in self.steps:
             if type(value) is dict:

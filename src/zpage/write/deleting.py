@@ -20,7 +20,7 @@ def delete(handle: Handle, spec: Spec, all: bool) -> Op[int]:
         nonlocal deleted
         some, retries = ids[: view.encoder.costs.removals_per_script], Retries(is_scoped=False)
         while True:
-            operation = {"action": "delete", "ids": some, "only_if": only_if.plan()}
+            operation = {"action": "delete", "ids": some, "only_if": only_if.plan(), "unfit": view.unfit}
             reply = (yield from commit(view, partition, operation, SCRIPT_US)).reply
             if reply[0] == b"ok":
                 passed, count, _ = reply[1]

@@ -3,6 +3,7 @@
 -- Its fields, all optional:
 --   scope     a filter; other records do not exist for it
 --   only_if   a filter that the record must pass
+--   unfit     with either filter: the positions that it was planned around (see rows/unfit.lua)
 --   unindexed   {position = part} for fields of `only_if` that have no index
 --   expect    {client, names, values}: what the client read, and built this operation on
 --   nested    {places, read}: where the batch has nested models among its `names`, and, by id, the stored texts
@@ -99,6 +100,9 @@ end
 
 -- The record's entry must be true, if there is a filter to test it by.
 function guards.check(operation, record)
+  if partition.state.unfit and (operation.scope or operation.only_if) then
+    require("rows.unfit").expect_known(operation.unfit)
+  end
   if operation.scope and not passes(operation.scope, record.entry, record.row) then
     script.fail("missing")
   end

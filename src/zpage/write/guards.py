@@ -53,7 +53,7 @@ def _planned(view: View, condition: Q, allows_unindexed: bool) -> tuple[Node, li
     """The plan, and the indexes that it pretends to have. Programs repeat their plain conditions, so those are kept."""
     key = (allows_unindexed, condition.children) if _is_plain(condition) else None
     if not (planned := view.plans.get(key)):
-        planner = Planner(view.schema, allows_unindexed)
+        planner = Planner(view, allows_unindexed)
         planned = planner.plan(condition), planner.unindexed
         if len(view.plans) >= _MOST_PLANS:
             view.plans.clear()
@@ -96,7 +96,7 @@ class Guard:
         return self._retries
 
     def begin(self, view: View, id_key: bytes | None) -> Op[None]:
-        self.request = {}
+        self.request = {"unfit": view.unfit} if view.unfit else {}
         if self._scope is not None:
             self.request["scope"] = _planned(view, self._scope, allows_unindexed=False)[0]
         if self._only_if is not None:
@@ -197,6 +197,7 @@ class Guard:
                 yield from by_id.expect_recent(self.handle, view)
             return rows
         operation = {"action": "read", "ids": id_keys, "shown": [*names, "id"], "scope": self.request.get("scope")}
+        operation["unfit"] = view.unfit
         outcome = yield from commit(view, view.layout.place(id_keys[0]), operation, view.encoder.costs.of_removal)
         if outcome.reply[0] != b"missing":
             outcome.result()
@@ -231,7 +232,7 @@ class Retries:
         if failure.name == "drifted":
             repair = Repair()
             yield from repair_entries(view, view.layout.place(failure.details[0]), failure.details, repair)
-            if id_key and (reason := repair.unfit.get(key := failures.printable(view.record_key(id_key)))):
+            if id_key and (reason := repair.rowless.get(key := failures.printable(view.record_key(id_key)))):
                 if self._is_scoped:  # it matches no filter, and may be somebody else's
                     raise failures.explain(failures.Failure([b"missing"]), view.schema, id_key)
                 raise InvalidValue(f"Cannot change {key} as it is. {reason} Replace it with put.")

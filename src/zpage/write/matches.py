@@ -31,7 +31,7 @@ def change_matches(handle: Handle, spec: Spec, all: bool, verb: str, order_by: s
     def attempt(view: View) -> Op[None]:
         nonlocal done, anchor
         _expect_meant(view, spec, all, verb)
-        matches = yield from spec.matches(view, view.order((order_by,)))
+        matches = yield from spec.matches_with_warning(view, view.order((order_by,)))
         only_if = Pruner(matches.evaluation.plan)
         for partition in view.layout.partitions[done:]:
             while True:
@@ -52,7 +52,7 @@ def _expect_meant(view: View, spec: Spec, all: bool, verb: str) -> None:
     """Refuses a query that may well match more than its writer thinks."""
     name = view.schema.name
     has_words = any(map(_has_words, spec.search))
-    if all is not True and not has_words and _NarrowingPlanner(view.schema).plan(spec.condition) == EVERYTHING:
+    if all is not True and not has_words and _NarrowingPlanner(view).plan(spec.condition) == EVERYTHING:
         cause = "A search with no word to find is no filter, so this could" if spec.search else "This would"
         raise InvalidQuery(f"{cause} {verb} every record of {name}. Pass all=True if you mean that.")
     if any(request.typos is None or request.prefix is None for request in spec.search):
@@ -65,11 +65,11 @@ def _expect_meant(view: View, spec: Spec, all: bool, verb: str) -> None:
 class _NarrowingPlanner(Planner):
     """Takes an empty needle as no condition. It matches every text, and usually comes from a blank box."""
 
-    def plan(self, condition: Q | Lookup, depth: int = 0) -> Node:
-        plan = super().plan(condition, depth)
+    def plan(self, condition: Q | Lookup, depth: int = 0, or_unknown: bool = False) -> Node:
+        plan = super().plan(condition, depth, or_unknown)
         if isinstance(condition, Q) or split_lookup(self._schema, condition[0])[1] not in _NEEDLE_LOOKUPS:
             return plan
-        return EVERYTHING if plan == super().plan((condition[0], "")) else plan
+        return EVERYTHING if plan == super().plan((condition[0], ""), depth, or_unknown) else plan
 
 
 def _has_words(request: Request) -> bool:

@@ -74,6 +74,16 @@ local function write_defaults(key, batch)
   end
 end
 
+-- The values that are written fit their indexes, so the row loses those marks (see rows/unfit.lua). It loses them all
+-- if another program has deleted the record that it stood for.
+local function cleared_marks(batch, record)
+  local marks = {}
+  for i = 1, record.exists and #batch.positions or #partition.kinds do
+    marks[record.exists and batch.positions[i] or i] = false
+  end
+  return marks
+end
+
 return function(batch)
   local names, values, positions, parts = batch.names, batch.values, batch.positions, batch.parts
   local digests, replace, write, expect_room = batch.digests, changes.replace, records.write, records.expect_room
@@ -88,6 +98,9 @@ return function(batch)
     end
     for i = 1, #positions do
       entry[positions[i]] = parts[i][at]
+    end
+    if row and partition.state.unfit then
+      entry.unfit = cleared_marks(batch, record)
     end
     if must_check then
       check(batch, entry, row)

@@ -33,6 +33,7 @@ local function whole_entry(record)
       bytes = bytes + #(entry[position] or "")
     end
   end
+  entry.unfit = partition.state.unfit and require("rows.unfit").of(record.row)
   return entry, bytes
 end
 

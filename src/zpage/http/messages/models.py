@@ -33,6 +33,9 @@ class _Paged(_Model):
 class RecordPage(_Paged):
     content: list[Record]
     next_cursor: str
+    left_out: int = Field(
+        description="How many records might belong on this page, but have a value that it needs and that does not fit."
+    )
     match: Literal["all", "any"] = Field(
         "all", description="Only in a ranked search: `any` if no record has all the words, so that one is enough."
     )

@@ -11,11 +11,18 @@ from zpage.query.aggregates.grouping import Grouping, Key, check_aggregates, che
 from zpage.query.aggregates.tally import Facet, Single
 from zpage.query.aggregates.terms import Aggregate, Avg, Max, Min, Sum
 from zpage.query.columns.reading import read
+from zpage.query.columns.stretch import Reader
+from zpage.query.paging.windows import Matches
 from zpage.query.spec import Spec
 from zpage.schema.ordering import Order
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
 from zpage.wire.effects import Blocking, Op
+
+
+def _matches(view: View, spec: Spec, reader: Reader) -> Op[Matches]:
+    """Without the records whose values do not fit the reader's indexes, which would count as None."""
+    return spec._replace(needs=tuple(reader.positions)).matches_with_warning(view, view.order(()))
 
 
 def groups(
@@ -38,7 +45,7 @@ def groups(
 
     def attempt(view: View) -> Op[list[dict[str, Any]]]:
         aggregation = Aggregation(view, grouping.keys, aggregates, grouping.max_groups)
-        matches = yield from spec.matches(view, view.order(()))
+        matches = yield from _matches(view, spec, aggregation)
         if not aggregation.positions:
             return [dict.fromkeys(aggregates, (yield from matches.count()))]
         yield from read(matches.evaluation, [aggregation])
@@ -66,10 +73,10 @@ def single(handle: Handle, spec: Spec, aggregate: Aggregate) -> Op[Any]:
         index = view.schema.find_index(field.name, (SORT,))
         if isinstance(aggregate, Min | Max) and index and index.state == "ready":
             order = Order.by_index(view.schema, index.position, isinstance(aggregate, Max))
-            first = (yield from (yield from spec.matches(view, order)).window(None, 0, 1)).last
+            first = (yield from (yield from spec.matches_with_warning(view, order)).window(None, 0, 1)).last
             return field.unkey(first[0]) if first and first[0] else None
         tally = Single(view, aggregate)
-        yield from read((yield from spec.matches(view, view.order(()))).evaluation, [tally])
+        yield from read((yield from _matches(view, spec, tally)).evaluation, [tally])
         return tally.result()
 
     return handle.current(attempt)
@@ -80,7 +87,7 @@ def facets(handle: Handle, spec: Spec, key: Key, limit: int | None) -> Op[dict[A
 
     def attempt(view: View) -> Op[dict[Any, int]]:
         tally = Facet(view, key, limit)
-        yield from read((yield from spec.matches(view, view.order(()))).evaluation, [tally])
+        yield from read((yield from _matches(view, spec, tally)).evaluation, [tally])
         return tally.result()
 
     return handle.current(attempt)

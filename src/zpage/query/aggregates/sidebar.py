@@ -35,6 +35,10 @@ class Sidebar:
             reads = [first_request(view.layout, tally) for tally in self._tallies]
             matches.evaluation = SharedEvaluation(view, matches.evaluation.plan, reads)
 
+    @property
+    def positions(self) -> tuple[int, ...]:
+        return tuple(position for tally in self._tallies for position in tally.positions)
+
     def complete(self, page: Page[Any], evaluation: Evaluation) -> Op[Page[Any]]:
         if self._tallies:
             begun = evaluation.begun if isinstance(evaluation, SharedEvaluation) else None

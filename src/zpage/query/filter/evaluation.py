@@ -160,7 +160,7 @@ class Evaluation:
         repair = Repair(thorough=True, snapshots={})
         yield from repair_entries(self.view, partition, ids, repair)
         for key, reason in repair.unfit.items():
-            log.warning("%s was changed outside zpage, and is left out of queries. %s", key, reason)
+            log.warning("%s was changed outside zpage, and is left out wherever this value is needed: %s", key, reason)
         assert repair.snapshots is not None
         self.snapshots |= repair.snapshots
         learned = self._learned.setdefault(partition, {})

@@ -1,6 +1,7 @@
 -- Finds the rows that match a plan. Each node is a table with an `op` (see indexes/nodes.py):
 --
 --   "and", "or", "not"   of its `children`. An empty "and" is every row, and an empty "or" none.
+--   "unfit"              the rows that are marked at any of its `positions` (see rows/unfit.lua)
 --   "known"              see stepwise.py
 --   "pruned"             see pruning.py
 --   any other            a leaf, which the find.lua of its `kind` answers
@@ -14,10 +15,14 @@ local script = require("rows.script")
 local filter = {}
 
 local find_rows = {}
+local has_checked_marks = false
 
 function filter.candidates(node)
   if partition.state.rows == 0 then
     return rowset.of({})
+  elseif partition.state.unfit and not has_checked_marks then
+    require("rows.unfit").expect_known(partition.request.unfit)
+    has_checked_marks = true
   end
   return (node.kind and require("indexes." .. node.kind .. ".find") or find_rows)[node.op](node)
 end
@@ -74,6 +79,14 @@ end
 
 find_rows["not"] = function(node)
   return require("rows.algebra").subtract(rowset.everything(), filter.rows(node.children[1]))
+end
+
+function find_rows.unfit(node)
+  local sets = {}
+  for i, position in ipairs(node.positions) do
+    sets[i] = require("rows.unfit").rows(position)
+  end
+  return require("rows.algebra").unite(sets)
 end
 
 function find_rows.pruned(node)

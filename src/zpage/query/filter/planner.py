@@ -7,11 +7,12 @@ from typing import Any
 
 from zpage.errors import InvalidQuery
 from zpage.indexes.kind import Index, IndexKind
-from zpage.indexes.nodes import Branch, Node, all_of, any_of, negate
+from zpage.indexes.nodes import Branch, Node, Unfit, all_of, any_of, negate
 from zpage.indexes.operands import Operands
 from zpage.indexes.registry import ANSWERED_BY, MADE_BY
 from zpage.query.filter.conditions import Lookup, Q
 from zpage.schema.schema import Schema
+from zpage.storage.view import View
 from zpage.values import limits, types
 from zpage.values.fields import Field, brief
 
@@ -41,25 +42,39 @@ class Planner:
     """With ``allows_unindexed``, as for ``only_if``, a field with no index gets a position past the entry's end.
 
     The caller then reads that field, and sends its part along.
+
+    A lookup on a value that does not fit is neither true nor false, as with NULL in SQL. A plan has the rows that match
+    whatever such values stand for. With ``or_unknown``, it also has those that might.
     """
 
-    def __init__(self, schema: Schema, allows_unindexed: bool = False) -> None:
-        self._schema, self._allows_unindexed = schema, allows_unindexed
-        self._operands, self._conditions = Operands(schema.normalisers), 0
+    def __init__(self, view: View, allows_unindexed: bool = False) -> None:
+        self._schema, self._unfit, self._allows_unindexed = view.schema, view.unfit, allows_unindexed
+        self._operands, self._conditions = Operands(view.schema.normalisers), 0
+        #: The positions of the indexes that it has used, and that cannot hold some record's value.
+        self.unfit: set[int] = set()
         self.unindexed: list[Index] = []
 
-    def plan(self, condition: Q | Lookup, depth: int = 0) -> Node:
+    def plan(self, condition: Q | Lookup, depth: int = 0, or_unknown: bool = False) -> Node:
         if not isinstance(condition, Q):
-            return self._plan_lookup(*condition)
+            plan = self._plan_lookup(*condition)
+            return self._around_unfit(plan, or_unknown) if self._unfit else plan
         if depth > limits.NESTING:
             raise InvalidQuery(f"The filter is nested more than {limits.NESTING} deep. Flatten it.")
-        children = [self.plan(child, depth + 1) for child in condition.children]
+        or_unknown ^= condition.operator == "not"
+        children = [self.plan(child, depth + 1, or_unknown) for child in condition.children]
         if condition.operator == "not":
             return negate(children[0])
         plan = all_of(children) if condition.operator == "and" else any_of(children)
         if len(children) > 1 and isinstance(plan, Branch):
             self._count_conditions(len(plan.children) - 1, "conditions. Use an `in` lookup")
         return plan
+
+    def _around_unfit(self, plan: Node, or_unknown: bool) -> Node:
+        if not (positions := {leaf.position for leaf in plan.leaves()}.intersection(self._unfit)):
+            return plan
+        self.unfit |= positions
+        unfit = Unfit(tuple(sorted(positions)))
+        return any_of([plan, unfit]) if or_unknown else all_of([plan, negate(unfit)])
 
     def _plan_lookup(self, name: str, value: Any) -> Node:
         field, lookup = split_lookup(self._schema, name)

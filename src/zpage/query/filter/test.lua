@@ -55,6 +55,15 @@ tests["not"] = function(node, entry, row)
   return not test.passes(node.children[1], entry, row)
 end
 
+function tests.unfit(node, entry, row)
+  for _, position in ipairs(node.positions) do
+    if not entry[position] and require("rows.unfit").has(position, entry, row) then
+      return true
+    end
+  end
+  return false
+end
+
 function tests.known(node, entry, row)
   return node.writes == partition.state.writes or test.passes(node.plan, entry, row)
 end

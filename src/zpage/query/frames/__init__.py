@@ -40,6 +40,7 @@ def table(handle: Handle, spec: Spec) -> Op[Any]:
     reader, batches = Reader(handle, spec, _build(spec)), []
     while not reader.is_done:
         batches += yield from reader.next()
+    yield from reader.expect_whole()
     schema = widest(batch.schema for batch in batches)
     return pa.Table.from_batches(map(partial(conform, schema=schema), batches), schema)
 

@@ -38,6 +38,8 @@ def read_table(view: View, spec: Spec, fields: list[Field]) -> Op[Any]:
     order, positions = spec.order(view), [_position(view, field) for field in fields]
     if view.schema.adopted or spec.search or order.is_by_score or not all(positions):
         return None
+    if (undecided := spec._replace(needs=tuple(positions)).undecided(view, order)) and (yield from undecided.count()):
+        return None
     matches = yield from spec.matches(view, order)
     if (yield from matches.count()) < FEWEST_ROWS or not matches.evaluation.is_simple:
         return None

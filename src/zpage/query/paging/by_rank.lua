@@ -89,6 +89,9 @@ end
 
 return partition.read(function()
   partition.assert(call("ZCARD", members) == partition.state.sizes[request.position], members)
+  if partition.state.unfit then
+    require("rows.unfit").expect_known(request.unfit)
+  end
   local over = entries.can_end() and ranks_over() or {}
   local stretches, total, before = find_stretches(over)
   local start = before + request.skip

@@ -27,6 +27,8 @@ class Page(Generic[T]):
     size: int
     #: Give it to ``after`` for the records that follow. The last page has one too.
     next_cursor: str | None = None
+    #: How many records might belong on this page, but have a value that it needs and that does not fit.
+    left_out: int = field(default=0, repr=False, kw_only=True)
     #: If they were asked for: by field, how many of all the matches have each value or fall in each bucket.
     facets: dict[str, dict[Any, int]] | None = field(default=None, repr=False, kw_only=True)
     #: Of a search: whether the matches need all of its words, or any.

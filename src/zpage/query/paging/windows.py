@@ -1,12 +1,13 @@
 """Reads a window of a query's sorted matches: the step behind pages, cursors, counts and iteration."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from math import inf
 from typing import Any, Literal
 
-from zpage.errors import InvalidValue
+from zpage.errors import ServerError
 from zpage.indexes.nodes import all_of
 from zpage.indexes.order import with_ids
 from zpage.query import by_id
@@ -15,6 +16,7 @@ from zpage.query.paging.merging import Merge
 from zpage.query.paging.page import Page
 from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
 from zpage.repair.cleanup import clean_up
+from zpage.repair.entries import Repair, repair_entries
 from zpage.schema.ordering import Anchor, Order
 from zpage.storage.layout import Partition, joined, unpack
 from zpage.storage.view import Projection
@@ -34,9 +36,17 @@ class Window:
     size_bytes: int = 0
     #: Of its rows, when it is in the order of a search's scores.
     scores: list[float] | None = None
+    #: The matches that it accounts for, but that are not among its rows because they cannot be read.
+    unreadable: by_id.Unreadable = field(default_factory=dict)
+
+    def drop_scores(self, id_keys: list[bytes]) -> None:
+        """Takes out the scores of the unreadable records. ``id_keys`` has the record of each score."""
+        if self.scores:
+            self.scores = [score for score, id in zip(self.scores, id_keys, strict=True) if id not in self.unreadable]
 
     def extend(self, following: "Window") -> None:
         self.rows += following.rows
+        self.unreadable |= following.unreadable
         self.scores = [*(self.scores or ()), *(following.scores or ())]
         self.last = following.last or self.last
         self.taken += following.taken
@@ -104,19 +114,17 @@ def to_window(
 ) -> Op[Window]:
     """The window that ``read`` gives, with its records decoded."""
     view = evaluation.view
-    for is_last_try in (False, False, True):
-        window, records = yield from read()
-        if evaluation.snapshots:
-            records = [_from_snapshot(evaluation, record, projection) for record in records]
-        try:
-            window.rows = by_id.to_dicts(view, projection, records)
-            break
-        except InvalidValue:
-            if is_last_try:
-                raise
-            # Another program has spoilt a field that has no index, so no digest showed it.
-            for *_, id in records:
-                yield from evaluation.repair(view.layout.place(id), [id])
+    window, records = yield from read()
+    if evaluation.snapshots:
+        records = [_from_snapshot(evaluation, record, projection) for record in records]
+    window.rows = by_id.to_dicts(view, projection, records, window.unreadable)
+    if window.unreadable:
+        window.drop_scores([record[-1] for record in records])
+        # No digest covers a field with no index, so a sync learns of such a value only from this mark.
+        with suppress(ServerError):
+            for partition in view.layout.partitions:
+                ids = [id for id in window.unreadable if view.layout.place(id) is partition]
+                yield from repair_entries(view, partition, ids, Repair(thorough=True))
     return window
 
 

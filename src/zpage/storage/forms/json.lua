@@ -111,6 +111,9 @@ end
 
 function json.expect_room(key, names, columns, at, exists, others, defaults)
   local object, given, members, besides = exists and open(key), 0, {}, 0
+  if object and object.fault and object.fault ~= TOO_LONG and names[1] ~= "id" then -- only put may replace it
+    script.fail("unreadable", key, string.sub(object.fault, 2))
+  end
   for i, name in ipairs(names) do
     given = given + #name + #(columns[i][at] or "")
   end

@@ -3,7 +3,7 @@
 -- Fields, besides those of guards.lua:
 --   id              the record's id key
 --   name, by        the field, and the whole number to add
---   absent          what the field counts as when the record lacks it, in decimal
+--   absent          what the field counts as when the record lacks it, in decimal, or false if it needs a value
 --   lowest, highest the range that the new value must stay in, well within what a double holds
 --   positions       the field's indexes
 --
@@ -32,7 +32,7 @@ return function(operation)
   lookup.expect_true_entry(record)
 
   local stored = text_of(record, operation.name) or operation.absent
-  local sum = #stored <= 15 and string.find(stored, "^%-?%d+$") and stored + operation.by
+  local sum = stored and #stored <= 15 and string.find(stored, "^%-?%d+$") and stored + operation.by
   if not sum or sum < operation.lowest or sum > operation.highest then
     script.fail("inexact")
   end
