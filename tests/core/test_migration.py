@@ -3,6 +3,7 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -183,16 +184,67 @@ def test_a_user_who_may_only_read_is_told_what_to_do(program):
         assert writes(server.client) == before
 
 
-def test_a_full_server_stops_and_resumes(program):
-    with Server(program) as server, zpage.connect(server.url) as db:
-        restore(server.client)
-        server.client.config_set("maxmemory", 100_000)
-        with pytest.raises(zpage.ServerFull, match="indexing of thing has stopped"):
-            db.collection("thing", FIELDS)
-        things = db.collection("thing", FIELDS)
-        assert things.get(1) == RECORDS[0]
+@contextmanager
+def with_free_memory(server, size):
+    server.client.config_set("maxmemory", server.client.info("memory")["used_memory"] + size)
+    try:
+        yield
+    finally:
         server.client.config_set("maxmemory", 0)
-        assert list(things.where()) == RECORDS
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda db: db.collection("thing", FIELDS),
+        lambda db: db.collection("thing").where().count(),
+        lambda db: db.collection("thing").update(1, done=True),
+        lambda db: db.collection("thing").check(repair=True),
+        lambda db: db.drop_index("thing", "title"),
+        lambda db: db.set_keep("thing", Keep("n", count=100)),
+    ],
+)
+def test_without_room_to_finish_nothing_is_changed(db, server, use):
+    restore(server.client)
+    before = writes(server.client)
+    with with_free_memory(server, 900_000):
+        with pytest.raises(zpage.ServerFull, match=r"Nothing was changed.*raise maxmemory by \d MiB"):
+            use(db)
+        assert (db.collection("thing").get_many([1, 2]), writes(server.client)) == (RECORDS[:2], before)
+    with with_free_memory(server, 4_000_000):
+        use(db)
+        assert ids(db.collection("thing").where()) == ids(RECORDS)
+
+
+def test_a_large_collection_needs_more_room_and_can_be_dropped_without(db, server):
+    restore(server.client)
+    [listing] = server.client.keys("zpage:thing:*:2:members")
+    server.client.zadd(listing, {b"\xff%d" % n: 0 for n in range(40_000)})
+    with with_free_memory(server, 4_000_000):
+        with pytest.raises(zpage.ServerFull, match="Nothing was changed"):
+            db.collection("thing", FIELDS)
+        assert db.drop("thing")
+
+
+def test_every_server_of_a_cluster_needs_room(cluster):
+    restore(cluster.client, only="spread")
+    primaries = cluster.primaries()
+    holders = [server for server in primaries if server.client.keys("zpage:spread:*:state")]
+    before = [writes(server.client) for server in primaries]
+    for server in holders:
+        refusal = pytest.raises(zpage.ServerFull, match=f":{server.port} has too little")
+        with with_free_memory(server, 900_000), zpage.connect(cluster.url) as db, refusal:
+            db.collection("spread", {"id": str})
+    assert len(holders) > 1 and [writes(server.client) for server in primaries] == before
+
+
+def test_a_server_that_fills_up_meanwhile_stops_and_resumes(half_migrated, db, server):
+    things = db.collection("thing", FIELDS)
+    with with_free_memory(server, -100_000):
+        with pytest.raises(zpage.ServerFull, match="indexing of thing has stopped"):
+            things.where().count()
+        assert things.get(1) == RECORDS[0]
+    assert list(things.where()) == RECORDS
 
 
 def test_keep_lifetimes_and_the_next_id_stay(cases, db, server):

@@ -9,7 +9,7 @@ import msgpack
 
 from zpage.errors import NotFound, SchemaError, ServerError, did_you_mean
 from zpage.schema.schema import FORMAT, Schema
-from zpage.storage import failures
+from zpage.storage import failures, room
 from zpage.storage.layout import CATALOG, Layout
 from zpage.wire.effects import HOME, Node, Op, Sleep
 from zpage.wire.link import Call, Link, as_mapping, evaluate
@@ -68,6 +68,8 @@ def overlap_error(prefix: str, other: str, other_prefix: str) -> SchemaError:
 
 def save(link: Link, old: Schema | None, new: Schema, starts_afresh: bool = False) -> Op[Schema | None]:
     """Returns the schema with its new version, or None if somebody else has changed ``old``."""
+    if old and not old.version and not new.dropping:  # this begins a migration, and turns earlier versions away
+        yield from room.expect_room(link, old.name, (yield from room.needs_of_format_1(link, old)))
     seconds, microseconds = map(int, (yield from link.call(Call((b"TIME",), CATALOG))))
     version = max(new.version + 1, seconds * 10**6 + microseconds)
     new = replace(new, version=version, generation=version if starts_afresh or not new.version else new.generation)

@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 from zpage.errors import InvalidValue
-from zpage.indexes.kind import ID
 from zpage.schema.schema import Schema
 from zpage.storage.forms import form_of
 from zpage.storage.layout import Layout, Partition
+from zpage.storage.room import earlier_ids as earlier_ids
 from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.link import Call, Link
@@ -31,11 +31,6 @@ def known_records(view: View, partition: Partition, keys: list[bytes]) -> Op[lis
     counts = yield from view.link.call_all(list(calls.values()))
     known.update(key for key, count in zip(calls, counts, strict=True) if count)
     return [key for key in keys if key in known]
-
-
-def earlier_ids(schema: Schema, partition: Partition) -> bytes:
-    """The one key of the earlier index that a migration reads: a sorted set whose members begin with id keys."""
-    return b"%b%d:%d:members" % (partition.home, schema.migrating_from, ID)
 
 
 def forget_earlier_ids(link: Link, schema: Schema) -> Op[None]:
