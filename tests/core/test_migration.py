@@ -263,7 +263,9 @@ def test_a_naive_time_that_is_fresh_in_any_zone_is_kept(cases, db, server):
 
 def test_adopted_hashes_stay_as_they_are(cases, db, server):
     users = db.collection("user")
-    assert (list(users.where(n=7)), users.where().count(), users.describe().adopted) == ([{"id": 1, "n": 7}], 1, True)
+    page = users.where(n=7).page()
+    assert (page.items, page.left_out) == ([{"id": 1, "n": 7}], 1)
+    assert (users.where().count(), users.describe().adopted) == (2, True)
     assert server.client.hgetall("user:1") == {b"n": b"007", b"other": b"x"}
 
 
