@@ -215,3 +215,10 @@ def test_a_table_of_paths(db, monkeypatch):
     assert times.to_arrow().to_pylist() == pa.table(times).to_pylist() == list(times)
     monkeypatch.setattr(from_entries, "FEWEST_ROWS", 1)
     assert cities.to_arrow().to_pylist() == list(cities)
+
+
+@pytest.mark.parametrize("rows", [2, 5000])
+def test_a_table_has_a_field_that_is_stored_under_another_name(db, rows):
+    things = db.collection("thing", {"n": Annotated[int, zpage.Sort, zpage.Stored(name="Number")]})
+    things.add_many({"n": n} for n in range(rows))
+    assert things.where().to_arrow().to_pydict() == {"id": list(range(1, rows + 1)), "n": list(range(rows))}

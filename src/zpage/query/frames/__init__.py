@@ -22,7 +22,7 @@ _MOST_HELD = 1_000_000
 
 
 def _fields(spec: Spec, view: View) -> list[Field]:
-    names = dict.fromkeys(spec.only or ("id", *view.whole.names))
+    names = dict.fromkeys(spec.only or (field.name for field in view.encoder.shape.fields))
     return [view.schema.field(name).called(name) for name in names]
 
 
