@@ -28,6 +28,7 @@ from zpage.storage.handle import Handle
 from zpage.storage.view import Projection, View
 from zpage.values import limits, types
 from zpage.values.fields import brief
+from zpage.values.numpy_values import from_numpy
 from zpage.wire.effects import Op, Sleep
 from zpage.write.commit import commit
 
@@ -41,6 +42,7 @@ _LONGEST_PAUSE_SECONDS = 2
 def ttl_ms(ttl: object) -> int | None:
     if ttl is None:
         return None
+    ttl = from_numpy(ttl)
     seconds = ttl.total_seconds() if isinstance(ttl, timedelta) else ttl
     if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not 0 < seconds <= limits.TTL_SECONDS:
         raise InvalidValue(
