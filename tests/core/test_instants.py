@@ -49,6 +49,7 @@ def test_no_read_shows_half_a_transaction(db, storage, width, length):
         "a compound index": lambda: accounts.where(bank="a").order_by("-place").only("stamp").page(1, ROWS).items,
         "a slice": lambda: accounts.where()[1 : ROWS + 1],
         "get_many": lambda: accounts.get_many(ids),
+        "get_many within": lambda: accounts.within(bank="a").get_many(ids),
     }
     with writing(db, accounts):
         found = [(name, read()) for name, read in reads.items() for _ in range(4)]

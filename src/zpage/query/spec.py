@@ -21,6 +21,7 @@ from zpage.query.search.request import Match, Request
 from zpage.schema.ordering import Anchor, Order
 from zpage.storage.handle import Handle
 from zpage.storage.view import Projection, View
+from zpage.values.sizes import BATCH_BYTES
 from zpage.wire.effects import Op
 
 #: A search or a measure runs again, this often at most, if a write takes a record off its page before that is read.
@@ -200,13 +201,16 @@ def get_within(handle: Handle, scope: Q, ids: list[object]) -> Op[list[Any]]:
         found: dict[bytes, Any] = {}
         for start in range(0, len(id_keys), MOST_ROWS):
             evaluation = Evaluation(view, all_of([with_ids(tuple(set(id_keys[start : start + MOST_ROWS]))), plan]))
-            window = yield from read_window(evaluation, view.order(()), None, 0, MOST_ROWS, view.whole)
-            if window.unreadable:
-                raise by_id.cannot_read(view, *window.unreadable.popitem())
-            rows = window.rows
-            found.update(
-                zip([view.encoder.id_key(row["id"]) for row in rows], by_id.to_records(view, rows), strict=True)
-            )
+            anchor, has_more = None, True
+            while has_more:  # large records are decoded a batch at a time, so that their replies do not pile up
+                window = yield from read_window(
+                    evaluation, view.order(()), anchor, 0, MOST_ROWS, view.whole, BATCH_BYTES, at_once=True
+                )
+                if window.unreadable:
+                    raise by_id.cannot_read(view, *window.unreadable.popitem())
+                keys = [view.encoder.id_key(row["id"]) for row in window.rows]
+                found.update(zip(keys, by_id.to_records(view, window.rows), strict=True))
+                anchor, has_more = window.last, bool(window.last) and window.offset + window.taken < window.total
         return list(map(found.get, id_keys))
 
     return handle.current(attempt)

@@ -21,6 +21,7 @@ from zpage.schema.schema import Schema
 from zpage.storage import catalog
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition
+from zpage.storage.room import earlier_ids
 from zpage.storage.scan import unlink_all
 from zpage.upkeep import misfits, ownership
 from zpage.upkeep.verify import find_duplicates
@@ -128,4 +129,4 @@ def _remove_earlier_generations(handle: Handle, schema: Schema) -> Op[None]:
 
 def _is_needed(schema: Schema, partition: Partition, key: bytes) -> bool:
     generation = re.match(rb"\d+(?=:)", key[len(partition.home) :])
-    return not generation or int(generation[0]) >= schema.generation or key == ownership.earlier_ids(schema, partition)
+    return not generation or int(generation[0]) >= schema.generation or key == earlier_ids(schema, partition)

@@ -6,7 +6,7 @@ from zpage.errors import InvalidValue
 from zpage.schema.schema import Schema
 from zpage.storage.forms import form_of
 from zpage.storage.layout import Layout, Partition
-from zpage.storage.room import earlier_ids as earlier_ids
+from zpage.storage.room import earlier_ids
 from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.link import Call, Link
