@@ -8,8 +8,8 @@
 -- Returns save(at, key, entry, record, is_newest), for row `at` of the batch. `entry` has the id and the parts that
 -- stay as they are, and is changed in place. `record` is from lookup.lua, or nil for one that is known to be new.
 --
--- Failures: those of unique.lua, {"outside"}, {"too_long_for_json"}, and {"unkept"} for a new record that Keep would
--- judge by a default.
+-- Failures: those of unique.lua, {"outside"}, {"too_long_for_json", key}, and {"unkept"} for a new record that Keep
+-- would judge by a default.
 
 local changes = require("storage.changes")
 local entries = require("rows.entries")
@@ -107,7 +107,7 @@ return function(batch)
     end
     local exists = record and record.exists
     if expect_room then
-      expect_room(key, names, values, at, exists, batch.extras and batch.extras[at][2])
+      expect_room(key, names, values, at, exists, batch.extras and batch.extras[at][2], not exists and batch.defaults)
     end
     entry[DIGEST] = digests and digests[at] or digest_after(batch, at, record)
     replace(row, entry, is_newest)
