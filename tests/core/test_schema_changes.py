@@ -388,38 +388,19 @@ def test_a_copy_transforms_and_can_be_run_again(db, server, storage):
         source.copy_to(db.collection("player"), transform=lambda old: old)
 
 
-def test_a_copy_resumes_with_what_has_changed_since(either_db, server):
+def test_a_copy_that_was_cut_short_is_done_again_whole(either_db):
     source, target = players(either_db, "hash", 12), either_db.collection("member", Member)
-    source.expire(1, 100)
-    calls, unwrapped = [], vars(target).get("_target", target)
+    units, unwrapped = ["p"], vars(target).get("_target", target)
 
-    def converter(unit):
-        def convert(old):
-            calls.append(old.id)
-            return Member(label=old.nick, score=f"{old.score}{unit}") if old.id != 2 else None
+    def convert(old):
+        return Member(label=old.nick, score=f"{old.score}{units[0]}")
 
-        return convert
-
-    def done_after_a_kill(meanwhile, unit="p"):
-        with pytest.raises(Killed):
-            source.copy_to(unwrapped, kill, transform=converter("p"))
-        meanwhile()
-        calls.clear()
-        expected = [(it.id, it.nick, f"{it.score}{unit}") for it in source.where() if it.id != 2]
-        assert source.copy_to(unwrapped, transform=converter(unit)) == len(expected)
-        assert [(it.id, it.label, it.score) for it in target.where()] == expected
-        assert server.client.keys("zpage:member:*:copy") == []
-        return calls
-
-    def write():
-        server.client.hset("player:5", "extra", "theirs")
-        source.update(4, score=0)
-        source.add(Old(nick="late"))
-
-    assert done_after_a_kill(write) == [1, 4, 5, 13]
-    assert server.client.hget("member:5", "extra") == b"theirs"
-    assert len(done_after_a_kill(lambda: None, unit="q")) == 13
-    assert len(done_after_a_kill(lambda: target.delete(7))) == 13
+    with pytest.raises(Killed):
+        source.copy_to(unwrapped, kill, transform=convert)
+    units[0] = "q"
+    source.add(Old(nick="late", score=13))
+    assert source.copy_to(unwrapped, transform=convert) == 13
+    assert [it.score for it in target.where()] == [f"{n}q" for n in range(1, 14)]
 
 
 JSON_BYTES = 512 * 1024
@@ -476,6 +457,17 @@ def test_a_record_that_fills_up_during_a_rename_stays_whole(db, server):
     db.rename_field("note", "a", "longer")
     assert json.loads(server.client.get("note:1")) == {"id": 1, "longer": 4, "n": 2, "body": "short"}
     assert notes.check().problems == []
+
+
+def test_no_default_makes_a_record_too_long(db, server):
+    older = db.collection("note", {"body": str}, storage="json")
+    older.add({"body": "x" * (JSON_BYTES - 30)})
+    db.collection("note", {"label": Annotated[str, Field(default="y" * 50)]})
+    with pytest.raises(zpage.InvalidValue, match="bytes of JSON"):
+        older.add({"body": "x" * (JSON_BYTES - 30)})
+    with pytest.raises(zpage.InvalidValue, match=r"note:1 .* bytes of JSON"):
+        db.collection("note", {"label": str | None})
+    assert [it["label"] for it in db.collection("note").where()] == ["y" * 50]
 
 
 def test_a_copy_measures_the_fields_that_it_does_not_know(db, server):

@@ -64,34 +64,19 @@ def copy(
             permanent = [_id_of(record) for record, remainder in found if not remainder.ttl_ms]
             yield from _make_permanent(target, target_scope, permanent)
 
-    journal = None
-    if transform:
-        from zpage.transfer.journal import Journal  # which needs NumPy
-
-        journal = Journal(target.view, transform)
-        yield Delegate(target_driver, journal.open(had_records))
-    copied = 0
     while not extraction.is_done:
         found = yield from extraction.next()
-        if transform and journal:
-            results = _transformed(as_read, (yield Delegate(target_driver, journal.sift(found))), transform)
-            yield Delegate(target_driver, store([it for it in results if it[0] is not None]))
-            yield Delegate(target_driver, journal.note([result is not None for result, _ in results]))
-        else:
-            yield Delegate(target_driver, store(found))
-        copied = storing.stored + (journal.passed if journal else 0)
+        yield Delegate(target_driver, store(_transformed(as_read, found, transform) if transform else found))
         if progress:
-            progress(copied, extraction.total)
+            progress(storing.stored, extraction.total)
     yield Delegate(target_driver, bulk.finish())
-    if journal:
-        yield Delegate(target_driver, journal.close())
     source = extraction.handle
     has_whole_ids = source.view.encoder.id_field.type is target.view.encoder.id_field.type is types.INT
     if has_whole_ids and scope is None:  # the ids of deleted records stay used
         last_id = yield from _last_id(source, above=False)
         yield Delegate(target_driver, _last_id(target, above=types.INT.key(int(last_id))))
     yield from extraction.finish()
-    return copied
+    return storing.stored
 
 
 def _expect_same_keys(source: View, target: View) -> None:
@@ -123,7 +108,8 @@ def _transformed(view: View, found: _Found, transform: Callable[[Any], Any]) -> 
             result = {**result, "id": row["id"] if result.get("id") is None else result["id"]}
         elif isinstance(result, BaseModel) and _id_of(result) is None:
             result = result.model_copy(update={"id": row["id"]})
-        results.append((result, remainder))
+        if result is not None:
+            results.append((result, remainder))
     return results
 
 
