@@ -160,7 +160,7 @@ def test_a_retention_rule_reads_an_epoch(records, adopt):
         ({"n": Annotated[str, Stored]}, "with no settings"),
         ({"n": dict[str, Annotated[str, Stored("a")]]}, "spells nothing"),
         (create_model("A", id=int, n=(str, Stored("a"))), "as its default"),
-        ({"id": Annotated[int, Stored("userId")]}, "comes from the key"),
+        ({"id": Annotated[int, Stored(separator=":")]}, "comes from the key"),
         ({"n": Annotated[int, Stored("id")]}, "both be stored as 'id'"),
         ({"n": Annotated[int, Stored("m")], "m": int}, "both be stored as 'm'"),
     ],
@@ -455,3 +455,37 @@ def test_a_date_can_be_a_count_since_1970(db, records, adopt, codec, scale):
     assert (users.where().max("born"), users.check().problems) == (date(2024, 1, 2), [])
     records.set("user:3", born=1704150000 * scale)  # midnight in Oslo, which is another day in UTC
     assert [(key, "time of day" in reason) for key, reason in users.sync().problems] == [("user:3", True)]
+
+
+@pytest.mark.parametrize("id_type", [str, int])
+def test_the_id_can_be_stored_under_another_name(db, records, adopt, tmp_path, id_type):
+    def held(key):
+        record = dict(db.hashes(key, records.storage))[key.encode()]
+        return {name.decode(): text.decode() for name, text in record.items() if name in (b"id", b"pk")}
+
+    one, two, three = map(id_type, (1, 2, 3))
+    records.set("user:1", pk=one, id="theirs", born=1704153600.0, n=1)
+    born = Annotated[date | None, Sort, Stored(codec="epoch_s")]
+    fields = {"id": Annotated[id_type, Stored("pk")], "born": born, "n": Annotated[int, Sort]}
+    adopt(fields, indexes=[zpage.Index("n", "born")])
+    users = db.collection("user")
+    users.put(users.get(one))
+    users.add({"id": two, "n": 2})
+    users.modify(two, lambda it: it | {"n": 3})
+    with db.transaction() as transaction:
+        transaction.on(users).put(users.get(one) | {"n": 4})
+        transaction.on(users).add({"id": three, "n": 5})
+    assert users.update(three, n=6) == {"id": three, "born": None, "n": 6}
+    assert (ids(users.where().order_by("n")), users.check().problems) == ([two, one, three], [])
+    export_file(users.where(n=4), tmp_path / "users.jsonl")
+    row = json.loads((tmp_path / "users.jsonl").read_text())
+    assert row == {"id": one, "born": "2024-01-02", "n": 4, "source_id": "theirs"}
+
+    copies = db.collection("copy", fields, storage=records.storage)
+    users.copy_to(copies)
+    db.rename_field("copy", "n", "count")
+    for name in ("user", "copy"):
+        assert [held(f"{name}:{id}") for id in (1, 2)] == [{"pk": "1", "id": "theirs"}, {"pk": "2"}]
+    assert (copies.sync().problems, list(copies.where())) == ([], list(users.where()))
+    db.drop("copy")
+    assert records.client.keys("copy:*") == []

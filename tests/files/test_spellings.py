@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime
 import pytest
 
 import zpage
+from tests.cli.conftest import Shell
 from zpage.files import index_hashes
 
 USERS = {
@@ -56,3 +57,13 @@ def test_a_count_since_1970_can_be_a_date(db, server):
 def test_keys_with_a_colon_can_be_included(db):
     indexed = index_hashes(db, "user", tag=["theme"], separators={"id": ":"})
     assert indexed.collection.where(theme="dark").first()["id"] == "1:prefs"
+
+
+def test_the_field_that_holds_the_id_can_be_named(db, server, tmp_path):
+    server.client.hset(":app.Person:01HX", mapping={"pk": "01HX", "name": "Ada"})
+    Shell(tmp_path, server.url)("index", "person", "--prefix", ":app.Person:", "--id", "pk")
+    people = db.collection("person")
+    people.add({"id": "01HY", "name": "Bo"})
+    assert list(people.where()) == [{"id": "01HX", "name": "Ada"}, {"id": "01HY", "name": "Bo"}]
+    assert server.client.hgetall(":app.Person:01HY") == {b"pk": b"01HY", b"name": b"Bo"}
+    assert index_hashes(db, "person", id="pk", tag=["name"]).collection.where(name="Bo").count() == 1

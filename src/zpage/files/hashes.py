@@ -24,7 +24,7 @@ from zpage.files.inference.annotations import (
     with_markers,
 )
 from zpage.files.inference.columns import Column
-from zpage.files.inference.foreign import asked_spellings, spelled_annotation, spelled_column, suggestions
+from zpage.files.inference.foreign import asked_spellings, spelled_annotation, spelled_column, suggestions, with_id_name
 from zpage.files.inference.paths import as_field, parents_of, path_annotation
 from zpage.files.inference.records import NOT_TEXT, commoner_storage, infer_column, read_records
 from zpage.files.table import Table
@@ -59,6 +59,7 @@ def index_hashes(
     *,
     prefix: str | None = None,
     storage: Storage | None = None,
+    id: str | None = None,
     tag: Iterable[str] = (),
     sort: Iterable[str] = (),
     text: Iterable[str] = (),
@@ -78,7 +79,7 @@ def index_hashes(
     They are hashes or JSON strings, whichever there seem to be more of, unless ``storage`` says.
     A field that the collection does not have yet takes its type from ``types``, or from every record's value.
     ``types`` can also widen a field from int to float or decimal. ``codecs`` and ``separators`` are those of
-    ``zpage.Stored``, by field.
+    ``zpage.Stored``, by field. ``id`` is the name under which the records hold their ids, such as ``pk``.
     The fields in ``drop`` lose their indexes first, and ``drop_indexes`` go, once the other arguments are checked.
     """
     check_name(name)
@@ -114,7 +115,7 @@ def index_hashes(
         strings: set[str] = set()
         with tempfile.TemporaryFile() as spool:
             table = Table(spool, f"The data under {start!r}", on_append=lambda: report(table.rows, None, "Reading"))
-            table.extend(read_records(db, start, storage, notes, strings, takes_colons="id" in spellings))
+            table.extend(read_records(db, start, storage, notes, strings, "id" in spellings, id or "id"))
             if not (table.rows or stored or types):
                 raise NotFound(
                     f"No hash or JSON object has a key that starts with {start!r}. Give their prefix with --prefix."
@@ -148,6 +149,8 @@ def index_hashes(
             annotations[field] = as_field(field, own, {*known, *found})
     for field, spelling in spellings.items():
         annotations[field] = spelled_annotation(field, spelling, (types or {}).get(field), markers.get(field, ()))
+    if id:
+        annotations["id"] = with_id_name(annotations.get("id") or known["id"].annotation, id)
     for parent in known.keys() & {*parents.values(), *(it.parent or "" for it in known.values() if it.name in markers)}:
         annotations.setdefault(parent, _bare(known[parent].annotation))  # a path needs the field that holds it
 

@@ -40,9 +40,9 @@ class Batch:
         if all(map(by_name.__contains__, digested)):
             self.digests = digests_of([[b""] * len(self.ids), *map(by_name.__getitem__, digested[1:])])
 
-    def write_ids(self) -> None:
+    def write_ids(self, name: str) -> None:
         """The script fills in their texts, since it may be the one to choose them."""
-        self.names.insert(0, "id")
+        self.names.insert(0, name)
         self.values.insert(0, [False] * len(self.ids))
 
     def pick(self, rows: Sequence[int]) -> "Batch":

@@ -86,7 +86,7 @@ class Encoder:
         columns = self.shape.columns(records)
         ids = columns.pop("id")
         batch = self.encode_columns([False if id is None else self.id_key(id) for id in ids], columns)
-        batch.write_ids()
+        batch.write_ids(self.schema.id_name)
         if self._has_id_index:
             if None in ids:
                 raise InvalidValue("An id that has a marker cannot be automatic. Give each record an id.")
@@ -137,7 +137,8 @@ class Encoder:
         """The batch with other texts for the same records. Nested models and times may then index otherwise."""
         if not self._read_back:
             return replace(batch, values=values, digests=None)
-        texts = dict(zip(batch.names, values, strict=True), id=[id and self.id_text(id) for id in batch.ids])
+        texts = dict(zip(batch.names, values, strict=True))
+        texts[self.schema.id_name] = [id and self.id_text(id) for id in batch.ids]
         parts = dict(zip(batch.positions, batch.parts, strict=True))
         for index in self._read_back:
             if index.position in parts:

@@ -87,6 +87,11 @@ class Schema:
     declared: frozenset[str] = dataclasses.field(default=frozenset(), compare=False, repr=False)
 
     @cached_property
+    def id_name(self) -> str:
+        """The name under which a record holds a copy of its id."""
+        return self.fields["id"].stored_name
+
+    @cached_property
     def kept_indexes(self) -> list[Index]:
         return [index for index in self.indexes if index.is_kept]
 

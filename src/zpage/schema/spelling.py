@@ -21,9 +21,9 @@ def spelled(annotation: Annotation, label: str) -> Field:
     stored, *others = annotation.spellings or [Stored()]
     if others:
         raise SchemaError(f"{label} has zpage.Stored twice. Give one all the settings.")
-    if field.name == "id" and stored != Stored():
-        if stored != IDS_WITH_COLONS or field.type is not types.STR:
-            raise SchemaError(f"{label} comes from the key. Only a str id takes Stored, as {IDS_WITH_COLONS!r}.")
+    if field.name == "id":
+        if replace(stored, name=None) not in (Stored(), IDS_WITH_COLONS if field.type is types.STR else None):
+            raise SchemaError(f"{label} comes from the key. It takes only a name, and as a str {IDS_WITH_COLONS!r}.")
     elif stored.separator and not field.many:
         raise SchemaError(f"{label} is {field.type_name}, and a separator is for a list of scalars.")
     if stored.codec and (field.type not in CODECS[stored.codec] or (field.many and not stored.separator)):

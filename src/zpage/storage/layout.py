@@ -106,7 +106,7 @@ def _storage(schema: Schema) -> dict[str, Any]:
 class Layout:
     def __init__(self, schema: Schema, unfit: tuple[int, ...] = ()) -> None:
         kinds: list[str | bool] = [False, "order", "order"]
-        digested, covers = {"id": None}, [1] * EXPIRY
+        digested, covers = {schema.id_name: None}, [1] * EXPIRY
         for index in schema.indexes[1:]:
             digested |= dict.fromkeys(field.stored_name for field in schema.covered(index))
             kinds.append(index.is_kept and index.kind.folder)

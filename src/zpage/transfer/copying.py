@@ -131,7 +131,7 @@ def _store(storing: Storing, source: View, view: View, found: _Found) -> Op[None
             if text is not None and isinstance(record, dict) and field.name not in record:
                 spelled[field.stored_name], record[field.name] = text, field.read(text)
         texts.append(spelled)
-        id_text = others.pop(b"id", False)
+        id_text = others.pop(source.schema.id_name.encode(), False)
         extras.append((id_text, _converted(others, source, view, _id_of(record)), remainder.field_ttls_ms))
     records, ttls_ms = [record for record, _ in found], [remainder.ttl_ms for _, remainder in found]
     yield from storing.store(Chunk(records, range(1, len(records) + 1), ttls_ms, extras, texts))

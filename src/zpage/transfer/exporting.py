@@ -24,11 +24,12 @@ def columns(extraction: Extraction) -> Op[list[str]]:
 
 def _next_rows(extraction: Extraction) -> Op[list[dict[str, Any]]]:
     found = yield from extraction.next()
-    form = form_of(extraction.handle.view.schema)
+    schema = extraction.handle.view.schema
+    form, id_name = form_of(schema), schema.id_name.encode()
     for row, remainder in found:
         for field, value in remainder.fields:
             name = "source_id" if field == b"id" else field.decode(errors="backslashreplace")
             while name in row:
                 name += "_"
-            row[name] = (FORMS["hash"] if field == b"id" else form).value_of(value)  # an id comes as its text
+            row[name] = (FORMS["hash"] if field == id_name else form).value_of(value)  # an id comes as its text
     return [row for row, _ in found]

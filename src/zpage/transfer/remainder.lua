@@ -3,7 +3,7 @@
 --
 -- Keys and arguments: see rows/partition.lua.
 --   ids       the records' id keys
---   names     the fields to leave out. So is an `id` that only repeats the key.
+--   names     the fields to leave out. So is an id that only repeats the key.
 --
 -- Result: MessagePack with a row for each of the first ids, and for at least one. A row is false when the record is
 -- gone, or else {its TTL or false, the other fields as {name, value}, the fields' TTLs as {name, TTL}}.
@@ -14,9 +14,9 @@ local partition = require("rows.partition")
 local records = require("storage.records")
 local script = require("rows.script")
 
-local is_known = {}
+local is_known, id_name = {}, partition.digested[1]
 for _, name in ipairs(partition.request.names) do
-  is_known[name] = name ~= "id"
+  is_known[name] = name ~= id_name
 end
 
 local function remainder(id)
@@ -24,7 +24,7 @@ local function remainder(id)
   local key = partition.prefix .. id_text
   local others, ttls_ms = records.others(key, is_known)
   for i, other in ipairs(others) do
-    if other[1] == "id" and other[2] == id_text then
+    if other[1] == id_name and other[2] == id_text then
       table.remove(others, i)
       break
     end

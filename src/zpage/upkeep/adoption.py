@@ -48,9 +48,9 @@ def look(link: Link, schema: Schema, declaration: Declaration) -> Op[tuple[Decla
     """For a new collection: the declaration as the records spell it, and whether its text ids have no colon."""
     form, id_field = form_of(schema), schema.fields["id"]
     keys, plain_ids = (yield from _keys(link, schema, form)), False
-    if id_field.type is types.STR and not id_field.stored:
+    if id_field.type is types.STR and not (id_field.stored and id_field.stored.separator):
         ends = [key[len(schema.prefix.encode()) :] for key in keys]
-        plain_ids = are_ids_plain(zip(ends, (yield from form.read_ids(link, keys)), strict=True))
+        plain_ids = are_ids_plain(zip(ends, (yield from form.read_ids(link, keys, schema.id_name)), strict=True))
     usable = _without_subkeys(replace(schema, plain_ids=plain_ids), keys)
     if not usable:
         yield from _expect_nothing(link, schema, keys)

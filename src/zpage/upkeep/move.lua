@@ -42,7 +42,7 @@ end
 
 local function move(request, id, clashes)
   local key = records.key(id)
-  local values = records.read(key, { "id" })
+  local values = records.read(key, { partition.digested[1] })
   if not values then
     return
   end

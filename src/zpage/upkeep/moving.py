@@ -168,7 +168,7 @@ def _expect_editable(handle: Handle, move: Move, outcome: str) -> Op[None]:
             else:
                 continue
             [fields] = yield from form.read_whole(view.link, [key])
-            is_ours = view.schema.adopted or fields.get(b"id") == view.encoder.id_text(id_key)
+            is_ours = view.schema.adopted or fields.get(view.schema.id_name.encode()) == view.encoder.id_text(id_key)
             if is_ours and move.source.encode() in fields:
                 problems.add(Problem(failures.printable(key), reason))
 

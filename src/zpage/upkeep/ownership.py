@@ -14,7 +14,7 @@ from zpage.wire.link import Call, Link
 
 def own_records(view: View, partition: Partition, keys: list[bytes]) -> Op[list[bytes]]:
     """A hash that zpage wrote holds the id that its key ends with."""
-    ids = yield from form_of(view.schema).read_ids(view.link, keys)
+    ids = yield from form_of(view.schema).read_ids(view.link, keys, view.schema.id_name)
     return [key for key, id in zip(keys, ids, strict=True) if id == key[len(partition.prefix) :]]
 
 

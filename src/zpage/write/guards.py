@@ -115,7 +115,7 @@ class Guard:
         if texts is None or not (yield from self._is_in_scope(view, id_key)):
             raise failures.Failure([b"missing"])
         expect = self._expect()
-        expect["names"] += [*projection.names, "id"]
+        expect["names"] += [*projection.names, view.schema.id_name]
         expect["values"] += [False if text is None else text for text in texts]
         try:
             return by_id.to_dicts(view, projection, [[*texts[:-1], id_key]])[0]
@@ -123,9 +123,9 @@ class Guard:
             yield from by_id.expect_current(view)  # a newer model may have written the record
             raise
 
-    def expect_missing(self) -> None:
+    def expect_missing(self, view: View) -> None:
         """After ``begin`` found no record: the write then goes through only if there is still none."""
-        self._expect().update(names=["id"], values=[True])  # which no text equals
+        self._expect().update(names=[view.schema.id_name], values=[True])  # which no text equals
 
     def keep_unknown_fields(self, view: View, batch: Batch) -> Op[Batch]:
         """The batch to send, so that it erases nothing which the model does not see."""
@@ -137,7 +137,7 @@ class Guard:
 
     def _keep_spellings(self, view: View, batch: Batch) -> Op[Batch]:
         """No guard is needed: a text is only kept if it stands for the value that is being written."""
-        fields, is_whole = view.encoder.spelled_by_others, batch.names[:1] == ["id"]
+        fields, is_whole = view.encoder.spelled_by_others, batch.names[:1] == [view.schema.id_name]
         names = [name for name in batch.names if name in fields and (is_whole or fields[name].type is types.BOOL)]
         rows = [row for row, id_key in enumerate(batch.ids) if id_key]
         if not (names and rows):
@@ -198,7 +198,8 @@ class Guard:
             if self.handle and by_id.is_overdue(self.handle, view):  # before the caller's own code sees the record
                 yield from by_id.expect_recent(self.handle, view)
             return rows
-        operation = {"action": "read", "ids": id_keys, "shown": [*names, "id"], "scope": self.request.get("scope")}
+        shown = [*names, view.schema.id_name]
+        operation = {"action": "read", "ids": id_keys, "shown": shown, "scope": self.request.get("scope")}
         operation["unfit"] = view.unfit
         outcome = yield from commit(view, view.layout.place(id_keys[0]), operation, view.encoder.costs.of_removal)
         if outcome.reply[0] != b"missing":

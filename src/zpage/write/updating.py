@@ -54,7 +54,7 @@ def _store(view: View, batch: Batch, guard: Guard, shown: list[str] | None = Non
 
 
 def _store_and_read(view: View, batch: Batch, guard: Guard) -> Op[Any]:
-    texts = (yield from _store(view, batch, guard, [*view.whole.names, "id"])).shown
+    texts = (yield from _store(view, batch, guard, [*view.whole.names, view.schema.id_name])).shown
     if not texts:  # the reply was lost, and the record was deleted before the write was sent again
         raise failures.Failure([b"missing"])
     try:
@@ -83,7 +83,7 @@ def _encode_changes(
         yield from _blame_condition(view, id_key, guard)
         raise
     if view.schema.adopted and None in changes.values() and form_of(view.schema).needs_a_field:
-        batch.write_ids()
+        batch.write_ids(view.schema.id_name)
     return batch
 
 
@@ -175,7 +175,7 @@ def delete(handle: Handle, guard: Guard, id: object) -> Op[bool]:
         except failures.Failure as failure:
             if failure.name != "missing":
                 raise
-            guard.expect_missing()
+            guard.expect_missing(view)
         operation = {"action": "delete", "ids": [id_key]} | guard.request
         _, deleted, unmet = (yield from _write(view, id_key, operation)).result()
         if unmet:

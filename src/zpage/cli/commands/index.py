@@ -33,6 +33,9 @@ def command(
         Literal["hash", "json"] | None,
         typer.Option(help="Whether the records are hashes or JSON strings. Default: what is there."),
     ] = None,
+    id: Annotated[
+        str | None, typer.Option(metavar="COL", help="The field in which the records hold their ids. Default: id.")
+    ] = None,
     tag: TagOption = None,
     sort: SortOption = None,
     text: TextOption = None,
@@ -47,7 +50,10 @@ def command(
     ] = None,
     types: TypeOption = None,
     codec: Annotated[
-        list[str] | None, repeatable("--codec", "COL=CODEC", "Read a number as a time: epoch_s or epoch_ms.")
+        list[str] | None,
+        repeatable(
+            "--codec", "COL=CODEC", "Read a number as a time (epoch_s, epoch_ms), or two as a point (lat_lon, lon_lat)."
+        ),
     ] = None,
     separator: Annotated[
         list[str] | None, repeatable("--separator", "COL=TEXT", "Read text as a list, with this between its items.")
@@ -82,6 +88,7 @@ def command(
                 name,
                 prefix=prefix,
                 storage=storage,
+                id=id,
                 tag=tag or (),
                 sort=sort or (),
                 text=text or (),

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from shlex import quote
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
 from zpage.errors import InvalidQuery
 from zpage.files.cells.spelling import Spelling
@@ -29,6 +30,13 @@ def spelled_annotation(name: str, stored: Stored, type_name: str | None, markers
     """``type_name`` is the type that the user gave, which for a list is that of its items."""
     one = _type_of(name, stored, None if type_name == "list" else type_name)
     return Annotated[annotation(one, markers, many=bool(stored.separator) and name != "id"), stored]
+
+
+def with_id_name(annotation: Any, name: str) -> Any:
+    """The id's annotation, which may have a ``Stored`` already."""
+    base, *notes = get_args(annotation) if get_origin(annotation) is Annotated else [annotation]
+    stored = next((note for note in notes if isinstance(note, Stored)), Stored())
+    return Annotated[base, *(note for note in notes if note != stored), replace(stored, name=name)]
 
 
 def _type_of(name: str, stored: Stored, given: str | None) -> str:

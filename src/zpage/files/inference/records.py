@@ -35,16 +35,17 @@ def commoner_storage(db: Database, prefix: str, notes: list[str]) -> Storage:
 
 
 def read_records(
-    db: Database, prefix: str, storage: Storage, notes: list[str], strings: set[str], takes_colons: bool
+    db: Database, prefix: str, storage: Storage, notes: list[str], strings: set[str], takes_colons: bool, id_name: str
 ) -> Iterator[tuple[bytes, dict[str, str]]]:
     """Adds to ``strings`` the fields whose values JSON has said are strings."""
     start, too_wide, subkey = len(prefix.encode()), b"", b""
     sample = () if takes_colons else islice(db.hashes(prefix, storage), SAMPLED_KEYS)
-    plain_ids = are_ids_plain((key[start:], fields.get(b"id")) for key, fields in sample)
+    plain_ids = are_ids_plain((key[start:], fields.get(id_name.encode())) for key, fields in sample)
     for key, fields in db.hashes(prefix, storage):
         if plain_ids and COLON in key[start:]:
             subkey = key
             continue
+        fields.pop(id_name.encode(), None)  # the id comes from the key
         if storage == "json":
             quoted = [name for name, text in fields.items() if type(text) is Quoted and text not in BLANKS]
             strings.update(name.decode(errors="surrogateescape") for name in quoted)

@@ -44,8 +44,8 @@ class Form(ABC):
         """The text of every field at each key, with no schema."""
 
     @abstractmethod
-    def read_ids(self, link: Link, keys: Sequence[bytes]) -> Op[list[bytes | None]]:
-        """The text of the id field at each key, with no schema."""
+    def read_ids(self, link: Link, keys: Sequence[bytes], name: str) -> Op[list[bytes | None]]:
+        """The text of the id's field at each key, with no schema."""
 
     @abstractmethod
     def records_among(self, link: Link, keys: list[bytes]) -> Op[list[bytes]]:
@@ -76,7 +76,7 @@ def read_some(
     view: "View", id_keys: Sequence[bytes], names: Sequence[str], strict: bool = True, at_once: bool = False
 ) -> Op[dict[bytes, list[Any] | None]]:
     """By id key, the records that one script on each partition gets to. With ``at_once``, only 2 MB stop a script."""
-    request = {"names": [*names, "id"], "strict": strict, "at_once": at_once}
+    request = {"names": [*names, view.schema.id_name], "strict": strict, "at_once": at_once}
     shares: dict[Any, list[bytes]] = {}
     for id_key in id_keys:
         shares.setdefault(view.layout.place(id_key), []).append(id_key)

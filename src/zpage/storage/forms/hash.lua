@@ -1,8 +1,9 @@
 -- Records as hashes, with a field for each value. storage/records.lua has the contract.
 
+local partition = require("rows.partition")
 local script = require("rows.script")
 
-local call, try, unpack = redis.call, redis.pcall, unpack
+local call, try, unpack, id_name = redis.call, redis.pcall, unpack, partition.digested[1]
 
 local hash = {}
 
@@ -68,8 +69,8 @@ function hash.others(key, is_known)
   end
   local ttls_ms = field_ttls.read("HPTTL", key, names)
   local last_ms = field_ttls.of_hash(ttls_ms, #names)
-  if last_ms and not script.as_set(names).id then -- the id field that a copy adds must expire with the others
-    ttls_ms[#ttls_ms + 1] = { "id", last_ms }
+  if last_ms and not script.as_set(names)[id_name] then -- the id that a copy adds must expire with the others
+    ttls_ms[#ttls_ms + 1] = { id_name, last_ms }
   end
   return others, ttls_ms
 end
@@ -87,7 +88,7 @@ function hash.move(key, old, new, id)
     call("HSET", key, new, value)
     field_ttls.write("HPEXPIREAT", key, { deadline and { new, deadline[2] } })
   elseif value and call("HLEN", key) == 1 then
-    call("HSET", key, "id", id)
+    call("HSET", key, id_name, id)
   end
   script.spend(6 + #(value or "") / 100)
   return value and call("HDEL", key, old)

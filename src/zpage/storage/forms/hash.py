@@ -20,7 +20,7 @@ class HashForm(Form):
 
     def read(self, view: "View", id_keys: Sequence[bytes], names: Sequence[str]) -> Op[Texts]:
         keys = list(map(view.record_key, id_keys))
-        calls = [Call((b"HMGET", key, *names, b"id"), key) for key in keys]
+        calls = [Call((b"HMGET", key, *names, view.schema.id_name), key) for key in keys]
         try:
             if len(calls) == 1:
                 rows = [(yield from view.link.call(calls[0]))]
@@ -39,8 +39,8 @@ class HashForm(Form):
     def read_whole(self, link: Link, keys: Sequence[bytes]) -> Op[list[dict[bytes, bytes]]]:
         return list(map(as_mapping, (yield from link.call_all([Call((b"HGETALL", key), key) for key in keys]))))
 
-    def read_ids(self, link: Link, keys: Sequence[bytes]) -> Op[list[bytes | None]]:
-        return link.call_all([Call((b"HGET", key, b"id"), key) for key in keys])
+    def read_ids(self, link: Link, keys: Sequence[bytes], name: str) -> Op[list[bytes | None]]:
+        return link.call_all([Call((b"HGET", key, name), key) for key in keys])
 
     def records_among(self, link: Link, keys: list[bytes]) -> Op[list[bytes]]:
         yield from ()

@@ -8,7 +8,7 @@ local json_text = require("storage.json_text")
 local partition = require("rows.partition")
 local script = require("rows.script")
 
-local byte, tokens = string.byte, partition.tokens
+local byte, tokens, id_name = string.byte, partition.tokens, partition.digested[1]
 
 local json = { reads_whole = true, scanned_bytes = 0 }
 
@@ -85,7 +85,7 @@ function json.read(key, names)
   json.scanned_bytes = json.scanned_bytes + (object and #object.text or 0)
   for i = 1, object and #names or 0 do
     local name = names[i]
-    values[i] = name ~= "id" and object.fault or text_of(name, json_text.token(object, name))
+    values[i] = name ~= id_name and object.fault or text_of(name, json_text.token(object, name))
   end
   return object and values
 end
@@ -111,7 +111,7 @@ end
 
 function json.expect_room(key, names, columns, at, exists, others, defaults)
   local object, given, members, besides = exists and open(key), 0, {}, 0
-  if object and object.fault and object.fault ~= TOO_LONG and names[1] ~= "id" then -- only put may replace it
+  if object and object.fault and object.fault ~= TOO_LONG and names[1] ~= id_name then -- only put replaces it
     script.fail("unreadable", key, string.sub(object.fault, 2))
   end
   for i, name in ipairs(names) do
@@ -150,7 +150,7 @@ function json.others(key, is_known)
   for place = 3, object and object.size or 0, 3 do
     local name = by_place[place]
     local value = name and json_text.token(object, name)
-    if name == "id" then
+    if name == id_name then
       value = text_of(name, value)
     end
     others[#others + 1] = value and { name, value } or nil

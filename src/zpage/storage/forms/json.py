@@ -39,8 +39,8 @@ class JsonForm(Form):
             for record in (yield from read_objects(link, keys))
         ]
 
-    def read_ids(self, link: Link, keys: Sequence[bytes]) -> Op[list[bytes | None]]:
-        return [_text(record["id"]) if "id" in record else None for record in (yield from read_objects(link, keys))]
+    def read_ids(self, link: Link, keys: Sequence[bytes], name: str) -> Op[list[bytes | None]]:
+        return [_text(record[name]) if name in record else None for record in (yield from read_objects(link, keys))]
 
     def records_among(self, link: Link, keys: list[bytes]) -> Op[list[bytes]]:
         """Leaves out the counters, locks and tokens that often share a prefix with records."""

@@ -25,7 +25,7 @@ local saver = require("write.saver")
 local script = require("rows.script")
 
 local ID, EXPIRY, prefix, unpack = entries.ID, entries.EXPIRY, partition.prefix, unpack
-local ID_FIELD = { "id" }
+local ID_FIELD = { partition.digested[1] }
 
 local no_parts = {}
 for position = 1, #partition.kinds do
@@ -93,7 +93,7 @@ end
 
 return function(batch)
   local save, state, blank, count = saver(batch), partition.state, batch.blank or no_parts, #batch.ids
-  local id_column, ttls_ms, extras = batch.names[1] == "id" and batch.values[1], batch.ttls_ms, batch.extras
+  local id_column, ttls_ms, extras = batch.names[1] == ID_FIELD[1] and batch.values[1], batch.ttls_ms, batch.extras
   local new_ids, new_texts, new_keys = all_new(batch)
   local at, stored, id = 0, 0, false
 
