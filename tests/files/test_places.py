@@ -54,7 +54,7 @@ def test_existing_hashes_get_an_index_of_places(db, server):
         index_hashes(db, "shop", geo=["at", "address.at"])
     indexed = index_hashes(db, "shop", geo=["at", "address.at"], codecs={"at": "lat_lon"})
     assert [(key, "latitude of 91" in reason) for key, reason in indexed.problems] == [("shop:3", True)]
-    assert [it["id"] for it in indexed.collection.where().order_by("at@60,5")] == [2, 1]
+    assert [it["id"] for it in indexed.collection.where().order_by("at@60,5").page(1).items] == [2, 1]
     assert indexed.collection.where(address__at__near="1,2,0").count() == 1
 
 

@@ -74,7 +74,10 @@ def read_point(codec: str | None, value: Any) -> Point:
         return to_point(value)
     if not codec:
         raise ValueError(UNKNOWN_ORDER)
-    return to_point(pair.group(1, 2) if codec == "lat_lon" else pair.group(2, 1))
+    try:
+        return to_point(pair.group(1, 2) if codec == "lat_lon" else pair.group(2, 1))
+    except ValueError as error:  # whose advice on the order is for a caller's own point
+        raise ValueError(f"{str(error).partition(';')[0]}, when read as {codec}") from None
 
 
 def _epoch(is_aware: object) -> datetime:
