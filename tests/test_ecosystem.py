@@ -124,6 +124,7 @@ def test_second(zpage_db, zpage_url):
 """
 
 
+@pytest.mark.usefixtures("unfollowed")
 def test_the_fixtures_give_each_test_an_empty_database_of_their_own(books, server, tmp_path):
     project = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())
     [plugin] = project["project"]["entry-points"]["pytest11"].values()

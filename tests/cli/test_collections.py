@@ -77,7 +77,7 @@ def test_follow_keeps_up_until_ctrl_c(shell, server, books):
     with shell.start("sync", "books", "--follow", "--format", "json") as follower:
         try:
             assert json.loads(follower.stdout.readline())["records"] == 4
-            server.client.hset("books:9", mapping={"title": "New", "genre": "poem"})
+            server.client.hset("books:9", mapping={"id": 9, "title": "New", "genre": "poem"})
             wait_until(books.where(genre="poem").count)
         finally:
             follower.send_signal(signal.SIGINT)

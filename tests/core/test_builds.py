@@ -35,7 +35,7 @@ def test_indexing_stops_at_maxmemory_and_resumes(program, work):
             things = None if work == "adopt" else db.collection("thing", SEARCHED)
             with server.client.pipeline(transaction=False) as pipeline:
                 for n in range(ROWS):
-                    pipeline.hset(f"thing:{n + 1}", mapping={"n": n, "name": name(n)})
+                    pipeline.hset(f"thing:{n + 1}", mapping={"id": n + 1, "n": n, "name": name(n)})
                 pipeline.execute()
         run = {
             "index": lambda: db.collection("thing", SEARCHED),
@@ -146,9 +146,10 @@ def test_a_unique_value_is_not_given_out_twice_during_a_build(db, server, monkey
     if work != "adopt":
         things = db.collection("thing", {"name": str} if work == "index" else unique)
     for n in range(1, 201):
+        if work in ("rebuild", "index"):  # so that the record has a row, although it then loses its id
+            things.add({"name": name(n)})
+            server.client.hdel(f"thing:{n}", "id")
         server.client.hset(f"thing:{n}", "name", name(n))
-    if work in ("rebuild", "index"):
-        things.sync()
 
     def meanwhile(*_):
         if not refused:

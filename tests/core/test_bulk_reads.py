@@ -94,7 +94,7 @@ def test_a_loop_goes_on_through_a_change_of_schema(db, server):
 def test_a_long_export_misses_nothing_that_others_wrote(db, server):
     items, rows = fill(db)
     items.delete(250)
-    server.client.hset("item:250", mapping={"shade": "unsynced"})
+    server.client.hset("item:250", mapping={"id": 250, "shade": "unsynced"})
     server.client.delete("item:260")
     server.client.hset("item:300", "nick", "al")
     server.client.hset("item:350", "id", "other")

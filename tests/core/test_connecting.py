@@ -205,7 +205,7 @@ def test_a_sentinel_urls_options_have_their_types(program, either_connect, tmp_p
     ):
         options = f"socket_timeout=5&ssl_check_hostname=false&ssl_ca_certs={certificate}"
         use(db := either_connect(f"rediss+sentinel://127.0.0.1:{watch_port}/main?{options}"))
-        primary.client.hset("article:9", "visits", 1)
+        primary.client.hset("article:9", mapping={"id": 9, "visits": 1})
         wait_until(lambda: db.collection("article").where().count() == 2)
         assert primary.client.info("clients")["tracking_clients"] == 1
 

@@ -107,7 +107,7 @@ def test_the_writes_of_a_closed_loop_do_not_move_to_another():
             call.close()
         return len(asyncio.all_tasks())
 
-    driver = AsyncDriver(SimpleNamespace(settings={}))
+    driver = AsyncDriver(SimpleNamespace(settings={}, replicas=()))
     assert asyncio.run(collect(asyncio.run(start()))) == 1
 
 

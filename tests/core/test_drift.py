@@ -75,7 +75,7 @@ def test_writes_act_on_the_hash_as_it_is(articles, server):
 def test_check_reports_and_sync_mends(articles, server):
     server.client.delete("article:1")
     server.client.hset("article:2", "title", "新的")
-    server.client.hset("article:900", "visits", 3)
+    server.client.hset("article:900", mapping={"id": 900, "visits": 3})
     server.client.expire("article:3", 1000)
     assert sorted(dict(articles.check().problems)) == ["article:1", "article:2", "article:3", "article:900"]
     assert articles.sync() == zpage.Report(records=200, problems=[], mended=4)

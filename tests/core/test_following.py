@@ -39,7 +39,7 @@ def within_a_second(condition):
 
 
 def fill(client, count, prefix="thing"):
-    client.eval("for n = 1, ARGV[1] do redis.call('HSET', ARGV[2] .. ':' .. n, 'n', n) end", 0, count, prefix)
+    client.eval("for n = 1, ARGV[1] do redis.call('HSET', ARGV[2] .. ':' .. n, 'n', n, 'id', n) end", 0, count, prefix)
 
 
 def lease(client):
@@ -59,7 +59,7 @@ def test_writes_deletes_and_expiries_count(either_db, server):
     things.add_many({"n": n, "tag": "a"} for n in range(100))
     server.client.delete(*(f"thing:{n}" for n in range(1, 51)))
     server.client.hset("thing:51", mapping={"tag": "b", "email": "ada@example.com"})
-    server.client.hset("thing:500", mapping={"n": 1, "tag": "c"})
+    server.client.hset("thing:500", mapping={"id": 500, "n": 1, "tag": "c"})
     server.client.set("thing:52", "no record")
     server.client.pexpire("thing:53", 30)
     within_a_second(lambda: things.where().facets("tag") == {"a": 47, "b": 1, "c": 1})
@@ -196,7 +196,7 @@ def test_whoever_asks_for_reports_takes_the_lease(db, server):
         reports = other.collection("thing").follow()
         assert next(reports).mended == 0
         wait_until(lambda: len(trackers(server.client)) == 1)
-        server.client.hset("thing:1", "n", "junk")
+        server.client.hset("thing:1", mapping={"id": 1, "n": "junk"})
         assert [key for key, _ in next(reports).problems] == ["thing:1"]
 
 
@@ -366,14 +366,29 @@ def test_an_async_client_s_settings_are_enough(server):
     assert asyncio.run(main()) == 3
 
 
-def test_other_hashes_under_the_prefix_do_not_become_records(db, server):
-    things = db.collection("thing", FIELDS | {"id": str})
-    things.add({"id": "x:y", "n": 1})
-    server.client.hset("thing:a:stats", "n", 1)
-    server.client.hset("thing:x:y", "n", 2)
-    server.client.hset("thing:b", "n", 3)
+@pytest.mark.parametrize("storage", ["hash", "json"])
+@pytest.mark.parametrize(("id_type", "strangers"), [(str, ["stats", "a:stats"]), (int, ["2024", "1:stats"])])
+def test_other_keys_under_the_prefix_never_become_records(db, server, storage, id_type, strangers, caplog):
+    def write(id, /, **fields):
+        key = f"thing:{id}"
+        server.client.hset(key, mapping=fields) if storage == "hash" else server.client.set(key, json.dumps(fields))
+
+    things = db.collection("thing", FIELDS | {"id": id_type}, storage=storage, keep=zpage.Keep("n", count=3))
+    first, second = map(id_type, "12")
+    things.add({"id": first, "n": 1})
+    for id in strangers:
+        write(id, n=0)
+    write(first, n=5, tag="has a row")
+    write(second, id=second, n=6, tag="holds its id")
     within_a_second(lambda: things.where(n__gt=1).count() == 2)
-    assert [thing["id"] for thing in things.where()] == ["b", "x:y"]
+    things.sync()
+    assert "adopt=True" in caplog.text
+    assert (things.check(repair=True).problems, things.where(tag=None).delete()) == ([], 0)
+    assert [thing["id"] for thing in things.where()] == [first, second]
+    things.add_many({"id": id_type(n), "n": n} for n in range(10, 20))
+    server.client.hdel("thing:19", "id") if storage == "hash" else write(19, n=19)
+    db.drop("thing")
+    assert sorted(server.client.keys()) == sorted(f"thing:{id}".encode() for id in strangers)
 
 
 def test_the_thread_ends_with_its_database_and_follow_false_has_none(server):
@@ -394,7 +409,7 @@ things = zpage.connect(sys.argv[1]).collection("thing")
 for number, fork in enumerate([os.fork, ctypes.PyDLL(None).fork], 1):  # the second skips Python's hooks
     if fork():
         os._exit(0)
-    redis.Redis.from_url(sys.argv[1]).hset(f"thing:{number}", "n", 1)
+    redis.Redis.from_url(sys.argv[1]).hset(f"thing:{number}", mapping={"id": number, "n": 1})
     deadline = time.monotonic() + 20
     while things.where().count() < number and time.monotonic() < deadline:
         time.sleep(0.02)

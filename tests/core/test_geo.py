@@ -220,7 +220,7 @@ def test_json_strings_hold_a_point_as_an_object(db, server):
     shops = db.collection("shop", Shop, storage="json")
     shops.add(Shop(location=OSLO))
     assert b'"location":{"lat":59.91,"lon":10.75}' in server.client.get("shop:1")
-    server.client.set("shop:2", '{"location": {"lon": 5.32, "lat": 60.39}}')
+    server.client.set("shop:2", '{"id": 2, "location": {"lon": 5.32, "lat": 60.39}}')
     shops.sync()
     assert [it.location for it in shops.where().order_by(Distance("location", BERGEN))] == [BERGEN, OSLO]
 

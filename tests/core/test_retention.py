@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 import zpage
 from tests.core.models import ids
+from tests.servers import wait_until
 from zpage import Keep, Sort, Tag
 
 HOUR = timedelta(hours=1)
@@ -158,3 +159,57 @@ def test_two_versions_take_turns_and_lose_nothing(db, seed):
     assert {user.id: user.model_dump(exclude={"id"}) for user in users.where()} == stored
     assert ids(users.where(plan="free")) == [id for id, values in stored.items() if values["plan"] == "free"]
     assert users.check().problems == []
+
+
+class Moment(BaseModel):
+    at: Annotated[float, Sort] = 0
+
+
+class Event(Moment):
+    id: int | None = None
+    body: Annotated[str, Tag] = ""
+
+
+class NestedEvent(BaseModel):
+    id: int | None = None
+    body: Annotated[str, Tag] = ""
+    when: Moment = Moment()
+
+
+@pytest.mark.parametrize("rule", [{"age": 3600}, {"count": 1}])
+@pytest.mark.parametrize("is_rule_first", [True, False])
+@pytest.mark.parametrize(
+    ("model", "field", "lacking"),
+    [
+        (Event, "at", {}),
+        (Event, "at", {"at": ""}),
+        (NestedEvent, "when.at", {}),
+        (NestedEvent, "when.at", {"when": "{}"}),
+    ],
+)
+def test_only_a_stored_value_deletes_a_record(db, server, model, field, lacking, rule, is_rule_first):
+    def stored(at):
+        return {"at": at} if model is Event else {"when": f'{{"at":{at}}}'}
+
+    events = db.collection("event", model, adopt=True, keep=Keep(field, **rule) if is_rule_first else None)
+    server.client.hset("event:1", mapping=stored(0))
+    server.client.hset("event:2", mapping=stored(time.time()))
+    server.client.hset("event:7", mapping={"body": "hello"} | lacking)
+    events.sync()
+    db.set_keep("event", Keep(field, **rule))
+    assert (events.where(body="hello").count(), events.get(7).body, events.get(1)) == (1, "hello", None)
+    wait_until(lambda: sorted(server.client.keys("event:*")) == [b"event:2", b"event:7"])
+    assert [(key, "Keep" in reason) for key, reason in events.check().problems] == [("event:7", True)]
+
+    server.client.hset("event:7", mapping=stored(time.time() + 1))
+    events.sync()
+    assert (events.where().order_by(f"-{field}").first().id, events.check().problems) == (7, [])
+
+
+def test_a_record_with_no_value_reads_as_its_default_again_once_the_rule_is_lifted(db, server):
+    events = db.collection("event", Event, adopt=True, keep=Keep("at", age=3600))
+    server.client.hset("event:7", "body", "hello")
+    events.sync()
+    assert events.where(at=0).page().left_out == 1
+    db.set_keep("event", None)
+    assert ids(events.where(at=0)) == [7]

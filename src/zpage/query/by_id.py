@@ -106,7 +106,7 @@ def _get_many(view: View, ids: Sequence[object]) -> Op[list[Any]]:
     names, too_old = view.whole.names, []
     kept_by = view.encoder.id_field
     if view.schema.keep and view.layout.has_age_limit:
-        kept_by = view.schema.field(view.schema.keep.field)
+        kept_by = view.schema.field(view.schema.keep.field).without_default()
         names, too_old = (
             [*names, kept_by.stored_name],
             (yield from view.ask(view.layout.partitions[0], _TOO_OLD, {"interim_age": view.layout.interim_age})),

@@ -72,7 +72,7 @@ def _step(view: View, partition: Partition, request: dict[str, Any]) -> Op[int |
         if reply[0] == b"ok":
             owed, due, drifted = reply[1]
             yield from maintain(view, partition, due)
-            yield from repair_entries(view, partition, drifted, Repair())
+            yield from repair_entries(view, partition, drifted, Repair(thorough=True))
             return owed  # type: ignore[no-any-return]
     except (Error, Failure, ZonesUndecided) as error:
         # Answers are right without it, and an error from here would look as if the write had failed.

@@ -16,6 +16,7 @@ from zpage.repair.rows import Hash, index_hashes, objections
 from zpage.storage import failures
 from zpage.storage.layout import Partition, unpack
 from zpage.storage.view import View
+from zpage.values.spellings import UNREADABLE
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
@@ -51,6 +52,9 @@ class Repair:
     unfit: dict[str, str] = field(default_factory=dict)
     #: Of those that have a row all the same: by key, what ``objections`` gives.
     misfits: dict[str, dict[int, str]] = field(default_factory=dict)
+    #: How many keys under the prefix were not taken for records, and one of them.
+    strangers: int = 0
+    stranger: str = ""
     #: By id key, the digest and the texts that were read, if the caller wants them.
     snapshots: dict[bytes, tuple[int, dict[str, Any]]] | None = None
 
@@ -63,14 +67,26 @@ class Repair:
         """By key, why one that looks like a record is in no index at all."""
         return {key: reason for key, reason in self.unfit.items() if key not in self.misfits}
 
+    def pass_over(self, key: str, first_text: bytes) -> None:
+        """Notes a key that is not taken for a record. If it cannot be read at all, it may still be meant as one."""
+        if first_text.startswith(UNREADABLE):
+            self.unfit[key] = failures.printable(first_text.removeprefix(UNREADABLE))
+        else:
+            self.strangers, self.stranger = self.strangers + 1, key
+
     def advance(self, records: int, total: int | None = None) -> None:
         self.records += records
         if self.progress:
             self.progress(self.records, total)
 
 
-def repair_entries(view: View, partition: Partition, ids: Iterable[bytes], repair: Repair) -> Op[None]:
-    """Each batch that has been read is encoded, and the next ids are drawn, while the server indexes the one before."""
+def repair_entries(
+    view: View, partition: Partition, ids: Iterable[bytes], repair: Repair, listing: bytes | None = None
+) -> Op[None]:
+    """Each batch that has been read is encoded, and the next ids are drawn, while the server indexes the one before.
+
+    With a ``listing``, a key gets a row only if storage/ownership.lua takes it for a record.
+    """
     names = view.names_to_read(list(view.schema.fields.values())[1:])
     ids, waiting = iter(ids), list[bytes]()
     # A whole number of scripts, so that the last is not nearly empty.
@@ -85,7 +101,9 @@ def repair_entries(view: View, partition: Partition, ids: Iterable[bytes], repai
         rows = None
         if waiting:
             request = {"ids": waiting, "names": names, "all": repair.thorough, "living": repair.leaves_expired}
-            done, rows = yield from view.ask(partition, INSPECT, request)
+            done, rows, strangers = yield from view.ask(partition, INSPECT, request | {"listing": listing})
+            for id_key, text in strangers:
+                repair.pass_over(failures.printable(view.record_key(id_key)), text)
             del waiting[:done]
         following = cache(partial(prepare, rows))
         for request in requests:

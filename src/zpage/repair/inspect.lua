@@ -2,13 +2,15 @@
 -- Reads records for repair.lua, leaving out those whose entry is already true.
 --
 -- Keys and arguments: see rows/partition.lua.
---   ids     the records' id keys
---   names   the fields to read. They include every digested field.
---   all     whether to include records whose entry looks true
---   living  whether to leave out the rows that have expired
+--   ids      the records' id keys
+--   names    the fields to read. They include every digested field.
+--   all      whether to include records whose entry looks true
+--   listing  optional: only a key that storage/ownership.lua takes for a record may get a row
+--   living   whether to leave out the rows that have expired
 --
--- Result: {how many ids it got through, MessagePack of rows}. A row is the id key, the digest of its values, the
--- digest in its entry, and its values. The last three are false when there is no record, or no entry.
+-- Result: {how many ids it got through, MessagePack of rows, {id key, first text} for each key that is not a record}.
+-- A row is the id key, the digest of its values, the digest in its entry, and its values. The last three are false when
+-- there is no record, or no entry.
 
 local entries = require("rows.entries")
 local ids = require("storage.ids")
@@ -18,7 +20,7 @@ local script = require("rows.script")
 
 return partition.run(function(request)
   local names, length, wanted = request.names, #partition.kinds, request.ids
-  local places, found, done = records.digest_places(names), {}, 0
+  local places, found, strangers, done = records.digest_places(names), {}, {}, 0
   repeat
     done = done + 1
     local id = wanted[done]
@@ -29,11 +31,13 @@ return partition.run(function(request)
       and entry[entries.EXPIRY] == records.deadline(key)
     local values = not is_true and records.read(key, names)
     local is_over = request.living and entry and not values and require("storage.lifetimes").has_expired(entry)
-    if not (is_true or is_over) and (entry or values) then
+    if request.listing and values and not entry and not require("storage.ownership")(id, request.listing) then
+      strangers[#strangers + 1] = { id, string.sub(values[1] or "", 1, 200) }
+    elseif not (is_true or is_over) and (entry or values) then
       local digest = values and records.digest(values, length, places) or false
       found[#found + 1] = { id, digest, entry and entry[entries.DIGEST] or false, values or false }
     end
   until done == #wanted or not script.has_time()
   local is_large = script.is_far_over()
-  return { done, is_large and require("rows.large").pack(found, {}) or cmsgpack.pack(found) }
+  return { done, is_large and require("rows.large").pack(found, {}) or cmsgpack.pack(found), strangers }
 end)

@@ -15,6 +15,15 @@ local MOST_SURPLUS = 500
 -- The ids of rows that were due to go, but that another program has changed: they need repair first.
 reclaim.drifted = {}
 
+-- Only a stored value may delete a record. This one was indexed by a default before there was a rule, and is now marked
+-- as one that lacks the value (see rows/unfit.lua). Its repair marks it in the field's other indexes too.
+local function mark_unstored(row, entry)
+  local spared = { unpack(entry) }
+  spared[partition.keep_position], spared.unfit = false, { [entries.DIGEST] = true, [partition.keep_position] = true }
+  changes.replace(row, spared)
+  reclaim.drifted[#reclaim.drifted + 1] = entry[entries.ID]
+end
+
 -- A record is checked before it is deleted, since another program may have renewed it.
 local function reclaim_row(row, is_surplus)
   local entry = entries.get(row)
@@ -27,7 +36,10 @@ local function reclaim_row(row, is_surplus)
     renewed[entries.EXPIRY] = deadline
     changes.replace(row, renewed)
   elseif lifetimes.has_expired(entry) or records.is_true(entry) then
-    if is_surplus or lifetimes.has_expired(entry) or lifetimes.is_too_old(entry, row) then
+    local is_unkept = not lifetimes.has_expired(entry) and (is_surplus or lifetimes.is_too_old(entry, row))
+    if is_unkept and partition.keep_default and require("storage.unstored")(key) then
+      mark_unstored(row, entry)
+    elseif is_unkept or lifetimes.has_expired(entry) then
       changes.replace(row, nil)
       redis.call("UNLINK", key)
     end

@@ -66,4 +66,10 @@ def _texts(schema: Schema, rows: list[Hash]) -> dict[str, Sequence[Any]]:
 
 
 def _values(schema: Schema, texts: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
-    return {it.name: it.coerce(it.load(texts[it.name])) for it in map(schema.field, texts)}
+    values = {it.name: it.coerce(it.load(texts[it.name])) for it in map(schema.field, texts)}
+    if schema.keep and (name := schema.keep.field) in texts:
+        field = schema.field(name)
+        stored = values[name] if field == field.without_default() else field.without_default().load(texts[name])
+        if stored.count(None) > values[name].count(None):
+            raise InvalidValue(f"{name} is missing, and Keep does not judge a record by a default.", field=name)
+    return values

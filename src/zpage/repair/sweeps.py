@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
@@ -16,6 +17,8 @@ from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
+log = logging.getLogger("zpage")
+
 SWEEP, _JOIN = Script("repair.sweep"), Script("repair.join")
 _KEYS_PER_REPORT = 10_000
 _MOST_KEYS_HELD = 1_000_000
@@ -26,12 +29,13 @@ def repair_keys(handle: Handle, number: int, keys: Sequence[bytes], repair: Repa
 
     def attempt(view: View) -> Op[None]:
         partition = view.layout.partitions[number]
-        return repair_entries(view, partition, _id_keys(view, partition, keys, repair), repair)
+        listing = None if view.schema.adopted else partition.listing
+        return repair_entries(view, partition, id_keys(view, partition, keys, repair), repair, listing)
 
     return handle.current(attempt)
 
 
-def _id_keys(view: View, partition: Partition, keys: Sequence[bytes], repair: Repair) -> Iterator[bytes]:
+def id_keys(view: View, partition: Partition, keys: Sequence[bytes], repair: Repair) -> Iterator[bytes]:
     for key in dict.fromkeys(keys):
         text = key[len(partition.prefix) :]
         try:
@@ -64,6 +68,12 @@ def repair_hashes(
                 chosen = (yield from choose(handle.view, partition, some)) if choose else some
                 yield from repair_keys(handle, number, chosen, repair)
                 repair.advance(len(some), total)
+    if repair.strangers:
+        log.warning(
+            "%s of the keys under the prefix of %s, such as %s, do not hold their own id, so they are not its records. "
+            "To take them in, declare it with adopt=True.",
+            *(f"{repair.strangers:,}", handle.name, repair.stranger),
+        )
 
 
 class Sweep:

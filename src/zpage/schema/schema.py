@@ -24,7 +24,14 @@ Storage: TypeAlias = Literal["hash", "json"]
 #: Begins the name under which a dropped field keeps its place in the digests.
 DROPPED = "zpage:dropped:"
 #: Left out of the catalog while they have these values.
-_USUAL: dict[str, Any] = {"storage": "hash", "move": None, "retired": {}, "widened": (), "plain_ids": False}
+_USUAL: dict[str, Any] = {
+    "storage": "hash",
+    "move": None,
+    "retired": {},
+    "widened": (),
+    "plain_ids": False,
+    "rebuilding_from": 0,
+}
 
 
 class Move(NamedTuple):
@@ -65,6 +72,8 @@ class Schema:
     generation: int = 0
     #: Until a migration ends, the generation of the index that an earlier format stored.
     migrating_from: int = 0
+    #: The same until a rebuild ends, for the index that it replaces.
+    rebuilding_from: int = 0
     #: While the index is made anew, the positions of the indexes that may never have held every record.
     unproven: tuple[int, ...] = ()
     #: By name, the values inside JSON fields that an index covers, or once did.

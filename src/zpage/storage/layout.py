@@ -12,8 +12,9 @@ from zpage.indexes.registry import SORT
 from zpage.schema import compound
 from zpage.schema.schema import DROPPED, Schema
 from zpage.storage.forms import form_of
-from zpage.values.spellings import Stored
-from zpage.values.types import NUMBERS
+from zpage.values.paths import Path
+from zpage.values.spellings import BLANKS, Stored
+from zpage.values.types import BYTES, NUMBERS, STR
 from zpage.wire.link import Call, evaluate
 from zpage.wire.scripts import Script
 
@@ -65,6 +66,9 @@ class Partition:
         #: What the keys of the index's current generation begin with.
         self.base = b"%b%d:" % (self.home, schema.generation)
         self.prefix = (f"{schema.prefix}{{{tag}}}:" if schema.tagged else schema.prefix).encode()
+        listed_generation = schema.migrating_from or schema.rebuilding_from or schema.generation
+        #: The members of the index of ids. While the index is made anew, they are those of the one that it replaces.
+        self.listing = b"%b%d:%d:members" % (self.home, listed_generation, ID)
         self.state_key = self.home + b"state"
         self.keys = (self.state_key, self.home + b"absent")
         #: Equal for the handles that have the same version of the schema.
@@ -91,6 +95,14 @@ def _age_limit(schema: Schema) -> tuple[int, str] | None:
     field = schema.field(schema.keep.field)
     utc_offset = 0 if field.aware or field.type in NUMBERS else schema.keep.utc_offset or 0
     return round(1000 * (schema.keep.seconds - utc_offset)), field.type.name
+
+
+def _keep_default(schema: Schema) -> tuple[Any, ...] | None:
+    """See storage/unstored.lua."""
+    if not schema.keep or (field := schema.field(schema.keep.field)) == field.without_default():
+        return None
+    steps = [(it.key, it.alias or it.key) for it in field.steps] if isinstance(field, Path) else []
+    return field.stored_name, [] if field.type in (STR, BYTES) else list(BLANKS), steps
 
 
 def _storage(schema: Schema) -> dict[str, Any]:
@@ -139,9 +151,12 @@ class Layout:
             "keep_count": schema.keep.count if schema.keep and is_keeping else None,
             "keep_age": _age_limit(schema) if is_keeping else None,
         }
+        if is_keeping and (default := _keep_default(schema)):
+            shared["keep_default"] = default
         if compounds := compound.kept(schema):
             shared["compounds"] = {index.position: compound.sources_of(index) for index in compounds}
         shared |= _storage(schema)
+        self.keeps_by_default = "keep_default" in shared
         self.is_keeping = bool(is_keeping)
         #: The age limit that ``get`` goes by while a migration keeps the index from applying it.
         self.interim_age = _age_limit(schema) if schema.migrating_from else None

@@ -7,7 +7,6 @@ import msgpack
 from redis.exceptions import ResponseError
 
 from zpage.errors import ServerFull
-from zpage.indexes.kind import ID
 from zpage.indexes.tag import CODES
 from zpage.schema.schema import Schema
 from zpage.storage.layout import Layout, Partition
@@ -49,7 +48,7 @@ def needs_of_format_1(link: Link, schema: Schema) -> Op[dict[Partition, int]]:
     # The server gives a string that grows up to twice the room that it uses.
     row_bytes = 2 * sum(column.width for column in layout.columns.values()) + unfinished * _ROW_BYTES
     for partition in layout.partitions:
-        key, ids = partition.state_key, earlier_ids(schema, partition)
+        key, ids = partition.state_key, partition.listing
         calls = [Call((b"GET", key), key), Call((b"MEMORY", b"USAGE", ids, b"SAMPLES", 1000), ids)]
         stored, ids_bytes = yield from link.call_all(calls, None, (ResponseError,))
         state = msgpack.unpackb(stored, raw=True, strict_map_key=False) if isinstance(stored, bytes) else {}
@@ -59,8 +58,3 @@ def needs_of_format_1(link: Link, schema: Schema) -> Op[dict[Partition, int]]:
         ids_bytes = ids_bytes if isinstance(ids_bytes, int) else rows * _ROW_BYTES  # a host may withhold the command
         needs[partition] = rows * row_bytes + codes * _CODE_BYTES + ids_bytes
     return needs
-
-
-def earlier_ids(schema: Schema, partition: Partition) -> bytes:
-    """The one key of the earlier index that a migration reads: a sorted set whose members begin with id keys."""
-    return b"%b%d:%d:members" % (partition.home, schema.migrating_from, ID)

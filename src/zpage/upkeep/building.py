@@ -20,12 +20,14 @@ from zpage.schema.compound import sources_of
 from zpage.schema.schema import Schema
 from zpage.storage import catalog
 from zpage.storage.handle import Handle
-from zpage.storage.layout import Partition
-from zpage.storage.room import earlier_ids
+from zpage.storage.layout import Layout, Partition
 from zpage.storage.scan import unlink_all
-from zpage.upkeep import misfits, ownership
+from zpage.upkeep import misfits
 from zpage.upkeep.verify import find_duplicates
 from zpage.wire.effects import Op
+from zpage.wire.link import Call
+
+_ALL_ROWS = 2**32
 
 
 def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> Op[list[Problem]]:
@@ -51,8 +53,10 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
         if building[0].position == ID:
             if not is_new:
                 yield from _remove_earlier_generations(handle, began)
-            yield from repair_hashes(handle, repair, ownership.known_records if began.migrating_from else None)
-            yield from ownership.forget_earlier_ids(handle.link, began)
+            yield from repair_hashes(handle, repair)
+            if began.migrating_from or began.rebuilding_from:
+                listings = [partition.listing for partition in Layout(began).partitions]
+                yield from handle.link.call_all([Call((b"UNLINK", key), key) for key in listings])
         else:
             if began.adopted and any(index.kind.is_unique for index in building):
                 yield from repair_hashes(handle, repair)  # one that is not indexed yet may hold a value
@@ -73,7 +77,7 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
     def complete(schema: Schema) -> Schema:
         if schema.generation != began.generation:
             return schema
-        schema = replace(schema, migrating_from=0, unproven=())
+        schema = replace(schema, migrating_from=0, rebuilding_from=0, unproven=())
         schema = misfits.withdraw(schema, list(filter(_among(withdrawn), schema.indexes)))
         return schema.with_state("ready", _among(building)).with_state("dropped", _among(dropping))
 
@@ -108,7 +112,7 @@ def rebuild(handle: Handle, progress: Progress | None) -> Op[list[Problem]]:
     while not saved:
         old = yield from catalog.require(handle.link, handle.name)
         version = max(old.version, (yield from catalog.installed_version(handle.link, old)))
-        new = replace(catalog.unbuilt(old), version=version)
+        new = replace(catalog.unbuilt(old), version=version, rebuilding_from=old.rebuilding_from or old.generation)
         saved = yield from catalog.save(handle.link, old, new, starts_afresh=True)
     yield from catalog.install(handle.link, saved)
     handle.adopt_schema(saved)
@@ -116,10 +120,14 @@ def rebuild(handle: Handle, progress: Progress | None) -> Op[list[Problem]]:
 
 
 def trim(handle: Handle) -> Op[None]:
-    """Drops the records beyond the count that the collection keeps."""
+    """Drops the records beyond the count that the collection keeps.
+
+    If the field has a default, it also goes through those that look too old, since some may only lack a value.
+    """
     view = handle.view
-    if view.schema.keep and view.schema.keep.count:
-        yield from finish_write(view, view.layout.partitions[0], [0, []])
+    if view.schema.keep and (view.schema.keep.count or view.layout.keeps_by_default):
+        for partition in view.layout.partitions:
+            yield from finish_write(view, partition, [_ALL_ROWS if view.layout.keeps_by_default else 0, []])
 
 
 def _remove_earlier_generations(handle: Handle, schema: Schema) -> Op[None]:
@@ -129,4 +137,4 @@ def _remove_earlier_generations(handle: Handle, schema: Schema) -> Op[None]:
 
 def _is_needed(schema: Schema, partition: Partition, key: bytes) -> bool:
     generation = re.match(rb"\d+(?=:)", key[len(partition.home) :])
-    return not generation or int(generation[0]) >= schema.generation or key == earlier_ids(schema, partition)
+    return not generation or int(generation[0]) >= schema.generation or key == partition.listing

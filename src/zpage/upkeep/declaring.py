@@ -16,7 +16,7 @@ from zpage.errors import (
 )
 from zpage.records.dicts import DictShape
 from zpage.records.models import ModelShape
-from zpage.repair.entries import Progress
+from zpage.repair.entries import Progress, Repair
 from zpage.schema import creation, evolution
 from zpage.schema.declaration import Declaration, declare
 from zpage.schema.keep import Keep
@@ -121,6 +121,7 @@ def set_keep(link: Link, name: str, keep: Keep | None) -> Op[None]:
     handle = yield from open_collection(link, name, None, Options(), None)
     yield from handle.change_schema(lambda schema: evolution.with_keep(schema, options.keep))
     yield from migrate(handle, None)
+    yield from misfits.find(handle, Repair())  # a record that lacked the last rule's value may fit now
     yield from building.trim(handle)
 
 

@@ -5,12 +5,14 @@
 -- prefix. So keys go only while the state has the drop's version, which it loses before the name is freed.
 --
 -- Keys and arguments: see rows/partition.lua.
---   step "begin"    turns writers away
---        "unlink"   removes `keys`
---        "end"      turns other droppers away
---        "forget"   removes the state
+--   step "begin"            turns writers away
+--        "unlink_records"   removes those of `ids` that are records, by `listing` (see storage/ownership.lua)
+--        "unlink"           removes `keys`
+--        "end"              turns other droppers away
+--        "forget"           removes the state
 --
--- Replies {"ok", 1}, or {"stale"} from "unlink" when another client has finished this partition.
+-- Replies {"ok", how many of `ids` it got through}, or {"stale"} to an unlink when another client has finished this
+-- partition.
 
 local partition = require("rows.partition")
 
@@ -29,13 +31,25 @@ if request.step == "begin" then
   install(version)
 elseif request.step == "end" then
   install(version + 1)
-elseif request.step == "forget" and installed <= version + 1 then
-  redis.call("DEL", KEYS[1])
-elseif request.step == "unlink" and installed ~= version then
+elseif request.step == "forget" then
+  if installed <= version + 1 then
+    redis.call("DEL", KEYS[1])
+  end
+elseif installed ~= version then
   return { "stale" }
 elseif request.step == "unlink" then
   for _, key in ipairs(request.keys) do
     redis.call("UNLINK", key)
   end
+else
+  local is_record, records = require("storage.ownership"), require("storage.records")
+  for done, id in ipairs(request.ids) do
+    if is_record(id, request.listing) then
+      redis.call("UNLINK", records.key(id))
+    end
+    if done == #request.ids or not require("rows.script").has_time() then
+      return { "ok", done }
+    end
+  end
 end
-return { "ok", 1 }
+return { "ok", 0 }

@@ -1,9 +1,10 @@
 """Drops a collection, the indexes of one field, or a compound index."""
 
-import re
 from contextlib import suppress
 from dataclasses import replace
 
+from zpage.repair.entries import Repair
+from zpage.repair.sweeps import id_keys
 from zpage.schema import evolution
 from zpage.schema.compound import Index
 from zpage.schema.options import check_name
@@ -15,8 +16,7 @@ from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition
 from zpage.storage.scan import Scan
 from zpage.storage.view import View
-from zpage.upkeep import building, ownership
-from zpage.values import types
+from zpage.upkeep import building
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
 from zpage.wire.scripts import Script
@@ -61,21 +61,17 @@ def finish_drop(link: Link, schema: Schema) -> Op[None]:
 
 
 def _unlink_partition(view: View, partition: Partition) -> Op[None]:
-    for prefix in [partition.home] if view.schema.adopted else [partition.prefix, partition.home]:
-        holds_records = prefix == partition.prefix
-        scan = Scan(view.link, partition.state_key, prefix, form_of(view.schema) if holds_records else None)
-        while not scan.is_done:
-            keys = [key for key in (yield from scan.step()) if key != partition.state_key]
-            if keys := (yield from _records_among(view, partition, keys)) if holds_records else keys:
-                yield from view.ask(partition, _DROP, {"step": "unlink", "keys": keys})
-
-
-def _records_among(view: View, partition: Partition, keys: list[bytes]) -> Op[list[bytes]]:
-    """Spares other programs' hashes under the prefix, such as ``article:1:stats``."""
-    start = len(partition.prefix)
-    if view.encoder.id_field.type is types.INT:
-        return [key for key in keys if re.fullmatch(rb"0|-?[1-9]\d*", key[start:])]
-    return (yield from ownership.own_records(view, partition, keys))
+    """The records go first, because the index tells them from other programs' keys under the prefix."""
+    scan = Scan(view.link, partition.state_key, partition.prefix, form_of(view.schema))
+    while not (scan.is_done or view.schema.adopted):
+        ids = list(id_keys(view, partition, (yield from scan.step()), Repair()))
+        while ids:
+            request = {"step": "unlink_records", "ids": ids, "listing": partition.listing}
+            del ids[: (yield from view.ask(partition, _DROP, request))]
+    scan = Scan(view.link, partition.state_key, partition.home)
+    while not scan.is_done:
+        if keys := [key for key in (yield from scan.step()) if key != partition.state_key]:
+            yield from view.ask(partition, _DROP, {"step": "unlink", "keys": keys})
 
 
 def drop_index(link: Link, name: str, field: str | Index) -> Op[None]:

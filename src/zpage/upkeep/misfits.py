@@ -122,7 +122,7 @@ def _read_ahead(fields: list[Field], objection: Callable[[Field, bytes], str | N
                 with suppress(InvalidValue):
                     ids.append(view.encoder.id_key_of_text(key[len(partition.prefix) :]))
             while ids:
-                done, rows = yield from view.ask(partition, INSPECT, {"ids": ids, "names": names, "all": True})
+                done, rows, _ = yield from view.ask(partition, INSPECT, {"ids": ids, "names": names, "all": True})
                 del ids[:done]
                 for id, _, seen, texts in unpack(rows):
                     for field, text in zip(fields, texts if texts and seen is not False else (), strict=False):

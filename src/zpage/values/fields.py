@@ -87,6 +87,10 @@ class Field:
         """Whether a new record that has no model has to give it."""
         return self.name != "id" and not self.nullable and (self.default is None or self.default_varies)
 
+    def without_default(self) -> Self:
+        """The same field, read as None where a record stores no value for it."""
+        return self if self.default is None else replace(self, default=None, nullable=True)
+
     def called(self, name: str) -> Self:
         """The same field, read under another name."""
         if name == self.name:

@@ -6,9 +6,9 @@ record, so a write, a build and a repair all index what that text says, whoever 
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from zpage.values.fields import Field, Text
 
@@ -42,6 +42,10 @@ class Path(Field):
     @property
     def loader(self) -> Callable[[bytes], Any]:
         return self.read
+
+    def without_default(self) -> Self:
+        steps = tuple(step._replace(default=None) for step in self.steps)
+        return replace(self, parent=self.parent.without_default(), steps=steps)
 
     def load(self, texts: Sequence[Text]) -> list[Any]:
         return self.within(self.parent.load(texts))

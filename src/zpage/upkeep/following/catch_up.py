@@ -10,9 +10,7 @@ from typing import Any
 from zpage.repair.entries import Repair, repair_entries
 from zpage.repair.sweeps import SWEEP, repair_keys
 from zpage.storage.handle import Handle
-from zpage.storage.layout import Partition
 from zpage.storage.view import View
-from zpage.upkeep import ownership
 from zpage.wire.effects import Op
 from zpage.wire.globs import literal_glob
 from zpage.wire.link import Call
@@ -25,20 +23,7 @@ def repair_changed(handle: Handle, keys: list[bytes], repair: Repair) -> Op[None
     keys = sorted(sorted(keys), key=len)  # rising whole-number ids go on the end of the index, with no lookup
     for number, partition in enumerate(handle.view.layout.partitions):
         if ours := [key for key in keys if key.startswith(partition.prefix)]:
-            ours = yield from _without_strangers(handle.view, partition, ours)
             yield from repair_keys(handle, number, ours, repair)
-
-
-def _without_strangers(view: View, partition: Partition, keys: list[bytes]) -> Op[list[bytes]]:
-    """Nobody has asked for ``article:a:stats`` to become a record, which a query could then delete."""
-    start = len(partition.prefix)
-    unsure = [] if view.schema.adopted else [key for key in keys if b":" in key[start:]]
-    if not unsure:
-        return keys
-    unsure = list(set(unsure).difference((yield from ownership.own_records(view, partition, unsure))))
-    exist = yield from view.link.call_all([Call((b"EXISTS", key), key) for key in unsure])
-    strangers = {key for key, exists in zip(unsure, exist, strict=True) if exists}
-    return [key for key in keys if key not in strangers]
 
 
 class CatchUp:
