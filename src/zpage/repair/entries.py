@@ -70,7 +70,7 @@ class Repair:
     def pass_over(self, key: str, first_text: bytes) -> None:
         """Notes a key that is not taken for a record. If it cannot be read at all, it may still be meant as one."""
         if first_text.startswith(UNREADABLE):
-            self.unfit[key] = failures.printable(first_text.removeprefix(UNREADABLE))
+            self.unfit[key] = failures.printable(first_text[1:])
         else:
             self.strangers, self.stranger = self.strangers + 1, key
 
