@@ -23,7 +23,7 @@ from zpage.values.fields import brief
 from zpage.wire.effects import Op
 from zpage.wire.sync_driver import SyncDriver
 from zpage.write import updating
-from zpage.write.guards import Guard, ttl_ms
+from zpage.write.guards import Guard, OnlyIf, ttl_ms
 from zpage.write.storing import Storing
 
 T = TypeVar("T")
@@ -36,6 +36,7 @@ class Collection(Generic[T]):
     """Each write changes a record and all its indexes atomically, and takes effect once.
 
     ``only_if`` is checked at the moment of the write, on any field, and raises ``Conflict`` when it is false.
+    It is a ``Q``, or a function of the record that is called again if the record changes in between.
     A ``ttl`` is in seconds or a timedelta. Writes that give none leave a record's lifetime as it is.
     """
 
@@ -82,7 +83,7 @@ class Collection(Generic[T]):
         """Stores a new record and returns it with its id. A taken id or unique value raises ``Conflict``."""
         return cast(T, self._driver.run(Storing(self._handle, "add", self._scope).one(record, ttl_ms(ttl))))
 
-    def put(self, record: T, ttl: Ttl = None, *, only_if: Q | None = None) -> T:
+    def put(self, record: T, ttl: Ttl = None, *, only_if: OnlyIf[T] = None) -> T:
         """Adds the record, or replaces the one with its id."""
         return cast(T, self._driver.run(Storing(self._handle, "put", self._scope, only_if).one(record, ttl_ms(ttl))))
 
@@ -113,23 +114,23 @@ class Collection(Generic[T]):
             return by_id.get_many(self._handle, ids)
         return spec.get_within(self._handle, self._scope, ids)
 
-    def update(self, id: object = None, /, *, only_if: Q | None = None, **values: Any) -> T:
+    def update(self, id: object = None, /, *, only_if: OnlyIf[T] = None, **values: Any) -> T:
         """Changes only these fields, and returns the record. A missing one raises ``NotFound``."""
         id = values.pop("id", None) if id is None else id
         return cast(T, self._driver.run(updating.update(self._handle, Guard(self._scope, only_if), id, values)))
 
-    def modify(self, id: object, function: Callable[[T], T], *, only_if: Q | None = None) -> T:
+    def modify(self, id: object, function: Callable[[T], T], *, only_if: OnlyIf[T] = None) -> T:
         """Replaces the record with what ``function`` makes of it, and returns that. A missing one raises ``NotFound``.
 
         If another client changes the record in between, the function is called again, so it should do nothing else.
         """
         return cast(T, self._driver.run(updating.modify(self._handle, Guard(self._scope, only_if), id, function)))
 
-    def increment(self, id: object, field: str, by: Any = 1, *, only_if: Q | None = None) -> Any:
+    def increment(self, id: object, field: str, by: Any = 1, *, only_if: OnlyIf[T] = None) -> Any:
         """Adds to a number, counting None as 0, and returns the new value."""
         return self._driver.run(updating.increment(self._handle, Guard(self._scope, only_if), id, field, by))
 
-    def delete(self, id: object, *, only_if: Q | None = None) -> bool:
+    def delete(self, id: object, *, only_if: OnlyIf[T] = None) -> bool:
         """Deletes a record, and returns whether it existed."""
         return self._driver.run(updating.delete(self._handle, Guard(self._scope, only_if), id))
 

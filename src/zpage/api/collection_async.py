@@ -22,7 +22,7 @@ from zpage.values.fields import brief
 from zpage.wire.async_driver import AsyncDriver
 from zpage.wire.effects import Op
 from zpage.write import updating
-from zpage.write.guards import Guard, ttl_ms
+from zpage.write.guards import Guard, OnlyIf, ttl_ms
 from zpage.write.storing import Storing
 
 
@@ -31,6 +31,7 @@ class Collection(Generic[T]):
     """Each write changes a record and all its indexes atomically, and takes effect once.
 
     ``only_if`` is checked at the moment of the write, on any field, and raises ``Conflict`` when it is false.
+    It is a ``Q``, or a function of the record that is called again if the record changes in between.
     A ``ttl`` is in seconds or a timedelta. Writes that give none leave a record's lifetime as it is.
     """
 
@@ -77,7 +78,7 @@ class Collection(Generic[T]):
         """Stores a new record and returns it with its id. A taken id or unique value raises ``Conflict``."""
         return cast(T, await self._driver.run(Storing(self._handle, "add", self._scope).one(record, ttl_ms(ttl))))
 
-    async def put(self, record: T, ttl: Ttl = None, *, only_if: Q | None = None) -> T:
+    async def put(self, record: T, ttl: Ttl = None, *, only_if: OnlyIf[T] = None) -> T:
         """Adds the record, or replaces the one with its id."""
         return cast(
             T, await self._driver.run(Storing(self._handle, "put", self._scope, only_if).one(record, ttl_ms(ttl)))
@@ -112,23 +113,23 @@ class Collection(Generic[T]):
             return by_id.get_many(self._handle, ids)
         return spec.get_within(self._handle, self._scope, ids)
 
-    async def update(self, id: object = None, /, *, only_if: Q | None = None, **values: Any) -> T:
+    async def update(self, id: object = None, /, *, only_if: OnlyIf[T] = None, **values: Any) -> T:
         """Changes only these fields, and returns the record. A missing one raises ``NotFound``."""
         id = values.pop("id", None) if id is None else id
         return cast(T, await self._driver.run(updating.update(self._handle, Guard(self._scope, only_if), id, values)))
 
-    async def modify(self, id: object, function: Callable[[T], T], *, only_if: Q | None = None) -> T:
+    async def modify(self, id: object, function: Callable[[T], T], *, only_if: OnlyIf[T] = None) -> T:
         """Replaces the record with what ``function`` makes of it, and returns that. A missing one raises ``NotFound``.
 
         If another client changes the record in between, the function is called again, so it should do nothing else.
         """
         return cast(T, await self._driver.run(updating.modify(self._handle, Guard(self._scope, only_if), id, function)))
 
-    async def increment(self, id: object, field: str, by: Any = 1, *, only_if: Q | None = None) -> Any:
+    async def increment(self, id: object, field: str, by: Any = 1, *, only_if: OnlyIf[T] = None) -> Any:
         """Adds to a number, counting None as 0, and returns the new value."""
         return await self._driver.run(updating.increment(self._handle, Guard(self._scope, only_if), id, field, by))
 
-    async def delete(self, id: object, *, only_if: Q | None = None) -> bool:
+    async def delete(self, id: object, *, only_if: OnlyIf[T] = None) -> bool:
         """Deletes a record, and returns whether it existed."""
         return await self._driver.run(updating.delete(self._handle, Guard(self._scope, only_if), id))
 

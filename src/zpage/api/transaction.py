@@ -16,7 +16,7 @@ from zpage.wire.effects import Op
 from zpage.wire.link import Link
 from zpage.wire.sync_driver import SyncDriver
 from zpage.write import transaction, updating
-from zpage.write.guards import Guard, Together, ttl_ms
+from zpage.write.guards import Guard, OnlyIf, Together, ttl_ms
 from zpage.write.storing import Storing
 from zpage.write.transaction import Call
 
@@ -100,20 +100,20 @@ class Writes(Generic[T]):
         """Stores a new record. Its result is the record with its id."""
         self._store("add", snapshot(record), ttl, None)
 
-    def put(self, record: T, ttl: float | timedelta | None = None, *, only_if: Q | None = None) -> None:
+    def put(self, record: T, ttl: float | timedelta | None = None, *, only_if: OnlyIf[T] = None) -> None:
         """Adds the record, or replaces the one with its id. Its result is the record."""
         self._store("put", snapshot(record), ttl, only_if)
 
-    def update(self, id: object = None, /, *, only_if: Q | None = None, **values: Any) -> None:
+    def update(self, id: object = None, /, *, only_if: OnlyIf[T] = None, **values: Any) -> None:
         """Changes only these fields. Its result is the record as this call left it."""
         id, values = values.pop("id", None) if id is None else id, snapshot(values)
         self._change("update", only_if, lambda guard: updating.update(self._handle, guard, id, values))
 
-    def increment(self, id: object, field: str, by: Any = 1, *, only_if: Q | None = None) -> None:
+    def increment(self, id: object, field: str, by: Any = 1, *, only_if: OnlyIf[T] = None) -> None:
         """Adds to a number, counting None as 0. Its result is the new value."""
         self._change("increment", only_if, lambda guard: updating.increment(self._handle, guard, id, field, by))
 
-    def delete(self, id: object, *, only_if: Q | None = None) -> None:
+    def delete(self, id: object, *, only_if: OnlyIf[T] = None) -> None:
         """Deletes a record. Its result is whether it existed."""
         self._change("delete", only_if, lambda guard: updating.delete(self._handle, guard, id))
 
@@ -121,11 +121,11 @@ class Writes(Generic[T]):
         """Sets a record's lifetime, or with None makes it permanent. Its result is None."""
         self._call("expire", lambda _: updating.expire(self._handle, self._scope, id, ttl))
 
-    def _store(self, mode: Literal["add", "put"], record: T, ttl: object, only_if: Q | None) -> None:
+    def _store(self, mode: Literal["add", "put"], record: T, ttl: object, only_if: OnlyIf[T]) -> None:
         handle, scope = self._handle, self._scope
         self._call(mode, lambda it: Storing(handle, mode, scope, only_if, together=it).one(record, ttl_ms(ttl)))
 
-    def _change(self, name: str, only_if: Q | None, write: Callable[[Guard], Op[Any]]) -> None:
+    def _change(self, name: str, only_if: OnlyIf[T], write: Callable[[Guard], Op[Any]]) -> None:
         self._call(name, lambda together: write(Guard(self._scope, only_if, together)))
 
     def _call(self, name: str, write: Callable[[Together], Op[Any]]) -> None:

@@ -71,7 +71,8 @@ def create_app(db: Database, access: Access | None = None, collections: Iterable
     guarded = AccessMiddleware(monitor.timing(dispatch_directly(app)), access)
     if not access.origins:
         return guarded
-    return CORSMiddleware(guarded, access.origins, ["*"], ["authorization"], expose_headers=["server-timing"])
+    allowed = ["authorization", "if-match", "if-none-match"]
+    return CORSMiddleware(guarded, access.origins, ["*"], allowed, expose_headers=["etag", "server-timing"])
 
 
 async def _has_keys(db: Database) -> bool:

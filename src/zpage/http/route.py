@@ -16,6 +16,11 @@ from zpage.http.messages.responses import failure, reply
 Endpoint = Callable[..., Awaitable[Response]]
 
 _REFUSALS = {"4XX": "The request is at fault.", "5XX": "The data cannot be reached or stored now."}
+_ETAG = {"ETag": {"description": "Changes whenever the record, as it is shown, does.", "schema": {"type": "string"}}}
+_PRECONDITIONS = {
+    "If-Match": "Go ahead only if the record has one of these ETags or, with `*`, exists.",
+    "If-None-Match": "Go ahead only if the record has none of these ETags or, with `*`, does not exist.",
+}
 
 
 class Route(NamedTuple):
@@ -31,11 +36,15 @@ class Route(NamedTuple):
     #: The media types of a route whose handler makes its own response, and not JSON.
     files: Iterable[str] = ()
 
+    @property
+    def has_etag(self) -> bool:
+        return self.response_model is models.Record
+
     async def respond(self, request: Request, *resource: object) -> Response:
         started = time.perf_counter()
         given = self.parameters.read(request.scope["query_string"])
         answer = await self.handler(*resource, given, request)
-        return answer if isinstance(answer, Response) else reply(answer, self.status, started)
+        return answer if isinstance(answer, Response) else reply(answer, self.status, started, self.has_etag)
 
     async def plain_endpoint(self, request: Request) -> Response:
         """For a route that belongs to no collection."""
@@ -52,8 +61,21 @@ class Route(NamedTuple):
         extra: dict[str, Any] = {"parameters": in_path + self.parameters.describe()}
         if self.method in ("POST", "PUT", "PATCH"):
             extra["requestBody"] = {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}
+        responses: dict[int | str, dict[str, Any]] = {
+            status: {"model": models.Refusal, "description": text} for status, text in _REFUSALS.items()
+        }
         if self.files:
             extra["responses"] = {"200": {"content": {media_type: {} for media_type in self.files}}}
+        if self.has_etag:
+            responses[self.status] = {"headers": _ETAG}
+        if any(parameter["name"] == "id" for parameter in in_path):
+            extra["parameters"] += [
+                {"name": name, "in": "header", "description": text, "schema": {"type": "string"}}
+                for name, text in _PRECONDITIONS.items()
+            ]
+            responses[412] = {"model": models.Refusal, "description": "A precondition is false. Nothing was changed."}
+            if self.method == "GET":
+                responses[304] = {"description": "The record matches If-None-Match.", "headers": _ETAG}
         router.add_api_route(
             self.path,
             endpoint or self.plain_endpoint,
@@ -63,6 +85,6 @@ class Route(NamedTuple):
             tags=[tag],
             status_code=self.status,
             response_model=self.response_model,
-            responses={status: {"model": models.Refusal, "description": text} for status, text in _REFUSALS.items()},
+            responses=responses,
             openapi_extra=extra,
         )

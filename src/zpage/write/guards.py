@@ -8,7 +8,8 @@ import random
 import time
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, TypeVar
+from inspect import iscoroutinefunction
+from typing import Any, TypeAlias, TypeVar
 
 from zpage.errors import InvalidQuery, InvalidValue
 from zpage.indexes.kind import Index
@@ -33,6 +34,9 @@ from zpage.wire.effects import Op, Sleep
 from zpage.write.commit import commit
 
 T = TypeVar("T")
+
+#: A filter, or a function that says whether a record may be changed.
+OnlyIf: TypeAlias = Q | Callable[[T], object] | None
 
 _PATIENCE_SECONDS = 30
 _MOST_PLANS = 1000
@@ -85,9 +89,9 @@ class Together:
 class Guard:
     """Builds the request fields that write/lookup.lua checks, anew for each attempt."""
 
-    def __init__(self, scope: Q | None, only_if: Q | None, together: Together | None = None) -> None:
-        if only_if is not None and not isinstance(only_if, Q):
-            raise InvalidQuery(f"only_if takes a zpage.Q(...), not {brief(only_if)}.")
+    def __init__(self, scope: Q | None, only_if: OnlyIf[Any], together: Together | None = None) -> None:
+        if not (only_if is None or isinstance(only_if, Q) or (callable(only_if) and not iscoroutinefunction(only_if))):
+            raise InvalidQuery(f"only_if takes a zpage.Q(...) or a plain function of the record, not {brief(only_if)}.")
         self._scope, self._only_if, self._together = scope, only_if, together
         self._retries: Retries | None = None
         self.request: dict[str, Any] = {}
@@ -101,7 +105,14 @@ class Guard:
         self.request = {"unfit": view.unfit} if view.unfit else {}
         if self._scope is not None:
             self.request["scope"] = _planned(view, self._scope, allows_unindexed=False)[0]
-        if self._only_if is not None:
+        if callable(self._only_if):
+            # The script still needs a condition, or a put would add the record again if it had just been deleted.
+            self.request["only_if"] = _planned(view, Q(), allows_unindexed=False)[0]
+            if id_key:
+                [record] = by_id.to_records(view, [(yield from self.read(view, id_key, view.whole))])
+                if not self._only_if(record):
+                    raise failures.Failure([b"unmet"])
+        elif self._only_if is not None:
             self.request["only_if"], unindexed = _planned(view, self._only_if, allows_unindexed=True)
             if unindexed and id_key:
                 names = tuple(path for index in unindexed for path in index.paths)

@@ -20,7 +20,7 @@ from zpage.wire.scripts import Script
 from zpage.write import progress
 from zpage.write.chunks import Chunk, Feed
 from zpage.write.commit import Bulk, commit
-from zpage.write.guards import Guard, Together
+from zpage.write.guards import Guard, OnlyIf, Together
 
 RESERVE = Script("write.reserve")
 
@@ -33,7 +33,7 @@ class Storing:
         handle: Handle,
         mode: Literal["add", "put"],
         scope: Q | None,
-        only_if: Q | None = None,
+        only_if: OnlyIf[Any] = None,
         skips_conflicts: bool = False,
         together: Together | None = None,
     ) -> None:

@@ -1,10 +1,10 @@
 """What a client may see of a collection, and do to it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self, get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 
 from zpage import Description, FieldDescription, InvalidQuery, NotFound, Q, SchemaError
 from zpage.asyncio import Collection
@@ -55,7 +55,24 @@ def _check_model(model: type[BaseModel], names: Sequence[str]) -> None:
 def _as_stored(record: BaseModel, field: FieldDescription) -> Iterable[Any]:
     """The field's JSON, or nothing if the model lacks it."""
     by_alias = any(isinstance(note, Stored) and note.by_alias for note in get_args(field.annotation))
-    return record.model_dump(mode="json", include={field.name}, by_alias=by_alias, round_trip=True).values()
+    dumped = record.model_dump(mode="json", include={field.name}, by_alias=by_alias, round_trip=True)
+    return [_with_sorted_sets(getattr(record, field.name, None), shown) for shown in dumped.values()]
+
+
+def _with_sorted_sets(value: Any, shown: Any) -> Any:
+    """``shown`` is the value's JSON. A set's order differs from process to process, and would change the ETag."""
+    if isinstance(value, RootModel):
+        return _with_sorted_sets(value.root, shown)
+    if isinstance(shown, list) and isinstance(value, Sequence | Set) and len(value) == len(shown):
+        items = list(map(_with_sorted_sets, value, shown))
+        return sorted(items, key=repr) if isinstance(value, Set) else items
+    if isinstance(shown, dict) and isinstance(value, Mapping) and len(value) == len(shown):
+        return dict(zip(shown, map(_with_sorted_sets, value.values(), shown.values()), strict=True))
+    if isinstance(shown, dict):
+        fields = type(value).model_fields if isinstance(value, BaseModel) else {}
+        names = {info.serialization_alias or name: name for name, info in fields.items() if name not in shown}
+        return {key: _with_sorted_sets(getattr(value, names.get(key) or key, None), it) for key, it in shown.items()}
+    return shown
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,7 +178,9 @@ class Resource:
         """The record's visible fields, as a page gives them."""
         if isinstance(record, BaseModel):
             nested = [field for field in self.fields.values() if field.kind == "json"]
-            record = vars(record) | {field.name: value for field in nested for value in _as_stored(record, field)}
+            stored = {field.name: value for field in nested for value in _as_stored(record, field)}
+            record = {name: sorted(it, key=repr) if isinstance(it, Set) else it for name, it in vars(record).items()}
+            record |= stored
         return {name: record.get(name) for name in self.fields} if self.exposed else record
 
     def missing(self, id: str) -> NotFound:

@@ -14,6 +14,7 @@ from zpage import Bucket, InvalidQuery, Q, parse_lookups
 from zpage.asyncio import Query
 from zpage.http.collection import searching
 from zpage.http.collection.exposure import Resource
+from zpage.http.collection.preconditions import Preconditions
 from zpage.http.messages.parameters import (
     FacetParameters,
     Filter,
@@ -73,7 +74,7 @@ async def get(resource: Resource, given: Parameters, request: Request) -> Any:
     id = read_id(request)
     if (record := await resource.collection.get(id)) is None:
         raise resource.missing(id)
-    return resource.show(record)
+    return Preconditions(resource, request).answer(record)
 
 
 async def schema(resource: Resource, given: Parameters, request: Request) -> dict[str, Any]:

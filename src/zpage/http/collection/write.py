@@ -4,9 +4,10 @@ from typing import Any
 
 from fastapi import HTTPException, Request
 
-from zpage import NotFound, Q
+from zpage import Conflict, NotFound, Q
 from zpage.http.collection.body import read_record, restore_integers
 from zpage.http.collection.exposure import Resource
+from zpage.http.collection.preconditions import Preconditions
 from zpage.http.messages.parameters import Parameters, read_id
 
 
@@ -21,29 +22,46 @@ async def add(resource: Resource, given: Parameters, request: Request) -> Any:
 async def put(resource: Resource, given: Parameters, request: Request) -> Any:
     """Replaces a record, or adds it under this id."""
     id, values = await _changes(resource, request)
-    if not resource.exposed:
-        return resource.show(await resource.collection.put(values | {"id": id}))
-    # A real put would wipe the fields that this client may not set.
-    if absent := [name for name in resource.exposed.writable if name not in ("id", *values)]:
+    preconditions, writable = Preconditions(resource, request), resource.exposed.writable if resource.exposed else ()
+    if absent := [name for name in writable if name not in ("id", *values)]:
         raise HTTPException(422, f"PUT needs every writable field, and {absent[0]} is missing. Or use PATCH.")
+    while True:
+        try:
+            return resource.show(await _replace(resource, id, values, preconditions))
+        except NotFound:
+            if not resource.may_write("id"):
+                raise
+        preconditions.expect_match(None)
+        try:
+            return await _add(resource, values | {"id": id})
+        except Conflict as conflict:  # if another client has just added the record, that one is to be replaced
+            if conflict.reason != "id" or await resource.collection.get(id) is None:
+                raise
+
+
+async def _replace(resource: Resource, id: str, values: dict[str, Any], preconditions: Preconditions) -> Any:
+    if resource.exposed:  # a real put would wipe the fields that this client may not set
+        return await resource.collection.update(id, only_if=preconditions.only_if, **values)
     try:
-        return resource.show(await resource.collection.update(id, **values))
-    except NotFound:
-        if not resource.may_write("id"):
-            raise
-    return await _add(resource, values | {"id": id})
+        return await resource.collection.put(values | {"id": id}, only_if=preconditions.only_if)
+    except Conflict as conflict:
+        if conflict.reason == "only_if":  # for a record that exists, the preconditions raise their own error
+            raise resource.missing(id) from None
+        raise
 
 
 async def update(resource: Resource, given: Parameters, request: Request) -> Any:
     """Changes only the fields that are sent."""
     id, values = await _changes(resource, request)
-    return resource.show(await resource.collection.update(id, **values))
+    return resource.show(
+        await resource.collection.update(id, only_if=Preconditions(resource, request).only_if, **values)
+    )
 
 
 async def delete(resource: Resource, given: Parameters, request: Request) -> None:
     """Deletes a record."""
     id = read_id(request)
-    if not await resource.collection.delete(id):
+    if not await resource.collection.delete(id, only_if=Preconditions(resource, request).only_if):
         raise resource.missing(id)
 
 
@@ -51,6 +69,8 @@ async def _changes(resource: Resource, request: Request) -> tuple[str, dict[str,
     id, values = read_id(request), await read_record(resource, request)
     if (sent := values.pop("id", None)) is not None and str(sent) != id:
         raise HTTPException(422, "The id in the body is not the one in the path, and an id cannot change.")
+    if "only_if" in values:  # a field that an earlier zpage allowed, and that update would take for its condition
+        raise HTTPException(422, "A field called only_if cannot be changed. Rename it with `zpage rename-field`.")
     return id, await restore_integers(resource, id, _permitted(resource, values))
 
 

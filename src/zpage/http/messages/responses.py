@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import suppress
+from hashlib import blake2b
 from typing import Any
 
 from fastapi import Response
@@ -26,16 +27,22 @@ _STATUSES = {
 }
 
 
-def reply(content: Any, status: int = 200, started: float | None = None) -> Response:
+def reply(content: Any, status: int = 200, started: float | None = None, has_etag: bool = False) -> Response:
     """``started`` is the ``perf_counter`` at which the work began."""
     if status == 204:
         return Response(status_code=status)
-    body = _encode(content)
-    timing = {"server-timing": f"zpage;dur={(time.perf_counter() - started) * 1000:.3f}"} if started else None
-    return Response(body, status, timing, "application/json")
+    body = encode(content)
+    headers = {"etag": etag(body)} if has_etag else {}
+    if started:
+        headers["server-timing"] = f"zpage;dur={(time.perf_counter() - started) * 1000:.3f}"
+    return Response(body, status, headers, "application/json")
 
 
-def _encode(content: Any) -> bytes:
+def etag(body: bytes) -> str:
+    return f'"{blake2b(body, digest_size=16).hexdigest()}"'
+
+
+def encode(content: Any) -> bytes:
     """The same JSON as ``jsonable`` gives. That is slow, so it runs only if an integer may need quoting."""
     with suppress(PydanticSerializationError):  # half a surrogate pair, which another program's JSON can hold
         body = to_json(content, by_alias=False, bytes_mode="base64", inf_nan_mode="strings")
@@ -46,7 +53,7 @@ def _encode(content: Any) -> bytes:
 
 def refuse(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
     """In the shape of FastAPI's own errors."""
-    return Response(_encode({"detail": message}), status, headers, "application/json")
+    return Response(encode({"detail": message}), status, headers, "application/json")
 
 
 def failure(error: zpage.Error) -> Response:
