@@ -132,6 +132,10 @@ class Database(AsyncDatabase):
         """Replaces a collection's retention rule, and deletes what it does not keep. A declaration only loosens it."""
         return await self._driver.run(declaring.set_keep(self._link, name, keep))
 
+    async def set_constraints(self, name: str, model: type[BaseModel] | Mapping[str, Any]) -> None:
+        """Replaces the stored choices and bounds of the model's fields with its own. A declaration only widens them."""
+        return await self._driver.run(declaring.set_constraints(self._link, name, model))
+
     def hashes(self, prefix: str, storage: Storage = "hash") -> AsyncIterator[tuple[bytes, dict[bytes, bytes]]]:
         """The key and fields' texts of each record that ``adopt`` would find. Some may come twice, as with SCAN."""
         return self._driver.stream(read_hashes(self._link, prefix.encode(), storage))

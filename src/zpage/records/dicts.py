@@ -7,8 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from zpage.errors import InvalidValue
+from zpage.records.constraints import Checker, Current
 from zpage.schema.schema import Schema
 from zpage.values import types
+from zpage.values.constraints import whole_range
 from zpage.values.fields import Field, brief
 from zpage.values.numpy_values import from_numpy
 
@@ -23,7 +25,7 @@ def _new_text_id() -> str:
 
 
 class DictShape:
-    """Reads every field of the stored schema, and has no rules but their types.
+    """Reads every field of the stored schema, and checks their stored types and constraints.
 
     ``known`` names the fields that the program was written for. A record that lacks one of those has no
     value for it, while any other field is left as it is: another program may have added it since.
@@ -40,7 +42,11 @@ class DictShape:
     def for_schema(self, schema: Schema) -> "DictShape":
         return DictShape(schema, self._known)
 
-    def columns(self, records: Sequence[Any]) -> dict[str, Sequence[Any]]:
+    def checkers(self) -> dict[str, Checker]:
+        """By field, the stored constraints that the encoder has to check."""
+        return {field.name: Checker(field) for field in self.fields if field.constraints}
+
+    def columns(self, records: Sequence[Any], current: Sequence[Current] = ()) -> dict[str, Sequence[Any]]:
         """The values of each field to write, the id first."""
         given: set[str] = set()
         for record in records:
@@ -79,10 +85,10 @@ class DictShape:
         """Whether a change to these fields can only be validated along with the other fields."""
         return False
 
-    def validate_changes(self, changes: dict[str, Any], row: dict[str, Any] | None) -> dict[str, Any]:
+    def validate_changes(self, changes: dict[str, Any], row: dict[str, Any] | None, current: Current) -> dict[str, Any]:
         """The changes to store. ``row`` is the current record, if it was read."""
         return {name: from_numpy(value) for name, value in changes.items()}
 
     def counter_range(self, name: str) -> tuple[int, int] | None:
         """The values that are valid for a whole-number field, if a range says it all."""
-        return (-EXACT, EXACT) if name in self._schema.fields else None
+        return whole_range(self._schema.fields[name].constraints, EXACT) if name in self._schema.fields else None

@@ -9,6 +9,7 @@ from typing import Any
 from zpage.errors import InvalidValue
 from zpage.indexes.kind import EXPIRY, ID, Index
 from zpage.records.batches import Batch
+from zpage.records.constraints import Checker, Current
 from zpage.records.costs import Costs
 from zpage.records.dicts import DictShape
 from zpage.records.respelling import spelled_by_others
@@ -32,6 +33,10 @@ class Encoder:
         #: What write/actions/increment.lua has to know of a field, or None if the client must do its sums.
         self.counter = lru_cache(self._counter)
         self._has_id_index = any("id" in index.paths for index in self._indexes)
+
+    @cached_property
+    def _checkers(self) -> dict[str, Checker]:
+        return self.shape.checkers()
 
     @cached_property
     def blank_entry(self) -> list[Any]:
@@ -82,10 +87,21 @@ class Encoder:
             raise InvalidValue("Its id is not a whole number in its plain form. Declare id as a str to include it.")
         return key
 
-    def encode(self, records: Sequence[Any]) -> Batch:
-        columns = self.shape.columns(records)
+    def id_key_of(self, record: Any) -> bytes:
+        """Empty if the record has no valid id."""
+        with suppress(InvalidValue):
+            return self.id_key(record.get("id") if isinstance(record, Mapping) else getattr(record, "id", None))
+        return b""
+
+    def encode(self, records: Sequence[Any], by_id: Mapping[bytes, Current] | None = None) -> Batch:
+        """``by_id`` has the values that these records may keep although they break a constraint."""
+        current = [by_id.get(self.id_key_of(record), {}) for record in records] if by_id else ()
+        columns = self.shape.columns(records, current)
         ids = columns.pop("id")
-        batch = self.encode_columns([False if id is None else self.id_key(id) for id in ids], columns)
+        id_keys = [False if id is None else self.id_key(id) for id in ids]
+        if "id" in self._checkers:
+            self._check("id", [None if id is None else self.id_field.type.coerce(id) for id in ids], current)
+        batch = self.encode_columns(id_keys, columns, current)
         batch.write_ids(self.schema.id_name)
         if self._has_id_index:
             if None in ids:
@@ -97,7 +113,9 @@ class Encoder:
         with suppress(ZonesUndecided):
             self.costs.of(self.encode([record]))
 
-    def encode_columns(self, ids: list[Any], columns: Mapping[str, Sequence[Any]]) -> Batch:
+    def encode_columns(
+        self, ids: list[Any], columns: Mapping[str, Sequence[Any]], current: Sequence[Current] = ()
+    ) -> Batch:
         batch, coerced = Batch(ids, [], [], [], []), {}
         try:
             for name, column in columns.items():
@@ -107,6 +125,8 @@ class Encoder:
                     raise self._unkept(name)
                 batch.names.append(field.stored_name)
                 batch.values.append(field.dump(column))
+                if name in self._checkers:
+                    self._check(name, field.load(batch.values[-1]) if field.type is types.JSON else column, current)
                 if field.stored and field.stored.codec:  # which keeps less of a time than it was given
                     coerced[name] = field.load(batch.values[-1])
             if self.schema.indexed_paths:
@@ -115,10 +135,14 @@ class Encoder:
             # Only values that are otherwise fit to store may settle a field's time zones for good.
             settled = self.schema.with_zones(first)
             with suppress(ZonesUndecided):
-                self.costs.of(Encoder(settled, DictShape(settled)).encode_columns(ids, columns))
+                self.costs.of(Encoder(settled, self.shape.for_schema(settled)).encode_columns(ids, columns, current))
             raise
         self.add_parts(batch, coerced)
         return batch
+
+    def _check(self, name: str, column: Sequence[Any], current: Sequence[Current]) -> None:
+        for _, error in self._checkers[name].refusals(column, current):
+            raise error
 
     def _path_columns(self, texts: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
         """From the texts to be stored, just as a repair would find them."""

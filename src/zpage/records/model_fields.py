@@ -11,11 +11,12 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import annotated_types
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails, PydanticSerializationError
 from typing_extensions import is_typeddict
 
 from zpage.errors import InvalidValue, SchemaError
-from zpage.records.dicts import EXACT
+from zpage.records.constraints import Current
 from zpage.records.unknown_fields import carry_over
 from zpage.records.unknown_values import Misfits, Reading, adapter_for, misfit, rebuild
 from zpage.values import types
@@ -23,6 +24,7 @@ from zpage.values.fields import Field, brief
 from zpage.values.numpy_values import from_numpy
 
 _CONSTRAINTS = (annotated_types.BaseMetadata, annotated_types.GroupedMetadata)
+_BOUNDS = (annotated_types.Ge, annotated_types.Gt, annotated_types.Le, annotated_types.Lt)
 
 
 class ModelField:
@@ -33,6 +35,9 @@ class ModelField:
         self._info = model.model_fields[field.name]
         self._type = _bare(self._info.annotation)
         self._constraints = [rule for rule in self._info.metadata if isinstance(rule, _CONSTRAINTS)]
+        #: Its type with the constraints on its items, and on the members of a union.
+        self._inner = _bare(self._info.annotation, keeps_constraints=True)
+        self._is_constrained = bool(self._constraints) or self._inner != self._type
         stored_type = list[field.type.python_type] if field.many else field.type.python_type  # type: ignore[name-defined]
         #: Whether the stored type is not the model's type yet, as for an enum, a set or a nested model.
         self.converts = field.type is types.JSON or self._type not in (stored_type, stored_type | None)
@@ -61,12 +66,15 @@ class ModelField:
             return types.standard_json(text.encode(errors="backslashreplace"))
         return new
 
-    def check(self, column: Sequence[Any]) -> Sequence[Any]:
+    def check(self, column: Sequence[Any], current: Sequence[Current] = ()) -> Sequence[Any]:
         """The values to store. An instance's may have been assigned, which Pydantic does not check."""
-        if self.converts or self._constraints:
+        if self.converts or self._is_constrained:
             # Pydantic would read a datetime64 as a number. In JSON, NumPy's values are converted as they are written.
             column = column if self._field.type is types.JSON else from_numpy(column)
-            column = [None if value is None else self._validate(self._checker, value) for value in column]
+            if current:
+                column = list(map(self._check_again, column, [row.get(self.name) for row in current]))
+            else:
+                column = [None if value is None else self._validate(self._checker, value) for value in column]
         if self._field.type is not types.JSON:
             return column
         written = [None if value is None else self._to_json(value) for value in column]
@@ -79,22 +87,32 @@ class ModelField:
                 )
         return written
 
-    def counter_range(self) -> tuple[int, int] | None:
-        """The values that are valid for a whole-number field, if a range says it all."""
-        lowest, highest = -EXACT, EXACT
-        for rule in self._constraints:
-            match rule:
-                case annotated_types.Ge(int(bound)):
-                    lowest = max(lowest, bound)
-                case annotated_types.Gt(int(bound)):
-                    lowest = max(lowest, bound + 1)
-                case annotated_types.Le(int(bound)):
-                    highest = min(highest, bound)
-                case annotated_types.Lt(int(bound)):
-                    highest = min(highest, bound - 1)
-                case _:
-                    return None
-        return None if self._info.frozen or self._info.annotation not in (int, int | None) else (lowest, highest)
+    def _check_again(self, value: Any, had: Any) -> Any:
+        """The value may break the constraints in the ways that the record's present one does."""
+        if value is None:
+            return None
+        if had is not None and self.faults(value) <= self.faults(had):
+            with suppress(ValueError):
+                self.convert(had)  # so that what it holds is known to read back
+                return rebuild(self._type, value, Reading(self._enum_values, self._by_alias))
+        return self._validate(self._checker, value)
+
+    def faults(self, value: Any) -> set[tuple[object, ...]]:
+        """The ways in which a value breaks the field's type and constraints, however it is spelled."""
+        how: dict[str, Any] = {"strict": False, "by_name": True, "by_alias": self._by_alias}
+        with suppress(ValidationError):
+            value = self._converter.validator.validate_python(value, **how)
+        try:
+            self._checker.validator.validate_python(value, **how)
+        except ValidationError as error:
+            return set(map(misfit, error.errors()))
+        return set()
+
+    @property
+    def is_plain_counter(self) -> bool:
+        """Whether only its constraints say which whole numbers it can be changed to."""
+        are_bounds = all(isinstance(rule, _BOUNDS) for rule in self._constraints)
+        return are_bounds and not self._info.frozen and self._info.annotation in (int, int | None)
 
     @cached_property
     def _is_custom(self) -> bool:
@@ -116,7 +134,7 @@ class ModelField:
     def _checker(self) -> TypeAdapter[Any]:
         if self._is_custom:
             return TypeAdapter(Any)
-        constrained: Any = Annotated[self._type, *self._constraints] if self._constraints else self._type
+        constrained: Any = Annotated[self._inner, *self._constraints] if self._constraints else self._inner
         return adapter_for(constrained, self._enum_values)
 
     def _validate(self, adapter: TypeAdapter[Any], value: Any, is_stored: bool = False) -> Any:
@@ -168,17 +186,22 @@ def _nests(annotation: Any, seen: set[int]) -> bool:
     return any(_nests(part, seen | {id(origin)}) for part in parts)
 
 
-def _bare(annotation: Any) -> Any:
+def _bare(annotation: Any, keeps_constraints: bool = False) -> Any:
     """The type alone, without what ``Annotated`` adds to it or to its members."""
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
-        return _bare(arguments[0])
+        base = _bare(arguments[0], keeps_constraints)
+        notes = [it for note in arguments[1:] for it in (note.metadata if isinstance(note, FieldInfo) else [note])]
+        rules = [note for note in notes if isinstance(note, _CONSTRAINTS)]
+        # A validator may turn valid input into a value that its constraints do not describe, such as a hash.
+        has_validator = any(hasattr(note, "func") and not isinstance(note, _CONSTRAINTS) for note in notes)
+        return Annotated[base, *rules] if keeps_constraints and rules and not has_validator else base
     if origin is Literal and isinstance(arguments[0], Enum):
         return type(arguments[0])  # a literal does not take its members' values
     if origin in (Union, UnionType):
-        return Union[tuple(map(_bare, arguments))]  # noqa: UP007
+        return Union[tuple(_bare(it, keeps_constraints) for it in arguments)]  # noqa: UP007
     if origin in (list, set, frozenset) and arguments:
-        return origin[_bare(arguments[0])]
+        return origin[_bare(arguments[0], keeps_constraints)]
     return NoneType if annotation is None else annotation
 
 

@@ -17,7 +17,8 @@ from pydantic import AliasChoices, AliasPath, BaseModel, Field, ValidationError,
 from pydantic_core import ErrorDetails
 
 from zpage.errors import InvalidValue, SchemaError
-from zpage.records.dicts import DictShape
+from zpage.records.constraints import Checker, Current
+from zpage.records.dicts import EXACT, DictShape
 from zpage.records.model_fields import ModelField, explain_invalid
 from zpage.records.unknown_values import Misfits
 from zpage.records.validators import Validators
@@ -25,6 +26,7 @@ from zpage.schema.declaration import Declaration
 from zpage.schema.evolution import expect_same_type
 from zpage.schema.schema import Schema
 from zpage.values import types
+from zpage.values.constraints import whole_range
 from zpage.values.fields import brief
 from zpage.values.numpy_values import from_numpy
 
@@ -61,12 +63,21 @@ class ModelShape(DictShape):
     def for_schema(self, schema: Schema) -> "ModelShape":
         return ModelShape(schema, self._model, self._declaration, self._misfits)
 
-    def columns(self, records: Sequence[Any]) -> dict[str, Sequence[Any]]:
+    def checkers(self) -> dict[str, Checker]:
+        """None, because the model checks its own constraints, and the stored ones allow at least as much."""
+        return {}
+
+    def columns(self, records: Sequence[Any], current: Sequence[Current] = ()) -> dict[str, Sequence[Any]]:
         is_plain = not self._allows_extra and not self._needed
-        rows = [it.__dict__ if is_plain and type(it) is self._model else self._as_row(it) for it in records]
+        if current:
+            rows = list(map(self._as_row, records, current))
+        else:
+            rows = [it.__dict__ if is_plain and type(it) is self._model else self._as_row(it, {}) for it in records]
         with_ids = self._with_text_ids(rows)
         try:
-            return {name: it.check(list(map(itemgetter(name), with_ids))) for name, it in self._by_name.items()}
+            return {
+                name: it.check(list(map(itemgetter(name), with_ids)), current) for name, it in self._by_name.items()
+            }
         except KeyError as missing:
             name = missing.args[0]
             raise InvalidValue(f"{name} needs a value: the record was made without it.", field=name) from None
@@ -116,23 +127,23 @@ class ModelShape(DictShape):
     def needs_whole_record(self, names: Sequence[str]) -> bool:
         return self._validators.see_whole_record
 
-    def validate_changes(self, changes: dict[str, Any], row: dict[str, Any] | None) -> dict[str, Any]:
+    def validate_changes(self, changes: dict[str, Any], row: dict[str, Any] | None, current: Current) -> dict[str, Any]:
         for name in changes:
             if name not in self._by_name or self._model.model_fields[name].frozen:
                 raise InvalidValue(
                     f"{name} cannot be changed: {self._model.__name__} lacks it, or has frozen it.", field=name
                 )
-        changes = super().validate_changes(changes, row)
+        changes = super().validate_changes(changes, row, current)
         [record] = _construct(self._mutable, [{}]) if row is None else self.build([dict(row)])
-        before = dict(record.__dict__)
+        before, rows = dict(record.__dict__), [current] if current else ()
         # The model's validators run after each assignment, and must see all the changes even at the first.
         for name, value in changes.items() if row is not None else ():
             with suppress(InvalidValue):
-                [record.__dict__[name]] = self._by_name[name].check([value])
+                [record.__dict__[name]] = self._by_name[name].check([value], rows)
         for name, value in changes.items():
-            self._validate(self._mutable, partial(_assign, record, name, value), record.__dict__.get("id"))
+            self._validate(self._mutable, partial(_assign, record, name, value), record.__dict__.get("id"), current)
         return {
-            name: self._by_name[name].check([value])[0]
+            name: self._by_name[name].check([value], rows)[0]
             for name, value in record.__dict__.items()
             if name in self._by_name and (name in changes or value != before.get(name))
         }
@@ -140,7 +151,7 @@ class ModelShape(DictShape):
     def counter_range(self, name: str) -> tuple[int, int] | None:
         if name not in self._by_name or self._validators.see_whole_record or name in self._validators.fields:
             return None
-        return self._by_name[name].counter_range()
+        return whole_range(self._declaration.constraints[name], EXACT) if self._by_name[name].is_plain_counter else None
 
     @cached_property
     def _mutable(self) -> type[BaseModel]:
@@ -163,13 +174,16 @@ class ModelShape(DictShape):
                 aliases[choice.path[0] if isinstance(choice, AliasPath) else choice] = name
         return {name: name for name in self._names} | aliases
 
-    def _as_row(self, record: Any) -> dict[str, Any]:
+    def _as_row(self, record: Any, current: Current) -> dict[str, Any]:
         if isinstance(record, Mapping):
             computed = self._model.model_computed_fields  # which model_dump includes
             given = {key: from_numpy(value) for key, value in record.items() if key not in computed}
             self._expect_declared([key for key in given if key not in self._aliases])
             record = self._validate(
-                self._model, lambda model: model.model_validate(given, by_name=True, by_alias=True), given.get("id")
+                self._model,
+                lambda model: model.model_validate(given, by_name=True, by_alias=True),
+                given.get("id"),
+                current,
             )
         if not isinstance(record, self._model):
             raise InvalidValue(f"{self._schema.name} takes {self._model.__name__} records, not {brief(record)}.")
@@ -188,23 +202,27 @@ class ModelShape(DictShape):
             return True
         return bool(values[name] == info.get_default(call_default_factory=True, validated_data=values))
 
-    def _validate(self, model: type[BaseModel], validate: Callable[[type[BaseModel]], Any], id: object) -> Any:
+    def _validate(
+        self, model: type[BaseModel], validate: Callable[[type[BaseModel]], Any], id: object, current: Current
+    ) -> Any:
         """Validates input, but lets it hold what stored records do. ``check`` sees to those fields later."""
         excused: frozenset[str] = frozenset()
         while True:
             try:
                 return validate(_without_types(model, excused) if excused else model)
             except ValidationError as error:
-                names = {self._excuse(each, id) for each in error.errors()}
+                names = {self._excuse(each, id, current) for each in error.errors()}
                 if "" in names or names <= excused:
                     raise explain_invalid(self._model, error) from None
                 excused |= names
 
-    def _excuse(self, error: ErrorDetails, id: object) -> str:
-        """The field's name, if it failed in the same way when it was read."""
+    def _excuse(self, error: ErrorDetails, id: object, current: Current) -> str:
+        """The field's name, if it failed in the same way when it was read, or if the record's present value does."""
         name = self._aliases.get(error["loc"][0], "") if error["loc"] else ""
         if len(error["loc"]) == 1 and error["type"] == "missing":
             return name if self._misfits.has(name, "absent from", str(id)) else ""
+        if name in current and any(fault[0] == error["type"] for fault in self._by_name[name].faults(current[name])):
+            return name
         return name if name and self._by_name[name].has_met(error) else ""
 
     def _expect_declared(self, names: Sequence[str]) -> None:

@@ -53,7 +53,7 @@ class Annotation:
     def of(cls, name: str, info: FieldInfo) -> Self:
         notes = list(info.metadata)
         choices, many, nullable = _scalars(info, notes)
-        found = {_kind_of(choice) for choice in choices}
+        found = {kind_of(choice) for choice in choices}
         kind = found.pop() if len(found) == 1 else types.JSON
         if many and kind in (types.JSON, types.BYTES):
             kind, many = types.JSON, False
@@ -137,7 +137,7 @@ def is_list(annotation: Any) -> bool:
     return len(arguments) == 1 and getattr(origin, "__name__", "") in ("list", "set", "frozenset", "Sequence")
 
 
-def _kind_of(annotation: Any) -> ValueType:
+def kind_of(annotation: Any) -> ValueType:
     if annotation is types.POINT.python_type:
         return types.POINT
     if not isinstance(annotation, type) or issubclass(annotation, BaseModel) or is_dataclass(annotation):

@@ -14,7 +14,9 @@ from zpage.indexes.order import Sort
 from zpage.indexes.tag import Unique
 from zpage.schema import nesting, spelling, stray_markers
 from zpage.schema.annotations import Annotation
+from zpage.schema.constraints import constraints_of
 from zpage.values import limits, types
+from zpage.values.constraints import Constraints
 from zpage.values.fields import Field, ZonesUndecided
 from zpage.values.paths import Path
 
@@ -33,6 +35,8 @@ class Declaration:
     paths: Mapping[str, Path] = dataclasses.field(default_factory=dict)
     #: As Pydantic reads each field, for the aliases that an adoption goes by.
     infos: Mapping[str, FieldInfo] = dataclasses.field(default_factory=dict)
+    #: By field, what it allows. They reach the stored fields through ``evolution.extend``.
+    constraints: dict[str, Constraints] = dataclasses.field(default_factory=dict)
 
     def as_adopted(self) -> "Declaration":
         """Sets ``Field.adopted`` wherever it changes how a value is read."""
@@ -72,6 +76,7 @@ def declare(model: object) -> Declaration:
             found = [nesting.named(annotation, declaration.fields[parent], paths.get(name))]
         else:
             field = _read_field(annotation, info, label)
+            declaration.constraints[name] = constraints_of(info, label, is_in_model=declaration.is_whole)
             found = [replace(annotation, field=field), *nesting.inside(field, info, annotation.notes, label)]
         for each in found:
             _add(declaration, paths, each)

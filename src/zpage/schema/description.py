@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -11,6 +12,7 @@ from zpage.indexes.registry import ANSWERED_BY, SEARCH
 from zpage.schema import compound
 from zpage.schema.keep import Keep
 from zpage.schema.schema import Schema, Storage
+from zpage.values.constraints import Constrained, Constraints
 from zpage.values.fields import Field
 from zpage.values.paths import Path
 from zpage.values.spellings import Stored
@@ -39,6 +41,8 @@ class FieldDescription:
     annotation: Any = dataclasses.field(compare=False)
     #: For a path such as ``address.city``, the field that holds it.
     parent: str | None = None
+    #: The choices and bounds that a writer with no model has to keep, such as ``{"kind": "int", "le": 3}``.
+    constraints: Constraints | None = dataclasses.field(default=None, hash=False)
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,9 @@ def _describe_field(schema: Schema, field: Field) -> FieldDescription:
     annotation = annotation | None if field.nullable else annotation
     if field.default is not None and not field.default_varies:
         notes.append(pydantic.Field(default=field.load([None])[0]))
+    constraints = deepcopy(field.constraints) or None
+    if constraints:
+        notes.append(Constrained(constraints))
     if isinstance(field, Path):
         notes.append(field)
     elif field.stored or any(field.name.startswith(f"{it.name}.") for it in schema.fields.values() if it.type is JSON):
@@ -116,4 +123,5 @@ def _describe_field(schema: Schema, field: Field) -> FieldDescription:
         searchable=any(kind.name == SEARCH.name for kind in kinds),
         annotation=Annotated[annotation, *notes] if notes else annotation,
         parent=field.parent.name if isinstance(field, Path) else None,
+        constraints=constraints,
     )

@@ -18,7 +18,7 @@ from zpage.schema.keep import Keep
 from zpage.schema.options import Options
 from zpage.schema.ordering import split_direction
 from zpage.schema.schema import Schema
-from zpage.values import limits, types
+from zpage.values import constraints, limits, types
 from zpage.values.fields import Field
 from zpage.values.paths import Path
 
@@ -52,6 +52,7 @@ def _extend(schema: Schema, declaration: Declaration, options: Options, has_rows
     for field in declaration.fields.values():
         schema = _with_field(schema, field, has_rows)
         schema = _with_markers(schema, field.name, declaration.markers[field.name])
+    schema = _with_widest_constraints(schema, declaration)
     for path in declaration.paths.values():
         if declaration.markers[path.name] or path.name in schema.paths:
             schema = _with_markers(with_path(schema, path), path.name, declaration.markers[path.name])
@@ -85,6 +86,28 @@ def indexes_for(schema: Schema, declaration: Declaration, options: Options) -> l
 def with_keep(schema: Schema, keep: Keep | None) -> Schema:
     schema = retention.assign(schema, keep)
     check_rules(schema)
+    return schema
+
+
+def _with_widest_constraints(schema: Schema, declaration: Declaration) -> Schema:
+    """A mapping may name a field just to index it, so one that gives it no constraint lifts none."""
+    for name, declared in declaration.constraints.items():
+        field = schema.fields[name]
+        if declaration.is_whole or constraints.pruned(declared):
+            wide = declared if field.constraints is None else constraints.widest(field.constraints, declared)
+            if (kept := constraints.pruned(wide, field.constraints)) != field.constraints:
+                schema = schema.with_field(replace(field, constraints=kept))
+    return schema
+
+
+def with_constraints(schema: Schema, declaration: Declaration) -> Schema:
+    """The declared fields get exactly the declared constraints. The schema goes by the declaration's names."""
+    for name, declared in declaration.constraints.items():
+        with _as_schema_error():
+            field = schema.own_field(name)
+        expect_same_type(schema, declaration.fields[name])
+        kept = constraints.as_kind(constraints.pruned(declared, field.constraints), field.type.name)
+        schema = schema.with_field(replace(field, constraints=kept))
     return schema
 
 
@@ -189,7 +212,7 @@ def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
                 f"{field.name} cannot be widened while {schema.name} keeps its records by it: those that are too old "
                 "would show until its index is built again. Lift the rule with db.set_keep, and set it again after."
             )
-        stored = replace(stored, type=field.type)
+        stored = replace(stored, type=field.type, constraints=constraints.as_kind(stored.constraints, field.type.name))
         schema = _reindexed(replace(schema.with_field(stored), widened=(*schema.widened, field.name)), field.name)
     expect_same_type(schema, field)
     if field.nullable and not stored.nullable:

@@ -72,7 +72,9 @@ def inside(parent: Field, info: FieldInfo, notes: list[Any], label: str) -> list
 def aliases_in(annotation: Any, seen: set[Any]) -> Iterator[tuple[str, FieldInfo]]:
     """The fields that have an alias in the models that an annotation holds, at any depth."""
     for choice in choices_of(annotation, []):
-        fields = choice.model_fields if isinstance(choice, type) and issubclass(choice, BaseModel) else _fields(choice)
+        fields = (
+            choice.model_fields if isinstance(choice, type) and issubclass(choice, BaseModel) else fields_of(choice)
+        )
         if id(choice) not in seen:
             seen.add(id(choice))
             yield from ((name, info) for name, info in fields.items() if spelling.aliases(name, info))
@@ -100,7 +102,7 @@ class _Walk:
         """Visits the fields of the models that these allow. The models of a union share their paths."""
         models, others, is_in_list = [], 0, place.is_in_list
         for choice, is_item in (each for annotation in annotations for each in _objects(annotation)):
-            if not _fields(choice) or choice in place.owners:
+            if not fields_of(choice) or choice in place.owners:
                 others += choice is not NoneType
                 why = "its model contains itself" if choice in place.owners else "no path leads through this type"
                 self.idle += [f"{it!r} on {where} ({why})" for it, where in stray_markers.nested_in(choice)]
@@ -110,11 +112,13 @@ class _Walk:
         members: dict[str, list[FieldInfo]] = {}
         for model in dict.fromkeys(models):
             self.idle += [f"{it!r} on {place.name}.{name} (not stored)" for it, name in stray_markers.unstored(model)]
-            for name, info in _fields(model).items():
+            for name, info in fields_of(model).items():
                 members.setdefault(name, []).append(info)
         owners = (*place.owners, *models)
         for name, infos in members.items():
-            if any(name in _fields(model) and has_serializer(model, name, _fields(model)[name]) for model in models):
+            if any(
+                name in fields_of(model) and has_serializer(model, name, fields_of(model)[name]) for model in models
+            ):
                 markers = stray_markers.anywhere_in(infos)
                 self.idle += [f"{it!r} on {place.name}.{name} (a serializer writes its JSON)" for it in markers]
                 continue
@@ -145,7 +149,7 @@ class _Walk:
             self.found.append(Annotation(path, annotations[0].choices, list(filter(None, working))))
 
     def _in_effect(self, marker: Marker, path: Path, place: _Place) -> Marker | None:
-        if marker is Unique and any("id" in _fields(owner) for owner in place.owners):
+        if marker is Unique and any("id" in fields_of(owner) for owner in place.owners):
             self.idle.append(f"{marker!r} on {path.name} (a model with an id may be in many records, so it is a Tag)")
             return Tag
         if made_by(marker)[0].suits([path]):
@@ -174,7 +178,7 @@ def _objects(annotation: Any, is_item: bool = False, depth: int = 0) -> Iterator
             yield choice, is_item
         elif is_list(choice):
             yield from _objects(get_args(choice)[0], True, depth + 1)
-        elif _is_root_model(choice) and not _is_marked_itself(choice):
+        elif is_root_model(choice) and not _is_marked_itself(choice):
             yield from _objects(choice.model_fields["root"].annotation, is_item, depth + 1)
         else:
             yield choice, is_item
@@ -184,9 +188,9 @@ def _is_marked_itself(model: type[BaseModel]) -> bool:
     return any(where == f"{model.__name__}.root" for _, where in stray_markers.nested_in(model))
 
 
-def _fields(model: Any) -> Mapping[str, FieldInfo]:
+def fields_of(model: Any) -> Mapping[str, FieldInfo]:
     """Those of a type that is stored as a JSON object with known keys."""
-    if get_origin(model) or not isinstance(model, type) or _is_root_model(model):
+    if get_origin(model) or not isinstance(model, type) or is_root_model(model):
         return {}
     if issubclass(model, BaseModel):
         model.model_rebuild(raise_errors=False)
@@ -216,6 +220,6 @@ def _default(info: FieldInfo) -> str | None:
     return None
 
 
-def _is_root_model(annotation: object) -> bool:
+def is_root_model(annotation: object) -> bool:
     """Importing ``RootModel`` to ask would build a model, and slow the start of every program."""
     return isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation.__pydantic_root_model__

@@ -283,7 +283,12 @@ def _spelling_to_json(field: Field) -> dict[str, Any]:
 
 
 def _field_to_json(field: Field) -> dict[str, Any]:
-    plain = {name: getattr(field, name) for name in Field.__slots__ if name not in ("type", "stored", "adopted")}
+    plain = {
+        name: getattr(field, name)
+        for name in Field.__slots__
+        if name not in ("type", "stored", "adopted", "constraints")
+    }
+    plain |= {} if field.constraints is None else {"constraints": field.constraints}
     plain |= _spelling_to_json(field)
     return plain | {"kind": field.type.name, "default": None if field.default is None else field.default.hex()}
 

@@ -10,6 +10,7 @@ from zpage.errors import Error, InvalidQuery, InvalidValue, Unsupported
 from zpage.query import by_id
 from zpage.query.filter.conditions import Q
 from zpage.query.spec import Spec, count
+from zpage.records.constraints import Current
 from zpage.repair.entries import Progress
 from zpage.storage import failures
 from zpage.storage.forms import form_of
@@ -59,7 +60,7 @@ def copy(
 
     def store(found: _Found) -> Op[None]:
         if found:
-            yield from _store(storing, extraction.handle.view, target.view, found)
+            yield from _store(storing, extraction.handle.view, target.view, found, is_verbatim=not transform)
         if found and had_records:
             permanent = [_id_of(record) for record, remainder in found if not remainder.ttl_ms]
             yield from _make_permanent(target, target_scope, permanent)
@@ -113,7 +114,7 @@ def _transformed(view: View, found: _Found, transform: Callable[[Any], Any]) -> 
     return results
 
 
-def _store(storing: Storing, source: View, view: View, found: _Found) -> Op[None]:
+def _store(storing: Storing, source: View, view: View, found: _Found, is_verbatim: bool) -> Op[None]:
     if any(remainder.field_ttls_ms for _, remainder in found):
         yield from _expect_field_ttls(view)
     named = {field.stored_name.encode(): field for field in view.schema.fields.values() if field.name != "id"}
@@ -134,7 +135,15 @@ def _store(storing: Storing, source: View, view: View, found: _Found) -> Op[None
         id_text = others.pop(source.schema.id_name.encode(), False)
         extras.append((id_text, _converted(others, source, view, _id_of(record)), remainder.field_ttls_ms))
     records, ttls_ms = [record for record, _ in found], [remainder.ttl_ms for _, remainder in found]
-    yield from storing.store(Chunk(records, range(1, len(records) + 1), ttls_ms, extras, texts))
+    current = _under_same_constraints(source, view, records) if is_verbatim else None
+    yield from storing.store(Chunk(records, range(1, len(records) + 1), ttls_ms, extras, texts, current))
+
+
+def _under_same_constraints(source: View, target: View, records: list[Any]) -> dict[bytes, Current]:
+    """The values that the source holds in spite of the target's very constraints. A faithful copy keeps them."""
+    ours = {name: it.constraints for name, it in source.schema.fields.items() if it.constraints}
+    names = [name for name, it in target.schema.fields.items() if name in ours and it.constraints == ours[name]]
+    return {target.encoder.id_key_of(it): {name: it.get(name) for name in names} for it in records if names}
 
 
 def _converted(others: dict[bytes, bytes], source: View, target: View, id: object) -> list[bytes]:

@@ -3,6 +3,7 @@
 import logging
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from zpage.errors import (
     AccessDenied,
@@ -21,7 +22,7 @@ from zpage.schema import creation, evolution
 from zpage.schema.declaration import Declaration, declare
 from zpage.schema.keep import Keep
 from zpage.schema.options import Options, check_name
-from zpage.schema.renaming import as_declared
+from zpage.schema.renaming import as_declared, change_as_declared
 from zpage.schema.schema import Schema
 from zpage.storage import catalog, failures
 from zpage.storage.forms import form_of
@@ -32,6 +33,7 @@ from zpage.upkeep import adoption, building, checking, eviction_policy, misfits,
 from zpage.upkeep.dropping import finish_drop
 from zpage.upkeep.following.following import Following
 from zpage.upkeep.waiting import WaitingHandle, migrate
+from zpage.values import constraints
 from zpage.wire import shards
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
@@ -80,6 +82,7 @@ def open_collection(
     if declaration:
         schema = replace(schema, normalisers=declaration.normalisers, declared_paths=declaration.paths)
         schema = as_declared(replace(schema, declared=frozenset(declaration.fields)))
+        _report_wider_constraints(schema, declaration)
     shape = DictShape(schema, declaration.fields if declaration and declaration.fields else None)
     if declaration and isinstance(model, type):
         shape = ModelShape(schema, model, declaration)
@@ -125,6 +128,13 @@ def set_keep(link: Link, name: str, keep: Keep | None) -> Op[None]:
     yield from building.trim(handle)
 
 
+def set_constraints(link: Link, name: str, model: object) -> Op[None]:
+    declaration = declare(model)
+    handle = yield from open_collection(link, name, None, Options(), None)
+    change = partial(evolution.with_constraints, declaration=declaration)
+    yield from handle.change_schema(partial(change_as_declared, declaration.fields, change))
+
+
 def _build(
     handle: Handle, declaration: Declaration, options: Options, progress: Progress | None, is_new: bool
 ) -> Op[list[Problem]]:
@@ -161,6 +171,20 @@ def _report_looser_rule(schema: Schema, declared: Keep) -> None:
         log.warning(message, schema.name, in_force, declared)
 
 
+def _report_wider_constraints(schema: Schema, declaration: Declaration) -> None:
+    for name, declared in declaration.constraints.items():
+        if name in schema.fields and (stored := schema.fields[name].constraints) is not None:
+            in_force = dict(constraints.flattened(stored))
+            if any(in_force.get(place) != bound for place, bound in constraints.flattened(declared)):
+                message = "%s lets %s have all that earlier declarations did. To narrow it, call db.set_constraints."
+                log.warning(message, schema.name, name)
+
+
+def _without_constraints(schema: Schema) -> str:
+    fields = {name: replace(field, constraints=None) for name, field in schema.fields.items()}
+    return replace(schema, fields=fields).to_json()
+
+
 def _extend(link: Link, stored: Schema, declaration: Declaration, options: Options) -> Op[Schema | None]:
     has_rows = True
     with suppress(IndexDamaged):  # it must still open, so that it can be repaired
@@ -178,7 +202,14 @@ def _extend(link: Link, stored: Schema, declaration: Declaration, options: Optio
         yield from misfits.expect_room(Handle(link, stored), schema)
     if has_rows and (defaults := evolution.lost_defaults(stored, schema)):
         yield from _fill(Handle(link, stored), defaults)
-    saved = yield from catalog.save(link, stored, schema)
+    try:
+        saved = yield from catalog.save(link, stored, schema)
+    except ServerError as error:
+        # Constraints only concern writes, so a client that cannot write now has no need to store them.
+        cannot_write = refuses_writes(error) or isinstance(error, AccessDenied | ServerFull)
+        if cannot_write and _without_constraints(schema) == _without_constraints(stored):
+            return stored
+        raise
     if saved:
         yield from catalog.install(link, saved)
         for name in stored.retired.keys() & saved.fields.keys():

@@ -1,5 +1,6 @@
 """A field of a collection: its type, and how its values are checked, encoded and read, a column at a time."""
 
+import dataclasses
 import json
 import reprlib
 from collections.abc import Callable, Iterable, Sequence
@@ -10,6 +11,7 @@ from typing import Any, Literal, Self, TypeAlias
 
 from zpage.errors import InvalidValue
 from zpage.values import spellings, types
+from zpage.values.constraints import Constraints
 from zpage.values.numpy_values import from_numpy
 from zpage.values.spellings import Stored
 from zpage.values.types import ValueType
@@ -52,6 +54,8 @@ class Field:
     aware: bool | None = None
     #: How records spell it, if not as zpage would.
     stored: Stored | None = None
+    #: Its choices and bounds. None until some have been declared.
+    constraints: Constraints | None = dataclasses.field(default=None, hash=False)
     #: Whether it is read as other programs mean it: a list's items are trimmed, a point's two numbers need a codec,
     #: and a path goes through an empty list as through an empty object. A field that 0.3.0 adopted is not, because
     #: its indexes hold the values of the plainer reading.

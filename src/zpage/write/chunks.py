@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from zpage.errors import InvalidQuery, InvalidValue
 from zpage.records.batches import Batch
+from zpage.records.constraints import Current
 from zpage.records.copies import snapshot
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
@@ -32,6 +33,8 @@ class Chunk:
     extras: list[Any] | None = None
     #: For a copy, by field, how each hash spells its values: an adopted 7 may be 007.
     texts: list[dict[str, bytes]] | None = None
+    #: By id key, the values that a record may keep although they break a constraint.
+    current: dict[bytes, Current] | None = None
 
     view: View | None = None
     batch: Batch = field(init=False)
@@ -53,7 +56,7 @@ class Chunk:
         self.view = view
 
     def _encode(self, view: View, records: list[Any]) -> None:
-        self.batch = view.encoder.encode(records)
+        self.batch = view.encoder.encode(records, self.current)
         if self.texts:
             values = [
                 [texts.get(name, text) for text, texts in zip(column, self.texts, strict=False)]

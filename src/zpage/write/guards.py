@@ -7,6 +7,7 @@ import os
 import random
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from inspect import iscoroutinefunction
 from typing import Any, TypeAlias, TypeVar
@@ -21,6 +22,7 @@ from zpage.query.filter.evaluation import Evaluation
 from zpage.query.filter.planner import Planner
 from zpage.query.paging.windows import read_window
 from zpage.records.batches import Batch
+from zpage.records.constraints import Current
 from zpage.records.respelling import respelled
 from zpage.repair.entries import Repair, repair_entries
 from zpage.storage import failures
@@ -134,6 +136,31 @@ class Guard:
             yield from by_id.expect_current(view)  # a newer model may have written the record
             raise
 
+    def read_current(self, view: View, refusal: Exception, id_keys: list[bytes]) -> Op[dict[bytes, Current]]:
+        """After a constraint has refused a value: by id, what the records hold now, and may therefore keep."""
+        fields = {it.name: it for it in view.encoder.shape.fields if it.constraints is not None}
+        if not (isinstance(refusal, InvalidValue) and refusal.field in fields):
+            return {}
+        yield from by_id.expect_current(view)  # a newer model may have widened it
+        stored = yield from self._texts_now(view, id_keys, [field.stored_name for field in fields.values()])
+        found: dict[bytes, Current] = {}
+        for id_key, texts in zip(id_keys, stored, strict=True):
+            if texts and (yield from self._is_in_scope(view, id_key)):
+                values = {}
+                for field, text in zip(fields.values(), texts, strict=False):
+                    with suppress(InvalidValue):
+                        values[field.name] = field.read(text)
+                found[id_key] = values | {"id": view.encoder.id_field.type.unkey(id_key)}
+        return found
+
+    def _texts_now(self, view: View, id_keys: list[bytes], names: list[str]) -> Op[Texts]:
+        """Those that this attempt has read already, or else the stored ones."""
+        expect = self.request.get("expect")
+        known = dict(zip(expect["names"], expect["values"], strict=True)) if expect else {}
+        if known.keys() >= set(names):
+            return [[known[name] for name in names]]
+        return (yield from self._read_texts(view, id_keys, names)) if id_keys else []
+
     def expect_missing(self, view: View) -> None:
         """After ``begin`` found no record: the write then goes through only if there is still none."""
         self._expect().update(names=[view.schema.id_name], values=[True])  # which no text equals
@@ -153,11 +180,7 @@ class Guard:
         rows = [row for row, id_key in enumerate(batch.ids) if id_key]
         if not (names and rows):
             return batch
-        expect = self.request.get("expect")
-        known = dict(zip(expect["names"], expect["values"], strict=True)) if expect else {}
-        stored: Texts = [[known.get(name) for name in names]]
-        if not known.keys() >= set(names):
-            stored = yield from self._read_texts(view, [batch.ids[row] for row in rows], names)
+        stored = yield from self._texts_now(view, [batch.ids[row] for row in rows], names)
         columns = dict(zip(batch.names, map(list, batch.values), strict=True))
         for row, texts in zip(rows, stored, strict=True):
             for name, text in zip(names, texts or (), strict=False):

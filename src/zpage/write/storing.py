@@ -83,6 +83,8 @@ class Storing:
         self._position = chunk.positions[0]
         if chunk.view is not view:
             chunk.encode(view)
+        if chunk.refusal:
+            yield from self._reconsider(view, chunk, chunk.refusal)
         queues = yield from _queue_by_partition(view, chunk.batch)
         retries = self._guard.retries()
         try:
@@ -100,6 +102,16 @@ class Storing:
         except Exception:
             chunk.keep(sorted(row for rows in queues.values() for row in rows))  # in case of another attempt
             raise
+
+    def _reconsider(self, view: View, chunk: Chunk, refusal: Exception) -> Op[None]:
+        """Encodes the chunk again if the records that it replaces may hold the refused value already."""
+        rest = chunk.records[len(chunk.batch.ids) :] if self._mode == "put" else ()
+        id_keys = list(dict.fromkeys(filter(None, map(view.encoder.id_key_of, rest))))
+        yield from self._guard.begin(view, None)
+        if found := (yield from self._guard.read_current(view, refusal, id_keys)):
+            given = chunk.current or {}
+            chunk.current = given | {id_key: {**values, **given.get(id_key, {})} for id_key, values in found.items()}
+            chunk.encode(view)
 
     def _send(
         self, view: View, chunk: Chunk, queues: dict[Partition, Sequence[int]], meanwhile: Callable[[], None] | None

@@ -13,6 +13,7 @@ from zpage.errors import InvalidQuery, InvalidValue, UnfitRecords
 from zpage.query import by_id
 from zpage.query.filter.conditions import Q
 from zpage.records.batches import Batch
+from zpage.records.constraints import Current
 from zpage.storage import failures
 from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
@@ -70,19 +71,22 @@ def _blame_condition(view: View, id_key: bytes, guard: Guard) -> Op[None]:
 
 
 def _encode_changes(
-    view: View, id_key: bytes, changes: dict[str, Any], row: dict[str, Any] | None, guard: Guard
+    view: View, id_key: bytes, changes: dict[str, Any], row: dict[str, Any] | None, guard: Guard, current: Current
 ) -> Op[Batch]:
     encoder = view.encoder
     try:
-        changes = encoder.shape.validate_changes(changes, row)
-        batch = encoder.encode_columns([id_key], {name: [value] for name, value in changes.items()})
+        valid = encoder.shape.validate_changes(changes, row, current)
+        columns = {name: [value] for name, value in valid.items()}
+        batch = encoder.encode_columns([id_key], columns, [current] if current else ())
     except ZonesUndecided:
         yield from guard.read(view, id_key, view.projection(()))  # a missing record must not decide the time zones
         raise
-    except InvalidValue:
+    except InvalidValue as refusal:
+        if not current and (found := (yield from guard.read_current(view, refusal, [id_key]))):
+            return (yield from _encode_changes(view, id_key, changes, row, guard, found[id_key]))
         yield from _blame_condition(view, id_key, guard)
         raise
-    if view.schema.adopted and None in changes.values() and form_of(view.schema).needs_a_field:
+    if view.schema.adopted and None in valid.values() and form_of(view.schema).needs_a_field:
         batch.write_ids(view.schema.id_name)
     return batch
 
@@ -95,7 +99,7 @@ def update(handle: Handle, guard: Guard, id: object, changes: dict[str, Any]) ->
         row = None
         if view.encoder.shape.needs_whole_record(list(changes)):
             row = yield from guard.read(view, id_key, view.whole)
-        batch = yield from _encode_changes(view, id_key, changes, row, guard)
+        batch = yield from _encode_changes(view, id_key, changes, row, guard, {})
         return (yield from _store_and_read(view, batch, guard))
 
     return persist(handle, guard, id, attempt)
@@ -111,7 +115,13 @@ def modify(handle: Handle, guard: Guard, id: object, function: Callable[[Any], A
             new = function(old)
             if not isinstance(new, Mapping | BaseModel):
                 raise InvalidValue(f"modify's function has to return the record, and returned {brief(new)}.")
-            batch = view.encoder.encode([{"id": id, **new} if isinstance(new, Mapping) else new])
+            records = [{"id": id, **new} if isinstance(new, Mapping) else new]
+            try:
+                batch = view.encoder.encode(records)
+            except InvalidValue as refusal:
+                if not (found := (yield from guard.read_current(view, refusal, [id_key]))):
+                    raise
+                batch = view.encoder.encode(records, found)
         except Exception:
             yield from _blame_condition(view, id_key, guard)
             raise
@@ -150,7 +160,7 @@ def increment(handle: Handle, guard: Guard, id: object, name: str, by: object) -
         row = yield from guard.read(view, id_key, view.whole if is_whole else view.projection((name,)))
         old = row.get(name) or 0
         total = Context(prec=MAX_PREC).add(old, step) if field.type is types.DECIMAL else old + step
-        batch = yield from _encode_changes(view, id_key, {name: total}, row if is_whole else None, guard)
+        batch = yield from _encode_changes(view, id_key, {name: total}, row if is_whole else None, guard, {})
         yield from _store(view, batch, guard)  # not read back: after a lost reply, that could give a later value
         return field.load(batch.values[batch.names.index(field.stored_name)])[0]
 

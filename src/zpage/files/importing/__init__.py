@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, repeat
 from typing import IO, Any, Literal, TypeAlias, get_args
 
@@ -13,6 +13,7 @@ from zpage.extras import require
 from zpage.files.dialect import Dialect
 from zpage.files.importing.checks import (
     Binding,
+    check_constraints,
     check_distinct,
     check_free,
     check_free_after_replacing,
@@ -125,6 +126,11 @@ def _check(
     check_sizes(table, planned.bindings)
 
     ids = bindings[0] if bindings[0].field.name == "id" else None
+    constraints = {field.name: field.constraints for field in stored.fields} if stored else {}
+    for binding in planned.bindings:
+        if declared := constraints.get(binding.field.name):
+            replaced = existing if on_conflict == "replace" else None
+            check_constraints(binding, replace(binding.field, constraints=declared), ids, replaced)
     uniques = [[binding] for binding in bindings if Unique in binding.markers]
     by_name = {binding.field.name: binding for binding in bindings}
     for index in stored.indexes if stored else ():

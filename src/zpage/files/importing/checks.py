@@ -16,6 +16,7 @@ from zpage.indexes.kind import Marker
 from zpage.indexes.registry import made_by
 from zpage.present import as_text
 from zpage.query.filter.conditions import Q
+from zpage.records.constraints import Checker
 from zpage.values import limits, types
 from zpage.values.fields import Field, ZonesUndecided, brief
 
@@ -94,6 +95,19 @@ def _encode(binding: Binding, values: Sequence[Any]) -> None:
         raise field.misfit(values[0], f"must have from 1 to {limits.ID_BYTES:,} bytes")
     for marker in binding.markers:
         made_by(marker)[0].parts([field], [values])
+
+
+def check_constraints(binding: Binding, field: Field, ids: Binding | None, replaced: Collection[Any] | None) -> None:
+    """``field`` has the stored constraints. A row that replaces a record may keep a value which breaks them."""
+    checker, start = Checker(field), 0
+    for values, owners in zip(binding.values(), (ids or binding).values(), strict=True):
+        column = field.load(field.dump(values)) if field.type is types.JSON else values
+        refusal = next(checker.refusals(column), None)
+        if refusal and ids and replaced is not None:
+            refusal = next(checker.refusals(column, [it or {} for it in replaced.get_many(owners)]), None)
+        if refusal:
+            raise InvalidValue(f"{binding.where(start + refusal[0])}: {refusal[1]}")
+        start += len(values)
 
 
 def check_sizes(table: Table, bindings: Sequence[Binding]) -> None:

@@ -79,7 +79,7 @@ async def get(resource: Resource, given: Parameters, request: Request) -> Any:
 
 async def schema(resource: Resource, given: Parameters, request: Request) -> dict[str, Any]:
     """The fields, and what each can be asked."""
-    shown = ("name", "kind", "many", "nullable", "required", "aware", "markers", "lookups", "sortable")
+    shown = ("name", "kind", "many", "nullable", "required", "aware", "markers", "lookups", "sortable", "constraints")
     return {
         "name": resource.description.name,
         "total": await resource.collection.where().count() if resource.description.is_ready else None,

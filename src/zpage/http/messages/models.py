@@ -104,6 +104,7 @@ class FieldSchema(_Model):
     markers: list[str]
     lookups: list[str]
     sortable: bool
+    constraints: dict[str, Any] | None
 
 
 class PathSchema(FieldSchema):
