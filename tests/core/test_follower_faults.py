@@ -13,7 +13,7 @@ import redis
 import zpage
 from tests.core.test_connecting import BASIC_RULE, FOLLOW_RULE
 from tests.core.test_following import FIELDS, calls, fill, lease, trackers, within_a_second
-from tests.servers import Server, wait_until
+from tests.servers import Cluster, Server, wait_until
 
 USERS = {"n": Annotated[int, zpage.Sort], "email": Annotated[str | None, zpage.Unique]}
 
@@ -169,3 +169,43 @@ def test_a_drop_leaves_no_lease(db, server):
     db.drop("thing")
     wait_until(lambda: not trackers(server.client))
     assert server.client.keys() == []
+
+
+def test_a_collection_that_an_earlier_version_declares_anew_is_followed(db, server):
+    """Such a version changes the catalog and knows nothing of the leases, like the copy from another database here."""
+    db.collection("thing", FIELDS, adopt=True)
+    elsewhere = redis.Redis(port=server.port, db=3)
+    with zpage.connect(elsewhere, follow=False) as other:
+        other.collection("thing", FIELDS, prefix="moved:", adopt=True)
+    with elsewhere.pipeline() as transaction:
+        for key in elsewhere.scan_iter():
+            transaction.copy(key, key, destination_db=0, replace=True)
+        transaction.execute()
+    fill(server.client, 3, "moved")
+    with zpage.connect(server.url, follow=False) as reader:
+        wait_until(lambda: reader.collection("thing").where().count() == 3, 10)
+
+
+def test_tracking_resumes_soon_after_a_hash_slot_has_moved():
+    with Cluster(replicas=0) as cluster, zpage.connect(cluster.url) as db:
+        db.collection("thing", FIELDS)
+        target, _, source = cluster.servers
+        slot = cluster.client.keyslot("{0}")  # the follower's connection to the source waits on a key in it
+        target.client.execute_command("CLUSTER", "SETSLOT", slot, "IMPORTING", source.id)
+        source.client.execute_command("CLUSTER", "SETSLOT", slot, "MIGRATING", target.id)
+        wait_until(lambda: not trackers(source.client))
+        time.sleep(0.5)  # for an attempt to track again, which the server refuses
+        for server in cluster.servers:
+            server.client.execute_command("CLUSTER", "SETSLOT", slot, "NODE", target.id)
+        wait_until(lambda: all(trackers(server.client) for server in cluster.servers), 15)
+
+
+def test_a_query_on_a_hung_server_waits_for_only_one_attempt_of_the_follower(program):
+    with Server(program) as server, zpage.connect(f"{server.url}?socket_timeout=2") as db:
+        things = db.collection("thing", FIELDS, adopt=True)
+        server.process.send_signal(signal.SIGSTOP)
+        time.sleep(1.5)
+        began = time.monotonic()
+        with pytest.raises(zpage.Unavailable):
+            things.where().count()
+        assert time.monotonic() - began < 9  # an attempt takes 4 seconds, and the query makes one of its own

@@ -31,12 +31,4 @@ if current == "" then
   end
 end
 redis.call("HSET", catalog, name, wanted)
-
--- An idle follower reads only the leases, so this is how it learns of a new rule for what to keep.
-local lease = redis.call("HGET", leases, name)
-if lease then
-  lease = cjson.decode(lease)
-  lease.schema = redis.sha1hex(wanted)
-  redis.call("HSET", leases, name, cjson.encode(lease))
-end
 return { "ok" }

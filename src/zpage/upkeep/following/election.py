@@ -25,7 +25,7 @@ from zpage.wire.link import Link
 TURN_SECONDS = 0.25
 #: How long a follower that leaves waits for an heir, which has to take a turn first, and how often it looks.
 _HEIR_SECONDS, _HEIR_POLL_SECONDS = 0.35, 0.02
-#: How often to look for a cluster's new primaries, and to try again a server that would not track.
+#: How often to look for a cluster's new primaries, and the longest wait to try again a server that would not track.
 _CLUSTER_SECONDS, _UNTRACKED_SECONDS = 1.0, 60.0
 
 
@@ -36,7 +36,7 @@ class Election:
         #: Stands for this process in the leases, until it loses track of the changes.
         self._token, self._former_token = secrets.token_hex(8), ""
         self.turn_at = self._check_at = self._track_at = 0.0
-        self._losses = 0
+        self._losses, self._retry_seconds = 0, TURN_SECONDS
 
     @property
     def is_listening(self) -> bool:
@@ -145,13 +145,13 @@ class Election:
     def _choose_role(self, watch: Watch, answer: Answer) -> Op[bool]:
         """Says whether the watch is to claim a lease that nobody holds."""
         lease = self._leases[watch.name]
-        if watch.role is Role.ABSENT and watch.name not in answer.returned:
+        if watch.role is Role.ABSENT and not answer.schemas.get(watch.name):
             return False
         if lease.token == self._token and watch.role in (Role.FOLLOWER, Role.HEIR):
             if watch.role is Role.HEIR:
                 watch.inherit(lease)
-            if lease.schema != watch.known_schema or not watch.is_built:
-                yield from self._refresh(watch)
+            if answer.schemas.get(watch.name) != watch.known_schema or not watch.is_built:
+                yield from self._refresh(watch, answer)
             return False
         is_held = lease.token != self._token and lease.token in answer.alive
         has_rival = lease.heir != self._token and lease.heir in answer.alive
@@ -161,27 +161,31 @@ class Election:
         if not (is_held and watch.role is Role.HEIR):
             if is_held or watch.role is not Role.STANDBY:  # a standby may have a queue from before it lost track
                 watch.resign()
-            yield from self._refresh(watch)
+            yield from self._refresh(watch, answer)
             watch.role = Role.HEIR
         return not is_held
 
-    def _refresh(self, watch: Watch) -> Op[None]:
+    def _refresh(self, watch: Watch, answer: Answer) -> Op[None]:
         yield from watch.handle.refresh()
-        watch.known_schema = self._leases[watch.name].schema
+        watch.known_schema = answer.schemas.get(watch.name)
         watch.wake()
 
     def _track(self, watches: Sequence[Watch], answer: Answer) -> Op[None]:
         tracked = [watch for watch in watches if watch.role in (Role.FOLLOWER, Role.HEIR) and self._can_track(answer)]
         owners = {prefix: watch.name for watch in tracked for prefix in changes.prefixes(watch.handle.view)}
+        added = {name for prefix, name in owners.items() if prefix not in self._listener.owners}
         try:
             yield from self._listener.track(owners, self._token, answer.may_subscribe)
-        except ResponseError:
-            self._track_at, owners = time.monotonic() + _UNTRACKED_SECONDS, {}
+            if owners:
+                self._retry_seconds = TURN_SECONDS
+        except ResponseError:  # it may pass, as when the server is busy or a hash slot is moving
+            self._retry_seconds = min(2 * self._retry_seconds, _UNTRACKED_SECONDS)
+            self._track_at, owners, added = time.monotonic() + self._retry_seconds, {}, set()
             if self._listener.is_tracking:
                 raise
         names = set(owners.values())
         for watch in watches:
-            if watch.role is Role.FOLLOWER and watch.name in names and not watch.is_tracked:
+            if watch.role is Role.FOLLOWER and watch.name in added:
                 watch.sweep_again(is_polling=False)  # for what has changed since its last sweep began
             watch.is_tracked = watch.name in names
 
@@ -224,8 +228,8 @@ class Election:
     def _exchange(self, leases: dict[str, Lease], watches: Sequence[Watch]) -> Op[Answer]:
         must_be_alive = any(watch.role in (Role.FOLLOWER, Role.HEIR) for watch in watches)
         renews = self._token if must_be_alive and not self._listener.is_subscribed else None
-        absent = [watch.name for watch in watches if watch.role is Role.ABSENT]
-        answer = yield from self._leases.exchange(leases, renews, absent)
+        names = [watch.name for watch in watches if watch.role is not Role.STANDBY]
+        answer = yield from self._leases.exchange(leases, renews, names)
         self._quiet.add(answer.writes)
         return answer._replace(alive=[token for token in answer.alive if token != self._former_token])
 

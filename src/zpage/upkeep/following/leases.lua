@@ -11,7 +11,7 @@
 --   renews    optional: the token whose key to renew
 --   digest    that of the leases which the caller has
 --   tokens    the tokens to look for
---   absent    the names of collections that were gone
+--   names     the collections whose schemas to give a digest of, which is how an idle follower learns of a change
 --
 -- Reply: the fields of Answer in leases.py, in MessagePack.
 
@@ -33,12 +33,8 @@ local function is_alive(token)
   return is_subscribed or redis.call("EXISTS", key_of(token)) == 1
 end
 
-local function is_declared(name)
-  return redis.call("HEXISTS", CATALOG, name) == 1
-end
-
 local function is_current(change)
-  if not is_declared(change[1]) then
+  if redis.call("HEXISTS", CATALOG, change[1]) == 0 then
     redis.call("HDEL", LEASES, change[1]) -- in case the catalog was changed by hand
     return false
   end
@@ -68,6 +64,12 @@ if request.renews and redis.call("PTTL", key_of(request.renews)) < RENEWAL_MS th
   writes = writes + 1
 end
 
+local schemas = {}
+for at, name in ipairs(request.names) do
+  local text = redis.call("HGET", CATALOG, name)
+  schemas[at] = text and redis.sha1hex(text)
+end
+
 local stored = redis.call("HGETALL", LEASES)
 local digest = redis.sha1hex(table.concat(stored, "\n"))
 return cmsgpack.pack({
@@ -76,7 +78,7 @@ return cmsgpack.pack({
   digest,
   digest ~= request.digest and stored,
   alive,
-  those(request.absent, is_declared),
+  schemas,
   may("CLIENT", "TRACKING", "ON") and may("XREAD", "STREAMS", LEASES, "$"),
   may("SUBSCRIBE", "zpage:follower:0") and may("UNSUBSCRIBE") and may("PUBSUB", "NUMSUB"),
   may("CLIENT", "LIST") and may("CLIENT", "KILL", "ID", "0"),

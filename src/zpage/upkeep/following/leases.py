@@ -53,8 +53,6 @@ class Lease(NamedTuple):
     lag: float = 0
     #: The server's count of changes when the follower left, if it had dealt with them all.
     seal: Count | None = None
-    #: Changes whenever the schema does: see storage/declare.lua.
-    schema: str = ""
 
 
 class Answer(NamedTuple):
@@ -65,8 +63,8 @@ class Answer(NamedTuple):
     #: Names and leases in turn, or False if they are as the caller has them.
     stored: Any
     alive: Sequence[str]
-    #: Those of the absent collections that exist again.
-    returned: Sequence[str]
+    #: A digest of the schema of each collection that was named, or False if it has none.
+    schemas: Mapping[str, str | bool]
     may_track: bool
     may_subscribe: bool
     may_kill: bool
@@ -87,16 +85,17 @@ class Leases:
     def naming(self, token: str) -> dict[str, Lease]:
         return {name: lease for name, lease in self._leases.items() if token in (lease.token, lease.heir)}
 
-    def exchange(self, changes: Mapping[str, Lease], renews: str | None, absent: Sequence[str] = ()) -> Op[Answer]:
+    def exchange(self, changes: Mapping[str, Lease], renews: str | None, names: Sequence[str] = ()) -> Op[Answer]:
         """Stores the changes unless somebody else has changed one of those leases, and brings the copy up to date."""
         listed = [(name, self._texts.get(name, ""), json.dumps(lease._asdict())) for name, lease in changes.items()]
-        request = {"changes": listed, "renews": renews, "digest": self._digest, "absent": absent}
+        request = {"changes": listed, "renews": renews, "digest": self._digest, "names": names}
         asked = {*self._tokens, *_tokens_in(changes)}
         call = evaluate(_LEASES, [LEASES, CATALOG], [pack(request | {"tokens": list(asked)})])
         [reply] = yield from self._link.call_all([call], tolerate=(ResponseError,))
         if isinstance(reply, ResponseError):
             raise Refused(isinstance(reply, NoPermissionError)) from reply
         answer = Answer(*msgpack.unpackb(reply))
+        answer = answer._replace(schemas=dict(zip(names, answer.schemas, strict=True)))
         if answer.stored is not False:
             self._digest, texts = answer.digest, as_mapping(answer.stored)
             changed = {name: _read(text) for name, text in texts.items() if text != self._texts.get(name)}
@@ -104,7 +103,7 @@ class Leases:
             self._tokens = _tokens_in(self._leases)
         if asked.issuperset(self._tokens):
             return answer
-        again = yield from self.exchange({}, None, absent)  # to learn whether the new tokens are alive
+        again = yield from self.exchange({}, None, names)  # to learn whether the new tokens are alive
         return again._replace(is_applied=answer.is_applied, writes=answer.writes)
 
 

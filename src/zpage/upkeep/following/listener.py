@@ -26,7 +26,7 @@ class Listener:
         self._link, self._quiet, self._marks = link, quiet, count()
         self._trackers: dict[Node, Tracker] = {}
         #: The collection of each prefix that is tracked.
-        self._owners: dict[bytes, str] = {}
+        self.owners: dict[bytes, str] = {}
         self._prefixes: list[bytes] = []
         self.is_subscribed = False
         #: Whether a flush was reported since the caller last cleared it.
@@ -50,7 +50,7 @@ class Listener:
 
         The old one is read to its end after the new one has begun, so no report is lost. Some come twice.
         """
-        if (owners, subscribes and bool(owners)) == (self._owners, self.is_subscribed):
+        if (owners, subscribes and bool(owners)) == (self.owners, self.is_subscribed):
             return
         link, new = self._link, dict[Node, Tracker]()
         probe = None if link.is_cluster else COUNT.command
@@ -58,7 +58,7 @@ class Listener:
             for node in (yield from link.primaries()) if owners else ():
                 own_prefix = self._own_prefix(node, token)
                 new[node] = Tracker(link.target, node, list(owners), _name(token), own_prefix, subscribes, probe)
-            if set(owners.values()) & set(self._owners.values()):
+            if set(owners.values()) & set(self.owners.values()):
                 yield from self.settle(even_if_silent=True)
                 yield from self.expect_same_servers()
                 for node, tracker in self._trackers.items():
@@ -67,7 +67,7 @@ class Listener:
         finally:
             for tracker in new.values():
                 tracker.close()
-        self._owners, self._prefixes, self.is_subscribed = owners, sorted(owners), subscribes and bool(owners)
+        self.owners, self._prefixes, self.is_subscribed = owners, sorted(owners), subscribes and bool(owners)
 
     def poll(self) -> None:
         """Has to be called at least once a second, or the servers stop reporting."""
@@ -94,7 +94,7 @@ class Listener:
                 if not keys:
                     self.has_seen_flush = True
                 elif keys[0].startswith(prefix := self._prefixes[bisect_right(self._prefixes, keys[0]) - 1]):
-                    by_owner.setdefault(self._owners[prefix], []).append(keys)
+                    by_owner.setdefault(self.owners[prefix], []).append(keys)
             yield from ((name, node, reports) for name, reports in by_owner.items())
 
     def check(self) -> None:
@@ -108,7 +108,7 @@ class Listener:
     def close(self) -> None:
         while self._trackers:
             self._trackers.popitem()[1].close()
-        self._owners, self.is_subscribed = {}, False
+        self.owners, self.is_subscribed = {}, False
 
     def disconnect(self, token: str) -> Op[None]:
         """Ends the connections of a follower that hangs, which frees the reports that the servers hold for it."""

@@ -75,8 +75,8 @@ class Watch:
         self.listeners: list[Callable[[Repair], None]] = []
         #: A count of the server's changes up to which all are repaired, queued or owed a sweep.
         self.known_count: Count | None = None
-        #: The ``schema`` of the lease when the handle was last refreshed.
-        self.known_schema = ""
+        #: The digest of the stored schema when the handle was last refreshed.
+        self.known_schema: str | bool | None = None
 
         self._changes, self._catch_up, self._blocks = Changes(), CatchUp(), False
         self._heard_at, self._sweep_at, self._is_polling = -math.inf, 0.0, False

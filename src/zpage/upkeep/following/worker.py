@@ -160,7 +160,7 @@ class Worker:
             seconds = _DENIED_SECONDS if error.is_lasting else min(2 * self._pause_seconds, _LONGEST_PAUSE_SECONDS)
         else:
             seconds = min(2 * self._pause_seconds, TURN_SECONDS) if is_expected else _LONGEST_PAUSE_SECONDS
-        is_first_cut = is_expected and not (self._pause_seconds or isinstance(error, Refused))
+        is_first_cut = is_expected and not (self._pause_seconds or isinstance(error, Refused | Unavailable))
         self._pause_seconds, self._election.turn_at = max(seconds, _SHORTEST_PAUSE_SECONDS), 0
         for watch in watches:
             if self._is_embedded and isinstance(error, Unavailable):
