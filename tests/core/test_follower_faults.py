@@ -209,3 +209,12 @@ def test_a_query_on_a_hung_server_waits_for_only_one_attempt_of_the_follower(pro
         with pytest.raises(zpage.Unavailable):
             things.where().count()
         assert time.monotonic() - began < 9  # an attempt takes 4 seconds, and the query makes one of its own
+
+
+def test_what_a_long_script_wrote_counts_a_second_after_it(program):
+    with Server(program, busy_reply_threshold=50) as server, zpage.connect(server.url) as db:
+        things = db.collection("thing", FIELDS, adopt=True)
+        stall = "local function now() local t = redis.call('TIME') return t[1] + t[2] / 1e6 end local began = now()"
+        server.client.eval(f"{stall} repeat until now() > began + 4.4 redis.call('HSET', 'thing:1', 'n', 1)", 0)
+        time.sleep(1.5)
+        assert things.where().count() == 1

@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 import msgpack
 from redis.exceptions import NoPermissionError, ResponseError
 
+from zpage.errors import AccessDenied, Unsupported
 from zpage.storage.catalog import LEASES
 from zpage.storage.layout import CATALOG, pack
 from zpage.upkeep.following.quiet import Count
 from zpage.wire.effects import Op
 from zpage.wire.link import Link, as_mapping, evaluate
+from zpage.wire.refusals import explain
 from zpage.wire.scripts import Script
 
 _LEASES = Script("upkeep.following.leases")
 
 
 class Refused(Exception):
-    """This user may not write, or this server takes no writes."""
+    """This user may not write, or this server is a replica."""
 
     def __init__(self, is_lasting: bool) -> None:
         self.is_lasting = is_lasting
@@ -93,7 +95,9 @@ class Leases:
         call = evaluate(_LEASES, [LEASES, CATALOG], [pack(request | {"tokens": list(asked)})])
         [reply] = yield from self._link.call_all([call], tolerate=(ResponseError,))
         if isinstance(reply, ResponseError):
-            raise Refused(isinstance(reply, NoPermissionError)) from reply
+            if isinstance(explain(reply, self._link.target.label), AccessDenied | Unsupported):
+                raise Refused(isinstance(reply, NoPermissionError)) from reply
+            raise reply  # the server is busy, say, and following has to resume as soon as that has passed
         answer = Answer(*msgpack.unpackb(reply))
         answer = answer._replace(schemas=dict(zip(names, answer.schemas, strict=True)))
         if answer.stored is not False:
