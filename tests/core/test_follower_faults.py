@@ -218,3 +218,13 @@ def test_what_a_long_script_wrote_counts_a_second_after_it(program):
         server.client.eval(f"{stall} repeat until now() > began + 4.4 redis.call('HSET', 'thing:1', 'n', 1)", 0)
         time.sleep(1.5)
         assert things.where().count() == 1
+
+
+def test_a_sweep_on_a_full_server_forgets_what_was_deleted(program):
+    with Server(program) as server:
+        fill(server.client, 3)
+        zpage.connect(server.url, follow=False).collection("thing", FIELDS, adopt=True)
+        server.client.config_set("maxmemory", 1)
+        server.client.delete("thing:1")
+        with zpage.connect(server.url) as db:
+            assert db.collection("thing").where().count() == 2

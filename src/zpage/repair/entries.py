@@ -121,7 +121,8 @@ def _send(
         with suppress(Exception):  # it is raised again when the result is needed
             prepare()
 
-    start, script = 1, _BUILD if repair.stops_when_full and not repair.dry else _REPAIR
+    may_grow = not repair.dry and not all(request["gone"])
+    start, script = 1, _BUILD if repair.stops_when_full and may_grow else _REPAIR
     while start <= len(request["ids"]):
         try:
             [reply] = yield from view.link.call_all([partition.call(script, request | {"from": start})], meanwhile)
