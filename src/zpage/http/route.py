@@ -74,6 +74,8 @@ class Route(NamedTuple):
                 for name, text in _PRECONDITIONS.items()
             ]
             responses[412] = {"model": models.Refusal, "description": "A precondition is false. Nothing was changed."}
+            if self.method in ("PUT", "PATCH"):
+                responses[204] = {"description": "The change was made, but another stored value does not fit."}
             if self.method == "GET":
                 responses[304] = {"description": "The record matches If-None-Match.", "headers": _ETAG}
         router.add_api_route(

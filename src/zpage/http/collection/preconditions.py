@@ -5,10 +5,12 @@ has changed, and it follows the writes of other programs too.
 """
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from fastapi import HTTPException, Request, Response
 
+from zpage import Q
 from zpage.http.collection.exposure import Resource
 from zpage.http.messages.responses import encode, etag
 
@@ -24,7 +26,10 @@ class Preconditions:
         if self._none_match == [] and request.method != "GET":  # ignoring it would overwrite the record
             raise HTTPException(400, "If-None-Match takes * or a list of ETags, each with its quotes.")
         #: The condition for a write, which the collection checks atomically with it.
-        self.only_if = None if self._match is None and self._none_match is None else self._expect_met
+        self.only_if: Q | Callable[[Any], bool] | None = self._expect_met
+        if self._none_match is None and self._match in (None, ["*"]):
+            # To exist, a record need not be readable, so one with a value that does not fit can be put right.
+            self.only_if = Q() if self._match else None
 
     def expect_match(self, tag: str | None) -> None:
         """``tag`` is None if there is no record. A weak tag never matches here."""
@@ -35,7 +40,7 @@ class Preconditions:
     def answer(self, record: Any) -> Any:
         """What a GET of this record gets."""
         shown = self._resource.show(record)
-        if self.only_if:
+        if callable(self.only_if):
             self.expect_match(tag := etag(encode(shown)))
             if self._is_known(tag):
                 return Response(status_code=304, headers={"etag": tag})

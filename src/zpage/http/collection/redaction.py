@@ -8,7 +8,7 @@ or when its ``field`` is a visible one whose validators cannot read a hidden one
 import logging
 from functools import cache
 
-from zpage import Conflict, Error, Forbidden, InvalidQuery, InvalidValue, NotFound, OutcomeUnknown
+from zpage import Conflict, Error, Forbidden, InvalidQuery, InvalidValue, NotFound, OutcomeUnknown, UnfitRecords
 from zpage.http.collection.exposure import Resource
 from zpage.records.validators import Validators
 
@@ -22,6 +22,7 @@ _GENERAL: dict[type[Error], str] = {
     InvalidValue: "The record is not valid as a whole.",
     NotFound: "There is no such record.",
     OutcomeUnknown: "The write took effect once or not at all. Read the record to find out which.",
+    UnfitRecords: "Some stored values do not fit their fields. The server's log says which.",
 }
 
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from fastapi import HTTPException, Request
+from fastapi import HTTPException, Request, Response
 
-from zpage import Conflict, NotFound, Q
+from zpage import Conflict, NotFound, Q, UnfitRecords
 from zpage.http.collection.body import read_record, restore_integers
 from zpage.http.collection.exposure import Resource
 from zpage.http.collection.preconditions import Preconditions
@@ -27,7 +27,7 @@ async def put(resource: Resource, given: Parameters, request: Request) -> Any:
         raise HTTPException(422, f"PUT needs every writable field, and {absent[0]} is missing. Or use PATCH.")
     while True:
         try:
-            return resource.show(await _replace(resource, id, values, preconditions))
+            return await _replace(resource, id, values, preconditions)
         except NotFound:
             if not resource.may_write("id"):
                 raise
@@ -41,9 +41,9 @@ async def put(resource: Resource, given: Parameters, request: Request) -> Any:
 
 async def _replace(resource: Resource, id: str, values: dict[str, Any], preconditions: Preconditions) -> Any:
     if resource.exposed:  # a real put would wipe the fields that this client may not set
-        return await resource.collection.update(id, only_if=preconditions.only_if, **values)
+        return await _update(resource, id, values, preconditions)
     try:
-        return await resource.collection.put(values | {"id": id}, only_if=preconditions.only_if)
+        return resource.show(await resource.collection.put(values | {"id": id}, only_if=preconditions.only_if))
     except Conflict as conflict:
         if conflict.reason == "only_if":  # for a record that exists, the preconditions raise their own error
             raise resource.missing(id) from None
@@ -53,9 +53,14 @@ async def _replace(resource: Resource, id: str, values: dict[str, Any], precondi
 async def update(resource: Resource, given: Parameters, request: Request) -> Any:
     """Changes only the fields that are sent."""
     id, values = await _changes(resource, request)
-    return resource.show(
-        await resource.collection.update(id, only_if=Preconditions(resource, request).only_if, **values)
-    )
+    return await _update(resource, id, values, Preconditions(resource, request))
+
+
+async def _update(resource: Resource, id: str, values: dict[str, Any], preconditions: Preconditions) -> Any:
+    try:
+        return resource.show(await resource.collection.update(id, only_if=preconditions.only_if, **values))
+    except UnfitRecords:  # the change was made, so an error would mislead, but the record cannot be shown
+        return Response(status_code=204)
 
 
 async def delete(resource: Resource, given: Parameters, request: Request) -> None:

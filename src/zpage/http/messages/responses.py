@@ -22,6 +22,7 @@ _STATUSES = {
     zpage.NotFound: 404,
     zpage.Conflict: 409,
     zpage.InvalidValue: 422,
+    zpage.UnfitRecords: 422,
     zpage.OutcomeUnknown: 504,
     zpage.ServerFull: 507,
 }
