@@ -64,9 +64,8 @@ if request.renews and redis.call("PTTL", key_of(request.renews)) < RENEWAL_MS th
   writes = writes + 1
 end
 
-local schemas = {}
-for at, name in ipairs(request.names) do
-  local text = redis.call("HGET", CATALOG, name)
+local schemas = require("rows.script").call("HMGET", CATALOG, request.names)
+for at, text in ipairs(schemas) do
   schemas[at] = text and redis.sha1hex(text)
 end
 
