@@ -10,13 +10,15 @@ class Proxy:
     """New connections go to ``port``.
 
     While ``cuts`` is above 0, it lets a write through to the server, calls ``after_cut`` and drops the connection
-    in place of the reply. ``last_write`` is the last write as it was sent.
+    in place of the reply. ``last_write`` is the last write as it was sent. ``before_request`` is called before
+    anything that a client sends is passed on.
     """
 
     def __init__(self, port):
         self.port, self._listener = port, socket.create_server(("127.0.0.1", 0))
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
         self.cuts, self.after_cut, self.last_write = 0, lambda: None, None
+        self.before_request = lambda: None
         threading.Thread(target=self._accept, daemon=True).start()
 
     def close(self):
@@ -34,6 +36,7 @@ class Proxy:
             is_write = False
             while data := (source := select.select([client, server], [], [])[0][0]).recv(1 << 20):
                 if source is client:
+                    self.before_request()
                     if b"\xa7receipt" in data:
                         is_write, self.last_write = True, data
                 elif is_write and self.cuts and not data.startswith(b"-"):

@@ -12,6 +12,7 @@ from zpage.api.groups_async import Groups
 from zpage.api.observing import slow_seconds
 from zpage.api.query_async import Query
 from zpage.wire.async_driver import AsyncDriver
+from zpage.wire.cache import DEFAULT_BYTES
 from zpage.wire.replicas import link_to
 from zpage.wire.target import resolve
 
@@ -24,9 +25,10 @@ def connect(
     replicas: Iterable[str | redis.asyncio.Redis] = (),
     slow_ms: float | None = None,
     follow: bool | None = None,
+    cache_bytes: int = DEFAULT_BYTES,
 ) -> Database:
     """Like ``zpage.connect``. Awaiting the result checks the server now; otherwise the first call does."""
-    link = link_to(resolve(target, redis.asyncio, replicas))
+    link = link_to(resolve(target, redis.asyncio, replicas), cache_bytes)
     link.slow_seconds = slow_seconds(slow_ms)
     driver = AsyncDriver(link.target)
     if target is None:

@@ -30,7 +30,7 @@ def test_leaves_stay_even(db, server, monkeypatch, value):
     assert things.where(id__gt=60).delete() == ROWS - 60
     assert (state(server)["leaves"][3] < 16, things.check().problems) == (True, [])
     things.where().delete(all=True)
-    assert sorted(server.client.keys("zpage:thing:*")) == [b"zpage:thing:{p0}:receipts", b"zpage:thing:{p0}:state"]
+    assert {key.rpartition(b":")[2] for key in server.client.keys("zpage:thing:*")} == {b"log", b"receipts", b"state"}
 
 
 def test_rows_and_leaves_are_reused(db, server, monkeypatch):

@@ -111,7 +111,7 @@ def test_no_lost_index_key_reads_as_empty(articles, server):
         ]
 
     expected = ask()
-    keys = [key for key in server.client.keys("zpage:article:*") if not key.endswith(b"receipts")]
+    keys = [key for key in server.client.keys("zpage:article:*") if not key.endswith((b"receipts", b"log"))]
     assert len(keys) > 40
     for key in keys:
         saved = server.client.dump(key)

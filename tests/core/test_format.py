@@ -74,6 +74,9 @@ def commands(client, key):
             yield [b"HSET", key, *(word for pair in client.hgetall(key).items() for word in pair)]
         case b"zset":
             yield [b"ZADD", key, *(word for member in client.zrange(key, 0, -1) for word in (b"0", member))]
+        case b"stream":
+            for id, fields in client.xrange(key):
+                yield [b"XADD", key, id, *(word for pair in fields.items() for word in pair)]
     if client.ttl(key) > 0:
         yield [b"PEXPIREAT", key, b"%d" % client.pexpiretime(key)]
 

@@ -126,7 +126,9 @@ def test_answers_are_those_of_plain_python(db, server, request, seed, is_small):
     shops = db.collection("shop", Shop)
     live(shops, random.Random(2 * seed + is_small), 20)
     shops.where().delete(all=True)
-    assert [key for key in server.client.keys("zpage:shop:*") if not key.endswith((b"state", b"receipts"))] == []
+    assert [
+        key for key in server.client.keys("zpage:shop:*") if not key.endswith((b"state", b"receipts", b"log"))
+    ] == []
 
 
 @pytest.mark.parametrize("seed", SEEDS)

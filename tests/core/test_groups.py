@@ -14,7 +14,7 @@ from pydantic import BaseModel
 import zpage
 from tests.core import groups_oracle, oracle
 from zpage import Avg, Bucket, Count, InvalidQuery, Max, Min, Percentile, Search, Sort, Sum, Tag, Unique
-from zpage.query.columns import blocks, reading
+from zpage.query.scan import kept
 from zpage.wire.effects import Exchange
 
 CASES = 600 if os.environ.get("HYPOTHESIS_PROFILE") == "thorough" else 45
@@ -95,8 +95,7 @@ def question(rng):
 
 @pytest.fixture
 def small_stretches(small_leaves, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCKS_PER_STRETCH", 3)
-    monkeypatch.setattr(reading, "BLOCKS_PER_BITMAP", 5)
+    monkeypatch.setattr(kept, "STRETCH_ROWS", 100)
 
 
 def compare(db, partitions, seed):

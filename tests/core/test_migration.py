@@ -1,4 +1,4 @@
-"""Collections that format 1 stored. Both files were written by zpage 0.2.0, and are never written again."""
+"""Collections in earlier formats. The files were written by zpage 0.2.0 and 0.3.0, and are never written again."""
 
 import json
 import re
@@ -157,8 +157,25 @@ def test_clients_of_format_1_are_turned_away_first(half_migrated, server):
     """One that starts reads the format, and the scripts of one that runs compare the version."""
     schema = json.loads(server.client.hget("zpage:catalog", "thing"))
     state = msgpack.unpackb(server.client.get("zpage:thing:{p0}:state"), strict_map_key=False)
-    assert (schema["format"], state["version"]) == (2, schema["version"])
+    assert (schema["format"], state["version"]) == (3, schema["version"])
     assert state["version"] > 10**15
+
+
+@pytest.mark.usefixtures("unfollowed")
+@pytest.mark.parametrize("model", [FIELDS, None])
+def test_format_2_keeps_its_index(db, server, model):
+    def formats():
+        return json.loads(server.client.hget("zpage:catalog", "thing"))["format"]
+
+    restore(server.client, "format-2")
+    index = server.client.keys("zpage:thing:{p0}:[0-9]*")
+    assert (db.collection("thing").get(1)["n"], formats()) == (29, 2)
+    things = db.collection("thing", model)
+    assert (things.where().sum("n"), formats()) == (sum(it["n"] for it in RECORDS), 3)
+    assert server.client.exists(*index) == len(index) > 40
+    things.update(1, n=1029)
+    assert [things.where().sum("n") for _ in range(3)] == [1000 + sum(it["n"] for it in RECORDS)] * 3
+    assert (db.drop("prose"), server.client.keys("*prose*"), server.client.keys("*thing*follower")) == (True, [], [])
 
 
 def test_on_a_cluster(cluster):

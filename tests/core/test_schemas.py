@@ -242,7 +242,7 @@ def test_an_adopted_collection_goes_on_from_its_hashes(db, server):
 def test_a_later_format_is_refused(db, server):
     db.collection("person", Old)
     stored = server.client.hget("zpage:catalog", "person")
-    server.client.hset("zpage:catalog", "person", stored.replace(b'"format": 2', b'"format": 3'))
+    server.client.hset("zpage:catalog", "person", stored.replace(b'"format": 3', b'"format": 4'))
     with pytest.raises(zpage.Unsupported, match="Upgrade zpage"):
         db.collection("person")
 

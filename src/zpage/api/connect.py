@@ -8,6 +8,7 @@ import redis
 
 from zpage.api.database import Database
 from zpage.api.observing import slow_seconds
+from zpage.wire.cache import DEFAULT_BYTES
 from zpage.wire.replicas import link_to
 from zpage.wire.sync_driver import SyncDriver
 from zpage.wire.target import resolve
@@ -22,6 +23,7 @@ def connect(
     replicas: Iterable[str | redis.Redis] = (),
     slow_ms: float | None = None,
     follow: bool | None = None,
+    cache_bytes: int = DEFAULT_BYTES,
 ) -> Database:
     """Connects to a Redis URL, with the settings of a redis-py client, or to the embedded server in a folder.
 
@@ -32,8 +34,11 @@ def connect(
 
     A thread keeps the open collections true to what other programs write. ``follow=False`` turns that off, as
     ``ZPAGE_FOLLOW=0`` does by default.
+
+    The database keeps up to ``cache_bytes`` of the indexes, 256 MiB by default, so that aggregates, frames, searches
+    and orders by distance fetch only what has changed. Answers are the same with any size.
     """
-    link = link_to(resolve(target, redis, replicas))
+    link = link_to(resolve(target, redis, replicas), cache_bytes)
     link.slow_seconds = slow_seconds(slow_ms)
     driver = SyncDriver(link.target)
     if target is None:

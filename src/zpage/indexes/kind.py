@@ -13,7 +13,8 @@ verify.lua  A function of ``(position, cursor)`` that compares a stretch of the 
 steps.lua   Optional: its own way to find many rows over several scripts (see query/filter/step.lua).
 measure.lua If it has a ``measure``: a function of ``(position, what Measure.request gave, from)``. It returns runs of
             records, each a row in 4 bytes and then its part; a record's length; and the next ``from``, if any.
-count.lua   If it ``counts``: its ways of counting the matches by value (see query/columns/ways.lua).
+count.lua   If it ``counts``: ``estimate_us(matches, position, most_us)``, and ``by_value(matches, position)``, which
+            returns how many matches have each key, or nil if the budget ends first.
 
 Every key of an index begins with ``partition.index_base(position)``, so dropping one needs no code of its own.
 """
@@ -73,7 +74,7 @@ class Index:
 
 
 class Column(NamedTuple):
-    """A cell for each row (see rows/columns.lua), which query/columns reads."""
+    """A cell for each row (see rows/columns.lua), which query/scan reads."""
 
     #: A name for how the cells are encoded. Scripts find it in ``partition.columns``.
     form: str

@@ -76,7 +76,6 @@ class Reader:
                 return items
             self._pause, self._failures = 2**self._failures, self._failures + 1
         window = yield from matches.window(self._anchor, 0, self._size, spec.projection(view), BATCH_BYTES)
-        matches.grow_stale()
         is_done = not window.last or window.offset + window.taken >= window.total
         if self._highest is None and not is_done:
             self._highest = yield from _highest_id(view)

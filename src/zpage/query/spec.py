@@ -96,13 +96,13 @@ class Spec(NamedTuple):
         spec = self.needing(view, order)
         if not (self.search or order.measure):
             return Matches((RankedEvaluation if view.routes else Evaluation)(view, spec.plan(view)), order)
-        scope = None if self.scope is None else Planner(view).plan(self.scope)
         if order.measure:
             from zpage.query.measuring.ordering import Measured  # only now, since NumPy is slow to import
 
-            return Measured((yield from spec.matches(view, view.order(()))), order, order.measure, scope)
+            return Measured((yield from spec.matches(view, view.order(()))), order, order.measure)
         from zpage.query.search.results import find
 
+        scope = None if self.scope is None else Planner(view).plan(self.scope)
         return (yield from find(view, self.search, spec.plan(view), scope, order, anchor))
 
     def settled(self, modes: Iterable[Match]) -> Spec:

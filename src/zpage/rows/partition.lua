@@ -13,9 +13,9 @@
 --   rows, extent        how many rows are in use, and how many there are, free ones included
 --   holes, first_hole   how many rows are free, and where to start looking for one
 --   width               the bytes of every bitmap
---   last_id, writes     the highest id, and a count of changes
---   reused_at           what that count was when a row last went to another record
---   codes, recoded      see indexes/tag/codes.lua
+--   last_id             the highest id
+--   revision            see log.lua
+--   codes               see indexes/tag/codes.lua
 --   evicted             the eviction mark at the last sweep (see storage/lifetimes.lua)
 --   backlog             how many changes to postings are waiting
 --   sizes, leaves       by an index's position: how many members or terms it has, and how many leaves
@@ -86,12 +86,6 @@ end
 
 function partition.save()
   redis.call("SET", KEYS[1], cmsgpack.pack(partition.state))
-end
-
--- Saves the state and counts a write, so that work that spans several scripts can tell that an index changed.
-function partition.save_change()
-  partition.state.writes = (partition.state.writes + 1) % 1e12
-  partition.save()
 end
 
 -- Fails with {"uncovered", a position and a key for each} if a pruned filter met keys that it does not cover.

@@ -1,6 +1,7 @@
 -- Sets of rows. A set is a table that holds, or knows how to make, either form of itself:
 --
 --   rows, or list(set)       a list, when the set is small enough for that to be the cheaper form
+--   pack(set)                optional: that list with 4 bytes for each row, if it is stored so
 --   key, or to_bitmap(set)   a bitmap, which must not be changed
 --   bitmap_us                the cost of making the bitmap, if that is high
 --   count                    its size, when that is known without counting

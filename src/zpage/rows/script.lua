@@ -52,14 +52,18 @@ function script.allot(share)
   spent_us = (1 - share) * script.budget_us
 end
 
-local now_ms
+local now_us
+
+function script.now_us()
+  if not now_us then
+    local time = redis.call("TIME")
+    now_us = time[1] * 1000000 + time[2]
+  end
+  return now_us
+end
 
 function script.now_ms()
-  if not now_ms then
-    local time = redis.call("TIME")
-    now_ms = time[1] * 1000 + math.floor(time[2] / 1000)
-  end
-  return now_ms
+  return math.floor(script.now_us() / 1000)
 end
 
 -- redis.call(command, key, unpack(arguments)) for any number of arguments. Array replies are joined.

@@ -79,7 +79,7 @@ def describe(schema: Schema, only: Sequence[str] | None = None) -> Description:
         len(schema.partitions),
         schema.adopted,
         is_ready,
-        bool(schema.migrating_from),
+        schema.is_migrating,
         tuple(_describe_field(schema, it) for it in schema.indexed_paths if not only or it.parent.name in only),
         tuple(
             compound.declared_as(index)

@@ -17,7 +17,7 @@ from zpage.values.spellings import COLON, Stored
 from zpage.values.types import INT, JSON, TYPES
 
 #: The version of the stored format (docs/format.md).
-FORMAT = 2
+FORMAT = 3
 
 #: How records are stored: see storage/forms/.
 Storage: TypeAlias = Literal["hash", "json"]
@@ -99,6 +99,11 @@ class Schema:
     def id_name(self) -> str:
         """The name under which a record holds a copy of its id."""
         return self.fields["id"].stored_name
+
+    @property
+    def is_migrating(self) -> bool:
+        """Whether an earlier format stored it, and the migration has not begun or has not ended."""
+        return bool(self.migrating_from or (self.stored_text and not self.version))
 
     @cached_property
     def kept_indexes(self) -> list[Index]:

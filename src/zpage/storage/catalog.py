@@ -39,9 +39,9 @@ def load(link: Link, name: str) -> Op[Schema | None]:
     if not text:
         return None
     schema = Schema.from_json(text)
-    if json.loads(text)["format"] == FORMAT:
-        return schema
-    emptied = replace(unbuilt(schema), version=0, migrating_from=schema.generation)
+    if (found := json.loads(text)["format"]) > 1:
+        return schema if found == FORMAT else replace(schema, version=0)  # install.lua does all that format 2 needs
+    emptied = replace(unbuilt(schema), version=0, generation=0, migrating_from=schema.generation)
     # Format 1 called an index ready although it had put the records that it could not hold out of the collection.
     return emptied if schema.adopted else replace(emptied, unproven=tuple(it.position for it in schema.kept_indexes))
 
@@ -68,11 +68,12 @@ def overlap_error(prefix: str, other: str, other_prefix: str) -> SchemaError:
 
 def save(link: Link, old: Schema | None, new: Schema, starts_afresh: bool = False) -> Op[Schema | None]:
     """Returns the schema with its new version, or None if somebody else has changed ``old``."""
-    if old and not old.version and not new.dropping:  # this begins a migration, and turns earlier versions away
+    if old and not old.generation and not new.dropping:  # this turns earlier versions away, and the index is made anew
         yield from room.expect_room(link, old.name, (yield from room.needs_of_format_1(link, old)))
     seconds, microseconds = map(int, (yield from link.call(Call((b"TIME",), CATALOG))))
-    version = max(new.version + 1, seconds * 10**6 + microseconds)
-    new = replace(new, version=version, generation=version if starts_afresh or not new.version else new.generation)
+    stored_version = json.loads(old.stored_text)["version"] if old else 0  # which one in an earlier format hides
+    version = max(new.version + 1, stored_version + 1, seconds * 10**6 + microseconds)
+    new = replace(new, version=version, generation=version if starts_afresh or not new.generation else new.generation)
     new = replace(new, stored_text=new.to_json().encode())
     arguments = (new.name, old.stored_text if old else "", new.stored_text)
     outcome, *details = yield from link.call(evaluate(_DECLARE, [CATALOG, LEASES], arguments))

@@ -108,7 +108,7 @@ function changes.replace(row, new, is_newest)
     end
     if state.holes > 0 then -- the lowest free row keeps the bitmaps dense
       row = redis.call("BITPOS", LIVE, "0", state.first_hole, "-1", "BIT")
-      state.holes, state.first_hole, state.reused_at = state.holes - 1, row + 1, state.writes
+      state.holes, state.first_hole = state.holes - 1, row + 1
     else
       row = state.extent
       if row >= state.width * 8 * FULL then
@@ -212,9 +212,12 @@ function changes.flush(even_if_idle)
   end
   if state.rows == 0 and not state.backlog then
     redis.call("DEL", LIVE)
-    state.extent, state.holes, state.width, state.reused_at = 0, 0, 0, state.writes
+    state.extent, state.holes, state.width = 0, 0, 0
   end
-  partition.save_change()
+  if count > 0 or state.extent == 0 then
+    require("rows.log").append(rows)
+  end
+  partition.save()
   rows, ids, olds, news, newest, count, has_old, staged_ids = {}, {}, {}, {}, {}, 0, false, {}
 end
 

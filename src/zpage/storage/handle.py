@@ -86,7 +86,7 @@ class Handle:
             except ZonesUndecided as first:
                 yield from self.change_schema(partial(Schema.with_zones, first=first))
             except (InvalidQuery, NotReady) as error:
-                if view.schema.migrating_from and isinstance(error, NotReady):
+                if view.schema.is_migrating and isinstance(error, NotReady):
                     yield from self.wait_for_build()
                     continue
                 yield from self.refresh()  # another process may have added the field or finished the index

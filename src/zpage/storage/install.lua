@@ -18,7 +18,7 @@ local WRITING_COMMANDS = {
   "APPEND K v", "BITFIELD K", "BITFIELD_RO K", "BITOP AND K K", "BITPOS K 1", "COPY K K", "DEL K", "EXISTS K",
   "GETBIT K 0", "GETRANGE K 0 0", "HDEL K f", "HGET K f", "HLEN K", "HMGET K f", "LPOP K", "PERSIST K",
   "PEXPIREAT K 0", "PEXPIRETIME K", "RENAME K K", "RPUSH K v", "SADD K v", "SET K v", "SETRANGE K 0 v", "STRLEN K",
-  "TIME", "TYPE K", "UNLINK K", "ZADD K 0 m", "ZCARD K", "ZLEXCOUNT K - +", "ZRANGE K 0 0", "ZREM K m",
+  "TIME", "TYPE K", "UNLINK K", "XADD K * f v", "ZADD K 0 m", "ZCARD K", "ZLEXCOUNT K - +", "ZRANGE K 0 0", "ZREM K m",
   "ZREMRANGEBYRANK K 0 0",
 }
 
@@ -51,8 +51,8 @@ elseif state and state.version >= partition.version then
   return { "ok", state.rows }
 elseif not state or state.generation < request.generation then
   local last_id = state and state.last_id or "0"
-  state = { rows = 0, extent = 0, holes = 0, first_hole = 0, width = 0, writes = 0, evicted = "0", last_id = last_id }
-  state.sizes, state.leaves, state.codes, state.recoded = {}, {}, {}, 0
+  state = { rows = 0, extent = 0, holes = 0, first_hole = 0, width = 0, evicted = "0", last_id = last_id }
+  state.sizes, state.leaves, state.codes = {}, {}, {}
 end
 
 state.format, state.generation, state.version = request.format, request.generation, partition.version
@@ -62,5 +62,10 @@ for position, kind in ipairs(partition.kinds) do
   state.codes[position] = kind and state.codes[position] or 0
 end
 partition.state = state
+if not state.revision then -- it is new, or it is in format 2, which had these counts and this lease in place of a log
+  state.writes, state.reused_at, state.recoded = nil, nil, nil
+  redis.call("DEL", partition.home .. "follower")
+  require("rows.log").append({})
+end
 partition.save()
 return { "ok", state.rows }

@@ -159,7 +159,7 @@ class Layout:
         self.keeps_by_default = "keep_default" in shared
         self.is_keeping = bool(is_keeping)
         #: The age limit that ``get`` goes by while a migration keeps the index from applying it.
-        self.interim_age = _age_limit(schema) if schema.migrating_from else None
+        self.interim_age = _age_limit(schema) if schema.is_migrating else None
         self.has_age_limit = bool(shared["keep_age"] or self.interim_age)
         self.partitions = [Partition(schema, tag, shared, unfit) for tag in schema.partitions]
 

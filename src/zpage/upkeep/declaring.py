@@ -68,7 +68,7 @@ def open_collection(
                 f"{link.target.label} has several shards behind one address, and the keys of {name} have no hash tag "
                 "to keep them with their index. Export it from a server with one shard, and import it here."
             )
-        elif stored and stored.migrating_from:
+        elif stored and stored.is_migrating:
             if _needs_index(stored, declaration, options):
                 yield from migrate(Handle(link, stored), progress)
                 has_migrated = True
@@ -88,7 +88,7 @@ def open_collection(
         shape = ModelShape(schema, model, declaration)
     handle = WaitingHandle(link, schema, shape)
     delay = following.delay if following else None
-    if schema.migrating_from:
+    if schema.is_migrating:
         handle.delay = delay
         return handle
     if following:  # before the build, which could miss what is written meanwhile

@@ -5,7 +5,7 @@
 --   cursor            what the last step returned, or nothing
 --   only_duplicates   optional: look only for rows that share a unique value
 --
--- Result: {the next cursor or false; state.writes, or false if changes are waiting; how many more items the index
+-- Result: {the next cursor or false; state.revision, or false if changes are waiting; how many more items the index
 -- has shown than the entries have; the id keys of each group of rows that share a unique value}.
 -- If nothing was written meanwhile, those differences must add up to 0.
 
@@ -38,6 +38,6 @@ return partition.read(function(request)
     local ids = living_ids(rows)
     duplicates[#duplicates + 1] = ids[2] and ids or nil
   end
-  local writes = not partition.state.backlog and partition.state.writes
-  return { cursor and cmsgpack.pack(cursor) or false, writes, surplus or 0, duplicates }
+  local revision = not partition.state.backlog and partition.state.revision
+  return { cursor and cmsgpack.pack(cursor) or false, revision, surplus or 0, duplicates }
 end)

@@ -63,7 +63,7 @@ class WaitingHandle(Handle):
 
 
 def migrate(handle: Handle, progress: Progress | None) -> Op[None]:
-    if handle.view.schema.migrating_from:
+    if handle.view.schema.is_migrating:
         yield from _finish(handle, progress)
 
 
@@ -76,7 +76,7 @@ def _finish(handle: Handle, progress: Progress | None) -> Op[None]:
     except UnfitRecords as error:
         log.warning("%s", error)
     except AccessDenied as error:
-        if not builder.view.schema.migrating_from:
+        if not builder.view.schema.is_migrating:
             raise
         raise AccessDenied(
             f"An earlier zpage stored {handle.name}, and this user may not migrate it. Run `zpage index {handle.name}` "

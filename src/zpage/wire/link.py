@@ -13,6 +13,7 @@ from redis import exceptions
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from zpage.errors import Error, OutcomeUnknown, Unsupported
+from zpage.wire.cache import Cache
 from zpage.wire.effects import HOME, Blocking, Command, Exchange, Lost, Node, Op, Sleep
 from zpage.wire.refusals import explain, is_from_replica, is_from_wrong_server, lacks_scratch
 from zpage.wire.scripts import Script
@@ -65,8 +66,8 @@ def evaluate(
 class Link:
     """What is known of one server or cluster, and the operations that talk to it."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, cache: Cache | None = None) -> None:
+        self.target, self.cache = target, cache or Cache(0)
         self.replicas: Sequence[ReplicaLink] = ()
         #: A query that takes this long is logged.
         self.slow_seconds = 0.1

@@ -7,6 +7,7 @@ import time
 from redis import exceptions
 
 from zpage.errors import Error, Unsupported
+from zpage.wire.cache import Cache
 from zpage.wire.effects import Background, Command, Node, Op
 from zpage.wire.link import RESTART_SECONDS, Call, Link
 from zpage.wire.refusals import lacks_scratch
@@ -18,15 +19,15 @@ log = logging.getLogger("zpage")
 CHECK_SECONDS, REST_SECONDS = 1.0, 5.0
 
 
-def link_to(target: Target) -> Link:
-    link = Link(target)
-    link.replicas = [ReplicaLink(target, number) for number in range(1, len(target.replicas) + 1)]
+def link_to(target: Target, cache_bytes: int) -> Link:
+    link = Link(target, Cache(cache_bytes))
+    link.replicas = [ReplicaLink(target, number, link.cache) for number in range(1, len(target.replicas) + 1)]
     return link
 
 
 class ReplicaLink(Link):
-    def __init__(self, primary: Target, number: int) -> None:
-        super().__init__(primary.replicas[number - 1])
+    def __init__(self, primary: Target, number: int, cache: Cache) -> None:
+        super().__init__(primary.replicas[number - 1], cache)
         self._node, self._is_greeted = Node(replica=number), True
         self._is_primary = self.target.label == primary.label
         self.is_up, self._is_read_only, self._check_at = True, False, -math.inf

@@ -19,7 +19,7 @@ local undo = { bytes = 0 }
 local SCANNED_WEIGHT = 32 -- for the bytes that Lua has to go through: indexed values, and all of a JSON string
 
 local originals, by_id = {}, {}
-local writes, width = partition.state.writes, partition.state.width
+local revision, width = partition.state.revision, partition.state.width
 
 -- The entry with its long parts in it, which a flush may overwrite, and their size.
 local function whole_entry(record)
@@ -87,7 +87,7 @@ end
 
 -- Returns whether it had anything to do. Most often the changes are only staged, and end with the script.
 function undo.indexes()
-  if partition.state.writes == writes and partition.state.width == width then
+  if partition.state.revision == revision and partition.state.width == width then
     return false
   end
   changes.flush()

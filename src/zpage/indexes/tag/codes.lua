@@ -4,7 +4,6 @@
 --   spare   a list of the codes that are free again. A term keeps its code for as long as it has a posting.
 --
 -- `state.codes` has the highest code that each index has given out, so that losing a key never gives one out twice.
--- `state.recoded` rises whenever a code may come to mean another term, so a reader knows if its copy still holds.
 -- A row gets no code if all are in use, or if its change goes through the backlog, which leaves its posting behind.
 
 local columns = require("rows.columns")
@@ -20,11 +19,9 @@ local MOST = math.min(256 * partition.leaf_size, 65536) - 2
 
 local function new_code(position, base, term)
   local state, code = partition.state, call("LPOP", base .. "spare")
-  if code then
-    state.recoded = state.recoded + 1
-  elseif state.codes[position] >= MOST then
+  if not code and state.codes[position] >= MOST then
     return UNCODED
-  else
+  elseif not code then
     state.codes[position] = state.codes[position] + 1
     code = struct.pack("<I2", state.codes[position])
   end
@@ -54,7 +51,7 @@ function codes.release(position, terms)
   local base, state, spare = partition.index_base(position), partition.state, {}
   if state.sizes[position] == 0 then
     call("UNLINK", base .. "codes", base .. "spare")
-    state.codes[position], state.recoded = 0, state.recoded + 1
+    state.codes[position] = 0
     return
   end
   for _, code in ipairs(script.call("HMGET", base .. "codes", terms)) do

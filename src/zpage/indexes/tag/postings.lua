@@ -85,9 +85,12 @@ function postings.find_row(piece, row)
   return at
 end
 
+local function pack(set)
+  return postings.packed(set.postings, set.term, set.head) or partition.damaged(set.postings.chunks)
+end
+
 local function list(set)
-  local packed = postings.packed(set.postings, set.term, set.head) or partition.damaged(set.postings.chunks)
-  return require("rows.packing").unpack(packed)
+  return require("rows.packing").unpack(pack(set))
 end
 
 -- A posting's bitmap is padded only when it is written, so it may be too short. A padded copy is used then.
@@ -111,7 +114,7 @@ function postings.set(index, term, head)
   if postings.is_bitmap(head) then
     set.to_bitmap = to_bitmap
   else
-    set.list = list
+    set.list, set.pack = list, pack
   end
   return set
 end

@@ -9,6 +9,6 @@ local partition = require("rows.partition")
 
 return partition.run(function()
   require("indexes.tag.write").finish()
-  partition.save_change()
+  partition.save()
   return partition.state.backlog or false
 end)

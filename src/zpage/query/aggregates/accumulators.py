@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from zpage.indexes.segments.arrays import Array, starts
-from zpage.query.aggregates.exact import quotient, to_decimal, to_fraction
 from zpage.query.aggregates.groups import Groups, grown
-from zpage.query.aggregates.sources import Source, multiplied
+from zpage.query.aggregates.sources import Source
 from zpage.query.aggregates.terms import Aggregate, Percentile
-from zpage.query.columns.stretch import Stretch
+from zpage.query.scan.columns import Stretch
+from zpage.query.scan.numbers import multiplied
 from zpage.values import types
+from zpage.values.exact import quotient, to_decimal, to_fraction
 
 
 class Accumulator(ABC):
@@ -38,7 +39,8 @@ class Counts(Accumulator):
         self._counts = np.zeros(0, np.int64)
 
     def add(self, stretch: Stretch, groups: Groups, size: int) -> None:
-        array, present, _ = self.source.comparable(stretch, min)
+        present = stretch[self.source.position].present
+        array = np.empty(stretch.size if present is None else np.count_nonzero(present), bool)
         self._counts = grown(self._counts, size)
         self._counts[groups.slots] += groups.align(array, present)[0].counts
 
@@ -54,7 +56,7 @@ class Extremes(Accumulator):
         self._labels: dict[int, Any] = {}
 
     def add(self, stretch: Stretch, groups: Groups, size: int) -> None:
-        array, present, labels_of = self.source.comparable(stretch, self._choose)
+        array, present, labels_of = self.source.comparable(stretch, self._function)
         groups, array = groups.align(array, present)
         if len(array):
             has_rows, known = groups.counts > 0, self._labels

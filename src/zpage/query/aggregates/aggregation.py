@@ -16,9 +16,10 @@ from zpage.query.aggregates.dimensions import Buckets, Dimension
 from zpage.query.aggregates.groups import Groups, count, grown
 from zpage.query.aggregates.sources import Source
 from zpage.query.aggregates.sums import Sums
-from zpage.query.aggregates.tally import field_of, go_by_value, position_of
+from zpage.query.aggregates.tally import field_of, position_of
 from zpage.query.aggregates.terms import Aggregate, Avg, Bucket, Count, Max, Min, Percentile, Sum
-from zpage.query.columns.stretch import Reader, Stretch
+from zpage.query.scan.columns import Stretch
+from zpage.query.scan.reader import Reader
 from zpage.storage.view import View
 
 #: Lists make several rows of a match. A stretch that would make more than this is taken in halves.
@@ -30,12 +31,20 @@ class Aggregation(Reader):
     def __init__(
         self, view: View, keys: Sequence[str | Bucket], aggregates: Mapping[str, Aggregate], max_groups: int
     ) -> None:
-        self._view, self._keys, self._aggregates, self._max_groups = view, keys, aggregates, max_groups
-        self.clear()
-        sources = list(self._sources.values())
-        self.positions, self.has_lists = list(self._sources), any(source.field.many for source in sources)
-        if len(sources) == 1 and self._needs_only_counts(sources[0]):
-            go_by_value(self, sources[0].field)
+        super().__init__(view)
+        self._keys, self._aggregates, self._max_groups = keys, aggregates, max_groups
+        self._sources: dict[int, Source] = {}
+        self._dimensions = {key if isinstance(key, str) else key.field: self._dimension(key) for key in keys}
+        self._shared: dict[tuple[type[Aggregate], int], Accumulator] = {}
+        self._accumulators = {name: self._accumulator(it) for name, it in aggregates.items() if it.field is not None}
+        #: By label, each group's place in the arrays.
+        self._slots: dict[Any, int] = {} if keys else {(): 0}
+        self._counts = np.zeros(len(self._slots), np.int64)
+        #: The last stretch's table of classes, and the slot of each of those that is known.
+        self._table: list[Any] | None = None
+        self._table_slots: Array = _ONLY_GROUP
+        self.fields = {position: source.field for position, source in self._sources.items()}
+        self.by_value = len(self.fields) == 1 and self._needs_only_counts(*self._sources.values())
 
     def _needs_only_counts(self, source: Source) -> bool:
         """Whether it is enough to know how often each value occurs. That says nothing of the records with none."""
@@ -46,24 +55,10 @@ class Aggregation(Reader):
         allowed = (Min, Max) if source.field.many else (Min, Max, Sum, Avg, Count)
         return all(aggregate.field and isinstance(aggregate, allowed) for aggregate in aggregates)
 
-    def clear(self) -> None:
-        self._sources: dict[int, Source] = {}
-        self._dimensions = {key if isinstance(key, str) else key.field: self._dimension(key) for key in self._keys}
-        self._shared: dict[tuple[type[Aggregate], int], Accumulator] = {}
-        self._accumulators = {
-            name: self._accumulator(it) for name, it in self._aggregates.items() if it.field is not None
-        }
-        #: By label, each group's place in the arrays.
-        self._slots: dict[Any, int] = {} if self._keys else {(): 0}
-        self._counts = np.zeros(len(self._slots), np.int64)
-        #: The last stretch's table of classes, and the slot of each of those that is known.
-        self._table: list[Any] | None = None
-        self._table_slots: Array = _ONLY_GROUP
-
     def _source(self, name: str | None, action: str, as_numbers: bool) -> Source:
-        field = self._view.schema.field(name)
-        position = position_of(self._view, field, action, as_numbers)
-        return self._sources.setdefault(position, Source(self._view, field, position))
+        field = self.view.schema.field(name)
+        position = position_of(self.view, field, action, as_numbers)
+        return self._sources.setdefault(position, Source(self.view, field, position))
 
     def _dimension(self, key: str | Bucket) -> Dimension:
         if isinstance(key, str):
@@ -71,7 +66,7 @@ class Aggregation(Reader):
         return Buckets(self._source(key.field, "group by", True), key)
 
     def _accumulator(self, aggregate: Aggregate) -> Accumulator:
-        source = self._source(field_of(self._view, aggregate).name, aggregate.action, True)
+        source = self._source(field_of(self.view, aggregate).name, aggregate.action, True)
         key = (Sum if isinstance(aggregate, Avg) else type(aggregate), source.position)
         if key not in self._shared:
             kind = Ranks if isinstance(aggregate, Percentile) else Counts if isinstance(aggregate, Count) else Sums
@@ -92,9 +87,8 @@ class Aggregation(Reader):
             made = np.prod(lengths, axis=0, dtype=float)
             self._expect_few(made.max())
             if made.sum() > _MOST_ROWS and stretch.size > 1:
-                for half in slice(stretch.size // 2), slice(stretch.size // 2, None):
-                    parts = {position: column[half] for position, column in stretch.parts.items()}
-                    self.take(Stretch(len(made[half]), parts=parts))
+                for half in stretch.halves():
+                    self.take(half)
                 return
         groups = self._groups(stretch, *_cross(found, stretch.size))
         self._counts = grown(self._counts, len(self._slots))
@@ -103,7 +97,7 @@ class Aggregation(Reader):
             accumulator.add(stretch, groups, len(self._slots))
 
     def _groups(self, stretch: Stretch, all_classes: list[Classes], origins: Array | None) -> Groups:
-        weights = np.array(stretch.weights) if stretch.weights else None
+        weights = stretch.weights
         if not all_classes:
             return Groups(None, 1, _ONLY_GROUP, _ONLY_GROUP, count(None, 1, weights, stretch.size), weights)
         classes = combine(all_classes)

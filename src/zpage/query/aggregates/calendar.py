@@ -14,8 +14,9 @@ import numpy as np
 
 from zpage.indexes.segments.arrays import Array
 from zpage.query.aggregates.classes import Classes, distinct, with_none
-from zpage.query.aggregates.sources import EPOCH, MICROSECOND, Numbers
+from zpage.query.aggregates.sources import EPOCH, MICROSECOND
 from zpage.query.aggregates.terms import Bucket
+from zpage.query.scan.numbers import Numbers
 from zpage.values import types
 from zpage.values.fields import Field
 

@@ -14,7 +14,7 @@ class Classes(NamedTuple):
     #: Each row's class, which is below ``size``. Some classes may have no row.
     ids: Array
     size: int
-    #: Gives the labels of some classes. Different classes have different ones.
+    #: Gives the labels of some classes, which are in rising order. Different classes have different ones.
     labels: Callable[[Array], list[Any]]
     #: The labels by class, if they stand in a list. Stretches that share one number their classes alike.
     table: list[Any] | None = None
@@ -30,17 +30,19 @@ def distinct(array: Array) -> tuple[Array, Array]:
     return places, values
 
 
-def of_labels(labels: list[Any]) -> Classes:
-    """False stands for None."""
-    place_of = {label: place for place, label in enumerate(dict.fromkeys(labels))}
-    return of_table(np.fromiter(map(place_of.__getitem__, labels), np.intp, len(labels)), list(place_of))
-
-
 def of_table(ids: Array, table: list[Any]) -> Classes:
-    def labels(used: Array) -> list[Any]:
-        return [None if (label := table[place]) is False else label for place in used.tolist()]
+    """Only the table's first label may be False, and it stands for None."""
 
-    return Classes(ids.astype(np.intp, copy=False), len(table), labels, table)
+    def labels(used: Array) -> list[Any]:
+        found = list(map(table.__getitem__, used.tolist()))
+        if found and found[0] is False:
+            found[0] = None
+        return found
+
+    if len(table) > 16 * len(ids) + 1000:  # counting by class would take longer than sorting
+        values, places = np.unique(ids, return_inverse=True)
+        return Classes(places, len(values), lambda used: labels(values[used]))
+    return Classes(ids, len(table), labels, table)
 
 
 def with_none(classes: Classes, present: Array | None) -> Classes:

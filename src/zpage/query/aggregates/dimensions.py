@@ -6,19 +6,20 @@ import math
 from collections.abc import Callable
 from datetime import timedelta
 from fractions import Fraction
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from zpage.indexes.segments.arrays import Array
 from zpage.query.aggregates.calendar import Calendar
-from zpage.query.aggregates.classes import Classes, distinct, of_labels, of_table, with_none
-from zpage.query.aggregates.exact import to_decimal, to_fraction
-from zpage.query.aggregates.sources import Numbers, Source, from_keys, magnitude, multiplied
+from zpage.query.aggregates.classes import Classes, distinct, of_table, with_none
+from zpage.query.aggregates.sources import Source
 from zpage.query.aggregates.terms import Bucket
-from zpage.query.columns.stretch import Stretch
+from zpage.query.scan.columns import Keys, Stretch
+from zpage.query.scan.numbers import Numbers, from_keys, magnitude, multiplied
 from zpage.values import limits, types
+from zpage.values.exact import to_decimal, to_fraction
 from zpage.values.fields import ZonesUndecided, brief
 
 _TIMES = (types.DATE, types.DATETIME)
@@ -32,28 +33,12 @@ class Dimension:
 
     def classes(self, stretch: Stretch) -> tuple[Classes, Array | None]:
         """For a list field a row has several, one after the other, and it also returns how many."""
-        source = self.source
-        if not source.field.many or stretch.weights:
-            return self._of_rows(stretch), None
-        lists = [part or [False] for part in stretch.parts[source.position]]
-        classes = self._of_keys(list(chain.from_iterable(lists)))
-        return self._once_each(classes, np.fromiter(map(len, lists), np.intp, len(lists)))
-
-    def _once_each(self, classes: Classes, lengths: Array) -> tuple[Classes, Array]:
-        return classes, lengths  # a part has no key twice
-
-    def _of_keys(self, keys: list[Any]) -> Classes:
-        return of_labels(keys)
-
-    def _of_rows(self, stretch: Stretch) -> Classes:
-        source = self.source
-        if source.position in stretch.terms:
-            return of_table(stretch.cells[source.position], stretch.terms[source.position])
-        if not source.is_packed:
-            return of_labels(stretch.parts[source.position])
-        array, present, exponent = source.numbers(stretch)
-        ids, values = distinct(array)
-        return with_none(Classes(ids, len(values), lambda used: source.labels(values[used], exponent)), present)
+        source, found = self.source, stretch[self.source.position]
+        if isinstance(found, Keys):
+            return of_table(found.codes, found.table), found.lengths  # a list has no key twice
+        ids, values = distinct(found.array)
+        classes = Classes(ids, len(values), lambda used: source.labels(values[used], found.exponent))
+        return with_none(classes, found.present), None
 
     def values(self, labels: list[Any]) -> list[Any]:
         return self.source.values(labels)
@@ -83,19 +68,16 @@ class Buckets(Dimension):
                 f"its values span more than {limits.GROUPS:,} of them. Take wider buckets, or narrow the filter"
             )
 
-    def _of_numbers(self, numbers: Numbers) -> Classes:
-        if not len(numbers.array):
-            return with_none(of_labels([]), numbers.present)
-        return self._rule.classes(numbers)
-
-    def _of_keys(self, keys: list[Any]) -> Classes:
-        return self._of_numbers(from_keys(self.source.field.type, keys))
-
-    def _of_rows(self, stretch: Stretch) -> Classes:
-        return self._of_numbers(self.source.numbers(stretch))
-
-    def _once_each(self, classes: Classes, lengths: Array) -> tuple[Classes, Array]:
-        pairs = np.unique(np.repeat(np.arange(len(lengths)), lengths) * classes.size + classes.ids)
+    def classes(self, stretch: Stretch) -> tuple[Classes, Array | None]:
+        numbers, found = self.source.numbers(stretch), stretch[self.source.position]
+        if len(numbers.array):
+            classes = self._rule.classes(numbers)
+        else:
+            classes = of_table(np.zeros(0 if numbers.present is None else len(numbers.present), np.intp), [False])
+        if not isinstance(found, Keys) or found.lengths is None:
+            return classes, None
+        # Two items of a list may share a bucket, and then count once.
+        pairs = np.unique(np.repeat(np.arange(stretch.size), found.lengths) * classes.size + classes.ids)
         rows, ids = np.divmod(pairs, classes.size)
         return classes._replace(ids=ids), np.bincount(rows)
 

@@ -10,9 +10,9 @@ from zpage.indexes.registry import SORT
 from zpage.query.aggregates.grouping import Grouping, Key, check_aggregates, check_limit, check_order, expect_distinct
 from zpage.query.aggregates.tally import Facet, Single
 from zpage.query.aggregates.terms import Aggregate, Avg, Max, Min, Sum
-from zpage.query.columns.reading import read
-from zpage.query.columns.stretch import Reader
 from zpage.query.paging.windows import Matches
+from zpage.query.scan.reader import Reader
+from zpage.query.scan.scanning import scan
 from zpage.query.spec import Spec
 from zpage.schema.ordering import Order
 from zpage.storage.handle import Handle
@@ -22,7 +22,7 @@ from zpage.wire.effects import Blocking, Op
 
 def _matches(view: View, spec: Spec, reader: Reader) -> Op[Matches]:
     """Without the records whose values do not fit the reader's indexes, which would count as None."""
-    return spec._replace(needs=tuple(reader.positions)).matches_with_warning(view, view.order(()))
+    return spec._replace(needs=tuple(reader.fields)).matches_with_warning(view, view.order(()))
 
 
 def groups(
@@ -46,9 +46,9 @@ def groups(
     def attempt(view: View) -> Op[list[dict[str, Any]]]:
         aggregation = Aggregation(view, grouping.keys, aggregates, grouping.max_groups)
         matches = yield from _matches(view, spec, aggregation)
-        if not aggregation.positions:
+        if not aggregation.fields:
             return [dict.fromkeys(aggregates, (yield from matches.count()))]
-        yield from read(matches.evaluation, [aggregation])
+        yield from scan(matches.evaluation, aggregation)
         if aggregation.is_large:
             rows: list[dict[str, Any]] = yield Blocking(lambda: aggregation.rows(order, limit))
             return rows
@@ -76,7 +76,7 @@ def single(handle: Handle, spec: Spec, aggregate: Aggregate) -> Op[Any]:
             first = (yield from (yield from spec.matches_with_warning(view, order)).window(None, 0, 1)).last
             return field.unkey(first[0]) if first and first[0] else None
         tally = Single(view, aggregate)
-        yield from read((yield from _matches(view, spec, tally)).evaluation, [tally])
+        yield from scan((yield from _matches(view, spec, tally)).evaluation, tally)
         return tally.result()
 
     return handle.current(attempt)
@@ -87,7 +87,7 @@ def facets(handle: Handle, spec: Spec, key: Key, limit: int | None) -> Op[dict[A
 
     def attempt(view: View) -> Op[dict[Any, int]]:
         tally = Facet(view, key, limit)
-        yield from read((yield from _matches(view, spec, tally)).evaluation, [tally])
+        yield from scan((yield from _matches(view, spec, tally)).evaluation, tally)
         return tally.result()
 
     return handle.current(attempt)

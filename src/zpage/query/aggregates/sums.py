@@ -9,12 +9,13 @@ import numpy as np
 
 from zpage.indexes.segments.arrays import Array
 from zpage.query.aggregates.accumulators import Accumulator
-from zpage.query.aggregates.exact import quotient, to_decimal
 from zpage.query.aggregates.groups import Groups, grown
-from zpage.query.aggregates.sources import Source, magnitude
+from zpage.query.aggregates.sources import Source
 from zpage.query.aggregates.terms import Aggregate, Avg
-from zpage.query.columns.stretch import Stretch
+from zpage.query.scan.columns import Stretch
+from zpage.query.scan.numbers import magnitude
 from zpage.values import types
+from zpage.values.exact import quotient, to_decimal
 
 _FLOAT_BITS, _LEAST_EXPONENT = 53, -1074
 #: A float is cut into pieces of at most this many bits, which leaves room to add up a stretch of them.

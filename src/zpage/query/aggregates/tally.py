@@ -1,14 +1,16 @@
 """Facets, and one aggregate by itself.
 
-Both first count the keys of their field in a Counter, and hand over to an Aggregation only once cells arrive, or many
-keys. So a small answer, and one that the server has counted, do not wait for NumPy to be imported or to warm up.
+Both first count the keys of their field in a Counter, and hand over to an Aggregation only once columns are read, or
+many keys. So a new process answers a small query, or one that the server has counted, without importing NumPy.
 """
 
 from __future__ import annotations
 
+import heapq
 import math
 from abc import abstractmethod
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from decimal import localcontext
 from itertools import chain
@@ -16,21 +18,18 @@ from operator import mul
 from typing import TYPE_CHECKING, Any
 
 from zpage.errors import InvalidQuery
-from zpage.indexes.kind import ID
 from zpage.indexes.registry import COUNTED_BY, SORTED_BY
-from zpage.query.aggregates.exact import EXACT, quotient, to_decimal
 from zpage.query.aggregates.terms import Aggregate, Avg, Bucket, Count, Max
-from zpage.query.columns.reading import largest
-from zpage.query.columns.stretch import Reader, Stretch
+from zpage.query.scan.reader import Reader
 from zpage.storage.view import View
 from zpage.values import types
+from zpage.values.exact import EXACT, quotient, to_decimal
 from zpage.values.fields import Field
 
 if TYPE_CHECKING:
     from zpage.query.aggregates.aggregation import Aggregation
+    from zpage.query.scan.columns import Stretch
 
-#: For the types whose keys a script can cut from the front of a member.
-_KEY_BYTES = {types.INT: 0, types.FLOAT: len(types.FLOAT.key(0.0))}
 #: Up to this many keys, Python is the quicker.
 _FEW_KEYS = 1000
 
@@ -42,11 +41,6 @@ def position_of(view: View, field: Field, action: str, as_numbers: bool = False)
     return (ordered if ordered and is_packed else view.schema.index(field, COUNTED_BY, action)).position
 
 
-def go_by_value(reader: Reader, field: Field) -> None:
-    reader.by_value, reader.key_bytes = True, _KEY_BYTES.get(field.type)
-    reader.bears_writes = field.many or reader.positions == [ID]  # a list counts under several keys anyway
-
-
 def field_of(view: View, aggregate: Aggregate) -> Field:
     field = view.schema.field(aggregate.field)
     if aggregate.needs_numbers and (field.many or field.type not in (*types.NUMBERS, types.BOOL)):
@@ -56,14 +50,20 @@ def field_of(view: View, aggregate: Aggregate) -> Field:
     return field
 
 
-class _Tally(Reader):
-    def __init__(self, view: View, field: Field, position: int, most_keys: float) -> None:
-        self._view, self._field, self._most_keys = view, field, most_keys
-        self.positions, self.has_lists = [position], field.many
-        go_by_value(self, field)
-        self.clear()
+def largest(counts: dict[bytes, int], limit: int | None) -> dict[bytes, int]:
+    """Highest first, and equal counts by key."""
+    least = min(heapq.nlargest(limit, counts.values()), default=0) if limit else 0
+    keys = sorted([key for key, count in counts.items() if count >= least] if least else counts)
+    keys.sort(key=counts.__getitem__, reverse=True)
+    return {key: counts[key] for key in keys[:limit]}
 
-    def clear(self) -> None:
+
+class _Tally(Reader):
+    by_value = True
+
+    def __init__(self, view: View, field: Field, position: int, most_keys: float) -> None:
+        super().__init__(view)
+        self._field, self._most_keys, self.fields = field, most_keys, {position: field}
         self._counts: Counter[Any] = Counter()
         self._aggregation: Aggregation | None = None
 
@@ -71,19 +71,26 @@ class _Tally(Reader):
     def _new_aggregation(self) -> Aggregation: ...
 
     def take(self, stretch: Stretch) -> None:
-        parts, counts = stretch.parts.get(self.positions[0]), self._counts
-        if parts is None or len(counts) + stretch.size > self._most_keys:
-            self._aggregation = self._aggregation or self._new_aggregation()
-            self._aggregation.take(stretch)
-        elif stretch.weights:
-            counts.update(dict(zip(parts, stretch.weights, strict=True)))
+        self._aggregation = self._aggregation or self._new_aggregation()
+        self._aggregation.take(stretch)
+
+    def take_parts(self, parts: dict[int, list[Any]], rows: bytes) -> None:
+        [column] = parts.values()
+        if len(self._counts) + len(column) > self._most_keys:
+            super().take_parts(parts, rows)
         else:
-            counts.update(chain.from_iterable(filter(None, parts)) if self.has_lists else filter(None, parts))
+            self._counts.update(chain.from_iterable(filter(None, column)) if self._field.many else filter(None, column))
+
+    def take_counts(self, counts: Mapping[bytes, int]) -> None:
+        if len(self._counts) + len(counts) > self._most_keys:
+            super().take_counts(counts)
+        else:
+            self._counts.update(counts)
 
     def _hand_over(self) -> Aggregation:
-        aggregation, counts = self._aggregation or self._new_aggregation(), self._counts
-        if counts:
-            aggregation.take(Stretch(len(counts), parts={self.positions[0]: list(counts)}, weights=[*counts.values()]))
+        aggregation = self._aggregation or self._new_aggregation()
+        if self._counts:
+            aggregation.take_counts(self._counts)
         return aggregation
 
 
@@ -92,23 +99,22 @@ class Facet(_Tally):
         self._key, is_bucket = key, isinstance(key, Bucket)
         field = view.schema.field(key.field if isinstance(key, Bucket) else key)
         super().__init__(view, field, position_of(view, field, Count.action, is_bucket), 0 if is_bucket else math.inf)
+        self._limit = None if is_bucket else limit
         if is_bucket:  # two items of a list may share a bucket, and then count once
             self._aggregation, self.by_value = self._new_aggregation(), not field.many
-        else:
-            self.limit = limit
 
     def _new_aggregation(self) -> Aggregation:
         from zpage.query.aggregates.aggregation import Aggregation
 
-        return Aggregation(self._view, [self._key], {"": Count()}, 2**63)
+        return Aggregation(self.view, [self._key], {"": Count()}, 2**63)
 
     def result(self) -> dict[Any, int]:
         """Values come largest count first, and buckets in their own order."""
         if not self._aggregation:
-            kept, field = largest(self._counts, self.limit), self._field
+            kept, field = largest(self._counts, self._limit), self._field
             return dict(zip(map(field.unkey if field.aware else field.type.unkey, kept), kept.values(), strict=True))
         order = [] if isinstance(self._key, Bucket) else [("", True)]
-        values, counts = self._hand_over().columns(order, self.limit, skips_none=True).values()
+        values, counts = self._hand_over().columns(order, self._limit, skips_none=True).values()
         return dict(zip(values, counts, strict=True))
 
 
@@ -123,7 +129,7 @@ class Single(_Tally):
     def _new_aggregation(self) -> Aggregation:
         from zpage.query.aggregates.aggregation import Aggregation
 
-        return Aggregation(self._view, [], {"": self._aggregate}, 1)
+        return Aggregation(self.view, [], {"": self._aggregate}, 1)
 
     def result(self) -> Any:
         counts, aggregate = self._counts, self._aggregate

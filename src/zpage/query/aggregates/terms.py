@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Literal, get_args
 from zoneinfo import ZoneInfo
 
 from zpage.errors import InvalidQuery
-from zpage.query.aggregates.exact import to_fraction
 from zpage.values import limits, types
+from zpage.values.exact import to_fraction
 from zpage.values.fields import brief
 from zpage.values.numpy_values import from_numpy
 

@@ -9,7 +9,7 @@ from zpage.errors import ServerError
 from zpage.indexes.kind import ID
 from zpage.indexes.nodes import And, AnyKey, Node
 from zpage.query.filter.pruning import Pruner
-from zpage.query.filter.stepwise import MOST_WEIGHT, Known, work_out
+from zpage.query.filter.stepwise import MOST_WEIGHT, Known, catch_up, work_out
 from zpage.query.paging.selection import MOST_ROWS
 from zpage.repair.cleanup import forget_evicted
 from zpage.repair.entries import Repair, repair_entries
@@ -18,7 +18,6 @@ from zpage.storage import failures
 from zpage.storage.layout import Partition, unpack
 from zpage.storage.view import View
 from zpage.wire.effects import Op, Sleep
-from zpage.wire.link import Call
 from zpage.wire.refusals import refuses_writes
 from zpage.wire.scripts import Script
 
@@ -106,13 +105,6 @@ class Evaluation:
             results[part] = yield from self._retry(part, script, request, longs[part], reply)
         return results
 
-    def ask_beside(self, partition: Partition, script: Script, request: dict[str, Any], call: Call) -> Op[Any]:
-        """Sends another call right behind the script, and returns its reply too. The filter has been asked before."""
-        long = self._long.get(partition)
-        first = partition.call(script, self._complete(partition, request, long))
-        reply, other = yield from self.view.link.call_all([first, call])
-        return (yield from self._retry(partition, script, request, long, reply)), other
-
     def _shorten(self, partition: Partition, request: dict[str, Any]) -> _LongFilter:
         long = _LongFilter(request.get("filter", self.plan))
         if "filter" not in request:
@@ -134,6 +126,8 @@ class Evaluation:
             if failure.name == "too_long":
                 long = long or self._shorten(partition, request)
                 long.known = yield from work_out(self.view, partition, long.plan)
+            elif failure.name == "outdated" and long and long.known:
+                long.known = yield from catch_up(self.view, partition, long.known)
             elif failure.name == "uncovered" and long:
                 long.pruner.cover(unpack(failure.details[0]))
             elif failure.name == "evicted":

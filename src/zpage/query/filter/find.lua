@@ -2,7 +2,7 @@
 --
 --   "and", "or", "not"   of its `children`. An empty "and" is every row, and an empty "or" none.
 --   "unfit"              the rows that are marked at any of its `positions` (see rows/unfit.lua)
---   "known"              see stepwise.py
+--   "known"              see known.lua
 --   "pruned"             see pruning.py
 --   any other            a leaf, which the find.lua of its `kind` answers
 --
@@ -94,17 +94,7 @@ function find_rows.pruned(node)
 end
 
 function find_rows.known(node)
-  local allowed, is_current = rowset.everything(), node.writes == partition.state.writes
-  if node.scope and not is_current then
-    local is_too_long, in_scope = script.attempt(filter.rows, node.scope)
-    allowed = is_too_long and allowed or in_scope
-  end
-  if type(node.matches) == "table" then
-    return rowset.of(is_current and node.matches or require("rows.algebra").among(allowed, node.matches))
-  end
-  local bitmap, key = require("rows.bitmap"), partition.scratch()
-  redis.call("SET", key, node.matches)
-  return { key = bitmap.combine("AND", { bitmap.widen(key), rowset.key(allowed) }, key) }
+  return require("query.filter.known")(node)
 end
 
 return filter

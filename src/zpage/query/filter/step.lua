@@ -6,7 +6,7 @@
 --   from     where to go on from: 0, then what the last step returned
 --
 -- Result: {a bitmap of matches or false, the rows of more matches (4 bytes each), the next `from` or false,
--- state.writes, the rows that are no matches although they may be among those}.
+-- state.revision, the rows that are no matches although they may be among those}.
 -- Failure: {"too_long"} when the filter has to be split further.
 
 local bitmap = require("rows.bitmap")
@@ -56,5 +56,5 @@ end
 
 return partition.read(function(request)
   local bits, rows, from, wrong = step(request)
-  return { bits, rows, from, partition.state.writes, packing.pack(wrong or {}) }
+  return { bits, rows, from, partition.state.revision, packing.pack(wrong or {}) }
 end)

@@ -4,16 +4,18 @@ The partial answers are bitmaps, held here as Python integers, so nothing waits 
 """
 
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from zpage.indexes.nodes import BYTES_PER_VALUE, EVERYTHING, And, AnyKey, Branch, Leaf, Node, Not, Or
+from zpage.query.filter.pruning import Pruned
 from zpage.storage.failures import Failure
 from zpage.storage.layout import Partition
 from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
-_STEP = Script("query.filter.step")
+_STEP, _CHANGED = Script("query.filter.step"), Script("query.filter.changed")
 
 #: A heavier plan is never sent whole.
 MOST_WEIGHT = 4000
@@ -26,23 +28,32 @@ class Known(Node):
     plan: Node
     #: A bitmap, or a list if they are few.
     matches: bytes | list[int]
-    #: The partition's count of writes at the first step. While that stands, no row needs testing again.
-    writes: int | None = None
-    #: Once it no longer stands, rows outside this are left out at once: another tenant may have been given one.
-    scope: Node | None = None
+    #: When they were the matches: see known.lua. With none, they are taken as they are.
+    revision: bytes | None = None
 
     op = "known"
 
 
 def work_out(view: View, partition: Partition, plan: Node) -> Op[Known]:
     steps = _Steps(view, partition)
-    return Known(plan, _to_bytes((yield from steps.matches(plan, None))), steps.writes)
+    return Known(plan, _to_bytes((yield from steps.matches(plan, None))), steps.revision)
+
+
+def catch_up(view: View, partition: Partition, known: Known) -> Op[Known]:
+    """Without the rows that have changed and no longer match, when those are too many to test in a query's script."""
+    assert known.revision
+    bits = int.from_bytes(known.matches, "little") if isinstance(known.matches, bytes) else _bits_of(known.matches)
+    rows, revision = yield from view.ask(partition, _CHANGED, {"since": known.revision})
+    changed = bits if rows is None else bits & _bits_of(_unpacked(rows))
+    tested = And((Known(EVERYTHING, _to_bytes(changed)), Pruned(known.plan, {})))
+    passing = (yield from _Steps(view, partition).ask(tested)) if changed else 0
+    return Known(known.plan, _to_bytes(bits & ~changed | passing), revision)
 
 
 class _Steps:
     def __init__(self, view: View, partition: Partition) -> None:
         self._view, self._partition = view, partition
-        self.writes: int | None = None
+        self.revision: bytes | None = None
 
     def matches(self, plan: Node, within: int | None) -> Op[int]:
         """The plan's matches, among ``within`` if that is given."""
@@ -51,20 +62,20 @@ class _Steps:
         elif isinstance(plan, Leaf) and (measure := plan.measure()):
             from zpage.query.measuring.reading import rows_of  # only now, since NumPy is slow to import
 
-            bitmap, writes = yield from rows_of(self._view, self._partition, measure)
-            self.writes = writes if self.writes is None else self.writes
+            bitmap, revision = yield from rows_of(self._view, self._partition, measure)
+            self.revision = self.revision or revision
             return int.from_bytes(bitmap, "little") & (-1 if within is None else within)
         elif isinstance(plan, Leaf) or plan.weight() <= MOST_WEIGHT:
             # Only a condition that tests its candidates one by one gains from knowing the others' rows.
             narrows = within is not None and isinstance(plan, Leaf) and plan.needs_recheck
             try:
-                bits = yield from self._ask(And((Known(EVERYTHING, _to_bytes(within or 0)), plan)) if narrows else plan)
+                bits = yield from self.ask(And((Known(EVERYTHING, _to_bytes(within or 0)), plan)) if narrows else plan)
                 return bits if within is None else bits & within
             except Failure as failure:
                 if failure.name != "too_long":
                     raise
             if narrows:
-                return (yield from self._ask(plan)) & (within or 0)
+                return (yield from self.ask(plan)) & (within or 0)
             if isinstance(plan, AnyKey):
                 plan = _split(plan, max(1, len(plan.keys) // 8))
 
@@ -78,13 +89,13 @@ class _Steps:
             bits, within = (found, found) if isinstance(plan, And) else (bits | found, within)
         return bits
 
-    def _ask(self, plan: Node) -> Op[int]:
+    def ask(self, plan: Node) -> Op[int]:
         bits, start = 0, 0
         while start is not None:
             request = {"filter": plan, "from": start}
-            bitmap, rows, start, writes, wrong = yield from self._view.ask(self._partition, _STEP, request)
-            self.writes = writes if self.writes is None else self.writes
-            bits |= (int.from_bytes(bitmap or b"", "little") | _bits_of(rows)) & ~_bits_of(wrong)
+            bitmap, rows, start, revision, wrong = yield from self._view.ask(self._partition, _STEP, request)
+            self.revision = self.revision or revision
+            bits |= (int.from_bytes(bitmap or b"", "little") | _bits_of(_unpacked(rows))) & ~_bits_of(_unpacked(wrong))
         return bits
 
 
@@ -98,8 +109,11 @@ def _to_bytes(bits: int) -> bytes:
     return bits.to_bytes(-(-bits.bit_length() // 8), "little")
 
 
-def _bits_of(packed: bytes) -> int:
-    rows = struct.unpack(f"<{len(packed) // 4}I", packed)
+def _unpacked(rows: bytes) -> Sequence[int]:
+    return struct.unpack(f"<{len(rows) // 4}I", rows)
+
+
+def _bits_of(rows: Sequence[int]) -> int:
     bitmap = bytearray(max(rows, default=0) // 8 + 1)
     for row in rows:
         bitmap[row >> 3] |= 128 >> (row & 7)

@@ -17,8 +17,8 @@ from zpage.indexes.kind import EXPIRY, ID
 from zpage.indexes.order import Sort
 from zpage.indexes.registry import MADE_BY
 from zpage.indexes.tag import Tag, Unique
-from zpage.query.aggregates.sources import from_keys
 from zpage.query.frames.arrays import arrow_type, conform, to_array, widest
+from zpage.query.scan.numbers import from_keys
 from zpage.query.spec import Spec
 from zpage.storage.view import View
 from zpage.values import types

@@ -10,7 +10,7 @@ import numpy as np
 
 from zpage.errors import InvalidQuery
 from zpage.indexes.measure import Measure
-from zpage.indexes.nodes import And, Node, all_of
+from zpage.indexes.nodes import And, all_of
 from zpage.indexes.segments.arrays import Array
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.measuring.reading import READ, finish, request
@@ -34,9 +34,9 @@ class Measured(ByScore):
     If the measure can test one of the filter's conditions itself, one reading gives every match, and so their count.
     """
 
-    def __init__(self, matches: Matches, order: Order, measure: Measure, scope: Node | None) -> None:
+    def __init__(self, matches: Matches, order: Order, measure: Measure) -> None:
         super().__init__(matches.evaluation, order)
-        self._matches, self.modes, self._view, self._scope = matches, matches.modes, matches.evaluation.view, scope
+        self._matches, self.modes, self._view = matches, matches.modes, matches.evaluation.view
         self._measure, self._filter = measure, matches.evaluation
         plan = self.evaluation.plan
         conditions = (plan.children if isinstance(plan, And) else (plan,)) if type(matches) is Matches else ()
@@ -47,12 +47,9 @@ class Measured(ByScore):
                 break
         self._scores: Scores | None = None
         self._reach, self._total, self._beyond = 0.0, 0, np.empty(0)
-        self._writes: list[int] = []
+        self._revisions: list[bytes] = []
         self._is_looping = False
         self._asked: list[Evaluation] = []
-
-    def grow_stale(self) -> None:
-        self._writes, self._is_looping = [-1] * len(self._writes), True
 
     def count(self) -> Op[int]:
         return self._matches.count()
@@ -77,6 +74,7 @@ class Measured(ByScore):
             if not any(evaluation.has_repaired for evaluation in self._asked):
                 break
             self._scores = None  # another program had changed a record, which may belong elsewhere now
+        self._is_looping = True
         return window
 
     def _window(self, anchor: Anchor | None, skip: int, size: int, projection: Projection | None) -> Op[Window]:
@@ -104,8 +102,7 @@ class Measured(ByScore):
         firsts = yield from self._filter.ask_all(READ, dict.fromkeys(view.layout.partitions, asked))
         for partition, first in firsts.items():
             readings.append((yield from finish(view, partition, self._measure, asked, first)))
-        # What was worked out in earlier scripts may have changed since, so those rows are tested when they are read.
-        self._writes = [it.writes if self._filter.is_simple else -1 for it in readings]
+        self._revisions = [it.revision for it in readings]
         if all(it.is_whole or len(it.rows) == it.count for it in readings):
             self._reach, self._total = inf, sum(len(it.rows) for it in readings)
         else:
@@ -118,7 +115,7 @@ class Measured(ByScore):
         return self._scores
 
     def _among(self, shares: list[Array]) -> Evaluation:
-        self._asked.append(among(self._view, self.evaluation.plan, self._scope, shares, self._writes))
+        self._asked.append(among(self._view, self.evaluation.plan, shares, self._revisions))
         return self._asked[-1]
 
     def _key(self, score: float) -> bytes:

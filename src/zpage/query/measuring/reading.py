@@ -26,7 +26,7 @@ class Reading:
     #: Some matches in rising order, and their values. None of those within reach is missing.
     rows: Array
     values: Array
-    writes: int
+    revision: bytes
     #: How many rows match, if that was asked.
     count: int
     #: Whether it has every match, however far. One with no part then has an infinite value.
@@ -41,14 +41,14 @@ def request(measure: Measure, reach: float) -> dict[str, Any]:
 
 def finish(view: View, partition: Partition, measure: Measure, asked: dict[str, Any], first: Any) -> Op[Reading]:
     """From the result of the first step."""
-    runs, start, writes, count, matches, is_whole = first
+    runs, start, revision, count, matches, is_whole = first
     while start is not None:
         more, start, *_ = yield from view.ask(partition, READ, asked | {"from": start})
         runs += more
     is_whole, records = bool(is_whole or asked.get("lists") or measure.is_confined), b"".join(runs)
     work = partial(_measured, measure, records, matches, is_whole and not measure.is_confined)
     rows, values = (yield Blocking(work)) if len(records) > _MANY_BYTES else work()
-    return Reading(rows, values, writes, count, is_whole)
+    return Reading(rows, values, revision, count, is_whole)
 
 
 def _measured(measure: Measure, packed: bytes, matches: Any, adds_rest: bool) -> tuple[Array, Array]:
@@ -73,8 +73,8 @@ def _measured(measure: Measure, packed: bytes, matches: Any, adds_rest: bool) ->
     return rows, values
 
 
-def rows_of(view: View, partition: Partition, measure: Measure) -> Op[tuple[bytes, int]]:
-    """The rows that meet a measure's condition as a bitmap, and the partition's count of writes before them."""
+def rows_of(view: View, partition: Partition, measure: Measure) -> Op[tuple[bytes, bytes]]:
+    """The rows that meet a measure's condition as a bitmap, and the partition's revision before them."""
     asked = request(measure, inf)
     reading = yield from finish(view, partition, measure, asked, (yield from view.ask(partition, READ, asked)))
-    return to_bitmap(reading.rows), reading.writes
+    return to_bitmap(reading.rows), reading.revision

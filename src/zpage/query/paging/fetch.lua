@@ -40,12 +40,11 @@ function fetch.records(rows, most_bytes)
   local peek, digest, id_text, prefix = records.peek, records.digest, keys.id_text, partition.prefix
   local pack, decode_first, length = cmsgpack.pack, cmsgpack.unpack_limit, #partition.kinds
   local empty_digest = digest({}, length) -- what a missing record, or a key of another type, gives
-  local must_recheck = request.filter.op == "known" and request.filter.writes ~= partition.state.writes
   local packed, kept, taken, bytes, drifted = entries.packed(rows), 0, 0, 0, {}
   local last_large
-  local is_timed = must_recheck or records.reads_whole and not request.at_once
+  local is_timed = records.reads_whole and not request.at_once
   local bytes_per_record = request.at_once and 0 or BYTES_PER_FIELD * #names
-  script.allot(1) -- for the rechecks, which many conditions make slow
+  script.allot(1)
   while taken < #rows and bytes < (most_bytes or MOST_BYTES) and (not is_timed or script.has_time()) do
     taken = taken + 1
     local _, expected, id = decode_first(packed[taken], entries.ID)
@@ -68,12 +67,9 @@ function fetch.records(rows, most_bytes)
     if most_bytes and size > most_bytes then -- too large to send when the client may not need it
       break
     end
-    local row = rows[taken]
-    if not must_recheck or require("query.filter.test").passes(request.filter, entries.get(row), row) then
-      kept = kept + 1
-      packed[kept] = size < MOST_BYTES and pack(values) or ""
-      last_large = size >= MOST_BYTES and values
-    end
+    kept = taken
+    packed[kept] = size < MOST_BYTES and pack(values) or ""
+    last_large = size >= MOST_BYTES and values
   end
   if drifted[1] then
     script.fail("drifted", unpack(drifted))

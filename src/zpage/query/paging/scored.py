@@ -13,7 +13,7 @@ from zpage.indexes.nodes import Node
 from zpage.indexes.order import with_ids
 from zpage.indexes.segments.arrays import Array
 from zpage.query.filter.evaluation import Evaluation
-from zpage.query.filter.stepwise import MOST_WEIGHT, Known
+from zpage.query.filter.stepwise import Known
 from zpage.query.paging.windows import Matches, Window, read_window, to_window
 from zpage.repair.cleanup import clean_up
 from zpage.schema.ordering import Anchor
@@ -41,12 +41,11 @@ class Scores:
     edges: list[int]
 
 
-def among(view: View, plan: Node, scope: Node | None, shares: Sequence[Array], writes: Sequence[int]) -> Evaluation:
-    """Of some rows in each partition, which matched the plan at that partition's count of writes."""
-    scope = scope if scope and scope.weight() <= MOST_WEIGHT else None
+def among(view: View, plan: Node, shares: Sequence[Array], revisions: Sequence[bytes]) -> Evaluation:
+    """Of some rows in each partition, which matched the plan at that partition's revision."""
     known = {
-        partition: Known(plan, rows.tolist() if len(rows) <= _MOST_LISTED else to_bitmap(rows), count, scope)
-        for partition, rows, count in zip(view.layout.partitions, shares, writes, strict=True)
+        partition: Known(plan, rows.tolist() if len(rows) <= _MOST_LISTED else to_bitmap(rows), revision)
+        for partition, rows, revision in zip(view.layout.partitions, shares, revisions, strict=True)
     }
     return Evaluation(view, plan, known)
 

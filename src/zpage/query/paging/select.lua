@@ -9,7 +9,7 @@
 --   spare_bytes optional: take the whole window with all its anchors, but only about this much of its records
 --   bulk        optional: see query/paging/bulk.lua, which gives a result of its own
 --   swept       see storage/lifetimes.lua
---   also        optional: a piece to call with the matches. What it returns is added to the result.
+--   scan        optional: see query/scan/answer.lua, whose result is added to this one's
 --   explain     optional: report the short cuts taken
 --
 -- Result: {total, rows up to the anchor, rows taken, whether repair/cleanup.lua has work, anchors, records, notes}.
@@ -31,13 +31,13 @@ end
 
 return partition.read(function(request)
   script.notes = request.explain and {}
-  local matches, needs_cleanup = lifetimes.living(filter.rows(request.filter), not request.also and without_scratch)
+  local matches, needs_cleanup = lifetimes.living(filter.rows(request.filter), not request.scan and without_scratch)
   local total = rowset.count(matches)
   local window = matches.over and require("query.paging.skipping").window or paging.window
   local rows, before = window(matches, request.sorts, request.anchor, request.skip, request.size)
   local result = answer(rows, total, before, needs_cleanup)
-  if request.also then
-    result[#result + 1] = require(request.also)(matches)
+  if request.scan then -- the piece is named in the request, so that it is sent only with the scripts that need it
+    result[#result + 1] = require(request.scan.piece)(matches)
   end
   return result
 end)

@@ -69,9 +69,6 @@ class Matches:
         at_once = size <= MOST_ROWS and most_bytes == inf
         return read_window(self.evaluation, self.order, anchor, skip, size, projection, most_bytes, at_once)
 
-    def grow_stale(self) -> None:
-        """From now on they may be read at any time, so whatever was worked out beforehand has to be checked."""
-
     def count(self) -> Op[int]:
         return (yield from self.window(None, 0, 0)).total
 

@@ -32,18 +32,16 @@ def find(
     """A cursor by score has the first page's statistics, so that a write in between moves no other record."""
     matcher, settled = Matcher(view, requests), _unpack_key(anchor[0])[1] if anchor and order.is_by_score else None
     yield from matcher.run(plan, scope)
-    return (Ranked if order.is_by_score else Found)(matcher, plan, scope, order, settled)
+    return (Ranked if order.is_by_score else Found)(matcher, plan, order, settled)
 
 
 class Found(Scored):
     """In the order of some fields. To the scripts that sort and count, the matches are a bitmap like any filter's."""
 
-    def __init__(
-        self, matcher: Matcher, plan: Node, scope: Node | None, order: Order, settled: list[int] | None
-    ) -> None:
+    def __init__(self, matcher: Matcher, plan: Node, order: Order, settled: list[int] | None) -> None:
         self._matcher, self._view, self._settled = matcher, matcher.view, settled
         self._plan, self.modes = matcher.plan(plan), matcher.modes
-        self._scope, self._statistics = scope, list[int]()
+        self._statistics = list[int]()
         self._scores: Scores | None = None
         self.order = order
 
@@ -52,14 +50,7 @@ class Found(Scored):
         return self._among(self._matcher.rows)
 
     def _among(self, shares: list[Array]) -> Evaluation:
-        writes = [snapshot.writes for snapshot in self._matcher.snapshots]
-        return among(self._view, self._plan, self._scope, shares, writes)
-
-    def grow_stale(self) -> None:
-        # After a restart that lost writes, their count may come round to the same number.
-        for snapshot in self._matcher.snapshots:
-            snapshot.writes = -1
-        self.__dict__.pop("evaluation", None)
+        return among(self._view, self._plan, shares, [snapshot.revision for snapshot in self._matcher.snapshots])
 
     def count(self) -> Op[int]:
         yield from ()

@@ -8,7 +8,7 @@
 --   shows_holes   whether a filter that allows every row gives a bitmap too, if some rows are free
 --   swept     see storage/lifetimes.lua
 --
--- Result: {state.writes, state.extent, state.rows, the filter's rows, the rows that are not over, indexes}. Those
+-- Result: {state.revision, state.extent, state.rows, the filter's rows, the rows that are not over, indexes}. Those
 -- rows are bitmaps, or false for all. Each index is {manifest, pending, segments}:
 --   pending    false for none, {} if the client has them, or {their stamp, the first of their texts (see
 --              segments/texts.lua), a bitmap of all if there are more}
@@ -63,5 +63,5 @@ return partition.read(function(request)
   for i, asked in ipairs(request.indexes) do
     indexes[i] = read_index(unpack(asked))
   end
-  return { state.writes, state.extent, state.rows, matches, living, indexes }
+  return { state.revision, state.extent, state.rows, matches, living, indexes }
 end)

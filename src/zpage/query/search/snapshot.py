@@ -68,7 +68,7 @@ class Source:
 @dataclass
 class Snapshot:
     partition: Partition
-    writes: int
+    revision: bytes
     #: How many row numbers there are, and how many are in use.
     extent: int
     size: int
@@ -98,13 +98,13 @@ def take(
         scoped = yield from Evaluation(view, scope).ask_all(_SNAPSHOT, {part: {"indexes": []} for part in partitions})
 
     snapshots = []
-    for partition, (writes, extent, size, matches, living, found) in results.items():
+    for partition, (revision, extent, size, matches, living, found) in results.items():
         in_scope = None if scope is None else scoped[partition][3]
         allowed, visible = _in_all(extent, matches, living), _in_all(extent, in_scope, living)
         sources = []
         for each, result in zip(fields[partition], found, strict=True):
             sources.append((yield from each.sources(*result)))
-        snapshots.append(Snapshot(partition, writes, extent, size, allowed, visible, sources))
+        snapshots.append(Snapshot(partition, revision, extent, size, allowed, visible, sources))
     return snapshots
 
 

@@ -105,7 +105,7 @@ class Following:
                 watch.listeners = [it for it in watch.listeners if it != repairs.append]
 
     def _follows(self, handle: Handle) -> bool:
-        return self.is_on and not handle.view.schema.migrating_from
+        return self.is_on and not handle.view.schema.is_migrating
 
     def _worker(self) -> Worker:
         pid = os.getpid()
