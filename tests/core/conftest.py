@@ -1,8 +1,6 @@
 import pytest
 
-from zpage.indexes.search import buckets as search_buckets
-from zpage.indexes.segments import manifest, upkeep
-from zpage.indexes.text import buckets
+from zpage.indexes.segments import buckets, manifest, upkeep
 from zpage.storage import layout
 
 
@@ -14,6 +12,6 @@ def small_leaves(monkeypatch):
     monkeypatch.setattr(layout, "BUDGET_US", 700)
     monkeypatch.setattr(buckets, "SHORT_LIST_BYTES", 2)
     monkeypatch.setattr(buckets, "LONG_LIST", 5)
-    monkeypatch.setattr(search_buckets, "SHORT_LIST", 3)
+    monkeypatch.setattr(buckets, "SHORT_LIST", 3)
     monkeypatch.setattr(manifest, "BATCH_ROWS", 40)
     monkeypatch.setattr(upkeep, "PART_BYTES", 2000)

@@ -16,7 +16,8 @@ import zpage
 from tests.core.models import ids
 from tests.servers import Server, wait_until
 from zpage.indexes.segments import upkeep
-from zpage.indexes.text import gaps, inversion, terms
+from zpage.indexes.segments.lists import pack_gaps, unpack_gaps
+from zpage.indexes.text import inversion, terms
 from zpage.storage.view import View
 
 FIELDS = {"name": Annotated[str | None, zpage.Text]}
@@ -77,8 +78,8 @@ def before_steps(monkeypatch):
 def test_lists_come_back_from_their_gaps(lists):
     numbers = [number for each in lists for number in each]
     counts = np.array([len(each) for each in lists], np.int64)
-    packed, sizes = gaps.pack(np.array(numbers, np.uint32), counts)
-    unpacked, their_counts = gaps.unpack(packed.tobytes(), sizes)
+    packed, sizes = pack_gaps(np.array(numbers, np.uint32), counts)
+    unpacked, their_counts = unpack_gaps(packed.tobytes(), sizes)
     assert (unpacked.tolist(), their_counts.tolist()) == (numbers, counts.tolist())
 
 
@@ -86,9 +87,9 @@ def test_a_batch_with_too_many_characters_for_one_integer():
     characters = "".join(map(chr, range(0x20000, 0x35000)))
     texts = [*["abc"] * 2**14, f"{characters}abc"]
     postings = inversion.invert(texts, range(len(texts)))
-    owners = np.repeat(postings.ids, postings.counts)
-    assert postings.rows[owners == terms.gram_id("abc")].tolist() == list(range(len(texts)))
-    assert postings.rows[owners == terms.gram_id(characters[-1] + "ab")].tolist() == [len(texts) - 1]
+    owners = np.repeat(postings.ids, postings.sizes)
+    assert postings.listed[owners == terms.gram_id("abc")].tolist() == list(range(len(texts)))
+    assert postings.listed[owners == terms.gram_id(characters[-1] + "ab")].tolist() == [len(texts) - 1]
 
 
 def test_a_load_ends_with_few_segments_and_little_pending(db, server, monkeypatch):

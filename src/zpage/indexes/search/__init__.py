@@ -7,16 +7,18 @@ reads those and scores them (see query/search).
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from zpage.errors import SchemaError, did_you_mean
 from zpage.indexes.kind import Marker
 from zpage.indexes.search.analysis import Analyser, languages
 from zpage.indexes.segments import SegmentedIndex
-from zpage.indexes.segments.format import Format
 from zpage.values import limits, types
 from zpage.values.fields import Field, brief
 from zpage.values.numpy_values import from_numpy
+
+if TYPE_CHECKING:
+    from zpage.indexes.segments.buckets import Format
 
 _BYTES_PER_US = 40
 _MOST_WEIGHT = 1_000_000
@@ -91,10 +93,11 @@ class SearchIndex(SegmentedIndex):
     def growing_us(self, fields: Sequence[Field]) -> Callable[[Any], float]:
         return lambda part: len(part) / _BYTES_PER_US
 
-    def format(self) -> Format[Any]:
-        from zpage.indexes.search import buckets, postings
+    def format(self) -> "Format":
+        from zpage.indexes.search.inversion import COUNT_BITS, invert, word_ids
+        from zpage.indexes.segments.buckets import Format
 
-        return Format(partial(postings.invert, self.analyser), buckets.encode, buckets.Buckets)
+        return Format(partial(invert, self.analyser), word_ids, terms_per_bucket=48, count_bits=COUNT_BITS)
 
 
 def _part(analyser: Analyser, value: str | list[str]) -> bytes | bool:

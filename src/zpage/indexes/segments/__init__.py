@@ -4,14 +4,16 @@ A row's text is its part in the index's source, or else in the index itself, in 
 """
 
 from abc import abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from zpage.errors import Error
 from zpage.indexes.kind import Ask, Index, IndexKind
-from zpage.indexes.segments.format import Format
 from zpage.indexes.segments.manifest import batches
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
+
+if TYPE_CHECKING:
+    from zpage.indexes.segments.buckets import Format
 
 _REVIEW = Script("indexes.segments.review")
 #: How long a segment keeps the words of a row that has left it: any segment, more for each of its rows, and at most.
@@ -24,7 +26,7 @@ class SegmentedIndex(IndexKind):
     """The modules that use NumPy are imported only when they are needed, since that is slow."""
 
     @abstractmethod
-    def format(self) -> Format[Any]:
+    def format(self) -> "Format":
         """Raises if this process cannot invert texts as the index needs."""
 
     def maintain(self, index: Index, ask: Ask, due: Any, more_follows: bool) -> Op[None]:
@@ -48,6 +50,6 @@ class SegmentedIndex(IndexKind):
         return True
 
     def damaged_keys(self, index: Index, ask: Ask) -> Op[list[str]]:
-        from zpage.indexes.segments import verification
+        from zpage.indexes.segments import upkeep
 
-        return verification.damaged_keys(ask, index.position, self.format())
+        return upkeep.damaged_keys(ask, index.position, self.format())

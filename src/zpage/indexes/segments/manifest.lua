@@ -12,7 +12,7 @@
 --   NAME:rows   a bitmap of the rows that are live in a segment or a draft
 --
 -- A segment has a name; initial and live (its count of rows at first, and now); first and span (the rows that it
--- covers); buckets, bitmaps and size (see format.py); is_sparse (it is worth rewriting); rewrite_ms (see
+-- covers); buckets, bitmaps and size (see buckets.py); is_sparse (it is worth rewriting); rewrite_ms (see
 -- review.lua); and live_stamp, once it has lost a row. A draft is stored in `parts`, of which some are `done`.
 
 local partition = require("rows.partition")

@@ -1,4 +1,4 @@
-"""Reads a segment back from the server, a part at a time, to merge it or to verify it."""
+"""Reads a segment back from the server, a part at a time, to merge, verify or search it."""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -10,9 +10,10 @@ import numpy as np
 
 from zpage.errors import IndexDamaged
 from zpage.indexes.kind import Ask
-from zpage.indexes.segments.arrays import Array, bucket_of
-from zpage.indexes.segments.format import Format, P
+from zpage.indexes.segments.arrays import Array
+from zpage.indexes.segments.buckets import Buckets, Format
 from zpage.indexes.segments.manifest import Segment
+from zpage.indexes.segments.postings import Postings
 from zpage.values import types
 from zpage.wire.effects import Blocking, Op
 from zpage.wire.scripts import Script
@@ -53,14 +54,15 @@ class Reader:
         """Some live rows from a row on, their texts, and where to go on."""
         return unpack_texts((yield from self._read("texts", start=start)))
 
-    def part(self, format: Format[P], number: int, parts: int) -> Op[P]:
+    def part(self, format: Format, number: int, parts: int) -> Op[Postings]:
         """The postings of the terms that would be in bucket ``number`` if there were ``parts`` buckets."""
         count = self.segment.buckets
         numbers = range(number * count // parts, -(-(number + 1) * count // parts))
         with self.decoding():
-            buckets = format.open(self.segment, numbers, (yield from self.values([b"%d" % each for each in numbers])))
-            postings: P = yield Blocking(partial(buckets.decode, (yield from self.values(buckets.wanted))))
-        return postings.of_terms(lambda ids: bucket_of(ids, parts) == number)
+            stored = yield from self.values([b"%d" % each for each in numbers])
+            buckets = Buckets(format, self.segment, numbers, stored)
+            postings: Postings = yield Blocking(partial(buckets.decode, (yield from self.values(buckets.wanted))))
+        return postings.of_part(number, parts)
 
     def values(self, wanted: Sequence[bytes | int]) -> Op[list[bytes]]:
         values: list[bytes] = []

@@ -1,6 +1,6 @@
-"""What a writing client does for a segmented index: flushes pending rows into a segment, and merges segments.
+"""What a client does for a segmented index: it flushes pending rows into a segment, and merges and verifies segments.
 
-One client at a time does so, under a lease (see lease.lua). Queries are exact whether or not anybody does.
+One client at a time flushes and merges, under a lease (see lease.lua). Queries are exact even if nobody does.
 """
 
 import os
@@ -10,11 +10,15 @@ from functools import partial
 from itertools import accumulate, chain
 from typing import Any
 
+import numpy as np
+
+from zpage.errors import IndexDamaged
 from zpage.indexes.kind import Ask
 from zpage.indexes.segments.arrays import Array
-from zpage.indexes.segments.format import Encoded, Format, Postings
+from zpage.indexes.segments.buckets import Encoded, Format, encode
 from zpage.indexes.segments.manifest import Manifest, Segment, batches
-from zpage.indexes.segments.reading import Reader, Superseded, unpack_texts
+from zpage.indexes.segments.postings import Postings
+from zpage.indexes.segments.reading import READ, Reader, Superseded, unpack_texts
 from zpage.wire.effects import Blocking, Op
 from zpage.wire.scripts import Script
 
@@ -32,7 +36,7 @@ _MERGED_PER_CHANGED = 32
 
 
 class Upkeep:
-    def __init__(self, ask: Ask, position: int, format: Format[Any]) -> None:
+    def __init__(self, ask: Ask, position: int, format: Format) -> None:
         self._ask, self._position, self._format = ask, position, format
         self._holder, self._steps = _new_name(), 0
         self._live_rows: dict[str, Array] = {}
@@ -103,7 +107,7 @@ class Upkeep:
 
     def _store(self, draft: Segment, sources: list[Postings], text_bytes: int = 0) -> Op[None]:
         """Uploads the draft's next part. The last one makes it a segment."""
-        encoded: Encoded = yield Blocking(partial(self._format.encode, sources, draft))
+        encoded: Encoded = yield Blocking(partial(encode, self._format, sources, draft))
         values = [*encoded.bitmaps, *(value for _, value in encoded.fields)]
         costs = list(accumulate((len(value) + _VALUE_BYTES for value in values), initial=0))
         start, bitmaps = 0, len(encoded.bitmaps)
@@ -131,3 +135,41 @@ class Upkeep:
 
 def _new_name() -> str:
     return os.urandom(6).hex()
+
+
+def damaged_keys(ask: Ask, position: int, format: Format) -> Op[list[str]]:
+    """The hash of each segment whose postings differ from what its rows' texts give when they are inverted again.
+
+    A segment that is merged away meanwhile is passed over.
+    """
+    wrong = []
+    for segment in Manifest.unpack((yield from ask(READ, {"step": "manifest", "position": position}))).segments:
+        with suppress(Superseded):
+            if not (yield from _is_right(Reader(ask, position, segment), format)):
+                wrong.append(f"{segment.name}:terms")
+    return wrong
+
+
+def _is_right(reader: Reader, format: Format) -> Op[bool]:
+    segment = reader.segment
+    stored, words = np.zeros(segment.span), set[str]()
+    parts = segment.size // (8 * PART_BYTES) + 1
+    try:
+        for number in range(parts):
+            postings = yield from reader.part(format, number, parts)
+            stored += postings.checksums(segment.first, segment.span)
+            words.update(postings.words)
+    except (IndexDamaged, ValueError):  # it does not decode, or has rows beyond its span
+        return False
+
+    # A row that is live now was live all along, so its text is the one that the postings were made from.
+    start: int | None = 0
+    while start is not None:
+        rows, texts, start = yield from reader.texts(start)
+        if rows:
+            postings = yield Blocking(partial(format.invert, texts, rows))
+            places = np.array(rows) - segment.first
+            differs = postings.checksums(segment.first, segment.span)[places] != stored[places]
+            if differs.any() or not words.issuperset(postings.words):
+                return False
+    return True

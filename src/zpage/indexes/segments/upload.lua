@@ -1,5 +1,5 @@
 #!lua
--- Stores some of a draft's postings (see format.py). Near maxmemory it fails with {"full"}.
+-- Stores some of a draft's postings (see buckets.py). Near maxmemory it fails with {"full"}.
 --
 -- Keys and arguments: see rows/partition.lua and lease.lua.
 --   name      the draft

@@ -1,4 +1,4 @@
--- Verifies a segmented index's manifest and bitmaps of rows. verification.py verifies the postings.
+-- Verifies a segmented index's manifest and bitmaps of rows. upkeep.py verifies the postings.
 
 local bitmap = require("rows.bitmap")
 local entries = require("rows.entries")

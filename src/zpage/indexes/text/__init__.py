@@ -5,18 +5,20 @@ indexes/segments explains how the postings are kept.
 
 from collections.abc import Callable, Sequence
 from hashlib import blake2b
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from zpage.indexes.kind import Index, IndexKind, Marker
 from zpage.indexes.nodes import Node, Not, all_of, any_of
 from zpage.indexes.operands import Operands
 from zpage.indexes.order import Span
 from zpage.indexes.segments import SegmentedIndex
-from zpage.indexes.segments.format import Format
-from zpage.indexes.text import folding, words
+from zpage.indexes.text import folding, terms
 from zpage.indexes.text.nodes import Contains, Same, Word
 from zpage.values import limits, types
 from zpage.values.fields import Field
+
+if TYPE_CHECKING:
+    from zpage.indexes.segments.buckets import Format
 
 #: Equality, ``startswith``, ``contains``, ``words``, ``isnull`` and ``order_by`` on a string.
 Text = Marker("Text")
@@ -60,7 +62,7 @@ class GramIndex(_TextIndex, SegmentedIndex):
         if column is not columns[0]:
             folded = fields[0].keys(columns[0], _fold)
         pairs = zip(columns[0], folded, strict=True)
-        return [it is not False and _checksum(text) + words.hints(it) for text, it in pairs]
+        return [it is not False and _checksum(text) + terms.hints(it) for text, it in pairs]
 
     def plan(self, index: Index, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
         assert index.source
@@ -78,10 +80,11 @@ class GramIndex(_TextIndex, SegmentedIndex):
         needed += [Contains.of(position, source, run) for run in runs if run]
         return all_of(needed) if needed else Span(source)
 
-    def format(self) -> Format[Any]:
-        from zpage.indexes.text import buckets, inversion
+    def format(self) -> "Format":
+        from zpage.indexes.segments.buckets import Format
+        from zpage.indexes.text import inversion
 
-        return Format(inversion.invert, buckets.encode, buckets.Buckets)
+        return Format(inversion.invert, inversion.word_ids, terms_per_bucket=32)
 
 
 def _folded_needle(value: Any, operands: Operands) -> str:

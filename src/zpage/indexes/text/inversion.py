@@ -1,14 +1,14 @@
 """Turns folded texts into postings, with no Python work for each gram."""
 
+import zlib
 from collections.abc import Sequence
 
 import numpy as np
 
 from zpage.indexes.segments.arrays import Array, begins_run
 from zpage.indexes.segments.numbering import number_symbols
+from zpage.indexes.segments.postings import Postings, group, narrowest
 from zpage.indexes.text import folding, terms
-from zpage.indexes.text.postings import Postings, word_ids
-from zpage.indexes.text.words import SIGNS, is_letter
 
 
 def invert(texts: Sequence[str], rows: Sequence[int]) -> Postings:
@@ -42,7 +42,7 @@ class _Batch:
 
     def grams(self, size: int) -> Postings:
         length = max(0, len(self._characters) - size + 1)
-        codes, texts = self._characters[:length].astype(self._type_for(self.base**size)), self._texts[:length]
+        codes, texts = self._characters[:length].astype(narrowest(self.base**size)), self._texts[:length]
         for offset in range(1, size):
             codes *= self.base
             codes += self._characters[offset : offset + length]
@@ -50,7 +50,7 @@ class _Batch:
         if size == terms.GRAM_CHARACTERS and narrow < len(self._alphabet):
             is_indexed = self._characters[1 : length + 1] <= narrow
             codes, texts = codes[is_indexed], texts[is_indexed]
-        codes, counts, rows = self._group(codes, texts)
+        codes, counts, rows = group(codes, self.base**size, texts, self._rows)
 
         # The ids are those of terms.gram_id. A gram with a 0 in it reaches beyond its text.
         ids, is_whole = np.zeros(len(codes), np.uint64), np.ones(len(codes), bool)
@@ -63,35 +63,25 @@ class _Batch:
 
     def words(self) -> Postings:
         """Those of ``folding.words``, which has one for each run of letters."""
-        letters = np.array([False, *map(is_letter, map(chr, self._alphabet.tolist()))])[self._characters]
+        letters = np.array([False, *map(terms.is_letter, map(chr, self._alphabet.tolist()))])[self._characters]
         is_kept = letters | np.roll(letters, 1)  # and one space after each word
         spaced = np.where(letters, self._points, ord(" ")).astype("<u4", copy=False)[is_kept]
         found, codes, _ = number_symbols(f" {str(spaced.data, 'utf-32-le')}".encode())
         codes, firsts = codes[1:], np.flatnonzero(letters & begins_run(letters))
-        for number in np.flatnonzero(np.isin(self._points[firsts + 1], list(map(ord, SIGNS)))).tolist():
+        for number in np.flatnonzero(np.isin(self._points[firsts + 1], list(map(ord, terms.SIGNS)))).tolist():
             codes[number] = len(found)
             found.append(folding.words(self._joined[firsts[number] : firsts[number] + 3])[0])
 
         used = np.flatnonzero(np.bincount(codes))
-        words = [found[code][: terms.WORD_CHARACTERS].encode() for code in used.tolist()]
+        words = [found[code][: terms.WORD_CHARACTERS] for code in used.tolist()]
         ids, places = np.unique(word_ids(words), return_inverse=True)
-        ranks = np.zeros(len(found), self._type_for(len(ids)))
+        ranks = np.zeros(len(found), np.uint32)
         ranks[used] = places
-        _, counts, rows = self._group(ranks.take(codes), self._texts[firsts])
+        _, counts, rows = group(ranks.take(codes), len(ids), self._texts[firsts], self._rows)
         return Postings(ids, counts, rows, words=words)
 
-    def _type_for(self, codes: int) -> type[np.uint32 | np.uint64]:
-        """The narrower the numbers are, the quicker they sort."""
-        return np.uint32 if codes << self.text_bits < 2**32 else np.uint64
 
-    def _group(self, codes: Array, texts: Array) -> tuple[Array, Array, Array]:
-        """The distinct codes, how many texts have each, and those texts' rows. It overwrites ``codes``."""
-        number = codes.dtype.type
-        codes <<= number(self.text_bits)
-        codes |= texts
-        codes.sort()
-        codes = codes[begins_run(codes)]
-        rows = self._rows[codes.astype(np.uint32) & np.uint32(2**self.text_bits - 1)]
-        codes >>= number(self.text_bits)
-        firsts = np.flatnonzero(begins_run(codes))
-        return codes[firsts], np.diff(firsts, append=len(codes)), rows
+def word_ids(words: Sequence[str]) -> Array:
+    """``terms.word_id`` of each."""
+    checksums = np.fromiter(map(zlib.crc32, map(str.encode, words)), np.uint64, len(words))
+    return (checksums | np.uint64(terms.IS_WORD)) * np.uint64(terms.SPREAD)

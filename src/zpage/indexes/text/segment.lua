@@ -1,16 +1,6 @@
--- Looks terms up in one segment of a text index. buckets.py writes it, and terms.py gives each term an 8-byte id.
+-- Looks terms up in one segment of a text index. segments/buckets.py has the format, and terms.py gives the terms' ids.
 --
---   NAME:terms   a hash. The first 32 bits of a term's id, scaled to the number of buckets, give its bucket's field.
---                A bucket is a MessagePack array of five strings:
---                  ids     its terms' ids
---                  sizes   a byte for each: the size of its list in `lists`, or 0 if it has a stub
---                  lists   the short lists (see gaps.py)
---                  stubs   a count and the number of a bitmap, 4 bytes each. With 0 for that, the list is
---                          in the field ":" .. id.
---                  words   the words among the terms, each after a space. Two that share an id each end in "?".
---   NAME:1, ...  the bitmaps of common terms
---
--- Lists and bitmaps count rows from the segment's `first`, and still have the rows that are no longer live in it.
+-- A segment's lists and bitmaps still have the rows that are no longer live in it.
 
 local partition = require("rows.partition")
 local rowset = require("rows.rowset")

@@ -1,10 +1,14 @@
-"""Numbers the terms of a text index: every run of one to three characters (a gram), and every word.
+"""The terms of a text index: every run of one to three characters (a gram), and every word.
 
 A term's id has 64 evenly spread bits, so its first bits can choose a bucket. No two grams share an id. Two words
-can, so a segment also keeps the words themselves (see buckets.py).
+can, so a segment also keeps the words themselves (see segments/buckets.py).
 """
 
+import re
 import zlib
+from functools import cache
+
+from zpage.indexes.text import folding
 
 GRAM_CHARACTERS = 3
 #: From here on come Han and Hangul. They have so many characters that a pair already tells texts apart, while nearly
@@ -17,6 +21,10 @@ SPREAD = 0x9E3779B97F4A7C15
 WORD_CHARACTERS = 48
 #: No gram has this bit before it is spread.
 IS_WORD = 1 << 63
+#: A word of one letter may end in these, as c++ does.
+SIGNS = "+#"
+
+_BORDER = re.compile("b(?:(?=w)|(?<=wb))")
 
 
 def grams_to_find(needle: str) -> list[str]:
@@ -39,3 +47,34 @@ def gram_id(gram: str) -> int:
 
 def word_id(word: bytes) -> int:
     return (IS_WORD | zlib.crc32(word)) * SPREAD % 2**64
+
+
+@cache
+def is_letter(character: str) -> bool:
+    """Whether words are made of it. Digits and marks count."""
+    return bool(folding.words(character))
+
+
+class _Classes(dict[int, str]):
+    """For ``str.translate``: "w" for a letter, "b" for any other character beyond ASCII, else a space."""
+
+    def __missing__(self, code: int) -> str:
+        self[code] = "w" if is_letter(chr(code)) else "b" if code > 127 else " "
+        return self[code]
+
+
+_CLASSES = _Classes()
+
+
+def hints(folded: str) -> bytes:
+    """Tells test.lua, which has no Unicode tables, where the words of a folded text begin and end.
+
+    The hints are the characters beyond ASCII that border a word. If the text has a sign, its one-letter words follow.
+    """
+    found = ""
+    if not folded.isascii():
+        found = "".join(sorted({folded[match.start()] for match in _BORDER.finditer(folded.translate(_CLASSES))}))
+    if "+" in folded or "#" in folded:
+        short = (word for word in folding.words(folded) if word.isascii() and len(word.rstrip(SIGNS)) == 1)
+        found += f" {' '.join(short)} "
+    return found.encode()

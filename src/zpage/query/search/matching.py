@@ -11,8 +11,7 @@ import numpy as np
 
 from zpage.indexes.nodes import EVERYTHING, NOTHING, And, Node, all_of
 from zpage.indexes.search import SearchIndex
-from zpage.indexes.search.nodes import Matching, Needles
-from zpage.indexes.search.terms import needle
+from zpage.indexes.search.terms import Matching, Needles, needle
 from zpage.indexes.segments.arrays import Array
 from zpage.indexes.segments.reading import Superseded
 from zpage.query.filter.stepwise import Known, work_out

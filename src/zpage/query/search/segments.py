@@ -6,13 +6,13 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from zpage.indexes.search import buckets
 from zpage.indexes.search.analysis import Analyser
-from zpage.indexes.search.buckets import POSTING
-from zpage.indexes.search.postings import COUNT_BITS, LENGTH_TERMS, MOST_COUNT, invert
+from zpage.indexes.search.inversion import COUNT_BITS, LENGTH_TERMS, MOST_COUNT, invert
 from zpage.indexes.search.terms import term_id
 from zpage.indexes.search.vocabulary import Vocabulary
+from zpage.indexes.segments import buckets
 from zpage.indexes.segments.arrays import Array, cut, edges_of
+from zpage.indexes.segments.lists import POSTING, unpack_fixed
 from zpage.indexes.segments.reading import Reader
 from zpage.query.search import rowlists
 from zpage.query.search.parsing import Word
@@ -81,11 +81,9 @@ class Pending(Known):
 
     def __init__(self, analyser: Analyser, rows: list[int], texts: list[str]) -> None:
         postings = invert(analyser, texts, rows)
-        lists = cut(postings.entries.astype(POSTING).tobytes(), POSTING.itemsize * edges_of(postings.counts))
+        lists = cut(postings.listed.astype(POSTING).tobytes(), POSTING.itemsize * edges_of(postings.sizes))
         self.source, self._lists = (rows, texts), dict(zip(postings.ids.tolist(), lists, strict=True))
-        super().__init__(
-            analyser, filter(None, postings.words), rows[0], rows[-1] + 1 - rows[0], self.lists(_LENGTH_IDS)
-        )
+        super().__init__(analyser, postings.words, rows[0], rows[-1] + 1 - rows[0], self.lists(_LENGTH_IDS))
 
     def lists(self, ids: Mapping[str, int]) -> dict[str, bytes]:
         return {term: self._lists.get(id, b"") for term, id in ids.items()}
@@ -125,7 +123,7 @@ def read_lists(reader: Reader, ids: Mapping[str, int], fetched: list[bytes | Non
     with reader.decoding():
         lists = {term: buckets.list_in(value, ids[term]) for term, value in found.items()}
         if long := {term: buckets.list_field(ids[term]) for term, packed in lists.items() if packed is None}:
-            lists |= {term: buckets.long_list(value) for term, value in (yield from _fetch(reader, long)).items()}
+            lists |= {term: unpack_fixed(value) for term, value in (yield from _fetch(reader, long)).items()}
     return cast(dict[str, bytes], lists)
 
 

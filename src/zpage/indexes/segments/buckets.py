@@ -1,0 +1,179 @@
+"""A segment's postings as they are stored: in the fields of its hash NAME:terms, and perhaps in some bitmaps.
+
+A term has a 64-bit id, whose first bits choose one of the segment's buckets. The fields are:
+
+N       bucket N, a MessagePack array of strings: its terms' ids, a byte for each with the size of its short list (or 0
+        if it has none), and the short lists end to end. lists.py has the bytes of a list.
+:ID     a long list
+
+Scripts read a text index, whose postings have no counts. Its sizes are in bytes, and its rows count from the
+segment's first. Its buckets have two more strings, so that a script finds all about a term in one field:
+
+stubs   for each term with no short list, 4 bytes with its number of rows and 4 with the number of its bitmap. That is
+        the key NAME:NUMBER, and 0 stands for a long list.
+words   the words among the terms, each after a space. Two words that share an id each end in "?".
+
+Only clients read a search index, whose postings have counts. Its sizes are in postings, and it has no bitmaps. A client
+reads the whole vocabulary at once, so the words of bucket N are apart from the lists, in the field wN.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from io import BytesIO
+from itertools import pairwise
+from typing import NamedTuple
+
+import msgpack
+import numpy as np
+
+from zpage.indexes.segments import lists
+from zpage.indexes.segments.arrays import Array, begins_run, bucket_of, cut, edges_of
+from zpage.indexes.segments.lists import POSTING
+from zpage.indexes.segments.manifest import Segment
+from zpage.indexes.segments.postings import Bitmap, Merged, Postings
+
+#: The longest list that stands in its bucket: in bytes if it has no counts, and else in postings. One byte holds it.
+SHORT_LIST_BYTES, SHORT_LIST = 160, 32
+#: A term with no counts gets a bitmap when it has more rows than this, and more than one in so many of the segment's.
+LONG_LIST, BITMAP_SHARE = 128, 192
+
+_STUB = np.dtype([("size", "<u4"), ("bitmap", "<u4")])
+
+
+@dataclass(frozen=True)
+class Format:
+    """What a kind of index provides so that its segments can be flushed, merged and verified."""
+
+    #: The postings of some texts, given their rows in order.
+    invert: Callable[[Sequence[str], Sequence[int]], Postings]
+    word_ids: Callable[[Sequence[str]], Array]
+    terms_per_bucket: int
+    count_bits: int = 0
+
+
+class Encoded(NamedTuple):
+    #: How many buckets the whole segment has.
+    buckets: int
+    fields: list[tuple[bytes, bytes]]
+    #: They are numbered on from the segment's last.
+    bitmaps: list[bytes]
+
+
+def bucket_field(id: int, buckets: int) -> bytes:
+    return b"%d" % ((id >> 32) * buckets >> 32)
+
+
+def list_field(id: int) -> bytes:
+    return b":" + id.to_bytes(8)
+
+
+def words_field(number: int) -> bytes:
+    return b"w%d" % number
+
+
+def encode(format: Format, sources: Sequence[Postings], draft: Segment) -> Encoded:
+    """The draft's next part, from the postings of its terms."""
+    postings = Postings.join(sources)
+    longest_list = draft.span if format.count_bits else max(LONG_LIST, draft.span // BITMAP_SHARE)
+    merged = Merged(postings, draft.first, draft.span, longest_list)
+    buckets, numbers = draft.next_buckets(len(merged.ids) // format.terms_per_bucket + 1)
+
+    def edges_in(ids: Array) -> Array:
+        return np.searchsorted(bucket_of(ids, buckets), np.arange(numbers.start, numbers.stop + 1))
+
+    edges, (word_ids, words) = edges_in(merged.ids), _spellings(format, postings.words, merged.ids)
+    spelt = [" ".join(["", *words[start:end]]).encode() for start, end in pairwise(edges_in(word_ids).tolist())]
+    sizes, short_lists, long_lists = _counted_lists(merged) if format.count_bits else _plain_lists(merged, draft.first)
+    columns = [
+        cut(merged.ids.astype(">u8").tobytes(), 8 * edges),
+        cut(sizes.astype(np.uint8).tobytes(), edges),
+        cut(short_lists.tobytes(), short_lists.itemsize * edges_of(sizes)[edges]),
+    ]
+    fields = list(zip(map(list_field, merged.ids[(sizes == 0) & ~merged.is_common].tolist()), long_lists, strict=True))
+    if format.count_bits:
+        fields += zip(map(words_field, numbers), spelt, strict=True)
+    else:
+        stubs = np.zeros(len(merged.ids), _STUB)
+        stubs["size"] = merged.sizes
+        stubs["bitmap"][merged.is_common] = np.arange(len(merged.bitmaps)) + draft.bitmaps + 1
+        columns += cut(stubs[sizes == 0].tobytes(), _STUB.itemsize * edges_of(sizes == 0)[edges]), spelt
+    packed = map(msgpack.Packer(use_bin_type=False).pack, zip(*columns, strict=True))
+    fields += zip((b"%d" % number for number in numbers), packed, strict=True)
+    return Encoded(buckets, fields, merged.bitmaps)
+
+
+def _plain_lists(merged: Merged, first: int) -> tuple[Array, Array, list[bytes]]:
+    """The size of each term's short list or else 0, the short lists end to end, and the long lists."""
+    sizes = np.zeros(len(merged.ids), np.int64)
+    packed, sizes[~merged.is_common] = lists.pack_gaps(merged.listed - first, merged.sizes[~merged.is_common])
+    is_long = sizes > SHORT_LIST_BYTES
+    in_long_list = np.repeat(is_long, sizes)
+    return sizes * ~is_long, packed[~in_long_list], cut(packed[in_long_list].tobytes(), edges_of(sizes[is_long]))
+
+
+def _counted_lists(merged: Merged) -> tuple[Array, Array, list[bytes]]:
+    """The same for postings with counts."""
+    is_long = merged.sizes > SHORT_LIST
+    in_long_list = np.repeat(is_long, merged.sizes)
+    long_lists = lists.pack_fixed(merged.listed[in_long_list], merged.sizes[is_long])
+    return merged.sizes * ~is_long, merged.listed[~in_long_list].astype(POSTING), long_lists
+
+
+def _spellings(format: Format, words: list[str], present: Array) -> tuple[Array, list[str]]:
+    """The distinct words and their ids, in order of id. A word whose id is not ``present`` has no rows left."""
+    words = list(set(words))
+    ids = format.word_ids(words)
+    order = np.argsort(ids)
+    order = order[np.searchsorted(present, ids[order], "right") > np.searchsorted(present, ids[order])]
+    ids, words = ids[order], [words[at] for at in order.tolist()]
+    for at in np.flatnonzero(~begins_run(ids)).tolist():
+        words[at - 1 : at + 1] = (word.rstrip("?") + "?" for word in words[at - 1 : at + 1])
+    return ids, words
+
+
+def list_in(stored: bytes, id: int) -> bytes | None:
+    """A term's postings with counts, from its long list or its bucket. None if the bucket leaves them out."""
+    if stored[0] in lists.WIDTHS:
+        return lists.unpack_fixed(stored)
+    ids, sizes, short_lists = msgpack.unpackb(stored, raw=True)
+    at = ids.find(id.to_bytes(8))
+    while at > 0 and at % 8:
+        at = ids.find(id.to_bytes(8), at + 1)
+    if at < 0:
+        return b""
+    start = POSTING.itemsize * sum(sizes[: at // 8])
+    return short_lists[start : start + POSTING.itemsize * sizes[at // 8]] or None
+
+
+class Buckets:
+    """Some buckets that were read, and what else must be read to have their postings."""
+
+    def __init__(self, format: Format, segment: Segment, numbers: range, stored: Sequence[bytes]) -> None:
+        unpacker = msgpack.Unpacker(BytesIO(b"".join(stored)), raw=True)
+        ids, sizes, self._short_lists, *more = map(b"".join, zip(*unpacker, strict=True))
+        self._first, self._count_bits = segment.first, format.count_bits
+        all_ids, all_sizes = np.frombuffer(ids, ">u8").astype(np.uint64), np.frombuffer(sizes, np.uint8)
+        self._sizes, apart = all_sizes[all_sizes > 0], all_ids[all_sizes == 0]
+        packed_stubs, self._words = more or (bytes(_STUB.itemsize * len(apart)), b"")
+        stubs = np.frombuffer(packed_stubs, _STUB)
+        has_bitmap = stubs["bitmap"] > 0
+        self._ids = np.append(all_ids[all_sizes > 0], apart[~has_bitmap])
+        self._common = list(zip(apart[has_bitmap].tolist(), stubs["size"][has_bitmap].tolist(), strict=True))
+        #: The fields of the long lists. Then the fields of the words, or the numbers of the bitmaps.
+        self.wanted: list[bytes | int] = list(map(list_field, apart[~has_bitmap].tolist()))
+        self.wanted += map(words_field, numbers) if format.count_bits else stubs["bitmap"][has_bitmap].tolist()
+
+    def decode(self, fetched: Sequence[bytes]) -> Postings:
+        """The postings, given the values of ``wanted``."""
+        long_count, first = len(self._ids) - len(self._sizes), self._first
+        long_lists, rest = fetched[:long_count], fetched[long_count:]
+        if self._count_bits:
+            long_lists = list(map(lists.unpack_fixed, long_lists))
+        packed, long_sizes = b"".join([self._short_lists, *long_lists]), np.fromiter(map(len, long_lists), np.int64)
+        if self._count_bits:
+            sizes, words = np.append(self._sizes, long_sizes // POSTING.itemsize), b" ".join(rest).decode().split()
+            return Postings(self._ids, sizes, np.frombuffer(packed, POSTING), self._count_bits, words)
+        listed, sizes = lists.unpack_gaps(packed, np.append(self._sizes, long_sizes))
+        common = zip(self._common, rest, strict=True)
+        bitmaps = [Bitmap(id, first, np.frombuffer(bits, np.uint8), size) for (id, size), bits in common]
+        return Postings(self._ids, sizes, listed + first, 0, self._words.replace(b"?", b"").decode().split(), bitmaps)
