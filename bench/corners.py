@@ -40,6 +40,15 @@ class Event(BaseModel):
     score: Annotated[float | None, zpage.Sort]  # missing from three rows in ten
 
 
+MORE_COLUMNS = [f"column{number}" for number in range(WIDE_COLUMNS)]
+Wide = create_model("Wide", __base__=Event, **dict.fromkeys(MORE_COLUMNS, str))
+
+
+def wide_events(count):
+    for row in events(range(1, count + 1), count):
+        yield row | {name: f"{name} of {row['id']}" for name in MORE_COLUMNS}
+
+
 def events(ids, rows):
     draw = random.Random(SEED + ids.start)
     zipf = list(accumulate(1 / rank for rank in range(1, len(TOPICS) + 1)))
@@ -244,14 +253,10 @@ def churn(collection, rows):
 
 
 def wide_records(bench):
-    columns = [f"column{number}" for number in range(WIDE_COLUMNS)]
-    model = create_model("Wide", __base__=Event, **dict.fromkeys(columns, str))
     count = min(bench.rows, WIDE_ROWS)
-    rows = held(
-        row | {name: f"{name} of {row['id']}" for name in columns} for row in events(range(1, count + 1), count)
-    )
-    trial = Trial(bench, model, "wide")
-    rate = count / load(trial.collection, rows, model)
+    rows = held(wide_events(count))
+    trial = Trial(bench, Wide, "wide")
+    rate = count / load(trial.collection, rows, Wide)
     bench.measure(f"Bulk load of records with {WIDE_COLUMNS} more fields", rate, "rows a second")
     bench.measure("Longest script of that load", longest_command_ms(trial.server), "ms")
     trial.begin(f"{count:,} records with {WIDE_COLUMNS} more fields", rows)

@@ -12,7 +12,7 @@ import time
 from itertools import islice
 
 import zpage
-from bench.harness import agree, longest_command_ms, once
+from bench.harness import agree, cpu_ms, longest_command_ms, once
 from bench.harness.data import Product, held, products
 from bench.peers.pipelines import hset, send
 
@@ -31,17 +31,12 @@ def run(bench):
         delays = sorted(delay_ms(server, adopted, number) for number in range(1, WRITES_TIMED + 1))
         bench.measure("Delay until another program's write counts, median", statistics.median(delays), "ms")
         bench.measure("The same, worst", delays[-1], "ms")
-        before = cpu_seconds(server)
+        before = cpu_ms(server.client)
         time.sleep(IDLE_SECONDS)
-        bench.measure("Server's CPU with an idle follower", 100 * (cpu_seconds(server) - before) / IDLE_SECONDS, "%")
+        bench.measure("Server's CPU with an idle follower", (cpu_ms(server.client) - before) / IDLE_SECONDS / 10, "%")
     catch_up(bench, server)
     server.close()
     own_writes(bench)
-
-
-def cpu_seconds(server):
-    cpu = server.client.info("cpu")
-    return cpu["used_cpu_sys"] + cpu["used_cpu_user"]
 
 
 def delay_ms(server, collection, number):

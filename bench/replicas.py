@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import cycle
 
 import zpage
-from bench.harness import agree
+from bench.harness import agree, cpu_ms
 from bench.harness.data import Product, held, products
 from bench.harness.shapes import cases
 from bench.harness.subject import declare, load
@@ -41,10 +41,10 @@ def run(bench):
         bench.say(name)
         replica.client.config_set("replica-read-only", read_only)
         for seconds in (SECONDS / 5, SECONDS):  # the first round starts the clients and loads the scripts
-            before = [cpu_seconds(primary), cpu_seconds(replica)]
+            before = [cpu_ms(primary.client), cpu_ms(replica.client)]
             asking = [pool.submit(ask, primary.url, urls, pages, seconds) for _ in range(CLIENTS)]
             asked = sum(each.result() for each in asking)
-        used = [cpu_seconds(server) - earlier for server, earlier in zip((primary, replica), before, strict=True)]
+        used = [(cpu_ms(it.client) - earlier) / 1000 for it, earlier in zip((primary, replica), before, strict=True)]
         results[name] = asked / SECONDS, asked / max(used)
         table.add(name, results[name][0], *(1e6 * each / asked for each in used), results[name][1])
 
@@ -64,8 +64,3 @@ def ask(url, replicas, pages, seconds):
             if time.monotonic() > deadline:
                 return asked
     return 0
-
-
-def cpu_seconds(server):
-    info = server.client.info("cpu")
-    return info["used_cpu_user"] + info["used_cpu_sys"]

@@ -1,12 +1,15 @@
 """The benchmark runs, and its check of answers can fail. Nothing here depends on a time."""
 
 import json
+import shutil
 
 import pytest
 
 from bench.__main__ import main
 from bench.harness import Disagreement
 from bench.harness.contest import fastest
+from bench.harness.worker import ROOT
+from bench.jobs import JOBS
 
 
 @pytest.fixture
@@ -17,8 +20,8 @@ def run_suite(tmp_path, monkeypatch):
     monkeypatch.setattr("bench.harness.timing.PATIENCE", 0)
     monkeypatch.setattr("bench.interfaces.LOADED", 100)
 
-    def run(suite, rows):
-        status = main([suite, "--rows", str(rows), "--out", str(tmp_path)])
+    def run(suite, rows, *options):
+        status = main([suite, "--rows", str(rows), "--out", str(tmp_path), *options])
         return status, json.loads((tmp_path / f"{suite}-{rows}.json").read_bytes())
 
     return run
@@ -91,3 +94,29 @@ def test_all_contenders_give_the_right_groups(run_suite, monkeypatch):
     [table] = report["tables"]
     lines = [dict(zip(table["columns"], row, strict=True)) for row in table["rows"]]
     assert len(lines) == 12 and all(line[name] for line in lines for name in ("zpage", "zpage, 1 Gbit/s", "SQLite"))
+
+
+def test_the_scoreboard_times_every_job_beside_a_commit(run_suite):
+    status, report = run_suite("quick", 1000, "--against", "HEAD")
+    assert (status, report["failure"]) == (0, None)
+    warm, cold = (table["rows"] for table in report["tables"])
+    assert [name for name, *_ in warm] == list(JOBS)
+    assert {name.split(":")[0] for name, *_ in cold} == {"groups", "facets", "places", "frames", "search", "iteration"}
+    assert all(figure > 0 for _, *figures in warm + cold for figure in figures)
+
+
+def test_the_scoreboard_fails_if_the_commits_answer_differently(run_suite, monkeypatch, tmp_path):
+    source = shutil.copytree(ROOT / "src", tmp_path / "src")
+    with (source / "zpage/__init__.py").open("a") as file:
+        file.write("Collection.get = lambda *arguments: None\n")
+    monkeypatch.setattr("bench.quick.source_of", lambda commit, folder: source)
+    status, report = run_suite("quick", 1000, "--jobs", "paging: count", "records: get")
+    assert status == 1
+    assert report["failure"].startswith("Disagreement: records: get")
+    assert [name for name, *_ in report["tables"][0]["rows"]] == ["paging: count"]
+
+
+@pytest.mark.parametrize("option", ["--against", "--jobs"])
+def test_the_scoreboard_names_an_unknown_commit_or_job(run_suite, option):
+    status, report = run_suite("quick", 1000, option, "nonesuch")
+    assert status == 1 and "nonesuch" in report["failure"]

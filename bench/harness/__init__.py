@@ -3,7 +3,7 @@
 from bench.harness.bench import Bench
 from bench.harness.programs import Missing, find_program, require
 from bench.harness.timing import Disagreement, Timing, agree, geomean, once, race, timed
-from bench.harness.watch import longest_command_ms, pinging, used_memory
+from bench.harness.watch import cpu_ms, longest_command_ms, pinging, used_memory
 
 __all__ = [
     "Bench",
@@ -11,6 +11,7 @@ __all__ = [
     "Missing",
     "Timing",
     "agree",
+    "cpu_ms",
     "find_program",
     "geomean",
     "longest_command_ms",

@@ -15,6 +15,12 @@ def used_memory(server):
     return server.client.info("memory")["used_memory"]
 
 
+def cpu_ms(client):
+    """The CPU time that a server has used since it started."""
+    cpu = client.info("cpu")
+    return 1000 * (cpu["used_cpu_sys"] + cpu["used_cpu_user"])
+
+
 def longest_command_ms(server):
     """The longest command or script in the slow log since the last call; 0 if none took 0.1 ms."""
     entries = server.client.slowlog_get(-1)
