@@ -3,8 +3,8 @@
 Each side has a process and servers of its own, with the same seeded data. They take turns in short bursts of the
 same calls, and their answers must be equal. The filter and the page vary from call to call, and before each call
 another connection changes ten rows, which is not timed. Times are medians in ms, and CPU is the servers' time for a
-call. A ratio is this checkout's time over the earlier commit's, so lower is better. A first call is the best of three new
-processes that have opened the collection, and includes whatever the call has to import.
+call. A ratio is this checkout's time over the earlier commit's, so lower is better. A first call is the best of three
+new processes that have opened the collection, and includes whatever the call has to import.
 """
 
 import compileall
