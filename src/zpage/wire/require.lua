@@ -1,4 +1,4 @@
--- Begins every script. scripts.py replaces the two names in capitals with what the script can require.
+-- Begins every script. scripts.py replaces the line that declares PIECES with what the script can require.
 --
 -- Redis runs a script from the top on every call, and making its functions is a good part of a quick one.
 -- So a piece that only some calls need is required where it is used, and costs the others nothing.
@@ -6,7 +6,6 @@
 
 -- A `require` whose pieces see these KEYS and ARGV, and run anew unless they are in `required`.
 local function link(KEYS, ARGV, required)
-  local COMMON_NAMES
   local function require(name)
     local piece = required[name]
     if piece then

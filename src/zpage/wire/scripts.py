@@ -2,16 +2,12 @@
 
 import hashlib
 import re
-from bisect import bisect_left
-from collections import Counter
 from functools import cached_property
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 
 #: One part of a name may be chosen at run time: ``require("indexes." .. kind .. ".find")``.
 _REQUIRE = re.compile(r'require\("([\w.]+)"(?: \.\. [^")]+(?:"([\w.]+)")?)?\)')
-_IMPORT = re.compile(r'^local (\w+) = require\("([\w.]+)"\)$', re.MULTILINE)
-_MODULE = re.compile(r"^local (\w+) = \{", re.MULTILINE)
 _PACKAGE = files("zpage")
 
 
@@ -56,36 +52,9 @@ class Script:
 
 
 def _linked(pieces: dict[str, str]) -> str:
-    """Lua allocates for each variable that a function captures, so the pieces share those that name common pieces."""
-    uses = Counter(pair for piece in pieces.values() for pair in _IMPORT.findall(piece))
-    common = dict(pair for pair, count in uses.items() if count > 3)
-
-    def share(line: re.Match[str]) -> str:
-        return f'{line[1]} = {line[1]} or require("{line[2]}")' if common.get(line[1]) == line[2] else line[0]
-
-    choice = _choice(sorted(((name, _presized(_IMPORT.sub(share, text))) for name, text in pieces.items()), key=_size))
-    return _read("wire.require").replace("COMMON_NAMES", ", ".join(common) or "_").replace("local PIECES", choice)
-
-
-def _size(piece: tuple[str, str]) -> int:
-    return len(piece[0])
-
-
-def _choice(pieces: list[tuple[str, str]]) -> str:
-    """Runs the piece called ``name``. It searches by length, since a table would make a function for every piece."""
-    if len(pieces) > 3 and (cut := bisect_left(pieces, _size(pieces[len(pieces) // 2]), key=_size)):
-        return f"if #name < {_size(pieces[cut])} then\n{_choice(pieces[:cut])}else\n{_choice(pieces[cut:])}end\n"
-    return "".join(f'if name == "{name}" then piece = (function()\n{text}end)() end\n' for name, text in pieces)
-
-
-def _presized(piece: str) -> str:
-    """Gives a piece's table room for its functions, or Lua would rebuild it at each power of two."""
-
-    def with_room(start: re.Match[str]) -> str:
-        names = re.findall(rf"^function {start[1]}\.(\w+)", piece, re.MULTILINE)
-        return start[0] + "".join(f" {name} = nil," for name in names)
-
-    return _MODULE.sub(with_room, piece)
+    """Each piece is a branch and not an entry in a table, so a call makes functions only for those that it requires."""
+    branches = (f'if name == "{name}" then piece = (function()\n{text}end)() end\n' for name, text in pieces.items())
+    return _read("wire.require").replace("local PIECES", "".join(branches))
 
 
 def _required(source: str) -> list[str]:
