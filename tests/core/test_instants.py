@@ -64,3 +64,13 @@ def test_more_than_that_is_still_read_whole(db, storage):
     notes.add_many(rows)
     assert notes.within(id__gt=0).get_many(range(1, 61)) == rows
     assert notes.where().page(1, 60).items == notes.get_many(range(1, 61)) == rows
+
+
+def test_get_many_tells_records_from_other_keys_as_get_does(db, server):
+    server.client.hset("thing:1", "note", "")
+    server.client.hset("thing:2", "other", "x")
+    things = db.collection("thing", {"note": str | None}, adopt=True)
+    assert things.get_many([1, 2, 3]) == [things.get(1), things.get(2), None]
+    server.client.rpush("thing:3", "x")
+    with pytest.raises(zpage.Error, match=r"thing:3.*list"):
+        things.get_many([1, 2, 3])

@@ -23,7 +23,6 @@ Unreadable: TypeAlias = dict[bytes, InvalidValue]
 
 _TOO_OLD = Script("query.too_old")
 
-_IDS_WITHOUT_SCRIPT = 100
 #: No script checks the schema's version in a ``get``, so its answer rests on a schema that is at most this old.
 SCHEMA_SECONDS = 1
 
@@ -36,8 +35,8 @@ def read_texts(view: View, id_keys: Sequence[bytes], names: Sequence[str]) -> Op
 
 def _read_first(view: View, id_keys: list[bytes], names: Sequence[str]) -> Op[dict[bytes, list[Any] | None]]:
     """The texts of as many of the records as one script takes, so that no transaction comes between two of them."""
-    if len(id_keys) == 1 or not view.schema.version:  # no script accepts a schema in an earlier format
-        return dict(zip(id_keys, (yield from read_texts(view, id_keys[:_IDS_WITHOUT_SCRIPT], names)), strict=False))
+    if len(id_keys) == 1:
+        return {id_keys[0]: (yield from read_texts(view, id_keys, names))[0]}
     found = yield from read_some(view, id_keys, names, at_once=True)
     if view.schema.storage == "hash" and not view.schema.adopted:  # a hash with none of the fields is another program's
         return {id_key: texts if texts and texts.count(None) < len(texts) else None for id_key, texts in found.items()}

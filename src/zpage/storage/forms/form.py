@@ -4,16 +4,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import msgpack
+
 from zpage.storage import failures
 from zpage.values.fields import Field
 from zpage.wire.effects import Op
-from zpage.wire.link import Link
+from zpage.wire.link import Link, evaluate
 from zpage.wire.scripts import Script
 
 if TYPE_CHECKING:
     from zpage.storage.view import View
 
-_READ = Script("storage.read")
+_READ, _READ_HASHES = Script("storage.read"), Script("storage.forms.read_hashes")
 
 #: For each record, the texts of some fields with None where one is absent, or None if there is no record.
 Texts: TypeAlias = list[list[Any] | None]
@@ -76,11 +78,18 @@ def read_some(
     view: "View", id_keys: Sequence[bytes], names: Sequence[str], strict: bool = True, at_once: bool = False
 ) -> Op[dict[bytes, list[Any] | None]]:
     """By id key, the records that one script on each partition gets to. With ``at_once``, only 2 MB stop a script."""
-    request = {"names": [*names, view.schema.id_name], "strict": strict, "at_once": at_once}
+    names = [*names, view.schema.id_name]
     shares: dict[Any, list[bytes]] = {}
     for id_key in id_keys:
         shares.setdefault(view.layout.place(id_key), []).append(id_key)
-    calls = [partition.call(_READ, request | {"ids": ids}) for partition, ids in shares.items()]
+    if at_once and view.schema.storage == "hash" and not view.schema.move:
+        calls = [
+            evaluate(_READ_HASHES, partition.keys, [msgpack.packb(names), *map(view.record_key, ids)])
+            for partition, ids in shares.items()
+        ]
+    else:
+        request = {"names": names, "strict": strict, "at_once": at_once}
+        calls = [partition.call(_READ, request | {"ids": ids}) for partition, ids in shares.items()]
     found: dict[bytes, list[Any] | None] = {}
     for ids, reply in zip(shares.values(), (yield from view.link.call_all(calls)), strict=True):
         found.update(zip(ids, failures.result(reply), strict=False))
