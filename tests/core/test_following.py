@@ -25,7 +25,8 @@ from tests.core.test_connecting import BASIC_RULE, FOLLOW_RULE
 from tests.proxy import Proxy
 from tests.servers import Server, wait_until
 from zpage.cli.app import build
-from zpage.upkeep.following import catch_up, watch
+from zpage.repair.sweeps import Sweep
+from zpage.upkeep.following import watch
 from zpage.upkeep.following.pace import Pace
 from zpage.wire.embedded import EmbeddedServer
 
@@ -137,12 +138,13 @@ def slow_sweep(server, monkeypatch):
     fill(server.client, 50)
     zpage.connect(server.url, follow=False).collection("thing", FIELDS, adopt=True)
     server.client.delete("thing:1")
-    may_end, sweep_rows = threading.Event(), catch_up._sweep_rows
+    may_end, step = threading.Event(), Sweep.step
 
-    def held(view, number, cursor, repair):
-        return (yield from sweep_rows(view, number, cursor, repair)) if may_end.wait(0.01) else ("00", 0)
+    def held(sweep, view, **options):
+        if sweep.place[0] == 0 or may_end.wait(0.01):
+            yield from step(sweep, view, **options)
 
-    monkeypatch.setattr(catch_up, "_sweep_rows", held)
+    monkeypatch.setattr(Sweep, "step", held)
     return may_end
 
 
@@ -218,7 +220,7 @@ def test_a_sweep_is_paced_and_goes_on_where_it_stopped(server, monkeypatch):
     with zpage.connect(server.url, follow=False) as db:
         things = db.collection("thing", FIELDS)
         fill(server.client, 400)
-        monkeypatch.setattr(catch_up, "_KEYS_PER_STEP", 100)
+        monkeypatch.setattr("zpage.storage.scan._KEYS_PER_STEP", 100)
         monkeypatch.setattr(watch, "Pace", lambda *_: Pace(1e-6, 0))  # one step, and then a long rest
         counts = [0]
         while counts[-1] < 400:

@@ -50,7 +50,7 @@ def test_only_health_needs_no_token_and_both_notice_a_dead_server(program, monke
 def test_a_long_catch_up_is_no_outage(server, monkeypatch):
     server.client.hset("thing:1", "text", "a")
     zpage.connect(server.url, follow=False).collection("thing", {"text": str}, adopt=True)
-    monkeypatch.setattr("zpage.upkeep.following.catch_up.CatchUp.step", lambda *_: (yield Sleep(0.01)))
+    monkeypatch.setattr("zpage.repair.sweeps.Sweep.step", lambda *_, **__: (yield Sleep(0.01)))
     with client_of(whole_app(server.url)) as client:
         found = samples(client.get("/metrics").text)
     assert (found["zpage_up",], found["zpage_collection_rows", "thing"]) == (1, 1)

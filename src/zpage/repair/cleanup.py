@@ -7,7 +7,7 @@ from typing import Any
 
 from zpage.errors import Error
 from zpage.repair.entries import Repair, maintain, repair_entries
-from zpage.repair.sweeps import Sweep
+from zpage.repair.sweeps import sweep_partition
 from zpage.storage.failures import Failure
 from zpage.storage.layout import Partition
 from zpage.storage.view import View
@@ -57,7 +57,7 @@ def tidy_some(view: View, partition: Partition) -> Op[bool]:
 def forget_evicted(view: View, partition: Partition, mark: bytes) -> Op[None]:
     """Removes the rows whose hashes the server evicted before it gave this mark."""
     if view.swept.get(partition) != mark:
-        yield from Sweep(view.layout.partitions.index(partition), "evicted", Repair()).run(view)
+        yield from sweep_partition(view, partition, "evicted")
         view.swept[partition] = mark
     yield from _step(view, partition, {"owed": 0, "spare": 0, "evicted": mark, "swept": True})
 

@@ -18,6 +18,7 @@ from zpage.storage.layout import Partition, unpack
 from zpage.storage.view import View
 from zpage.values.spellings import UNREADABLE
 from zpage.wire.effects import Op
+from zpage.wire.link import Call
 from zpage.wire.scripts import Script
 
 INSPECT, _REPAIR, _BUILD = Script("repair.inspect"), Script("repair.repair"), Script("repair.build")
@@ -124,13 +125,8 @@ def _send(
     may_grow = not repair.dry and not all(request["gone"])
     start, script = 1, _BUILD if repair.stops_when_full and may_grow else _REPAIR
     while start <= len(request["ids"]):
-        try:
-            [reply] = yield from view.link.call_all([partition.call(script, request | {"from": start})], meanwhile)
-        except ServerFull as error:
-            raise stopped(view) from error
-        if reply[0] == b"full":
-            raise stopped(view)
-        start, due, differed = failures.result(reply)
+        call = partition.call(script, request | {"from": start})
+        start, due, differed = yield from send_build_step(view, call, meanwhile)
         if repair.dry:
             repair.differing |= dict.fromkeys(failures.printable(view.record_key(id)) for id in differed)
         else:
@@ -139,8 +135,13 @@ def _send(
     return [] if repair.dry else due
 
 
-def stopped(view: View) -> ServerFull:
-    return ServerFull(
+def send_build_step(view: View, call: Call, meanwhile: Callable[[], None] | None = None) -> Op[Any]:
+    """The result of a script that may stop because the server is full, or nearly so."""
+    with suppress(ServerFull):
+        [reply] = yield from view.link.call_all([call], meanwhile)
+        if reply[0] != b"full":
+            return failures.result(reply)
+    raise ServerFull(
         f"{view.link.target.label} is nearly full, so the indexing of {view.schema.name} has stopped. Delete data or "
         "raise its maxmemory, then repeat the call or the command: what is indexed already is kept."
     )

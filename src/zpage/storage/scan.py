@@ -5,11 +5,14 @@ from itertools import count
 
 from redis.exceptions import ResponseError
 
+from zpage.errors import InvalidValue
 from zpage.schema.options import check_storage
 from zpage.schema.schema import Storage
-from zpage.storage.forms import FORMS
+from zpage.storage.failures import printable
+from zpage.storage.forms import FORMS, form_of
 from zpage.storage.forms.form import Form
 from zpage.storage.layout import Partition
+from zpage.storage.view import View
 from zpage.values.sizes import BATCH_BYTES, batched
 from zpage.wire.effects import Command, Emit, Node, Op, Stream
 from zpage.wire.globs import literal_glob
@@ -24,19 +27,17 @@ _UNKNOWN_BYTES = BATCH_BYTES // 50
 class Scan:
     """Every key that exists throughout comes at least once, even if the server is replaced on the way."""
 
-    def __init__(self, link: Link, slot_key: bytes, prefix: bytes, form: Form | None = None) -> None:
-        """With a ``form``, it gives only the keys that may be records."""
+    def __init__(self, link: Link, slot_key: bytes, prefix: bytes, form: Form | None = None, cursor: str = "0") -> None:
+        """With a ``form``, it gives only the keys that may be records. ``cursor`` goes on from an earlier scan's."""
         self._link, self._slot_key, self._form = link, slot_key, form
-        pattern = literal_glob(prefix) + b"*"
-        self._options: Command = (
-            b"MATCH",
-            pattern,
-            b"COUNT",
-            _KEYS_PER_STEP,
-            *((b"TYPE", form.key_type) if form else ()),
-        )
+        self._options: Command = (b"MATCH", literal_glob(prefix) + b"*", b"COUNT", _KEYS_PER_STEP)
+        self._options += (b"TYPE", form.key_type) if form else ()
         self._cursor = ScanCursor(link, slot_key)
-        self.is_done = False
+        self._cursor.position, self.is_done = cursor.encode(), False
+
+    @property
+    def cursor(self) -> str:
+        return self._cursor.position.decode()
 
     def step(self) -> Op[list[bytes]]:
         command = (b"SCAN", self._cursor.position, *self._options)
@@ -45,6 +46,23 @@ class Scan:
             yield from self._link.primaries()  # SCAN is never redirected, so ask who owns the hash slot now
         self.is_done = self._cursor.advance(position) and position == START
         return (yield from self._form.records_among(self._link, list(keys))) if self._form else list(keys)
+
+
+def scan_ids(
+    view: View, visit: Callable[[Partition, list[bytes]], Op[None]], unfit: dict[str, str] | None = None
+) -> Op[None]:
+    """Passes the id keys of all the records to ``visit``, a batch at a time. A key with no valid id is ``unfit``."""
+    for partition in view.layout.partitions:
+        scan = Scan(view.link, partition.state_key, partition.prefix, form_of(view.schema))
+        while not scan.is_done:
+            ids = []
+            for key in dict.fromkeys((yield from scan.step())):
+                try:
+                    ids.append(view.encoder.id_key_of_text(key[len(partition.prefix) :]))
+                except InvalidValue as error:
+                    if unfit is not None:
+                        unfit[printable(key)] = str(error)
+            yield from visit(partition, ids)
 
 
 def read_hashes(link: Link, prefix: bytes, storage: Storage = "hash") -> Stream[tuple[bytes, dict[bytes, bytes]]]:

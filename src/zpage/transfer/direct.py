@@ -12,9 +12,9 @@ from zpage.query.spec import Spec
 from zpage.repair.entries import Repair
 from zpage.schema.ordering import Order
 from zpage.storage import failures
-from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
-from zpage.storage.scan import Scan
+from zpage.storage.layout import Partition
+from zpage.storage.scan import scan_ids
 from zpage.wire.effects import Op
 from zpage.wire.refusals import refuses_writes
 from zpage.wire.scripts import Script
@@ -51,20 +51,14 @@ class DirectReader:
         """Finds the ids, and puts them in order."""
         view, order = self._handle.view, spec.order(self._handle.view)
         places: dict[Any, bytes] = {}
-        for partition in view.layout.partitions:
-            scan = Scan(view.link, partition.state_key, partition.prefix, form_of(view.schema))
-            while not scan.is_done:
-                ids = []
-                for key in (yield from scan.step()):
-                    try:
-                        id_key = view.encoder.id_key_of_text(key[len(partition.prefix) :])
-                        ids.append(view.encoder.id_field.type.unkey(id_key))
-                    except InvalidValue as error:
-                        self._repair.unfit[failures.printable(key)] = str(error)
-                for start in range(0, len(ids), _IDS_AT_ONCE):
-                    some = ids[start : start + _IDS_AT_ONCE]
-                    rows = (yield from self._read(some)) if len(order.sorts) > 1 else [{"id": id} for id in some]
-                    places |= self._places(order, rows)
+
+        def place(_: Partition, id_keys: list[bytes]) -> Op[None]:
+            for start in range(0, len(id_keys), _IDS_AT_ONCE):
+                some = list(map(view.encoder.id_field.type.unkey, id_keys[start : start + _IDS_AT_ONCE]))
+                rows = (yield from self._read(some)) if len(order.sorts) > 1 else [{"id": id} for id in some]
+                places.update(self._places(order, rows))
+
+        yield from scan_ids(view, place, self._repair.unfit)
         self.ids = sorted(places, key=places.__getitem__)
 
     def _places(self, order: Order, rows: list[dict[str, Any]]) -> dict[Any, bytes]:

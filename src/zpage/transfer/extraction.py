@@ -10,7 +10,7 @@ from zpage.query.filter.conditions import Q
 from zpage.query.iteration import Reader
 from zpage.query.spec import Spec, count
 from zpage.repair.entries import Repair
-from zpage.repair.sweeps import repair_hashes
+from zpage.repair.sweeps import Sweep
 from zpage.storage import catalog, failures
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition, unpack
@@ -68,7 +68,7 @@ class Extraction:
             # A read of every row by id meets each change itself, and no change can move a row.
             meets_all = is_unfiltered and self._spec.scope is None and not self._spec.search
             choose = _unindexed if meets_all and len(self._spec.order(view).sorts) == 1 else None
-            yield from repair_hashes(self.handle, self._repair, choose)
+            yield from Sweep("records", choose=choose).run(self.handle, self._repair)
             self.total = yield from count(self.handle, self._spec)
         self.names = tuple(dict.fromkeys(self._spec.only or self.handle.view.schema.fields))
         self._first_states = yield from catalog.states(self.handle.link, self.handle.view.schema)
@@ -119,7 +119,7 @@ class Extraction:
     def finish(self) -> Op[None]:
         """Raises if a record was left out."""
         if not self._direct and (self._has_repaired or self._count != self.total):
-            yield from repair_hashes(self.handle, self._repair)
+            yield from Sweep("records").run(self.handle, self._repair)
         reasons = self._repair.rowless
         for reader in self._readers:
             reasons |= yield from reader.left_out()

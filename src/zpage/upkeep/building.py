@@ -15,7 +15,7 @@ from zpage.errors import Problem
 from zpage.indexes.kind import ID, Index
 from zpage.repair.cleanup import finish_write
 from zpage.repair.entries import Progress, Repair
-from zpage.repair.sweeps import JoiningSweep, Sweep, repair_hashes
+from zpage.repair.sweeps import Sweep
 from zpage.schema.compound import sources_of
 from zpage.schema.schema import Schema
 from zpage.storage import catalog
@@ -53,16 +53,14 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
         if building[0].position == ID:
             if not is_new:
                 yield from _remove_earlier_generations(handle, began)
-            yield from repair_hashes(handle, repair)
+            yield from Sweep("records").run(handle, repair)
             if began.migrating_from or began.rebuilding_from:
                 listings = [partition.listing for partition in Layout(began).partitions]
                 yield from handle.link.call_all([Call((b"UNLINK", key), key) for key in listings])
         else:
             if began.adopted and any(index.kind.is_unique for index in building):
-                yield from repair_hashes(handle, repair)  # one that is not indexed yet may hold a value
-            for number in range(len(began.partitions)):
-                sweep = (JoiningSweep if all(map(sources_of, building)) else Sweep)(number, "behind", repair)
-                yield from handle.current(lambda view: sweep.run(view, rows))  # noqa: B023 (it runs at once)
+                yield from Sweep("records").run(handle, repair)  # one that is not indexed yet may hold a value
+            yield from Sweep("unjoined" if all(map(sources_of, building)) else "behind").run(handle, repair, rows)
         yield from misfits.find(handle, repair)
         is_whole, positions = building[0].position == ID, {index.position for index in building}
         on_trial = [index for index in building if not is_whole or index.position in began.unproven]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from zpage.errors import IndexDamaged, Problem
 from zpage.repair.entries import Progress, Repair
-from zpage.repair.sweeps import Sweep, repair_hashes
+from zpage.repair.sweeps import Sweep
 from zpage.schema.renaming import unfinished
 from zpage.storage import catalog
 from zpage.storage.handle import Handle
@@ -37,7 +37,7 @@ def check(handle: Handle, repair: bool, progress: Progress | None) -> Op[Report]
     try:
         if repair:
             yield from building.finish(handle, progress)
-        yield from _compare(handle, run)
+        yield from Sweep("records", "drifted").run(handle, run)
         duplicates = yield from handle.current(verify)
     except IndexDamaged as damage:
         if not repair:
@@ -56,15 +56,8 @@ def check(handle: Handle, repair: bool, progress: Progress | None) -> Op[Report]
 def sync(handle: Handle, progress: Progress | None) -> Op[Report]:
     yield from migrate(handle, progress)
     repair = Repair(progress=progress, stops_when_full=True)
-    yield from _compare(handle, repair)
+    yield from Sweep("records", "drifted").run(handle, repair)  # only the rows show what is gone
     yield from misfits.find(handle, repair)
     duplicates = yield from handle.current(lambda view: find_duplicates(view, view.schema.kept_indexes))
     yield from building.trim(handle)
     return Report(repair.records, repair.problems + duplicates, repair.mended)
-
-
-def _compare(handle: Handle, repair: Repair) -> Op[None]:
-    """The hashes show what is new or changed, and only the entries show what is gone."""
-    yield from repair_hashes(handle, repair)
-    for number in range(len(handle.view.layout.partitions)):
-        yield from handle.current(Sweep(number, "drifted", repair).run)

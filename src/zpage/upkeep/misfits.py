@@ -19,10 +19,9 @@ from zpage.schema import compound
 from zpage.schema.ordering import split_direction
 from zpage.schema.schema import Schema
 from zpage.storage import failures
-from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
-from zpage.storage.layout import unpack
-from zpage.storage.scan import Scan
+from zpage.storage.layout import Partition, unpack
+from zpage.storage.scan import scan_ids
 from zpage.storage.view import View
 from zpage.values.fields import Field, ZonesUndecided
 from zpage.values.types import FLOAT, INT
@@ -36,8 +35,7 @@ def find(handle: Handle, repair: Repair) -> Op[None]:
     while repair.misfits:
         del repair.unfit[repair.misfits.popitem()[0]]
     again = replace(repair, thorough=True, mended=0)  # which shares its lists of records
-    for number in range(len(handle.view.layout.partitions)):
-        yield from handle.current(Sweep(number, "unfit", again).run)
+    yield from Sweep("unfit").run(handle, again)
     repair.mended += again.mended
 
 
@@ -114,18 +112,15 @@ def _rounded(field: Field, text: bytes) -> str | None:
 
 def _read_ahead(fields: list[Field], objection: Callable[[Field, bytes], str | None], view: View) -> Op[set[Problem]]:
     problems, names = set(), view.names_to_read(fields)
-    for partition in view.layout.partitions:
-        scan = Scan(view.link, partition.state_key, partition.prefix, form_of(view.schema))
-        while not scan.is_done:
-            ids = []
-            for key in (yield from scan.step()):
-                with suppress(InvalidValue):
-                    ids.append(view.encoder.id_key_of_text(key[len(partition.prefix) :]))
-            while ids:
-                done, rows, _ = yield from view.ask(partition, INSPECT, {"ids": ids, "names": names, "all": True})
-                del ids[:done]
-                for id, _, seen, texts in unpack(rows):
-                    for field, text in zip(fields, texts if texts and seen is not False else (), strict=False):
-                        if text is not False and (reason := objection(field, text)):
-                            problems.add(Problem(failures.printable(view.record_key(id)), reason))
+
+    def inspect(partition: Partition, ids: list[bytes]) -> Op[None]:
+        while ids:
+            done, rows, _ = yield from view.ask(partition, INSPECT, {"ids": ids, "names": names, "all": True})
+            del ids[:done]
+            for id, _, seen, texts in unpack(rows):
+                for field, text in zip(fields, texts if texts and seen is not False else (), strict=False):
+                    if text is not False and (reason := objection(field, text)):
+                        problems.add(Problem(failures.printable(view.record_key(id)), reason))
+
+    yield from scan_ids(view, inspect)
     return problems

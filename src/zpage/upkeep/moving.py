@@ -11,13 +11,12 @@ Each step can be repeated, and answers are right between any two, so a kill lose
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 from redis.exceptions import ResponseError
 
-from zpage.errors import InvalidValue, Problem, SchemaError, UnfitRecords
+from zpage.errors import Problem, SchemaError, UnfitRecords
 from zpage.query import by_id
 from zpage.repair.entries import Progress, Repair
 from zpage.repair.sweeps import Sweep
@@ -27,7 +26,8 @@ from zpage.schema.schema import Move, Schema
 from zpage.storage import catalog, failures
 from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
-from zpage.storage.scan import Scan
+from zpage.storage.layout import Partition
+from zpage.storage.scan import scan_ids
 from zpage.storage.view import View
 from zpage.upkeep import building
 from zpage.upkeep.waiting import migrate
@@ -57,7 +57,9 @@ def move_field(link: Link, name: str, old: str, new: str | None, progress: Progr
         was_moving = handle.view.schema.move
         yield from _finish(handle, progress)
         if is_done(schema := handle.view.schema):
-            return None if was_moving else (yield from _repair(handle))  # which a kill may have cut short
+            if not was_moving:  # a kill may have cut the last step short
+                yield from Sweep("drifted").run(handle, Repair())
+            return
         if move := announce(schema).move:
             yield from _expect_editable(handle, move, f"{old} was not {'renamed' if new else 'dropped'}")
         if move and new:
@@ -90,18 +92,20 @@ def _finish(handle: Handle, progress: Progress | None) -> Op[None]:
     if not move.new:
         yield from building.finish(handle, None)  # which removes its indexes
     done, clashes = 0, set[bytes]()
-    for number, partition in enumerate(handle.view.layout.partitions):
-        scan = Scan(handle.link, partition.state_key, partition.prefix, form_of(handle.view.schema))
-        while not scan.is_done and is_same(handle.view.schema):
-            ids = _id_keys(handle.view, number, (yield from scan.step()))
-            done += len(ids)
-            yield from handle.current(partial(_move, move, number, ids, clashes))
-            if progress:
-                progress(done, None)
+
+    def move_some(partition: Partition, ids: list[bytes]) -> Op[None]:
+        nonlocal done
+        done += len(ids)
+        yield from handle.current(partial(_move, move, partition.tag, ids, clashes))
+        if progress:
+            progress(done, None)
+
+    if is_same(handle.view.schema):
+        yield from scan_ids(handle.view, move_some)
     if is_same(handle.view.schema):  # a record may have grown since the start
         yield from _expect_editable(handle, move, f"The change to {move.old} is unfinished")
     yield from handle.change_schema(end)
-    yield from _repair(handle)
+    yield from Sweep("drifted").run(handle, Repair())
     if clashes:
         reason = _left_behind(move.source, str(move.new))
         raise _error(
@@ -111,30 +115,17 @@ def _finish(handle: Handle, progress: Progress | None) -> Op[None]:
         )
 
 
-def _repair(handle: Handle) -> Op[None]:
-    for number in range(len(handle.view.layout.partitions)):
-        yield from handle.current(Sweep(number, "drifted", Repair()).run)
-
-
 def _is_under_way(move: Move, schema: Schema) -> bool:
     return bool(schema.move and schema.move.since == move.since)
 
 
-def _move(move: Move, number: int, ids: list[bytes], clashes: set[bytes], view: View) -> Op[None]:
+def _move(move: Move, tag: str, ids: list[bytes], clashes: set[bytes], view: View) -> Op[None]:
     """Takes each id off the list when it is done. Another process may have finished the whole move meanwhile."""
     while ids and _is_under_way(move, view.schema):
         request = {"ids": ids, "adopted": view.schema.adopted}
-        done, with_both = yield from view.ask(view.layout.partitions[number], _MOVE, request)
+        done, with_both = yield from view.ask(view.layout.partitions[view.schema.partitions.index(tag)], _MOVE, request)
         clashes.update(map(view.record_key, with_both))
         del ids[:done]
-
-
-def _id_keys(view: View, number: int, keys: list[bytes]) -> list[bytes]:
-    start, ids = len(view.layout.partitions[number].prefix), []
-    for key in dict.fromkeys(keys):
-        with suppress(InvalidValue):
-            ids.append(view.encoder.id_key_of_text(key[start:]))
-    return ids
 
 
 def _expect_no_clash(handle: Handle, old: str, new: str) -> Op[None]:
@@ -155,7 +146,7 @@ def _expect_editable(handle: Handle, move: Move, outcome: str) -> Op[None]:
     before, after = (len(json.dumps(it, ensure_ascii=False).encode()) for it in (move.source, move.new or ""))
     most_bytes = limits.JSON_RECORD_BYTES - max(0, after - before)
 
-    def inspect(ids: list[bytes]) -> Op[None]:
+    def inspect(_: Partition, ids: list[bytes]) -> Op[None]:
         keys = list(map(view.record_key, ids))
         rows = yield from handle.current(partial(by_id.read_texts, id_keys=ids, names=[move.source]))
         sizes = yield from view.link.call_all([Call((b"STRLEN", key), key) for key in keys], None, (ResponseError,))
@@ -172,7 +163,7 @@ def _expect_editable(handle: Handle, move: Move, outcome: str) -> Op[None]:
             if is_ours and move.source.encode() in fields:
                 problems.add(Problem(failures.printable(key), reason))
 
-    yield from _scan(view, inspect)
+    yield from scan_ids(view, inspect)
     if problems:
         raise _error(
             f"{outcome}, since {len(problems):,} of the records of {handle.name} cannot be changed. Put them right or "
@@ -201,22 +192,14 @@ def _find(handle: Handle, names: list[str], is_wanted: Callable[[list[bytes | No
     """The keys of the records whose texts under these names are wanted."""
     view, keys = handle.view, set[str]()
 
-    def inspect(ids: list[bytes]) -> Op[None]:
+    def inspect(_: Partition, ids: list[bytes]) -> Op[None]:
         rows = yield from handle.current(partial(by_id.read_texts, id_keys=ids, names=names))
         for id_key, row in zip(ids, rows, strict=True):
             if row and is_wanted(row) and (view.schema.adopted or row[-1] == view.encoder.id_text(id_key)):
                 keys.add(failures.printable(view.record_key(id_key)))
 
-    yield from _scan(view, inspect)
+    yield from scan_ids(view, inspect)
     return sorted(keys)
-
-
-def _scan(view: View, inspect: Callable[[list[bytes]], Op[None]]) -> Op[None]:
-    """Passes the id keys of all the records under the prefix to ``inspect``, a batch at a time."""
-    for number, partition in enumerate(view.layout.partitions):
-        scan = Scan(view.link, partition.state_key, partition.prefix, form_of(view.schema))
-        while not scan.is_done:
-            yield from inspect(_id_keys(view, number, (yield from scan.step())))
 
 
 def _error(message: str, problems: list[Problem]) -> UnfitRecords:

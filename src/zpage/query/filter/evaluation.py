@@ -13,7 +13,7 @@ from zpage.query.filter.stepwise import MOST_WEIGHT, Known, catch_up, work_out
 from zpage.query.paging.selection import MOST_ROWS
 from zpage.repair.cleanup import forget_evicted
 from zpage.repair.entries import Repair, repair_entries
-from zpage.repair.sweeps import Sweep
+from zpage.repair.sweeps import sweep_partition
 from zpage.storage import failures
 from zpage.storage.layout import Partition, unpack
 from zpage.storage.view import View
@@ -122,7 +122,6 @@ class Evaluation:
         rounds, pauses = 0, iter(_PAUSES_FOR_OTHERS)
         while reply[0] != b"ok":
             failure, learned = failures.Failure(reply), self._learned.setdefault(partition, {})
-            number = self.view.layout.partitions.index(partition)
             if failure.name == "too_long":
                 long = long or self._shorten(partition, request)
                 long.known = yield from work_out(self.view, partition, long.plan)
@@ -137,7 +136,7 @@ class Evaluation:
                 rounds += 1
                 try:
                     if rounds == _ROUNDS_BEFORE_SWEEP:
-                        yield from Sweep(number, "drifted", Repair()).run(self.view)
+                        yield from sweep_partition(self.view, partition, "drifted")
                     yield from self.repair(partition, failure.details)
                 except ServerError as error:
                     if not refuses_writes(error):

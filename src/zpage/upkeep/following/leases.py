@@ -45,7 +45,7 @@ class Lease(NamedTuple):
     is_wanted: bool = False
     #: A process that tracks the collection already, and so can take the lease over with no sweep.
     heir: str = ""
-    #: Where the sweep stands: see catch_up.py.
+    #: Where the sweep stands: see repair/sweeps.py.
     place: Sequence[Any] = (0, "0")
     laps: int = 0
     #: Whether queries wait for the sweep, and if so about how many records it has looked at.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import partial
 from weakref import WeakSet
 
 from redis.exceptions import RedisError
@@ -15,9 +16,10 @@ from zpage.errors import NotFound, ServerFull, Unavailable
 from zpage.indexes.segments import SegmentedIndex
 from zpage.repair.cleanup import reclaim_some, tidy_some
 from zpage.repair.entries import Repair
+from zpage.repair.sweeps import Sweep, in_id_order, repair_keys
 from zpage.storage.handle import Handle
+from zpage.storage.view import View
 from zpage.upkeep import building
-from zpage.upkeep.following.catch_up import CatchUp, repair_changed
 from zpage.upkeep.following.changes import Changes, take
 from zpage.upkeep.following.chores import Chore
 from zpage.upkeep.following.leases import Lease
@@ -34,6 +36,9 @@ _USUAL_LAG_SECONDS = 0.6
 _RECLAIM_SECONDS, _TIDY_SECONDS = 1.0, 5.0
 _FULL_SECONDS = _PAUSE_SECONDS = 5.0
 _URGENT_KEYS, _DOUBTFUL_KEYS = 2000, 300
+
+#: A partition's keys show what is new or changed, and its rows what is gone.
+_new_sweep = partial(Sweep, "keys", "gone", is_gentle=True)
 
 
 class Role(Enum):
@@ -78,7 +83,7 @@ class Watch:
         #: The digest of the stored schema when the handle was last refreshed.
         self.known_schema: str | bool | None = None
 
-        self._changes, self._catch_up, self._blocks = Changes(), CatchUp(), False
+        self._changes, self._catch_up, self._blocks = Changes(), _new_sweep(laps=0), False
         self._heard_at, self._sweep_at, self._is_polling = -math.inf, 0.0, False
         self._reclaiming, self._tidying = Chore(reclaim_some, _RECLAIM_SECONDS), Chore(tidy_some, _TIDY_SECONDS)
 
@@ -96,13 +101,17 @@ class Watch:
         return self._catch_up.laps > 0
 
     @property
+    def _swept(self) -> int:
+        return self._catch_up.seen // 2  # each record is looked at in both stages
+
+    @property
     def has_queue(self) -> bool:
         return bool(self._changes.urgent or self._changes.doubtful)
 
     def inherit(self, last: Lease) -> None:
         """Becomes the follower, and goes on with the last one's sweep."""
-        self.role, self._catch_up, self._blocks = Role.FOLLOWER, CatchUp(last.place, last.laps), last.blocks
-        self._is_polling = False
+        self.role, self._blocks, self._is_polling = Role.FOLLOWER, last.blocks, False
+        self._catch_up = _new_sweep(place=last.place, laps=last.laps)
         self.wake()
 
     def claim(self, last: Lease, has_gap: bool) -> None:
@@ -167,11 +176,11 @@ class Watch:
         """The lease with how far this follower has got."""
         sweep, blocks, lag = self._catch_up, self.blocks, time.monotonic() - self._true_at()
         lag = round(lag, 1) if self.handle.view.schema.adopted and _USUAL_LAG_SECONDS < lag < math.inf else 0
-        return last._replace(place=sweep.place, laps=sweep.laps, blocks=blocks, done=sweep.done * blocks, lag=lag)
+        return last._replace(place=sweep.place, laps=sweep.laps, blocks=blocks, done=self._swept * blocks, lag=lag)
 
     def publish(self) -> None:
         """Tells this process's queries how far this follower has got."""
-        self.swept = self._catch_up.done if self.blocks else None
+        self.swept = self._swept if self.blocks else None
         self.fresh_until = 0 if self.blocks else self._true_at() + FRESH_SECONDS
 
     def stand_by(self, lease: Lease, read_at: float) -> None:
@@ -220,14 +229,20 @@ class Watch:
 
     def _miss(self) -> None:
         if self.handle.view.schema.adopted:
-            self._catch_up, self._blocks = CatchUp(laps=1), True
+            self._catch_up, self._blocks = _new_sweep(), True
         else:
             self._catch_up.owe()
 
     def _repair(self, keys: list[bytes]) -> Op[None]:
         """Goes on at ``maxmemory``, where a cache always is: it adds only in step with the writes that got through."""
         repair = Repair(records=len(keys), leaves_expired=True)
-        yield from repair_changed(self.handle, keys, repair)
+
+        def attempt(view: View) -> Op[None]:
+            for partition in view.layout.partitions:
+                ours = [key for key in keys if key.startswith(partition.prefix)]
+                yield from repair_keys(view, partition, in_id_order(ours), repair)
+
+        yield from self.handle.current(attempt)
         yield from self._conclude(repair)
 
     def _conclude(self, repair: Repair) -> Op[None]:
@@ -240,12 +255,13 @@ class Watch:
         if not self._catch_up.laps or time.monotonic() < self._sweep_at:
             return False
         repair, pace = Repair(stops_when_full=True), self._paces.slow if self._is_polling else self._paces.catching_up
+        step = partial(self._catch_up.step, repair=repair)
         try:
             if self.blocks:
-                yield from self._catch_up.step(self.handle, repair)
+                yield from self.handle.current(step)
             elif pace.allows():
                 with pace.working():
-                    yield from self._catch_up.step(self.handle, repair)
+                    yield from self.handle.current(step)
             else:
                 return False
         except ServerFull:
