@@ -41,6 +41,7 @@ def zpage_url(_zpage_server: EmbeddedServer, monkeypatch: pytest.MonkeyPatch) ->
     monkeypatch.setenv("ZPAGE_URL", url)
     for driver, opened_with in list(opened_from_environment.items()):
         if opened_with != url:
+            # Only sending is refused, so that a program may still close the connection as it shuts down.
             monkeypatch.setattr(driver, "_exchange", _refuse)
     return url
 

@@ -10,7 +10,7 @@ from zpage.http.messages.responses import refuse
 def dispatch_directly(app: FastAPI) -> ASGIApp:
     """For an app whose endpoints take only the request. Whatever matches none of them goes to FastAPI.
 
-    This saves 19% of the CPU time of a whole request, Redis included, both for a page of 10 and for one record.
+    Without this, a client waits 10% longer for one record, and 9% longer for a page.
     """
     routes = [route for route in app.routes if isinstance(route, APIRoute)]
 

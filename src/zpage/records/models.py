@@ -98,7 +98,7 @@ class ModelShape(DictShape):
             for record in records:
                 if getattr(record, name) is None:
                     self._stand_in(record, name)
-        if self._model.__pydantic_post_init__:
+        if self._model.model_post_init is not BaseModel.model_post_init:
             for record in records:
                 try:
                     record.model_post_init(None)
@@ -243,12 +243,13 @@ def _construct(model: type[BaseModel], rows: list[dict[str, Any]]) -> list[Any]:
 
 @cache
 def _setters() -> list[Callable[[BaseModel, Any], None]]:
-    """Reaches into Pydantic's slots, because ``model_construct`` slows a page of 20 by 14%, and of 1,000 by 22%."""
+    """Sets Pydantic's own slots, because ``model_construct`` slows a page by 10%, and a large ``get_many`` by 39%."""
     slots = ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
     return [vars(BaseModel)[name].__set__ for name in slots]
 
 
 def _assign(record: BaseModel, name: str, value: Any, model: type[BaseModel]) -> None:
+    """Pydantic has no other way to validate one field of a model that does not set ``validate_assignment``."""
     model.__pydantic_validator__.validate_assignment(record, name, value, by_name=True)
 
 

@@ -49,9 +49,9 @@ class Declaration:
 
 def declare(model: object) -> Declaration:
     if isinstance(model, type) and issubclass(model, BaseModel):
-        model.model_rebuild(raise_errors=False)
+        is_incomplete = model.model_rebuild(raise_errors=False) is False
         infos, owner = model.model_fields, model.__name__
-        if not model.__pydantic_complete__:
+        if is_incomplete:
             raise SchemaError(f"{owner} names a type that is not defined yet. Define it, then declare the collection.")
         if "id" not in infos:
             raise SchemaError(f"{owner} has no id. Add the field `id: int | None = None`, or `id: str`.")

@@ -195,7 +195,7 @@ def fields_of(model: Any) -> Mapping[str, FieldInfo]:
     if issubclass(model, BaseModel):
         model.model_rebuild(raise_errors=False)
         return model.model_fields
-    if hasattr(model, "__pydantic_fields__"):
+    if hasattr(model, "__pydantic_fields__"):  # a Pydantic dataclass has no ``model_fields``
         return model.__pydantic_fields__  # type: ignore[no-any-return]
     if is_dataclass(model):
         hints = stray_markers.annotations_of(model)

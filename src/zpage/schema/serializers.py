@@ -12,6 +12,7 @@ from zpage.values import types
 
 
 def has_serializer(model: type, name: str, info: FieldInfo) -> bool:
+    # Pydantic lists a model's decorated serializers nowhere else.
     if decorators := getattr(model, "__pydantic_decorators__", None):
         serialized = {each for it in decorators.field_serializers.values() for each in it.info.fields}
         if decorators.model_serializers or serialized & {name, "*"}:

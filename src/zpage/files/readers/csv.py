@@ -73,6 +73,7 @@ def _sniff(head: list[str], source: Source) -> str | None:
     sniffer, from_header = csv.Sniffer(), cache(partial(_from_header, head))
     delimiters = _DELIMITERS_OF_CSV if source.format == "csv" else _DELIMITERS
     for number, line in enumerate(head, 1):
+        # On one line every delimiter fits equally well, and this attribute is the only way to break the tie.
         sniffer.preferred = sorted(delimiters, key=line.count, reverse=True)
         with suppress(csv.Error):
             delimiter = sniffer.sniff(line[:_LONGEST_SNIFFED], _DELIMITERS).delimiter

@@ -22,7 +22,10 @@ from zpage.present import as_text
 
 
 class _Reader(ExcelReader):
-    """Leaves escapes such as _x000D_ as they are stored. openpyxl undoes half of them, which cannot be finished."""
+    """Leaves escapes such as _x000D_ as they are stored. openpyxl undoes half of them, which cannot be finished.
+
+    It has no option for that, so this overrides the step that reads the strings.
+    """
 
     def read_strings(self) -> None:
         node: Any
