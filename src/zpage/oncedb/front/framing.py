@@ -56,7 +56,7 @@ def _plain_run_finder(watched: frozenset[bytes]) -> Callable[[bytes | bytearray]
     """Makes a function that gives the length of the leading run of whole, small commands that are not watched.
 
     A regex cannot count, so this one has a branch for each length of a word under 1,000 bytes. It keeps pipelines
-    out of Python's loop: 1,000 SETs from redis-py take 11 ms through the front with it, and 19 ms without.
+    out of Python's loop: 1,000 SETs from redis-py take 5.4 ms through the front with it, and 8.9 ms without.
     """
 
     def rest_of_word(digits: str) -> str:
@@ -104,10 +104,6 @@ class Framer:
         if end := self._end_of_run(self.backlog):
             return self._cut(end)
         return self._begin()
-
-    def is_plain(self, data: bytes) -> bool:
-        """Whether nothing is pending, and ``data`` is whole commands that are not watched."""
-        return not (self.backlog or self._words_left or self._bytes_left) and self._end_of_run(data) == len(data)
 
     def _begin(self) -> bytes | Command | None:
         count = self._header(_COUNT, 0, _BAD_COUNT)

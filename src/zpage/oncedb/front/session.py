@@ -39,12 +39,7 @@ class Session(asyncio.Protocol):
         self._connecting = asyncio.create_task(self._connect())
 
     def data_received(self, data: bytes) -> None:
-        if self._ignores_client:
-            return
-        server = self._server
-        if server and not (self._read or self._server_is_full or server.is_closing()) and self._framer.is_plain(data):
-            server.write(self._translator.pass_on(data))  # nearly all traffic, so it skips the backlog
-        else:
+        if not self._ignores_client:
             self._framer.backlog += data
             self._forward()
 

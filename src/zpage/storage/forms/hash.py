@@ -22,10 +22,7 @@ class HashForm(Form):
         keys = list(map(view.record_key, id_keys))
         calls = [Call((b"HMGET", key, *names, view.schema.id_name), key) for key in keys]
         try:
-            if len(calls) == 1:
-                rows = [(yield from view.link.call(calls[0]))]
-            else:
-                rows = yield from view.link.call_all(calls)
+            rows = yield from view.link.call_all(calls)
         except ServerError as error:
             yield from _blame_wrong_type(view, keys, error)
             raise

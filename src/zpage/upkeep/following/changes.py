@@ -75,11 +75,8 @@ class Changes:
 
     def _without_own(self, view: View, node: Node, keys: list[bytes], news: list[bytes]) -> list[bytes]:
         for before, after, ids, tag in sorted(map(_read, news)):
-            if len(news) == 1 and len(ids) == len(keys):  # the usual case; a coincidence makes the keys doubtful below
-                own, keys = keys, []
-            else:
-                own = _record_keys(view, tag, ids)
-                keys = list(set(keys).difference(own))
+            own = _record_keys(view, tag, ids)
+            keys = list(set(keys).difference(own))
             previous = self._latest.get(node)
             is_quiet = bool(previous and before is not False and previous.count_after == before)
             if previous and not (is_quiet and previous.began_quietly):
