@@ -1,12 +1,15 @@
 """Ranked search, as its users meet it."""
 
+import gc
 import pickle
 import subprocess
 import sys
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
+import msgpack
 import pytest
 from pydantic import BaseModel
 
@@ -221,6 +224,56 @@ def test_a_search_sees_other_writes_than_those_that_a_restart_lost(program):
             server.start()
 
 
+def test_a_merge_that_ends_differently_after_a_restart_is_read_again(program, small_leaves):
+    def is_merging():
+        return msgpack.unpackb(server.client.get(*server.client.keys("*:manifest")))["drafts"]
+
+    with Server(program) as server, zpage.connect(server.url, follow=False) as db:
+        things = shop(db, *[f"w{id}x{id} red" for id in range(1, 1201)])
+        next(id for id in range(1, 1201) if things.delete(id) and is_merging())
+        server.client.save()
+        for is_deleted in True, False:
+            if is_deleted:
+                things.where(id__gt=1180).delete()
+            while is_merging():
+                things.add({"name": "blue"})
+            assert sum(things.search(f"w{id}x").count() for id in range(1181, 1201)) == (0 if is_deleted else 20)
+            server.kill()
+            server.start()
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 2**20])
+def test_a_search_follows_a_collection_that_is_emptied_flushed_or_written_past_its_log(
+    db, server, small_leaves, cache_bytes
+):
+    with zpage.connect(server.url, cache_bytes=cache_bytes) as reader:
+        for word in "hat", "cap", "tie":
+            things = shop(db)
+            things.put_many({"id": id, "name": f"red {word}"} for id in range(1, 41))
+            found = reader.collection("thing")
+            for id, repeats in (1, 1), (2, 1), (3, 400):
+                for repeat in range(repeats):
+                    things.update(id, name=f"blue {word} {repeat}")
+                assert [found.search(text).count() for text in (word, "red", "blue")] == [40, 40 - id, id]
+            assert server.client.flushdb() if word == "hat" else things.where().delete(all=True)
+
+
+def test_the_cache_bounds_what_searches_keep(db, server):
+    def kept_bytes(cache_bytes):
+        with zpage.connect(server.url, cache_bytes=cache_bytes, follow=False) as reader:
+            things = reader.collection("thing")
+            tracemalloc.start()
+            assert things.search("word77").count() == 111
+            gc.collect()
+            kept, _ = tracemalloc.get_traced_memory()
+            tracemalloc.stop()
+            return kept
+
+    shop(db, *[f"word{n}" for n in range(10_000)]).search("word").count()
+    needed = kept_bytes(2**30)
+    assert max(kept_bytes(0), kept_bytes(needed * 3 // 4)) < needed / 4 < kept_bytes(needed * 2)
+
+
 def test_a_loop_across_a_restart_that_lost_writes_yields_only_matches(program):
     with Server(program) as server, zpage.connect(server.url) as db:
         shop(db, *["red"] * 200)
@@ -420,8 +473,14 @@ def test_rows_are_checked_again_against_a_search_of_many_words(db):
     assert (query.delete(), names(things.where())) == (3, ["a1 a9990"])
 
 
-def test_searches_are_exact_while_another_client_flushes_and_merges(db, server, small_leaves):
+@pytest.mark.parametrize("cache_bytes", [0, 2**20])
+def test_searches_are_exact_while_another_client_flushes_and_merges(db, server, small_leaves, cache_bytes):
     things = shop(db, *["red hat"] * 30)
+
+    def search(reader):
+        while not writing.done():
+            page = reader.collection("thing").search("red hats").page(2, 10)
+            assert ([thing["id"] for thing in page.items], page.total) == (list(range(11, 21)), 30)
 
     def churn():
         with zpage.connect(server.url) as other:
@@ -430,11 +489,9 @@ def test_searches_are_exact_while_another_client_flushes_and_merges(db, server, 
                 other.collection("thing").put_many({"id": id, "name": f"red cap{round}"} for id in ids)
                 other.collection("thing").where(id__in=list(ids)[::3]).delete()
 
-    with ThreadPoolExecutor() as pool:
+    with zpage.connect(server.url, cache_bytes=cache_bytes) as reader, ThreadPoolExecutor(3) as pool:
         writing = pool.submit(churn)
-        while not writing.done():
-            page = things.search("red hats").page(2, 10)
-            assert ([thing["id"] for thing in page.items], page.total) == (list(range(11, 21)), 30)
+        list(pool.map(search, [reader] * 2))
         writing.result()
     assert things.check().problems == []
 

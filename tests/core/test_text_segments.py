@@ -120,6 +120,15 @@ def test_rows_change_between_any_two_steps(db, small_leaves, monkeypatch, before
     assert mirror.things.check().problems == []
 
 
+def test_a_search_sees_a_change_to_a_row_that_a_flush_left_pending(db, before_steps):
+    things = db.collection("thing", {"name": Annotated[str, zpage.Search]})
+    before_steps(lambda request: request["step"] == "store" and not things.put({"id": 999, "name": "hat"}))
+    things.add_many([{"name": "red"}] * 100)
+    assert things.search("hat").count() == 1
+    things.update(999, name="cap")
+    assert [things.search(word).count() for word in ("hat", "cap")] == [0, 1]
+
+
 class Killed(BaseException):
     pass
 

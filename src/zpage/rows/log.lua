@@ -44,6 +44,11 @@ function log.distance(revision)
   return count_in(partition.state.revision) - count_in(revision)
 end
 
+-- Whether the present state has followed from this revision, as far as the log can tell.
+function log.has(revision)
+  return revision == partition.state.revision or redis.pcall("XRANGE", KEY, revision, revision)[1] ~= nil
+end
+
 -- The rows that were logged after a revision, packed, and the revision that they bring a client to. That falls short
 -- of the state's if there are too many for one script. Returns nothing if the log does not have the revision.
 function log.since(revision)

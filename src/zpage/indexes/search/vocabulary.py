@@ -1,5 +1,6 @@
 """One segment's words, arranged to find those that a typed word may stand for."""
 
+import sys
 from bisect import bisect_left
 from collections.abc import Iterable
 
@@ -19,6 +20,7 @@ class _Lookup:
 
     def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
         self._lines = sorted(map(" ".join, pairs))
+        self.size_bytes = bytes_of(self._lines)
 
     def starting(self, prefix: str) -> list[str]:
         return [line.rpartition(" ")[2] for line in _starting(self._lines, prefix)]
@@ -42,6 +44,9 @@ class Vocabulary:
         self._by_length, self._letters = np.array(by_length, object), _letters(by_length)
         self._lengths = np.fromiter(map(len, by_length), np.intp)
         self._by_pinyin: dict[str, tuple[_Lookup, _Lookup]] = {}
+        arrays = self._by_length.nbytes + self._letters.nbytes + self._lengths.nbytes
+        #: It grows as pinyin is looked up.
+        self.size_bytes = bytes_of(self._words) + bytes_of(self._chinese) + self._by_stem.size_bytes + arrays
 
     def forms(self, stem: str) -> list[str]:
         return self._by_stem.get(stem)
@@ -64,6 +69,7 @@ class Vocabulary:
         typed = typed.replace("lv", "lu").replace("nv", "nu")  # keyboards have v for ü
         if typed[0] not in self._by_pinyin:
             self._by_pinyin[typed[0]] = self._spell(typed[0])
+            self.size_bytes += sum(lookup.size_bytes for lookup in self._by_pinyin[typed[0]])
         whole, initials = self._by_pinyin[typed[0]]
         begun = whole.starting(typed) if is_unfinished else []
         # Hundreds of words begin with any one syllable.
@@ -78,6 +84,12 @@ class Vocabulary:
             _Lookup(("".join(syllables), word) for syllables, word in spelt),
             _Lookup(("".join(it[0] for it in syllables), word) for syllables, word in spelt if len(syllables) > 1),
         )
+
+
+def bytes_of(strings: list[str]) -> int:
+    """About the memory that a list of strings takes. Asking each for its size would slow a first search."""
+    joined = "".join(strings)
+    return sys.getsizeof(joined) + (64 if joined.isascii() else 88) * len(strings)
 
 
 def is_wordlike(word: str) -> bool:

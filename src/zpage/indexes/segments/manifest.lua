@@ -11,9 +11,13 @@
 --                 garbage    those whose keys are yet to be deleted
 --   NAME:rows   a bitmap of the rows that are live in a segment or a draft
 --
--- A segment has a name; initial and live (its count of rows at first, and now); first and span (the rows that it
--- covers); buckets, bitmaps and size (see buckets.py); is_sparse (it is worth rewriting); rewrite_ms (see
--- review.lua); and live_stamp, once it has lost a row. A draft is stored in `parts`, of which some are `done`.
+-- A segment has these fields:
+--   name, made_by            drawn by the client that began it, and by the one that finished it
+--   initial, live            how many rows it had at first, and has now
+--   first, span              the rows that it covers
+--   buckets, bitmaps, size   how many buckets, bitmaps and bytes it has (see buckets.py)
+--   is_sparse, rewrite_ms    whether it is worth rewriting, and when it will be (see review.lua)
+-- A draft is stored in `parts`, of which some are `done`.
 
 local partition = require("rows.partition")
 
@@ -48,13 +52,6 @@ function manifest:save()
   else
     redis.call("DEL", self.key)
   end
-end
-
--- A new stamp for something that has changed, so that a client can tell whether its copy still holds. It is a time in
--- microseconds, since a count would come round to the same number after a restart that lost writes.
-function manifest.stamp(previous)
-  local time = redis.call("TIME")
-  return math.max(time[1] * 1000000 + time[2], (previous or 0) + 1)
 end
 
 function manifest:rows_key(segment)
@@ -94,12 +91,12 @@ function manifest:expect()
 end
 
 -- What testing the pending rows costs a query, in rows.
-function manifest:backlog()
+function manifest:pending_cost()
   return self.state.pending + self.state.pending_bytes / BYTES_PER_ROW
 end
 
 function manifest:is_flush_due()
-  return self:backlog() >= partition.leaf_size / 4
+  return self:pending_cost() >= partition.leaf_size / 4
 end
 
 -- The segment of this name in one of the lists, and its place there.

@@ -31,10 +31,17 @@ class Segment:
     size: int = 0
     is_sparse: bool = False
     rewrite_ms: int = 0
+    made_by: str = ""
+    #: Only format 2 stored it, and nothing reads it.
     live_stamp: int = 0
     sources: list[str] = field(default_factory=list)
     parts: int = 1
     done: int = 0
+
+    @property
+    def identity(self) -> str:
+        """Stands for its postings. The name does not, since a merge may be finished again after a restore."""
+        return self.name + self.made_by
 
     @property
     def live_size(self) -> float:

@@ -4,10 +4,12 @@
 --   recent    while they are few: each one's sort key, then its row in decimal and a space. One search of that is far
 --             quicker than reading their entries.
 --
--- The manifest has pending (their count), pending_bytes (of their text, or more), pending_stamp (see manifest.lua),
--- recent_bytes (if there is such a key) and has_left (whether it also holds texts that are pending no more).
+-- The manifest has these fields for them:
+--   pending, pending_bytes   their count, and the bytes of their text or more
+--   pending_version          what last changed them: the revision before that write (see rows/log.lua), or the name of
+--                            the segment that took some
+--   recent_bytes, has_left   the size of `recent` if it exists, and whether it has texts that are no longer pending
 
-local manifest = require("indexes.segments.manifest")
 local partition = require("rows.partition")
 
 local pending = {}
@@ -49,7 +51,7 @@ function pending.add(index, rows, keys)
   end
   bitmap.write(state.pending > 0 and index.pending_key or bitmap.widen(index.pending_key), rows, "1")
   state.pending, state.pending_bytes = state.pending + #rows, state.pending_bytes + bytes
-  state.pending_stamp = manifest.stamp(state.pending_stamp)
+  state.pending_version = partition.state.revision
   state.has_left = state.pending > #rows and state.has_left or nil
 end
 
@@ -58,7 +60,7 @@ function pending.subtract(index, count, bytes)
   local state = index.state
   state.pending, state.has_left = state.pending - count, state.has_left or count > 0 or nil
   state.pending_bytes = state.pending > 0 and math.max(state.pending_bytes - bytes, 0) or 0
-  state.pending_stamp = count > 0 and manifest.stamp(state.pending_stamp) or state.pending_stamp
+  state.pending_version = count > 0 and partition.state.revision or state.pending_version
   if state.pending == 0 then
     redis.call("DEL", index.pending_key)
     forget_recent(index)

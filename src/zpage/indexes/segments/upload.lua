@@ -30,8 +30,9 @@ local function publish(index, draft, place)
   if not draft.sources[1] then
     bitmap.combine("XOR", { index.pending_key, index:rows_key(draft) }, index.pending_key)
     require("indexes.segments.pending").subtract(index, draft.live, request.ending.text_bytes)
+    state.pending_version = draft.name
   end
-  draft.sources, draft.parts, draft.done = nil, nil, nil
+  draft.made_by, draft.sources, draft.parts, draft.done = request.lease.holder, nil, nil, nil
   table.insert(state.segments, table.remove(state.drafts, place))
 end
 

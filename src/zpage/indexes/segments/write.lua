@@ -30,10 +30,7 @@ end
 local function leave_segments(index, list, rows)
   for place = #list, 1, -1 do
     local segment = list[place]
-    local left = remove(index:rows_key(segment), rows)
-    if left > 0 then
-      segment.live, segment.live_stamp = segment.live - left, manifest.stamp(segment.live_stamp)
-    end
+    segment.live = segment.live - remove(index:rows_key(segment), rows)
     if segment.live == 0 then
       index:discard(list, place)
       index.state.lease = list ~= index.state.drafts and index.state.lease or nil -- so that this client cleans up

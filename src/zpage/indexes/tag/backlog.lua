@@ -1,20 +1,20 @@
--- Posting changes that are too many for one short script.
+-- Changes to postings that are too many for one short script.
 --
--- Such a change is cut into jobs, each script does a bounded share, and the rest wait in a backlog that is
--- always worked off in order. Until then the row is unsettled (see unsettled.lua).
---
--- A job is {position, row, adds} and a piece of a list (see pieces.lua).
+-- A row's tags are cut into pieces, and each piece is a job: {position, row, adds, tags = a list in MessagePack}. A
+-- script does a bounded number of jobs. The rest wait in the backlog, a queue that is always worked off in order.
+-- Until then their rows are unsettled (see unsettled.lua).
 
+local entries = require("rows.entries")
 local partition = require("rows.partition")
+local parts = require("rows.parts")
 local posting_changes = require("indexes.tag.posting_changes")
 local script = require("rows.script")
-local tag_pieces = require("indexes.tag.pieces")
 local unsettled = require("indexes.tag.unsettled")
 
 local backlog = {}
 
 local KEY = partition.key("backlog")
-local MOST_STAGED_BYTES = 200000
+local MOST_STAGED_BYTES, TAGS_PER_PIECE = 200000, 200
 
 local allowance = 16 * partition.leaf_size -- what this script may still do, in units of about 2 microseconds
 local removals, additions, staged_bytes = {}, {}, 0
@@ -24,14 +24,26 @@ local function weight(adds)
   return adds and 1 or 2 + partition.state.extent / 60000
 end
 
-local function stage_side(jobs, position, row, entry, adds)
-  local pieces, bytes = tag_pieces.cut(entry, row, position)
-  for _, job in ipairs(pieces) do
-    job.position, job.row, job.adds = position, row, adds
-    jobs[#jobs + 1] = job
+-- A row's tags, as lists in MessagePack. A long list is stored in such pieces already, so it is not decoded here.
+function backlog.pieces(entry, row, position)
+  local part = entries.part(entry, row, position)
+  local pieces = parts.runs(part)
+  if not pieces then
+    local terms = parts.keys(part)
+    pieces = {}
+    for first = 1, #terms, TAGS_PER_PIECE do
+      pieces[#pieces + 1] = cmsgpack.pack({ unpack(terms, first, math.min(first + TAGS_PER_PIECE - 1, #terms)) })
+    end
   end
-  staged_bytes = staged_bytes + bytes
-  script.spend(adds and 0 or bytes * weight(adds))
+  return pieces
+end
+
+local function stage_side(jobs, position, row, entry, adds)
+  for _, tags in ipairs(backlog.pieces(entry, row, position)) do
+    jobs[#jobs + 1] = { position = position, row = row, adds = adds, tags = tags }
+    staged_bytes = staged_bytes + #tags
+    script.spend(adds and 0 or #tags * weight(adds))
+  end
 end
 
 -- Stages the change of one index from a row's old entry to its new one. Either may be nil.
@@ -62,11 +74,11 @@ local function perform(job)
   end
   is_adding = job.adds
   local rows_by_term = posting_changes.stage(job.position)[job.adds and "added" or "removed"]
-  local row, note = job.row, posting_changes.note
-  local work = tag_pieces.each_term(job, function(term)
-    note(rows_by_term, term, row)
-  end)
-  allowance = allowance - work * weight(job.adds)
+  local terms, row, note = cmsgpack.unpack(job.tags), job.row, posting_changes.note
+  for i = 1, #terms do
+    note(rows_by_term, terms[i], row)
+  end
+  allowance = allowance - (1.5 * #terms + #job.tags / 100) * weight(job.adds)
 end
 
 local function work_off()

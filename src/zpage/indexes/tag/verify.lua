@@ -2,6 +2,7 @@
 --
 -- The cursor is {scan} for HSCAN's cursor, and then {row, piece}, since one row's tags can take several scripts.
 
+local backlog = require("indexes.tag.backlog")
 local bitmap = require("rows.bitmap")
 local codes = require("indexes.tag.codes")
 local entries = require("rows.entries")
@@ -9,7 +10,6 @@ local partition = require("rows.partition")
 local postings = require("indexes.tag.postings")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
-local tag_pieces = require("indexes.tag.pieces")
 local unsettled = require("indexes.tag.unsettled")
 local walk = require("rows.walk")
 
@@ -53,16 +53,16 @@ end
 local function verify_rows(position, cursor)
   local index, total, piece = postings.open(position), 0, 1
   local following = walk(rowset.everything(), cursor.row, function(row, entry)
-    local pieces = not (partition.state.backlog and unsettled.has(row)) and tag_pieces.cut(entry, row, position) or {}
+    local pieces = not (partition.state.backlog and unsettled.has(row)) and backlog.pieces(entry, row, position) or {}
     if partition.columns[position] and entry[position] ~= nil then
       codes.assert(position, row, entries.part(entry, row, position))
     end
     piece = row == cursor.row and cursor.piece or 1
     while pieces[piece] do
-      tag_pieces.each_term(pieces[piece], function(term)
+      for _, term in ipairs(cmsgpack.unpack(pieces[piece])) do
         assert_posted(index, term, row)
         total = total + 1
-      end)
+      end
       piece = piece + 1
       if pieces[piece] and not script.has_time() then
         return true

@@ -1,7 +1,6 @@
 """Works out which rows a search matches, in every partition."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial, reduce
 from itertools import chain, islice
@@ -13,7 +12,6 @@ from zpage.indexes.nodes import EVERYTHING, NOTHING, And, Node, all_of
 from zpage.indexes.search import SearchIndex
 from zpage.indexes.search.terms import Matching, Needles, needle
 from zpage.indexes.segments.arrays import Array
-from zpage.indexes.segments.reading import Superseded
 from zpage.query.filter.stepwise import Known, work_out
 from zpage.query.paging.scored import to_bitmap
 from zpage.query.search import rowlists, snapshot
@@ -39,9 +37,7 @@ class Matcher:
         indexes = list(dict.fromkeys(index for search in self._searches for index in search.indexes))
         words = list(dict.fromkeys(word for search in self._searches for word in search.words))
         shows_holes = not all(search.scored for search in self._searches)
-        while not self.snapshots:
-            with suppress(Superseded):
-                self.snapshots = yield from snapshot.take(self.view, plan, scope, indexes, words, shows_holes)
+        self.snapshots = yield from snapshot.take(self.view, plan, scope, indexes, words, shows_holes)
         found = []
         for search in self._searches:
             places = list(map(indexes.index, search.indexes))

@@ -9,7 +9,7 @@ import numpy as np
 from zpage.indexes.search.analysis import Analyser
 from zpage.indexes.search.inversion import COUNT_BITS, LENGTH_TERMS, MOST_COUNT, invert
 from zpage.indexes.search.terms import term_id
-from zpage.indexes.search.vocabulary import Vocabulary
+from zpage.indexes.search.vocabulary import Vocabulary, bytes_of
 from zpage.indexes.segments import buckets
 from zpage.indexes.segments.arrays import Array, cut, edges_of
 from zpage.indexes.segments.lists import POSTING, unpack_fixed
@@ -22,6 +22,8 @@ from zpage.wire.effects import Blocking, Op
 Tiers = tuple[list[str], list[str], list[str]]
 
 _LENGTH_IDS = {term: term_id(term) for term in LENGTH_TERMS}
+#: About what Python takes for a number and a short value in a dict.
+_ENTRY_BYTES = 120
 
 
 class Typed(NamedTuple):
@@ -39,9 +41,9 @@ class Typed(NamedTuple):
 
 
 class Live(NamedTuple):
-    """The rows that a segment still has, as they were at a stamp (see indexes/segments/manifest.lua)."""
+    """The rows that a segment still has: how many, which, and their ``totals``."""
 
-    stamp: int
+    rows: int
     bitmap: Array
     totals: tuple[int, int]
 
@@ -59,6 +61,12 @@ class Known:
             postings = np.frombuffer(lists.get(term, b""), POSTING)
             self.lengths[(postings >> COUNT_BITS) - np.uint32(first)] += (postings & MOST_COUNT) << digit * COUNT_BITS
         self.totals, self.bitmap = totals(self.lengths), np.packbits(self.lengths > 0)
+        # There may be a bitmap of live rows besides, and a few objects.
+        self._own_bytes = self.lengths.nbytes + 2 * self.bitmap.nbytes + 2000
+
+    @property
+    def size_bytes(self) -> int:
+        return self._own_bytes + self._vocabulary.size_bytes
 
     def tiers(self, typed: Typed) -> Tiers:
         (word, term, stem, halves), vocabulary = typed, self._vocabulary
@@ -84,6 +92,7 @@ class Pending(Known):
         lists = cut(postings.listed.astype(POSTING).tobytes(), POSTING.itemsize * edges_of(postings.sizes))
         self.source, self._lists = (rows, texts), dict(zip(postings.ids.tolist(), lists, strict=True))
         super().__init__(analyser, postings.words, rows[0], rows[-1] + 1 - rows[0], self.lists(_LENGTH_IDS))
+        self._own_bytes += bytes_of(texts) + postings.listed.nbytes + _ENTRY_BYTES * (len(lists) + len(rows))
 
     def lists(self, ids: Mapping[str, int]) -> dict[str, bytes]:
         return {term: self._lists.get(id, b"") for term, id in ids.items()}
@@ -91,8 +100,6 @@ class Pending(Known):
 
 class Stored(Known):
     bucket_count: int
-    #: As it was last read. None if no row had left.
-    live: Live | None = None
 
     @classmethod
     def read(cls, analyser: Analyser, reader: Reader) -> Op["Stored"]:
@@ -105,10 +112,10 @@ class Stored(Known):
         stored.bucket_count = segment.buckets
         return stored
 
-    def with_only(self, stamp: int, bitmap: bytes) -> Live:
+    def with_only(self, rows: int, bitmap: bytes) -> Live:
         bits = rowlists.as_bitmap(len(self.lengths), bitmap)
         texts, length = totals(self.lengths[rowlists.rows_of(self.bitmap & ~bits)])
-        return Live(stamp, bits, (self.totals[0] - texts, self.totals[1] - length))
+        return Live(rows, bits, (self.totals[0] - texts, self.totals[1] - length))
 
     def fields(self, ids: Iterable[int]) -> list[bytes]:
         """For each term, two fields of its hash: the long list that it may have, and its bucket."""

@@ -1,16 +1,16 @@
 -- What a search needs of one partition, all at one instant (see snapshot.py).
 --
 -- Keys and arguments: see rows/partition.lua.
---   filter    see query/filter/find.lua
---   indexes   a list of {position, the stamp of the client's copy of the pending texts, segments}. By name, each
---             segment is {the stamp of the client's copy of its live rows, pairs of fields of its hash}. Of each pair,
---             the client expects to need the first that exists.
+--   filter        see query/filter/find.lua
 --   shows_holes   whether a filter that allows every row gives a bitmap too, if some rows are free
---   swept     see storage/lifetimes.lua
+--   swept         see storage/lifetimes.lua
+--   indexes       for each: {its position, and what the client keeps of it: a revision, pending_version, segments}.
+--                 By its identity, each segment is {its count of live rows, pairs of fields of its hash}. Of each pair,
+--                 the client expects to need the first that exists.
 --
 -- Result: {state.revision, state.extent, state.rows, the filter's rows, the rows that are not over, indexes}. Those
 -- rows are bitmaps, or false for all. Each index is {manifest, pending, segments}:
---   pending    false for none, {} if the client has them, or {their stamp, the first of their texts (see
+--   pending    false for none, {} if the client has them, or {pending_version, the first of their texts (see
 --              segments/texts.lua), a bitmap of all if there are more}
 --   segments   for each: {its stretch of live rows, a value for each of the first of those pairs}. The rows are false
 --              if all are live, or the client has them.
@@ -38,19 +38,21 @@ local function values_of(key, fields)
   return values
 end
 
-local function read_index(position, pending_stamp, expected)
+-- What the client keeps counts only if the log has its revision. A segment can then only have lost rows since, so the
+-- same count means the same rows.
+local function read_index(position, revision, pending_version, kept)
   local index, segments = manifest.open(position), {}
-  local state = index.state
+  local state, is_logged = index.state, revision and require("rows.log").has(revision)
   for i, segment in ipairs(state.segments) do
-    local live_stamp, fields = unpack(expected[segment.name] or { 0, {} })
-    local live = segment.live < segment.initial and segment.live_stamp ~= live_stamp and index:live_rows(segment)
-    segments[i] = { live, values_of(index:terms_key(segment), fields) }
+    local count, fields = unpack(kept[segment.name .. (segment.made_by or "")] or { 0, {} })
+    local has_rows = segment.live == segment.initial or is_logged and segment.live == count
+    segments[i] = { not has_rows and index:live_rows(segment), values_of(index:terms_key(segment), fields) }
   end
-  local pending = state.pending > 0 and {}
-  if pending and state.pending_stamp ~= pending_stamp then
+  local pending, version = state.pending > 0 and {}, state.pending_version or ""
+  if pending and not (is_logged and pending_version == version) then
     partition.expect(index.pending_key)
     local texts = require("indexes.segments.texts").read(position, index.pending_key, 0)
-    pending = { state.pending_stamp or 0, texts, texts[3] and redis.call("GET", index.pending_key) }
+    pending = { version, texts, texts[3] and redis.call("GET", index.pending_key) }
   end
   return { index:packed(), pending, segments }
 end

@@ -1,25 +1,24 @@
 """Reads what a search needs of each partition: the rows that its filter allows, and its words' postings.
 
-Which terms a word stands for depends on the segments' words. A client expects the segments that it met last time, and
-asks for their postings along with the manifest, so it usually takes one round trip.
+Which terms a word stands for depends on the segments' words, so a client keeps those in its cache. It asks for the
+postings of the segments that it met last time along with the manifest, which usually takes one round trip in all.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from itertools import chain, islice
 from operator import and_
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 from zpage.indexes.kind import Index
 from zpage.indexes.nodes import Node
 from zpage.indexes.search import SearchIndex
-from zpage.indexes.search.analysis import Analyser
 from zpage.indexes.search.terms import term_id
 from zpage.indexes.segments.arrays import Array
 from zpage.indexes.segments.manifest import Manifest
-from zpage.indexes.segments.reading import Reader, unpack_texts
+from zpage.indexes.segments.reading import Reader, Superseded, unpack_texts
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.search.parsing import Word
 from zpage.query.search.rowlists import as_bitmap
@@ -27,25 +26,23 @@ from zpage.query.search.segments import Known, Live, Pending, Stored, Tiers, Typ
 from zpage.storage.layout import Partition
 from zpage.storage.view import View
 from zpage.wire.effects import Blocking, Op
-from zpage.wire.link import Link
 from zpage.wire.scripts import Script
 
-_SNAPSHOT, _PENDING = Script("query.search.snapshot"), Script("query.search.pending")
+_SNAPSHOT, _MORE_TEXTS = Script("query.search.snapshot"), Script("query.search.more_texts")
 
 #: The most terms of a segment that are asked for before it is known to be there.
 _MOST_EXPECTED = 500
 
 
-@dataclass
-class _Memory:
-    """What a client met of one index in one partition, the last time."""
+class _Kept(NamedTuple):
+    """One index of one partition, as of a revision (see rows/log.lua). Threads share it, so it is never changed."""
 
-    stored: dict[str, Stored] = field(default_factory=dict)
-    #: With its stamp, or 0 if it was not read at one instant.
-    pending: tuple[int, Pending | None] = 0, None
-
-
-_memories: WeakKeyDictionary[Link, dict[tuple[bytes, int, Analyser], _Memory]] = WeakKeyDictionary()
+    revision: bytes | bool
+    #: By identity, each segment and its live rows if not all are.
+    segments: dict[str, tuple[Stored, Live | None]]
+    pending: Pending | None = None
+    #: See indexes/segments/pending.lua. False if the pending texts were not read at one instant.
+    pending_version: bytes | bool = False
 
 
 @dataclass
@@ -82,20 +79,27 @@ class Snapshot:
 def take(
     view: View, plan: Node, scope: Node | None, indexes: list[Index], words: list[Word], shows_holes: bool
 ) -> Op[list[Snapshot]]:
-    """``plan`` includes the ``scope``. Raises ``Superseded`` if a segment is merged away before it has been read.
+    """``plan`` includes the ``scope``.
 
     No posting has a free row, so ``allowed`` may have those too, unless it ``shows_holes``.
     """
-    partitions = view.layout.partitions
-    fields = {part: [_Field(view, part, index, words) for index in indexes] for part in partitions}
+    fields = {part: [_Field(view, part, index, words) for index in indexes] for part in view.layout.partitions}
+    while True:
+        with suppress(Superseded):  # a segment was merged away before it had been read
+            return (yield from _take(view, plan, scope, fields, shows_holes))
+
+
+def _take(
+    view: View, plan: Node, scope: Node | None, fields: dict[Partition, list["_Field"]], shows_holes: bool
+) -> Op[list[Snapshot]]:
     requests = yield Blocking(
         lambda: {
-            part: {"indexes": [it.expected() for it in fields[part]], "shows_holes": shows_holes} for part in partitions
+            part: {"indexes": [it.expected() for it in fields[part]], "shows_holes": shows_holes} for part in fields
         }
     )
     results = scoped = yield from Evaluation(view, plan).ask_all(_SNAPSHOT, requests)
     if scope is not None and scope != plan:
-        scoped = yield from Evaluation(view, scope).ask_all(_SNAPSHOT, {part: {"indexes": []} for part in partitions})
+        scoped = yield from Evaluation(view, scope).ask_all(_SNAPSHOT, {part: {"indexes": []} for part in fields})
 
     snapshots = []
     for partition, (revision, extent, size, matches, living, found) in results.items():
@@ -103,7 +107,7 @@ def take(
         allowed, visible = _in_all(extent, matches, living), _in_all(extent, in_scope, living)
         sources = []
         for each, result in zip(fields[partition], found, strict=True):
-            sources.append((yield from each.sources(*result)))
+            sources.append((yield from each.sources(revision, *result)))
         snapshots.append(Snapshot(partition, revision, extent, size, allowed, visible, sources))
     return snapshots
 
@@ -121,50 +125,55 @@ class _Field:
         self._ask, self._position = partial(view.ask, partition), index.position
         assert isinstance(index.kind, SearchIndex)
         self._analyser, self._words = index.kind.analyser, Typed.each(index.kind.analyser, words)
-        key = (partition.home, index.position, self._analyser)
-        self._memory = _memories.setdefault(view.link, {}).setdefault(key, _Memory())
-        # Another thread may change the memory meanwhile, so this keeps what it tells the server that it has.
+        self._cache, self._key = view.link.cache, ("search", partition.home, index.position, self._analyser)
+        self._kept: _Kept = self._cache.get(self._key) or _Kept(False, {})
         self._expected: dict[str, Source] = {}
-        self._pending_stamp, self._pending = self._memory.pending
+        #: The segments that this search has read, so that another attempt need not read them again.
+        self._read: dict[str, Stored] = {}
 
-    def expected(self) -> tuple[int, int, dict[str, tuple[int, list[bytes]]]]:
+    def expected(self) -> tuple[Any, ...]:
+        """What snapshot.lua is told of the index."""
         asked = {}
-        for name, stored in list(self._memory.stored.items()):
-            source = self._expected[name] = Source.of(stored, self._words)
-            source.live, fields = stored.live, stored.fields(islice(source.ids.values(), _MOST_EXPECTED))
-            asked[name] = source.live.stamp if source.live else 0, fields
-        return self._position, self._pending_stamp, asked
+        for identity, (stored, live) in self._kept.segments.items():
+            source = self._expected[identity] = Source.of(stored, self._words)
+            source.live, fields = live, stored.fields(islice(source.ids.values(), _MOST_EXPECTED))
+            asked[identity] = live.rows if live else 0, fields
+        return self._position, self._kept.revision, self._kept.pending_version, asked
 
-    def sources(self, manifest: bytes, pending: list[Any] | None, found: list[Any]) -> Op[list[Source]]:
-        segments, memory, sources = Manifest.unpack(manifest).segments, self._memory, []
-        memory.stored = {it.name: memory.stored[it.name] for it in segments if it.name in memory.stored}
-        for segment, (live, values) in zip(segments, found, strict=True):
-            reader, source = Reader(self._ask, self._position, segment), self._expected.get(segment.name)
-            if not source:
-                stored = memory.stored[segment.name] = yield from Stored.read(self._analyser, reader)
-                source = yield Blocking(partial(Source.of, stored, self._words))
+    def sources(
+        self, revision: bytes, manifest: bytes, pending: list[Any] | None, found: list[Any]
+    ) -> Op[list[Source]]:
+        sources, segments = [], {}
+        for segment, (live, values) in zip(Manifest.unpack(manifest).segments, found, strict=True):
+            reader, identity = Reader(self._ask, self._position, segment), segment.identity
+            if not (source := self._expected.get(identity)):
+                self._read[identity] = self._read.get(identity) or (yield from Stored.read(self._analyser, reader))
+                source = yield Blocking(partial(Source.of, self._read[identity], self._words))
             assert isinstance(source.known, Stored)
             if live is not None:
-                source.live = source.known.live = source.known.with_only(segment.live_stamp, live)
+                source.live = source.known.with_only(segment.live, live)
             elif segment.live == segment.initial:  # as it may be again, after a restart that lost writes
                 source.live = None
             source.lists = yield from read_lists(reader, source.ids, values)
             sources.append(source)
+            segments[identity] = source.known, source.live
+        known, version = None, self._kept.pending_version
         if pending is not None:
-            known = (yield from self._read_pending(*pending)) if pending else self._pending
+            known, version = (yield from self._read_pending(*pending)) if pending else (self._kept.pending, version)
             assert known
             sources.append(Source.of(known, self._words))
             sources[-1].lists = known.lists(sources[-1].ids)
+        self._kept = _Kept(revision, segments, known, known is not None and version)
+        self._cache.put(self._key, self._kept, sum(source.known.size_bytes for source in sources))
         return sources
 
-    def _read_pending(self, stamp: int, first: list[Any], bitmap: bytes | None) -> Op[Pending]:
+    def _read_pending(self, version: bytes, first: list[Any], bitmap: bytes | None) -> Op[tuple[Pending, bytes | bool]]:
         rows, texts, start = unpack_texts(first)
         while start is not None:
             request = {"position": self._position, "rows": bitmap, "start": start}
-            more_rows, more_texts, start = unpack_texts((yield from self._ask(_PENDING, request)))
-            rows, texts, stamp = rows + more_rows, texts + more_texts, 0
-        known = self._pending
+            more_rows, more_texts, start = unpack_texts((yield from self._ask(_MORE_TEXTS, request)))
+            rows, texts = rows + more_rows, texts + more_texts
+        known = self._kept.pending
         if not known or known.source != (rows, texts):
             known = yield Blocking(partial(Pending, self._analyser, rows, texts))
-        self._memory.pending = stamp, known
-        return known
+        return known, bitmap is None and version
