@@ -94,10 +94,10 @@ class SearchIndex(SegmentedIndex):
         return lambda part: len(part) / _BYTES_PER_US
 
     def format(self) -> "Format":
-        from zpage.indexes.search.inversion import COUNT_BITS, invert, word_ids
+        from zpage.indexes.search.inversion import COUNT_BITS, invert
         from zpage.indexes.segments.buckets import Format
 
-        return Format(partial(invert, self.analyser), word_ids, terms_per_bucket=48, count_bits=COUNT_BITS)
+        return Format(partial(invert, self.analyser), terms_per_bucket=48, count_bits=COUNT_BITS)
 
 
 def _part(analyser: Analyser, value: str | list[str]) -> bytes | bool:

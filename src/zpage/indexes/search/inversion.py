@@ -20,7 +20,7 @@ MOST_COUNT = 2**COUNT_BITS - 1
 LENGTH_TERMS = [f"#{digit}" for digit in range(4)]
 
 
-def word_ids(symbols: Sequence[str]) -> Array:
+def _ids_of(symbols: Sequence[str]) -> Array:
     return np.frombuffer(b"".join(map(terms.digest, symbols)), ">u8").astype(np.uint64)
 
 
@@ -32,24 +32,28 @@ def invert(analyser: Analyser, texts: Sequence[str], rows: Sequence[int]) -> Pos
     words, codes, ends = number_symbols(b"".join(pieces))
     firsts = ends.searchsorted(starts(np.fromiter(map(len, pieces), np.intp, len(pieces))))
     owners = np.repeat(np.arange(len(texts), dtype=np.uint32), np.diff(firsts, append=len(codes)))
-    ids, base, numbers = word_ids(words), len(words), np.array(rows, np.uint32)
+    ids, base, numbers = _ids_of(words), len(words), np.array(rows, np.uint32)
 
     # Every text begins with a break, so the first list is theirs.
     _, sizes, listed = group(codes.copy(), base, owners, numbers, COUNT_BITS)
-    singles = Postings(ids[1:], sizes[1:], listed[sizes[0] :], COUNT_BITS, words[1:])
+    singles = Postings(ids[1:], sizes[1:], listed[sizes[0] :], COUNT_BITS, np.array(words[1:], object))
 
     # A pair's code has the codes of its two symbols as its digits.
     is_short = np.array([0 < len(word) <= PAIRED for word in words]).take(codes)
     [at] = (is_short[:-1] & is_short[1:]).nonzero()
     paired = codes[at].astype(np.int64) * base + codes[at + 1]
     paired, sizes, listed = group(paired, base**2, owners[at], numbers, COUNT_BITS)
-    pairs = Postings(ids[paired // base] * np.uint64(terms.PAIRING) + ids[paired % base], sizes, listed, COUNT_BITS)
+    pairs = _unspelt(ids[paired // base] * np.uint64(terms.PAIRING) + ids[paired % base], sizes, listed)
 
     is_counted = np.array([word[:1] not in ("", WHOLE) for word in words]).take(codes)
     return Postings.join([singles, pairs, _lengths(np.add.reduceat(is_counted, firsts, dtype=np.uint32), numbers)])
 
 
+def _unspelt(ids: Array, sizes: Array, listed: Array) -> Postings:
+    return Postings(ids, sizes, listed, COUNT_BITS, np.full(len(ids), "", object))
+
+
 def _lengths(lengths: Array, rows: Array) -> Postings:
     digits = lengths >> COUNT_BITS * np.arange(len(LENGTH_TERMS), dtype=np.uint32)[:, None] & MOST_COUNT
     listed, sizes = rows << COUNT_BITS | digits, np.count_nonzero(digits, axis=1)
-    return Postings(word_ids(LENGTH_TERMS)[sizes > 0], sizes[sizes > 0], listed[digits > 0], COUNT_BITS)
+    return _unspelt(_ids_of(LENGTH_TERMS)[sizes > 0], sizes[sizes > 0], listed[digits > 0])

@@ -14,7 +14,8 @@ stubs   for each term with no short list, 4 bytes with its number of rows and 4 
 words   the words among the terms, each after a space. Two words that share an id each end in "?".
 
 Only clients read a search index, whose postings have counts. Its sizes are in postings, and it has no bitmaps. A client
-reads the whole vocabulary at once, so the words of bucket N are apart from the lists, in the field wN.
+reads the whole vocabulary at once, so the words of bucket N are apart from the lists, in the field wN. It has each
+term in turn with a space after it, and leaves empty those that are no words.
 """
 
 from collections.abc import Callable, Sequence
@@ -46,9 +47,10 @@ class Format:
 
     #: The postings of some texts, given their rows in order.
     invert: Callable[[Sequence[str], Sequence[int]], Postings]
-    word_ids: Callable[[Sequence[str]], Array]
     terms_per_bucket: int
     count_bits: int = 0
+    #: Postings with no counts need it, because their words are in no order.
+    word_ids: Callable[[Sequence[str]], Array] | None = None
 
 
 class Encoded(NamedTuple):
@@ -81,8 +83,7 @@ def encode(format: Format, sources: Sequence[Postings], draft: Segment) -> Encod
     def edges_in(ids: Array) -> Array:
         return np.searchsorted(bucket_of(ids, buckets), np.arange(numbers.start, numbers.stop + 1))
 
-    edges, (word_ids, words) = edges_in(merged.ids), _spellings(format, postings.words, merged.ids)
-    spelt = [" ".join(["", *words[start:end]]).encode() for start, end in pairwise(edges_in(word_ids).tolist())]
+    edges = edges_in(merged.ids)
     sizes, short_lists, long_lists = _counted_lists(merged) if format.count_bits else _plain_lists(merged, draft.first)
     columns = [
         cut(merged.ids.astype(">u8").tobytes(), 8 * edges),
@@ -90,13 +91,17 @@ def encode(format: Format, sources: Sequence[Postings], draft: Segment) -> Encod
         cut(short_lists.tobytes(), short_lists.itemsize * edges_of(sizes)[edges]),
     ]
     fields = list(zip(map(list_field, merged.ids[(sizes == 0) & ~merged.is_common].tolist()), long_lists, strict=True))
-    if format.count_bits:
-        fields += zip(map(words_field, numbers), spelt, strict=True)
+    if format.word_ids is None:
+        aligned = np.empty(len(merged.ids), object)
+        aligned[merged.ranks] = postings.words
+        fields += zip(map(words_field, numbers), _joined(aligned.tolist(), edges), strict=True)
     else:
+        word_ids, words = _spellings(format.word_ids, postings.words, merged.ids)
         stubs = np.zeros(len(merged.ids), _STUB)
         stubs["size"] = merged.sizes
         stubs["bitmap"][merged.is_common] = np.arange(len(merged.bitmaps)) + draft.bitmaps + 1
-        columns += cut(stubs[sizes == 0].tobytes(), _STUB.itemsize * edges_of(sizes == 0)[edges]), spelt
+        columns.append(cut(stubs[sizes == 0].tobytes(), _STUB.itemsize * edges_of(sizes == 0)[edges]))
+        columns.append([b" " + each[:-1] for each in _joined(words, edges_in(word_ids))])
     packed = map(msgpack.Packer(use_bin_type=False).pack, zip(*columns, strict=True))
     fields += zip((b"%d" % number for number in numbers), packed, strict=True)
     return Encoded(buckets, fields, merged.bitmaps)
@@ -119,10 +124,15 @@ def _counted_lists(merged: Merged) -> tuple[Array, Array, list[bytes]]:
     return merged.sizes * ~is_long, merged.listed[~in_long_list].astype(POSTING), long_lists
 
 
-def _spellings(format: Format, words: list[str], present: Array) -> tuple[Array, list[str]]:
+def _joined(words: list[str], edges: Array) -> list[bytes]:
+    """Each bucket's words, with a space after each."""
+    return [" ".join([*words[start:end], ""]).encode() for start, end in pairwise(edges.tolist())]
+
+
+def _spellings(word_ids: Callable[[Sequence[str]], Array], found: Array, present: Array) -> tuple[Array, list[str]]:
     """The distinct words and their ids, in order of id. A word whose id is not ``present`` has no rows left."""
-    words = list(set(words))
-    ids = format.word_ids(words)
+    words = list(set(found.tolist()))
+    ids = word_ids(words)
     order = np.argsort(ids)
     order = order[np.searchsorted(present, ids[order], "right") > np.searchsorted(present, ids[order])]
     ids, words = ids[order], [words[at] for at in order.tolist()]
@@ -157,7 +167,9 @@ class Buckets:
         packed_stubs, self._words = more or (bytes(_STUB.itemsize * len(apart)), b"")
         stubs = np.frombuffer(packed_stubs, _STUB)
         has_bitmap = stubs["bitmap"] > 0
-        self._ids = np.append(all_ids[all_sizes > 0], apart[~has_bitmap])
+        #: The places of the terms that have a short list, and then of those that have a long one.
+        self._places = np.append(np.flatnonzero(all_sizes), np.flatnonzero(all_sizes == 0)[~has_bitmap])
+        self._ids = all_ids[self._places]
         self._common = list(zip(apart[has_bitmap].tolist(), stubs["size"][has_bitmap].tolist(), strict=True))
         #: The fields of the long lists. Then the fields of the words, or the numbers of the bitmaps.
         self.wanted: list[bytes | int] = list(map(list_field, apart[~has_bitmap].tolist()))
@@ -171,9 +183,11 @@ class Buckets:
             long_lists = list(map(lists.unpack_fixed, long_lists))
         packed, long_sizes = b"".join([self._short_lists, *long_lists]), np.fromiter(map(len, long_lists), np.int64)
         if self._count_bits:
-            sizes, words = np.append(self._sizes, long_sizes // POSTING.itemsize), b" ".join(rest).decode().split()
+            sizes = np.append(self._sizes, long_sizes // POSTING.itemsize)
+            words = np.array(b"".join(rest).decode().split(" "), object)[self._places]
             return Postings(self._ids, sizes, np.frombuffer(packed, POSTING), self._count_bits, words)
         listed, sizes = lists.unpack_gaps(packed, np.append(self._sizes, long_sizes))
         common = zip(self._common, rest, strict=True)
         bitmaps = [Bitmap(id, first, np.frombuffer(bits, np.uint8), size) for (id, size), bits in common]
-        return Postings(self._ids, sizes, listed + first, 0, self._words.replace(b"?", b"").decode().split(), bitmaps)
+        words = np.array(self._words.replace(b"?", b"").decode().split(), object)
+        return Postings(self._ids, sizes, listed + first, 0, words, bitmaps)

@@ -5,7 +5,7 @@ the row has the term, and the row is in the bits above them.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import compress
 from typing import NamedTuple
 
@@ -33,8 +33,9 @@ class Postings:
     #: The lists end to end.
     listed: Array
     count_bits: int = 0
-    #: The words among the terms. It may have repeats, and words that have no postings here.
-    words: list[str] = field(default_factory=list)
+    #: The words among the terms. With counts, there is one for each list, or "" for a term that is no word, since
+    #: hashing them again would slow each merge. Otherwise they are in no order, and some may have no postings here.
+    words: Array = field(default_factory=lambda: np.empty(0, object))
     bitmaps: list[Bitmap] = field(default_factory=list)
 
     @classmethod
@@ -46,7 +47,7 @@ class Postings:
             np.concatenate([source.sizes for source in sources]),
             np.concatenate([source.listed for source in sources]),
             sources[0].count_bits,
-            [word for source in sources for word in source.words],
+            np.concatenate([source.words for source in sources]),
             [bitmap for source in sources for bitmap in source.bitmaps],
         )
 
@@ -56,9 +57,14 @@ class Postings:
 
     def pick(self, lists: Array, bitmaps: Array) -> "Postings":
         """Only the lists and the bitmaps whose flags are set."""
-        listed = self.listed if lists.all() else self.listed[np.repeat(lists, self.sizes)]
-        kept = list(compress(self.bitmaps, bitmaps))
-        return replace(self, ids=self.ids[lists], sizes=self.sizes[lists], listed=listed, bitmaps=kept)
+        if lists.all() and bitmaps.all():
+            return self
+        listed = self.listed[np.repeat(lists, self.sizes)]
+        return self._with(lists, self.sizes, listed, list(compress(self.bitmaps, bitmaps)))
+
+    def _with(self, is_kept: Array, sizes: Array, listed: Array, bitmaps: list[Bitmap]) -> "Postings":
+        words = self.words[is_kept] if self.count_bits else self.words
+        return Postings(self.ids[is_kept], sizes[is_kept], listed, self.count_bits, words, bitmaps)
 
     def of_part(self, number: int, parts: int) -> "Postings":
         """Only the terms that would be in bucket ``number`` if there were ``parts`` buckets."""
@@ -70,8 +76,7 @@ class Postings:
         sizes = np.add.reduceat(is_live, starts(self.sizes), dtype=np.int64)
         masked = ((bitmap.id, bitmap.bits & live) for bitmap in self.bitmaps)
         bitmaps = [Bitmap(id, first, bits, int(unpack_bits(bits).sum())) for id, bits in masked if bits.any()]
-        ids, sizes = self.ids[sizes > 0], sizes[sizes > 0]
-        return replace(self, ids=ids, sizes=sizes, listed=self.listed[is_live], bitmaps=bitmaps)
+        return self._with(sizes > 0, sizes, self.listed[is_live], bitmaps)
 
     def checksums(self, first: int, span: int) -> Array:
         """For each of ``span`` rows, a sum over its terms. It takes so few bits of each id that floats hold it."""
@@ -81,6 +86,8 @@ class Postings:
         return np.bincount((lists.listed >> self.count_bits) - np.uint32(first), weights, span)
 
     def as_lists(self) -> "Postings":
+        if not self.bitmaps:
+            return self
         more = [np.flatnonzero(unpack_bits(it.bits)).astype(np.uint32) + np.uint32(it.first) for it in self.bitmaps]
         sizes = np.append(self.sizes, np.array([len(rows) for rows in more], np.int64))
         return Postings(np.append(self.ids, self.bitmap_ids), sizes, np.concatenate([self.listed, *more]))
@@ -118,6 +125,8 @@ class Merged:
 
     def __init__(self, postings: Postings, first: int, span: int, longest_list: int) -> None:
         self.ids, ranks = np.unique(np.append(postings.ids, postings.bitmap_ids), return_inverse=True)
+        #: For each list and then each bitmap of the postings, its term's place in ``ids``.
+        self.ranks = ranks
         sizes = np.append(postings.sizes, [bitmap.size for bitmap in postings.bitmaps])
         self.sizes = np.bincount(ranks, sizes, len(self.ids)).astype(np.int64)
         self.is_common = self.sizes > longest_list

@@ -84,7 +84,7 @@ class GramIndex(_TextIndex, SegmentedIndex):
         from zpage.indexes.segments.buckets import Format
         from zpage.indexes.text import inversion
 
-        return Format(inversion.invert, inversion.word_ids, terms_per_bucket=32)
+        return Format(inversion.invert, terms_per_bucket=32, word_ids=inversion.word_ids)
 
 
 def _folded_needle(value: Any, operands: Operands) -> str:

@@ -78,7 +78,7 @@ class _Batch:
         ranks = np.zeros(len(found), np.uint32)
         ranks[used] = places
         _, counts, rows = group(ranks.take(codes), len(ids), self._texts[firsts], self._rows)
-        return Postings(ids, counts, rows, words=words)
+        return Postings(ids, counts, rows, words=np.array(words, object))
 
 
 def word_ids(words: Sequence[str]) -> Array:

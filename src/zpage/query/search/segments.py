@@ -91,7 +91,9 @@ class Pending(Known):
         postings = invert(analyser, texts, rows)
         lists = cut(postings.listed.astype(POSTING).tobytes(), POSTING.itemsize * edges_of(postings.sizes))
         self.source, self._lists = (rows, texts), dict(zip(postings.ids.tolist(), lists, strict=True))
-        super().__init__(analyser, postings.words, rows[0], rows[-1] + 1 - rows[0], self.lists(_LENGTH_IDS))
+        super().__init__(
+            analyser, filter(None, postings.words), rows[0], rows[-1] + 1 - rows[0], self.lists(_LENGTH_IDS)
+        )
         self._own_bytes += bytes_of(texts) + postings.listed.nbytes + _ENTRY_BYTES * (len(lists) + len(rows))
 
     def lists(self, ids: Mapping[str, int]) -> dict[str, bytes]:
