@@ -100,9 +100,9 @@ def test_a_load_ends_with_few_segments_and_little_pending(db, server, monkeypatc
     assert (state["pending"] < 64, state["drafts"], state["garbage"]) == (True, [], [])
 
 
-@pytest.mark.parametrize("lease_ms", [5000, 0], ids=["held", "taken over"])
-def test_rows_change_between_any_two_steps(db, small_leaves, monkeypatch, before_steps, lease_ms):
-    monkeypatch.setattr(upkeep, "LEASE_MS", lease_ms)
+@pytest.mark.parametrize("lock_ms", [5000, 0], ids=["held", "taken over"])
+def test_rows_change_between_any_two_steps(db, small_leaves, monkeypatch, before_steps, lock_ms):
+    monkeypatch.setattr(upkeep, "LOCK_MS", lock_ms)
     mirror, steps = Mirror(db), set()
 
     def interfere(request):
@@ -135,7 +135,7 @@ class Killed(BaseException):
 
 @pytest.mark.parametrize("fatal_step", ["begin", "take", "store", "open", "values", "collect", "release"])
 def test_a_client_dies_before_a_step(db, server, small_leaves, monkeypatch, before_steps, fatal_step):
-    monkeypatch.setattr(upkeep, "LEASE_MS", 0)
+    monkeypatch.setattr(upkeep, "LOCK_MS", 0)
     mirror = Mirror(db)
     mirror.put(*range(1, 21))
 

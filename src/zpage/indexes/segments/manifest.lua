@@ -4,7 +4,7 @@
 -- inverts them into a segment, which never changes afterwards (see upkeep.py). Each row with a text is either pending
 -- or live in exactly one segment.
 --
---   manifest    MessagePack: the fields of pending.lua and lease.lua, loaded (rows that a load has flushed so
+--   manifest    MessagePack: the fields of pending.lua and lock.lua, loaded (rows that a load has flushed so
 --               far), has_work (a merge is wanted), and three lists of segments:
 --                 segments   those that queries read
 --                 drafts     those that are being made, by a flush or by merging `sources`

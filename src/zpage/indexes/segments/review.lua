@@ -12,7 +12,7 @@
 
 local bitmap = require("rows.bitmap")
 local entries = require("rows.entries")
-local lease = require("indexes.segments.lease")
+local lock = require("indexes.segments.lock")
 local manifest = require("indexes.segments.manifest")
 local partition = require("rows.partition")
 local pending = require("indexes.segments.pending")
@@ -29,7 +29,7 @@ local function rewrite_recent(index)
 end
 
 return partition.run(function(request)
-  local index, now_ms = manifest.open(request.position), lease.now_ms()
+  local index, now_ms = manifest.open(request.position), lock.now_ms()
   local state, least_ms, row_ms, most_ms = index.state, unpack(request.wait_ms)
   index:expect()
 
@@ -48,6 +48,6 @@ return partition.run(function(request)
   if has_changed then
     index:save()
   end
-  -- A lease that has lapsed is that of a client that died, and may have left words in a draft.
-  return not lease.is_held(index) and (is_overdue or state.garbage[1] ~= nil or state.lease ~= nil)
+  -- A lock that has lapsed is that of a client that died, and may have left words in a draft.
+  return not lock.is_held(index) and (is_overdue or state.garbage[1] ~= nil or state.lock ~= nil)
 end)

@@ -1,17 +1,17 @@
 #!lua flags=allow-oom
 -- One step of looking after a segmented index (see upkeep.py).
 --
--- Keys and arguments: see rows/partition.lua and lease.lua.
---   step "begin"     takes the lease
+-- Keys and arguments: see rows/partition.lua and lock.lua.
+--   step "begin"     takes the lock
 --        "take"      adds pending rows from the row `start` on to the draft `name`, and returns their texts
 --        "open"      starts the draft `name`, which merges `sources` in `parts`
 --        "collect"   deletes some keys of discarded segments
---        "release"   gives the lease back, and records whether the index still `has_work`, and `loaded`
+--        "release"   gives the lock back, and records whether the index still `has_work`, and `loaded`
 --
--- Result: see lease.lua.
+-- Result: see lock.lua.
 
 local bitmap = require("rows.bitmap")
-local lease = require("indexes.segments.lease")
+local lock = require("indexes.segments.lock")
 local manifest = require("indexes.segments.manifest")
 local partition = require("rows.partition")
 
@@ -90,8 +90,8 @@ end
 
 local function release()
   local index = manifest.open(request.position)
-  if index.state.lease and index.state.lease.holder == request.lease.holder then
-    index.state.lease, index.state.has_work = nil, request.has_work or nil
+  if index.state.lock and index.state.lock.holder == request.lock.holder then
+    index.state.lock, index.state.has_work = nil, request.has_work or nil
     index.state.loaded = request.loaded
     index:save()
   end
@@ -102,5 +102,5 @@ return partition.run(function()
   if request.step == "release" then
     return release()
   end
-  return lease.step(steps[request.step])
+  return lock.step(steps[request.step])
 end)

@@ -1,6 +1,6 @@
 """What a client does for a segmented index: it flushes pending rows into a segment, and merges and verifies segments.
 
-One client at a time flushes and merges, under a lease (see lease.lua). Queries are exact even if nobody does.
+One client at a time flushes and merges, under a lock (see lock.lua). Queries are exact even if nobody does.
 """
 
 import os
@@ -25,7 +25,7 @@ from zpage.wire.scripts import Script
 _UPKEEP, _UPLOAD = Script("indexes.segments.upkeep"), Script("indexes.segments.upload")
 
 #: How long others wait for the next step of a client that may have died.
-LEASE_MS = 5000
+LOCK_MS = 5000
 #: How much of each source a merge takes on at a time.
 PART_BYTES = 96_000
 _UPLOAD_BYTES = 500_000
@@ -52,7 +52,7 @@ class Upkeep:
             yield from self._step("begin")
             yield from self._work(changed + self._manifest.loaded, is_loading)
             has_work = not returns and bool(self._manifest.drafts or self._manifest.to_merge(is_loading=False))
-        request = {"step": "release", "position": self._position, "lease": {"holder": self._holder}}
+        request = {"step": "release", "position": self._position, "lock": {"holder": self._holder}}
         loaded = self._manifest.loaded + self._flushed if is_loading else 0
         yield from self._ask(_UPKEEP, request | {"has_work": has_work, "loaded": loaded})
 
@@ -125,8 +125,8 @@ class Upkeep:
 
     def _step(self, step: str, script: Script = _UPKEEP, **request: Any) -> Op[Any]:
         self._steps += 1
-        lease = {"holder": self._holder, "step": self._steps, "ms": LEASE_MS}
-        result = yield from self._ask(script, {"step": step, "position": self._position, "lease": lease, **request})
+        lock = {"holder": self._holder, "step": self._steps, "ms": LOCK_MS}
+        result = yield from self._ask(script, {"step": step, "position": self._position, "lock": lock, **request})
         if result is None:
             raise Superseded
         self._manifest = Manifest.unpack(result[0])

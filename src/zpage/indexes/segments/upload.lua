@@ -1,17 +1,17 @@
 #!lua
 -- Stores some of a draft's postings (see buckets.py). Near maxmemory it fails with {"full"}.
 --
--- Keys and arguments: see rows/partition.lua and lease.lua.
+-- Keys and arguments: see rows/partition.lua and lock.lua.
 --   name      the draft
 --   fields    for its hash: field, value, field, value...
 --   bitmaps   its next bitmaps
 --   ending    optional: {buckets, text_bytes}, when this ends a part. After the last part, the draft becomes a segment
 --             in place of its sources, or of its pending rows, whose texts had `text_bytes`.
 --
--- Result: see lease.lua.
+-- Result: see lock.lua.
 
 local bitmap = require("rows.bitmap")
-local lease = require("indexes.segments.lease")
+local lock = require("indexes.segments.lock")
 local manifest = require("indexes.segments.manifest")
 local partition = require("rows.partition")
 local script = require("rows.script")
@@ -32,7 +32,7 @@ local function publish(index, draft, place)
     require("indexes.segments.pending").subtract(index, draft.live, request.ending.text_bytes)
     state.pending_version = draft.name
   end
-  draft.made_by, draft.sources, draft.parts, draft.done = request.lease.holder, nil, nil, nil
+  draft.made_by, draft.sources, draft.parts, draft.done = request.lock.holder, nil, nil, nil
   table.insert(state.segments, table.remove(state.drafts, place))
 end
 
@@ -62,5 +62,5 @@ return partition.run(function()
   if not require("rows.headroom")(0) then
     script.fail("full")
   end
-  return lease.step(store)
+  return lock.step(store)
 end)

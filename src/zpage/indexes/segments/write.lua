@@ -33,7 +33,7 @@ local function leave_segments(index, list, rows)
     segment.live = segment.live - remove(index:rows_key(segment), rows)
     if segment.live == 0 then
       index:discard(list, place)
-      index.state.lease = list ~= index.state.drafts and index.state.lease or nil -- so that this client cleans up
+      index.state.lock = list ~= index.state.drafts and index.state.lock or nil -- so that this client cleans up
     elseif segment.live <= SPARSE * segment.initial then
       segment.is_sparse, index.state.has_work = true, true
     end
@@ -64,7 +64,7 @@ function write.write(position, changes)
   end
   index:save()
   local is_due = index:is_flush_due() or state.has_work or state.garbage[1]
-  is_due = is_due and partition.state.sizes[position] > 0 and not require("indexes.segments.lease").is_held(index)
+  is_due = is_due and partition.state.sizes[position] > 0 and not require("indexes.segments.lock").is_held(index)
   partition.due[position] = is_due and { state.pending, state.pending_bytes, #changes.rows } or nil
 end
 
