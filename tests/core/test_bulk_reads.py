@@ -1,10 +1,12 @@
-"""Long iterations, which read in bulk and one batch ahead, and the Arrow tables made from them."""
+"""Long iterations, which read one window ahead, and the Arrow tables made from them."""
 
 import asyncio
 import json
 import random
+from contextlib import closing
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
+from itertools import count
 from typing import Annotated, Any
 
 import duckdb
@@ -13,29 +15,20 @@ import pytest
 from pydantic import BaseModel
 
 import zpage
+from tests.proxy import Proxy
 from zpage import Sort, Tag
 from zpage.files import export_lines
 from zpage.query import iteration
-from zpage.query.frames import from_entries
-from zpage.query.paging import bulk
+from zpage.query.frames import from_index
 
 FIELDS = {"price": Annotated[int | None, Sort], "shade": Annotated[str, Tag], "note": str | None}
 
 
 @pytest.fixture(autouse=True)
-def batches(monkeypatch):
-    """Reads in bulk from the second window on, 20 rows at a time. Gives the number of rows that came that way."""
-    for module in (iteration, bulk):
-        monkeypatch.setattr(module, "MOST_ROWS", 20)
-    monkeypatch.setattr(bulk, "_FEWEST_ROWS", 10)
-    sizes, rows = [], bulk.Unchecked.rows
-
-    def counting(self):
-        sizes.append(len(found := rows(self) or ()))
-        return found or rows(self)
-
-    monkeypatch.setattr(bulk.Unchecked, "rows", counting)
-    return sizes
+def short_windows(monkeypatch):
+    """A loop reads 20 rows at a time, one window ahead, and a sorted one soon goes on from a scan."""
+    monkeypatch.setattr(iteration, "MOST_ROWS", 20)
+    monkeypatch.setattr(iteration, "FEWEST_SCANNED", 30)
 
 
 def fill(db, partitions=1):
@@ -54,9 +47,9 @@ def fill(db, partitions=1):
 
 
 @pytest.mark.parametrize("partitions", [1, 3])
-def test_every_match_comes_in_order(db, batches, partitions):
+def test_every_match_comes_in_order(db, partitions):
     items, rows = fill(db, partitions)
-    assert list(items.where()) == rows and sum(batches) == 300
+    assert list(items.where()) == rows
     wanted = [row for row in rows if row["shade"] == "a"]
     wanted.sort(key=lambda row: (row["price"] is None, -(row["price"] or 0), -row["id"]))
     assert list(items.where(shade="a").order_by("-price")) == wanted
@@ -64,7 +57,7 @@ def test_every_match_comes_in_order(db, batches, partitions):
 
 
 @pytest.mark.parametrize("partitions", [1, 3])
-def test_what_another_program_did_is_noticed(db, server, batches, partitions):
+def test_what_another_program_did_is_noticed(db, server, partitions):
     items, rows = fill(db, partitions)
     keys = {int(key.rpartition(b":")[2]): key for key in server.client.keys("item:*")}
     moved, gone, spoilt, replaced = [row["id"] for row in rows if row["shade"] == "a"][110::25]
@@ -76,13 +69,32 @@ def test_what_another_program_did_is_noticed(db, server, batches, partitions):
     met = []
     with pytest.raises(zpage.UnfitRecords, match=f":{spoilt}: note"):
         met.extend(items.where(shade="a"))
-    assert met == wanted and 0 in batches
+    assert met == wanted
 
 
-def test_a_loop_goes_on_through_a_change_of_schema(db, server):
+@pytest.mark.parametrize("partitions", [1, 3])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sorted_loop_meets_each_record_once_whatever_it_writes(db, small_leaves, partitions, seed):
+    (items, rows), rng = fill(db, partitions), random.Random(seed)
+    untouched, met = {row["id"]: row for row in rows if row["shade"] == "a"}, []
+    for item in items.where(shade="a").order_by("price"):
+        met.append(item)
+        first, second, third = rng.sample(range(1, 401), 3)
+        if rng.random() < 0.3:  # the first two swap their rows
+            items.delete(first), items.delete(second)
+            items.put_many({"id": id, "price": rng.randrange(9), "shade": "a"} for id in (second, first))
+            items.put({"id": third, "price": 0, "shade": "b"})
+            untouched = {id: row for id, row in untouched.items() if id not in (first, second, third)}
+    in_order = sorted(untouched.values(), key=lambda row: (row["price"] is None, row["price"], row["id"]))
+    assert [item for item in met if item["id"] in untouched] == in_order
+    assert len({item["id"] for item in met}) == len(met) and {item["shade"] for item in met} == {"a"}
+
+
+@pytest.mark.parametrize("order", ["id", "price"])
+def test_a_loop_goes_on_through_a_change_of_schema(db, server, order):
     items, rows = fill(db)
-    met = []
-    for item in items.where():
+    rows, met = sorted(rows, key=lambda row: (row[order] is None, row[order], row["id"])), []
+    for item in items.where(id__gt=0).order_by(order):
         met.append(item["id"])
         if len(met) == 150:
             with zpage.connect(server.url) as other:
@@ -194,12 +206,26 @@ def test_a_table_from_the_index_is_the_one_from_the_records(db, server, monkeypa
         things.where(day__isnull=True).order_by("-count"),
     ]
     wanted = [query.to_arrow() for query in queries]
-    monkeypatch.setattr(from_entries, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(from_index, "FEWEST_ROWS", 1)
     server.client.config_resetstat()
     assert [query.to_arrow() for query in queries] == [pa.table(query) for query in queries] == wanted
     assert server.client.info("commandstats")["cmdstat_hmget"]["calls"] < 600
     things.update(id(400), name="x" * 500)  # which is stored apart from its entry
     assert things.where().to_arrow().to_pylist() == list(things.where())
+
+
+@pytest.mark.parametrize("partitions", [1, 3])
+def test_a_table_with_a_field_from_the_records_has_each_record_as_of_one_instant(server, monkeypatch, partitions):
+    monkeypatch.setattr(from_index, "FEWEST_ROWS", 1)
+    with closing(Proxy(server.port)) as proxy, zpage.connect(proxy.url, follow=False) as db:
+        (items, rows), numbers = fill(db, partitions), count(10)
+        assert items.where().to_arrow().to_pylist() == rows
+        with zpage.connect(server.url) as other:
+            theirs = other.collection("item")
+            proxy.before_request = lambda: theirs.update(7, price=(n := next(numbers)), note=str(n))
+            table = items.where().to_arrow().to_pylist()
+            proxy.before_request = lambda: None
+    assert (table[:6] + table[7:], table[6]["note"]) == (rows[:6] + rows[7:], str(table[6]["price"]))
 
 
 def test_a_table_of_paths(db, monkeypatch):
@@ -213,7 +239,7 @@ def test_a_table_of_paths(db, monkeypatch):
     cities, times = people.where().only("visit__city"), people.where().only("visit.at")
     assert cities.to_arrow().to_pylist() == list(cities)
     assert times.to_arrow().to_pylist() == pa.table(times).to_pylist() == list(times)
-    monkeypatch.setattr(from_entries, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(from_index, "FEWEST_ROWS", 1)
     assert cities.to_arrow().to_pylist() == list(cities)
 
 

@@ -1,7 +1,8 @@
 """Streams a query's matches, each at most once.
 
-A write can move a record that was met to a place still ahead, and it can come from any client at any time. So
-every id is remembered, unless the order is by id, which never changes.
+A loop begins as a cursor would, since it may soon break. A write can move a record that was met to a place still
+ahead, so every id is remembered, unless the order is by id. Once a sorted loop has shown that it is long, the client
+puts the other matches in order from one scan, and then only reads their records (see paging/in_order.py).
 """
 
 from __future__ import annotations
@@ -9,52 +10,57 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from typing import Any, TypeAlias
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from zpage.errors import Error
 from zpage.indexes.measure import FROM
+from zpage.indexes.nodes import EVERYTHING
 from zpage.query import left_out
 from zpage.query.filter.conditions import Q
 from zpage.query.filter.evaluation import Evaluation
-from zpage.query.paging.bulk import Unchecked, read_batch
 from zpage.query.paging.selection import MOST_ROWS
-from zpage.query.paging.windows import Matches, Window, read_window
+from zpage.query.paging.windows import Fetched, Matches, Window, read_window
+from zpage.query.scan.holdings import is_kept
 from zpage.query.spec import Spec
 from zpage.schema.ordering import Anchor
 from zpage.storage import failures
 from zpage.storage.handle import Handle
-from zpage.storage.view import View
+from zpage.storage.view import Projection, View
+from zpage.values import types
 from zpage.values.sizes import BATCH_BYTES
-from zpage.wire.effects import Emit, Op, Stream
+from zpage.wire.effects import Emit, Op, Stream, meanwhile
+
+if TYPE_CHECKING:
+    from zpage.query.paging.in_order import InOrder
 
 Build: TypeAlias = Callable[[View, list[dict[str, Any]]], list[Any]]
 
+#: A scan is worth it for this many matches. With no columns kept yet, a loop first has to get through this share.
+FEWEST_SCANNED, _COLD_SHARE = 20_000, 1 / 8
 _BUCKETS = 2**16
 
 
-class Reader:
-    """Goes through a query's matches a window at a time, as a cursor would.
+class Loop:
+    """Goes through a query's matches a window at a time. Full windows are fetched one ahead."""
 
-    Once the windows have grown to their full size, it reads in bulk, one batch ahead (see paging/bulk.py).
-    """
-
-    def __init__(self, handle: Handle, spec: Spec, build: Build | None = None, counts_fields: bool = False) -> None:
+    def __init__(self, handle: Handle, spec: Spec, build: Build | None = None, checks_rest: bool = False) -> None:
         """``build`` turns a window's typed dicts into what ``next`` returns. By default, those are the records."""
-        self._handle, self._spec, self._build, self._counts_fields = handle, spec, build, counts_fields
+        self._handle, self._spec, self._build, self._checks_rest = handle, spec, build, checks_rest
         self._matches: Matches | None = None
         self._anchor: Anchor | None = None
         # Small at first, for the loop that soon breaks. A window by score cannot end early, whatever its records' size.
         self._size = 10 if spec.search or FROM in "".join(spec.order_by or ()) else 100
         self._met = _Ids()
+        self._scanned: InOrder | None = None
         self._unreadable: dict[str, str] = {}
         #: The highest id at the start. A loop that adds records would otherwise meet them, and never end.
         self._highest: Any = None
-        self._ahead: Unchecked | None = None
-        #: How many ordinary windows to read before bulk is tried, which grows each time that it fails.
-        self._pause, self._failures = 1, 0
+        self._ahead: Fetched | None = None
+        #: How many more windows the server is to check, which doubles each time that the client finds a difference.
+        self._checked_windows = self._mismatches = 0
         self.is_done = False
-        #: With ``counts_fields``, whether the last records are known to be all that their hashes hold.
+        #: With ``checks_rest``, whether the last records are known to be all that their hashes hold.
         self.is_plain = False
         #: Whether it has met a record that another program had changed.
         self.has_repaired = False
@@ -63,62 +69,91 @@ class Reader:
         return self._handle.current(self._attempt)
 
     def _attempt(self, view: View) -> Op[list[Any]]:
-        spec, order = self._spec, self._spec.order(view)
         if not self._matches or self._matches.evaluation.view is not view:
-            if self._matches and order.is_by_score and order != self._matches.order:
-                self._anchor = None  # a newer model scores differently, so the place is lost
-            self._ahead = None
-            self._matches = yield from spec.matches(view, order, self._anchor)
-            self._spec = spec.settled(self._matches.modes)
-        matches = self._matches
-        if self._pause <= 0 and self._size == MOST_ROWS and type(matches) is Matches and matches.evaluation.is_simple:
-            if (items := (yield from self._in_bulk(matches))) is not None:
-                return items
-            self._pause, self._failures = 2**self._failures, self._failures + 1
-        window = yield from matches.window(self._anchor, 0, self._size, spec.projection(view), BATCH_BYTES)
+            yield from self._begin(view)
+        assert self._matches
+        matches, projection = self._matches, self._spec.projection(view)
+        if type(matches) is Matches or self._scanned:
+            return (yield from self._with_next_ahead(view, matches, projection))
+        window = yield from matches.window(self._anchor, 0, self._size, projection, BATCH_BYTES)
+        yield from self._advance(view, window)
+        self.has_repaired |= matches.evaluation.has_repaired
+        return self._items(view, window)
+
+    def _with_next_ahead(self, view: View, matches: Matches, projection: Projection) -> Op[list[Any]]:
+        """Checks and decodes a full window while the server reads the next."""
+        anchor, is_full = self._anchor, self._size == MOST_ROWS
+        defers = is_full and self._checked_windows <= 0
+        fetch = partial(matches.fetch, projection=projection.for_loop(defers, self._checks_rest))
+        fetched, self._ahead = self._ahead or (yield from fetch(anchor, self._size, most_bytes=BATCH_BYTES)), None
+        yield from self._advance(view, fetched.window)
+
+        @cache
+        def items() -> list[Any] | None:
+            return self._items(view, fetched.decoded()) if not defers or fetched.is_true() else None
+
+        # Once the items are made they count as met, so no failure may make the attempt start again.
+        with suppress(Error, failures.Failure):
+            if self._wants_scan(view, fetched.window):
+                if items() is not None:
+                    yield from self._scan(matches)
+            elif defers and self._size == MOST_ROWS and not self.is_done:
+                ahead = fetch(self._anchor, self._size, most_bytes=BATCH_BYTES // 2)
+                self._ahead = yield from meanwhile(ahead, partial(_quietly, items))
+            if items() is not None and fetched.window.unreadable:
+                yield from fetched.mark_unreadable()
+        if (found := items()) is None:  # the server checks the next few windows itself, and so gets them repaired
+            self._anchor, self._ahead, self.is_done = anchor, None, False
+            self._checked_windows, self._mismatches = 2**self._mismatches, self._mismatches + 1
+            return []
+        self._checked_windows -= 1
+        self.is_plain = self._checks_rest and all(type(it) is list and it[-2:-1] != [True] for it in fetched.records)
+        self.has_repaired |= fetched.evaluation.has_repaired
+        return found
+
+    def _begin(self, view: View) -> Op[None]:
+        """At the start, and after a change of schema."""
+        spec, order, earlier = self._spec, self._spec.order(view), self._matches
+        if self._scanned:
+            for id in self._scanned.ids_before(self._anchor):
+                self._met.add(id)
+        if self._scanned or (earlier and order.is_by_score and order != earlier.order):
+            self._anchor = None  # the place is lost, so it starts again and passes over the ids that it has met
+        self._ahead = self._scanned = None
+        self._matches = yield from spec.matches(view, order, self._anchor)
+        self._spec = spec.settled(self._matches.modes)
+
+    def _advance(self, view: View, window: Window) -> Op[None]:
         is_done = not window.last or window.offset + window.taken >= window.total
         if self._highest is None and not is_done:
             self._highest = yield from _highest_id(view)
-        fitting = window.taken * BATCH_BYTES // (2 * window.size_bytes + 1)
+        fitting = window.taken * BATCH_BYTES // (4 * window.size_bytes + 1)
         self.is_done, self._anchor, self._size = is_done, window.last, max(1, min(4 * self._size, fitting, MOST_ROWS))
-        self._pause, self.is_plain = self._pause - 1, False
-        self.has_repaired |= matches.evaluation.has_repaired
-        return self._items(matches, window)
 
-    def _in_bulk(self, matches: Matches) -> Op[list[Any] | None]:
-        projection = self._spec.projection(matches.evaluation.view)
-        read = partial(read_batch, matches, projection, BATCH_BYTES // 2, self._counts_fields)
-        batch, self._ahead = self._ahead or (yield from read(self._anchor)), None
-        if not batch:
-            return None
-        outcome: list[Any] = []
+    def _wants_scan(self, view: View, window: Window) -> bool:
+        """The server reads some orders by rank, which is as quick. Ids that are text would take too much memory."""
+        assert self._matches
+        evaluation, sorts = self._matches.evaluation, self._matches.order.sorts
+        is_by_rank = getattr(evaluation, "served_by", None) or (evaluation.plan == EVERYTHING and len(sorts) == 2)
+        if self._scanned or len(sorts) == 1 or is_by_rank or window.total - window.offset < FEWEST_SCANNED:
+            return False
+        if view.encoder.id_field.type is not types.INT or any(at not in view.layout.columns for at, _ in sorts[:-1]):
+            return False
+        return window.offset >= _COLD_SHARE * window.total or is_kept(view, [position for position, _ in sorts])
 
-        def check() -> None:
-            try:
-                rows = batch.rows()
-                outcome.append(None if rows is None else self._items(matches, Window(0, 0, rows, None)))
-            except Exception as error:  # it is raised once the replies have been read
-                outcome.append(error)
+    def _scan(self, matches: Matches) -> Op[None]:
+        from zpage.query.paging.in_order import put_in_order  # only now, since NumPy is slow to import
 
-        ahead = None
-        with suppress(Error):  # the rows that have been checked count as met, so they must not be read again
-            ahead = (yield from read(batch.last, check)) if batch.last else None
-        if not outcome:
-            check()
-        if isinstance(items := outcome[0], Exception):
-            raise items
-        if items is not None:
-            self._ahead, self._anchor, self._failures = ahead, batch.last, 0
-            self.is_done, self.is_plain = not batch.last, batch.is_plain
-        return items  # type: ignore[no-any-return]
+        if scanned := (yield from put_in_order(matches, self._highest, self._met.whole_numbers())):
+            self._matches, self._scanned, self._anchor = scanned, scanned, None
 
-    def _items(self, matches: Matches, window: Window) -> list[Any]:
+    def _items(self, view: View, window: Window) -> list[Any]:
         window.scores = None
-        if (highest := self._highest) is not None:
-            window.rows = [row for row in window.rows if row["id"] <= highest]
-        if len(matches.order.sorts) > 1:
-            window.rows = [row for row in window.rows if self._met.add(row["id"])]
-        view = matches.evaluation.view
+        if not self._scanned:
+            if (highest := self._highest) is not None:
+                window.rows = [row for row in window.rows if row["id"] <= highest]
+            if len(self._spec.order(view).sorts) > 1:
+                window.rows = [row for row in window.rows if self._met.add(row["id"])]
         items = self._build(view, window.rows) if self._build else self._spec.items(view, window)
         self._unreadable |= {failures.printable(view.record_key(id)): str(it) for id, it in window.unreadable.items()}
         return items
@@ -138,12 +173,17 @@ class Reader:
 
     def missed(self) -> Op[list[Any]]:
         """Once it is done, the ids of the matches that a write moved to a place that it had passed."""
-        if len(self._spec.order(self._handle.view).sorts) == 1:
+        if self._scanned or len(self._spec.order(self._handle.view).sorts) == 1:
             return []
-        by_id, found = Reader(self._handle, self._spec._replace(order_by=("id",), only=("id",))), []
+        by_id, found = Loop(self._handle, self._spec._replace(order_by=("id",), only=("id",))), []
         while not by_id.is_done:
             found += [row["id"] for row in (yield from by_id.next()) if self._met.add(row["id"])]
         return [id for id in found if self._highest is None or id <= self._highest]
+
+
+def _quietly(work: Callable[[], object]) -> None:
+    with suppress(Exception):  # it is raised again when the result is needed
+        work()
 
 
 def _highest_id(view: View) -> Op[Any]:
@@ -167,9 +207,12 @@ class _Ids:
         bucket += text
         return True
 
+    def whole_numbers(self) -> list[int]:
+        return list(map(int, b"".join(self._buckets.values()).replace(b"\xff", b" ").split()))
+
 
 def iterate(handle: Handle, spec: Spec, build: Build | None = None) -> Stream[Any]:
-    reader = Reader(handle, spec, build)
+    reader = Loop(handle, spec, build)
     while not reader.is_done:
         yield Emit((yield from reader.next()))
     yield from reader.expect_whole()

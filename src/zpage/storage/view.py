@@ -29,7 +29,13 @@ class Projection(Decoder):
         super().__init__(view.encoder.id_field, fields)
         #: As the records spell them.
         self.names = [field.stored_name for field in fields]
-        self.request = (view.names_to_read(fields), len(fields))
+        self.request: tuple[Any, ...] = (view.names_to_read(fields), len(fields))
+
+    def for_loop(self, defers: bool, checks_rest: bool) -> "Projection":
+        """With the options of query/paging/fetch.lua."""
+        other = copy(self)
+        other.request = (*self.request, {"defers": defers, "checks_rest": checks_rest})
+        return other
 
 
 class View:

@@ -34,7 +34,7 @@ def takes_writes(handle: Handle) -> Op[bool]:
 
 
 class DirectReader:
-    """Stands in for a ``Reader`` of every record. Those that cannot be read go into ``repair.unfit``."""
+    """Stands in for a ``Loop`` of every record. Those that cannot be read go into ``repair.unfit``."""
 
     is_plain = has_repaired = False
 

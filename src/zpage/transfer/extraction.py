@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from zpage.query import left_out
 from zpage.query.filter.conditions import Q
-from zpage.query.iteration import Reader
+from zpage.query.iteration import Loop
 from zpage.query.spec import Spec, count
 from zpage.repair.entries import Repair
 from zpage.repair.sweeps import Sweep
@@ -83,8 +83,8 @@ class Extraction:
 
     def rewind(self) -> None:
         spec, counts_fields = self._spec._replace(only=self.names), not (self._wants_texts or self._spec.only)
-        self._reader: Reader | DirectReader = self._direct or Reader(self.handle, spec, None, counts_fields)
-        self._readers = [self._reader] if isinstance(self._reader, Reader) else []
+        self._reader: Loop | DirectReader = self._direct or Loop(self.handle, spec, None, counts_fields)
+        self._readers = [self._reader] if isinstance(self._reader, Loop) else []
         self._waiting: list[dict[str, Any]] = []
         self._count, self._has_caught_up = 0, bool(self._direct)
         if self._direct:
@@ -111,7 +111,7 @@ class Extraction:
         has_changed = self._first_states != (yield from catalog.states(self.handle.link, self.handle.view.schema))
         if has_changed and (missed := (yield from self._reader.missed())):
             condition = Q(self._spec.condition, id__in=missed)
-            self._reader = Reader(
+            self._reader = Loop(
                 self.handle, self._spec._replace(condition=condition, search=(), order_by=("id",), only=self.names)
             )
             self._readers.append(self._reader)
@@ -124,7 +124,7 @@ class Extraction:
         for reader in self._readers:
             reasons |= yield from reader.left_out()
         if self._spec.scope is not None:  # a record whose own value for the scope does not fit may belong to it
-            reasons |= yield from Reader(self.handle, Spec(self._spec.scope, None, ("id",))).left_out()
+            reasons |= yield from Loop(self.handle, Spec(self._spec.scope, None, ("id",))).left_out()
         if reasons:  # under a scope, some of the keys may be another tenant's
             raise left_out.error(self.handle.name, reasons, is_secret=self._spec.scope is not None)
 

@@ -116,3 +116,22 @@ class Emit(Generic[T]):
 Effect: TypeAlias = Exchange | Sleep | Blocking | Background | Take | Delegate | Share
 Op: TypeAlias = Generator[Effect, Any, T]
 Stream: TypeAlias = Generator[Effect | Emit[T], Any, None]
+
+
+def meanwhile(op: Op[T], work: Callable[[], None]) -> Op[T]:
+    """Runs ``op``, and calls ``work`` while the servers are busy with its first request, if it makes one."""
+    try:
+        effect = next(op)
+        if isinstance(effect, Exchange) and not effect.meanwhile:
+            effect.meanwhile = work
+        while True:
+            try:
+                outcome = yield effect
+            except Exception as error:
+                effect = op.throw(error)
+            else:
+                effect = op.send(outcome)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    finally:
+        op.close()

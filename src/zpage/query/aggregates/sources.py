@@ -13,7 +13,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from zpage.indexes.segments.arrays import Array, starts
-from zpage.query.aggregates.classes import distinct
 from zpage.query.scan.columns import Keys, Stretch, holds_numbers
 from zpage.query.scan.numbers import Numbers, from_keys
 from zpage.storage.view import View
@@ -39,8 +38,8 @@ class Source:
         if isinstance(found, Numbers):
             return found
         present = None if found.present is None else found.codes > 0
-        places, used = _used(found.codes if present is None else found.codes[present])
-        numbers = from_keys(self.field.type, list(map(found.table.__getitem__, used)))
+        places, keys = (found if present is None else found._replace(codes=found.codes[present])).used()
+        numbers = from_keys(self.field.type, keys)
         return Numbers(numbers.array.take(places), present, numbers.exponent)
 
     def comparable(self, stretch: Stretch, choose: np.ufunc) -> tuple[Array, Array | None, Labeller]:
@@ -51,8 +50,8 @@ class Source:
         found: Numbers | Keys = stretch[self.position]
         if isinstance(found, Numbers):
             return found.array, found.present, lambda items: self.labels(items, found.exponent)
-        places, used = _used(found.codes)
-        keys = [found.table[code] or b"" for code in used]
+        places, keys = found.used()
+        keys[0] = keys[0] or b""
         in_order = sorted(range(len(keys)), key=keys.__getitem__)
         ranks = np.argsort(in_order).take(places)
         ranks = ranks if found.lengths is None else choose.reduceat(ranks, starts(found.lengths))
@@ -77,10 +76,3 @@ class Source:
         if field.type is types.DATETIME:
             return types.aware_time if field.aware else lambda label: EPOCH + label * MICROSECOND
         return date.fromordinal if field.type is types.DATE else bool if field.type is types.BOOL else None
-
-
-def _used(codes: Array) -> tuple[Array, list[int]]:
-    """Each code's place among those that occur, and those."""
-    places, values = distinct(codes)
-    is_used = np.bincount(places, minlength=len(values)) > 0
-    return (np.cumsum(is_used) - 1).take(places), values[is_used].tolist()

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from zpage.errors import InvalidValue
 from zpage.query.frames.arrays import conform, is_typed_by_values, to_batch, widest
-from zpage.query.frames.from_entries import read_table
-from zpage.query.iteration import Reader, iterate
+from zpage.query.frames.from_index import read_table
+from zpage.query.iteration import Loop, iterate
 from zpage.query.spec import Spec, count
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
@@ -30,14 +30,14 @@ def _build(spec: Spec) -> Callable[[View, list[dict[str, Any]]], list[Any]]:
     return lambda view, rows: [to_batch(_fields(spec, view), rows)]
 
 
-def _from_entries(handle: Handle, spec: Spec) -> Op[Any]:
+def _from_index(handle: Handle, spec: Spec) -> Op[Any]:
     return handle.current(lambda view: read_table(view, spec, _fields(spec, view)))
 
 
 def table(handle: Handle, spec: Spec) -> Op[Any]:
-    if (found := (yield from _from_entries(handle, spec))) is not None:
+    if (found := (yield from _from_index(handle, spec))) is not None:
         return found
-    reader, batches = Reader(handle, spec, _build(spec)), []
+    reader, batches = Loop(handle, spec, _build(spec)), []
     while not reader.is_done:
         batches += yield from reader.next()
     yield from reader.expect_whole()
@@ -54,7 +54,7 @@ def stream(handle: Handle, spec: Spec, driver: SyncDriver) -> Any:
     schema = to_batch(fields, []).schema
 
     def batches() -> Iterator[Any]:
-        whole = driver.run(_from_entries(handle, spec)) if total <= _MOST_HELD else None
+        whole = driver.run(_from_index(handle, spec)) if total <= _MOST_HELD else None
         for batch in driver.stream(iterate(handle, spec, _build(spec))) if whole is None else whole.to_batches():
             try:
                 yield conform(batch, schema)

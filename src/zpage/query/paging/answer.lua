@@ -15,9 +15,6 @@ local function anchor_of(row)
 end
 
 return function(rows, total, before, needs_cleanup)
-  if request.bulk then
-    return require("query.paging.bulk")(rows, total - before, anchor_of)
-  end
   local anchors, records, taken = {}, false, #rows
   if request.projection and rows[1] then
     records, taken = require("query.paging.fetch").records(rows, request.spare_bytes)

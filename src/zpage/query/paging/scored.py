@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import inf
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from zpage.indexes.order import with_ids
 from zpage.indexes.segments.arrays import Array
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.filter.stepwise import Known
-from zpage.query.paging.windows import Matches, Window, read_window, to_window
+from zpage.query.paging.windows import Fetched, Matches, Window, read_window
 from zpage.repair.cleanup import clean_up
 from zpage.schema.ordering import Anchor
 from zpage.storage.layout import Partition, joined, unpack
@@ -23,7 +22,7 @@ from zpage.values.types import PAST
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
-_ROWS = Script("query.paging.scored")
+BY_ROWS = Script("query.paging.by_rows")
 
 #: Reading this many records for nothing costs less than a script that puts a tie in order.
 _SPARE_RECORDS = 30
@@ -87,9 +86,9 @@ class Scored(Matches, ABC):
             requests = {
                 part: {"from": at, "projection": projection and projection.request} for part, at in starts.items()
             }
-            results = yield from evaluation.ask_all(_ROWS, requests)
-            starts = {partition: result[3] for partition, result in results.items() if result[3]}
-            for partition, (rows, ids, records, _, needs_cleanup) in results.items():
+            results = yield from evaluation.ask_all(BY_ROWS, requests)
+            starts = {partition: result[1] for partition, result in results.items() if result[1]}
+            for partition, (records, _, needs_cleanup, rows, ids) in results.items():
                 by_id.update(zip(ids, self._score_of(scores, partition, rows), strict=True))
                 packed += [joined(records)] if records else []
                 if needs_cleanup:
@@ -162,18 +161,18 @@ class ByScore(Scored):
 
     def _inner(self, scores: Scores, is_wanted: Array, ranks: slice, projection: Projection) -> Op[Window]:
         evaluation, partitions = self._some(scores, is_wanted)
-
-        def read() -> Op[tuple[Window, list[Any]]]:
-            by_id, packed = yield from self._read(evaluation, partitions, projection)
-            records = {it[-1] if isinstance(it, list) else it: it for each in packed for it in unpack(each)}
-            ranked = sorted((-(score or 0.0), id) for id, score in by_id.items())[ranks]
-            # If they have all gone, the next window still has to begin further on.
-            score, id = ranked[-1] if ranked else (-float(scores.values[is_wanted].min()), PAST)
-            window = Window(0, 0, [], [self._key(-score), id], ranks.stop - ranks.start, sum(map(len, packed)))
-            window.scores = [-score for score, id in ranked if id in records]
-            return window, [records[id] for _, id in ranked if id in records]
-
-        return to_window(evaluation, projection, read)
+        by_id, packed = yield from self._read(evaluation, partitions, projection)
+        records = {it[-1] if isinstance(it, list) else it: it for each in packed for it in unpack(each)}
+        ranked = sorted((-(score or 0.0), id) for id, score in by_id.items())[ranks]
+        # If they have all gone, the next window still has to begin further on.
+        score, id = ranked[-1] if ranked else (-float(scores.values[is_wanted].min()), PAST)
+        window = Window(0, 0, [], [self._key(-score), id], ranks.stop - ranks.start, sum(map(len, packed)))
+        window.scores = [-score for score, id in ranked if id in records]
+        return (
+            yield from Fetched(
+                evaluation, projection, window, [records[id] for _, id in ranked if id in records]
+            ).finish()
+        )
 
     def _tie(
         self, scores: Scores, score: float, after: Anchor | None, skip: int, size: int, projection: Projection

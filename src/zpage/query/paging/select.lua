@@ -7,7 +7,6 @@
 --   skip, size  the window: `size` rows, starting `skip` rows after the anchor (before it, if negative)
 --   projection, snapshots   optional: see query/paging/fetch.lua
 --   spare_bytes optional: take the whole window with all its anchors, but only about this much of its records
---   bulk        optional: see query/paging/bulk.lua, which gives a result of its own
 --   swept       see storage/lifetimes.lua
 --   scan        optional: see query/scan/answer.lua, whose result is added to this one's
 --   explain     optional: report the short cuts taken

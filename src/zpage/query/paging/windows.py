@@ -1,11 +1,10 @@
 """Reads a window of a query's sorted matches: the step behind pages, cursors, counts and iteration."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from itertools import islice
 from math import inf
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from zpage.errors import ServerError
 from zpage.indexes.nodes import all_of
@@ -15,6 +14,7 @@ from zpage.query.filter.evaluation import Evaluation
 from zpage.query.paging.merging import Merge
 from zpage.query.paging.page import Page
 from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
+from zpage.records.batches import digests_of
 from zpage.repair.cleanup import clean_up
 from zpage.repair.entries import Repair, repair_entries
 from zpage.schema.ordering import Anchor, Order
@@ -53,6 +53,52 @@ class Window:
         self.size_bytes += following.size_bytes
 
 
+class Fetched(NamedTuple):
+    """A window whose records are still as the server sent them."""
+
+    evaluation: Evaluation
+    projection: Projection
+    window: Window
+    #: Each is its texts and then its id key, or the id key alone if the evaluation has a snapshot of it.
+    records: list[Any]
+
+    def is_true(self) -> bool:
+        """Whether each record is what its entry says, for a projection that defers that check to the client."""
+        if not self.records or self.evaluation.snapshots:
+            return not self.records
+        names, (id_name, *digested) = self.projection.request[0], self.evaluation.view.layout.digested
+        *texts, digests = islice(zip(*self.records, strict=False), len(names) + 1)
+        columns = dict(zip(names, texts, strict=True))
+        has_ids = [text is not False and b"" for text in columns[id_name]]
+        return digests_of([has_ids, *map(columns.__getitem__, digested)]) == list(digests)
+
+    def decoded(self) -> Window:
+        evaluation, projection, window, records = self
+        if evaluation.snapshots:
+            records = [it if isinstance(it, list) else self._from_snapshot(it) for it in records]
+        window.rows = by_id.to_dicts(evaluation.view, projection, records, window.unreadable)
+        if window.unreadable:
+            window.drop_scores([record[-1] for record in records])
+        return window
+
+    def finish(self) -> Op[Window]:
+        if self.decoded().unreadable:
+            yield from self.mark_unreadable()
+        return self.window
+
+    def mark_unreadable(self) -> Op[None]:
+        """No digest covers a field with no index, so a sync learns of such a value only from this mark."""
+        view = self.evaluation.view
+        with suppress(ServerError):
+            for partition in view.layout.partitions:
+                ids = [id for id in self.window.unreadable if view.layout.place(id) is partition]
+                yield from repair_entries(view, partition, ids, Repair(thorough=True))
+
+    def _from_snapshot(self, id_key: bytes) -> list[Any]:
+        texts = self.evaluation.snapshots[id_key][1]
+        return [*(texts[name] for name in self.projection.names), id_key]
+
+
 class Matches:
     """A query's matches in its order. A search has its own kind (see query/search/results.py)."""
 
@@ -68,6 +114,10 @@ class Matches:
         # A loop or a longer page is not of one instant anyway, so its scripts can stay short.
         at_once = size <= MOST_ROWS and most_bytes == inf
         return read_window(self.evaluation, self.order, anchor, skip, size, projection, most_bytes, at_once)
+
+    def fetch(self, anchor: Anchor | None, size: int, projection: Projection, most_bytes: float = inf) -> Op[Fetched]:
+        """For a loop, which decodes one window while the server reads the next. Not for matches with scores."""
+        return _fetch(self.evaluation, self.order, anchor, 0, size, projection, most_bytes, at_once=False)
 
     def count(self) -> Op[int]:
         return (yield from self.window(None, 0, 0)).total
@@ -98,38 +148,25 @@ def read_window(
     Records of over ``most_bytes`` in all end the window early. With ``at_once``, a single partition's first
     1,000 rows or 2 MB are read by one script, however long that takes.
     """
-    view = evaluation.view
-    projection = projection or view.projection(())
-    read = partial(_read_one, at_once=at_once) if len(view.layout.partitions) == 1 else _read_merged
-    return to_window(
-        evaluation, projection, partial(read, evaluation, order, anchor, skip, size, projection, most_bytes)
+    projection = projection or evaluation.view.projection(())
+    return (
+        yield from (yield from _fetch(evaluation, order, anchor, skip, size, projection, most_bytes, at_once)).finish()
     )
 
 
-def to_window(
-    evaluation: Evaluation, projection: Projection, read: Callable[[], Op[tuple[Window, list[Any]]]]
-) -> Op[Window]:
-    """The window that ``read`` gives, with its records decoded."""
-    view = evaluation.view
-    window, records = yield from read()
-    if evaluation.snapshots:
-        records = [_from_snapshot(evaluation, record, projection) for record in records]
-    window.rows = by_id.to_dicts(view, projection, records, window.unreadable)
-    if window.unreadable:
-        window.drop_scores([record[-1] for record in records])
-        # No digest covers a field with no index, so a sync learns of such a value only from this mark.
-        with suppress(ServerError):
-            for partition in view.layout.partitions:
-                ids = [id for id in window.unreadable if view.layout.place(id) is partition]
-                yield from repair_entries(view, partition, ids, Repair(thorough=True))
-    return window
-
-
-def _from_snapshot(evaluation: Evaluation, record: Any, projection: Projection) -> Any:
-    if isinstance(record, list):
-        return record
-    texts = evaluation.snapshots[record][1]
-    return [*(texts[name] for name in projection.names), record]
+def _fetch(
+    evaluation: Evaluation,
+    order: Order,
+    anchor: Anchor | None,
+    skip: int,
+    size: int,
+    projection: Projection,
+    most_bytes: float,
+    at_once: bool,
+) -> Op[Fetched]:
+    if len(evaluation.view.layout.partitions) == 1:
+        return _read_one(evaluation, order, anchor, skip, size, projection, most_bytes, at_once)
+    return _read_merged(evaluation, order, anchor, skip, size, projection, most_bytes)
 
 
 def _read_one(
@@ -141,7 +178,7 @@ def _read_one(
     projection: Projection,
     most_bytes: float,
     at_once: bool,
-) -> Op[tuple[Window, list[Any]]]:
+) -> Op[Fetched]:
     [partition] = evaluation.view.layout.partitions
     window, records = None, []
     while True:
@@ -161,7 +198,7 @@ def _read_one(
         skip = 0
     if needs_cleanup:
         yield from clean_up(evaluation.view, partition)
-    return window, records
+    return Fetched(evaluation, projection, window, records)
 
 
 def _read_merged(
@@ -172,7 +209,7 @@ def _read_merged(
     size: int,
     projection: Projection,
     most_bytes: float,
-) -> Op[tuple[Window, list[Any]]]:
+) -> Op[Fetched]:
     merged = yield from Merge(evaluation, order, projection).window(anchor, skip, size)
     ids: list[Any] = [row[-1] for row in merged.rows]
     by_id = _by_id(merged.records)
@@ -187,7 +224,7 @@ def _read_merged(
     by_id |= _by_id(replies)
     last, size_bytes = merged.rows[len(ids) - 1] if ids else None, sum(map(len, merged.records + replies))
     records = [by_id[id] for id in ids if id in by_id]
-    return Window(merged.total, merged.offset, [], last, len(ids), size_bytes), records
+    return Fetched(evaluation, projection, Window(merged.total, merged.offset, [], last, len(ids), size_bytes), records)
 
 
 def _by_id(replies: list[bytes]) -> dict[bytes, Any]:

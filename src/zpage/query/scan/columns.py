@@ -41,6 +41,16 @@ class Keys(NamedTuple):
     #: For a list: how many of the codes are each row's. A row with no items has one, for no value.
     lengths: Array | None = None
 
+    def used(self) -> tuple[Array, list[Any]]:
+        """Each code's place among the keys that occur, and those keys."""
+        if len(self.table) > 16 * len(self.codes):
+            codes, places = np.unique(self.codes, return_inverse=True)
+        else:
+            is_used = np.zeros(len(self.table), bool)
+            is_used[self.codes] = True
+            codes, places = is_used.nonzero()[0], (is_used.cumsum() - 1).take(self.codes)
+        return places, list(map(self.table.__getitem__, codes.tolist()))
+
 
 class Column(ABC):
     #: A Decimal is held as a whole number, which stands for itself times ten to this power.

@@ -35,6 +35,16 @@ class _Slot:
     spent_us: float = 0
 
 
+def _key(view: View, partition: Partition, position: int) -> tuple[Any, ...]:
+    """A replica lags, so it may not have a revision that another server gave."""
+    return view.link, partition.base, position
+
+
+def is_kept(view: View, positions: list[int]) -> bool:
+    slots = (view.link.cache.get(_key(view, partition, at)) for partition in view.layout.partitions for at in positions)
+    return all(slot and slot.column for slot in slots)
+
+
 class Holdings:
     def __init__(self, view: View, partition: Partition, fields: Mapping[int, Field]) -> None:
         self.view, self.partition, self.fields = view, partition, fields
@@ -47,14 +57,10 @@ class Holdings:
         self._slots: dict[int, _Slot] = {}
         self._sizes: dict[int, int] = {}
         for position in fields:
-            slot = self._slots[position] = view.link.cache.get(self._key(position)) or _Slot()
+            slot = self._slots[position] = view.link.cache.get(_key(view, partition, position)) or _Slot()
             if (column := slot.column) and column.changes <= len(column.states) + _SPARE_CHANGES:
                 self.columns[position], self._sizes[position] = column, column.size_bytes
                 column.users.add(self)
-
-    def _key(self, position: int) -> tuple[Any, ...]:
-        """A replica lags, so it may not have a revision that another server gave."""
-        return self.view.link, self.partition.base, position
 
     def is_cold(self) -> bool:
         """Whether it is too soon to begin keeping some column. A process's only query must not pay for later ones."""
@@ -68,7 +74,9 @@ class Holdings:
         if is_paid := price_us is not None and slot.spent_us >= price_us:
             slot.spent_us = 0
         if position not in self.columns:
-            self.view.link.cache.put(self._key(position), slot, slot.column.size_bytes if slot.column else _SLOT_BYTES)
+            self.view.link.cache.put(
+                _key(self.view, self.partition, position), slot, slot.column.size_bytes if slot.column else _SLOT_BYTES
+            )
         return is_paid
 
     def request(self) -> dict[str, Any]:
@@ -95,7 +103,9 @@ class Holdings:
             self.columns[position] = self._slots[position].column = column
         if column is not earlier or size_bytes != self._sizes[position]:
             self._sizes[position] = size_bytes
-            self.view.link.cache.put(self._key(position), self._slots[position], _SLOT_BYTES + size_bytes)
+            self.view.link.cache.put(
+                _key(self.view, self.partition, position), self._slots[position], _SLOT_BYTES + size_bytes
+            )
 
     def release(self) -> None:
         for column in self.columns.values():

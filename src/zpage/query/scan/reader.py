@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgpack
 
 from zpage.indexes.kind import EXPIRY
+from zpage.storage.layout import Partition
 from zpage.storage.view import View
 from zpage.values.fields import Field
 
@@ -76,6 +77,9 @@ class Reader(ABC):
 
     def __init__(self, view: View) -> None:
         self.view = view
+
+    def begin(self, partition: Partition, revision: bytes) -> None:  # noqa: B027 (most readers need not know)
+        """Says whose matches come next, and as of when."""
 
     @abstractmethod
     def take(self, stretch: Stretch) -> None: ...

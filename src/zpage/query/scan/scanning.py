@@ -56,6 +56,8 @@ class Scan:
         """Returns False, having given the readers nothing, if the partition has to be asked again."""
         counted = {position: (counts, us) for position, counts, us in answer.counted}
         by_row = [reader for reader in self._readers if counted.keys().isdisjoint(reader.fields)]
+        for reader in by_row:
+            reader.begin(holdings.partition, answer.revision)
         if answer.total and by_row and not (answer.has_all and holdings.is_cold()):
             from zpage.query.scan import kept  # only now, since NumPy is slow to import
 
