@@ -3,9 +3,15 @@
 A log of events with skewed tags, fields that follow the time, huge groups of ties and missing values. SQLite
 is the oracle. It runs in this process with an ordinary index for each field and sort, and its time is there
 for scale. Times are medians in ms, seen from Python. The pages are timed again after heavy churn.
+
+Iteration and facets leave out one host, which varies from call to call, and are checked against NumPy. Before each of
+zpage's calls another connection changes ten rows, which is not timed; SQLite gets no writes. Each is warmed for two
+seconds on each read. A first call is that of a new process which has imported NumPy and opened the collection. Memory
+is what a run of calls adds to its peak, the results included.
 """
 
 import random
+from functools import partial
 from itertools import accumulate
 from operator import attrgetter
 from typing import Annotated, NamedTuple
@@ -16,8 +22,10 @@ import zpage
 from bench.harness import agree, geomean, longest_command_ms, once, timed, used_memory
 from bench.harness.contest import answer_of, fastest
 from bench.harness.data import SEED, held
+from bench.harness.oracle import Oracle
 from bench.harness.shapes import SIZE, page_numbers
 from bench.harness.subject import declare, load
+from bench.harness.workload import Workload, as_it_is
 from bench.peers.sql import Sqlite
 from zpage import Q
 
@@ -25,6 +33,7 @@ SIZES = (1_000_000,)
 TOPICS = [f"topic{rank}" for rank in range(1, 10_001)]
 SQL_INDEXES = ["at", "score", "level score", "month at", "topic at", "host", "user"]
 REPEAT_BELOW_MS = 50  # SQLite is in memory, so a slow statement takes as long the first time as the tenth
+WARM_SECONDS = 2
 WIDE_COLUMNS = 100
 WIDE_ROWS = 20_000
 
@@ -110,15 +119,11 @@ def corners(rows):
 
 class Line(NamedTuple):
     query: str
-    matches: int
+    matches: int | None
     page: str | None
     zpage_ms: float
     sqlite_ms: float
     script_ms: float
-
-
-def as_it_is(result):
-    return result
 
 
 class Trial:
@@ -180,6 +185,7 @@ def run(bench):
         trial.pages(corner)
     before = {line.query: line.zpage_ms for line in trial.lines if line.page == "middle"}
     other_reads(trial)
+    bulk_reads(trial, rows)
 
     bench.say("churn")
     rows = churn(trial.collection, rows)
@@ -212,30 +218,91 @@ def other_reads(trial):
     ranks = f"SELECT id, row_number() OVER (ORDER BY {corner.order()}) AS rank {matches}"
     rank = f"SELECT rank FROM ({ranks}) WHERE id = {id}"
     trial.compare(("rank", total, None), lambda: query.rank(id), lambda: select(rank)[0][0])
-    trial.compare(
-        ("iteration", total, "all"),
-        lambda: list(query),
-        lambda: select(f"SELECT * {matches} ORDER BY {corner.order()}"),
-        lambda records: [tuple(dict(record).values()) for record in records],
-    )
     for function, field in ("sum", "at"), ("sum", "level"), ("max", "score"):
         trial.compare(
             (f"{function} of {field}", total, None),
             lambda function=function, field=field: getattr(query, function)(field),
             lambda function=function, field=field: select(f"SELECT {function}({field}) {matches}")[0][0],
         )
+
+
+def of_topic(collection, host):
+    return collection.where(~Q(host=host), topic="topic1").order_by("-score")
+
+
+def iterate(collection, host):
+    return list(of_topic(collection, host))
+
+
+def as_tuples(records):
+    return [tuple(vars(record).values()) for record in records]
+
+
+def facets(field, collection, host):
+    return of_topic(collection, host).facets(field)
+
+
+def commonest(collection, host):
+    return collection.where(~Q(host=host), level=0).facets("topic", limit=10)
+
+
+def bulk_reads(trial, rows):
+    """Iteration and facets. They change ``rows`` and the collection alike, and leave SQLite behind."""
+    oracle = Oracle(rows, ["topic", "host", "user", "level", "score"])
+
+    def matches(host):
+        return (oracle.having("topic", "topic1") & (oracle.columns["host"] != host)).nonzero()[0]
+
+    def by_score(host):
+        at = matches(host)[::-1]
+        return [tuple(rows[it].values()) for it in at[(-oracle.columns["score"][at]).argsort(kind="stable")].tolist()]
+
+    def top_ten(host):
+        counts = oracle.totals("topic", (oracle.columns["level"] == 0) & (oracle.columns["host"] != host))
+        return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:10])
+
+    # For each read: zpage's call, its answer, the right one, and SQLite's statement and its answer.
+    source = "FROM t WHERE topic = 'topic1' AND host <> {}"
+    reads = {
+        "iteration": (iterate, as_tuples, by_score, f"SELECT * {source} ORDER BY score DESC NULLS LAST, id DESC", list)
+    }
     for field in "host", "user":
-        trial.compare(
-            (f"facets of {field}", total, None),
-            lambda field=field: query.facets(field),
-            lambda field=field: dict(select(f"SELECT {field}, count(*) {matches} GROUP BY {field}")),
+        reads[f"facets of {field}"] = (
+            partial(facets, field),
+            dict,
+            lambda host, field=field: oracle.totals(field, matches(host)),
+            f"SELECT {field}, count(*) {source} GROUP BY {field}",
+            dict,
         )
-    commonest = "SELECT topic, count(*) FROM t WHERE level = 0 GROUP BY topic ORDER BY 2 DESC, 1 LIMIT 10"
-    trial.compare(
-        ("ten commonest topics", select("SELECT count(*) FROM t WHERE level = 0")[0][0], None),
-        lambda: trial.collection.where(level=0).facets("topic", limit=10),
-        lambda: dict(select(commonest)),
+    statement = (
+        "SELECT topic, count(*) FROM t WHERE level = 0 AND host <> {} GROUP BY topic ORDER BY 2 DESC, 1 LIMIT 10"
     )
+    reads["ten commonest topics"] = commonest, dict, top_ten, statement, dict
+
+    workloads, theirs = {}, {}
+    for name, (_, _, expected, statement, answer) in reads.items():
+        workloads[name] = Workload(name, range(16), expected, oracle.change, WARM_SECONDS)
+        ways = [lambda host, statement=statement: trial.sqlite.select(statement.format(host))]
+        theirs[name] = workloads[name].warm("SQLite", ways, answer)
+
+    bench, url = trial.bench, trial.server.url
+    columns = "Read", "zpage", "SQLite", "Lead", "zpage, first call", "Client's memory, MB", "Longest script"
+    table = bench.table(
+        f"Iteration and facets, of which all but the last match about {len(matches(0)):,} rows", *columns
+    )
+    with zpage.connect(url, follow=False) as db:
+        write = db.collection("event", Event).put_many
+        for name, (ask, answer, *_) in reads.items():
+            bench.say(name)
+            ms = workloads[name].warm("zpage", [partial(ask, trial.collection)], answer, write)
+            first, script_ms = (
+                workloads[name].cold(url, ["event", Event], ask, answer),
+                longest_command_ms(trial.server),
+            )
+            table.add(name, ms, theirs[name], theirs[name] / ms, *first, script_ms)
+            trial.lines.append(Line(name, None, None, ms, theirs[name], script_ms))
+    for name, title in {"iteration": "Sorted iteration", "facets of user": "Facets of very many values"}.items():
+        bench.measure(f"{title}, against SQLite", next(row[3] for row in table.rows if row[0] == name))
 
 
 def churn(collection, rows):

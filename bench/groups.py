@@ -2,7 +2,11 @@
 
 Readings have two tags to filter by, two to group by, a whole number to add up and a float to average. Each is drawn
 evenly, so the matches of a filter are spread over all the rows. Each contender returns every group, and the answers
-are checked against plain Python: sums exactly, and averages to nine digits, since only zpage adds floats exactly.
+are checked against NumPy: sums exactly, and averages to nine digits, since only zpage adds floats exactly.
+
+The filter's value varies from call to call. Before each of zpage's calls another connection changes ten rows, which is
+not timed; the peers get no writes. Each contender is warmed for half a second on each case. A first call is that of a
+new process which has imported NumPy and opened the collection. Memory is what a run of calls adds to its peak.
 
 zpage has a `Tag` or `Sort` on each field. PostgreSQL and SQLite run twice: with an index on each tag, and then
 *tailored*, with a covering index for each pair of filter and grouping, which holds the rows already grouped.
@@ -13,15 +17,17 @@ RediSearch has every field `SORTABLE`. SQLite and DuckDB run in this process, Du
 import math
 import random
 import re
-from collections import defaultdict
 from functools import cache, partial
 from itertools import product
 from typing import Annotated, NamedTuple
 
 import zpage
 from bench.harness import agree, geomean, longest_command_ms, once, require, used_memory
-from bench.harness.contest import fastest, leads
+from bench.harness.contest import leads
+from bench.harness.data import held
+from bench.harness.oracle import FIXED, Oracle
 from bench.harness.slow_link import slow_link
+from bench.harness.workload import Workload
 from bench.peers.redisearch import Index
 from bench.peers.sql import Postgres, Sqlite
 from zpage import Avg, Sort, Sum, Tag
@@ -34,7 +40,8 @@ FIELDS = dict.fromkeys(TAGS, Annotated[str, Tag]) | {"watts": Annotated[int, Sor
 FILTERS = {"0.1%": "batch", "10%": "site", "all": None}
 GROUPINGS = [None, "model", "device"]
 AGGREGATES = {"sum": "watts", "avg": "celsius"}
-WANTED, LINKED = "v7", "zpage, 1 Gbit/s"
+LINKED = "zpage, 1 Gbit/s"
+WARM_SECONDS = 0.5  # for each of 18 cases, which read the same six columns
 RIVALS = ["PostgreSQL", "SQLite", "RediSearch"]
 TAILORED = ["PostgreSQL, tailored", "SQLite, tailored"]
 
@@ -64,16 +71,30 @@ class Case(NamedTuple):
     def field(self):
         return AGGREGATES[self.function]
 
-    def answer(self, rows):
-        groups = defaultdict(list)
-        for row in rows:
-            if not self.filter or row[self.filter] == WANTED:
-                groups[row.get(self.grouping)].append(row[self.field])
-        work_out = sum if self.function == "sum" else lambda values: math.fsum(values) / len(values)
-        return Answer({group: work_out(values) for group, values in groups.items()})
+    def workload(self, oracle):
+        """Its questions are values of the filter's tag."""
+        values = list(dict.fromkeys(row.get(self.filter) for row in oracle.rows[:FIXED]))
+        return Workload(str(self), values, partial(self.expected, oracle), oracle.change, WARM_SECONDS)
 
-    def sql(self):
-        where = f"WHERE {self.filter} = '{WANTED}'" if self.filter else ""
+    def expected(self, oracle, value):
+        where = oracle.having(self.filter, value).nonzero() if self.filter else slice(None)
+        if self.grouping:
+            sums, counts = (oracle.totals(self.grouping, where, weights) for weights in (self.field, None))
+        else:
+            cells = oracle.columns[self.field][where]
+            sums, counts = {None: cells.sum()}, {None: len(cells)}
+        return Answer({key: int(it) if self.function == "sum" else it / counts[key] for key, it in sums.items()})
+
+    def ask(self, collection, value):
+        query = collection.where(**{self.filter: value} if self.filter else {})
+        aggregate = (Sum if self.function == "sum" else Avg)(self.field)
+        return (query.group_by(self.grouping) if self.grouping else query).aggregate(value=aggregate)
+
+    def answer(self, found):
+        return Answer({it.get(self.grouping): it["value"] for it in (found if self.grouping else [found])})
+
+    def sql(self, value):
+        where = f"WHERE {self.filter} = '{value}'" if self.filter else ""
         groups = f"GROUP BY {self.grouping} ORDER BY {self.grouping}" if self.grouping else ""
         return f"SELECT {self.grouping or 'NULL'}, {self.function}({self.field}) FROM t {where} {groups}"
 
@@ -81,37 +102,22 @@ class Case(NamedTuple):
 def readings(count):
     draw = random.Random(1)
     values = {name: [f"v{n}" for n in range(size)] for name, size in TAGS.items()}
-    rows = [
+    return [
         {"id": id, **{name: draw.choice(choices) for name, choices in values.items()}}
         | {"watts": draw.randrange(5000), "celsius": round(draw.gauss(20, 5), 1)}
         for id in range(1, count + 1)
     ]
-    rows[0] |= dict.fromkeys(TAGS, WANTED)  # so that every filter matches something at any size
-    return rows
-
-
-def ours(collection):
-    collection.where().aggregate(warm_up=Sum("watts"))  # the first call imports NumPy and loads the script
-
-    def time(case, expected):
-        query = collection.where(**{case.filter: WANTED} if case.filter else {})
-        asked = query.group_by(case.grouping) if case.grouping else query
-        aggregate = (Sum if case.function == "sum" else Avg)(case.field)
-
-        def answer(found):
-            return Answer({it.get(case.grouping): it["value"] for it in (found if case.grouping else [found])})
-
-        return fastest(f"zpage: {case}", expected, {"aggregate": lambda: asked.aggregate(value=aggregate)}, answer)
-
-    return time
 
 
 def by_sql(name, select):
-    def time(case, expected):
-        statements = [case.sql()]
+    def time(case, workload):
+        written = {value: case.sql(value) for value in workload.questions}
+        variants = [written]
         if name == Sqlite.name and (case.grouping or case.filter):  # a plus keeps it off an index, which may be quicker
-            statements += [re.sub(f"({word}) ", r"\1 +", statements[0]) for word in ("BY", "BY|WHERE")]
-        return fastest(f"{name}: {case}", expected, {it: partial(select, it) for it in statements}, Answer)
+            for word in "BY", "BY|WHERE":
+                variants.append({value: re.sub(f"({word}) ", r"\1 +", it) for value, it in written.items()})
+        distinct = {tuple(it.values()): it for it in variants}.values()
+        return workload.warm(name, [lambda value, it=it: select(it[value]) for it in distinct], Answer)
 
     return time
 
@@ -156,16 +162,18 @@ def redisearch(bench, rows):
     index = Index(bench, "reading:", " ".join(schema), "NOOFFSETS NOFREQS")
     index.load(rows)
 
-    def time(case, expected):
-        query = f"@{case.filter}:{{{WANTED}}}" if case.filter else "*"
+    def time(case, workload):
         whole = ("GROUPBY", 0) if index.is_current else ("APPLY", 1, "AS", "one", "GROUPBY", 1, "@one")
         by = ("GROUPBY", 1, f"@{case.grouping}") if case.grouping else whole
-        words = query, *by, "REDUCE", case.function.upper(), 1, f"@{case.field}", "AS", "value"
+        words = *by, "REDUCE", case.function.upper(), 1, f"@{case.field}", "AS", "value"
+
+        def ask(value):
+            return index.call("FT.AGGREGATE", f"@{case.filter}:{{{value}}}" if case.filter else "*", *words)
 
         def answer(reply):
             return Answer({it[1].decode() if case.grouping else None: float(it[-1]) for it in reply[1:]})
 
-        return fastest(f"RediSearch: {case}", expected, {"GROUPBY": lambda: index.call("FT.AGGREGATE", *words)}, answer)
+        return workload.warm("RediSearch", [ask], answer)
 
     return time
 
@@ -186,19 +194,32 @@ def load(bench, server, rows):
 
 
 def run(bench):
-    rows, server = readings(bench.rows), bench.server()
-    expected = {case: case.answer(rows) for case in map(Case._make, product(FILTERS, GROUPINGS, AGGREGATES))}
-    times = {case: {} for case in expected}
+    rows, server = held(readings(bench.rows)), bench.server()
+    oracle = Oracle(rows, FIELDS)
+    workloads = {case: case.workload(oracle) for case in map(Case._make, product(FILTERS, GROUPINGS, AGGREGATES))}
+    times = {case: {} for case in workloads}
 
     def enter(name, time):
-        for case, answer in expected.items():
-            times[case][name] = time(case, answer)
+        for case, workload in workloads.items():
+            times[case][name] = time(case, workload)
+
+    def ours(collection, case, workload):
+        return workload.warm("zpage", [partial(case.ask, collection)], case.answer, writer.put_many)
+
+    def first_calls(url, **options):
+        return {case: it.cold(url, ["reading"], case.ask, case.answer, **options) for case, it in workloads.items()}
 
     bench.say("zpage")
-    enter("zpage", ours(load(bench, server, rows)))
-    bench.measure("Longest command of an aggregate", longest_command_ms(server), "ms")
-    with slow_link(server.port, 10**9) as url, zpage.connect(url, follow=False) as db:
-        enter(LINKED, ours(db.collection("reading")))
+    collection = load(bench, server, rows)
+    writer = bench.enter_context(zpage.connect(server.url, follow=False)).collection("reading")
+    enter("zpage", partial(ours, collection))
+    cold = first_calls(server.url)
+    bench.measure("Longest command of an aggregate, or of the writes between", longest_command_ms(server), "ms")
+    bench.say(LINKED)
+    with slow_link(server.port, 10**9) as url:
+        with zpage.connect(url, follow=False) as db:
+            enter(LINKED, partial(ours, db.collection("reading")))
+        linked_cold = first_calls(url, follow=False)
     for name, start in {
         "PostgreSQL": lambda: plain_then_tailored(Postgres(bench), rows),
         "SQLite": lambda: plain_then_tailored(Sqlite(bench), rows),
@@ -210,9 +231,12 @@ def run(bench):
                 enter(contender, time)
 
     names = ["zpage", LINKED, *RIVALS, *TAILORED, "DuckDB"]
-    table = bench.table("Milliseconds", "Matches", "Groups", "Aggregate", *names)
+    firsts = "zpage, first call", "The same, 1 Gbit/s", "Client's memory, MB"
+    table = bench.table("Milliseconds", "Matches", "Groups", "Aggregate", *names, *firsts)
     for case, ms in times.items():
-        table.add(case.share, len(expected[case]), case.function, *map(ms.get, names))
+        groups = len(case.expected(oracle, workloads[case].questions[0]))
+        first = cold[case].ms, linked_cold[case].ms, cold[case].megabytes
+        table.add(case.share, groups, case.function, *map(ms.get, names), *first)
     for title, rivals in {"with an index on each tag": RIVALS, "with SQL tailored": RIVALS + TAILORED}.items():
         ahead = leads(times.values(), rivals)
         bench.measure(f"Against the best of PostgreSQL, SQLite and RediSearch, {title}: geometric mean", geomean(ahead))
@@ -222,3 +246,5 @@ def run(bench):
     bench.measure("Against DuckDB on one thread, geometric mean", geomean(leads(times.values(), ["DuckDB"])))
     linked = [ms | {"zpage": ms[LINKED]} for ms in times.values()]
     bench.measure("The same over 1 Gbit/s", geomean(leads(linked, ["DuckDB"])))
+    first = [ms | {"zpage": cold[case].ms} for case, ms in times.items()]
+    bench.measure("A first call, against the best warm peer with an index on each tag", geomean(leads(first, RIVALS)))

@@ -20,14 +20,15 @@ import zpage
 from bench import clients, corners, features, groups, interfaces, keyspace, oncedb
 from bench.files import FIELDS, write_csv
 from bench.harness.data import BRANDS, CATEGORIES, EPOCH, NUMBERS, PRICES, SEED, SPAN, STATUSES, TAGS, held, products
+from bench.harness.oracle import CHANGED
 from bench.harness.shapes import SIZE
 from bench.peers.pipelines import hset, send
 from bench.web import start_service
 from tests.servers import Cluster, wait_until
-from zpage import Avg, Distance, Point, Q, Sum
+from zpage import Distance, Point, Q
 from zpage.files import export_file, import_file
 
-CHANGED, BATCH = 10, 500
+BATCH = 500
 
 
 class Table:
@@ -270,10 +271,7 @@ def halfway(data, draw):
 
 def grouped(share, grouping, collection, draw):
     case = groups.Case(share, grouping, draw.choice(list(groups.AGGREGATES)))
-    tag = case.filter
-    query = collection.where(**{tag: f"v{draw.randrange(groups.TAGS[tag])}"} if tag else {})
-    aggregate = (Sum if case.function == "sum" else Avg)(case.field)
-    return (query.group_by(grouping) if grouping else query).aggregate(value=aggregate)
+    return case.ask(collection, case.filter and f"v{draw.randrange(groups.TAGS[case.filter])}")
 
 
 def nearest(metres, shops, draw):

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import zpage
 from bench.harness import Missing, agree, find_program, longest_command_ms, once, race, timed
+from bench.harness.watch import peak_megabytes
 
 SIZES = (1_000_000,)
 
@@ -154,7 +155,7 @@ def client_memory(bench, server):
             raise Missing("it is read from /proc, so run on Linux")
         for keys in (bench.rows, 10 * bench.rows):
             fill(server, FILL_KEYS, 0, keys)
-            peaks = [in_fresh_process(peak_megabytes, server.url, job) for job in ("connect", "list", "audit")]
+            peaks = [in_fresh_process(peak_of, server.url, job) for job in ("connect", "list", "audit")]
             table.add(server.client.dbsize(), *peaks)
         bench.measure("Client memory at ten times the keys", max(peaks), "MB")
 
@@ -164,14 +165,13 @@ def in_fresh_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def peak_megabytes(url, job):
+def peak_of(url, job):
     keyspace = zpage.connect(url).keyspace
     if job == "list":
         count(keyspace.keys(no_ttl=True))
     elif job == "audit":
         keyspace.audit()
-    # getrusage would count the parent's memory from before the exec.
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1000
+    return peak_megabytes()
 
 
 def paging(bench, server, db):

@@ -4,21 +4,29 @@ The seeded places crowd around 200 towns of unequal size, and a tenth have the w
 hold a given number of places of all tags. Every contender returns the total and the 20 whole records, and each answer
 is checked against plain NumPy. The places lie on the grid that `GEOADD` rounds to, so that its answers can be equal.
 
+The centre varies from call to call within the largest town. Before each of zpage's calls another connection moves ten
+places, one of them near the centre, which is not timed; the peers get no writes. Each contender is warmed for a
+second on each radius. A first call is that of a new process which has imported NumPy and opened the collection. Memory
+is what a run of calls adds to its peak.
+
 `GEOSEARCH` runs inside a script that filters by a set for the tag, in the better of two ways. RediSearch sorts by a
 close approximation of the distance that needs no trigonometry, and a second command reads the records. A sorted set
 of its own for each tag needs no filtering, and serves that one filter alone, so it is no part of the headline.
 """
 
+import random
 from functools import partial
 from math import cos, radians, sin
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 import zpage
 from bench.harness import once
-from bench.harness.contest import fastest, leads
+from bench.harness.contest import leads
+from bench.harness.oracle import CHANGED
 from bench.harness.timing import geomean
+from bench.harness.workload import Workload
 from bench.peers.pipelines import send
 from bench.peers.redisearch import Index
 from zpage import Distance, Point
@@ -26,6 +34,7 @@ from zpage.values.points import EARTH_METRES
 
 SIZES = (1_000_000,)
 TOWNS, KINDS, WANTED, SIZE = 200, 10, "kind3", 20
+CENTRES = 16
 SHARES = (1e-4, 1e-3, 1e-2, 1e-1)
 #: What the GEO commands take the Earth to be.
 THEIR_METRES, THEIR_LATITUDE, THEIR_CELLS = 6_372_797.560856, 85.05112878, 2**26
@@ -67,7 +76,15 @@ _SCRIPTS = {
 }
 
 
+class Circle(NamedTuple):
+    centre: Point
+    radius: float | None
+    spots: int  # how many it holds
+
+
 class Places:
+    """Places move by exchanging their spots. The spots stay, so each radius stays in the gap that it was chosen for."""
+
     def __init__(self, rows):
         draw = np.random.default_rng(18)
         towns = np.column_stack([draw.uniform(-55, 65, TOWNS), draw.uniform(-170, 170, TOWNS)])
@@ -75,25 +92,54 @@ class Places:
         spread = towns[draw.choice(TOWNS, rows, p=sizes / sizes.sum())] + draw.normal(0, 0.2, (rows, 2))
         self.lats, self.lons = _on_grid(spread[:, 0], THEIR_LATITUDE), _on_grid(spread[:, 1], 180)
         self.kinds = [f"kind{number}" for number in draw.integers(0, KINDS, rows)]
-        self.centre = Point(*(towns[0] + 0.03).round(4).tolist())
+        self._is_wanted, self._draw = np.array(self.kinds) == WANTED, random.Random(18)
+        self._place_at, self._spot_of = np.arange(rows), np.arange(rows)
+        centres = towns[0] + draw.uniform(-0.05, 0.05, (CENTRES, 2))
+        self._nearest = {
+            centre: self._by_distance(centre) for centre in (Point(*it) for it in centres.round(4).tolist())
+        }
 
-    def rows(self):
-        for id, (lat, lon, kind) in enumerate(zip(self.lats.tolist(), self.lons.tolist(), self.kinds, strict=True), 1):
-            yield {"id": id, "name": f"Place {id}", "kind": kind, "location": Point(lat, lon)}
-
-    def cases(self):
-        """The number of places, the radius and the answer. A radius is in a gap, so that rounding decides nothing."""
-        lats, lons, (lat, lon) = np.radians(self.lats), np.radians(self.lons), np.radians([*astuple(self.centre)])
+    def _by_distance(self, centre):
+        lats, lons, (lat, lon) = np.radians(self.lats), np.radians(self.lons), np.radians([*astuple(centre)])
         haversines = np.sin((lats - lat) / 2) ** 2 + np.cos(lat) * np.cos(lats) * np.sin((lons - lon) / 2) ** 2
         metres = 2 * EARTH_METRES * np.arcsin(np.sqrt(haversines))
         order = np.argsort(metres, kind="stable")
-        for count in dict.fromkeys(max(round(share * len(order)), 30) for share in SHARES):
-            last = count - 1 + int(np.diff(metres[order[count - 1 : count + 10]]).argmax())
-            ids = [at + 1 for at in order[: last + 1].tolist() if self.kinds[at] == WANTED]
-            yield last + 1, float(metres[order[last : last + 2]].mean()), (len(ids), list(map(self.row, ids[:SIZE])))
+        return order, metres[order]
 
-    def row(self, id):
-        return id, f"Place {id}", self.kinds[id - 1], Point(self.lats[id - 1], self.lons[id - 1])
+    def rows(self):
+        return map(self.row, range(len(self.kinds)))
+
+    def row(self, place):
+        spot, id = self._spot_of[place], place + 1
+        location = Point(self.lats[spot].item(), self.lons[spot].item())
+        return {"id": id, "name": f"Place {id}", "kind": self.kinds[place], "location": location}
+
+    def workload(self, count=None):
+        """Circles that hold about ``count`` places, or have no radius."""
+        circles = []
+        for centre, (_, metres) in self._nearest.items():
+            if count:  # the radius is in a gap, so that rounding decides nothing
+                last = count - 1 + int(np.diff(metres[count - 1 : count + 10]).argmax())
+                circles.append(Circle(centre, float(metres[last : last + 2].mean()), last + 1))
+            else:
+                circles.append(Circle(centre, None, len(metres)))
+        return Workload(f"among {count or 'all'}", circles, self.expected, self.change)
+
+    def _matches(self, circle):
+        places = self._place_at[self._nearest[circle.centre][0][: circle.spots]]
+        return places[self._is_wanted[places]]
+
+    def expected(self, circle):
+        matches = self._matches(circle)
+        return len(matches), [tuple(self.row(place).values()) for place in matches[:SIZE].tolist()]
+
+    def change(self, circle):
+        """One of the moved places is near the centre, so that an answer from before the move is often wrong."""
+        near = self._place_at[self._nearest[circle.centre][0][: min(circle.spots, KINDS * SIZE)]].tolist()
+        moved = list({self._draw.choice(near), *self._draw.sample(range(len(self.kinds)), CHANGED - 1)})
+        self._spot_of[moved] = np.roll(self._spot_of[moved], 1)
+        self._place_at[self._spot_of[moved]] = moved
+        return list(map(self.row, moved))
 
 
 def astuple(point):
@@ -117,26 +163,41 @@ def _answer(result):
 
 def run(bench):
     places = Places(bench.rows)
-    cases = list(places.cases())
-    times, loads = [{} for _ in cases], bench.table("Loading", "", "rows/s", "bytes a row")
+    workloads = {count: places.workload(count) for count in (max(round(it * bench.rows), 30) for it in SHARES)}
+    times, loads = [{} for _ in workloads], bench.table("Loading", "", "rows/s", "bytes a row")
 
     def load(name, server, call):
         before, ms = server.client.info("memory")["used_memory"], once(call).ms
         used = server.client.info("memory")["used_memory"] - before
         loads.add(name, round(1000 * bench.rows / ms), round(used / bench.rows))
 
-    def time_all(name, ways, answer):
-        for (count, radius, expected), its_times in zip(cases, times, strict=True):
-            its_times[name] = fastest(f"{name} among {count}", expected, ways(places.centre, radius), answer)
+    def time_all(name, ways, answer, write=None):
+        for workload, its_times in zip(workloads.values(), times, strict=True):
+            its_times[name] = workload.warm(name, ways, answer, write)
 
-    for contender in (with_zpage, with_geosearch, with_redisearch):
-        contender(bench, places, load, time_all)
+    url = with_zpage(bench, places, load, time_all)
+    firsts = [workload.cold(url, ["place"], nearest, _our_answer) for workload in workloads.values()]
+    with_geosearch(bench, places, load, time_all)
+    with_redisearch(bench, places, load, time_all)
     names = ["zpage", *FILTERING, "a set for each tag"]
-    table = bench.table("The 20 nearest and the total, ms", "places in the radius", "matches", *names, "lead")
-    for (count, _, (total, _)), ms, lead in zip(cases, times, leads(times, FILTERING), strict=True):
-        table.add(count, total, *map(ms.get, names), lead)
+    columns = "places in the radius", "matches", *names, "lead", "zpage, first call", "Client's memory, MB"
+    table = bench.table("The 20 nearest and the total, ms", *columns)
+    for (count, workload), ms, lead, first in zip(
+        workloads.items(), times, leads(times, FILTERING), firsts, strict=True
+    ):
+        totals = [places.expected(circle)[0] for circle in workload.questions]
+        table.add(count, sum(totals) // len(totals), *map(ms.get, names), lead, *first)
     bench.measure("Against the better of RediSearch and GEOSEARCH (geometric mean)", geomean(leads(times, FILTERING)))
     bench.measure("The same, at worst", min(leads(times, FILTERING)))
+
+
+def nearest(shops, circle):
+    near = {"location__near": (circle.centre, circle.radius)} if circle.radius else {}
+    return shops.where(kind=WANTED, **near).order_by(Distance("location", circle.centre)).page(1, SIZE)
+
+
+def _our_answer(page):
+    return page.total, [tuple(item.values()) for item in page.items]
 
 
 def with_zpage(bench, places, load, time_all):
@@ -145,18 +206,11 @@ def with_zpage(bench, places, load, time_all):
     fields = {"name": str, "kind": Annotated[str, zpage.Tag], "location": Annotated[Point, zpage.Geo]}
     shops = db.collection("place", fields)
     load("zpage", server, lambda: shops.add_many(places.rows()))
-
-    def nearest(centre, **lookups):
-        return shops.where(kind=WANTED, **lookups).order_by(Distance("location", centre)).page(1, SIZE)
-
-    def answer(page):
-        return page.total, [tuple(item.values()) for item in page.items]
-
-    time_all("zpage", lambda at, radius: {"page": lambda: nearest(at, location__near=(at, radius))}, answer)
-    *_, (_, _, (_, rows)) = places.cases()
-    expected = places.kinds.count(WANTED), rows + answer(nearest(places.centre))[1][len(rows) :]
-    ms = fastest("no radius", expected, {"page": partial(nearest, places.centre)}, answer)
+    write = bench.enter_context(zpage.connect(server.url, follow=False)).collection("place").put_many
+    time_all("zpage", [partial(nearest, shops)], _our_answer, write)
+    ms = places.workload().warm("zpage", [partial(nearest, shops)], _our_answer, write)
     bench.measure("The 20 nearest with the tag and no radius", ms, "ms")
+    return server.url
 
 
 def with_geosearch(bench, places, load, time_all):
@@ -175,12 +229,12 @@ def with_geosearch(bench, places, load, time_all):
     send(client, (("GEOADD", f"places:{WANTED}", *astuple(it["location"])[::-1], it["id"]) for it in own))
     shas = {name: client.script_load(_FETCH + script) for name, script in _SCRIPTS.items()}
 
-    def ways(names, centre, radius):
-        words = centre.lon, centre.lat, radius * THEIR_METRES / EARTH_METRES, WANTED
-        return {name: partial(client.evalsha, shas[name], 0, *words) for name in names}
+    def ask(script, circle):
+        centre, radius, _ = circle
+        return client.evalsha(shas[script], 0, centre.lon, centre.lat, radius * THEIR_METRES / EARTH_METRES, WANTED)
 
-    time_all("GEOSEARCH", partial(ways, ["intersect", "test"]), _answer)
-    time_all("a set for each tag", partial(ways, ["own set"]), _answer)
+    time_all("GEOSEARCH", [partial(ask, "intersect"), partial(ask, "test")], _answer)
+    time_all("a set for each tag", [partial(ask, "own set")], _answer)
 
 
 def with_redisearch(bench, places, load, time_all):
@@ -191,7 +245,8 @@ def with_redisearch(bench, places, load, time_all):
         load("RediSearch", index.server, lambda: index.load(rows))
         fetch = partial(index.server.client.evalsha, index.server.client.script_load(_FETCH + _SCRIPTS["fetch"]), 0)
 
-        def nearest(centre, radius):
+        def ask(circle):
+            centre, radius, _ = circle
             query = f"@kind:{{{WANTED}}} @location:[{centre.lon} {centre.lat} {radius * THEIR_METRES / EARTH_METRES} m]"
             north, east = f"(@lat - ({centre.lat}))", f"(@lon - ({centre.lon}))"
             cosine, sine = cos(radians(centre.lat)), sin(radians(centre.lat))
@@ -201,4 +256,4 @@ def with_redisearch(bench, places, load, time_all):
             total, *found = index.call("FT.AGGREGATE", query, *steps)
             return total, fetch(*(it[it.index(b"n") + 1] for it in found))
 
-        time_all("RediSearch", lambda *case: {"aggregate": partial(nearest, *case)}, _answer)
+        time_all("RediSearch", [ask], _answer)

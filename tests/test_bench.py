@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from bench.__main__ import main
+from bench.corners import corners
 from bench.harness import Disagreement
 from bench.harness.contest import fastest
 from bench.harness.worker import ROOT
@@ -84,16 +85,34 @@ def test_a_write_that_does_nothing_fails_the_run(run_suite, monkeypatch):
 @pytest.mark.parametrize("suite", ["places", "frames"])
 def test_places_and_frames_are_those_of_the_oracle(run_suite, suite):
     status, report = run_suite(suite, 1000)
-    assert (status, report["failure"]) == (0, None) and report["tables"][0]["rows"]
+    assert (status, report["failure"]) == (0, None)
+    assert all(first_call > 0 for *_, first_call, _ in report["tables"][-1]["rows"])
+
+
+def test_iteration_and_facets_of_odd_data_are_those_of_the_oracle(run_suite, monkeypatch):
+    monkeypatch.setattr("bench.corners.corners", lambda rows: corners(rows)[:1])
+    status, report = run_suite("corners", 1000)
+    assert (status, report["failure"]) == (0, None)
+    assert len(report["tables"][1]["rows"]) == 4 and all(all(line[:5]) for line in report["tables"][1]["rows"])
+
+
+@pytest.mark.parametrize("suite", ["groups", "places", "frames"])
+def test_answers_from_before_the_writes_fail_the_run(run_suite, monkeypatch, suite):
+    monkeypatch.setattr("zpage.Collection.put_many", lambda *arguments: None)
+    status, report = run_suite(suite, 1000)
+    assert status == 1
+    assert report["failure"].startswith("Disagreement: zpage")
 
 
 def test_all_contenders_give_the_right_groups(run_suite, monkeypatch):
     monkeypatch.setattr("bench.groups.GROUPINGS", [None, "model"])
+    monkeypatch.setattr("bench.groups.FILTERS", {"10%": "site", "all": None})
     status, report = run_suite("groups", 1000)
     assert (status, report["failure"]) == (0, None)
     [table] = report["tables"]
     lines = [dict(zip(table["columns"], row, strict=True)) for row in table["rows"]]
-    assert len(lines) == 12 and all(line[name] for line in lines for name in ("zpage", "zpage, 1 Gbit/s", "SQLite"))
+    names = "zpage", "zpage, 1 Gbit/s", "SQLite", "zpage, first call", "The same, 1 Gbit/s"
+    assert len(lines) == 8 and all(line[name] for line in lines for name in names)
 
 
 def test_the_scoreboard_times_every_job_beside_a_commit(run_suite):

@@ -1,7 +1,9 @@
-"""What a workload costs the server and its other clients."""
+"""What a workload costs the server, its other clients and this process."""
 
 import multiprocessing
+import re
 from contextlib import contextmanager
+from pathlib import Path
 
 import redis
 
@@ -19,6 +21,12 @@ def cpu_ms(client):
     """The CPU time that a server has used since it started."""
     cpu = client.info("cpu")
     return 1000 * (cpu["used_cpu_sys"] + cpu["used_cpu_user"])
+
+
+def peak_megabytes():
+    """This process's peak, or ``None`` without /proc. getrusage would count the parent's, from before the exec."""
+    status = Path("/proc/self/status")
+    return int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) / 1000 if status.exists() else None
 
 
 def longest_command_ms(server):
