@@ -7,7 +7,10 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import zpage
+
 ROOT = Path(__file__).parents[2]
+OUR_SOURCE = Path(zpage.__file__).parents[1]
 
 #: In a worker, what is entered here is closed as the worker ends.
 cleanup = ExitStack()
@@ -16,7 +19,7 @@ cleanup = ExitStack()
 class Worker:
     """Functions, arguments and results travel as pickles. A failure prints its traceback and ends the worker."""
 
-    def __init__(self, source=ROOT / "src"):
+    def __init__(self, source=OUR_SOURCE):
         self._process = subprocess.Popen(
             [sys.executable, "-c", f"from {__name__} import serve; serve()"],
             env=os.environ | {"PYTHONPATH": os.pathsep.join([str(source), str(ROOT)])},
