@@ -16,7 +16,7 @@ from hypothesis import HealthCheck, settings
 
 import zpage
 from tests.servers import Cluster, Server, programs
-from zpage.upkeep.following import worker
+from zpage.follower import worker
 
 # A background job ignores Ctrl-C, and would pass that on to the programs that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

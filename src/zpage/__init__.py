@@ -32,6 +32,8 @@ from zpage.indexes.order import Sort
 from zpage.indexes.search import Search
 from zpage.indexes.tag import Tag, Unique
 from zpage.indexes.text import Text
+from zpage.lifecycle.checking import Report
+from zpage.lifecycle.stats import IndexStats, Stats
 from zpage.query.aggregates.terms import Avg, Bucket, Count, Max, Min, Percentile, Sum
 from zpage.query.explain import Explanation
 from zpage.query.filter.conditions import Q, parse_lookups
@@ -41,8 +43,6 @@ from zpage.schema.compound import Index
 from zpage.schema.description import Description, FieldDescription
 from zpage.schema.keep import Keep
 from zpage.schema.nesting import Unindexed
-from zpage.upkeep.checking import Report
-from zpage.upkeep.stats import IndexStats, Stats
 from zpage.values.points import Point
 from zpage.values.spellings import Stored
 

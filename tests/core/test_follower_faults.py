@@ -100,7 +100,7 @@ def test_a_successor_disconnects_a_frozen_follower_and_waits_for_its_own_sweep(s
 
 
 def test_a_follower_that_leaves_hands_over_with_no_gap_and_no_sweep(server, monkeypatch):
-    monkeypatch.setattr("zpage.upkeep.following.election._HEIR_SECONDS", 10)  # for a busy machine
+    monkeypatch.setattr("zpage.follower.election._HEIR_SECONDS", 10)  # for a busy machine
     fill(server.client, 5)
     with zpage.connect(server.url) as first, zpage.connect(server.url) as second:
         first.collection("thing", FIELDS, adopt=True)

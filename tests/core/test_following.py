@@ -25,9 +25,9 @@ from tests.core.test_connecting import BASIC_RULE, FOLLOW_RULE
 from tests.proxy import Proxy
 from tests.servers import Server, wait_until
 from zpage.cli.app import build
+from zpage.follower import watch
+from zpage.follower.pace import Pace
 from zpage.repair.sweeps import Sweep
-from zpage.upkeep.following import watch
-from zpage.upkeep.following.pace import Pace
 from zpage.wire.embedded import EmbeddedServer
 
 FIELDS = {"n": Annotated[int, zpage.Sort], "tag": Annotated[str | None, zpage.Tag]}

@@ -26,7 +26,7 @@ LAYERS = [
         "repair",
         "query",
     ),
-    *("write", "upkeep", "transfer", "keyspace", "oncedb", "api", "asyncio", "present", "__init__"),
+    *("write", "lifecycle", "follower", "transfer", "keyspace", "oncedb", "api", "asyncio", "present", "__init__"),
     *("fastapi_pagination", "files", "http", "cli", "__main__"),
 ]
 

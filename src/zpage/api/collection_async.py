@@ -7,6 +7,10 @@ from zpage.api.collection import T, Ttl, _streamed
 from zpage.api.observing import observed
 from zpage.api.query_async import Query
 from zpage.errors import InvalidQuery
+from zpage.follower.following import Following
+from zpage.lifecycle import checking
+from zpage.lifecycle.checking import Report
+from zpage.lifecycle.stats import Stats, measure
 from zpage.query import by_id, spec
 from zpage.query.filter.conditions import Q
 from zpage.query.spec import Spec
@@ -14,10 +18,6 @@ from zpage.repair.entries import Progress
 from zpage.schema.description import Description, describe
 from zpage.storage.handle import Handle
 from zpage.transfer import copying
-from zpage.upkeep import checking
-from zpage.upkeep.checking import Report
-from zpage.upkeep.following.following import Following
-from zpage.upkeep.stats import Stats, measure
 from zpage.values.fields import brief
 from zpage.wire.async_driver import AsyncDriver
 from zpage.wire.effects import Op

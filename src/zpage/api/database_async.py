@@ -12,6 +12,8 @@ from zpage.api.collection_async import Collection
 from zpage.api.database import M
 from zpage.api.transaction import Transaction
 from zpage.errors import SchemaError
+from zpage.follower.following import Following
+from zpage.lifecycle import declaring, dropping, moving
 from zpage.repair.entries import Progress
 from zpage.schema.compound import Index
 from zpage.schema.keep import Keep
@@ -19,8 +21,6 @@ from zpage.schema.options import Options
 from zpage.schema.schema import Storage
 from zpage.storage import catalog
 from zpage.storage.scan import read_hashes
-from zpage.upkeep import declaring, dropping, moving
-from zpage.upkeep.following.following import Following
 from zpage.wire.async_driver import AsyncDriver
 from zpage.wire.link import Link
 

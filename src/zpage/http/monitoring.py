@@ -21,8 +21,8 @@ from zpage.http.messages import models
 from zpage.http.messages.parameters import Parameters
 from zpage.http.messages.responses import reply
 from zpage.http.route import Route
+from zpage.lifecycle.stats import rows
 from zpage.storage.handle import Handle
-from zpage.upkeep.stats import rows
 
 #: Names the folder in which several workers share their counts. prometheus_client reads it when it is imported.
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"

@@ -9,7 +9,7 @@ write.lua   ``expect(position)`` fails if a key is lost, before anything is writ
             applies a batch of changes (see storage/changes.lua). Optional: ``finish()`` after the batch's last
             ``write``, and ``widen(position)`` when bitmaps have grown.
 verify.lua  A function of ``(position, cursor)`` that compares a stretch of the index with the entries (see
-            upkeep/verify.lua).
+            lifecycle/verify.lua).
 steps.lua   Optional: its own way to find many rows over several scripts (see query/filter/step.lua).
 measure.lua If it has a ``measure``: a function of ``(position, what Measure.request gave, from)``. It returns runs of
             records, each a row in 4 bytes and then its part; a record's length; and the next ``from``, if any.

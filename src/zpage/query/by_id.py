@@ -90,7 +90,7 @@ def get_many(handle: Handle, ids: Sequence[object]) -> Op[list[Any]]:
 
 
 def is_overdue(handle: Handle, view: View) -> bool:
-    """Whether a field may have been renamed since, so that ``read_texts`` has missed it: see upkeep/moving.py."""
+    """Whether a field may have been renamed since, so that ``read_texts`` has missed it: see lifecycle/moving.py."""
     return time.monotonic() > handle.refreshed_at + SCHEMA_SECONDS or handle.view is not view
 
 

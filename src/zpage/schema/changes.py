@@ -1,4 +1,4 @@
-"""The changes that a declaration never makes: renaming a field, and dropping one. upkeep/moving.py applies them."""
+"""The changes that a declaration never makes: renaming a field, and dropping one. lifecycle/moving.py applies them."""
 
 from dataclasses import replace
 

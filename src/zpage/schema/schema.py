@@ -35,7 +35,7 @@ _USUAL: dict[str, Any] = {
 
 
 class Move(NamedTuple):
-    """A field that is being renamed or dropped: see upkeep/moving.py."""
+    """A field that is being renamed or dropped: see lifecycle/moving.py."""
 
     old: str
     #: None for a drop.

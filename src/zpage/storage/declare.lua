@@ -2,7 +2,7 @@
 -- Replaces a collection's schema in the catalog, if nobody else has since it was read.
 --
 -- KEYS[1]  the catalog: a hash from collection name to its schema in JSON
--- KEYS[2]  the leases: see upkeep/following/leases.lua
+-- KEYS[2]  the leases: see follower/leases.lua
 -- ARGV     the name; the schema that was read, or ""; the new schema, or "" to remove it
 --
 -- Replies {"ok"}, {"stale"}, or {"overlap", other collection, its prefix}.

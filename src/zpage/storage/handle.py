@@ -40,7 +40,7 @@ class Handle:
         return type(self)(self.link, self.view.schema)
 
     def wait_for_build(self) -> Op[None]:
-        """Returns when an attempt is worth repeating. The handles that programs get do more: see upkeep/waiting.py."""
+        """Returns when an attempt is worth repeating. Programs' handles do more: see lifecycle/waiting.py."""
         view = self.view
         yield from self.refresh()
         if self.view is view:

@@ -1,7 +1,7 @@
 -- Changes a form (see records.lua) while a field is renamed or dropped, so that all records look done already.
 --
 -- The layout's `move` is {the field's old name, its new one, whether it is dropped}. A dropped field's new name is only
--- for the digest, which covers its value until upkeep/move.lua has taken that out.
+-- for the digest, which covers its value until lifecycle/move.lua has taken that out.
 --
 -- Another program may write either name meanwhile, and nothing shows which of two values is the later. So a record
 -- that has two keeps both, and reads as it will after the rename.

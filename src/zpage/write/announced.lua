@@ -2,7 +2,7 @@
 --
 -- The news travels as the name of a key that is set and deleted, so the server reports it together with the records'
 -- keys. It holds the server's count of changes before and after the script, and the id keys, in MessagePack.
--- upkeep/following/changes.py reads it. Without it, a bulk write takes 20% longer and costs the server 28% more CPU
+-- follower/changes.py reads it. Without it, a bulk write takes 20% longer and costs the server 28% more CPU
 -- time. The log of rows cannot stand in for it, since that does not show another program's write to the same key.
 
 local partition = require("rows.partition")

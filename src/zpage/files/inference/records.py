@@ -12,9 +12,9 @@ from zpage.files.inference.columns import DECLARABLE_TYPES, Column
 from zpage.files.table import Table
 from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort
+from zpage.lifecycle.adoption import SAMPLED_KEYS, are_ids_plain
 from zpage.schema.schema import Storage
 from zpage.storage.forms.json import Quoted
-from zpage.upkeep.adoption import SAMPLED_KEYS, are_ids_plain
 from zpage.values import limits
 from zpage.values.spellings import BLANKS, COLON
 

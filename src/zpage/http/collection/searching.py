@@ -8,9 +8,9 @@ from typing import Any
 from zpage import FieldDescription, InvalidQuery, Q
 from zpage.http.collection.exposure import Resource
 from zpage.indexes.text import folding
+from zpage.lifecycle.stats import tag_sizes
 from zpage.query.paging.page import Span
 from zpage.query.search.highlights import find_literally
-from zpage.upkeep.stats import tag_sizes
 from zpage.values.fields import brief
 
 #: Each word is a condition on each field.

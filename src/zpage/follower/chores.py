@@ -4,9 +4,9 @@ import math
 import time
 from collections.abc import Callable
 
+from zpage.follower.pace import Pace
 from zpage.storage.layout import Partition
 from zpage.storage.view import View
-from zpage.upkeep.following.pace import Pace
 from zpage.wire.effects import Op
 
 _LONGEST_PAUSE_SECONDS = 60

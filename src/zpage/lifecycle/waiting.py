@@ -10,10 +10,10 @@ from collections.abc import Callable
 from typing import Self, TypeVar
 
 from zpage.errors import AccessDenied, UnfitRecords
+from zpage.lifecycle import building
 from zpage.repair.entries import Progress
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
-from zpage.upkeep import building
 from zpage.wire.effects import Op, Sleep
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ class WaitingHandle(Handle):
     """Of the threads or tasks that share it, one builds at a time."""
 
     _last_progress = -math.inf
-    #: What each call has to wait for first, if the database follows: see following/following.py.
+    #: What each call has to wait for first, if the database follows: see follower/following.py.
     delay: Callable[[Handle], Op[None] | None] | None = None
 
     def without_model(self) -> Self:

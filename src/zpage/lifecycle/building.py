@@ -13,6 +13,8 @@ from functools import partial
 
 from zpage.errors import Problem
 from zpage.indexes.kind import ID, Index
+from zpage.lifecycle import misfits
+from zpage.lifecycle.verify import find_duplicates
 from zpage.repair.cleanup import finish_write
 from zpage.repair.entries import Progress, Repair
 from zpage.repair.sweeps import Sweep
@@ -22,8 +24,6 @@ from zpage.storage import catalog
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Layout, Partition
 from zpage.storage.scan import unlink_all
-from zpage.upkeep import misfits
-from zpage.upkeep.verify import find_duplicates
 from zpage.wire.effects import Op
 from zpage.wire.link import Call
 

@@ -14,11 +14,11 @@ from collections.abc import Sequence
 
 from redis.exceptions import ConnectionError, ResponseError
 
-from zpage.upkeep.following import changes
-from zpage.upkeep.following.leases import Answer, Lease, Leases, Rank
-from zpage.upkeep.following.listener import Listener
-from zpage.upkeep.following.quiet import Count, Quiet
-from zpage.upkeep.following.watch import Role, Watch
+from zpage.follower import changes
+from zpage.follower.leases import Answer, Lease, Leases, Rank
+from zpage.follower.listener import Listener
+from zpage.follower.quiet import Count, Quiet
+from zpage.follower.watch import Role, Watch
 from zpage.wire.effects import Op, Sleep
 from zpage.wire.link import Link
 

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from zpage.lifecycle import building
 from zpage.repair.entries import Repair
 from zpage.repair.sweeps import id_keys
 from zpage.schema import evolution
@@ -16,12 +17,11 @@ from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition
 from zpage.storage.scan import Scan
 from zpage.storage.view import View
-from zpage.upkeep import building
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
 from zpage.wire.scripts import Script
 
-_DROP = Script("upkeep.drop")
+_DROP = Script("lifecycle.drop")
 
 
 def drop(link: Link, name: str) -> Op[bool]:

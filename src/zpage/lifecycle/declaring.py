@@ -4,6 +4,7 @@ import logging
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Protocol
 
 from zpage.errors import (
     AccessDenied,
@@ -15,6 +16,9 @@ from zpage.errors import (
     UnfitRecords,
     Unsupported,
 )
+from zpage.lifecycle import adoption, building, checking, eviction_policy, misfits, occupants
+from zpage.lifecycle.dropping import finish_drop
+from zpage.lifecycle.waiting import WaitingHandle, migrate
 from zpage.records.dicts import DictShape
 from zpage.records.models import ModelShape
 from zpage.repair.entries import Progress, Repair
@@ -29,10 +33,6 @@ from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.layout import CATALOG
 from zpage.storage.view import View
-from zpage.upkeep import adoption, building, checking, eviction_policy, misfits, occupants
-from zpage.upkeep.dropping import finish_drop
-from zpage.upkeep.following.following import Following
-from zpage.upkeep.waiting import WaitingHandle, migrate
 from zpage.values import constraints
 from zpage.wire import shards
 from zpage.wire.effects import Op
@@ -42,9 +42,19 @@ from zpage.wire.scripts import Script
 
 log = logging.getLogger("zpage")
 
-_FILL = Script("upkeep.fill")
+_FILL = Script("lifecycle.fill")
 _PROBLEMS_SHOWN = 5
 _NOTHING = Declaration({}, {}, {}, is_whole=False)
+
+
+class Follower(Protocol):
+    """What opening a collection needs from ``follower/``, which itself builds on this package."""
+
+    def begin(self, handle: Handle, is_new: bool) -> Op[None]: ...
+
+    def delay(self, handle: Handle) -> Op[None] | None: ...
+
+    def catch_up(self, handle: Handle, progress: Progress | None = None) -> Op[None]: ...
 
 
 def open_collection(
@@ -53,7 +63,7 @@ def open_collection(
     model: object,
     options: Options,
     progress: Progress | None,
-    following: Following | None = None,
+    following: Follower | None = None,
 ) -> Op[Handle]:
     check_name(name)
     declaration = None if model is None else declare(model)

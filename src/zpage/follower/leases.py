@@ -9,15 +9,15 @@ import msgpack
 from redis.exceptions import NoPermissionError, ResponseError
 
 from zpage.errors import AccessDenied, Unsupported
+from zpage.follower.quiet import Count
 from zpage.storage.catalog import LEASES
 from zpage.storage.layout import CATALOG, pack
-from zpage.upkeep.following.quiet import Count
 from zpage.wire.effects import Op
 from zpage.wire.link import Link, as_mapping, evaluate
 from zpage.wire.refusals import explain
 from zpage.wire.scripts import Script
 
-_LEASES = Script("upkeep.following.leases")
+_LEASES = Script("follower.leases")
 
 
 class Refused(Exception):

@@ -9,7 +9,7 @@ from zpage.wire.effects import Op
 from zpage.wire.link import Link, evaluate
 from zpage.wire.scripts import Script
 
-COUNT = evaluate(Script("upkeep.following.count"), [LEASES], [])
+COUNT = evaluate(Script("follower.count"), [LEASES], [])
 
 
 class Count(NamedTuple):

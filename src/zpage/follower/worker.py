@@ -14,11 +14,11 @@ from weakref import WeakSet
 from redis.exceptions import RedisError
 
 from zpage.errors import Unavailable
+from zpage.follower.election import TURN_SECONDS, Election
+from zpage.follower.leases import Refused
+from zpage.follower.watch import Paces, Role, Watch
 from zpage.repair.entries import Repair
 from zpage.storage.handle import Handle
-from zpage.upkeep.following.election import TURN_SECONDS, Election
-from zpage.upkeep.following.leases import Refused
-from zpage.upkeep.following.watch import Paces, Role, Watch
 from zpage.wire.effects import Effect
 from zpage.wire.link import Link
 from zpage.wire.sync_driver import SyncDriver

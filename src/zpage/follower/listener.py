@@ -9,13 +9,13 @@ from itertools import count
 
 from redis.exceptions import ConnectionError, ResponseError
 
-from zpage.upkeep.following.quiet import COUNT, Count, Quiet, count_in
+from zpage.follower.quiet import COUNT, Count, Quiet, count_in
 from zpage.wire.effects import Node, Op
 from zpage.wire.link import Call, Link, evaluate
 from zpage.wire.scripts import Script
 from zpage.wire.tracking import Tracker
 
-_MARK = Script("upkeep.following.mark")
+_MARK = Script("follower.mark")
 _WRITES_OF_A_MARK = 2
 
 

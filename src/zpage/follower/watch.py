@@ -13,18 +13,18 @@ from weakref import WeakSet
 from redis.exceptions import RedisError
 
 from zpage.errors import NotFound, ServerFull, Unavailable
+from zpage.follower.changes import Changes, take
+from zpage.follower.chores import Chore
+from zpage.follower.leases import Lease
+from zpage.follower.pace import Pace
+from zpage.follower.quiet import Count
 from zpage.indexes.segments import SegmentedIndex
+from zpage.lifecycle import building
 from zpage.repair.cleanup import reclaim_some, tidy_some
 from zpage.repair.entries import Repair
 from zpage.repair.sweeps import Sweep, in_id_order, repair_keys
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
-from zpage.upkeep import building
-from zpage.upkeep.following.changes import Changes, take
-from zpage.upkeep.following.chores import Chore
-from zpage.upkeep.following.leases import Lease
-from zpage.upkeep.following.pace import Pace
-from zpage.upkeep.following.quiet import Count
 from zpage.wire.effects import Node, Op
 
 log = logging.getLogger("zpage")

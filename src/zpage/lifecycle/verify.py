@@ -11,7 +11,7 @@ from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
-_VERIFY = Script("upkeep.verify")
+_VERIFY = Script("lifecycle.verify")
 
 
 def verify(view: View) -> Op[list[Problem]]:

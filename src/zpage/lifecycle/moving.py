@@ -17,6 +17,8 @@ from functools import partial
 from redis.exceptions import ResponseError
 
 from zpage.errors import Problem, SchemaError, UnfitRecords
+from zpage.lifecycle import building
+from zpage.lifecycle.waiting import migrate
 from zpage.query import by_id
 from zpage.repair.entries import Progress, Repair
 from zpage.repair.sweeps import Sweep
@@ -29,15 +31,13 @@ from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition
 from zpage.storage.scan import scan_ids
 from zpage.storage.view import View
-from zpage.upkeep import building
-from zpage.upkeep.waiting import migrate
 from zpage.values import limits
 from zpage.values.spellings import UNREADABLE
 from zpage.wire.effects import Op, Sleep
 from zpage.wire.link import Call, Link
 from zpage.wire.scripts import Script
 
-_MOVE = Script("upkeep.move")
+_MOVE = Script("lifecycle.move")
 _SHOWN = 5
 
 

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from functools import partial
 from time import monotonic
 
+from zpage.follower.watch import Role, Watch
+from zpage.follower.worker import Worker
+from zpage.lifecycle.checking import Report, sync
 from zpage.repair.entries import Progress, Repair
 from zpage.storage import catalog
 from zpage.storage.handle import Handle
-from zpage.upkeep.checking import Report, sync
-from zpage.upkeep.following.watch import Role, Watch
-from zpage.upkeep.following.worker import Worker
 from zpage.wire.blocking import blocking
 from zpage.wire.effects import Blocking, Emit, Op, Sleep, Stream
 from zpage.wire.target import Target

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 
 from zpage.errors import IndexDamaged, Problem
+from zpage.lifecycle import building, misfits
+from zpage.lifecycle.moving import find_old_names
+from zpage.lifecycle.verify import find_duplicates, verify
+from zpage.lifecycle.waiting import migrate
 from zpage.repair.entries import Progress, Repair
 from zpage.repair.sweeps import Sweep
 from zpage.schema.renaming import unfinished
 from zpage.storage import catalog
 from zpage.storage.handle import Handle
-from zpage.upkeep import building, misfits
-from zpage.upkeep.moving import find_old_names
-from zpage.upkeep.verify import find_duplicates, verify
-from zpage.upkeep.waiting import migrate
 from zpage.wire.effects import Op
 
 

@@ -1,1 +1,0 @@
-"""Declares, builds, checks, follows and drops collections."""
