@@ -18,8 +18,7 @@ from zpage.schema import nesting, spelling
 from zpage.schema.declaration import Declaration
 from zpage.schema.schema import Schema
 from zpage.storage.failures import printable
-from zpage.storage.forms import form_of
-from zpage.storage.forms.form import Form
+from zpage.storage.forms import Form, form_of
 from zpage.storage.layout import Layout
 from zpage.storage.scan import Scan
 from zpage.values import types

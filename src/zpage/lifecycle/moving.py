@@ -29,6 +29,7 @@ from zpage.storage import catalog, failures
 from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition
+from zpage.storage.reading import read_texts
 from zpage.storage.scan import scan_ids
 from zpage.storage.view import View
 from zpage.values import limits
@@ -148,7 +149,7 @@ def _expect_editable(handle: Handle, move: Move, outcome: str) -> Op[None]:
 
     def inspect(_: Partition, ids: list[bytes]) -> Op[None]:
         keys = list(map(view.record_key, ids))
-        rows = yield from handle.current(partial(by_id.read_texts, id_keys=ids, names=[move.source]))
+        rows = yield from handle.current(partial(read_texts, id_keys=ids, names=[move.source]))
         sizes = yield from view.link.call_all([Call((b"STRLEN", key), key) for key in keys], None, (ResponseError,))
         for id_key, key, row, size in zip(ids, keys, rows, sizes, strict=True):
             text = (row and row[0]) or b""
@@ -193,7 +194,7 @@ def _find(handle: Handle, names: list[str], is_wanted: Callable[[list[bytes | No
     view, keys = handle.view, set[str]()
 
     def inspect(_: Partition, ids: list[bytes]) -> Op[None]:
-        rows = yield from handle.current(partial(by_id.read_texts, id_keys=ids, names=names))
+        rows = yield from handle.current(partial(read_texts, id_keys=ids, names=names))
         for id_key, row in zip(ids, rows, strict=True):
             if row and is_wanted(row) and (view.schema.adopted or row[-1] == view.encoder.id_text(id_key)):
                 keys.add(failures.printable(view.record_key(id_key)))

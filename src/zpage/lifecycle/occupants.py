@@ -3,8 +3,7 @@
 from zpage.errors import SchemaError
 from zpage.schema.schema import Schema
 from zpage.storage import failures
-from zpage.storage.forms import FORMS, form_of
-from zpage.storage.forms.form import Form
+from zpage.storage.forms import FORMS, Form, form_of
 from zpage.storage.layout import Layout
 from zpage.storage.scan import Scan
 from zpage.wire.effects import Op

@@ -8,10 +8,9 @@ from zpage.errors import InvalidValue
 from zpage.query.paging.selection import MOST_ROWS
 from zpage.records.decoding import Row
 from zpage.storage import failures
-from zpage.storage.forms import FORMS
-from zpage.storage.forms.form import read_by_script, read_some
 from zpage.storage.handle import Handle
 from zpage.storage.layout import CATALOG
+from zpage.storage.reading import read_some, read_texts
 from zpage.storage.view import Projection, View
 from zpage.values.fields import Field
 from zpage.wire.effects import Op
@@ -25,12 +24,6 @@ _TOO_OLD = Script("query.too_old")
 
 #: No script checks the schema's version in a ``get``, so its answer rests on a schema that is at most this old.
 SCHEMA_SECONDS = 1
-
-
-def read_texts(view: View, id_keys: Sequence[bytes], names: Sequence[str]) -> Op[list[list[Any] | None]]:
-    """Each record's stored texts for these fields and then for its id, or None if there is no record."""
-    read = read_by_script if view.schema.move else FORMS[view.schema.storage].read
-    return read(view, id_keys, names)
 
 
 def _read_first(view: View, id_keys: list[bytes], names: Sequence[str]) -> Op[dict[bytes, list[Any] | None]]:

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 from zpage.errors import Problem, UnfitRecords
 from zpage.indexes.nodes import Node
-from zpage.query import by_id
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.paging.selection import MOST_ROWS
 from zpage.query.paging.windows import read_window
 from zpage.repair.rows import Hash, objections
 from zpage.storage import failures
+from zpage.storage.reading import read_texts
 from zpage.storage.view import View
 from zpage.wire.effects import Op
 
@@ -42,7 +42,7 @@ class Undecided:
         evaluation, names = Evaluation(view, self.plan), [it.stored_name for it in view.schema.fields.values()][1:]
         while anchor := (window := (yield from read_window(evaluation, view.order(()), anchor, 0, MOST_ROWS))).last:
             ids = [view.encoder.id_key(row["id"]) for row in window.rows]
-            for id, texts in zip(ids, (yield from by_id.read_texts(view, ids, names)), strict=True):
+            for id, texts in zip(ids, (yield from read_texts(view, ids, names)), strict=True):
                 reasons = objections(view.schema, Hash(id, False, False, texts)) if texts else {}
                 reason = next(filter(None, map(reasons.get, self.positions)), "It was changed during the read.")
                 found[failures.printable(view.record_key(id))] = reason

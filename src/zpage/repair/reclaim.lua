@@ -93,7 +93,7 @@ function reclaim.some(owed, spare)
   local is_any_over = (owed > 0 or surplus() > 0) and lifetimes.over()[1]
   if surplus() > 0 and not state.backlog and not lifetimes.eviction_mark() then
     -- Rows that are over must not count among the newest, so they all go first.
-    span = is_any_over or order.span(order.open(partition.keep_position), 0, surplus())
+    span = is_any_over or require("indexes.order.spans").of(order.open(partition.keep_position), 0, surplus())
     reclaim_rows(first_rows(span, MOST_SURPLUS), not is_any_over)
   end
   owed = is_any_over and math.max(owed, 0) or 0

@@ -43,7 +43,7 @@ function lifetimes.over()
   local spans = {}
   local function add(index, from, high)
     local to = order.rank(index, high)
-    spans[#spans + 1] = to > from and order.span(index, from, to) or nil
+    spans[#spans + 1] = to > from and require("indexes.order.spans").of(index, from, to) or nil
   end
   if any_has_deadline() then
     add(order.open(entries.EXPIRY), 0, keys.of_number(script.now_ms()))

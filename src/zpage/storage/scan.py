@@ -9,8 +9,7 @@ from zpage.errors import InvalidValue
 from zpage.schema.options import check_storage
 from zpage.schema.schema import Storage
 from zpage.storage.failures import printable
-from zpage.storage.forms import FORMS, form_of
-from zpage.storage.forms.form import Form
+from zpage.storage.forms import FORMS, Form, form_of
 from zpage.storage.layout import Partition
 from zpage.storage.view import View
 from zpage.values.sizes import BATCH_BYTES, batched

@@ -57,7 +57,7 @@ class _Pinned:
 def _choose(link: Link) -> Op[ReplicaLink | None]:
     turns = _turns.setdefault(link, count())
     for _ in link.replicas:
-        replica = link.replicas[next(turns) % len(link.replicas)]
+        replica = cast(ReplicaLink, link.replicas[next(turns) % len(link.replicas)])
         if (yield from replica.is_usable()):
             return replica
     return None

@@ -7,7 +7,7 @@ be harmless to repeat or carry a receipt (see ``write/receipts.lua``).
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from redis import exceptions
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
@@ -18,9 +18,6 @@ from zpage.wire.effects import HOME, Blocking, Command, Exchange, Lost, Node, Op
 from zpage.wire.refusals import explain, is_from_replica, is_from_wrong_server, lacks_scratch
 from zpage.wire.scripts import Script
 from zpage.wire.target import Target
-
-if TYPE_CHECKING:
-    from zpage.wire.replicas import ReplicaLink
 
 #: How long to keep trying: for a lone server to come back, and for a failover, a reload or a hash slot's move.
 RESTART_SECONDS = 1.0
@@ -68,7 +65,8 @@ class Link:
 
     def __init__(self, target: Target, cache: Cache | None = None) -> None:
         self.target, self.cache = target, cache or Cache(0)
-        self.replicas: Sequence[ReplicaLink] = ()
+        #: Filled in by replicas.py.
+        self.replicas: Sequence[Link] = ()
         #: A query that takes this long is logged.
         self.slow_seconds = 0.1
         self._is_greeted = False

@@ -26,8 +26,8 @@ from zpage.records.constraints import Current
 from zpage.records.respelling import respelled
 from zpage.repair.entries import Repair, repair_entries
 from zpage.storage import failures
-from zpage.storage.forms.form import Texts, read_by_script
 from zpage.storage.handle import Handle
+from zpage.storage.reading import Texts, read_by_script, read_texts
 from zpage.storage.view import Projection, View
 from zpage.values import limits, types
 from zpage.values.fields import brief
@@ -228,7 +228,7 @@ class Guard:
         if len(id_keys) != 1:  # a key of another type must stop a batch at its own row, and not before the first
             return (yield from read_by_script(view, id_keys, names, strict=False))
         if not self._reads_by_script(view, id_keys[0]):
-            rows = yield from by_id.read_texts(view, id_keys, names)
+            rows = yield from read_texts(view, id_keys, names)
             if self.handle and by_id.is_overdue(self.handle, view):  # before the caller's own code sees the record
                 yield from by_id.expect_recent(self.handle, view)
             return rows

@@ -14,7 +14,7 @@ from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort
 from zpage.lifecycle.adoption import SAMPLED_KEYS, are_ids_plain
 from zpage.schema.schema import Storage
-from zpage.storage.forms.json import Quoted
+from zpage.storage.forms import Quoted
 from zpage.values import limits
 from zpage.values.spellings import BLANKS, COLON
 

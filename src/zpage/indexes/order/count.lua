@@ -6,6 +6,7 @@ local order = require("indexes.order.members")
 local partition = require("rows.partition")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
+local spans = require("indexes.order.spans")
 
 local count = {}
 
@@ -13,7 +14,7 @@ local SAMPLES = 8
 
 -- The two ranks between which all matches lie, and whether every row between them matches.
 local function bounds(matches, index)
-  local span = order.bounds(matches, index)
+  local span = spans.bounds(matches, index)
   return span and span.from or 0, span and span.to or index.count, matches.is_everything or span == matches
 end
 
@@ -52,7 +53,7 @@ function count.by_value(matches, position)
       return nil
     end
     local key = key_at(index, from)
-    local found = rowset.count(order.clip(matches, index, key, key .. keys.PAST))
+    local found = rowset.count(spans.clip(matches, index, key, key .. keys.PAST))
     counts[key], from = found > 0 and found or nil, order.rank(index, key .. keys.PAST)
     script.spend(10)
   end

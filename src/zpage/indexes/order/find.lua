@@ -4,6 +4,7 @@ local keys = require("rows.keys")
 local order = require("indexes.order.members")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
+local spans = require("indexes.order.spans")
 
 local find = {}
 
@@ -11,7 +12,7 @@ local SHORT_RUN = 64
 
 local function span(position, low, high)
   script.spend(4)
-  return order.clip(rowset.everything(), order.open(position), low, high)
+  return spans.clip(rowset.everything(), order.open(position), low, high)
 end
 
 function find.span(node)

@@ -12,6 +12,7 @@ local partition = require("rows.partition")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
 local slices = require("indexes.order.slices")
+local spans = require("indexes.order.spans")
 
 local ceil, floor, max, min = math.ceil, math.floor, math.max, math.min
 
@@ -130,7 +131,7 @@ end
 
 -- The `wanted` rows after the first `skip`, of a set that has enough.
 function seek.rows(set, index, skip, wanted)
-  local bounds = order.bounds(set, index) or { from = 0, to = index.count }
+  local bounds = spans.bounds(set, index) or { from = 0, to = index.count }
   local stretch, found = { count = set.count, from = bounds.from, to = bounds.to }, {}
   stretch.key = set.count < bounds.to - bounds.from and rowset.key(set)
   search(index, stretch, skip, wanted, true, found)

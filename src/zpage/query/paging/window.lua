@@ -9,6 +9,7 @@ local order = require("indexes.order.members")
 local partition = require("rows.partition")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
+local spans = require("indexes.order.spans")
 
 local paging = {}
 
@@ -23,15 +24,15 @@ local function sortable()
 end
 
 local function with_value(set, index)
-  return order.clip(set, index, "", false)
+  return spans.clip(set, index, "", false)
 end
 
 local function equal_to(set, index, key)
-  return order.clip(set, index, key, key .. keys.PAST)
+  return spans.clip(set, index, key, key .. keys.PAST)
 end
 
 local function count_before(set, index, descending, key)
-  return rowset.count(descending and order.clip(set, index, key .. keys.PAST, false) or order.clip(set, index, "", key))
+  return rowset.count(descending and spans.clip(set, index, key .. keys.PAST, false) or spans.clip(set, index, "", key))
 end
 
 -- The `wanted` rows after the first `skip`. Every row of the set has a value, and there are enough of them.
@@ -105,7 +106,7 @@ end
 local function beyond(set, sorts, level, anchor)
   local index, descending, key = order.open(sorts[level][1]), sorts[level][2], anchor[level]
   local stem = level == #sorts and key or key .. anchor[#sorts]
-  return descending and order.clip(set, index, "", stem) or order.clip(set, index, stem .. keys.PAST, false)
+  return descending and spans.clip(set, index, "", stem) or spans.clip(set, index, stem .. keys.PAST, false)
 end
 
 -- How many of the set's rows sort no later than `anchor`: a sort key, or false, for each of `sorts`.
