@@ -282,7 +282,9 @@ def nearest(metres, shops, draw):
 
 def searched(ranks, words, shops, draw, condition=None):
     query = shops.where(condition(draw)) if condition else shops
-    return query.search(" ".join(draw.sample(features.WORDS[ranks], words))).page(draw.randint(1, 2), SIZE)
+    text = " ".join(draw.sample(features.WORDS[ranks], words))
+    # Releases differ on when the default falls back to any of the words.
+    return query.search(text, match="all").page(draw.randint(1, 2), SIZE)
 
 
 def with_id(data, draw):
