@@ -3,14 +3,13 @@
 import re
 import shlex
 from enum import EnumType
-from importlib import import_module
 from pathlib import Path
 from typing import Literal, get_args, get_origin, get_type_hints
 
 import pytest
 from typer.main import get_command
 
-from zpage.cli.app import COMMANDS, build
+from zpage.cli.app import COMMANDS, build, function_of
 
 PAGE = Path(__file__).parents[2] / "docs" / "cli.md"
 MARKER = "<!-- The rest is written by `python -m tests.cli.test_reference`, from the commands' help. -->\n"
@@ -31,7 +30,7 @@ def choices(hint):
 
 
 def section(name, command):
-    hints = get_type_hints(import_module(f"zpage.cli.commands.{COMMANDS[name]}").command)
+    hints = get_type_hints(function_of(name))
     usage, rows = [f"zpage {name}"], []
     for parameter in command.params:
         if parameter.param_type_name == "argument":

@@ -162,8 +162,8 @@ def test_get_waits_for_no_catch_up_and_opening_reports_it(slow_sweep, either_db,
 
 
 def test_a_command_says_why_it_waits(slow_sweep, server, monkeypatch):
-    monkeypatch.setattr("zpage.cli.progress._NOTICEABLE_SECONDS", 0)
-    monkeypatch.setattr("zpage.cli.progress.note", lambda text: (notes.append(text), slow_sweep.set()))
+    monkeypatch.setattr("zpage.cli.output._NOTICEABLE_SECONDS", 0)
+    monkeypatch.setattr("zpage.cli.output.note", lambda text: (notes.append(text), slow_sweep.set()))
     notes = []
     result = CliRunner().invoke(build(["query"]), ["query", "thing", "--format", "json", "--url", server.url])
     assert json.loads(result.stdout)["total"] == 49

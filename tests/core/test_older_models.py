@@ -70,7 +70,7 @@ def test_a_write_that_erases_nothing_reads_nothing_first(db, monkeypatch):
     order = new.get(1)
     order.main.count = 2
     order.lines.append(NewLine(sku="d"))
-    monkeypatch.setattr("zpage.query.read_texts", None)
+    monkeypatch.setattr("zpage.write.guards.read_texts", None)
     new.put(order)
     assert new.where().first() == order
 

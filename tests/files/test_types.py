@@ -11,8 +11,7 @@ import pytest
 
 import zpage
 from tests.files.conftest import exactly
-from zpage.files import Dialect
-from zpage.files.cells import dates
+from zpage.files import Dialect, cells
 
 
 def column(*cells, delimiter=",", **others):
@@ -206,9 +205,9 @@ def test_a_fraction_inside_json_keeps_its_digits(load, name, text):
 
 
 def test_text_that_starts_with_digits_costs_no_date_parsing(load):
-    parsed = dates._strptime.cache_info()
+    parsed = cells._strptime.cache_info()
     load("".join(json.dumps({"x": f"{n} Main St", "y": f"555-01{n}-22"}) + "\n" for n in range(100)), "a.jsonl")
-    assert dates._strptime.cache_info() == parsed
+    assert cells._strptime.cache_info() == parsed
 
 
 def test_na_in_text_is_missing_only_if_the_file_uses_it_so(load):

@@ -11,7 +11,7 @@ import pytest
 from tests.http.shop import PRODUCTS, ids
 from zpage import Sort, Tag
 from zpage.http.collection import searching
-from zpage.http.collection.histograms import MOST_BARS
+from zpage.http.collection.view import MOST_BARS
 
 
 def test_a_field_is_counted_without_its_own_filter(api, products):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import zpage
 from tests.http.apps import refusal
 from tests.http.shop import PRODUCTS
-from zpage.http.messages.responses import reply
+from zpage.http.responses import reply
 from zpage.present import jsonable
 
 RECORDS = "/api/product/records"

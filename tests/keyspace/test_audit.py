@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.keyspace.conftest import fill, numbered
-from zpage.keyspace.audit import counting
+from zpage.keyspace import audit
 
 random = random.Random(1)
 WORDS = ["".join(letters) for letters in itertools.product(string.ascii_lowercase, repeat=3)]
@@ -68,7 +68,7 @@ def test_many_kinds_under_one_prefix_stay_apart(server, db):
 
 
 def test_merging_along_the_way_loses_no_key(server, db, monkeypatch):
-    monkeypatch.setattr(counting, "MOST_TEMPLATES", 200)
+    monkeypatch.setattr(audit, "MOST_TEMPLATES", 200)
     server.client.mset({f"user:{word}:{part}": 1 for word in WORDS[:2000] for part in ("cart", "mail")})
     server.client.mset({f"shop:{word}:order:{n}": 1 for word in WORDS[:200] for n in range(20)})
     expected = {"user:*:cart": 2000, "user:*:mail": 2000, "shop:*:order:*": 4000}

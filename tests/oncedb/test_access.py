@@ -17,7 +17,7 @@ import redis.asyncio
 import zpage
 from tests.oncedb.clients import Refusal, Wire, fill, running_front, snapshot
 from tests.servers import Server, free_port, wait_until
-from zpage.oncedb.front import peers
+from zpage.oncedb.front import upstream
 from zpage.oncedb.front.upstream import Upstream
 from zpage.wire.embedded import EmbeddedServer
 from zpage.wire.target import resolve
@@ -28,7 +28,7 @@ EVERY_KIND = [
     *("upsert n id @ 7 v = 8", "remove n @ 7", "xinsert l 1", "xrange l 1 2", "xsearch l 1", "hsearch"),
 ]
 
-needs_linux = pytest.mark.skipif(not peers.can_tell_users(), reason="only Linux names a connection's user")
+needs_linux = pytest.mark.skipif(not upstream.can_tell_users(), reason="only Linux names a connection's user")
 
 
 @pytest.fixture(scope="module")
@@ -155,12 +155,12 @@ def test_a_closed_socket_is_nobodys():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         with socket.create_connection(listener.getsockname()) as client:
             ends = client.getsockname(), client.getpeername()
-            assert peers.user_of(*ends) == os.geteuid()
-        assert peers.user_of(*ends) is None
+            assert upstream.user_of(*ends) == os.geteuid()
+        assert upstream.user_of(*ends) is None
 
 
 def test_where_users_cannot_be_told_apart_there_is_the_unix_socket(embedded, monkeypatch):
-    monkeypatch.setattr(peers, "can_tell_users", lambda: False)
+    monkeypatch.setattr(upstream, "can_tell_users", lambda: False)
     assert "--socket PATH" in refusal_to_start(embedded)
     path = embedded / "front"
     with socket.socket(socket.AF_UNIX) as left_by_a_crash:

@@ -1,4 +1,4 @@
-"""The ``zpage`` command. Each subcommand is a module that parses, calls the public API and presents."""
+"""The ``zpage`` command. Each subcommand parses, calls the public API and presents."""
 
 import gc
 import os

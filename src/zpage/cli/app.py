@@ -3,7 +3,7 @@
 import gc
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from typing import Annotated
 
@@ -12,28 +12,34 @@ import typer
 from zpage.cli.output import note
 from zpage.errors import Error
 
-#: Each command's module, which defines it as the function ``command``.
+#: Each command's module, which defines it as a function such as ``drop_field_command``.
 COMMANDS = {
     "demo": "demo",
     "import": "import_",
     "query": "query",
     "export": "export",
     "collections": "collections",
-    "stats": "stats",
+    "stats": "collections",
     "index": "index",
     "check": "check",
-    "sync": "sync",
+    "sync": "check",
     "copy": "copy",
-    "rename-field": "rename_field",
-    "drop-field": "drop_field",
-    "drop": "drop",
+    "rename-field": "alter",
+    "drop-field": "alter",
+    "drop": "alter",
     "keys": "keys",
-    "ttl": "ttl",
-    "page": "page",
-    "serve": "serve",
-    "oncedb": "oncedb",
-    "stop": "stop",
+    "ttl": "keys",
+    "page": "keys",
+    "serve": "servers",
+    "oncedb": "servers",
+    "stop": "servers",
 }
+
+
+def function_of(name: str) -> Callable[..., None]:
+    module = import_module(f"zpage.cli.commands.{COMMANDS[name]}")
+    function: Callable[..., None] = getattr(module, f"{name.replace('-', '_')}_command")
+    return function
 
 
 def build(names: Iterable[str] = COMMANDS) -> typer.Typer:
@@ -47,7 +53,7 @@ def build(names: Iterable[str] = COMMANDS) -> typer.Typer:
     )
     app.callback()(_root)
     for name in names:
-        app.command(name)(import_module(f"zpage.cli.commands.{COMMANDS[name]}").command)
+        app.command(name)(function_of(name))
     return app
 
 

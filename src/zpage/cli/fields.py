@@ -6,8 +6,7 @@ from contextlib import suppress
 from typing import Annotated, Any
 
 import zpage
-from zpage.cli.options import repeatable, split_pairs
-from zpage.cli.selecting import names
+from zpage.cli.options import names, repeatable, split_pairs
 
 TagOption = Annotated[list[str] | None, repeatable("--tag", "COL", "Index for equality and facets.")]
 SortOption = Annotated[list[str] | None, repeatable("--sort", "COL", "Index for ranges and sorting.")]

@@ -1,13 +1,16 @@
-"""Prints data on stdout, and remarks on stderr. Stored text can never steer the terminal."""
+"""What commands print: results on stdout, and notes and progress on stderr."""
 
 import json
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from numbers import Number
 from typing import Any
 
+import zpage
 from zpage import Page, Report
 from zpage.cli.options import Format
 from zpage.present import Paged, as_text, jsonable, page_object
@@ -20,6 +23,9 @@ _ROWS_TO_MEASURE = 1000
 _WIDEST_TERMINAL_CELL = 48
 #: A longer cell juts out of its column, or every other row would be padded to match it.
 _WIDEST_PADDING = 400
+
+
+_NOTICEABLE_SECONDS = 0.5
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -92,7 +98,7 @@ def _print_json_list(rows: Iterable[Row]) -> None:
 
 
 def _print_csv(head: list[Row], rest: Iterable[Row], columns: Sequence[str]) -> None:
-    from zpage.files.exporting.formats import csv_lines
+    from zpage.files.exporting import csv_lines
 
     print_lines(csv_lines(chain(head, rest), columns))
 
@@ -148,3 +154,48 @@ def _narrowed(widths: list[int], room: int) -> list[int]:
 
 def _is_number(value: object) -> bool:
     return isinstance(value, Number) and not isinstance(value, bool)
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[..., None]]:
+    """Gives a function of ``(done, total)`` and optionally a new label, as ``progress`` arguments take."""
+    if not sys.stderr.isatty():
+        yield lambda done, total, step=None: None
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    text = TextColumn("{task.description}", markup=False)
+    columns = text, BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=None)
+        shown = label
+
+        def report(done: int, total: int | None, step: str = label) -> None:
+            nonlocal task, shown
+            if step != shown:
+                bar.remove_task(task)
+                task, shown = bar.add_task(step, total=total), step
+            bar.update(task, completed=done, total=total)
+
+        yield report
+
+
+def open_collection(db: zpage.Database, name: str) -> zpage.Collection[Any]:
+    """Shows progress if opening takes long, as when an adopted collection catches up."""
+    with ExitStack() as stack:
+        began, bar = time.monotonic(), None
+
+        def report(done: int, total: int | None) -> None:
+            nonlocal bar
+            if not bar and time.monotonic() >= began + _NOTICEABLE_SECONDS:
+                note(
+                    f"Catching up with the records of {name}. To spare later commands this wait, keep "
+                    f"`zpage sync {name} --follow` running. ZPAGE_FOLLOW=0 answers from the index as it is."
+                )
+                bar = stack.enter_context(progress("Catching up"))
+            if bar:
+                bar(done, total)
+
+        return db.collection(name, progress=report)

@@ -9,8 +9,7 @@ from typing import Annotated, Any, get_args, get_origin
 from zpage.api.collection import Collection
 from zpage.api.database import Database
 from zpage.errors import NotFound, Problem, UnfitRecords
-from zpage.files.cells.candidates import as_json_or_text
-from zpage.files.cells.spelling import Spelling
+from zpage.files.cells import Spelling, as_json_or_text
 from zpage.files.importing import Progress
 from zpage.files.inference.annotations import (
     Searched,
@@ -24,9 +23,18 @@ from zpage.files.inference.annotations import (
     with_markers,
 )
 from zpage.files.inference.columns import Column
-from zpage.files.inference.foreign import asked_spellings, spelled_annotation, spelled_column, suggestions, with_id_name
 from zpage.files.inference.paths import as_field, parents_of, path_annotation
-from zpage.files.inference.records import NOT_TEXT, commoner_storage, infer_column, read_records
+from zpage.files.inference.records import (
+    NOT_TEXT,
+    asked_spellings,
+    commoner_storage,
+    infer_column,
+    read_records,
+    spelled_annotation,
+    spelled_column,
+    suggestions,
+    with_id_name,
+)
 from zpage.files.table import Table
 from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort

@@ -15,7 +15,7 @@ from fastapi import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from zpage import InvalidSetting
-from zpage.http.messages.responses import refuse
+from zpage.http.responses import refuse
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+?)\.?)(?::\d+)?", re.ASCII)
 _LISTED = re.compile(r"[^,\s]+")

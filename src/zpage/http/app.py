@@ -9,19 +9,20 @@ from typing import Any
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse
-from starlette.types import ASGIApp
+from fastapi.routing import APIRoute
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from zpage import AccessDenied
 from zpage.asyncio import Database
+from zpage.http import models
 from zpage.http.access import Access, AccessMiddleware
 from zpage.http.collection.cache import ResourceCache
 from zpage.http.collection.openapi import specialise
 from zpage.http.collection.router import DELETE, EXPLAIN, READS, VIEW, WRITES, add_collection_routes, check_is_async
-from zpage.http.dispatch import dispatch_directly
 from zpage.http.keys import add_key_routes
-from zpage.http.messages import models
-from zpage.http.messages.parameters import Parameters
 from zpage.http.monitoring import STATS, Monitor
+from zpage.http.parameters import Parameters
+from zpage.http.responses import refuse
 from zpage.http.route import Route
 
 _FILES = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
@@ -87,3 +88,25 @@ async def _static_file(request: Request) -> Response:
     if not (file := _FILES.get(request.path_params.get("name", "index.html"))):
         raise HTTPException(404)
     return FileResponse(file, media_type=_MEDIA_TYPES.get(file.suffix))
+
+
+def dispatch_directly(app: FastAPI) -> ASGIApp:
+    """For an app whose endpoints take only the request. Whatever matches none of them goes to FastAPI.
+
+    Without this, a client waits 10% longer for one record, and 9% longer for a page.
+    """
+    routes = [route for route in app.routes if isinstance(route, APIRoute)]
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        for route in () if scope.get("root_path") else routes:
+            if scope.get("method") in (route.methods or ()) and (found := route.path_regex.match(scope["path"])):
+                scope["path_params"], scope["route"] = found.groupdict(), route
+                try:
+                    response = await route.endpoint(Request(scope, receive))
+                except HTTPException as error:
+                    response = refuse(error.status_code, error.detail)
+                await response(scope, receive, send)
+                return
+        await app(scope, receive, send)
+
+    return dispatch

@@ -7,8 +7,8 @@ from fastapi import APIRouter, HTTPException, Request
 
 from zpage import parse_lookups
 from zpage.asyncio import Database
-from zpage.http.messages import models
-from zpage.http.messages.parameters import AuditParameters, KeyFilter, KeyPageParameters, KeysParameters, split_pair
+from zpage.http import models
+from zpage.http.parameters import AuditParameters, KeyFilter, KeyPageParameters, KeysParameters, split_pair
 from zpage.http.route import Route
 from zpage.keyspace import unescape, unescape_pattern
 from zpage.keyspace.api import Filters

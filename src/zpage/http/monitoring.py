@@ -15,11 +15,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from zpage import Error
 from zpage.asyncio import Database
+from zpage.http import models
 from zpage.http.collection.cache import ResourceCache
 from zpage.http.collection.exposure import Resource
-from zpage.http.messages import models
-from zpage.http.messages.parameters import Parameters
-from zpage.http.messages.responses import reply
+from zpage.http.parameters import Parameters
+from zpage.http.responses import reply
 from zpage.http.route import Route
 from zpage.lifecycle.stats import rows
 from zpage.storage.handle import Handle

@@ -9,9 +9,9 @@ from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from zpage import Error
-from zpage.http.messages import models
-from zpage.http.messages.parameters import Parameters
-from zpage.http.messages.responses import failure, reply
+from zpage.http import models
+from zpage.http.parameters import Parameters
+from zpage.http.responses import failure, reply
 
 Endpoint = Callable[..., Awaitable[Response]]
 

@@ -5,13 +5,12 @@ from datetime import timedelta
 from typing import Any, TypedDict, TypeVar, Unpack
 
 from zpage.errors import InvalidQuery
-from zpage.keyspace.audit.counting import run_audit
-from zpage.keyspace.audit.report import Audit
-from zpage.keyspace.change.changes import ChangeBatch, Changer, Changes
+from zpage.keyspace.audit import Audit, run_audit
+from zpage.keyspace.changes import ChangeBatch, Changer, Changes
 from zpage.keyspace.match.conditions import Where
 from zpage.keyspace.match.criteria import read_criteria
 from zpage.keyspace.names import to_bytes
-from zpage.keyspace.page.paging import Bound, KeyPage, read_page, read_range
+from zpage.keyspace.page import Bound, KeyPage, read_page, read_range
 from zpage.keyspace.scan.listing import Key, KeyBatch, Lister
 from zpage.keyspace.scan.walk import STEP_KEYS, Walk
 from zpage.values.numpy_values import from_numpy

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from zpage.errors import Unsupported
-from zpage.keyspace.scan.locations import Location, own_database
+from zpage.keyspace.scan.walk import Location, own_database
 from zpage.storage import catalog
 from zpage.storage.forms import FORMS
 from zpage.wire.effects import Op

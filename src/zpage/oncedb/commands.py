@@ -5,11 +5,10 @@ from functools import partial
 
 from zpage.errors import InvalidQuery
 from zpage.keyspace.names import quoted
-from zpage.oncedb.lists import commands as lists
-from zpage.oncedb.read import commands as reads
-from zpage.oncedb.request import Request
-from zpage.oncedb.words import is_integer
-from zpage.oncedb.write import commands as writes
+from zpage.oncedb import lists
+from zpage.oncedb import read as reads
+from zpage.oncedb import write as writes
+from zpage.oncedb.request import Request, is_integer
 
 _FIELDS = "schema field op value ..."
 

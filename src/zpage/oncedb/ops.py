@@ -14,7 +14,7 @@ from zpage.errors import (
     Unavailable,
     Unsupported,
 )
-from zpage.oncedb.read.commands import SEARCH
+from zpage.oncedb.read import SEARCH
 from zpage.oncedb.read.steps import ReplyBuilder
 from zpage.oncedb.request import Request
 from zpage.wire import shards

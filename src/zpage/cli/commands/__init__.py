@@ -1,1 +1,1 @@
-"""One module for each command. A module is imported only when its command is run."""
+"""The commands. A module is imported only when one of its commands is run."""

@@ -6,11 +6,10 @@ import typer
 
 import zpage
 from zpage.cli.options import NameArgument, UrlOption, connect, target
-from zpage.cli.output import counted, note
-from zpage.cli.progress import open_collection, progress
+from zpage.cli.output import counted, note, open_collection, progress
 
 
-def command(
+def copy_command(
     name: NameArgument,
     to: Annotated[
         str | None,

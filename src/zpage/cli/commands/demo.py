@@ -11,17 +11,15 @@ import typer
 
 import zpage
 from zpage.cli import samples
-from zpage.cli.options import Format, UrlOption, connect
-from zpage.cli.output import counted, note, print_rows
-from zpage.cli.progress import progress
-from zpage.cli.selecting import select
+from zpage.cli.options import Format, UrlOption, connect, select
+from zpage.cli.output import counted, note, print_rows, progress
 from zpage.extras import lacks
 
 _PAGE_SIZE = 5
 _RUNS = 9
 
 
-def command(
+def demo_command(
     name: Annotated[
         Literal["flights", "dictionary", "characters"] | None,
         typer.Argument(metavar="SAMPLE", help="flights, dictionary or characters.", show_default=False),
@@ -66,9 +64,9 @@ def command(
         note("\nFor ranges and facets over more rows, run `zpage demo flights`.")
     note(f"`zpage serve` shows the data on a web page, and `zpage drop {sample.name}` removes it.")
     if serve or (serve is None and sys.stdout.isatty() and not lacks("http")):
-        from zpage.cli.commands.serve import command as serve_page
+        from zpage.cli.commands.servers import serve_command
 
-        serve_page(url=url, port=port)
+        serve_command(url=url, port=port)
 
 
 def _load(db: zpage.Database, sample: samples.Sample) -> None:

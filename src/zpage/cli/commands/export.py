@@ -9,14 +9,23 @@ from typing import Annotated, Literal
 import typer
 
 import zpage
-from zpage.cli.options import Format, LookupsArgument, NameArgument, UrlOption, connect
-from zpage.cli.output import counted, note, print_lines, print_rows
-from zpage.cli.progress import open_collection, progress
-from zpage.cli.selecting import ExcludeOption, OnlyOption, OrderByOption, SearchOption, select
+from zpage.cli.options import (
+    ExcludeOption,
+    Format,
+    LookupsArgument,
+    NameArgument,
+    OnlyOption,
+    OrderByOption,
+    SearchOption,
+    UrlOption,
+    connect,
+    select,
+)
+from zpage.cli.output import counted, note, open_collection, print_lines, print_rows, progress
 from zpage.files.exporting import export_file, export_lines, export_rows
 
 
-def command(
+def export_command(
     name: NameArgument,
     lookups: LookupsArgument = None,
     search: SearchOption = None,

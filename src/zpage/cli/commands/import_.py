@@ -20,8 +20,7 @@ from zpage.cli.fields import (
     type_settings,
 )
 from zpage.cli.options import Format, FormatOption, UrlOption, connect, repeatable
-from zpage.cli.output import counted, note, print_rows
-from zpage.cli.progress import progress
+from zpage.cli.output import counted, note, print_rows, progress
 from zpage.files import Dialect, import_file
 from zpage.files.dialect import FileFormat
 from zpage.files.importing import OnConflict
@@ -31,7 +30,7 @@ def _option(metavar: str, help: str, *flags: str) -> Any:
     return typer.Option(*flags, metavar=metavar, help=help, show_default=False)
 
 
-def command(
+def import_command(
     file: Annotated[str, typer.Argument(metavar="FILE", help="The file to read, or - for standard input.")],
     into: Annotated[str, _option("NAME", "The collection, new or existing.", "--into")],
     id: Annotated[str | None, _option("COL", "The column of ids. Default: id, if there is one.", "--id")] = None,

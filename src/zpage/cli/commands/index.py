@@ -19,12 +19,11 @@ from zpage.cli.fields import (
     type_settings,
 )
 from zpage.cli.options import Format, FormatOption, NameArgument, UrlOption, connect, repeatable, split_pairs
-from zpage.cli.output import counted, note, print_rows
-from zpage.cli.progress import progress
+from zpage.cli.output import counted, note, print_rows, progress
 from zpage.files import index_hashes
 
 
-def command(
+def index_command(
     name: NameArgument,
     prefix: Annotated[
         str | None, typer.Option(metavar="P", help="What the keys of the records start with. Default: NAME:")

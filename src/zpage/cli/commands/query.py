@@ -6,21 +6,25 @@ import typer
 
 import zpage
 from zpage.cli.options import (
+    ExcludeOption,
     Format,
     FormatOption,
     LookupsArgument,
     NameArgument,
+    OnlyOption,
+    OrderByOption,
+    SearchOption,
     UrlOption,
     connect,
+    names,
     repeatable,
+    select,
 )
-from zpage.cli.output import note, print_json, print_page, print_rows, printable
-from zpage.cli.progress import open_collection
-from zpage.cli.selecting import ExcludeOption, OnlyOption, OrderByOption, SearchOption, names, select
+from zpage.cli.output import note, open_collection, print_json, print_page, print_rows, printable
 from zpage.query.aggregates.spelling import AGGREGATE_HELP, KEY_HELP, parse_aggregates, parse_key
 
 
-def command(
+def query_command(
     name: NameArgument,
     lookups: LookupsArgument = None,
     search: SearchOption = None,

@@ -1,7 +1,7 @@
 """Imports a file: read it, infer its types, check every row, and only then store it."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
 from typing import IO, Any, Literal, TypeAlias, get_args
@@ -10,6 +10,7 @@ from zpage.api.collection import Collection
 from zpage.api.database import Database
 from zpage.errors import Error, InvalidQuery, InvalidValue
 from zpage.extras import require
+from zpage.files.cells import MISSING, unescape
 from zpage.files.dialect import Dialect
 from zpage.files.importing.checks import (
     Binding,
@@ -20,9 +21,8 @@ from zpage.files.importing.checks import (
     check_sizes,
     check_values,
 )
-from zpage.files.importing.places import Places, add_points
 from zpage.files.importing.plan import Options, Plan, plan
-from zpage.files.inference.annotations import Searched, asked_markers
+from zpage.files.inference.annotations import Searched, asked_markers, expect_columns
 from zpage.files.table import Table
 from zpage.indexes.tag import Unique
 from zpage.schema.description import Description
@@ -31,6 +31,10 @@ from zpage.schema.options import check_name
 OnConflict: TypeAlias = Literal["error", "skip", "replace"]
 #: Takes how much is done, how much there is if that is known, and the step's name.
 Progress: TypeAlias = Callable[[int, int | None, str], None]
+
+
+#: The columns of points, or by each one's name the two columns that it is made from, if it is not in the file.
+Places: TypeAlias = Iterable[str] | Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -178,3 +182,24 @@ def _store(
         if error.position:
             error.args = (f"{table.name}, {table.place(error.position - 1)}: {error}",)
         raise
+
+
+def add_points(table: Table, places: Places, dialect: Dialect) -> None:
+    """A row that lacks either number has no point. The two columns stay."""
+    missing = {"", *(MISSING if dialect.null is None else dialect.null)}
+
+    def join(*cells: str) -> str:
+        numbers = [unescape(cell).strip() for cell in cells]
+        return ",".join(number.replace(",", ".") for number in numbers) if missing.isdisjoint(numbers) else ""
+
+    for name, pair in places.items() if isinstance(places, Mapping) else ():
+        if not pair:
+            continue
+        if len(pair) != 2 or isinstance(pair, str) or name in table.names:
+            raise InvalidQuery(
+                f"Cannot make {name} from {pair!r}. Give a new name, then the columns of the latitude and the "
+                "longitude: --geo location=lat,lon."
+            )
+        expect_columns(pair, table.names, table.name)
+        batches = zip(table.cells(pair[0]), table.cells(pair[1]), strict=True)
+        table.add_column(name, (list(map(join, lats, lons)) for lats, lons in batches))

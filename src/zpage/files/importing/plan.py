@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from zpage.errors import InvalidQuery, InvalidValue
-from zpage.files.cells.numbers import WHOLE_ID
+from zpage.files.cells import WHOLE_ID
 from zpage.files.dialect import Dialect
 from zpage.files.importing.checks import Binding
 from zpage.files.inference.annotations import (

@@ -11,10 +11,18 @@ from functools import partial
 from typing import NamedTuple
 
 from zpage.errors import InvalidValue
-from zpage.files.cells.candidates import ANY_OF_JSON, MARKERS, MISSING, OF_JSON, looks_typed, spellings
-from zpage.files.cells.dates import SHORT_YEAR
-from zpage.files.cells.escaping import escape, unescape
-from zpage.files.cells.spelling import Spelling
+from zpage.files.cells import (
+    ANY_OF_JSON,
+    MARKERS,
+    MISSING,
+    OF_JSON,
+    SHORT_YEAR,
+    Spelling,
+    escape,
+    looks_typed,
+    spellings,
+    unescape,
+)
 from zpage.files.dialect import Dialect
 from zpage.files.inference.columns import DECLARABLE_TYPES, QUOTED_MARKERS, Column, or_escaped
 from zpage.files.table import Table

@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
-from zpage.files.cells.candidates import MARKERS
-from zpage.files.cells.escaping import escape, unescape
-from zpage.files.cells.spelling import Spelling
+from zpage.files.cells import MARKERS, Spelling, escape, unescape
 from zpage.files.table import Table
 from zpage.values.sizes import take
 

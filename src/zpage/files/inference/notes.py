@@ -6,10 +6,7 @@ from dataclasses import replace
 from datetime import date
 
 from zpage.errors import InvalidValue
-from zpage.files.cells.candidates import MARKERS, MISSING, looks_typed, spellings
-from zpage.files.cells.dates import SHORT_YEAR, in_format
-from zpage.files.cells.escaping import unescape
-from zpage.files.cells.spelling import Spelling
+from zpage.files.cells import MARKERS, MISSING, SHORT_YEAR, Spelling, in_format, looks_typed, spellings, unescape
 from zpage.files.dialect import Dialect
 from zpage.files.inference.columns import QUOTED_MARKERS, Column, or_escaped
 from zpage.values.fields import brief

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, get_args
 
 from zpage.errors import InvalidQuery, InvalidValue
-from zpage.files.cells.candidates import OF_JSON
-from zpage.files.cells.dates import ISO
+from zpage.files.cells import ISO, OF_JSON
 from zpage.files.inference.annotations import annotation
 from zpage.files.inference.columns import DECLARABLE_TYPES, Column
 from zpage.indexes.kind import Marker

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from zpage.errors import InvalidValue
-from zpage.files.cells.candidates import MARKERS
+from zpage.files.cells import MARKERS
 from zpage.files.readers.grid import ROWS_TO_SAMPLE, Row, find_header, is_blank, load_grid
 from zpage.files.readers.source import LONGEST_LINE, Source
 from zpage.files.table import Table

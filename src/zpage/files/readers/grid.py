@@ -7,8 +7,7 @@ from statistics import median_high, mode
 from typing import TypeAlias
 
 from zpage.errors import InvalidValue
-from zpage.files.cells.candidates import MISSING, looks_typed
-from zpage.files.cells.escaping import unescape
+from zpage.files.cells import MISSING, looks_typed, unescape
 from zpage.files.readers.source import Source
 from zpage.files.table import Table, batches
 from zpage.values.fields import brief

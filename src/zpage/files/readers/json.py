@@ -10,9 +10,7 @@ from typing import Any
 import ijson
 
 from zpage.errors import InvalidValue
-from zpage.files.cells.dates import is_iso_moment
-from zpage.files.cells.escaping import escape
-from zpage.files.cells.numbers import to_nested_number
+from zpage.files.cells import escape, is_iso_moment, to_nested_number
 from zpage.files.readers.grid import Row, load_grid
 from zpage.files.readers.source import Source, choose_part
 from zpage.files.table import Table

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from pydantic_core import to_json
 
 from zpage.errors import InvalidValue
-from zpage.files.cells.escaping import escape
+from zpage.files.cells import escape
 from zpage.files.readers.source import Source
 from zpage.files.table import Table
 from zpage.present import as_text

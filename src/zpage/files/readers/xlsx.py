@@ -14,7 +14,7 @@ from openpyxl.utils.escape import unescape
 from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
 from zpage.errors import Error, InvalidValue
-from zpage.files.cells.escaping import escape
+from zpage.files.cells import escape
 from zpage.files.readers.grid import ROWS_TO_SAMPLE, Row, load_grid
 from zpage.files.readers.source import Source, choose_part
 from zpage.files.table import Table

@@ -1,19 +1,53 @@
-"""What a client may see of a collection, and do to it."""
+"""What a client may see of a collection, and do to it.
 
+The library's messages are written for the owner of the data: they can quote a hidden field, the id of somebody
+else's record or the server's address. So a message is passed on only when it is about the client's own query,
+or when its ``field`` is a visible one whose validators cannot read a hidden one. Any other goes to the log.
+"""
+
+import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cache
 from typing import Any, Self, get_args
 
 from pydantic import BaseModel, RootModel
 
-from zpage import Description, FieldDescription, InvalidQuery, NotFound, Q, SchemaError
+from zpage import (
+    Conflict,
+    Description,
+    Error,
+    FieldDescription,
+    Forbidden,
+    InvalidQuery,
+    InvalidValue,
+    NotFound,
+    OutcomeUnknown,
+    Q,
+    SchemaError,
+    UnfitRecords,
+)
 from zpage.asyncio import Collection
 from zpage.errors import did_you_mean
 from zpage.indexes.measure import FROM
 from zpage.indexes.registry import ANSWERED_BY
 from zpage.query.filter.planner import unknown_lookup
+from zpage.records.validators import Validators
 from zpage.values.fields import brief
 from zpage.values.spellings import Stored
+
+log = logging.getLogger("zpage.http")
+
+_validators = cache(Validators)
+
+_GENERAL: dict[type[Error], str] = {
+    Conflict: "This conflicts with another record.",
+    Forbidden: "This would go outside the records that are open to you.",
+    InvalidValue: "The record is not valid as a whole.",
+    NotFound: "There is no such record.",
+    OutcomeUnknown: "The write took effect once or not at all. Read the record to find out which.",
+    UnfitRecords: "Some stored values do not fit their fields. The server's log says which.",
+}
 
 
 @dataclass(frozen=True)
@@ -188,3 +222,27 @@ class Resource:
 
     def _sorted_by(self, spec: str) -> str:
         return spec if spec in self.visible else spec.removeprefix("-")
+
+
+async def redact(error: Error, resource: Resource | None) -> Error:
+    """The error to send in place of this one. ``resource`` is None if the collection could not be opened."""
+    if resource and isinstance(error, InvalidQuery):
+        # Either the client's query or the filter of ``within`` is wrong. A query with that filter alone tells which.
+        try:
+            await resource.collection.where().only(*resource.fields).first()
+        except Error as fault:
+            error = Forbidden(str(fault)) if isinstance(fault, InvalidQuery) else fault
+        else:
+            return error
+    elif resource and error.field in resource.visible:
+        if isinstance(error, InvalidValue):
+            model = resource.exposed and resource.exposed.model
+            if not (model and resource.hidden and error.field in _validators(model).see_others):
+                return error
+            log.warning("Kept from the client: %s", error)
+            return InvalidValue(f"{error.field} cannot take this value.")
+        if isinstance(error, Conflict) and error.reason == "unique":  # its message names the record that has the value
+            return Conflict(f"{error.field} is unique, and this value is taken.")
+    if not isinstance(error, NotFound):
+        log.warning("Kept from the client: %s", error)
+    return type(error)(_GENERAL.get(type(error), "The data cannot be served now. The server's log says why."))

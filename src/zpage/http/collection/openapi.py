@@ -7,7 +7,7 @@ from typing import Any
 
 from zpage import FieldDescription
 from zpage.http.collection.exposure import Resource
-from zpage.http.messages.parameters import LOOKUPS, RANKED_Q, UNRANKED_Q
+from zpage.http.parameters import LOOKUPS, RANKED_Q, UNRANKED_Q
 
 _SCHEMAS = "#/components/schemas/"
 _TYPES: dict[str, dict[str, Any]] = {

@@ -12,7 +12,7 @@ from fastapi import HTTPException, Request, Response
 
 from zpage import Q
 from zpage.http.collection.exposure import Resource
-from zpage.http.messages.responses import encode, etag
+from zpage.http.responses import encode, etag
 
 _TAG = re.compile(r'(?:W/)?"[^"]*"')
 

@@ -1,21 +1,27 @@
-"""Handles the routes that read a collection."""
+"""Handles the routes that read a collection: records, pages, groups and exports."""
 
 import asyncio
 import csv
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
+from urllib.parse import quote
 
+from anyio import from_thread
 from fastapi import Request
+from fastapi.responses import StreamingResponse
 
-from zpage import Bucket, InvalidQuery, Q, parse_lookups
+from zpage import Bucket, InvalidQuery, Percentile, Q, parse_lookups
 from zpage.asyncio import Query
+from zpage.files.exporting import csv_lines, jsonl_lines
 from zpage.http.collection import searching
 from zpage.http.collection.exposure import Resource
 from zpage.http.collection.preconditions import Preconditions
-from zpage.http.messages.parameters import (
+from zpage.http.parameters import (
+    AggregateParameters,
+    ExportParameters,
     FacetParameters,
     Filter,
     Listing,
@@ -25,10 +31,19 @@ from zpage.http.messages.parameters import (
     split_pair,
 )
 from zpage.present import page_object
-from zpage.query.aggregates.spelling import parse_key
+from zpage.query.aggregates.spelling import parse_aggregates, parse_key
 from zpage.query.search.request import Match
 from zpage.schema.ordering import rejoin_arguments
 from zpage.values.fields import brief
+from zpage.values.sizes import batched
+
+#: What one request may make the service hold: groups before the limit is applied, and the values of percentiles.
+MOST_GROUPS, MOST_VALUES = 100_000, 5_000_000
+
+
+MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl"}
+
+_ROWS_AT_ONCE = 500
 
 
 async def page(resource: Resource, given: PageParameters, request: Request) -> dict[str, Any]:
@@ -153,3 +168,51 @@ def naming(parameter: str) -> Iterator[None]:
         yield
     except InvalidQuery as error:
         raise InvalidQuery(f"{parameter}: {error}") from None
+
+
+async def aggregate(resource: Resource, given: AggregateParameters, request: Request) -> dict[str, Any]:
+    """The matches in groups, with the count, sums, averages, extremes or percentiles of each."""
+    query = await matches(resource, given)
+    with naming("groupBy"):
+        keys = [queried_key(resource, text) for text in given.group_by]
+        lists = sum(resource.visible[key.field if isinstance(key, Bucket) else key].many for key in keys)
+        if lists > 1:
+            raise InvalidQuery("Give at most one field that holds a list.")
+    with naming("aggregate"):
+        asked = parse_aggregates(given.aggregate)
+        for name, it in asked.items():
+            if it.field is not None:
+                asked[name] = replace(it, field=resource.queried(it.field))
+        ranked = {it.field for it in asked.values() if isinstance(it, Percentile)}
+        if ranked and lists:
+            raise InvalidQuery("A percentile cannot go with a groupBy that holds a list.")
+        if ranked and len(ranked) * await query.count() > MOST_VALUES:
+            raise InvalidQuery(f"The percentiles would hold over {MOST_VALUES:,} values. Narrow the filter.")
+    groups = query.group_by(*keys, max_groups=MOST_GROUPS)
+    found = await groups.aggregate(order_by=names_in(given.sort, "sort"), limit=given.limit + 1, **asked)
+    return {"groups": found[: given.limit], "hasMore": len(found) > given.limit}
+
+
+async def export(resource: Resource, given: ExportParameters, request: Request) -> StreamingResponse:
+    """Every match, streamed as CSV or JSON Lines. If that fails midway, the connection is cut."""
+    query = await page_query(resource, given)
+    names = list(dict.fromkeys(chosen_fields(resource, given) or resource.fields))
+    records = aiter(query.only(*names))
+
+    async def take(most: int = _ROWS_AT_ONCE) -> list[dict[str, Any]]:
+        rows: list[dict[str, Any]] = []
+        while len(rows) < most and (row := await anext(records, None)) is not None:
+            rows.append(row)
+        return rows
+
+    def rest() -> Iterator[dict[str, Any]]:
+        """The response writes its lines in a thread, from which this reaches back into the event loop."""
+        while rows := from_thread.run(take):
+            yield from rows
+
+    rows = chain(await take(1), rest())  # a bad query fails here, while its status can still say so
+    as_json = [name for name in names if resource.visible[name].kind == "json"]
+    lines = csv_lines(rows, names, as_json) if given.format == "csv" else jsonl_lines(rows)
+    file = quote(f"{resource.description.name}.{given.format}", safe="")
+    headers = {"content-disposition": f"attachment; filename*=UTF-8''{file}"}
+    return StreamingResponse(map("".join, batched(lines, _ROWS_AT_ONCE)), 200, headers, MEDIA_TYPES[given.format])

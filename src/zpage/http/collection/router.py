@@ -8,12 +8,11 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from zpage import Error, Forbidden, InvalidQuery, InvalidSetting, Q, SchemaError
 from zpage.asyncio import Database
-from zpage.http.collection import export, groups, read, view, write
+from zpage.http import models
+from zpage.http.collection import read, view, write
 from zpage.http.collection.cache import ResourceCache
-from zpage.http.collection.exposure import Exposed
-from zpage.http.collection.redaction import redact
-from zpage.http.messages import models
-from zpage.http.messages.parameters import (
+from zpage.http.collection.exposure import Exposed, redact
+from zpage.http.parameters import (
     AggregateParameters,
     ExportParameters,
     FacetParameters,
@@ -21,7 +20,7 @@ from zpage.http.messages.parameters import (
     Parameters,
     ViewParameters,
 )
-from zpage.http.messages.responses import failure
+from zpage.http.responses import failure
 from zpage.http.route import Endpoint, Route
 
 
@@ -37,15 +36,15 @@ _RECORD = "/records/{id:zpage_id}"
 READS = [
     Route("GET", "/page", read.page, PageParameters, models.RecordPage),
     Route("GET", "/facets", read.facets, FacetParameters, models.Facets),
-    Route("GET", "/aggregate", groups.aggregate, AggregateParameters, models.Groups),
+    Route("GET", "/aggregate", read.aggregate, AggregateParameters, models.Groups),
     Route(
         "GET",
         "/export",
-        export.export,
+        read.export,
         ExportParameters,
         None,
         needs_fresh_schema=True,
-        files=export.MEDIA_TYPES.values(),
+        files=read.MEDIA_TYPES.values(),
     ),
     Route("GET", "/schema", read.schema, Parameters, models.CollectionSchema, needs_fresh_schema=True),
     Route("GET", "/records", read.page, PageParameters, models.RecordPage),

@@ -2,21 +2,34 @@
 
 import asyncio
 import math
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, timedelta
+from decimal import Context, Decimal, localcontext
+from itertools import count
 from typing import Any
 
 from fastapi import Request
 
 from zpage import Bucket, FieldDescription, Q
-from zpage.http.collection import histograms, read, searching
+from zpage.http.collection import read, searching
 from zpage.http.collection.exposure import Resource
-from zpage.http.messages.parameters import Parameters, ViewParameters
+from zpage.http.parameters import Parameters, ViewParameters
 from zpage.present import page_object
+from zpage.values import limits
 
 #: Of each facet, as in static/filters.js.
 MOST_VALUES = 500
 
 _MEASURED = ("int", "float", "decimal", "date", "datetime")
 _RANGE_LOOKUPS = ("gt", "gte", "lt", "lte")
+
+
+MOST_BARS = 40
+
+_MINUTE, _HOUR, _DAY = 60, 3600, 86_400
+_SECONDS = (1, 2, 5, 15, 30, *(n * _MINUTE for n in (1, 2, 5, 15, 30)), *(n * _HOUR for n in (1, 2, 3, 6, 12)))
+_DAYS = (1, 2, 7, 14)
+_MONTHS = (1, 3, 6, *(12 * n for n in (1, 2, 5, 10, 20, 50, 100, 200, 500)))
 
 
 async def view(resource: Resource, given: ViewParameters, request: Request) -> dict[str, Any]:
@@ -71,7 +84,7 @@ async def _axis(resource: Resource, field: FieldDescription) -> dict[str, Any]:
     least, greatest = await values.min(field.name), await values.max(field.name)
     if least is None or greatest is None:
         return {}
-    return {"min": least, "max": greatest, "edges": histograms.edges(*sorted([least, greatest]))}
+    return {"min": least, "max": greatest, "edges": edges(*sorted([least, greatest]))}
 
 
 def _without(resource: Resource, given: ViewParameters, name: str, lookups: tuple[str, ...]) -> ViewParameters | None:
@@ -79,3 +92,47 @@ def _without(resource: Resource, given: ViewParameters, name: str, lookups: tupl
     own = {f"{name}__{lookup}" for lookup in lookups}
     others = [pair for pair in given.lookups if resource.lookup(pair[0]) not in own]
     return given.model_copy(update={"lookups": others}) if len(others) < len(given.lookups) else None
+
+
+def edges(least: Any, greatest: Any) -> list[Any]:
+    """The lower edge of each bar, of the same type as the values."""
+    if isinstance(least, datetime):
+        if least.tzinfo is None:
+            return _times(least, greatest, (*_SECONDS, *(days * _DAY for days in _DAYS)))
+        naive = (it.astimezone(UTC).replace(tzinfo=None) for it in (least, greatest))
+        return [edge.replace(tzinfo=UTC) for edge in edges(*naive)]
+    if isinstance(least, date):
+        start, end = (datetime.combine(it, datetime.min.time()) for it in (least, greatest))
+        return [edge.date() for edge in _times(start, end, tuple(days * _DAY for days in _DAYS))]
+    with localcontext(Context(prec=4 * limits.DIGITS)):
+        exact = _numbers(Decimal(str(least)), Decimal(str(greatest)), is_whole=isinstance(least, int))
+    # Rounding to floats can make two edges one, and the first infinite.
+    return [edge for edge in dict.fromkeys(map(type(least), exact)) if edge != -math.inf]
+
+
+def _numbers(least: Decimal, greatest: Decimal, is_whole: bool) -> list[Decimal]:
+    if least == greatest:
+        return [least]
+    power = ((greatest - least) / MOST_BARS).adjusted()
+    spans = (_multiples(least, greatest, width) for width in _widths(max(power, 0) if is_whole else power))
+    return next(span for span in spans if len(span) <= MOST_BARS)
+
+
+def _widths(power: int) -> Iterator[Decimal]:
+    return (digit * Decimal(10) ** exponent for exponent in count(power) for digit in (1, 2, 5))
+
+
+def _multiples(least: Any, greatest: Any, width: Any) -> list[Any]:
+    """From the last that is not above ``least``, to the last that is not above ``greatest``."""
+    return [n * width for n in range(math.floor(least / width), math.floor(greatest / width) + 1)]
+
+
+def _times(least: datetime, greatest: datetime, widths: tuple[int, ...]) -> list[datetime]:
+    # Counted from the year 1, whose first day is a Monday.
+    start, end = ((it - datetime.min) // timedelta(seconds=1) for it in (least, greatest))
+    for width in widths:
+        if end // width - start // width < MOST_BARS:
+            return [datetime.min + timedelta(seconds=at) for at in _multiples(start, end, width)]
+    start, end = (it.year * 12 + it.month - 1 for it in (least, greatest))
+    width = next(width for width in _MONTHS if end // width - start // width < MOST_BARS)
+    return [datetime(max(1, at // 12), at % 12 + 1, 1) for at in _multiples(start, end, width)]

@@ -8,7 +8,7 @@ from zpage import Conflict, NotFound, Q, UnfitRecords
 from zpage.http.collection.body import read_record, restore_integers
 from zpage.http.collection.exposure import Resource
 from zpage.http.collection.preconditions import Preconditions
-from zpage.http.messages.parameters import Parameters, read_id
+from zpage.http.parameters import Parameters, read_id
 
 
 async def add(resource: Resource, given: Parameters, request: Request) -> Any:

@@ -1,16 +1,20 @@
 """Conditions on a key's value: read from the caller's lookups, and put in the form that ``conditions.lua`` reads."""
 
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
 
 from zpage.errors import InvalidQuery
-from zpage.keyspace.match.numbers import is_number
-from zpage.keyspace.names import to_bytes
+from zpage.keyspace.names import quoted, to_bytes
 from zpage.query.filter.conditions import Lookup, Q, parse_lookups
 from zpage.values.fields import brief
 from zpage.values.types import BOOL
+
+_NUMBER = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,15})?")
+_INFINITY = re.compile(rb"[+-]?inf(inity)?", re.IGNORECASE)
+
 
 Where: TypeAlias = Q | Mapping[str, object] | Iterable[tuple[str, object]]
 #: How conditions combine: a condition's number, from 1, or an operator of ``Q`` followed by its operands.
@@ -20,6 +24,18 @@ Logic: TypeAlias = int | tuple[Any, ...]
 MOST_CONDITIONS = 100
 MOST_VALUES = 10_000
 DEEPEST_LOGIC = 30
+
+
+def is_number(text: bytes) -> bool:
+    return _NUMBER.fullmatch(text) is not None
+
+
+def read_bound(word: bytes) -> str:
+    """One end of a range of scores, spelled so that every server version takes it."""
+    number = word.removeprefix(b"(")
+    if not is_number(number) and not _INFINITY.fullmatch(number):
+        raise InvalidQuery(f"{quoted(word)} is not a score. Give a number, -inf or +inf, or '(5' to leave 5 out.")
+    return ("" if number == word else "(") + repr(float(number))
 
 
 def _comparison(holds: Callable[[Decimal, Decimal], bool]) -> Callable[[bytes, bytes], bool]:

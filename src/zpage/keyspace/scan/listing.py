@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from zpage.keyspace.match.criteria import Columns
 from zpage.keyspace.names import escape, value_text
-from zpage.keyspace.scan.found import Found
+from zpage.keyspace.scan.step import Found
 from zpage.keyspace.scan.walk import Walk
 from zpage.wire.effects import Emit, Op, Stream
 

@@ -1,27 +1,175 @@
-"""One bounded step of a scan on one node: by script where that is possible, and otherwise by plain commands."""
+"""One bounded step of a scan on one node: by script where that is possible, and otherwise by plain commands.
 
+That is for a user who may not run scripts, and on a host with several shards behind one address.
+"""
+
+import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 from redis.exceptions import ResponseError
 
-from zpage.errors import AccessDenied, ServerError
+from zpage.errors import AccessDenied, ServerError, Unavailable
+from zpage.keyspace.match.conditions import accepts
 from zpage.keyspace.match.criteria import Columns, Criteria
-from zpage.keyspace.scan.found import Found
-from zpage.keyspace.scan.hash_slots import checked
-from zpage.keyspace.scan.without_scripts import ClientFilter
 from zpage.storage.layout import unpack
-from zpage.wire.effects import Node, Op
+from zpage.wire.effects import Command, Node, Op
 from zpage.wire.link import Call, Link
 from zpage.wire.read_only import evaluate_read_only
+from zpage.wire.refusals import explain
 from zpage.wire.scan_cursor import START
 from zpage.wire.scripts import Script
 from zpage.wire.shards import may_be_sharded, probe_with_any_key
 
+_MOVED_IN_SCRIPT = re.compile("non local key|during rehashing|being migrated")
+
+
+log = logging.getLogger("zpage")
+
+_LENGTH_OF = {
+    b"string": b"STRLEN",
+    b"hash": b"HLEN",
+    b"list": b"LLEN",
+    b"set": b"SCARD",
+    b"zset": b"ZCARD",
+    b"stream": b"XLEN",
+}
+#: A guess at what a key, or one member of it, takes.
+_OVERHEAD_BYTES = 56
+
+
 SCAN = Script("keyspace.scan.step")
 
 _RUN_ID = re.compile(rb"run_id:(\w+)")
+
+
+class Found(NamedTuple):
+    """The keys that a step kept, as parallel lists. A column that was not asked for is empty."""
+
+    keys: list[bytes]
+    #: In seconds, and -1 for a key that never expires.
+    ttls: list[int]
+    types: list[bytes]
+    sizes: list[int]
+    #: For each key, the value behind each condition. A missing one is false or None.
+    values: list[list[Any]]
+
+    def only(self, kept: Sequence[bool]) -> "Found":
+        return Found._make(list(compress(column, kept)) for column in self)
+
+
+def slot_layout(link: Link) -> Op[bytes]:
+    """Who owns which hash slots, as each primary sees it; nothing on a lone server.
+
+    A key that moves from a node not yet scanned to one already scanned would be missed. So a scan is
+    trusted only if no hash slot is moving as it starts or ends, and the layout is the same at both times.
+    """
+    if not link.is_cluster:
+        return b""
+    primaries = sorted((yield from link.primaries()))
+    views = yield from link.call_all([Call((b"CLUSTER", b"NODES"), node=node) for node in primaries])
+    own_lines = [line.split() for view in views for line in view.splitlines() if b"myself" in line]
+    layout = b" ".join(b",".join([node_id, *rest[7:]]) for node_id, *rest in own_lines)
+    if b"[" in layout:
+        raise slots_moved(link)
+    return layout
+
+
+def slots_moved(link: Link) -> Unavailable:
+    return Unavailable(
+        f"Hash slots of the cluster at {link.target.label} have changed owner or are moving, so the scan could "
+        "miss keys. Start it again once the resharding or failover has ended."
+    )
+
+
+def checked(link: Link, reply: Any) -> Any:
+    """Returns the reply, or raises it if it is an error."""
+    if not isinstance(reply, Exception):
+        return reply
+    raise slots_moved(link) if _MOVED_IN_SCRIPT.search(str(reply)) else explain(reply, link.target.label)
+
+
+class ClientFilter:
+    def __init__(self, link: Link, criteria: Criteria, columns: Columns) -> None:
+        self._link, self._criteria, self._columns = link, criteria, columns
+        self._has_field_ttls = self._has_memory_usage = True
+
+    def apply(self, node: Node, keys: list[bytes]) -> Op[Found]:
+        """The matches among ``keys``. Unlike in a script, a key can change between two commands."""
+        criteria = self._criteria
+        ttls = yield from self._ask(node, [(b"TTL", key) for key in keys])
+        kept = [ttl == -1 if criteria.no_ttl else ttl != -2 for ttl in ttls]
+        found = Found(keys, ttls, [], [], []).only(kept)
+
+        types = yield from self._ask(node, [(b"TYPE", key) for key in found.keys])
+        found = found._replace(types=types).only([self._takes(type_name.decode()) for type_name in types])
+
+        permanent = [key for key, ttl, type_name in zip(*found[:3], strict=True) if ttl == -1 and type_name == b"hash"]
+        if expiring := (yield from self._ttls_by_fields(node, permanent)):
+            found = found._replace(ttls=list(map(expiring.get, found.keys, found.ttls)))
+            found = found.only([ttl == -1 or not criteria.no_ttl for ttl in found.ttls])
+
+        if criteria.conditions:
+            fields = [condition.field for condition in criteria.conditions]
+            reads = [
+                (b"HMGET", key, *fields) if type_name == b"hash" else (b"GET", key)
+                for key, type_name in zip(found.keys, found.types, strict=True)
+            ]
+            rows = [
+                [row] * len(fields) if isinstance(row, bytes) else row for row in (yield from self._ask(node, reads))
+            ]
+            kept = [bool(row) and accepts(criteria.conditions, criteria.logic, row) for row in rows]
+            found = found._replace(values=rows).only(kept)
+
+        if self._columns.with_size:
+            sizes = yield from self._sizes(node, found)
+            found = found._replace(sizes=sizes).only([size is not None for size in sizes])
+        return found
+
+    def _sizes(self, node: Node, found: Found) -> Op[list[Any]]:
+        if self._has_memory_usage:
+            try:
+                return (yield from self._ask(node, [(b"MEMORY", b"USAGE", key) for key in found.keys]))
+            except ServerError as error:
+                if type(error) is not ServerError:
+                    raise
+                log.warning("%s has no MEMORY USAGE, so sizes are guessed from lengths.", self._link.target.label)
+                self._has_memory_usage = False
+        pairs = list(zip(found.keys, found.types, strict=True))
+        lengths = yield from self._ask(node, [(_LENGTH_OF.get(kind, b"EXISTS"), key) for key, kind in pairs])
+        return [
+            _OVERHEAD_BYTES + len(key) + (length or 0) * (1 if kind == b"string" else _OVERHEAD_BYTES)
+            for (key, kind), length in zip(pairs, lengths, strict=True)
+        ]
+
+    def _ttls_by_fields(self, node: Node, keys: list[bytes]) -> Op[dict[bytes, int]]:
+        """The TTLs of the hashes whose fields all expire. Checking one field first rules out most hashes."""
+        expiring: dict[bytes, int] = {}
+        for listing, *count in ((b"HRANDFIELD", b"1"), (b"HKEYS",)) if self._has_field_ttls else ():
+            names = yield from self._ask(node, [(listing, key, *count) for key in keys])
+            asked = {key: fields for key, fields in zip(keys, names, strict=True) if fields}
+            calls = [Call((b"HTTL", key, b"FIELDS", len(fields), *fields), node=node) for key, fields in asked.items()]
+            replies = yield from self._link.call_all(calls, None, (ResponseError,))
+            self._has_field_ttls &= not any("unknown command" in str(reply) for reply in replies[:1])
+            answers = zip(asked, replies, strict=True)
+            expiring = {key: max(ttls) for key, ttls in answers if isinstance(ttls, list) and min(ttls) >= 0}
+            keys = list(expiring)
+        return expiring
+
+    def _takes(self, type_name: str) -> bool:
+        criteria = self._criteria
+        readable = type_name == "hash" or (type_name == "string" and criteria.searches_strings)
+        return type_name != "none" and criteria.type in (None, type_name) and (readable or not criteria.conditions)
+
+    def _ask(self, node: Node, commands: Sequence[Command]) -> Op[list[Any]]:
+        """The replies, with None where the key has changed type since it was last asked about."""
+        replies = yield from self._link.call_all([Call(each, node=node) for each in commands], None, (ResponseError,))
+        return [
+            None if isinstance(reply, Exception) and "WRONGTYPE" in str(reply) else checked(self._link, reply)
+            for reply in replies
+        ]
 
 
 class Step(NamedTuple):

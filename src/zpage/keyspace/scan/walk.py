@@ -8,16 +8,17 @@ window covers a table that shrinks some ten-thousandfold between two steps; serv
 import re
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 from math import inf
+from typing import NamedTuple
 from zlib import crc32
 
-from zpage.errors import InvalidQuery, Unavailable
+from redis.exceptions import NoPermissionError
+
+from zpage.errors import InvalidQuery, ServerError, Unavailable
 from zpage.keyspace.match.criteria import Columns, Criteria
-from zpage.keyspace.scan.found import Found
-from zpage.keyspace.scan.hash_slots import slot_layout, slots_moved
-from zpage.keyspace.scan.locations import Location, find_locations
-from zpage.keyspace.scan.step import Stepper
-from zpage.wire.effects import HOME, Op, Sleep
+from zpage.keyspace.scan.step import Found, Stepper, slot_layout, slots_moved
+from zpage.wire.effects import HOME, Node, Op, Sleep
 from zpage.wire.link import Call, Link
 from zpage.wire.scan_cursor import START, ScanCursor
 
@@ -26,6 +27,46 @@ STEP_KEYS = 1000
 WINDOW_KEYS = 2**16
 
 _CURSOR = re.compile(r"(\d{1,5})-(\d{1,9})-(\d{1,20})-([0-9a-f]{1,8})-([0-9a-f]{1,8})", re.ASCII)
+
+
+class Location(NamedTuple):
+    """One database of one primary. Locations are visited in the order in which they sort."""
+
+    primary: int
+    db: int
+    node: Node
+
+
+def find_locations(link: Link, all_databases: bool) -> Op[list[Location]]:
+    locations = []
+    for number, primary in enumerate(sorted((yield from link.primaries()))):
+        if all_databases:
+            in_use = yield from _databases_in_use(link, primary)
+            locations += [Location(number, each, primary._replace(db=each)) for each in in_use]
+        else:
+            locations.append(Location(number, own_database(link), primary))
+    return locations
+
+
+def own_database(link: Link) -> int:
+    return int(link.target.settings.get("db") or 0)
+
+
+def _databases_in_use(link: Link, primary: Node) -> Op[list[int]]:
+    [info] = yield from link.call_all([Call((b"INFO", b"keyspace"), node=primary)], None, (NoPermissionError,))
+    if isinstance(info, bytes):
+        return sorted(map(int, re.findall(rb"^db(\d+):", info, re.MULTILINE)))
+    # A read-only user is often denied INFO, so try each database number until one is out of range.
+    in_use = []
+    for db in count():
+        try:
+            if (yield from link.call(Call((b"DBSIZE",), node=primary._replace(db=db)))):
+                in_use.append(db)
+        except ServerError as error:
+            if not re.search("out of range|not allowed in cluster", str(error)):
+                raise
+            break
+    return in_use
 
 
 class Walk:

@@ -10,19 +10,104 @@ import asyncio
 import ipaddress
 import os
 import socket
+import struct
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, Protocol, cast
 
 from redis.exceptions import RedisError
 
 from zpage.errors import AccessDenied, InvalidSetting, Unsupported
-from zpage.oncedb.front import peers
-from zpage.oncedb.front.connection import Connection
-from zpage.wire.effects import HOME
+from zpage.wire.effects import HOME, Command, pack
 from zpage.wire.refusals import explain
 from zpage.wire.target import Target
 
+_TABLES = {4: Path("/proc/net/tcp"), 6: Path("/proc/net/tcp6")}
+
+
 _CONNECT_SECONDS = 5.0
+
+
+def can_tell_users() -> bool:
+    return _TABLES[4].exists()
+
+
+def user_of(peer: tuple[Any, ...], ours: tuple[Any, ...]) -> int | None:
+    """The id of the user whose socket at ``peer`` is connected to ``ours``."""
+    # A client may reach an IPv4 address from an IPv6 socket, as Java does.
+    prefixes = {6: ""} if ":" in peer[0] else {4: "", 6: "::ffff:"}
+    for version, prefix in prefixes.items():
+        ends = [_as_in_table(prefix + host, port) for host, port, *_ in (peer, ours)]
+        for line in _TABLES[version].read_text().splitlines() if _TABLES[version].exists() else ():
+            columns = line.split()
+            # A socket that has been closed has no inode, and shows root as its user.
+            if columns[1:3] == ends and columns[9] != "0":
+                return int(columns[7])
+    return None
+
+
+def _as_in_table(host: str, port: int) -> str:
+    words = struct.iter_unpack("=I", ipaddress.ip_address(host).packed)
+    return "".join(f"{word:08X}" for (word,) in words) + f":{port:04X}"
+
+
+class Receiver(Protocol):
+    def server_sent(self, data: bytes) -> None: ...
+    def server_is_full(self, full: bool) -> None: ...
+    def server_left(self) -> None: ...
+
+
+class Connection(asyncio.Protocol):
+    """The front may ask the server a few things of its own, and then hands the connection over."""
+
+    transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self._receiver: Receiver | None = None
+        self._early = b""
+        self._activity = asyncio.Event()
+
+    async def ask(self, command: Command) -> bytes:
+        """The reply to a command that is answered in one line."""
+        self.transport.write(pack([command]))
+        while not self._early.endswith(b"\r\n"):
+            if self.transport.is_closing():
+                raise ConnectionResetError("it closed the connection")
+            self._activity.clear()
+            await self._activity.wait()
+        reply, self._early = self._early, b""
+        return reply
+
+    def hand_over(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        if self._early:  # such as "max number of clients reached"
+            receiver.server_sent(self._early)
+        if self.transport.is_closing():
+            receiver.server_left()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast("asyncio.Transport", transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._receiver:
+            self._receiver.server_sent(data)
+        else:
+            self._early += data
+            self._activity.set()
+
+    def pause_writing(self) -> None:
+        if self._receiver:
+            self._receiver.server_is_full(True)
+
+    def resume_writing(self) -> None:
+        if self._receiver:
+            self._receiver.server_is_full(False)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._activity.set()
+        if self._receiver:
+            self._receiver.server_left()
 
 
 class Upstream:
@@ -42,7 +127,7 @@ class Upstream:
                 f"The front reaches {label} with a right of your own (a Unix socket or a client "
                 "certificate), and does not lend it to other machines. Listen on loopback."
             )
-        if self.is_private and host is not None and not peers.can_tell_users():
+        if self.is_private and host is not None and not can_tell_users():
             raise Unsupported(
                 f"Only you may reach {label} through the front, and this system cannot tell who is behind a "
                 "TCP connection. Listen on a Unix socket, with --socket PATH."
@@ -53,7 +138,7 @@ class Upstream:
         if client.get_extra_info("socket").family not in (socket.AF_INET, socket.AF_INET6):
             return await self._connect(is_remote=False)  # only our own user can open the front's socket
         peer, ours = client.get_extra_info("peername"), client.get_extra_info("sockname")
-        if not peer or (self.is_private and await asyncio.to_thread(peers.user_of, peer, ours) != os.geteuid()):
+        if not peer or (self.is_private and await asyncio.to_thread(user_of, peer, ours) != os.geteuid()):
             raise AccessDenied("This front serves only the user who started it. Start one of your own.")
         return await self._connect(is_remote=not _is_loopback(peer[0]))
 

@@ -8,15 +8,15 @@ from redis.exceptions import ResponseError
 from zpage.errors import InvalidQuery, ServerError
 from zpage.keyspace.match.criteria import Columns, Criteria
 from zpage.keyspace.owners import find_owners
-from zpage.keyspace.scan.hash_slots import checked
 from zpage.keyspace.scan.listing import Key, Lister
+from zpage.keyspace.scan.step import checked
 from zpage.keyspace.scan.walk import Walk
 from zpage.wire.effects import Node, Op
 from zpage.wire.link import Call, Link, evaluate
 from zpage.wire.scripts import Script
 from zpage.wire.shards import may_be_sharded
 
-CHANGE = Script("keyspace.change.changes")
+CHANGE = Script("keyspace.changes")
 
 #: Even UNLINK frees a string or a small hash on the spot, which can take tens of microseconds.
 KEYS_PER_CHANGE = 100

@@ -1,4 +1,7 @@
-"""Runs an audit: scans the keys, and adds up each family's count, memory and TTLs."""
+r"""The audit: counts a server's keys by family, and which of them never expire.
+
+``fnmatch`` will not do: it has no ``\`` escape, and reads ``[^a]`` as a class that holds ``a``.
+"""
 
 import re
 from bisect import bisect_right
@@ -7,18 +10,21 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import repeat
+from typing import Any
 
 from zpage.errors import AccessDenied
-from zpage.keyspace.audit.families import Merger, templates
-from zpage.keyspace.audit.globs import any_glob
-from zpage.keyspace.audit.report import Audit, Family
+from zpage.keyspace.families import Merger, templates
 from zpage.keyspace.match.criteria import Columns
 from zpage.keyspace.names import escape, to_bytes
 from zpage.keyspace.owners import INDEX, Owner, Owners, find_owners
-from zpage.keyspace.scan.found import Found
+from zpage.keyspace.scan.step import Found
 from zpage.keyspace.scan.walk import Walk
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
+
+_TOKEN = re.compile(rb"\[(\^?)((?:\\.|[^\]]-.|[^\]])*+)\]?|\\?(.)", re.DOTALL)
+_CLASS_ITEM = re.compile(rb"\\(.)|(.)(?:-(.))?", re.DOTALL)
+
 
 _DAY = 86_400
 #: The histogram's buckets. Each but the last ends at its edge, in seconds; TTL gives -1 for "never".
@@ -26,6 +32,117 @@ BUCKETS = ("never", "<1m", "<1h", "<1d", "<7d", "<30d", ">=30d")
 _EDGES = (0, 60, 3600, _DAY, 7 * _DAY, 30 * _DAY)
 #: Templates are merged whenever there are this many, which bounds the audit's memory.
 MOST_TEMPLATES = 20_000
+
+
+@dataclass(frozen=True)
+class Family:
+    """The keys whose names follow one pattern, and how long they live."""
+
+    #: What the keys' names have in common, in printed form: ``user:*:cart``.
+    name: str
+    db: int
+    #: "zpage index", "collection NAME", or None for keys that zpage does not know.
+    owner: str | None
+    keys: int
+    bytes: int
+    #: How many keys fall under each bucket of the histogram.
+    ttls: dict[str, int]
+    #: The keys that never expire, but for allowed ones and zpage's index.
+    leaks: int
+    leaked_bytes: int
+    #: The name of one leaked key, in printed form.
+    example: str | None
+    #: The names of as many as the audit was asked for.
+    examples: tuple[str, ...] = ()
+
+    @property
+    def permanent(self) -> int:
+        """How many of its keys have no TTL."""
+        return self.ttls["never"]
+
+    @property
+    def permanent_share(self) -> float:
+        """The same, from 0 to 1."""
+        return self.permanent / self.keys
+
+    def as_dict(self) -> dict[str, Any]:
+        """The family in JSON's types."""
+        return {
+            "family": self.name,
+            "db": self.db,
+            "owner": self.owner,
+            "keys": self.keys,
+            "bytes": self.bytes,
+            "permanent": self.permanent,
+            "permanentShare": self.permanent_share,
+            "leaks": self.leaks,
+            "leakedBytes": self.leaked_bytes,
+            "example": self.example,
+            "ttls": self.ttls,
+        } | ({"examples": list(self.examples)} if self.examples else {})
+
+
+@dataclass(frozen=True)
+class Audit:
+    """A server's keys by family, and which of them never expire."""
+
+    server: str
+    #: Those that leak the most memory come first.
+    families: list[Family]
+
+    @property
+    def keys(self) -> int:
+        """How many keys there are."""
+        return sum(family.keys for family in self.families)
+
+    @property
+    def bytes(self) -> int:
+        """The memory that they take."""
+        return sum(family.bytes for family in self.families)
+
+    @property
+    def permanent(self) -> int:
+        """How many have no TTL."""
+        return sum(family.permanent for family in self.families)
+
+    @property
+    def leaks(self) -> int:
+        """How many have no TTL although they should."""
+        return sum(family.leaks for family in self.families)
+
+    def as_dict(self) -> dict[str, Any]:
+        """The audit in JSON's types."""
+        totals = {name: getattr(self, name) for name in ("server", "keys", "bytes", "permanent", "leaks")}
+        return totals | {"families": [family.as_dict() for family in self.families]}
+
+
+def any_glob(globs: Iterable[bytes]) -> re.Pattern[bytes] | None:
+    """A pattern whose ``match`` takes the names that any of the globs does. None if there are no globs."""
+    either = b"|".join(map(_translate, globs))
+    return re.compile(either, re.DOTALL) if either else None
+
+
+def _translate(glob: bytes) -> bytes:
+    between_stars = [b""]
+    for token in _TOKEN.finditer(glob):
+        if token[0] == b"*":
+            between_stars.append(b"")
+        elif token[3] is None:
+            between_stars[-1] += _translate_class(token[2], negated=bool(token[1]))
+        else:
+            between_stars[-1] += b"." if token[0] == b"?" else re.escape(token[3])
+    first, *rest = between_stars
+    # Matching each piece as early as possible is always right, so atomic groups can prevent backtracking.
+    middle = b"".join(b"(?>.*?%b)" % piece for piece in rest[:-1])
+    return first + middle + (b".*" + rest[-1] if rest else b"") + rb"\Z"
+
+
+def _translate_class(items: bytes, negated: bool) -> bytes:
+    ranges = b""
+    for escaped, low, high in _CLASS_ITEM.findall(items):
+        ranges += b"%b-%b" % tuple(map(re.escape, sorted([escaped or low, escaped or high or low])))
+    one_of = b"[%b]" % ranges if ranges else b"(?!)"
+    return b"(?!%b)." % one_of if negated else one_of
 
 
 @dataclass(slots=True)

@@ -1,1 +1,0 @@
-"""What every route shares: the parameters of a request, and the JSON of a response."""

@@ -1,1 +1,0 @@
-"""Deletes or expires the keys that a scan finds."""
