@@ -10,15 +10,16 @@ class Proxy:
     """New connections go to ``port``.
 
     While ``cuts`` is above 0, it lets a write through to the server, calls ``after_cut`` and drops the connection
-    in place of the reply. ``last_write`` is the last write as it was sent. ``before_request`` is called before
-    anything that a client sends is passed on.
+    in place of the reply. A write is a request that contains ``write_mark``, and ``last_write`` is the last one as it
+    was sent. ``before_request`` is called before anything that a client sends is passed on, and finds it in
+    ``request``.
     """
 
     def __init__(self, port):
         self.port, self._listener = port, socket.create_server(("127.0.0.1", 0))
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
         self.cuts, self.after_cut, self.last_write = 0, lambda: None, None
-        self.before_request = lambda: None
+        self.before_request, self.request, self.write_mark = lambda: None, b"", b"\xa7receipt"
         threading.Thread(target=self._accept, daemon=True).start()
 
     def close(self):
@@ -36,8 +37,9 @@ class Proxy:
             is_write = False
             while data := (source := select.select([client, server], [], [])[0][0]).recv(1 << 20):
                 if source is client:
+                    self.request = data
                     self.before_request()
-                    if b"\xa7receipt" in data:
+                    if self.write_mark in data:
                         is_write, self.last_write = True, data
                 elif is_write and self.cuts and not data.startswith(b"-"):
                     self.cuts -= 1

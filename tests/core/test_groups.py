@@ -3,6 +3,7 @@
 import math
 import os
 import random
+from contextlib import closing, contextmanager
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated
@@ -13,9 +14,9 @@ from pydantic import BaseModel
 
 import zpage
 from tests.core import groups_oracle, oracle
+from tests.proxy import Proxy
 from zpage import Avg, Bucket, Count, InvalidQuery, Max, Min, Percentile, Search, Sort, Sum, Tag, Unique
 from zpage.query.scan import kept
-from zpage.wire.effects import Exchange
 
 CASES = 600 if os.environ.get("HYPOTHESIS_PROFILE") == "thorough" else 45
 FIELDS = {
@@ -199,20 +200,18 @@ def test_paths_order_limit_and_lifetimes(either_db):
     assert [(it["lines__sku"], str(it["total"])) for it in found] == [("a", "20"), ("b", "19.9")]
 
 
-def interleaved(db, monkeypatch, write):
-    """Calls ``write`` before each round trip of a query."""
-    perform = db._driver._perform
-
-    def disturbed(effect):
-        if isinstance(effect, Exchange):
-            write()
-        return perform(effect)
-
-    monkeypatch.setattr(db._driver, "_perform", disturbed)
+@contextmanager
+def interleaved(server, write):
+    """Opens the collection so that ``write`` is called before each of its requests reaches the server."""
+    with closing(Proxy(server.port)) as proxy, zpage.connect(proxy.url, follow=False) as db:
+        things = db.collection("thing")
+        proxy.before_request = write
+        yield things
+        proxy.before_request = lambda: None
 
 
 @pytest.mark.parametrize("is_search", [False, True])
-def test_writes_meanwhile_never_bring_in_another_records_value(db, server, small_stretches, monkeypatch, is_search):
+def test_writes_meanwhile_never_bring_in_another_records_value(db, server, small_stretches, is_search):
     fields = {"owner": Annotated[str, Tag], "kind": Annotated[str, Tag], "n": Annotated[int, Sort]}
     things = db.collection("thing", fields | {"text": Annotated[str, Search]})
     things.add_many({"owner": "us", "kind": f"k{n}", "n": n, "text": "ours"} for n in range(1, 301))
@@ -225,20 +224,20 @@ def test_writes_meanwhile_never_bring_in_another_records_value(db, server, small
             theirs.delete(id)
             theirs.add({"owner": "them", "kind": f"secret{len(gone)}", "n": -1, "text": "theirs"})
 
-        interleaved(db, monkeypatch, replace_one)
-        query = things.search("ours") if is_search else things.where(owner="us")
-        found = query.group_by("kind").aggregate(n=Count(), total=Sum("n"))
+        with interleaved(server, replace_one) as ours:
+            query = ours.search("ours") if is_search else ours.where(owner="us")
+            found = query.group_by("kind").aggregate(n=Count(), total=Sum("n"))
     assert all(it == {"kind": f"k{it['total']}", "n": 1, "total": it["total"]} for it in found)
     assert len(gone) > 3 and {it["total"] for it in found} | gone == set(range(1, 301))
 
 
-def test_a_record_whose_value_moves_is_counted_once(db, server, small_leaves, monkeypatch):
+def test_a_record_whose_value_moves_is_counted_once(db, server, small_leaves):
     things = db.collection("thing", {"name": Annotated[str, Sort]})
     things.add_many({"name": f"{n % 40:02}"} for n in range(3000))
     with zpage.connect(server.url) as other:
         ids = iter(range(1, 3000, 40))
-        interleaved(db, monkeypatch, lambda: other.collection("thing").update(next(ids, 1), name="zz"))
-        counts = things.where().facets("name")
+        with interleaved(server, lambda: other.collection("thing").update(next(ids, 1), name="zz")) as ours:
+            counts = ours.where().facets("name")
     assert counts["zz"] > 1 and sum(counts.values()) == 3000
 
 

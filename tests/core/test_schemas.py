@@ -1,5 +1,6 @@
 """Declaring collections, changing them while they run, and adopting hashes."""
 
+from contextlib import closing
 from datetime import timedelta
 from typing import Annotated
 from uuid import uuid4
@@ -9,6 +10,7 @@ from pydantic import BaseModel, Field, SecretStr, create_model
 
 import zpage
 from tests.core.models import Article, contents, ids
+from tests.proxy import Proxy
 from zpage import Sort, Tag, Text, Unique
 
 
@@ -61,31 +63,30 @@ def test_drop_leaves_nothing_of_its_own(db, server):
 @pytest.mark.parametrize("successor", ["post", "other"])
 def test_a_slow_drop_spares_the_next_collection(db, server, successor):
     """The drop is paused before each of its round trips in turn, while another client finishes it and goes on."""
-    slow, pause_at = zpage.connect(server.url), 0
-    exchange = slow._driver._exchange
+    trips, pause_at, has_successor = 0, 0, True
 
-    def paused(effect):
+    def pause():
         nonlocal trips, has_successor
         trips += 1
         if trips > pause_at and not has_successor and b'"dropping": false' not in (catalog() or b""):
             db.drop("post")
             db.collection(successor, {"n": Annotated[int, Sort]}, prefix="p:").add_many([{"n": 2}] * 30)
             has_successor = True
-        return exchange(effect)
 
     def catalog():
         return server.client.hget("zpage:catalog", "post")
 
-    slow._driver._exchange, has_successor = paused, True
-    while has_successor:
-        server.client.flushall()
-        db.collection("post", {"n": int}, prefix="p:").add_many([{"n": 1}] * 20)
-        trips, has_successor, pause_at = 0, False, pause_at + 1
-        assert slow.drop("post")
-        if has_successor:
-            posts = db.collection(successor)
-            assert (ids(posts.where(n=2)), posts.check().problems) == (list(range(1, 31)), [])
-            assert len(server.client.keys("zpage:*:state")) == 1
+    with closing(Proxy(server.port)) as proxy, zpage.connect(proxy.url, follow=False) as slow:
+        proxy.before_request = pause
+        while has_successor:
+            server.client.flushall()
+            db.collection("post", {"n": int}, prefix="p:").add_many([{"n": 1}] * 20)
+            trips, has_successor, pause_at = 0, False, pause_at + 1
+            assert slow.drop("post")
+            if has_successor:
+                posts = db.collection(successor)
+                assert (ids(posts.where(n=2)), posts.check().problems) == (list(range(1, 31)), [])
+                assert len(server.client.keys("zpage:*:state")) == 1
     assert pause_at > 8
 
 

@@ -1,6 +1,9 @@
+from contextlib import closing
+
 import pytest
 
 import zpage
+from tests.proxy import Proxy
 
 
 def fill(client, names, ttl=None, value="x"):
@@ -39,19 +42,15 @@ def keyspace(request, server, user):
 
 
 @pytest.fixture
-def between_exchanges(monkeypatch):
-    """Connects so that another client's ``act`` runs once, just before the first ``command`` is sent."""
+def between_exchanges(server):
+    """Connects so that another client's ``act`` runs once, just before the first ``command`` reaches the server."""
+    waiting = []
 
     def connect(url, command, act):
-        db = zpage.connect(url)
-        exchange, waiting = db._driver._exchange, [act]
+        waiting.append(act)
+        proxy.before_request = lambda: waiting and b"\r\n%b\r\n" % command in proxy.request and waiting.pop()()
+        return zpage.connect(url.replace(f"127.0.0.1:{server.port}", proxy.url.removeprefix("redis://")))
 
-        def interrupted(effect):
-            if waiting and any(sent[0] == command for _, commands in effect.batches for sent in commands):
-                waiting.pop()()
-            return exchange(effect)
-
-        monkeypatch.setattr(db._driver, "_exchange", interrupted)
-        return db
-
-    return connect
+    with closing(Proxy(server.port)) as proxy:
+        yield connect
+    assert not waiting, "the command was never sent"

@@ -1,13 +1,13 @@
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
-from redis.exceptions import ConnectionError
 
 import zpage
 from tests.keyspace.conftest import fill, names, numbered
+from tests.proxy import Proxy
 from tests.servers import Server
 from zpage.keyspace import Changes
-from zpage.wire.effects import Lost
 
 
 def test_delete_unlinks_the_matches_and_nothing_else(server, either_db):
@@ -59,20 +59,12 @@ def test_the_conditions_are_checked_again_at_the_moment_of_the_change(server, be
 
 
 @pytest.mark.parametrize("action", [{"delete": True}, {"expire": 1000}])
-def test_a_change_whose_reply_is_lost_is_still_counted(server, db, monkeypatch, action):
+def test_a_change_whose_reply_is_lost_is_still_counted(server, db, action):
     fill(server.client, numbered(b"k:%d", 5))
-    exchange, lost = db._driver._exchange, []
-
-    def lose_the_first_reply(effect):
-        replies = exchange(effect)
-        if effect.writes and not lost and isinstance(replies[0][0], list):
-            lost.append(effect)
-            return [[Lost(ConnectionError(), sent=True)]]
-        return replies
-
-    monkeypatch.setattr(db._driver, "_exchange", lose_the_first_reply)
-    [batch] = db.keyspace.changes("k:*", no_ttl=True, **action)
-    assert lost and batch.so_far == Changes(changed=5)
+    with closing(Proxy(server.port)) as proxy, zpage.connect(proxy.url) as unlucky:
+        proxy.cuts, proxy.write_mark = 1, b"\r\nEVALSHA\r\n"
+        [batch] = unlucky.keyspace.changes("k:*", no_ttl=True, **action)
+    assert (proxy.cuts, batch.so_far) == (0, Changes(changed=5))
     assert list(db.keyspace.keys(no_ttl=True)) == []
 
 
