@@ -91,7 +91,7 @@ def test_four_threads_lose_no_tag(db):
 
 @pytest.mark.parametrize("partitions", [1, 3])
 def test_each_match_changes_once_though_it_moves_ahead(either_db, monkeypatch, partitions):
-    monkeypatch.setattr("zpage.write.matches.MOST_ROWS", 20)
+    monkeypatch.setattr("zpage.write.changing.MOST_ROWS", 20)
     items = filled(either_db, 100, partitions=partitions)
     assert items.within(shop="north").where(price__gte=10).order_by("price").modify(dearer) == 45
     assert [it.price for it in items.where()] == [n + 1000 * (n >= 10 and n % 2 == 0) for n in range(100)]
@@ -100,7 +100,7 @@ def test_each_match_changes_once_though_it_moves_ahead(either_db, monkeypatch, p
 
 
 def test_others_write_meanwhile(db, server, monkeypatch):
-    monkeypatch.setattr("zpage.write.matches.MOST_ROWS", 40)
+    monkeypatch.setattr("zpage.write.changing.MOST_ROWS", 40)
     items, seen = filled(db, 100), []
 
     def meddle(item):

@@ -26,7 +26,7 @@ from tests.proxy import Proxy
 from tests.servers import Server, wait_until
 from zpage.cli.app import build
 from zpage.follower import watch
-from zpage.follower.pace import Pace
+from zpage.follower.chores import Pace
 from zpage.repair.sweeps import Sweep
 from zpage.wire.embedded import EmbeddedServer
 

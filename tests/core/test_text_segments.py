@@ -16,7 +16,7 @@ import zpage
 from tests.core.models import ids
 from tests.servers import Server, wait_until
 from zpage.indexes.segments import upkeep
-from zpage.indexes.segments.lists import pack_gaps, unpack_gaps
+from zpage.indexes.segments.buckets import pack_gaps, unpack_gaps
 from zpage.indexes.text import inversion, terms
 from zpage.storage.view import View
 

@@ -4,7 +4,7 @@ from collections.abc import Generator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from zpage.errors import InvalidQuery
-from zpage.follower.following import Following
+from zpage.follower import Following
 from zpage.wire.async_driver import AsyncDriver
 from zpage.wire.link import Link
 

@@ -8,7 +8,7 @@ from zpage.api.async_only import AsyncQuery
 from zpage.api.observing import observed
 from zpage.api.query import Query
 from zpage.errors import InvalidQuery
-from zpage.follower.following import Following
+from zpage.follower import Following
 from zpage.lifecycle import checking
 from zpage.lifecycle.checking import Report
 from zpage.lifecycle.stats import Stats, measure

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from zpage.api.collection import Collection
 from zpage.api.transaction import Transaction
 from zpage.errors import SchemaError
-from zpage.follower.following import Following
+from zpage.follower import Following
 from zpage.lifecycle import declaring, dropping, moving
 from zpage.repair.entries import Progress
 from zpage.schema.compound import Index

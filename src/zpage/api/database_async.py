@@ -12,7 +12,7 @@ from zpage.api.collection_async import Collection
 from zpage.api.database import M
 from zpage.api.transaction import Transaction
 from zpage.errors import SchemaError
-from zpage.follower.following import Following
+from zpage.follower import Following
 from zpage.lifecycle import declaring, dropping, moving
 from zpage.repair.entries import Progress
 from zpage.schema.compound import Index

@@ -24,7 +24,7 @@ from zpage.storage.spreading import for_reading
 from zpage.values import limits
 from zpage.values.fields import brief
 from zpage.wire.sync_driver import SyncDriver
-from zpage.write import changing, deleting
+from zpage.write import changing
 
 T = TypeVar("T")
 
@@ -125,7 +125,7 @@ class Query(Generic[T]):
 
     def delete(self, *, all: bool = False) -> int:
         """Deletes the matches, in steps, and returns how many. With no filter it needs ``all=True``."""
-        return self._driver.run(deleting.delete(self._handle, self._spec, all))
+        return self._driver.run(changing.delete(self._handle, self._spec, all))
 
     def group_by(self, *keys: str | Bucket, max_groups: int = limits.GROUPS) -> Groups:
         """The matches by indexed fields and Buckets, to ``aggregate``. A list puts a record in each item's group."""

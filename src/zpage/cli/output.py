@@ -1,4 +1,4 @@
-"""What commands print: results on stdout, and notes and progress on stderr."""
+"""What commands print: results on stdout, and notes and progress on stderr. Only a terminal gets a progress bar."""
 
 import json
 import re

@@ -15,9 +15,8 @@ from collections.abc import Sequence
 from redis.exceptions import ConnectionError, ResponseError
 
 from zpage.follower import changes
-from zpage.follower.leases import Answer, Lease, Leases, Rank
+from zpage.follower.leases import Answer, Count, Lease, Leases, Quiet, Rank
 from zpage.follower.listener import Listener
-from zpage.follower.quiet import Count, Quiet
 from zpage.follower.watch import Role, Watch
 from zpage.wire.effects import Op, Sleep
 from zpage.wire.link import Link

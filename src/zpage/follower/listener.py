@@ -9,7 +9,7 @@ from itertools import count
 
 from redis.exceptions import ConnectionError, ResponseError
 
-from zpage.follower.quiet import COUNT, Count, Quiet, count_in
+from zpage.follower.leases import COUNT, Count, Quiet, count_in
 from zpage.wire.effects import Node, Op
 from zpage.wire.link import Call, Link, evaluate
 from zpage.wire.scripts import Script

@@ -14,10 +14,8 @@ from redis.exceptions import RedisError
 
 from zpage.errors import NotFound, ServerFull, Unavailable
 from zpage.follower.changes import Changes, take
-from zpage.follower.chores import Chore
-from zpage.follower.leases import Lease
-from zpage.follower.pace import Pace
-from zpage.follower.quiet import Count
+from zpage.follower.chores import Chore, Pace
+from zpage.follower.leases import Count, Lease
 from zpage.indexes.segments import SegmentedIndex
 from zpage.lifecycle import building
 from zpage.repair.cleanup import reclaim_some, tidy_some

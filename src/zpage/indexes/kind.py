@@ -86,7 +86,7 @@ class IndexKind(ABC):
     #: As the catalog stores it.
     name: ClassVar[str]
     marker: Marker
-    #: Where its Lua is, under ``indexes/``.
+    #: Where its write.lua and verify.lua are, which several kinds may share. Each plan node names its own folder.
     folder: ClassVar[str]
     lookups: ClassVar[tuple[str, ...]] = ()
     #: Whether its lookups take several values as one, such as a point and a radius.

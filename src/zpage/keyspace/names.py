@@ -7,7 +7,7 @@ import re
 
 from zpage.errors import InvalidValue
 from zpage.values.fields import brief
-from zpage.wire.globs import literal_glob
+from zpage.wire.scanning import literal_glob
 
 _ESCAPE = re.compile(rb"\\x([0-9a-fA-F]{2})|\\\\")
 

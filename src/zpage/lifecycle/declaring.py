@@ -1,6 +1,7 @@
 """Opens and declares collections."""
 
 import logging
+import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,7 @@ from zpage.errors import (
     UnfitRecords,
     Unsupported,
 )
-from zpage.lifecycle import adoption, building, checking, eviction_policy, misfits, occupants
+from zpage.lifecycle import adoption, building, checking, misfits
 from zpage.lifecycle.dropping import finish_drop
 from zpage.lifecycle.waiting import WaitingHandle, migrate
 from zpage.records.dicts import DictShape
@@ -36,7 +37,7 @@ from zpage.storage.view import View
 from zpage.values import constraints
 from zpage.wire import shards
 from zpage.wire.effects import Op
-from zpage.wire.link import Link
+from zpage.wire.link import Call, Link
 from zpage.wire.refusals import refuses_writes
 from zpage.wire.scripts import Script
 
@@ -67,7 +68,7 @@ def open_collection(
 ) -> Op[Handle]:
     check_name(name)
     declaration = None if model is None else declare(model)
-    yield from eviction_policy.refuse_evicting_server(link)
+    yield from refuse_evicting_server(link)
     schema, is_new, has_migrated = None, False, False
     while not schema:
         stored = yield from (catalog.load if declaration else catalog.require)(link, name)
@@ -205,7 +206,7 @@ def _extend(link: Link, stored: Schema, declaration: Declaration, options: Optio
     if schema.to_json() == stored.to_json():
         return stored
     if schema.adopted and not stored.adopted:
-        yield from occupants.expect_right_storage(link, schema)
+        yield from adoption.expect_right_storage(link, schema)
         # The records may hold values that look free.
         schema = schema.with_state("building", lambda index: index.is_kept and index.kind.is_unique)
     if has_rows:
@@ -255,10 +256,10 @@ def _create(link: Link, name: str, declaration: Declaration, options: Options) -
         if other != name and (prefix.startswith(schema.prefix.encode()) or schema.prefix.encode().startswith(prefix)):
             raise catalog.overlap_error(schema.prefix, other, prefix.decode())
     if options.adopt:
-        yield from occupants.expect_right_storage(link, schema)
+        yield from adoption.expect_right_storage(link, schema)
         declaration, plain_ids = yield from adoption.look(link, schema, declaration)
         schema = replace(creation.create(name, declaration, options, primaries), plain_ids=plain_ids)
-    elif found := (yield from occupants.first_record(link, schema, form_of(schema))):
+    elif found := (yield from adoption.first_record(link, schema, form_of(schema))):
         if (yield from catalog.load(link, name)):
             return None, False
         raise SchemaError(
@@ -274,3 +275,19 @@ def _create(link: Link, name: str, declaration: Declaration, options: Options) -
             yield from catalog.remove(link, saved)
             raise
     return saved, not leftover
+
+
+def refuse_evicting_server(link: Link) -> Op[None]:
+    calls = [Call((b"INFO", b"memory"), node=node) for node in (yield from link.primaries())]
+    try:
+        replies = yield from link.call_all(calls)
+    except ServerError as error:
+        if type(error) not in (ServerError, AccessDenied):
+            raise
+        return  # INFO is withheld. A lost index key is still noticed when it is next needed.
+    for reply in replies:
+        if policy := re.search(rb"maxmemory_policy:(allkeys-\w+)", reply):
+            raise Unsupported(
+                f"{link.target.label} has maxmemory-policy {policy[1].decode()}, which can evict the keys of an "
+                "index. Set it to noeviction or a volatile-* policy, or use another server."
+            )

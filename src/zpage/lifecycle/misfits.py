@@ -12,8 +12,7 @@ from functools import partial
 from zpage.errors import InvalidValue, Problem, SchemaError, UnfitRecords
 from zpage.indexes.kind import DIGEST, Index
 from zpage.indexes.registry import SORT, SORTED_BY
-from zpage.repair.entries import INSPECT, Repair
-from zpage.repair.rows import objection_to
+from zpage.repair.entries import INSPECT, Repair, objection_to
 from zpage.repair.sweeps import Sweep
 from zpage.schema import compound
 from zpage.schema.ordering import split_direction

@@ -29,7 +29,7 @@ class WaitingHandle(Handle):
     """Of the threads or tasks that share it, one builds at a time."""
 
     _last_progress = -math.inf
-    #: What each call has to wait for first, if the database follows: see follower/following.py.
+    #: What each call has to wait for first, if the database follows: see follower/__init__.py.
     delay: Callable[[Handle], Op[None] | None] | None = None
 
     def without_model(self) -> Self:

@@ -20,7 +20,7 @@ from zpage.oncedb.request import Request
 from zpage.wire import shards
 from zpage.wire.effects import Exchange, Lost, Op
 from zpage.wire.link import Link, evaluate
-from zpage.wire.scan_cursor import ScanCursor
+from zpage.wire.scanning import ScanCursor
 
 #: The scripts' named failures.
 _FAILURES = {"EXISTS": Conflict, "NOTFOUND": NotFound, "BADLIST": InvalidValue, "WRONGTYPE": InvalidValue}

@@ -1,4 +1,7 @@
-"""What every command's parser uses: readers of single words, OnceDB's key names, and the request that results."""
+"""What every command's parser uses: readers of single words, OnceDB's key names, and the request that results.
+
+A group's key is its field's index, a colon and the value, as in ``write/groups.lua``.
+"""
 
 import math
 import re

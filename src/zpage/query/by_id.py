@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from zpage.errors import InvalidValue
 from zpage.query.paging.selection import MOST_ROWS
-from zpage.records.decoding import Row
+from zpage.records.dicts import Row
 from zpage.storage import failures
 from zpage.storage.handle import Handle
 from zpage.storage.layout import CATALOG

@@ -28,7 +28,7 @@ from zpage.storage import failures
 from zpage.storage.handle import Handle
 from zpage.storage.view import Projection, View
 from zpage.values import types
-from zpage.values.sizes import BATCH_BYTES
+from zpage.values.limits import BATCH_BYTES
 from zpage.wire.effects import Emit, Op, Stream, meanwhile
 
 if TYPE_CHECKING:

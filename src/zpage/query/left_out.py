@@ -13,7 +13,7 @@ from zpage.indexes.nodes import Node
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.paging.selection import MOST_ROWS
 from zpage.query.paging.windows import read_window
-from zpage.repair.rows import Hash, objections
+from zpage.repair.entries import Hash, objections
 from zpage.storage import failures
 from zpage.storage.reading import read_texts
 from zpage.storage.view import View

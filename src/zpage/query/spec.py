@@ -21,7 +21,7 @@ from zpage.query.search.request import Match, Request
 from zpage.schema.ordering import Anchor, Order
 from zpage.storage.handle import Handle
 from zpage.storage.view import Projection, View
-from zpage.values.sizes import BATCH_BYTES
+from zpage.values.limits import BATCH_BYTES
 from zpage.wire.effects import Op
 
 #: A search or a measure runs again, this often at most, if a write takes a record off its page before that is read.

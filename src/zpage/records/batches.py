@@ -1,9 +1,25 @@
-"""Rows in the columns that the writing scripts take."""
+"""Rows in the columns that the writing scripts take, cut into short scripts by what they cost the server."""
 
-from collections.abc import Sequence
+from bisect import bisect
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import sha1
+from itertools import accumulate, chain
 from typing import Any
+
+from zpage.errors import InvalidValue
+from zpage.schema.compound import sources_of
+from zpage.schema.schema import Schema
+from zpage.values import limits
+
+#: The work that one writing script is given, which leaves it time to split leaves too.
+SCRIPT_US = 8000
+_MOST_ROWS = 2000
+_SHORT_BYTES = 100
+#: Mostly for inverting the byte, which Lua does one at a time.
+_JOINED_BYTE_US = 1 / 15
 
 
 @dataclass(slots=True)
@@ -62,3 +78,78 @@ def digests_of(columns: Sequence[Sequence[Any]]) -> list[int]:
     filled = [[b"\xfe" if it is False else it for it in column] if not all(column) else column for column in columns]
     texts = map(b"\xff".join, zip(*filled, strict=True))
     return [int.from_bytes(sha1(text, usedforsecurity=False).digest()[:4]) for text in texts]
+
+
+class Costs:
+    def __init__(self, schema: Schema) -> None:
+        self._schema = schema
+
+    def of(self, batch: Batch) -> list[float]:
+        """What each row is likely to cost the server, in microseconds. Refuses a record that is too large."""
+        costs = [self._row_cost] * len(batch.ids)
+        sizes = [0] * len(batch.ids)
+        has_long_text = max(map(len, filter(None, chain.from_iterable(batch.values))), default=0) > _SHORT_BYTES
+        for column in batch.values if has_long_text else ():
+            if max(map(len, filter(None, column)), default=0) > _SHORT_BYTES:
+                sizes = [size + len(text or b"") for size, text in zip(sizes, column, strict=True)]
+        if has_long_text:
+            if max(sizes) > limits.RECORD_BYTES:
+                raise InvalidValue(f"The record has {max(sizes):,} bytes, and the limit is {limits.RECORD_BYTES:,}.")
+            if max(sizes) * limits.TEXT_WEIGHT > limits.INDEXED_RECORD_BYTES:
+                self._expect_indexable(batch)
+            costs = [cost + size / 200 for cost, size in zip(costs, sizes, strict=True)]
+        for position, column in zip(batch.positions, batch.parts, strict=True) if self._growing else ():
+            if growing_us := self._growing.get(position):
+                costs = [cost + growing_us(part) if part else cost for cost, part in zip(costs, column, strict=True)]
+        for position, column in zip(batch.positions, batch.parts, strict=True) if self._joins else ():
+            if position in self._joins and max(map(len, filter(None, column)), default=0) > _SHORT_BYTES:
+                byte_us = self._joins[position] * _JOINED_BYTE_US
+                costs = [cost + byte_us * len(part or b"") for cost, part in zip(costs, column, strict=True)]
+        return costs
+
+    def _expect_indexable(self, batch: Batch) -> None:
+        indexes = sorted(self._schema.kept_indexes, key=lambda index: index.kind.byte_weight)
+        by_name = {it.stored_name: index.kind.byte_weight for index in indexes for it in self._schema.covered(index)}
+        weights = [by_name.get(name, 0) for name in batch.names]
+        for texts in zip(*batch.values, strict=True):
+            size = sum(weight * len(text or b"") for weight, text in zip(weights, texts, strict=True))
+            if size > limits.INDEXED_RECORD_BYTES:
+                raise InvalidValue(
+                    f"The record's indexed values come to {size:,} bytes, with Text counted {limits.TEXT_WEIGHT} "
+                    f"times, and the limit is {limits.INDEXED_RECORD_BYTES:,}. Split it, or index fewer of its fields."
+                )
+
+    @staticmethod
+    def pieces(costs: Iterable[float]) -> Iterator[tuple[int, int]]:
+        """Cuts rows into ranges that each suit one script."""
+        totals, start = [0, *accumulate(costs)], 0
+        while start < len(totals) - 1:
+            stop = max(start + 1, bisect(totals, totals[start] + SCRIPT_US) - 1)
+            yield start, stop
+            start = stop
+
+    @property
+    def rows_per_script(self) -> int:
+        return min(max(1, int(SCRIPT_US / self._row_cost) - 1), _MOST_ROWS)
+
+    @cached_property
+    def of_removal(self) -> float:
+        return 2 * self._row_cost + 100 * len(self._growing)
+
+    @property
+    def removals_per_script(self) -> int:
+        return max(1, int(SCRIPT_US / self.of_removal))
+
+    @cached_property
+    def _row_cost(self) -> float:
+        return 4 + 0.3 * len(self._schema.fields) + sum(index.kind.row_us for index in self._schema.kept_indexes)
+
+    @cached_property
+    def _joins(self) -> Counter[int]:
+        """By position, how many compound indexes take a part into their members."""
+        return Counter(abs(source) for index in self._schema.kept_indexes for source in sources_of(index))
+
+    @cached_property
+    def _growing(self) -> dict[int, Callable[[Any], float]]:
+        found = {it.position: it.kind.growing_us(self._schema.covered(it)) for it in self._schema.kept_indexes}
+        return {position: growing_us for position, growing_us in found.items() if growing_us}

@@ -1,10 +1,10 @@
-"""Records as dicts. models.py has the other shape that a record takes in a program."""
+"""Records as dicts, and how stored texts are decoded into them. models.py has a record's other shape."""
 
 import secrets
 import time
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from zpage.errors import InvalidValue
 from zpage.records.constraints import Checker, Current
@@ -16,6 +16,10 @@ from zpage.values.numpy_values import from_numpy
 
 #: The server adds in doubles, which are exact this far.
 EXACT = 10**15 - 1
+
+
+#: The texts of some fields, None or False where one is absent, and then the record's id key.
+Row: TypeAlias = Sequence[Any]
 
 
 def _new_text_id() -> str:
@@ -92,3 +96,26 @@ class DictShape:
     def counter_range(self, name: str) -> tuple[int, int] | None:
         """The values that are valid for a whole-number field, if a range says it all."""
         return whole_range(self._schema.fields[name].constraints, EXACT) if name in self._schema.fields else None
+
+
+class Decoder:
+    """Decodes records that all have the same list of fields."""
+
+    def __init__(self, id_field: Field, fields: Sequence[Field]) -> None:
+        self.fields, self._id_field = fields, id_field
+        self._loads = [field.loader for field in fields]
+
+    def decode(self, rows: Sequence[Row]) -> list[dict[str, Any]]:
+        try:
+            return self._decode(rows, self._loads)
+        except (ValueError, KeyError):  # another program has written a value in its own way
+            return self._decode(rows, [field.read for field in self.fields])
+
+    def _decode(self, rows: Sequence[Row], loads: Sequence[Callable[[bytes], Any]]) -> list[dict[str, Any]]:
+        unkey = self._id_field.type.unkey
+        records = [{"id": unkey(row[-1])} for row in rows]
+        for field, load, texts in zip(self.fields, loads, zip(*rows, strict=True), strict=False):
+            name, read = field.name, field.read
+            for record, text in zip(records, texts):  # noqa: B905 (a keyword would slow a get)
+                record[name] = load(text) if text else read(text)
+        return records

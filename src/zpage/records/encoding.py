@@ -1,4 +1,8 @@
-"""Turns records into batches, and ids into keys."""
+"""Turns records into batches, and ids into keys.
+
+A value has many spellings, and reading one may round it. Without this, ``put(get())`` would turn ``007`` into ``7``,
+``1`` into ``true``, and a time in nanoseconds into one in microseconds.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -8,16 +12,18 @@ from typing import Any
 
 from zpage.errors import InvalidValue
 from zpage.indexes.kind import EXPIRY, ID, Index
-from zpage.records.batches import Batch
+from zpage.records.batches import Batch, Costs
 from zpage.records.constraints import Checker, Current
-from zpage.records.costs import Costs
 from zpage.records.dicts import DictShape
-from zpage.records.respelling import spelled_by_others
 from zpage.schema import compound
 from zpage.schema.schema import Schema
 from zpage.values import limits, types
 from zpage.values.fields import Field, ZonesUndecided
-from zpage.values.spellings import COLON
+from zpage.values.spellings import COLON, Rounded
+
+_TEXTS = (types.STR, types.BYTES)
+#: To PHP, the text "false" is true. So a boolean that changes is spelled in the same way as before.
+_BOOLEANS = [{b"false": no, b"true": yes} for no, yes in ((b"0", b"1"), (b"False", b"True"))]
 
 
 class Encoder:
@@ -185,3 +191,29 @@ class Encoder:
     def _find_covered(self, names: tuple[str, ...]) -> list[tuple[Index, list[Field]]]:
         indexes = [index for index in self._indexes if set(index.paths) <= set(names)]
         return [(index, self.schema.covered(index)) for index in indexes]
+
+
+def spelled_by_others(schema: Schema) -> dict[str, Field]:
+    """By stored name, the fields whose text may not be the one that zpage would write."""
+    fields = [it for it in schema.fields.values() if schema.adopted or (it.stored and it.stored.codec)]
+    return {it.stored_name: it for it in fields if it.name != "id" and (it.many or it.type not in _TEXTS)}
+
+
+def respelled(field: Field, stored: bytes, new: Any) -> Any:
+    """The text to write in place of ``stored``. ``new`` is zpage's own, or False for None."""
+    if stored == new or _means_the_same(field, stored, new):
+        return stored
+    for spelling in _BOOLEANS if field.type is types.BOOL else ():
+        if stored in spelling.values():
+            return spelling.get(new, new)
+    return new
+
+
+def _means_the_same(field: Field, stored: bytes, new: Any) -> bool:
+    try:
+        value = field.read(stored)
+        if new and field.stored and field.stored.codec and not field.many:
+            return bool(value == (new.exact if isinstance(new, Rounded) else field.read(new)))
+        return bool(field.dump([value])[0] == new)
+    except InvalidValue:
+        return False

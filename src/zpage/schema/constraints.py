@@ -15,8 +15,7 @@ from pydantic.fields import FieldInfo
 
 from zpage.errors import SchemaError
 from zpage.schema.annotations import is_list, kind_of
-from zpage.schema.nesting import fields_of, is_root_model
-from zpage.schema.serializers import has_serializer
+from zpage.schema.nesting import fields_of, has_serializer, is_root_model
 from zpage.values import constraints, limits, types
 from zpage.values.constraints import BOUNDS, Constrained, Constraints, widest
 

@@ -1,4 +1,8 @@
-"""Finds the paths inside a field: the values in its nested models, and in lists of them, with their markers."""
+"""Finds the paths inside a field: the values in its nested models, and in lists of them, with their markers.
+
+A path is read from the stored JSON, with no model. So it would index what the serializer wrote, such as cents or
+Base64, while queries give the model's value.
+"""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -8,6 +12,7 @@ from dataclasses import fields as dataclass_fields
 from types import NoneType
 from typing import Any, get_args, get_origin
 
+import pydantic
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 from typing_extensions import is_typeddict
@@ -18,7 +23,6 @@ from zpage.indexes.registry import made_by
 from zpage.indexes.tag import Tag, Unique
 from zpage.schema import spelling, stray_markers
 from zpage.schema.annotations import Annotation, choices_of, expect_one_of_each, is_list
-from zpage.schema.serializers import has_serializer
 from zpage.values import limits, types
 from zpage.values.fields import Field
 from zpage.values.paths import Path, Step
@@ -223,3 +227,20 @@ def _default(info: FieldInfo) -> str | None:
 def is_root_model(annotation: object) -> bool:
     """Importing ``RootModel`` to ask would build a model, and slow the start of every program."""
     return isinstance(annotation, type) and issubclass(annotation, BaseModel) and annotation.__pydantic_root_model__
+
+
+def has_serializer(model: type, name: str, info: FieldInfo) -> bool:
+    # Pydantic lists a model's decorated serializers nowhere else.
+    if decorators := getattr(model, "__pydantic_decorators__", None):
+        serialized = {each for it in decorators.field_serializers.values() for each in it.info.fields}
+        if decorators.model_serializers or serialized & {name, "*"}:
+            return True
+    annotation = Annotation.of(name, info)
+    config = getattr(model, "model_config", None) or getattr(model, "__pydantic_config__", {})
+    is_time = annotation.field.type in (types.DATE, types.DATETIME)
+    serializers = pydantic.PlainSerializer, pydantic.WrapSerializer, pydantic.EncodedStr
+    return (
+        any(isinstance(note, serializers) for note in annotation.notes)
+        or any(encoded in annotation.choices for encoded in config.get("json_encoders") or ())
+        or (is_time and config.get("ser_json_temporal", "iso8601") != "iso8601")
+    )

@@ -12,11 +12,10 @@ from zpage.storage.failures import printable
 from zpage.storage.forms import FORMS, Form, form_of
 from zpage.storage.layout import Partition
 from zpage.storage.view import View
-from zpage.values.sizes import BATCH_BYTES, batched
+from zpage.values.limits import BATCH_BYTES, batched
 from zpage.wire.effects import Command, Emit, Node, Op, Stream
-from zpage.wire.globs import literal_glob
 from zpage.wire.link import Call, Link
-from zpage.wire.scan_cursor import START, ScanCursor
+from zpage.wire.scanning import START, ScanCursor, literal_glob
 
 _KEYS_PER_STEP = 1000
 #: The size assumed for a hash on a host that refuses MEMORY USAGE.

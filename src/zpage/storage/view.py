@@ -5,8 +5,7 @@ from copy import copy
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
-from zpage.records.decoding import Decoder
-from zpage.records.dicts import DictShape
+from zpage.records.dicts import Decoder, DictShape
 from zpage.records.encoding import Encoder
 from zpage.schema import compound
 from zpage.schema.ordering import Order

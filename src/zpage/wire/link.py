@@ -261,3 +261,10 @@ def _needs_recovery(reply: object, tolerate: tuple[type[Exception], ...]) -> boo
 
 def _may_have_run(reply: object) -> bool:
     return isinstance(reply, Lost) and reply.sent and not isinstance(reply.cause, _PASSING)
+
+
+def evaluate_read_only(
+    script: Script, keys: Sequence[bytes], args: Sequence[bytes | str | int], *, node: Node = HOME
+) -> Call:
+    command = (b"EVALSHA_RO", script.sha, len(keys), *keys, *args)
+    return Call(command, keys[0] if keys else None, node, script=script)

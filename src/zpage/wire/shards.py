@@ -10,8 +10,7 @@ from redis.exceptions import NoPermissionError, ResponseError
 
 from zpage.errors import AccessDenied
 from zpage.wire.effects import HOME, Node, Op
-from zpage.wire.link import Call, Link, evaluate
-from zpage.wire.read_only import evaluate_read_only
+from zpage.wire.link import Call, Link, evaluate, evaluate_read_only
 from zpage.wire.scripts import Script
 
 _SEES = Script("wire.sees")

@@ -1,4 +1,6 @@
-"""Updates or modifies a query's matches. Each gets the write that it would get alone, and they share scripts.
+"""Updates, modifies or deletes a query's matches. Each gets the write that it would get alone, and they share scripts.
+
+It goes through them by id, which no write changes, so none comes twice.
 
 An update that has to read nothing is the same write for every match, so it is prepared once and sent as a batch.
 """
@@ -8,9 +10,15 @@ from itertools import accumulate
 from typing import Any
 
 from zpage.errors import Error, InvalidQuery, OutcomeUnknown
+from zpage.indexes.nodes import EVERYTHING, Node
+from zpage.query.filter.conditions import Lookup, Q
+from zpage.query.filter.planner import Planner, split_lookup
 from zpage.query.filter.pruning import Pruned, Pruner
+from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
+from zpage.query.search.request import Request
 from zpage.query.spec import Spec
-from zpage.records.costs import SCRIPT_US
+from zpage.records.batches import SCRIPT_US
+from zpage.schema.ordering import Anchor
 from zpage.storage import failures
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition, unpack
@@ -18,9 +26,69 @@ from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.write import commit, progress, updating
 from zpage.write.commit import Commit, Outcome
-from zpage.write.guards import Guard, Together
-from zpage.write.matches import change_matches
+from zpage.write.guards import Guard, Retries, Together
 from zpage.write.pausing import Paused
+
+#: Deals with some of the ids, and takes those out of the list. It has to check the filter again with each write.
+Step = Callable[[View, Partition, list[bytes], Pruner], Op[None]]
+
+_NEEDLE_LOOKUPS = ("contains", "startswith", "words")
+
+
+def change_matches(handle: Handle, spec: Spec, all: bool, verb: str, order_by: str, step: Step) -> Op[None]:
+    spec = spec.settled("all" for _ in spec.search)  # or a second call would change the records with any of the words
+    # These outlive an attempt, so that a new schema does not start the work again.
+    done, ids = 0, list[bytes]()
+    anchor: Anchor | None = None
+
+    def attempt(view: View) -> Op[None]:
+        nonlocal done, anchor
+        _expect_meant(view, spec, all, verb)
+        matches = yield from spec.matches_with_warning(view, view.order((order_by,)))
+        only_if = Pruner(matches.evaluation.plan)
+        for partition in view.layout.partitions[done:]:
+            while True:
+                while ids:
+                    only_if.forget()
+                    yield from step(view, partition, ids, only_if)
+                request = window_request(matches.order, anchor, 0, MOST_ROWS)
+                anchors = Selection(*(yield from matches.evaluation.ask(partition, SELECT, request))).anchors
+                if not anchors:
+                    break
+                anchor, ids[:] = anchors[-1], [id for [id] in anchors if id]
+            done, anchor = done + 1, None
+
+    return handle.current(attempt)
+
+
+def _expect_meant(view: View, spec: Spec, all: bool, verb: str) -> None:
+    """Refuses a query that may well match more than its writer thinks."""
+    name = view.schema.name
+    has_words = any(map(_has_words, spec.search))
+    if all is not True and not has_words and _NarrowingPlanner(view).plan(spec.condition) == EVERYTHING:
+        cause = "A search with no word to find is no filter, so this could" if spec.search else "This would"
+        raise InvalidQuery(f"{cause} {verb} every record of {name}. Pass all=True if you mean that.")
+    if any(request.typos is None or request.prefix is None for request in spec.search):
+        raise InvalidQuery(
+            f'Cannot {verb} what this search of {name} finds: by default it guesses, so "cat" finds "catalog". '
+            "Pass typos=False, prefix=False to search, or True for a kind of guess that should count."
+        )
+
+
+class _NarrowingPlanner(Planner):
+    """Takes an empty needle as no condition. It matches every text, and usually comes from a blank box."""
+
+    def plan(self, condition: Q | Lookup, depth: int = 0, or_unknown: bool = False) -> Node:
+        plan = super().plan(condition, depth, or_unknown)
+        if isinstance(condition, Q) or split_lookup(self._schema, condition[0])[1] not in _NEEDLE_LOOKUPS:
+            return plan
+        return EVERYTHING if plan == super().plan((condition[0], ""), depth, or_unknown) else plan
+
+
+def _has_words(request: Request) -> bool:
+    from zpage.query.search.parsing import parse  # only now, since its libraries are slow to import
+
+    return bool(parse(request, is_chinese=False).scored)
 
 
 def update(handle: Handle, spec: Spec, values: dict[str, Any], all: bool) -> Op[int]:
@@ -132,3 +200,27 @@ def _refusal(waiting: Commit, outcome: Outcome) -> Any:
     if outcome.reply[0] != b"ok":
         return outcome.reply
     return outcome.reply[1][-1] if _is_store(waiting) else None
+
+
+def delete(handle: Handle, spec: Spec, all: bool) -> Op[int]:
+    deleted = 0
+
+    def delete_some(view: View, partition: Partition, ids: list[bytes], only_if: Pruner) -> Op[None]:
+        nonlocal deleted
+        some, retries = ids[: view.encoder.costs.removals_per_script], Retries(is_scoped=False)
+        while True:
+            operation = {"action": "delete", "ids": some, "only_if": only_if.plan(), "unfit": view.unfit}
+            reply = (yield from commit.commit(view, partition, operation, SCRIPT_US)).reply
+            if reply[0] == b"ok":
+                passed, count, _ = reply[1]
+                deleted += count
+                del ids[:passed]
+                return
+            failure = failures.Failure(reply)
+            if failure.name == "uncovered":
+                only_if.cover(unpack(failure.details[0]))
+            else:
+                yield from retries.recover(view, failure, None)
+
+    yield from change_matches(handle, spec, all, "delete", "id", delete_some)
+    return deleted

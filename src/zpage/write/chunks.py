@@ -14,7 +14,7 @@ from zpage.records.copies import snapshot
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
 from zpage.values.fields import brief
-from zpage.values.sizes import BATCH_BYTES, take, weigh
+from zpage.values.limits import BATCH_BYTES, take, weigh
 from zpage.wire.effects import Op, Take
 
 _MOST_PARTITIONS_AT_ONCE = 8

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from zpage.indexes.nodes import Node
-from zpage.records.costs import SCRIPT_US
+from zpage.records.batches import SCRIPT_US
 from zpage.repair.cleanup import finish_write
 from zpage.storage import failures
 from zpage.storage.layout import Partition

@@ -22,7 +22,7 @@ from zpage.present import as_text
 from zpage.transfer import exporting
 from zpage.transfer.extraction import Extraction
 from zpage.values import types
-from zpage.values.sizes import batched
+from zpage.values.limits import batched
 
 Row = Mapping[str, Any]
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from zpage.query.frames.arrays import conform, to_batch, widest
 from zpage.values.fields import Field
-from zpage.values.sizes import batched
+from zpage.values.limits import batched
 
 _ROWS_AT_ONCE = 10_000
 _GROUP_BYTES = 16 * 2**20

@@ -9,7 +9,7 @@ from typing import Any
 
 from zpage.files.cells import MARKERS, Spelling, escape, unescape
 from zpage.files.table import Table
-from zpage.values.sizes import take
+from zpage.values.limits import take
 
 #: The types that a column can be declared, and the types of spelling that satisfy each.
 DECLARABLE_TYPES = {

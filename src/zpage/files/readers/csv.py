@@ -14,7 +14,7 @@ from zpage.files.cells import MARKERS
 from zpage.files.readers.grid import ROWS_TO_SAMPLE, Row, find_header, is_blank, load_grid
 from zpage.files.readers.source import LONGEST_LINE, Source
 from zpage.files.table import Table
-from zpage.values.sizes import take
+from zpage.values.limits import take
 
 #: In the order of preference: a comma is the likeliest of them to be part of a column's name.
 _DELIMITERS = "\t;|,"

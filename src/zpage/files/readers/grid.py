@@ -11,7 +11,7 @@ from zpage.files.cells import MISSING, looks_typed, unescape
 from zpage.files.readers.source import Source
 from zpage.files.table import Table, batches
 from zpage.values.fields import brief
-from zpage.values.sizes import take
+from zpage.values.limits import take
 
 Row: TypeAlias = tuple[int, list[str]]
 

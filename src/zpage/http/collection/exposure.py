@@ -32,7 +32,7 @@ from zpage.errors import did_you_mean
 from zpage.indexes.measure import FROM
 from zpage.indexes.registry import ANSWERED_BY
 from zpage.query.filter.planner import unknown_lookup
-from zpage.records.validators import Validators
+from zpage.records.models import Validators
 from zpage.values.fields import brief
 from zpage.values.spellings import Stored
 

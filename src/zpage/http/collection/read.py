@@ -35,7 +35,7 @@ from zpage.query.aggregates.spelling import parse_aggregates, parse_key
 from zpage.query.search.request import Match
 from zpage.schema.ordering import rejoin_arguments
 from zpage.values.fields import brief
-from zpage.values.sizes import batched
+from zpage.values.limits import batched
 
 #: What one request may make the service hold: groups before the limit is applied, and the values of percentiles.
 MOST_GROUPS, MOST_VALUES = 100_000, 5_000_000

@@ -54,7 +54,7 @@ class SearchIndex(SegmentedIndex):
     #: Of the analyser that the index was made with.
     version: str = Analyser(None).version
 
-    name, folder, row_us, byte_weight = "search", "search", 2, limits.TEXT_WEIGHT
+    name, folder, row_us, byte_weight = "search", "segments", 2, limits.TEXT_WEIGHT
 
     def declared_by(self, marker: Marker) -> Self:
         assert isinstance(marker, SearchMarker)

@@ -11,8 +11,7 @@ import numpy as np
 from zpage.indexes.search import terms
 from zpage.indexes.search.analysis import PAIRED, WHOLE, Analyser
 from zpage.indexes.segments.arrays import Array, starts
-from zpage.indexes.segments.numbering import number_symbols
-from zpage.indexes.segments.postings import Postings, group
+from zpage.indexes.segments.postings import Postings, group, number_symbols
 
 COUNT_BITS = 5
 MOST_COUNT = 2**COUNT_BITS - 1

@@ -1,9 +1,16 @@
 """A segment's postings as they are stored: in the fields of its hash NAME:terms, and perhaps in some bitmaps.
 
+A text index has a great many postings, so it saves bytes. It stores the **gaps** between a list's numbers, the first
+counting from -1. A gap is written in groups of 7 bits, highest first, and each group but the last has 128 added.
+text/segment.lua reads the same.
+
+A search decodes many lists in the client, so it saves time, with numbers of a **fixed** width. A short list is its
+postings as they are. A long one has the bytes that each gap takes (2 or 4), its lowest posting, and then the gaps.
+
 A term has a 64-bit id, whose first bits choose one of the segment's buckets. The fields are:
 
 N       bucket N, a MessagePack array of strings: its terms' ids, a byte for each with the size of its short list (or 0
-        if it has none), and the short lists end to end. lists.py has the bytes of a list.
+        if it has none), and the short lists end to end.
 :ID     a long list
 
 Scripts read a text index, whose postings have no counts. Its sizes are in bytes, and its rows count from the
@@ -18,6 +25,7 @@ reads the whole vocabulary at once, so the words of bucket N are apart from the 
 term in turn with a space after it, and leaves empty those that are no words.
 """
 
+import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from io import BytesIO
@@ -27,11 +35,15 @@ from typing import NamedTuple
 import msgpack
 import numpy as np
 
-from zpage.indexes.segments import lists
-from zpage.indexes.segments.arrays import Array, begins_run, bucket_of, cut, edges_of
-from zpage.indexes.segments.lists import POSTING
+from zpage.indexes.segments.arrays import Array, begins_run, bucket_of, cut, edges_of, starts
 from zpage.indexes.segments.manifest import Segment
 from zpage.indexes.segments.postings import Bitmap, Merged, Postings
+
+POSTING = np.dtype("<u4")
+#: A long list of fixed width begins with one of these, and a bucket never does.
+WIDTHS = 2, 4
+_HEAD = struct.Struct("<II")
+
 
 #: The longest list that stands in its bucket: in bytes if it has no counts, and else in postings. One byte holds it.
 SHORT_LIST_BYTES, SHORT_LIST = 160, 32
@@ -39,6 +51,61 @@ SHORT_LIST_BYTES, SHORT_LIST = 160, 32
 LONG_LIST, BITMAP_SHARE = 128, 192
 
 _STUB = np.dtype([("size", "<u4"), ("bitmap", "<u4")])
+
+
+def pack_gaps(numbers: Array, counts: Array) -> tuple[Array, Array]:
+    """The lists of ``counts`` numbers each, end to end, and how many bytes each takes. None may be empty."""
+    firsts = starts(counts)
+    gaps = np.diff(numbers, prepend=np.uint32(0))
+    gaps[firsts] = numbers[firsts] + 1
+    sizes = np.ones(len(gaps), np.uint8)
+    extra_groups = range(1, (int(gaps.max(initial=0)).bit_length() + 6) // 7)
+    for group in extra_groups:
+        sizes += gaps >= 128**group
+    lasts = np.cumsum(sizes, dtype=np.int64) - 1
+    list_sizes = np.diff(lasts[firsts + counts - 1], prepend=-1)
+    packed = np.empty(list_sizes.sum(), np.uint8)
+    packed[lasts] = gaps.astype(np.uint8) & 127
+    for group in extra_groups:
+        wide = np.flatnonzero(sizes > group)
+        packed[lasts[wide] - group] = (gaps[wide] >> 7 * group).astype(np.uint8) | 128
+    return packed, list_sizes
+
+
+def unpack_gaps(packed: bytes, sizes: Array) -> tuple[Array, Array]:
+    """The numbers of lists that take ``sizes`` bytes each, and how many each has."""
+    groups = np.frombuffer(packed, np.uint8)
+    is_last = groups < 128
+    lasts = np.flatnonzero(is_last)
+    gaps = groups[lasts].astype(np.uint32)
+    widths = np.diff(lasts, prepend=-1)
+    for group in range(1, widths.max(initial=0)):
+        wide = np.flatnonzero(widths > group)
+        gaps[wide] |= (groups[lasts[wide] - group] & 127).astype(np.uint32) << 7 * group
+    counts = np.add.reduceat(is_last, starts(sizes), dtype=np.int64)
+    firsts, sums = starts(counts), np.cumsum(gaps, dtype=np.uint32)  # an overflow cancels out below
+    return sums - np.repeat(sums[firsts] - gaps[firsts] + 1, counts), counts
+
+
+def pack_fixed(numbers: Array, counts: Array) -> list[bytes]:
+    """Long lists of ``counts`` numbers each."""
+    firsts = starts(counts)
+    gaps = np.diff(numbers, prepend=np.uint32(0))
+    gaps[firsts] = 0
+    widths = np.where(np.maximum.reduceat(gaps, firsts) < 2**16, *WIDTHS).tolist()
+    packed = {width: gaps.astype(f"<u{width}").tobytes() for width in set(widths)}
+    lists = zip(widths, numbers[firsts].tolist(), pairwise(edges_of(counts).tolist()), strict=True)
+    return [
+        _HEAD.pack(width, lowest) + packed[width][width * start : width * end] for width, lowest, (start, end) in lists
+    ]
+
+
+def unpack_fixed(packed: bytes) -> bytes:
+    """A long list's postings, as a short list would hold them."""
+    width, lowest = _HEAD.unpack_from(packed)
+    numbers = np.frombuffer(packed, f"<u{width}", offset=_HEAD.size).astype(POSTING)
+    numbers[0] = lowest
+    return numbers.cumsum(out=numbers).tobytes()
 
 
 @dataclass(frozen=True)
@@ -110,7 +177,7 @@ def encode(format: Format, sources: Sequence[Postings], draft: Segment) -> Encod
 def _plain_lists(merged: Merged, first: int) -> tuple[Array, Array, list[bytes]]:
     """The size of each term's short list or else 0, the short lists end to end, and the long lists."""
     sizes = np.zeros(len(merged.ids), np.int64)
-    packed, sizes[~merged.is_common] = lists.pack_gaps(merged.listed - first, merged.sizes[~merged.is_common])
+    packed, sizes[~merged.is_common] = pack_gaps(merged.listed - first, merged.sizes[~merged.is_common])
     is_long = sizes > SHORT_LIST_BYTES
     in_long_list = np.repeat(is_long, sizes)
     return sizes * ~is_long, packed[~in_long_list], cut(packed[in_long_list].tobytes(), edges_of(sizes[is_long]))
@@ -120,7 +187,7 @@ def _counted_lists(merged: Merged) -> tuple[Array, Array, list[bytes]]:
     """The same for postings with counts."""
     is_long = merged.sizes > SHORT_LIST
     in_long_list = np.repeat(is_long, merged.sizes)
-    long_lists = lists.pack_fixed(merged.listed[in_long_list], merged.sizes[is_long])
+    long_lists = pack_fixed(merged.listed[in_long_list], merged.sizes[is_long])
     return merged.sizes * ~is_long, merged.listed[~in_long_list].astype(POSTING), long_lists
 
 
@@ -143,8 +210,8 @@ def _spellings(word_ids: Callable[[Sequence[str]], Array], found: Array, present
 
 def list_in(stored: bytes, id: int) -> bytes | None:
     """A term's postings with counts, from its long list or its bucket. None if the bucket leaves them out."""
-    if stored[0] in lists.WIDTHS:
-        return lists.unpack_fixed(stored)
+    if stored[0] in WIDTHS:
+        return unpack_fixed(stored)
     ids, sizes, short_lists = msgpack.unpackb(stored, raw=True)
     at = ids.find(id.to_bytes(8))
     while at > 0 and at % 8:
@@ -180,13 +247,13 @@ class Buckets:
         long_count, first = len(self._ids) - len(self._sizes), self._first
         long_lists, rest = fetched[:long_count], fetched[long_count:]
         if self._count_bits:
-            long_lists = list(map(lists.unpack_fixed, long_lists))
+            long_lists = list(map(unpack_fixed, long_lists))
         packed, long_sizes = b"".join([self._short_lists, *long_lists]), np.fromiter(map(len, long_lists), np.int64)
         if self._count_bits:
             sizes = np.append(self._sizes, long_sizes // POSTING.itemsize)
             words = np.array(b"".join(rest).decode().split(" "), object)[self._places]
             return Postings(self._ids, sizes, np.frombuffer(packed, POSTING), self._count_bits, words)
-        listed, sizes = lists.unpack_gaps(packed, np.append(self._sizes, long_sizes))
+        listed, sizes = unpack_gaps(packed, np.append(self._sizes, long_sizes))
         common = zip(self._common, rest, strict=True)
         bitmaps = [Bitmap(id, first, np.frombuffer(bits, np.uint8), size) for (id, size), bits in common]
         words = np.array(self._words.replace(b"?", b"").decode().split(), object)

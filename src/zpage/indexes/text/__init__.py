@@ -4,21 +4,27 @@ indexes/segments explains how the postings are kept.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from zpage.indexes.kind import Index, IndexKind, Marker
-from zpage.indexes.nodes import Node, Not, all_of, any_of
+from zpage.indexes.nodes import BYTES_PER_VALUE, Leaf, Node, Not, all_of, any_of
 from zpage.indexes.operands import Operands
 from zpage.indexes.order import Span
 from zpage.indexes.segments import SegmentedIndex
 from zpage.indexes.text import folding, terms
-from zpage.indexes.text.nodes import Contains, Same, Word
 from zpage.values import limits, types
 from zpage.values.fields import Field
 
 if TYPE_CHECKING:
     from zpage.indexes.segments.buckets import Format
+
+
+#: Of a long needle's grams, only so many are looked up.
+_MOST_GRAMS = 16
+
 
 #: Equality, ``startswith``, ``contains``, ``words``, ``isnull`` and ``order_by`` on a string.
 Text = Marker("Text")
@@ -26,6 +32,65 @@ Text = Marker("Text")
 _BYTES_PER_US = 40
 #: Folding is slow, so the first index leaves its last column, and that column folded, for the second to take.
 _last_folded: list[tuple[object, list[Any]]] = []
+
+
+@lru_cache(4096)
+def _packed_id(gram: str) -> bytes:
+    return terms.gram_id(gram).to_bytes(8)
+
+
+@dataclass
+class _Needle(Leaf):
+    #: The position of the folded text.
+    source: int
+    needle: bytes
+
+    folder = "text"
+
+    def weight(self) -> int:
+        return 1 + len(self.needle) // BYTES_PER_VALUE
+
+
+@dataclass
+class _Indexed(_Needle):
+    #: Terms that every match has, and whether every row that has them is a match.
+    ids: list[bytes]
+    is_exact: bool
+
+    def weight(self) -> int:
+        return super().weight() + len(self.ids) - 1
+
+
+class Contains(_Indexed):
+    op, effort, needs_recheck = "contains", 3, True
+
+    @classmethod
+    def of(cls, position: int, source: int, needle: str) -> Self:
+        grams = terms.grams_to_find(needle)
+        ids = list(map(_packed_id, grams[:: -(-len(grams) // _MOST_GRAMS)]))
+        return cls(position, source, types.escape(needle), ids, grams == [needle])
+
+
+@dataclass
+class Word(_Indexed):
+    #: The word as it is indexed.
+    spelling: bytes
+
+    op, effort = "word", 0
+
+    @classmethod
+    def of(cls, position: int, source: int, word: str) -> Self:
+        spelling, is_exact = word[: terms.WORD_CHARACTERS].encode(), len(word) < terms.WORD_CHARACTERS
+        return cls(position, source, word.encode(), [terms.word_id(spelling).to_bytes(8)], is_exact, spelling)
+
+
+@dataclass
+class Same(_Needle):
+    """The folded text has ``needle`` as its sort key, and the exact text has this checksum."""
+
+    checksum: bytes
+
+    op, effort, needs_recheck = "same", 1, True
 
 
 class _TextIndex(IndexKind):
@@ -54,7 +119,7 @@ class FoldedIndex(_TextIndex):
 
 
 class GramIndex(_TextIndex, SegmentedIndex):
-    name, folder, lookups = "grams", "text", ("eq", "contains", "words")
+    name, folder, lookups = "grams", "segments", ("eq", "contains", "words")
 
     def parts(self, fields: Sequence[Field], columns: Sequence[Sequence[Any]]) -> list[Any]:
         column, folded = next(iter(_last_folded), (None, []))

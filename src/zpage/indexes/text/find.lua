@@ -1,4 +1,4 @@
--- Finds the rows for a text index's plan nodes (see nodes.py).
+-- Finds the rows for a text index's plan nodes (see __init__.py).
 
 local manifest = require("indexes.segments.manifest")
 local partition = require("rows.partition")

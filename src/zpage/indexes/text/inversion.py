@@ -6,8 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from zpage.indexes.segments.arrays import Array, begins_run
-from zpage.indexes.segments.numbering import number_symbols
-from zpage.indexes.segments.postings import Postings, group, narrowest
+from zpage.indexes.segments.postings import Postings, group, narrowest, number_symbols
 from zpage.indexes.text import folding, terms
 
 

@@ -1,4 +1,4 @@
--- Tests one row against a text index's plan nodes (see nodes.py).
+-- Tests one row against a text index's plan nodes (see __init__.py).
 --
 -- The row's part at the index's source is the sort key of its folded text. Its own part is a checksum of the exact
 -- text, then hints to where the words are (see `hints` in terms.py).

@@ -1,4 +1,7 @@
-"""Conditions on a key's value: read from the caller's lookups, and put in the form that ``conditions.lua`` reads."""
+"""Conditions on a key's value: read from the caller's lookups, and put in the form that ``conditions.lua`` reads.
+
+``numbers.lua`` must accept the same numbers as this module does.
+"""
 
 import operator
 import re

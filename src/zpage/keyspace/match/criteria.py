@@ -8,7 +8,7 @@ from zpage.errors import InvalidQuery
 from zpage.keyspace.match.conditions import Condition, Logic, Where, read_where
 from zpage.keyspace.names import to_bytes
 from zpage.storage.layout import pack
-from zpage.wire.globs import literal_glob
+from zpage.wire.scanning import literal_glob
 
 TYPES = ("string", "hash", "list", "set", "zset", "stream")
 #: The field name under which a string key's value is searched.

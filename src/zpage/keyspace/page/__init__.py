@@ -12,8 +12,7 @@ from zpage.keyspace.names import escape, to_bytes, value_text
 from zpage.query.paging.page import check_window
 from zpage.storage.layout import pack
 from zpage.wire.effects import Op
-from zpage.wire.link import Link, as_mapping
-from zpage.wire.read_only import evaluate_read_only
+from zpage.wire.link import Link, as_mapping, evaluate_read_only
 from zpage.wire.scripts import Script
 from zpage.wire.shards import may_be_sharded
 

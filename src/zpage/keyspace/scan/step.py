@@ -16,10 +16,9 @@ from zpage.keyspace.match.conditions import accepts
 from zpage.keyspace.match.criteria import Columns, Criteria
 from zpage.storage.layout import unpack
 from zpage.wire.effects import Command, Node, Op
-from zpage.wire.link import Call, Link
-from zpage.wire.read_only import evaluate_read_only
+from zpage.wire.link import Call, Link, evaluate_read_only
 from zpage.wire.refusals import explain
-from zpage.wire.scan_cursor import START
+from zpage.wire.scanning import START
 from zpage.wire.scripts import Script
 from zpage.wire.shards import may_be_sharded, probe_with_any_key
 

@@ -20,7 +20,7 @@ from zpage.keyspace.match.criteria import Columns, Criteria
 from zpage.keyspace.scan.step import Found, Stepper, slot_layout, slots_moved
 from zpage.wire.effects import HOME, Node, Op, Sleep
 from zpage.wire.link import Call, Link
-from zpage.wire.scan_cursor import START, ScanCursor
+from zpage.wire.scanning import START, ScanCursor
 
 #: A step over this many keys holds the server for a millisecond or two.
 STEP_KEYS = 1000

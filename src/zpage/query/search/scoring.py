@@ -16,7 +16,7 @@ import numpy as np
 
 from zpage.indexes.search.inversion import COUNT_BITS, MOST_COUNT
 from zpage.indexes.segments.arrays import Array, begins_run, unpack_bits
-from zpage.indexes.segments.lists import POSTING
+from zpage.indexes.segments.buckets import POSTING
 from zpage.query.search import rowlists
 from zpage.query.search.parsing import Word
 from zpage.query.search.segments import totals

@@ -12,7 +12,7 @@ from zpage.indexes.search.terms import term_id
 from zpage.indexes.search.vocabulary import Vocabulary, bytes_of
 from zpage.indexes.segments import buckets
 from zpage.indexes.segments.arrays import Array, cut, edges_of
-from zpage.indexes.segments.lists import POSTING, unpack_fixed
+from zpage.indexes.segments.buckets import POSTING, unpack_fixed
 from zpage.indexes.segments.reading import Reader
 from zpage.query.search import rowlists
 from zpage.query.search.parsing import Word

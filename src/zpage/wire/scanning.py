@@ -1,13 +1,19 @@
-"""A SCAN cursor that notices when its server is replaced.
+"""SCAN's patterns, and a cursor that notices when its server is replaced.
 
 Each server process hashes keys with a seed of its own. Given another's cursor, it would skip keys with no error.
 """
 
+import re
 from zlib import crc32
 
 from zpage.wire.link import Call, Link
 
 START = b"0"
+
+
+def literal_glob(name: bytes) -> bytes:
+    """The pattern that matches exactly these bytes."""
+    return re.sub(rb"[*?\[\]\\]", rb"\\\g<0>", name)
 
 
 class ScanCursor:

@@ -1,1 +1,0 @@
-return require("indexes.segments.verify")
