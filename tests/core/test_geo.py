@@ -4,6 +4,7 @@ import math
 import os
 import pickle
 import random
+import time
 from typing import Annotated
 
 import pytest
@@ -135,6 +136,59 @@ def test_answers_are_those_of_plain_python(db, server, request, seed, is_small):
 def test_on_a_cluster(cluster, small_leaves, seed):
     with zpage.connect(cluster.url) as db:
         live(db.collection("shop", Shop, partitions=3), random.Random(100 + seed), 10)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("cache_bytes", [0, 2**20])
+def test_a_reader_keeps_up_with_another_client(db, server, seed, cache_bytes):
+    """Over 2,000 changes reach the reader, a few at a time, and once more than its log holds."""
+    rng, shops = random.Random(200 + seed), db.collection("shop", Shop)
+    grid = [Point(lat / 500, lon / 500) for lat in range(12) for lon in range(12)]  # so that many are equally far
+
+    def draw(id):
+        return draw_shop(rng, id).model_copy(update={"location": rng.choice([*grid, None, OSLO])})
+
+    rows = {id: draw(id) for id in range(1, 201)}
+    shops.add_many(rows.values())
+    with zpage.connect(server.url, cache_bytes=cache_bytes) as other:
+        reader = other.collection("shop", Shop)
+        for turn in range(150):
+            for _ in range(60 if turn == 100 else 1):
+                ids = range(1, 201) if turn == 100 else rng.sample(range(1, 260), rng.choice([0, 1, 1, 80]))
+                changed = {id: draw(id) for id in ids}
+                shops.put_many(changed.values())
+                rows |= changed
+            if rng.random() < 0.3:
+                shops.delete(rows.pop(rng.choice(sorted(rows))).id)
+            centre, radius, shade = rng.choice(grid), rng.choice([0, 300, 700, 5000]), rng.choice("ab")
+            near = [it for it in rows.values() if it.location and metres(centre, it.location) <= radius + 1e-6]
+            near.sort(key=lambda it: (round(metres(centre, it.location), 5), it.id))
+            wanted, number, size = [it for it in near if it.shade == shade], rng.choice([1, 2]), rng.choice([3, 20])
+            query = reader.where(shade=shade, location__near=(centre, radius)).order_by(Distance("location", centre))
+            page = query.page(number, size)
+            assert (page.total, page.items) == (len(wanted), wanted[(number - 1) * size : number * size])
+            if page.next_cursor:
+                assert query.after(page.next_cursor, size).items == wanted[number * size : (number + 1) * size]
+
+
+def test_a_client_that_keeps_the_places_sees_drift_expiry_and_a_flush(db, server):
+    shops = db.collection("shop", Shop)
+    shops.add_many(Shop(location=Point(0, n / 1000)) for n in range(9))
+
+    def nearest():
+        page = shops.where(location__near=((0, 0), 2000)).order_by(Distance("location", (0, 0))).page(1, 3)
+        return page.total, [it.id for it in page.items]
+
+    assert [nearest() for _ in range(4)] == [(9, [1, 2, 3])] * 4
+    server.client.hset("shop:1", "location", "0,0.0035")
+    assert nearest() == (9, [2, 3, 4])
+    shops.expire(2, 0.05)
+    time.sleep(0.1)
+    assert nearest() == (8, [3, 4, 1])
+    server.client.flushdb()
+    shops = db.collection("shop", Shop)
+    shops.add_many(Shop(location=Point(0, -n / 1000)) for n in (3, 2, 50, 1))
+    assert nearest() == (3, [4, 2, 1])
 
 
 def test_a_place_has_several_spellings(either_db):

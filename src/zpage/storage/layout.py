@@ -2,12 +2,12 @@
 
 import zlib
 from dataclasses import replace
+from operator import methodcaller
 from typing import Any
 
 import msgpack
 
 from zpage.indexes.kind import EXPIRY, ID
-from zpage.indexes.nodes import Node
 from zpage.indexes.registry import SORT
 from zpage.schema import compound
 from zpage.schema.schema import DROPPED, Schema
@@ -31,7 +31,7 @@ _LARGE_REQUEST_BYTES, _LONG_STRING_BYTES = 2**20, 8192
 
 def pack(value: object) -> bytes:
     """Redis's MessagePack has one string type, and knows nothing of the newer binary one."""
-    return msgpack.packb(value, use_bin_type=False, default=Node.as_request)
+    return msgpack.packb(value, use_bin_type=False, default=methodcaller("as_request"))
 
 
 def joined(packed: bytes | list[bytes]) -> bytes:

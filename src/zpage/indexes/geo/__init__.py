@@ -3,12 +3,13 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 from zpage.errors import InvalidQuery
-from zpage.indexes.geo.regions import Box, Circle, Region, normal
+from zpage.indexes.geo.regions import Circle, Region, normal
 from zpage.indexes.kind import Index, IndexKind, Marker
-from zpage.indexes.measure import FROM, Measure
+from zpage.indexes.measure import FROM, Box, Measure
 from zpage.indexes.nodes import Leaf, Node, Not
 from zpage.indexes.operands import Operands
 from zpage.values.fields import Field, brief
@@ -47,9 +48,16 @@ class Within(Leaf):
 
     boxes: list[Box]
     circle: Circle | None
-    ranges: list[tuple[str, str]]
 
     op, folder, effort = "within", "geo", 3
+
+    @cached_property
+    def ranges(self) -> list[tuple[str, str]]:
+        """Worked out late, since a client that keeps the places does not need them."""
+        return Region(self.boxes).ranges()
+
+    def as_request(self) -> dict[str, Any]:
+        return super().as_request() | {"ranges": self.ranges}
 
     def weight(self) -> int:
         return 20
@@ -79,7 +87,7 @@ class GeoIndex(IndexKind):
         if lookup == "isnull":
             return Not((Placed(index.position),))
         region = _near(value) if lookup == "near" else _inside(value)
-        return Within(index.position, *region, region.ranges())
+        return Within(index.position, *region)
 
     def measure(self, index: Index, argument: str) -> Measure:
         return _distances(index.position, to_point(argument))

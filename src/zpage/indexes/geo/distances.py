@@ -8,7 +8,7 @@ import numpy as np
 
 from zpage.indexes.geo import Within
 from zpage.indexes.geo.regions import Region
-from zpage.indexes.measure import Measure
+from zpage.indexes.measure import Box, Measure
 from zpage.indexes.nodes import Node
 from zpage.indexes.segments.arrays import Array
 from zpage.values.points import EARTH_METRES, Point
@@ -22,7 +22,7 @@ class Distances(Measure):
     origin: Point
     region: Within | None = None
 
-    folder, part_type, least_reach = "geo", "(2,)<f8", 500
+    folder, everything, least_reach = "geo", Region([(-90, 90, -180, 180)]).ranges(), 500
 
     def __post_init__(self) -> None:
         self.is_confined = self.region is not None
@@ -36,10 +36,12 @@ class Distances(Measure):
         return None
 
     def request(self, reach: float) -> Any:
-        return self.region.ranges if self.region else Region.near(self.origin, reach + 1e-3).ranges()
+        return self.region.ranges if self.region else Region(self.boxes(reach)).ranges()
 
-    def values(self, parts: Array) -> Array:
-        lats, lons = parts[:, 0], parts[:, 1]
+    def boxes(self, reach: float) -> list[Box]:
+        return (self.region or Region.near(self.origin, reach + 1e-3)).boxes
+
+    def values(self, lats: Array, lons: Array) -> Array:
         origin = self.origin.lat, self.origin.lon
         haversines = _haversines(lats, lons, *origin)
         # In whole micrometres, so that places which are equally far away tie.

@@ -3,10 +3,9 @@
 from math import asin, cos, degrees, pi, radians, sin
 from typing import NamedTuple, Self, TypeAlias
 
+from zpage.indexes.measure import Box
 from zpage.values.points import EARTH_METRES, Point
 
-#: South, north, west and east, all included. It does not cross the date line.
-Box: TypeAlias = tuple[float, float, float, float]
 #: The centre's latitude and longitude, and the haversine of the radius.
 Circle: TypeAlias = tuple[float, float, float]
 
@@ -27,6 +26,7 @@ def normal(point: Point) -> tuple[float, float]:
 class Region(NamedTuple):
     """The places that are in one of the boxes, and in the circle if there is one."""
 
+    #: South, north, west and east, all included. None crosses the date line.
     boxes: list[Box]
     circle: Circle | None = None
 

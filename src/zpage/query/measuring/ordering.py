@@ -13,14 +13,23 @@ from zpage.indexes.measure import Measure
 from zpage.indexes.nodes import And, all_of
 from zpage.indexes.segments.arrays import Array
 from zpage.query.filter.evaluation import Evaluation
-from zpage.query.measuring.reading import READ, finish, request
+from zpage.query.measuring.reading import Source, read
 from zpage.query.paging.page import Page
 from zpage.query.paging.scored import ByScore, Scores, among
-from zpage.query.paging.windows import Matches, Window
+from zpage.query.paging.selection import MOST_ROWS
+from zpage.query.paging.windows import Fetched, Matches, Window, id_of
+from zpage.query.scan.reader import Answer
+from zpage.repair.cleanup import clean_up
 from zpage.schema.ordering import Anchor, Order
+from zpage.storage.layout import joined, unpack
 from zpage.storage.view import Projection
 from zpage.wire.effects import Op
+from zpage.wire.scripts import Script
 
+_WINDOW = Script("query.measuring.window")
+
+#: A region is small if it has no more rows than this, in a span of the kept parts that is quick to look through.
+_MOST_SENT, _MOST_LOOKED_AT = 2000, 30_000
 _KEY = Struct(">d")
 _GROWTH = 4
 #: After this many rounds, the matches are so far away that it reads them all.
@@ -50,6 +59,11 @@ class Measured(ByScore):
         self._revisions: list[bytes] = []
         self._is_looping = False
         self._asked: list[Evaluation] = []
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """The next reading is of a new instant."""
+        self._sources = {it: Source(self._view, it, self._measure) for it in self._view.layout.partitions}
 
     def count(self) -> Op[int]:
         return self._matches.count()
@@ -68,14 +82,54 @@ class Measured(ByScore):
     def window(
         self, anchor: Anchor | None, skip: int, size: int, projection: Projection | None = None, most_bytes: float = inf
     ) -> Op[Window]:
+        is_first = not (anchor or self._scores) and 0 < size <= MOST_ROWS and most_bytes == inf
+        if is_first and projection and (quick := (yield from self._window_at_once(skip, size, projection))):
+            return quick
         for _ in range(_MOST_REPAIRS):
             self._asked.clear()
             window = yield from self._window(anchor, skip, size, projection)
+            self._start_afresh()
             if not any(evaluation.has_repaired for evaluation in self._asked):
                 break
             self._scores = None  # another program had changed a record, which may belong elsewhere now
         self._is_looping = True
         return window
+
+    def _window_at_once(self, skip: int, size: int, projection: Projection) -> Op[Window | None]:
+        """With one script, if a small region is to be read from kept parts. None if the longer way has to be taken."""
+        view, measure, [(partition, source), *others] = self._view, self._measure, self._sources.items()
+        if others or not (source.kept and measure.is_confined and self._filter.is_simple):
+            return None
+        boxes = measure.boxes(inf)
+        if len(source.kept.rows[source.kept.span(boxes[0])]) > _MOST_LOOKED_AT:
+            return None
+        rows, *parts = source.kept.within(boxes)
+        if len(rows) > _MOST_SENT:
+            return None
+        values = measure.values(*parts)
+        order = values.argsort()[: np.count_nonzero(values >= 0)]  # those outside the region are NaN, and come last
+        rows = rows.take(order)
+        request = {"rows": rows.tobytes(), "skip": skip, "size": size, "scan": source.scan_request()}
+        request |= {"projection": projection.request, "at_once": True}
+        result, matches, packed, needs_cleanup = yield from self._filter.ask(partition, _WINDOW, request)
+        answer, earlier = Answer._make(result), source.kept
+        updated = earlier.updated(view, measure.position, answer)
+        yield from source.keep(updated)
+        if needs_cleanup:
+            yield from clean_up(view, partition)
+        if not (updated and packed) or updated.has_changed(earlier, rows, boxes):
+            return None
+
+        # Only the ids can order a tie, so one that reaches beyond the window needs the longer way.
+        places, packed = np.frombuffer(matches, "<u4"), joined(packed)
+        near = values.take(order.take(places[max(skip - 1, 0) : skip + size + 1])).tolist()
+        before, shown, after = near[: skip > 0], near[skip > 0 :][:size], near[skip > 0 :][size:]
+        if not shown or before == shown[:1] or after == shown[-1:]:
+            return None
+        ranked = sorted(zip(shown, unpack(packed), strict=True), key=lambda it: (it[0], id_of(it[1])))
+        last = [self._key(-shown[-1]), id_of(ranked[-1][1])]
+        window = Window(len(places), skip, [], last, len(shown), len(packed))
+        return (yield from Fetched(self._filter, projection, window, [record for _, record in ranked]).finish())
 
     def _window(self, anchor: Anchor | None, skip: int, size: int, projection: Projection | None) -> Op[Window]:
         start = -self._score_in(anchor[0]) if anchor else -1.0
@@ -98,10 +152,7 @@ class Measured(ByScore):
         return max(_GROWTH * self._reach, float(beyond.max(initial=0)), self._measure.least_reach)
 
     def _read_to(self, reach: float) -> Op[Scores]:
-        view, asked, readings = self._view, request(self._measure, reach), []
-        firsts = yield from self._filter.ask_all(READ, dict.fromkeys(view.layout.partitions, asked))
-        for partition, first in firsts.items():
-            readings.append((yield from finish(view, partition, self._measure, asked, first)))
+        readings = yield from read(self._filter, self._sources, reach)
         self._revisions = [it.revision for it in readings]
         if all(it.is_whole or len(it.rows) == it.count for it in readings):
             self._reach, self._total = inf, sum(len(it.rows) for it in readings)

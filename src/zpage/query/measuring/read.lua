@@ -8,7 +8,8 @@
 --   swept      see storage/lifetimes.lua
 --
 -- Result: {runs of records (a row in 4 bytes, then its part); the next `from` or false; state.revision; the count; the
--- matches, as a bitmap or a list, or false if every record is one; whether the records are those of every match}.
+-- matches, as a bitmap or a list, or false if every record is one; whether the records are those of every match; how
+-- many rows the index has}.
 -- Failures: {"too_long"}, {"evicted", mark}.
 
 local entries = require("rows.entries")
@@ -48,16 +49,17 @@ return partition.read(function(request)
   local measure, revision = require("indexes." .. request.kind .. ".measure"), partition.state.revision
   if not request.filter then
     local runs, _, from = measure(request.position, request.reach, request.from)
-    return { runs, from or false, revision, 0, false, false }
+    return { runs, from or false, revision, 0, false, false, partition.state.sizes[request.position] }
   end
+  local size = partition.state.sizes[request.position]
   local matches = require("storage.lifetimes").living(require("query.filter.find").rows(request.filter))
   local count = request.counts and rowset.count(matches) or matches.count
   if count and count <= 2 * rowset.few() then
     local rows = count > 0 and rowset.rows(matches) or {}
-    return { from_entries(rows, request.position), false, revision, count, rows, true }
+    return { from_entries(rows, request.position), false, revision, count, rows, true, size }
   end
   local runs, width, from = measure(request.position, request.reach)
   local theirs = not (from or request.lists) and (matches.is_everything and runs or picked(runs, width, matches))
   local bits = not theirs and redis.call("GET", rowset.key(matches))
-  return { theirs or runs, from or false, revision, count or 0, bits, false }
+  return { theirs or runs, from or false, revision, count or 0, bits, false, size }
 end)

@@ -13,7 +13,7 @@ from zpage.indexes.order import with_ids
 from zpage.indexes.segments.arrays import Array
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.filter.stepwise import Known
-from zpage.query.paging.windows import Fetched, Matches, Window, read_window
+from zpage.query.paging.windows import Fetched, Matches, Window, id_of, read_window
 from zpage.repair.cleanup import clean_up
 from zpage.schema.ordering import Anchor
 from zpage.storage.layout import Partition, joined, unpack
@@ -162,7 +162,7 @@ class ByScore(Scored):
     def _inner(self, scores: Scores, is_wanted: Array, ranks: slice, projection: Projection) -> Op[Window]:
         evaluation, partitions = self._some(scores, is_wanted)
         by_id, packed = yield from self._read(evaluation, partitions, projection)
-        records = {it[-1] if isinstance(it, list) else it: it for each in packed for it in unpack(each)}
+        records = {id_of(it): it for each in packed for it in unpack(each)}
         ranked = sorted((-(score or 0.0), id) for id, score in by_id.items())[ranks]
         # If they have all gone, the next window still has to begin further on.
         score, id = ranked[-1] if ranked else (-float(scores.values[is_wanted].min()), PAST)

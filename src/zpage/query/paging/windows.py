@@ -228,7 +228,12 @@ def _read_merged(
 
 
 def _by_id(replies: list[bytes]) -> dict[bytes, Any]:
-    return {it[-1] if isinstance(it, list) else it: it for packed in replies for it in unpack(packed)}
+    return {id_of(it): it for packed in replies for it in unpack(packed)}
+
+
+def id_of(record: list[Any] | bytes) -> bytes:
+    """The id key of one of ``Fetched.records``."""
+    return record[-1] if isinstance(record, list) else record
 
 
 def _read_rows(

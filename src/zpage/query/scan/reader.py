@@ -43,6 +43,14 @@ class Answer(NamedTuple):
 
     def parts(self, view: View, fields: Mapping[int, Field]) -> dict[int, list[Any]]:
         """By position, each entry's part: a key, a list of keys, or False."""
+        parts = self.short_parts(view, fields)
+        for place, position, part in self.long_parts:
+            if position in parts:
+                parts[position][place] = _long_list(part) if fields[position].many else part
+        return parts
+
+    def short_parts(self, view: View, positions: Iterable[int]) -> dict[int, list[Any]]:
+        """The same, for indexes that store no part apart from its entry."""
         length = max(view.schema.indexes[-1].position, EXPIRY)
         try:
             flat = msgpack.unpackb(
@@ -50,11 +58,7 @@ class Answer(NamedTuple):
             )
         except ValueError:  # a row is free, or a new index has not reached it
             flat = [part for entry in self.entries for part in _padded(entry, length)]
-        parts = {position: flat[position - 1 :: length] for position in fields}
-        for place, position, part in self.long_parts:
-            if position in parts:
-                parts[position][place] = _long_list(part) if fields[position].many else part
-        return parts
+        return {position: flat[position - 1 :: length] for position in positions}
 
 
 def _padded(entry: bytes, length: int) -> list[Any]:
