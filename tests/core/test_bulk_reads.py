@@ -228,6 +228,15 @@ def test_a_table_with_a_field_from_the_records_has_each_record_as_of_one_instant
     assert (table[:6] + table[7:], table[6]["note"]) == (rows[:6] + rows[7:], str(table[6]["price"]))
 
 
+@pytest.mark.usefixtures("unfollowed")
+def test_a_table_never_joins_old_indexed_values_to_another_programs_record(db, server, monkeypatch):
+    monkeypatch.setattr(from_index, "FEWEST_ROWS", 1)
+    items, rows = fill(db)
+    server.client.delete("item:400")
+    server.client.hset("item:399", mapping={"price": 77, "note": "new"})
+    assert items.where().to_arrow().to_pylist() == [*rows[:398], rows[398] | {"price": 77, "note": "new"}]
+
+
 def test_a_table_of_paths(db, monkeypatch):
     class Visit(BaseModel):
         city: Annotated[str, Tag]

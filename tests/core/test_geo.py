@@ -143,7 +143,7 @@ def test_on_a_cluster(cluster, small_leaves, seed):
 def test_a_reader_keeps_up_with_another_client(db, server, seed, cache_bytes):
     """Over 2,000 changes reach the reader, a few at a time, and once more than its log holds."""
     rng, shops = random.Random(200 + seed), db.collection("shop", Shop)
-    grid = [Point(lat / 500, lon / 500) for lat in range(12) for lon in range(12)]  # so that many are equally far
+    grid = [Point(rng.random() / 50, rng.random() / 50) for _ in range(100)]  # few, so that some records tie
 
     def draw(id):
         return draw_shop(rng, id).model_copy(update={"location": rng.choice([*grid, None, OSLO])})

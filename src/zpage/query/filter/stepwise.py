@@ -39,22 +39,11 @@ def work_out(view: View, partition: Partition, plan: Node) -> Op[Known]:
     return Known(plan, _to_bytes((yield from steps.matches(plan, None))), steps.revision)
 
 
-def changed_since(view: View, partition: Partition, revision: bytes) -> Op[bytes | None]:
-    """The rows that were logged after the revision, packed. None if the log does not reach back to it."""
-    changed, is_done = b"", False
-    while not is_done:
-        rows, revision, is_done = yield from view.ask(partition, _CHANGED, {"since": revision})
-        if rows is None:
-            return None
-        changed += rows
-    return changed
-
-
 def catch_up(view: View, partition: Partition, known: Known) -> Op[Known]:
     """Without the rows that have changed and no longer match, when those are too many to test in a query's script."""
     assert known.revision
     bits = int.from_bytes(known.matches, "little") if isinstance(known.matches, bytes) else _bits_of(known.matches)
-    rows, revision, _ = yield from view.ask(partition, _CHANGED, {"since": known.revision})
+    rows, revision = yield from view.ask(partition, _CHANGED, {"since": known.revision})
     changed = bits if rows is None else bits & _bits_of(_unpacked(rows))
     tested = And((Known(EVERYTHING, _to_bytes(changed)), Pruned(known.plan, {})))
     passing = (yield from _Steps(view, partition).ask(tested)) if changed else 0

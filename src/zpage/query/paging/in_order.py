@@ -13,7 +13,6 @@ from zpage.indexes.segments.arrays import Array
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.filter.stepwise import Known
 from zpage.query.paging.scored import BY_ROWS
-from zpage.query.paging.selection import MOST_ROWS
 from zpage.query.paging.windows import Fetched, Matches, Window
 from zpage.query.scan.columns import Keys
 from zpage.query.scan.scanning import scan
@@ -33,35 +32,24 @@ class InOrder(Matches):
     def __init__(self, evaluation: Evaluation, order: Order, table: Table, places: Array) -> None:
         """``places`` picks the table's matches in order."""
         super().__init__(evaluation, order)
-        self.revisions, ids = table.revisions, table[ID]
-        self.partitions, self.rows = (array[places] for array in table.rows())
+        self._revisions, ids = table.revisions, table[ID]
+        self._partitions, self._rows = (array[places] for array in table.rows())
         self._ids = np.array(ids.table, object)[ids.codes[places]] if isinstance(ids, Keys) else ids.array[places]
         self._id_key = None if isinstance(ids, Keys) else evaluation.view.encoder.id_field.type.key
 
     def fetch(self, anchor: Anchor | None, size: int, projection: Projection, most_bytes: float = inf) -> Op[Fetched]:
         start = _place(anchor)
-        fetched, _ = yield from self._fetch(np.arange(start, min(start + size, len(self.rows))), projection)
+        fetched = yield from self._fetch(np.arange(start, min(start + size, len(self._rows))), projection)
         fetched.window.offset, fetched.window.last = start, [b"%d" % (start + fetched.window.taken)]
         return fetched
 
     def ids_before(self, anchor: Anchor | None) -> list[Any]:
         return list(self._ids[: _place(anchor)].tolist())
 
-    def records_at(self, places: Array, projection: Projection) -> Op[dict[int, dict[str, Any]] | None]:
-        """By place, those of the records that still match. None if one cannot be read."""
-        records: dict[int, dict[str, Any]] = {}
-        while len(places):
-            fetched, found = yield from self._fetch(places[:MOST_ROWS], projection)
-            if (window := fetched.decoded()).unreadable:
-                return None
-            records.update(zip(found, window.rows, strict=True))
-            places = places[window.taken :]
-        return records
-
-    def _fetch(self, places: Array, projection: Projection) -> Op[tuple[Fetched, list[int]]]:
-        """The records at as many of the first places as one script on each partition gets to, and their places."""
-        view, numbers, rows = self.evaluation.view, self.partitions[places], self.rows[places]
-        shares = {view.layout.partitions[number]: (numbers == number, it) for number, it in self.revisions.items()}
+    def _fetch(self, places: Array, projection: Projection) -> Op[Fetched]:
+        """The records at as many of the first places as one script on each partition gets to."""
+        view, numbers, rows = self.evaluation.view, self._partitions[places], self._rows[places]
+        shares = {view.layout.partitions[number]: (numbers == number, it) for number, it in self._revisions.items()}
         known = {part: Known(self.evaluation.plan, rows[is_its].tolist(), it) for part, (is_its, it) in shares.items()}
         evaluation, request = Evaluation(view, self.evaluation.plan, known), {"projection": projection.request}
         results = yield from evaluation.ask_all(BY_ROWS, {part: request for part in known if known[part].matches})
@@ -75,9 +63,8 @@ class InOrder(Matches):
         # By id, since a row may have gone to another record that matches too.
         ids = self._ids[places[:taken]].tolist()
         records = list(map(by_id.get, map(self._id_key, ids) if self._id_key else ids))
-        found = [place for place, record in zip(places.tolist(), records, strict=False) if record]
-        window = Window(len(self.rows), 0, [], None, taken, size_bytes)
-        return Fetched(evaluation, projection, window, list(filter(None, records))), found
+        window = Window(len(self._rows), 0, [], None, taken, size_bytes)
+        return Fetched(evaluation, projection, window, list(filter(None, records)))
 
 
 def put_in_order(matches: Matches, highest_id: int, met_ids: list[int]) -> Op[InOrder | None]:
