@@ -105,7 +105,7 @@ def test_a_row_that_stops_matching_a_long_filter_is_not_deleted(db, monkeypatch)
         changed.append(changed or (things.update(900, x=10_000), things.update(2900, x=10_001)))
         return commit(*arguments)
 
-    monkeypatch.setattr("zpage.write.changing.commit", meanwhile)
+    monkeypatch.setattr("zpage.write.commit.commit", meanwhile)
     assert things.where(~Q(x__in=range(5000, 20_000))).delete() == 2998
     assert ids(things.where()) == [900, 2900]
 

@@ -59,9 +59,11 @@ def test_interrupts_leave_no_writer_waiting_or_in_doubt(db, others):
 
 
 def test_threads_that_all_notice_a_fork(db, server, monkeypatch):
-    articles, delays, start = db.collection("article", Article), iter(range(100)), groups.Groups.__init__
+    articles, delays, start = db.collection("article", Article), iter(range(100)), groups.ShareGroups.__init__
     articles.add(Article())
-    monkeypatch.setattr(groups.Groups, "__init__", lambda self: time.sleep(0.02 * (1 + next(delays))) or start(self))
+    monkeypatch.setattr(
+        groups.ShareGroups, "__init__", lambda self: time.sleep(0.02 * (1 + next(delays))) or start(self)
+    )
     articles._driver._pid = 0
     server.client.client_pause(200)
     with ThreadPoolExecutor(4) as pool:

@@ -16,7 +16,7 @@ from zpage.query.aggregates.terms import Aggregate, Avg, Bucket, Max, Min, Sum
 from zpage.query.explain import Explanation, explain
 from zpage.query.filter.conditions import Q
 from zpage.query.paging.page import Page
-from zpage.query.search.request import Request
+from zpage.query.search.request import SearchRequest
 from zpage.query.spec import Spec
 from zpage.schema.description import Description, describe
 from zpage.storage.handle import Handle
@@ -67,7 +67,7 @@ class Query(Generic[T]):
         ``prefix`` also takes the last word as the start of one. It and ``typos`` are on unless they are False, and
         ``delete``, ``update`` and ``modify`` need both to be given.
         """
-        request = Request.of(text, match, typos, prefix, fields)
+        request = SearchRequest.of(text, match, typos, prefix, fields)
         return Query(self._handle, self._driver, self._spec._replace(search=(*self._spec.search, request)))
 
     def order_by(self, *fields: str) -> "Query[T]":

@@ -18,7 +18,7 @@ from zpage.wire.sync_driver import SyncDriver
 from zpage.write import transaction, updating
 from zpage.write.guards import Guard, OnlyIf, Together, ttl_ms
 from zpage.write.storing import Storing
-from zpage.write.transaction import Call
+from zpage.write.transaction import QueuedCall
 
 if TYPE_CHECKING:
     from zpage.api import collection, collection_async
@@ -35,7 +35,7 @@ class Transaction:
 
     def __init__(self, link: Link, driver: SyncDriver | AsyncDriver) -> None:
         self._link, self._driver = link, driver
-        self._calls: list[Call] = []
+        self._calls: list[QueuedCall] = []
         self._is_open = self._is_used = False
         self._results: list[Any] | None = None
 
@@ -80,7 +80,7 @@ class Transaction:
         self._is_open = self._is_used = True
         return self
 
-    def _queue(self, call: Call) -> None:
+    def _queue(self, call: QueuedCall) -> None:
         if not self._is_open:
             raise InvalidQuery("A transaction takes calls only inside its `with` block.")
         self._calls.append(call)  # first, so that catching the error below cannot apply a part of the calls
@@ -93,7 +93,7 @@ class Writes(Generic[T]):
     Values are copied as they are at the call, and checked when the block ends.
     """
 
-    def __init__(self, queue: Callable[[Call], None], handle: Handle, scope: Q | None) -> None:
+    def __init__(self, queue: Callable[[QueuedCall], None], handle: Handle, scope: Q | None) -> None:
         self._queue, self._handle, self._scope = queue, handle, scope
 
     def add(self, record: T, ttl: float | timedelta | None = None) -> None:
@@ -129,4 +129,4 @@ class Writes(Generic[T]):
         self._call(name, lambda together: write(Guard(self._scope, only_if, together)))
 
     def _call(self, name: str, write: Callable[[Together], Op[Any]]) -> None:
-        self._queue(Call(f"{self._handle.name}.{name}", write))
+        self._queue(QueuedCall(f"{self._handle.name}.{name}", write))

@@ -22,7 +22,7 @@ from zpage.files.inference.annotations import (
     stored_type,
     with_markers,
 )
-from zpage.files.inference.columns import Column
+from zpage.files.inference.columns import TableColumn
 from zpage.files.inference.paths import as_field, parents_of, path_annotation
 from zpage.files.inference.records import (
     NOT_TEXT,
@@ -35,7 +35,7 @@ from zpage.files.inference.records import (
     suggestions,
     with_id_name,
 )
-from zpage.files.table import Table
+from zpage.files.table import FileTable
 from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort
 from zpage.schema.compound import Index
@@ -122,7 +122,7 @@ def index_hashes(
         storage = stored.storage if stored else storage or commoner_storage(db, start, notes)
         strings: set[str] = set()
         with tempfile.TemporaryFile() as spool:
-            table = Table(spool, f"The data under {start!r}", on_append=lambda: report(table.rows, None, "Reading"))
+            table = FileTable(spool, f"The data under {start!r}", on_append=lambda: report(table.rows, None, "Reading"))
             table.extend(read_records(db, start, storage, notes, strings, "id" in spellings, id or "id"))
             if not (table.rows or stored or types):
                 raise NotFound(
@@ -149,7 +149,7 @@ def index_hashes(
             if picked:
                 markers = pick_markers([column for column in columns if column.name != "id"], notes)
             for path, parent in parents.items():
-                documents = Column(table, parent, frozenset({""}), _DOCUMENT)
+                documents = TableColumn(table, parent, frozenset({""}), _DOCUMENT)
                 annotations[path] = path_annotation(path, documents, type_names.get(path), markers[path])
         found = {column.name: column.type for column in columns}
         for field in (it for it in [*found, *wanted] if it not in spellings):

@@ -19,7 +19,7 @@ _BATCH_ROWS = 4096
 _BATCH_CHARACTERS = 1 << 21
 
 
-class Table:
+class FileTable:
     def __init__(self, spool: IO[bytes], name: str, on_append: Callable[[], None] = lambda: None) -> None:
         self.name = name
         #: What messages call a place in the file: "line", "row" (of a sheet) or "record".

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from zpage.storage.layout import unpack
 from zpage.storage.view import View
-from zpage.wire.effects import Node
+from zpage.wire.effects import Destination
 
 #: Past these, a sweep takes the place of the keys.
 _MOST_URGENT, _MOST_DOUBTFUL = 1_000_000, 200_000
@@ -39,17 +39,17 @@ def take(keys: dict[bytes, Any], most: int) -> list[bytes]:
     return taken
 
 
-class Changes:
+class ReportedKeys:
     def __init__(self) -> None:
         #: Oldest first, each with a moment before its change.
         self.urgent: dict[bytes, float] = {}
         self.doubtful: dict[bytes, None] = {}
-        self._latest: dict[Node, _Write] = {}
+        self._latest: dict[Destination, _Write] = {}
 
     def has_any(self) -> bool:
         return bool(self.urgent or self.doubtful or self._latest)
 
-    def add(self, view: View, node: Node, reports: list[list[bytes]], since: float) -> bool:
+    def add(self, view: View, node: Destination, reports: list[list[bytes]], since: float) -> bool:
         """The changes were made after the moment ``since``. Returns False if there are too many to hold."""
         of_records, of_news = prefixes(view)
         # The reports of a pass come in the order of their prefixes, and one with news always has records too.
@@ -73,7 +73,7 @@ class Changes:
             if write.seen_at + patience_seconds <= time.monotonic():
                 self.doubtful.update(dict.fromkeys(self._latest.pop(node).keys))
 
-    def _without_own(self, view: View, node: Node, keys: list[bytes], news: list[bytes]) -> list[bytes]:
+    def _without_own(self, view: View, node: Destination, keys: list[bytes], news: list[bytes]) -> list[bytes]:
         for before, after, ids, tag in sorted(map(_read, news)):
             own = _record_keys(view, tag, ids)
             keys = list(set(keys).difference(own))

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from redis.exceptions import ConnectionError, ResponseError
 
 from zpage.follower import changes
-from zpage.follower.leases import Answer, Count, Lease, Leases, Quiet, Rank
+from zpage.follower.leases import ChangeCount, Lease, LeaseReply, Leases, Quiet, Rank
 from zpage.follower.listener import Listener
 from zpage.follower.watch import Role, Watch
 from zpage.wire.effects import Op, Sleep
@@ -132,7 +132,9 @@ class Election:
         yield from self._listener.settle(even_if_silent=True)
         self.listen(watches)
         count, sealed = self._quiet.count, {}
-        seal = count and Count(count.name, count.value + len(followers))  # as it will be once the leases are stored
+        seal = count and ChangeCount(
+            count.name, count.value + len(followers)
+        )  # as it will be once the leases are stored
         for watch in followers:
             lease = self._leases[watch.name]
             if lease.token != self._token:
@@ -141,7 +143,7 @@ class Election:
             sealed[watch.name] = watch.lease(lease)._replace(token="", seal=seal if has_seen_all else None)
         return (yield from self._store(sealed, ()))
 
-    def _choose_role(self, watch: Watch, answer: Answer) -> Op[bool]:
+    def _choose_role(self, watch: Watch, answer: LeaseReply) -> Op[bool]:
         """Says whether the watch is to claim a lease that nobody holds."""
         lease = self._leases[watch.name]
         if watch.role is Role.ABSENT and not answer.schemas.get(watch.name):
@@ -164,12 +166,12 @@ class Election:
             watch.role = Role.HEIR
         return not is_held
 
-    def _refresh(self, watch: Watch, answer: Answer) -> Op[None]:
+    def _refresh(self, watch: Watch, answer: LeaseReply) -> Op[None]:
         yield from watch.handle.refresh()
         watch.known_schema = answer.schemas.get(watch.name)
         watch.wake()
 
-    def _track(self, watches: Sequence[Watch], answer: Answer) -> Op[None]:
+    def _track(self, watches: Sequence[Watch], answer: LeaseReply) -> Op[None]:
         tracked = [watch for watch in watches if watch.role in (Role.FOLLOWER, Role.HEIR) and self._can_track(answer)]
         owners = {prefix: watch.name for watch in tracked for prefix in changes.prefixes(watch.handle.view)}
         added = {name for prefix, name in owners.items() if prefix not in self._listener.owners}
@@ -203,7 +205,7 @@ class Election:
         for watch in (*claims, *polling):
             watch.known_count = self._quiet.count
 
-    def _wanted(self, watch: Watch, answer: Answer, is_handed: bool) -> Lease:
+    def _wanted(self, watch: Watch, answer: LeaseReply, is_handed: bool) -> Lease:
         lease = self._leases[watch.name]
         if watch.role is Role.HEIR:
             return lease._replace(heir=self._token)
@@ -224,7 +226,7 @@ class Election:
         differing = {name: lease for name, lease in wanted.items() if lease != self._leases[name]}
         return not differing or (yield from self._exchange(differing, watches)).is_applied
 
-    def _exchange(self, leases: dict[str, Lease], watches: Sequence[Watch]) -> Op[Answer]:
+    def _exchange(self, leases: dict[str, Lease], watches: Sequence[Watch]) -> Op[LeaseReply]:
         must_be_alive = any(watch.role in (Role.FOLLOWER, Role.HEIR) for watch in watches)
         renews = self._token if must_be_alive and not self._listener.is_subscribed else None
         names = [watch.name for watch in watches if watch.role is not Role.STANDBY]
@@ -232,7 +234,7 @@ class Election:
         self._quiet.add(answer.writes)
         return answer._replace(alive=[token for token in answer.alive if token != self._former_token])
 
-    def _expect_same_server(self, answer: Answer) -> Op[None]:
+    def _expect_same_server(self, answer: LeaseReply) -> Op[None]:
         """After a failover, the server's name may lead elsewhere than the tracker's connection does."""
         listener, losses, self._losses = self._listener, self._losses, self._link.losses
         may_be_elsewhere = listener.is_tracking and not listener.is_subscribed and losses != self._losses
@@ -242,15 +244,15 @@ class Election:
             self._check_at = time.monotonic() + _CLUSTER_SECONDS
             yield from listener.expect_same_servers()
 
-    def _can_track(self, answer: Answer) -> bool:
+    def _can_track(self, answer: LeaseReply) -> bool:
         return answer.may_track and time.monotonic() >= self._track_at
 
-    def _rank(self, watch: Watch, answer: Answer) -> Rank:
+    def _rank(self, watch: Watch, answer: LeaseReply) -> Rank:
         if watch.is_leaving:
             return Rank.LEAVES
         if not self._can_track(answer):
             return Rank.SWEEPS
         return Rank.REPORTS if watch.listeners else Rank.TRACKS
 
-    def _is_quiet(self, watch: Watch, since: Count | None) -> bool:
+    def _is_quiet(self, watch: Watch, since: ChangeCount | None) -> bool:
         return not watch.handle.view.schema.tagged and self._quiet.is_since(since)  # each shard has its own count

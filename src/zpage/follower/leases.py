@@ -22,15 +22,15 @@ COUNT = evaluate(Script("follower.count"), [LEASES], [])
 _LEASES = Script("follower.leases")
 
 
-class Count(NamedTuple):
+class ChangeCount(NamedTuple):
     """Two values can be compared only if they have the same ``name``: see count.lua."""
 
     name: str
     value: int
 
 
-def count_in(reply: Any) -> Count | None:
-    return Count(reply[0].decode(), reply[1]) if isinstance(reply, list) else None
+def count_in(reply: Any) -> ChangeCount | None:
+    return ChangeCount(reply[0].decode(), reply[1]) if isinstance(reply, list) else None
 
 
 class Quiet:
@@ -39,7 +39,7 @@ class Quiet:
     def __init__(self, link: Link) -> None:
         self._link, self._first = link, 0
         #: The count as last read, plus the followers' writes since then.
-        self.count: Count | None = None
+        self.count: ChangeCount | None = None
 
     def read(self) -> Op[None]:
         """On a cluster it learns nothing, since each shard has its own count."""
@@ -51,7 +51,7 @@ class Quiet:
     def add(self, writes: int) -> None:
         self.count = self.count and self.count._replace(value=self.count.value + writes)
 
-    def is_since(self, earlier: Count | None) -> bool:
+    def is_since(self, earlier: ChangeCount | None) -> bool:
         """Whether nothing else was written between that count and the last ``read``."""
         last = self.count
         return bool(earlier and last and earlier.name == last.name and self._first <= earlier.value <= last.value)
@@ -91,10 +91,10 @@ class Lease(NamedTuple):
     #: How many seconds the follower is behind the reports, or 0 while it keeps up.
     lag: float = 0
     #: The server's count of changes when the follower left, if it had dealt with them all.
-    seal: Count | None = None
+    seal: ChangeCount | None = None
 
 
-class Answer(NamedTuple):
+class LeaseReply(NamedTuple):
     is_applied: bool
     #: How many changes the script added to the server's count.
     writes: int
@@ -124,7 +124,7 @@ class Leases:
     def naming(self, token: str) -> dict[str, Lease]:
         return {name: lease for name, lease in self._leases.items() if token in (lease.token, lease.heir)}
 
-    def exchange(self, changes: Mapping[str, Lease], renews: str | None, names: Sequence[str] = ()) -> Op[Answer]:
+    def exchange(self, changes: Mapping[str, Lease], renews: str | None, names: Sequence[str] = ()) -> Op[LeaseReply]:
         """Stores the changes unless somebody else has changed one of those leases, and brings the copy up to date."""
         listed = [(name, self._texts.get(name, ""), json.dumps(lease._asdict())) for name, lease in changes.items()]
         request = {"changes": listed, "renews": renews, "digest": self._digest, "names": names}
@@ -135,7 +135,7 @@ class Leases:
             if isinstance(explain(reply, self._link.target.label), AccessDenied | Unsupported):
                 raise Refused(isinstance(reply, NoPermissionError)) from reply
             raise reply  # the server is busy, say, and following has to resume as soon as that has passed
-        answer = Answer(*msgpack.unpackb(reply))
+        answer = LeaseReply(*msgpack.unpackb(reply))
         answer = answer._replace(schemas=dict(zip(names, answer.schemas, strict=True)))
         if answer.stored is not False:
             self._digest, texts = answer.digest, as_mapping(answer.stored)
@@ -154,4 +154,4 @@ def _tokens_in(leases: Mapping[str, Lease]) -> list[str]:
 
 def _read(text: str) -> Lease:
     lease = Lease(**json.loads(text))
-    return lease._replace(place=tuple(lease.place), seal=lease.seal and Count(*lease.seal))
+    return lease._replace(place=tuple(lease.place), seal=lease.seal and ChangeCount(*lease.seal))

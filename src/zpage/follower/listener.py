@@ -9,8 +9,8 @@ from itertools import count
 
 from redis.exceptions import ConnectionError, ResponseError
 
-from zpage.follower.leases import COUNT, Count, Quiet, count_in
-from zpage.wire.effects import Node, Op
+from zpage.follower.leases import COUNT, ChangeCount, Quiet, count_in
+from zpage.wire.effects import Destination, Op
 from zpage.wire.link import Call, Link, evaluate
 from zpage.wire.scripts import Script
 from zpage.wire.tracking import Tracker
@@ -24,7 +24,7 @@ class Listener:
 
     def __init__(self, link: Link, quiet: Quiet) -> None:
         self._link, self._quiet, self._marks = link, quiet, count()
-        self._trackers: dict[Node, Tracker] = {}
+        self._trackers: dict[Destination, Tracker] = {}
         #: The collection of each prefix that is tracked.
         self.owners: dict[bytes, str] = {}
         self._prefixes: list[bytes] = []
@@ -41,7 +41,7 @@ class Listener:
         return min((tracker.heard_at for tracker in self._trackers.values()), default=math.inf)
 
     @property
-    def heard_count(self) -> Count | None:
+    def heard_count(self) -> ChangeCount | None:
         """A count of the server's changes up to which every report has been taken."""
         return next((count_in(it.probed) for it in self._trackers.values() if not it.reports), None)
 
@@ -52,7 +52,7 @@ class Listener:
         """
         if (owners, subscribes and bool(owners)) == (self.owners, self.is_subscribed):
             return
-        link, new = self._link, dict[Node, Tracker]()
+        link, new = self._link, dict[Destination, Tracker]()
         probe = None if link.is_cluster else COUNT.command
         try:
             for node in (yield from link.primaries()) if owners else ():
@@ -85,7 +85,7 @@ class Listener:
             self._quiet.add(_WRITES_OF_A_MARK)
             tracker.wait_for(mark, marked_at)
 
-    def take(self) -> Iterator[tuple[str, Node, list[list[bytes]]]]:
+    def take(self) -> Iterator[tuple[str, Destination, list[list[bytes]]]]:
         """The reports since the last call, by collection and server."""
         for node, tracker in self._trackers.items():
             by_owner: dict[str, list[list[bytes]]] = {}
@@ -119,7 +119,7 @@ class Listener:
             kills = [Call((b"CLIENT", b"KILL", b"ID", id), node=node) for id in ids]
             yield from link.call_all(kills, tolerate=(ResponseError,))
 
-    def _own_prefix(self, node: Node, token: str) -> bytes:
+    def _own_prefix(self, node: Destination, token: str) -> bytes:
         prefixes = (b"zpage:{%d}:%b:" % (tag, token.encode()) for tag in count())
         return next(prefix for prefix in prefixes if self._link.route(Call((), prefix)) == node)
 

@@ -13,9 +13,9 @@ from weakref import WeakSet
 from redis.exceptions import RedisError
 
 from zpage.errors import NotFound, ServerFull, Unavailable
-from zpage.follower.changes import Changes, take
+from zpage.follower.changes import ReportedKeys, take
 from zpage.follower.chores import Chore, Pace
-from zpage.follower.leases import Count, Lease
+from zpage.follower.leases import ChangeCount, Lease
 from zpage.indexes.segments import SegmentedIndex
 from zpage.lifecycle import building
 from zpage.repair.cleanup import reclaim_some, tidy_some
@@ -23,7 +23,7 @@ from zpage.repair.entries import Repair
 from zpage.repair.sweeps import Sweep, in_id_order, repair_keys
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
-from zpage.wire.effects import Node, Op
+from zpage.wire.effects import Destination, Op
 
 log = logging.getLogger("zpage")
 
@@ -77,11 +77,11 @@ class Watch:
         #: Each is given the repairs that changed or found something.
         self.listeners: list[Callable[[Repair], None]] = []
         #: A count of the server's changes up to which all are repaired, queued or owed a sweep.
-        self.known_count: Count | None = None
+        self.known_count: ChangeCount | None = None
         #: The digest of the stored schema when the handle was last refreshed.
         self.known_schema: str | bool | None = None
 
-        self._changes, self._catch_up, self._blocks = Changes(), _new_sweep(laps=0), False
+        self._changes, self._catch_up, self._blocks = ReportedKeys(), _new_sweep(laps=0), False
         self._heard_at, self._sweep_at, self._is_polling = -math.inf, 0.0, False
         self._reclaiming, self._tidying = Chore(reclaim_some, _RECLAIM_SECONDS), Chore(tidy_some, _TIDY_SECONDS)
 
@@ -120,9 +120,9 @@ class Watch:
 
     def resign(self, role: Role = Role.STANDBY) -> None:
         """It no longer follows, so what it has queued is left to the next follower's sweep."""
-        self.role, self.is_tracked, self.known_count, self._changes = role, False, None, Changes()
+        self.role, self.is_tracked, self.known_count, self._changes = role, False, None, ReportedKeys()
 
-    def lose_track(self, heard_count: Count | None) -> None:
+    def lose_track(self, heard_count: ChangeCount | None) -> None:
         """It keeps its queue, so that it needs no sweep if it follows again and nothing was written meanwhile."""
         if self.role is Role.FOLLOWER and not self.is_sweeping:
             self._changes.settle(0)
@@ -160,7 +160,7 @@ class Watch:
         self._reclaiming.wake()
         self._tidying.wake()
 
-    def add_reports(self, node: Node, reports: list[list[bytes]]) -> None:
+    def add_reports(self, node: Destination, reports: list[list[bytes]]) -> None:
         self.used_at = time.monotonic()
         if not self._changes.add(self.handle.view, node, reports, self._heard_at):
             self._miss()
@@ -211,7 +211,7 @@ class Watch:
         """Empties the queue before another process follows: by repairs if it is short, and else by owing a sweep."""
         if not self.is_built:  # as far as it knew at its last turn
             yield from self.handle.refresh()
-        found, self._changes = self._changes, Changes()
+        found, self._changes = self._changes, ReportedKeys()
         found.settle(0)
         if len(found.urgent) > _URGENT_KEYS or (found.urgent and not self.is_built):
             self._miss()

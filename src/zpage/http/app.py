@@ -23,7 +23,7 @@ from zpage.http.keys import add_key_routes
 from zpage.http.monitoring import STATS, Monitor
 from zpage.http.parameters import Parameters
 from zpage.http.responses import refuse
-from zpage.http.route import Route
+from zpage.http.route import HttpRoute
 
 _FILES = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
 #: ``mimetypes`` reads Windows' registry, which can call a script plain text, and a browser will not run that.
@@ -60,10 +60,12 @@ def create_app(db: Database, access: Access | None = None, collections: Iterable
     app = FastAPI(title="zpage", version=version("zpage"), openapi_url=None, lifespan=lifespan, redirect_slashes=False)
     writes = [*WRITES, DELETE] if access.write else []
     add_collection_routes(app.router, "/api/{collection}", cache, [*READS, EXPLAIN, STATS, VIEW, *writes])
-    Route("GET", "/api/collections", list_collections, Parameters, models.Collections).add_to(app.router, "collections")
+    HttpRoute("GET", "/api/collections", list_collections, Parameters, models.Collections).add_to(
+        app.router, "collections"
+    )
     if not only:
         add_key_routes(app.router, db)
-    app.add_route("/openapi.json", Route("GET", "", describe, Parameters, None).plain_endpoint)
+    app.add_route("/openapi.json", HttpRoute("GET", "", describe, Parameters, None).plain_endpoint)
     app.add_route("/health", monitor.health)
     app.add_route("/metrics", monitor.metrics)
     app.add_route("/", _static_file)

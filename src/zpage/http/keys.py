@@ -9,7 +9,7 @@ from zpage import parse_lookups
 from zpage.asyncio import Database
 from zpage.http import models
 from zpage.http.parameters import AuditParameters, KeyFilter, KeyPageParameters, KeysParameters, split_pair
-from zpage.http.route import Route
+from zpage.http.route import HttpRoute
 from zpage.keyspace import unescape, unescape_pattern
 from zpage.keyspace.api import Filters
 from zpage.present import page_object
@@ -59,9 +59,9 @@ class _Handlers:
 def add_key_routes(routes: APIRouter, db: Database) -> None:
     handlers = _Handlers(db)
     for route in (
-        Route("GET", "/api/keys", handlers.keys, KeysParameters, models.KeyBatch),
-        Route("GET", "/api/ttl", handlers.audit, AuditParameters, models.Audit),
-        Route("GET", "/api/page", handlers.key_page, KeyPageParameters, models.KeyPage),
+        HttpRoute("GET", "/api/keys", handlers.keys, KeysParameters, models.KeyBatch),
+        HttpRoute("GET", "/api/ttl", handlers.audit, AuditParameters, models.Audit),
+        HttpRoute("GET", "/api/page", handlers.key_page, KeyPageParameters, models.KeyPage),
     ):
         route.add_to(routes, "keys")
 

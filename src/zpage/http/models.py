@@ -128,7 +128,7 @@ class Histogram(_Model):
     counts: list[int]
 
 
-class View(RecordPage):
+class CollectionView(RecordPage):
     schema_: CollectionSchema = Field(alias="schema")
     facets: dict[str, list[ValueCount]] = Field(description="Counted without the field's own `in`.")
     histograms: dict[str, Histogram] = Field(description="Counted without the field's own bounds.")

@@ -20,7 +20,7 @@ from zpage.http.collection.cache import ResourceCache
 from zpage.http.collection.exposure import Resource
 from zpage.http.parameters import Parameters
 from zpage.http.responses import reply
-from zpage.http.route import Route
+from zpage.http.route import HttpRoute
 from zpage.lifecycle.stats import rows
 from zpage.storage.handle import Handle
 
@@ -47,7 +47,7 @@ async def stats(resource: Resource, given: Parameters, request: Request) -> dict
 
 
 #: Never for an exposed collection: it covers hidden fields and other tenants, and anybody could keep it scanning.
-STATS = Route("GET", "/stats", stats, Parameters, models.Stats)
+STATS = HttpRoute("GET", "/stats", stats, Parameters, models.Stats)
 
 
 class Monitor:

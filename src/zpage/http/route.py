@@ -23,7 +23,7 @@ _PRECONDITIONS = {
 }
 
 
-class Route(NamedTuple):
+class HttpRoute(NamedTuple):
     method: str
     path: str
     #: Takes the parameters and the request, after the resource if it has one. Its docstring is the route's summary.

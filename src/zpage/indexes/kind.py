@@ -52,7 +52,7 @@ class Marker:
 
 
 @dataclass(frozen=True, slots=True)
-class Index:
+class StoredIndex:
     """A position is never used again, so an entry written under any version of the schema still reads."""
 
     position: int
@@ -73,7 +73,7 @@ class Index:
         return self.state in ("building", "ready")
 
 
-class Column(NamedTuple):
+class ColumnLayout(NamedTuple):
     """A cell for each row (see rows/columns.lua), which query/scan reads."""
 
     #: A name for how the cells are encoded. Scripts find it in ``partition.columns``.
@@ -125,18 +125,18 @@ class IndexKind(ABC):
     def parts(self, fields: Sequence[Field], columns: Sequence[Sequence[Any]]) -> list[Any]:
         """What each record puts into its entry, from a column of coerced values for each field. False is none."""
 
-    def plan(self, index: Index, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
+    def plan(self, index: StoredIndex, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
         """For one of its ``lookups``. Raises ValueError for a value that does not suit.
 
         Equality arrives as ``in`` with a list of values, and ``isnull`` always asks for the rows with no value.
         """
         raise NotImplementedError
 
-    def measure(self, index: Index, argument: str) -> Measure:
+    def measure(self, index: StoredIndex, argument: str) -> Measure:
         """The order ``field@argument``. Raises ValueError for an argument that does not suit."""
         raise NotImplementedError
 
-    def column(self, fields: Sequence[Field]) -> Column | None:
+    def column(self, fields: Sequence[Field]) -> ColumnLayout | None:
         """The column that its write.lua keeps, if any."""
         return None
 
@@ -144,19 +144,19 @@ class IndexKind(ABC):
         """If a part costs more to write the longer it is: how much, beyond ``row_us``."""
         return None
 
-    def maintain(self, index: Index, ask: Ask, due: Any, more_follows: bool) -> Op[None]:
+    def maintain(self, index: StoredIndex, ask: Ask, due: Any, more_follows: bool) -> Op[None]:
         """Does the client's share of a write. ``due`` is what write.lua put into ``partition.due[position]``.
 
         Answers must be right without it, and several clients may run it at once.
         """
         yield from ()
 
-    def tidy(self, index: Index, ask: Ask) -> Op[bool]:
+    def tidy(self, index: StoredIndex, ask: Ask) -> Op[bool]:
         """One short step towards dropping what it still holds of records that are gone. Says whether to go on."""
         yield from ()
         return False
 
-    def damaged_keys(self, index: Index, ask: Ask) -> Op[list[str]]:
+    def damaged_keys(self, index: StoredIndex, ask: Ask) -> Op[list[str]]:
         """Does the client's share of verifying the index. Returns the ends of the names of the keys that are wrong."""
         yield from ()
         return []

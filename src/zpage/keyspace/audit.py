@@ -17,7 +17,7 @@ from zpage.keyspace.families import Merger, templates
 from zpage.keyspace.match.criteria import Columns
 from zpage.keyspace.names import escape, to_bytes
 from zpage.keyspace.owners import INDEX, Owner, Owners, find_owners
-from zpage.keyspace.scan.step import Found
+from zpage.keyspace.scan.step import FoundKeys
 from zpage.keyspace.scan.walk import Walk
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
@@ -172,7 +172,7 @@ class _DatabaseTotals:
         self._by_owner: defaultdict[Owner, _Totals] = defaultdict(_Totals)
         self._merger, self._merge_above = Merger(), MOST_TEMPLATES
 
-    def count(self, found: Found) -> None:
+    def count(self, found: FoundKeys) -> None:
         by_template, prefixes, allowed = self._by_template, self._owners.prefixes, self._allowed
         types = found.types or repeat(b"")
         rows = zip(found.keys, templates(found.keys), found.ttls, found.sizes, types, strict=False)

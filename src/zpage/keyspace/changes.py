@@ -11,7 +11,7 @@ from zpage.keyspace.owners import find_owners
 from zpage.keyspace.scan.listing import Key, Lister
 from zpage.keyspace.scan.step import checked
 from zpage.keyspace.scan.walk import Walk
-from zpage.wire.effects import Node, Op
+from zpage.wire.effects import Destination, Op
 from zpage.wire.link import Call, Link, evaluate
 from zpage.wire.scripts import Script
 from zpage.wire.shards import may_be_sharded
@@ -74,7 +74,7 @@ class Changer:
         )
         return ChangeBatch(changed, self._counts)
 
-    def _change(self, node: Node, keys: list[Key]) -> Op[list[Key]]:
+    def _change(self, node: Destination, keys: list[Key]) -> Op[list[Key]]:
         action = yield from self._action(node)
         # Where one address hides several shards, each key needs a script of its own, routed by that key.
         one_by_one = self._needs_keys or (yield from may_be_sharded(self._link, keys[0].name, node))
@@ -98,7 +98,7 @@ class Changer:
                 changed.update(done)
         return [key for key in keys if key.name in changed]
 
-    def _action(self, node: Node) -> Op[bytes | int]:
+    def _action(self, node: Destination) -> Op[bytes | int]:
         if self._ttl_ms is None:
             return b"delete"
         # A deadline, unlike a lifetime, is the same when it is set twice.

@@ -21,7 +21,7 @@ from zpage.storage import failures
 from zpage.storage.failures import printable
 from zpage.storage.forms import FORMS, Form, form_of
 from zpage.storage.layout import Layout
-from zpage.storage.scan import Scan
+from zpage.storage.scan import PrefixScan
 from zpage.values import types
 from zpage.values.fields import Field
 from zpage.values.spellings import COLON, UNKNOWN_ORDER, Stored
@@ -86,7 +86,7 @@ def look_again(link: Link, stored: Schema, declaration: Declaration) -> Op[Decla
 
 def _keys(link: Link, schema: Schema, form: Form | None, most_steps: int | None = None) -> Op[list[bytes]]:
     partition, keys = Layout(schema).partitions[0], dict[bytes, None]()
-    scan = Scan(link, partition.state_key, partition.prefix, form)
+    scan = PrefixScan(link, partition.state_key, partition.prefix, form)
     for step in count():
         if scan.is_done or len(keys) >= SAMPLED_KEYS or step == most_steps:
             break
@@ -197,7 +197,7 @@ def _report_unread(collection: str, fields: Mapping[str, Field], declaration: De
 def first_record(link: Link, schema: Schema, form: Form) -> Op[bytes | None]:
     """The key of any record in this form."""
     for partition in Layout(schema).partitions:
-        scan = Scan(link, partition.state_key, partition.prefix, form)
+        scan = PrefixScan(link, partition.state_key, partition.prefix, form)
         while not scan.is_done:
             if keys := (yield from scan.step()):
                 return keys[0]

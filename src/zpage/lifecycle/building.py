@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from zpage.errors import Problem
-from zpage.indexes.kind import ID, Index
+from zpage.indexes.kind import ID, StoredIndex
 from zpage.lifecycle import misfits
 from zpage.lifecycle.verify import find_duplicates
 from zpage.repair.cleanup import finish_write
@@ -86,13 +86,13 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
     return problems
 
 
-def _among(indexes: list[Index]) -> Callable[[Index], bool]:
+def _among(indexes: list[StoredIndex]) -> Callable[[StoredIndex], bool]:
     """Ignores the fields' names, since one may be renamed during a build, or have another name in an older model."""
     nameless = [replace(index, paths=()) for index in indexes]
     return lambda index: replace(index, paths=()) in nameless
 
 
-def _unlink_indexes(handle: Handle, indexes: list[Index]) -> Op[None]:
+def _unlink_indexes(handle: Handle, indexes: list[StoredIndex]) -> Op[None]:
     for partition in handle.view.layout.partitions:
         for index in indexes:
             yield from unlink_all(handle.link, partition, b"%b%d:" % (partition.base, index.position))

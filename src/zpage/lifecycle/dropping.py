@@ -15,7 +15,7 @@ from zpage.storage.failures import Failure
 from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition
-from zpage.storage.scan import Scan
+from zpage.storage.scan import PrefixScan
 from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
@@ -62,13 +62,13 @@ def finish_drop(link: Link, schema: Schema) -> Op[None]:
 
 def _unlink_partition(view: View, partition: Partition) -> Op[None]:
     """The records go first, because the index tells them from other programs' keys under the prefix."""
-    scan = Scan(view.link, partition.state_key, partition.prefix, form_of(view.schema))
+    scan = PrefixScan(view.link, partition.state_key, partition.prefix, form_of(view.schema))
     while not (scan.is_done or view.schema.adopted):
         ids = list(id_keys(view, partition, (yield from scan.step()), Repair()))
         while ids:
             request = {"step": "unlink_records", "ids": ids, "listing": partition.listing}
             del ids[: (yield from view.ask(partition, _DROP, request))]
-    scan = Scan(view.link, partition.state_key, partition.home)
+    scan = PrefixScan(view.link, partition.state_key, partition.home)
     while not scan.is_done:
         if keys := [key for key in (yield from scan.step()) if key != partition.state_key]:
             yield from view.ask(partition, _DROP, {"step": "unlink", "keys": keys})

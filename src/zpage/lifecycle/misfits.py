@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from zpage.errors import InvalidValue, Problem, SchemaError, UnfitRecords
-from zpage.indexes.kind import DIGEST, Index
+from zpage.indexes.kind import DIGEST, StoredIndex
 from zpage.indexes.registry import SORT, SORTED_BY
 from zpage.repair.entries import INSPECT, Repair, objection_to
 from zpage.repair.sweeps import Sweep
@@ -38,7 +38,7 @@ def find(handle: Handle, repair: Repair) -> Op[None]:
     repair.mended += again.mended
 
 
-def too_much_for(indexes: list[Index], repair: Repair) -> dict[str, list[Problem]]:
+def too_much_for(indexes: list[StoredIndex], repair: Repair) -> dict[str, list[Problem]]:
     """By field, the records that can be read, but that these indexes cannot hold."""
     found: dict[str, dict[str, str]] = {}
     for key, reasons in sorted(repair.misfits.items()):
@@ -48,7 +48,7 @@ def too_much_for(indexes: list[Index], repair: Repair) -> dict[str, list[Problem
     return {label: list(map(Problem._make, reasons.items())) for label, reasons in found.items()}
 
 
-def withdraw(schema: Schema, indexes: list[Index]) -> Schema:
+def withdraw(schema: Schema, indexes: list[StoredIndex]) -> Schema:
     """The schema without these indexes, or the compound ones, the default order and the ``Keep`` that need them."""
     if not indexes:
         return schema

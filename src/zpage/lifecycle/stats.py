@@ -16,7 +16,7 @@ from zpage.storage import catalog
 from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition
-from zpage.storage.scan import Scan
+from zpage.storage.scan import PrefixScan
 from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.link import Call, Link
@@ -109,7 +109,7 @@ def _bytes_by_position(view: View) -> Op[Counter[int] | None]:
         return None
     found: dict[bytes, int] = {}
     for partition in _one_for_each_node(view):
-        scan = Scan(view.link, partition.state_key, start)
+        scan = PrefixScan(view.link, partition.state_key, start)
         while not scan.is_done:
             found |= (yield from _usage(view.link, (yield from scan.step()))) or {}
     sizes = Counter[int]()
@@ -124,7 +124,7 @@ def _bytes_per_record(view: View) -> Op[float]:
     """SCAN gives keys in the order of their hashes, so the first ones are a fair sample."""
     sample: list[bytes] = []
     for partition in view.layout.partitions:
-        scan = Scan(view.link, partition.state_key, partition.prefix, form_of(view.schema))
+        scan = PrefixScan(view.link, partition.state_key, partition.prefix, form_of(view.schema))
         while not scan.is_done and len(sample) < _RECORDS:
             for key in (yield from scan.step()):
                 with suppress(Error):  # another program's key, such as account:1:prefs

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from zpage.errors import Problem
-from zpage.indexes.kind import DIGEST, EXPIRY, Index
+from zpage.indexes.kind import DIGEST, EXPIRY, StoredIndex
 from zpage.storage import failures
 from zpage.storage.layout import Partition
 from zpage.storage.view import View
@@ -26,7 +26,7 @@ def verify(view: View) -> Op[list[Problem]]:
     return problems
 
 
-def find_duplicates(view: View, indexes: list[Index]) -> Op[list[Problem]]:
+def find_duplicates(view: View, indexes: list[StoredIndex]) -> Op[list[Problem]]:
     """The records that share a unique value, as only other programs' can."""
     problems = []
     for partition in view.layout.partitions:

@@ -30,7 +30,7 @@ class Request:
         return pack(self.query)
 
 
-class Schema:
+class KeyNames:
     def __init__(self, name: bytes) -> None:
         if not name:
             raise InvalidQuery("The schema's name is empty.")

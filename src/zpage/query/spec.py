@@ -17,7 +17,7 @@ from zpage.query.paging.by_rank import RankedEvaluation
 from zpage.query.paging.page import Page, check_window
 from zpage.query.paging.selection import MOST_ROWS
 from zpage.query.paging.windows import Matches, Window, read_window
-from zpage.query.search.request import Match, Request
+from zpage.query.search.request import Match, SearchRequest
 from zpage.schema.ordering import Anchor, Order
 from zpage.storage.handle import Handle
 from zpage.storage.view import Projection, View
@@ -40,7 +40,7 @@ class Spec(NamedTuple):
     order_by: tuple[str, ...] | None = None
     only: tuple[str, ...] | None = None
     #: One request for each call of ``search``. A match needs them all.
-    search: tuple[Request, ...] = ()
+    search: tuple[SearchRequest, ...] = ()
     #: The order that the collection was declared with here, which comes before the stored one.
     declared_order: tuple[str, ...] | None = None
     #: The positions of the indexes that are read besides the filter's. A match's values have to fit them.

@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from zpage.errors import InvalidValue
-from zpage.indexes.kind import EXPIRY, ID, Index
+from zpage.indexes.kind import EXPIRY, ID, StoredIndex
 from zpage.records.batches import Batch, Costs
 from zpage.records.constraints import Checker, Current
 from zpage.records.dicts import DictShape
@@ -177,7 +177,7 @@ class Encoder:
         return replace(batch, values=values, parts=list(parts.values()), digests=None)
 
     @cached_property
-    def _read_back(self) -> list[Index]:
+    def _read_back(self) -> list[StoredIndex]:
         """The indexes whose values are read from the texts that are written."""
         timed = [it.name for it in self.schema.fields.values() if it.stored and it.stored.codec]
         return [index for index in self._indexes if not {*self.schema.paths, *timed}.isdisjoint(index.paths)]
@@ -188,7 +188,7 @@ class Encoder:
             batch.positions.append(index.position)
             batch.parts.append(index.kind.parts(fields, list(map(columns.__getitem__, index.paths))))
 
-    def _find_covered(self, names: tuple[str, ...]) -> list[tuple[Index, list[Field]]]:
+    def _find_covered(self, names: tuple[str, ...]) -> list[tuple[StoredIndex, list[Field]]]:
         indexes = [index for index in self._indexes if set(index.paths) <= set(names)]
         return [(index, self.schema.covered(index)) for index in indexes]
 

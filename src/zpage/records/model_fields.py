@@ -18,7 +18,7 @@ from typing_extensions import is_typeddict
 
 from zpage.errors import InvalidValue, SchemaError
 from zpage.records.constraints import Current
-from zpage.records.unknown_values import Misfits, Reading, adapter_for, misfit, rebuild
+from zpage.records.unknown_values import Misfits, ValueSettings, adapter_for, misfit, rebuild
 from zpage.values import types
 from zpage.values.fields import Field, brief
 from zpage.values.numpy_values import from_numpy
@@ -98,7 +98,7 @@ class ModelField:
         if had is not None and self.faults(value) <= self.faults(had):
             with suppress(ValueError):
                 self.convert(had)  # so that what it holds is known to read back
-                return rebuild(self._type, value, Reading(self._enum_values, self._by_alias))
+                return rebuild(self._type, value, ValueSettings(self._enum_values, self._by_alias))
         return self._validate(self._checker, value)
 
     def faults(self, value: Any) -> set[tuple[object, ...]]:
@@ -147,7 +147,7 @@ class ModelField:
         except ValidationError as error:
             if is_stored or all(map(self.has_met, error.errors())):
                 with suppress(ValueError):
-                    rebuilt = rebuild(self._type, value, Reading(self._enum_values, self._by_alias))
+                    rebuilt = rebuild(self._type, value, ValueSettings(self._enum_values, self._by_alias))
                     for each in error.errors():
                         self._misfits.add(self.name, *misfit(each))
                         self._misfits.add(self.name, each["type"])

@@ -19,7 +19,7 @@ from pydantic_core import ErrorDetails
 _REMEMBERED = 100_000
 
 
-class Reading(NamedTuple):
+class ValueSettings(NamedTuple):
     """How a model takes stored values, as Pydantic names the settings."""
 
     enum_values: bool
@@ -61,7 +61,7 @@ def adapter_for(annotation: Any, enum_values: bool) -> TypeAdapter[Any]:
 _remembered_adapter = lru_cache(1000)(adapter_for)
 
 
-def rebuild(annotation: Any, value: Any, how: Reading) -> Any:
+def rebuild(annotation: Any, value: Any, how: ValueSettings) -> Any:
     """The nearest thing to a value of this type. Raises ValueError if the value is of another type altogether."""
     try:
         return _validate(annotation, value, how)
@@ -101,7 +101,7 @@ def _is_object(cls: type) -> bool:
     return issubclass(cls, Mapping | BaseModel) or dataclasses.is_dataclass(cls)
 
 
-def _part(annotation: Any, value: Any, how: Reading) -> Any:
+def _part(annotation: Any, value: Any, how: ValueSettings) -> Any:
     """The schema does not hold nested types, so nothing stops a newer model from widening one."""
     try:
         return rebuild(annotation, value, how)
@@ -109,7 +109,7 @@ def _part(annotation: Any, value: Any, how: Reading) -> Any:
         return value
 
 
-def _validate(annotation: Any, value: Any, how: Reading) -> Any:
+def _validate(annotation: Any, value: Any, how: ValueSettings) -> Any:
     try:
         adapter = _remembered_adapter(annotation, how.enum_values)
     except TypeError:  # it cannot be hashed
@@ -117,7 +117,7 @@ def _validate(annotation: Any, value: Any, how: Reading) -> Any:
     return adapter.validate_python(value, strict=False, by_name=True, by_alias=how.by_alias)
 
 
-def _count_errors(annotation: Any, value: Any, how: Reading) -> int:
+def _count_errors(annotation: Any, value: Any, how: ValueSettings) -> int:
     """How far a value is from one choice of a union. A wrong literal counts most, as it tells models apart."""
     try:
         _validate(annotation, value, how._replace(enum_values=False))
@@ -126,7 +126,7 @@ def _count_errors(annotation: Any, value: Any, how: Reading) -> int:
     return 0
 
 
-def _rebuild_object(cls: type, stored: dict[str, Any], how: Reading) -> Any:
+def _rebuild_object(cls: type, stored: dict[str, Any], how: ValueSettings) -> Any:
     if issubclass(cls, BaseModel):
         types = {name: info.rebuild_annotation() for name, info in cls.model_fields.items()}
         how = how._replace(enum_values=bool(cls.model_config.get("use_enum_values")))

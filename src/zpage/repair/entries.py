@@ -11,7 +11,7 @@ from operator import not_
 from typing import Any, NamedTuple, TypeAlias
 
 from zpage.errors import Error, InvalidValue, Problem, ServerFull
-from zpage.indexes.kind import DIGEST, ID, Index
+from zpage.indexes.kind import DIGEST, ID, StoredIndex
 from zpage.records.batches import Batch
 from zpage.schema.schema import Schema
 from zpage.storage import failures
@@ -69,7 +69,7 @@ def objections(schema: Schema, row: Hash) -> dict[int, str]:
     return {position: reason for position, reason in reasons.items() if reason}
 
 
-def objection_to(schema: Schema, texts: Mapping[str, Any], index: Index | None = None) -> str | None:
+def objection_to(schema: Schema, texts: Mapping[str, Any], index: StoredIndex | None = None) -> str | None:
     """Why one record's stored texts do not suit their fields, or the index."""
     try:
         columns = _values(schema, {name: [text] for name, text in texts.items()})

@@ -11,7 +11,7 @@ from zpage.storage import failures
 from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition
-from zpage.storage.scan import Scan
+from zpage.storage.scan import PrefixScan
 from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
@@ -51,7 +51,7 @@ class Sweep:
         self.laps = laps
         #: How many keys and rows it has looked at, in all stages.
         self.seen = 0
-        self._scan: Scan | None = None
+        self._scan: PrefixScan | None = None
         self._keys: list[bytes] = []
 
     def owe(self) -> None:
@@ -86,7 +86,9 @@ class Sweep:
     def _repair_keys(self, view: View, partition: Partition, stage: Stage, repair: Repair) -> Op[str | None]:
         """Returns the cursor to go on from, or None at the end of the stage."""
         form, keys = form_of(view.schema) if stage == "records" else None, self._keys
-        scan = self._scan = self._scan or Scan(view.link, partition.state_key, partition.prefix, form, self.place[1])
+        scan = self._scan = self._scan or PrefixScan(
+            view.link, partition.state_key, partition.prefix, form, self.place[1]
+        )
         if not keys:
             keys += yield from scan.step()
             while not (scan.is_done or self._is_gentle or len(keys) >= _MOST_KEYS_HELD):

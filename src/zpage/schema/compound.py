@@ -42,17 +42,17 @@ class Index:
         return f"zpage.Index({', '.join([*map(repr, self.fields), *['unique=True'] * self.unique])})"
 
 
-def declared_as(index: kind.Index) -> Index:
+def declared_as(index: kind.StoredIndex) -> Index:
     assert isinstance(index.kind, CompoundIndex)
     fields = ("-" * (source < 0) + path for path, source in zip(index.paths, index.kind.sources, strict=True))
     return Index(*fields, unique=index.kind.is_unique)
 
 
-def kept(schema: Schema) -> list[kind.Index]:
+def kept(schema: Schema) -> list[kind.StoredIndex]:
     return [index for index in schema.kept_indexes if isinstance(index.kind, CompoundIndex)]
 
 
-def find(schema: Schema, declared: Index) -> kind.Index | None:
+def find(schema: Schema, declared: Index) -> kind.StoredIndex | None:
     spelled = _as_stored(schema, declared)
     return next((index for index in kept(schema) if declared_as(index) == spelled), None)
 
@@ -97,7 +97,7 @@ def columns_of(schema: Schema, declared: Index) -> list[tuple[Field, bool]]:
     return columns
 
 
-def sources_of(index: kind.Index) -> tuple[int, ...]:
+def sources_of(index: kind.StoredIndex) -> tuple[int, ...]:
     return index.kind.sources if isinstance(index.kind, CompoundIndex) else ()
 
 

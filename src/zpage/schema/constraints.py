@@ -25,7 +25,7 @@ _INLINE_FLAGS = {"i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.
 def constraints_of(info: FieldInfo, label: str, is_in_model: bool) -> Constraints:
     """The whole tree of a field, with the parts that constrain nothing, since those lift what is stored."""
     try:
-        node = _Walk().node(info.annotation, info.metadata, ())
+        node = _ConstraintWalk().node(info.annotation, info.metadata, ())
         if kept := constraints.pruned(node):
             constraints.validator(kept)
     except (pydantic_core.SchemaError, pydantic_core.PydanticSerializationError, re.error, ValueError) as error:
@@ -35,7 +35,7 @@ def constraints_of(info: FieldInfo, label: str, is_in_model: bool) -> Constraint
     return node
 
 
-class _Walk:
+class _ConstraintWalk:
     def __init__(self) -> None:
         #: Models that refer to each other have more paths than could ever be visited.
         self._models_left = limits.FIELDS

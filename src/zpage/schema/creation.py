@@ -6,7 +6,7 @@ from itertools import count
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from zpage.errors import SchemaError
-from zpage.indexes.kind import ID, Index
+from zpage.indexes.kind import ID, StoredIndex
 from zpage.indexes.registry import SORT
 from zpage.indexes.tag import Unique
 from zpage.schema.declaration import Declaration
@@ -39,7 +39,9 @@ def create(name: str, declaration: Declaration, options: Options, primaries: int
     tagged = bool(primaries) or wanted > 1
     fields = {"id": declaration.fields.get("id", Field("id", types.INT))}
     tags = _spread_tags(wanted) if tagged else ("p0",)
-    blank = Schema(name, prefix, fields, (Index(ID, ("id",), SORT),), tags, tagged, storage=options.storage or "hash")
+    blank = Schema(
+        name, prefix, fields, (StoredIndex(ID, ("id",), SORT),), tags, tagged, storage=options.storage or "hash"
+    )
     return extend(blank, declaration, options, has_rows=False)
 
 

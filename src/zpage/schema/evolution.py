@@ -15,7 +15,7 @@ from functools import partial
 from zoneinfo import ZoneInfo
 
 from zpage.errors import InvalidQuery, SchemaError
-from zpage.indexes.kind import Index, Marker
+from zpage.indexes.kind import Marker, StoredIndex
 from zpage.indexes.registry import MADE_BY, SORT, SORTED_BY, Kinds, made_by
 from zpage.schema import compound, renaming, spelling
 from zpage.schema.declaration import Declaration
@@ -82,7 +82,7 @@ def _extend(schema: Schema, declaration: Declaration, options: Options, has_rows
     return schema
 
 
-def indexes_for(schema: Schema, declaration: Declaration, options: Options) -> list[Index | None]:
+def indexes_for(schema: Schema, declaration: Declaration, options: Options) -> list[StoredIndex | None]:
     """The index that serves each declared marker and ``zpage.Index``, or None."""
     marked = [schema.find_index(name, made_by(it)) for name, markers in declaration.markers.items() for it in markers]
     return marked + [compound.find(schema, declared) for declared in options.indexes]
@@ -252,7 +252,7 @@ def _both(path: Path) -> SchemaError:
     return SchemaError(f"{path.name} cannot be both a field and a value inside {path.parent.name}. Rename one.")
 
 
-def _reads(schema: Schema, index: Index, name: str) -> bool:
+def _reads(schema: Schema, index: StoredIndex, name: str) -> bool:
     """Whether the index covers this field or path, or a path inside it."""
     return any(name in (field.name, field.root.name) for field in schema.covered(index))
 

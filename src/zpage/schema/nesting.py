@@ -25,7 +25,7 @@ from zpage.schema import spelling, stray_markers
 from zpage.schema.annotations import Annotation, choices_of, expect_one_of_each, is_list
 from zpage.values import limits, types
 from zpage.values.fields import Field
-from zpage.values.paths import Path, Step
+from zpage.values.paths import Path, PathStep
 from zpage.values.spellings import Stored
 
 #: The only spellings that a path can have. They change nothing in how its field is written.
@@ -50,7 +50,7 @@ def named(annotation: Annotation, parent: Field, known: Path | None) -> Annotati
     """A path that a mapping names. A description's annotation carries the stored path, for its steps."""
     field = annotation.field
     known = next((note for note in annotation.notes if isinstance(note, Path)), known)
-    steps = known.steps if known else tuple(map(Step, field.name[len(parent.name) + 1 :].split(".")))
+    steps = known.steps if known else tuple(map(PathStep, field.name[len(parent.name) + 1 :].split(".")))
     stored = next(iter(annotation.spellings), known.stored if known else None)
     if stored and field.type is not types.POINT:
         raise SchemaError(f"{field.name} is {field.type_name}, and {stored.codec} is for a point.")
@@ -62,7 +62,7 @@ def inside(parent: Field, info: FieldInfo, notes: list[Any], label: str) -> list
     """A marker that cannot work here only draws a warning, since its model may also be used where it does."""
     if parent.type is not types.JSON or _is_unindexed(notes):
         return []
-    walk = _Walk(parent, label)
+    walk = _NestingWalk(parent, label)
     walk.enter([info.annotation], _Place(parent.name))
     if walk.idle:
         warnings.warn(
@@ -89,13 +89,13 @@ def aliases_in(annotation: Any, seen: set[Any]) -> Iterator[tuple[str, FieldInfo
 @dataclass(frozen=True)
 class _Place:
     name: str
-    steps: tuple[Step, ...] = ()
+    steps: tuple[PathStep, ...] = ()
     is_in_list: bool = False
     #: The models on the way.
     owners: tuple[type, ...] = ()
 
 
-class _Walk:
+class _NestingWalk:
     def __init__(self, parent: Field, label: str) -> None:
         self._parent, self._label = parent, label
         self.found: list[Annotation] = []
@@ -128,7 +128,7 @@ class _Walk:
                 continue
             alias = next((it.serialization_alias for it in infos if it.serialization_alias), None)
             # In a union, an object that lacks the key may be of another model.
-            step = Step(name, _default(infos[0]) if len(set(models)) + others == 1 else None, alias)
+            step = PathStep(name, _default(infos[0]) if len(set(models)) + others == 1 else None, alias)
             self._visit(infos, _Place(f"{place.name}.{name}", (*place.steps, step), is_in_list, owners))
 
     def _visit(self, infos: list[FieldInfo], place: _Place) -> None:

@@ -26,7 +26,7 @@ _REMEMBERED = 1000
 _PAST_VALUES = NONE_ABOVE
 
 
-class Column(NamedTuple):
+class RouteColumn(NamedTuple):
     #: A column goes by the position of its field's first index that has those keys.
     position: int
     path: str
@@ -109,12 +109,12 @@ class Routes:
     def __init__(self, schema: Schema) -> None:
         self._indexes = [index for index in compound.kept(schema) if index.state == "ready"]
         #: By an index's position.
-        self.columns: dict[int, Column] = {}
+        self.columns: dict[int, RouteColumn] = {}
         firsts: dict[tuple[str, bool], int] = {}
         for index in schema.kept_indexes:
             if index.kind in (*compound.EXACT, compound.FOLDED) and not (field := schema.field(index.paths[0])).many:
                 first = firsts.setdefault((field.name, index.kind is compound.FOLDED), index.position)
-                self.columns[index.position] = Column(first, field.name, field.nullable)
+                self.columns[index.position] = RouteColumn(first, field.name, field.nullable)
         self._route: Callable[[tuple[int, ...], int | None, Sorts], Route | None] = lru_cache(_REMEMBERED)(self._find)
 
     def request(self, plan: Node, sorts: Sorts, anchor: Any) -> dict[str, Any] | None:

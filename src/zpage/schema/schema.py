@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from zpage.errors import InvalidQuery, InvalidValue, NotReady, Unsupported, did_you_mean
-from zpage.indexes.kind import EXPIRY, Index, IndexKind, State
+from zpage.indexes.kind import EXPIRY, IndexKind, State, StoredIndex
 from zpage.indexes.registry import KINDS, Kinds
 from zpage.schema.keep import UNKNOWN_OFFSET, Keep
 from zpage.values.fields import Field, ZonesUndecided, brief
-from zpage.values.paths import Path, Step
+from zpage.values.paths import Path, PathStep
 from zpage.values.spellings import COLON, Stored
 from zpage.values.types import INT, JSON, TYPES
 
@@ -55,7 +55,7 @@ class Schema:
     #: By name, the id first.
     fields: dict[str, Field]
     #: By position, the id's first.
-    indexes: tuple[Index, ...]
+    indexes: tuple[StoredIndex, ...]
     #: Each partition's hash tag.
     partitions: tuple[str, ...] = ("p0",)
     #: Whether record keys carry the tag too, as they must on a cluster.
@@ -106,11 +106,11 @@ class Schema:
         return bool(self.migrating_from or (self.stored_text and not self.version))
 
     @cached_property
-    def kept_indexes(self) -> list[Index]:
+    def kept_indexes(self) -> list[StoredIndex]:
         return [index for index in self.indexes if index.is_kept]
 
     @cached_property
-    def _by_kind(self) -> dict[tuple[tuple[str, ...], str], Index]:
+    def _by_kind(self) -> dict[tuple[tuple[str, ...], str], StoredIndex]:
         return {(index.paths, index.kind.name): index for index in self.kept_indexes}
 
     @cached_property
@@ -126,7 +126,7 @@ class Schema:
         paths |= self.paths
         return {name.replace(".", "__"): path for name, path in paths.items()} | paths | self.fields
 
-    def covered(self, index: Index) -> list[Field]:
+    def covered(self, index: StoredIndex) -> list[Field]:
         """A dropped index may outlive its field, and then only the name is left."""
         return [self.fields.get(name) or self.by_name.get(name) or Field(name, JSON) for name in index.paths]
 
@@ -165,7 +165,7 @@ class Schema:
             field=field.name,
         )
 
-    def find_index(self, field: str, kinds: Kinds) -> Index | None:
+    def find_index(self, field: str, kinds: Kinds) -> StoredIndex | None:
         """The first of these that the field has, and preferably one that is ready."""
         building = None
         for kind in kinds:
@@ -175,7 +175,7 @@ class Schema:
                 building = index
         return building
 
-    def index(self, field: Field, kinds: Kinds, action: str) -> Index:
+    def index(self, field: Field, kinds: Kinds, action: str) -> StoredIndex:
         """The index that serves an action such as "sort by", or an error that says how to get one."""
         index = self.find_index(field.name, kinds)
         if index and index.state == "ready":
@@ -204,14 +204,16 @@ class Schema:
             field=field.name,
         )
 
-    def parts(self, index: Index, columns: Mapping[str, Sequence[Any]]) -> list[Any]:
+    def parts(self, index: StoredIndex, columns: Mapping[str, Sequence[Any]]) -> list[Any]:
         """What each record puts into an index, from columns of coerced values by field."""
         return index.kind.parts(self.covered(index), [columns[path] for path in index.paths])
 
-    def new_indexes(self, paths: tuple[str, ...], kinds: Sequence[IndexKind]) -> list[Index]:
+    def new_indexes(self, paths: tuple[str, ...], kinds: Sequence[IndexKind]) -> list[StoredIndex]:
         """The indexes that one marker makes, at the next free positions."""
         first = max(self.indexes[-1].position, EXPIRY) + 1
-        return [Index(at, paths, kind, source=at - 1 if at > first else None) for at, kind in enumerate(kinds, first)]
+        return [
+            StoredIndex(at, paths, kind, source=at - 1 if at > first else None) for at, kind in enumerate(kinds, first)
+        ]
 
     def with_field(self, field: Field) -> Self:
         """With a new field or path, or in place of the one that has its name."""
@@ -226,7 +228,7 @@ class Schema:
         field = self.field(first.name)
         return self.with_field(replace(field, aware=first.aware)) if field.aware is None else self
 
-    def with_state(self, state: State, applies: Callable[[Index], bool]) -> Self:
+    def with_state(self, state: State, applies: Callable[[StoredIndex], bool]) -> Self:
         return replace(self, indexes=tuple(replace(it, state=state) if applies(it) else it for it in self.indexes))
 
     def as_if_built(self) -> Self:
@@ -267,19 +269,19 @@ class Schema:
         return cls(**plain | typed)
 
 
-def _index_to_json(index: Index) -> dict[str, Any]:
-    plain = {name: getattr(index, name) for name in Index.__slots__} | {"kind": index.kind.name}
+def _index_to_json(index: StoredIndex) -> dict[str, Any]:
+    plain = {name: getattr(index, name) for name in StoredIndex.__slots__} | {"kind": index.kind.name}
     return plain | {"settings": settings} if (settings := index.kind.settings()) else plain
 
 
-def _index_from_json(plain: dict[str, Any]) -> Index:
+def _index_from_json(plain: dict[str, Any]) -> StoredIndex:
     kind = KINDS[plain["kind"]].with_settings(plain.pop("settings", {}))
-    return replace(Index(**plain), paths=tuple(plain["paths"]), kind=kind)
+    return replace(StoredIndex(**plain), paths=tuple(plain["paths"]), kind=kind)
 
 
-def _index_from_format_1(plain: dict[str, Any]) -> Index:
+def _index_from_format_1(plain: dict[str, Any]) -> StoredIndex:
     source = plain["position"] - 1 if plain["role"] == "grams" else None
-    return Index(plain["position"], (plain["field"],), KINDS[plain["role"]], plain["state"], source)
+    return StoredIndex(plain["position"], (plain["field"],), KINDS[plain["role"]], plain["state"], source)
 
 
 def _spelling_to_json(field: Field) -> dict[str, Any]:
@@ -310,6 +312,6 @@ def _path_to_json(path: Path) -> dict[str, Any]:
 
 
 def _path_from_json(plain: dict[str, Any], fields: Mapping[str, Field]) -> Path:
-    parent, steps = fields[plain["parent"]], tuple(map(Step._make, plain["steps"]))
+    parent, steps = fields[plain["parent"]], tuple(map(PathStep._make, plain["steps"]))
     path = Path(plain["name"], TYPES[plain["kind"]], plain["many"], aware=plain["aware"], parent=parent, steps=steps)
     return replace(path, stored=Stored(**plain["stored"]) if "stored" in plain else None, adopted="adopted" in plain)

@@ -14,7 +14,7 @@ from zpage.indexes.tag import CODES
 from zpage.schema.schema import FORMAT, Schema
 from zpage.storage import failures
 from zpage.storage.layout import CATALOG, Layout, Partition
-from zpage.wire.effects import HOME, Node, Op, Sleep
+from zpage.wire.effects import HOME, Destination, Op, Sleep
 from zpage.wire.link import Call, Link, as_mapping, evaluate
 from zpage.wire.refusals import refuses_writes
 from zpage.wire.scripts import Script
@@ -34,7 +34,7 @@ _ROW_BYTES, _CODE_BYTES = 150, 100
 _MOST_CODES = 2**16
 
 
-def listing(link: Link, node: Node = HOME) -> Op[dict[str, dict[str, Any]]]:
+def listing(link: Link, node: Destination = HOME) -> Op[dict[str, dict[str, Any]]]:
     """Each collection's schema as plain JSON, by name. Some may be in a format that this zpage cannot open."""
     stored = as_mapping((yield from link.call(Call((b"HGETALL", CATALOG), CATALOG, node))))
     return {name.decode(): json.loads(text) for name, text in sorted(stored.items())}
@@ -152,7 +152,7 @@ def states(link: Link, schema: Schema) -> Op[list[bytes | None]]:
 
 def expect_room(link: Link, name: str, needs: Mapping[Partition, int]) -> Op[None]:
     """Raises unless each server has room for what all of its partitions will grow by, in bytes."""
-    totals, keys = Counter[Node](), dict[Node, bytes]()
+    totals, keys = Counter[Destination](), dict[Destination, bytes]()
     for partition, size in needs.items():
         node = link.route(Call((), partition.state_key))
         totals[node] += size

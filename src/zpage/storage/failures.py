@@ -13,7 +13,7 @@ from zpage.errors import (
     NotFound,
     ServerError,
 )
-from zpage.indexes.kind import Index
+from zpage.indexes.kind import StoredIndex
 from zpage.schema.schema import Schema
 from zpage.values import limits
 from zpage.values.fields import brief
@@ -43,7 +43,7 @@ def printable(key: bytes) -> str:
     return key.decode(errors="backslashreplace")
 
 
-def uniqueness(index: Index) -> str:
+def uniqueness(index: StoredIndex) -> str:
     """What a unique index demands, in words."""
     *leading, last = index.paths
     return f"{last} is unique for each {' and '.join(leading)}" if leading else f"{last} is unique"

@@ -13,7 +13,7 @@ from zpage.storage.forms import FORMS, Form, form_of
 from zpage.storage.layout import Partition
 from zpage.storage.view import View
 from zpage.values.limits import BATCH_BYTES, batched
-from zpage.wire.effects import Command, Emit, Node, Op, Stream
+from zpage.wire.effects import Command, Destination, Emit, Op, Stream
 from zpage.wire.link import Call, Link
 from zpage.wire.scanning import START, ScanCursor, literal_glob
 
@@ -22,7 +22,7 @@ _KEYS_PER_STEP = 1000
 _UNKNOWN_BYTES = BATCH_BYTES // 50
 
 
-class Scan:
+class PrefixScan:
     """Every key that exists throughout comes at least once, even if the server is replaced on the way."""
 
     def __init__(self, link: Link, slot_key: bytes, prefix: bytes, form: Form | None = None, cursor: str = "0") -> None:
@@ -51,7 +51,7 @@ def scan_ids(
 ) -> Op[None]:
     """Passes the id keys of all the records to ``visit``, a batch at a time. A key with no valid id is ``unfit``."""
     for partition in view.layout.partitions:
-        scan = Scan(view.link, partition.state_key, partition.prefix, form_of(view.schema))
+        scan = PrefixScan(view.link, partition.state_key, partition.prefix, form_of(view.schema))
         while not scan.is_done:
             ids = []
             for key in dict.fromkeys((yield from scan.step())):
@@ -67,13 +67,13 @@ def read_hashes(link: Link, prefix: bytes, storage: Storage = "hash") -> Stream[
     check_storage(storage)
     form = FORMS[storage]
     primaries = yield from link.primaries()
-    slot_keys: dict[Node, bytes] = {}
+    slot_keys: dict[Destination, bytes] = {}
     for slot_key in map(b"%d".__mod__, count()):
         slot_keys.setdefault(link.route(Call((), slot_key)), slot_key)
         if len(slot_keys) == len(primaries):
             break
     for slot_key in slot_keys.values():
-        scan = Scan(link, slot_key, prefix, form)
+        scan = PrefixScan(link, slot_key, prefix, form)
         while not scan.is_done:
             for keys in (yield from _cut_by_size(link, (yield from scan.step()))):
                 records = yield from form.read_whole(link, keys)
@@ -90,7 +90,7 @@ def _cut_by_size(link: Link, keys: list[bytes]) -> Op[list[list[bytes]]]:
 def unlink_all(
     link: Link, partition: Partition, prefix: bytes, spares: Callable[[bytes], bool] | None = None
 ) -> Op[None]:
-    scan = Scan(link, partition.state_key, prefix)
+    scan = PrefixScan(link, partition.state_key, prefix)
     while not scan.is_done:
         keys = [key for key in (yield from scan.step()) if not (spares and spares(key))]
         if keys:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 from zpage.values.fields import Field, Text
 
 
-class Step(NamedTuple):
+class PathStep(NamedTuple):
     """From an object to one of its members."""
 
     key: str
@@ -28,7 +28,7 @@ class Path(Field):
     """It is ``many`` if there is a list anywhere on the way. One that leads to no value is None."""
 
     parent: Field
-    steps: tuple[Step, ...]
+    steps: tuple[PathStep, ...]
     nullable: bool = True
 
     @property
@@ -97,7 +97,7 @@ class Path(Field):
             values = _items([self._member(value, step) for value in values if type(value) is dict])
         return values
 
-    def _member(self, members: dict[str, Any], step: Step) -> Any:
+    def _member(self, members: dict[str, Any], step: PathStep) -> Any:
         key, default, alias = step
         if alias in members and self.parent.stored and self.parent.stored.by_alias:
             return members[alias]

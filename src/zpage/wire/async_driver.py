@@ -16,11 +16,11 @@ from zpage.wire.effects import (
     Blocking,
     Command,
     Delegate,
+    Destination,
     Effect,
     Emit,
     Exchange,
     Lost,
-    Node,
     Op,
     Share,
     Sleep,
@@ -42,12 +42,12 @@ class _Pool:
 
     def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
         self.loop, self.pid = loop, os.getpid()
-        self.idle: defaultdict[Node, list[Any]] = defaultdict(list)
-        #: By ``Node.replica``, so that a replica that hangs holds up nothing else.
+        self.idle: defaultdict[Destination, list[Any]] = defaultdict(list)
+        #: By ``Destination.replica``, so that a replica that hangs holds up nothing else.
         self.turns = defaultdict[int, asyncio.Semaphore](lambda: asyncio.Semaphore(MOST_EXCHANGES))
         #: Each replica's latest failure.
         self.losses: dict[int, Lost] = {}
-        self.groups = groups.Groups()
+        self.groups = groups.ShareGroups()
         #: The loop holds a task only weakly.
         self.tasks: set[asyncio.Task[None]] = set()
         self.background: set[asyncio.Task[None]] = set()
@@ -181,7 +181,7 @@ class AsyncDriver:
                 pool.losses[replica] = replies[0][-1]
         return replies
 
-    async def _send(self, pool: _Pool, node: Node, commands: Sequence[Command], writes: bool) -> Any:
+    async def _send(self, pool: _Pool, node: Destination, commands: Sequence[Command], writes: bool) -> Any:
         """The connection that will carry the replies, or why there is none."""
         connected = False
         try:
@@ -193,7 +193,7 @@ class AsyncDriver:
             return Lost(error, sent=connected)
         return connection
 
-    async def _borrow(self, pool: _Pool, node: Node, writes: bool) -> Any:
+    async def _borrow(self, pool: _Pool, node: Destination, writes: bool) -> Any:
         idle = pool.idle[node]
         while idle:
             connection = idle.pop()
@@ -207,7 +207,7 @@ class AsyncDriver:
         connection.socket_timeout = None  # redis-py would start a task for every send, to time it
         return connection
 
-    async def _receive(self, pool: _Pool, node: Node, count: int, connection: Any) -> list[Any]:
+    async def _receive(self, pool: _Pool, node: Destination, count: int, connection: Any) -> list[Any]:
         if isinstance(connection, Lost):
             return [connection] * count
         replies: list[Any] = []

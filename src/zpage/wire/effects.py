@@ -25,7 +25,7 @@ def _without_numbers(command: Command) -> tuple[bytes | str, ...]:
     return tuple([b"%d" % word if isinstance(word, int) else word for word in command])
 
 
-class Node(NamedTuple):
+class Destination(NamedTuple):
     """One database of one server. What is left as None comes from the connection settings."""
 
     address: tuple[str, int] | None = None
@@ -34,7 +34,7 @@ class Node(NamedTuple):
     replica: int = 0
 
 
-HOME = Node()
+HOME = Destination()
 
 
 class Lost(NamedTuple):
@@ -52,7 +52,7 @@ class Exchange:
     ``meanwhile`` runs while the servers are busy, and must not raise.
     """
 
-    batches: Sequence[tuple[Node, Sequence[Command]]]
+    batches: Sequence[tuple[Destination, Sequence[Command]]]
     writes: bool = False
     meanwhile: Callable[[], None] | None = None
 

@@ -35,7 +35,7 @@ class Waiter:
         return self.outcome
 
 
-class Groups:
+class ShareGroups:
     def __init__(self) -> None:
         self._under_way: dict[Hashable, int] = {}
         self._waiting: dict[Hashable, deque[Waiter]] = {}

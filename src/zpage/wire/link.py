@@ -14,7 +14,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from zpage.errors import Error, OutcomeUnknown, Unsupported
 from zpage.wire.cache import Cache
-from zpage.wire.effects import HOME, Blocking, Command, Exchange, Lost, Node, Op, Sleep
+from zpage.wire.effects import HOME, Blocking, Command, Destination, Exchange, Lost, Op, Sleep
 from zpage.wire.refusals import explain, is_from_replica, is_from_wrong_server, lacks_scratch
 from zpage.wire.scripts import Script
 from zpage.wire.target import Target
@@ -43,7 +43,7 @@ class Call:
 
     command: Command
     key: bytes | None = None
-    node: Node = HOME
+    node: Destination = HOME
     writes: bool = False
     script: Script | None = None
 
@@ -54,7 +54,12 @@ class Call:
 
 
 def evaluate(
-    script: Script, keys: Sequence[bytes], args: Sequence[bytes | str | int], *, node: Node = HOME, writes: bool = False
+    script: Script,
+    keys: Sequence[bytes],
+    args: Sequence[bytes | str | int],
+    *,
+    node: Destination = HOME,
+    writes: bool = False,
 ) -> Call:
     command = (b"EVALSHA", script.sha, len(keys), *keys, *args)
     return Call(command, keys[0] if keys else None, node, writes, script)
@@ -75,8 +80,8 @@ class Link:
         #: None until shards.py has found out.
         self.is_sharded: bool | None = None
         #: On a cluster, the primary of each hash slot.
-        self._owners: list[Node] = []
-        self._members: list[Node] = [HOME]
+        self._owners: list[Destination] = []
+        self._members: list[Destination] = [HOME]
         #: Whether the server called itself a replica when it was greeted.
         self._is_replica = False
         #: The keys for which this user was denied EVALSHA, and may still have EVALSHA_RO.
@@ -108,7 +113,7 @@ class Link:
         self._is_replica = facts.get(b"role") == b"replica" and not self._owners
         self._is_greeted = True
 
-    def primaries(self) -> Op[list[Node]]:
+    def primaries(self) -> Op[list[Destination]]:
         """The nodes that hold keys now."""
         yield from self.greet()
         if not self._owners:
@@ -137,7 +142,7 @@ class Link:
             yield from self.greet()
         return (yield from self._deliver(calls, meanwhile, tolerate))
 
-    def route(self, call: Call) -> Node:
+    def route(self, call: Call) -> Destination:
         return self._owners[key_slot(call.key)] if self._owners and call.key is not None else call.node
 
     def _command(self, call: Call) -> Command:
@@ -152,7 +157,7 @@ class Link:
 
     def _send(self, calls: Sequence[Call], meanwhile: Callable[[], None] | None = None) -> Op[list[Any]]:
         nodes = [self.route(call) for call in calls]
-        batches: dict[Node, list[Command]] = {}
+        batches: dict[Destination, list[Command]] = {}
         for node, call in zip(nodes, calls, strict=True):
             batches.setdefault(node, []).append(self._command(call))
         answers = yield Exchange(list(batches.items()), any(call.writes for call in calls), meanwhile)
@@ -241,7 +246,7 @@ class Link:
             return
         members = []
         for first, last, *holders in ranges:
-            nodes = [Node(self.target.locate(host, port)) for host, port, *_ in holders]
+            nodes = [Destination(self.target.locate(host, port)) for host, port, *_ in holders]
             self._owners[first : last + 1] = [nodes[0]] * (last + 1 - first)
             members += nodes
         # The member that answered goes last, so that one with a stale view is not asked for ever.
@@ -264,7 +269,7 @@ def _may_have_run(reply: object) -> bool:
 
 
 def evaluate_read_only(
-    script: Script, keys: Sequence[bytes], args: Sequence[bytes | str | int], *, node: Node = HOME
+    script: Script, keys: Sequence[bytes], args: Sequence[bytes | str | int], *, node: Destination = HOME
 ) -> Call:
     command = (b"EVALSHA_RO", script.sha, len(keys), *keys, *args)
     return Call(command, keys[0] if keys else None, node, script=script)

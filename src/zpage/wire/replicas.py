@@ -8,7 +8,7 @@ from redis import exceptions
 
 from zpage.errors import Error, Unsupported
 from zpage.wire.cache import Cache
-from zpage.wire.effects import Background, Command, Node, Op
+from zpage.wire.effects import Background, Command, Destination, Op
 from zpage.wire.link import RESTART_SECONDS, Call, Link
 from zpage.wire.refusals import lacks_scratch
 from zpage.wire.target import Target
@@ -28,7 +28,7 @@ def link_to(target: Target, cache_bytes: int) -> Link:
 class ReplicaLink(Link):
     def __init__(self, primary: Target, number: int, cache: Cache) -> None:
         super().__init__(primary.replicas[number - 1], cache)
-        self._node, self._is_greeted = Node(replica=number), True
+        self._node, self._is_greeted = Destination(replica=number), True
         self._is_primary = self.target.label == primary.label
         self.is_up, self._is_read_only, self._check_at = True, False, -math.inf
 
@@ -58,7 +58,7 @@ class ReplicaLink(Link):
             log.warning("Queries avoid the replica %s until it is back. %s", self.target.label, reason)
         self.is_up, self._check_at = False, time.monotonic() + REST_SECONDS
 
-    def route(self, call: Call) -> Node:
+    def route(self, call: Call) -> Destination:
         if call.writes or (call.script and not call.script.only_reads):
             raise Unsupported(f"{self.target.label} is a replica, which zpage only reads.")
         return self._node

@@ -9,7 +9,7 @@ from contextlib import suppress
 from redis.exceptions import NoPermissionError, ResponseError
 
 from zpage.errors import AccessDenied
-from zpage.wire.effects import HOME, Node, Op
+from zpage.wire.effects import HOME, Destination, Op
 from zpage.wire.link import Call, Link, evaluate, evaluate_read_only
 from zpage.wire.scripts import Script
 
@@ -19,7 +19,7 @@ _SEES = Script("wire.sees")
 _PROBES = 32
 
 
-def is_sharded(link: Link, key: bytes, node: Node = HOME) -> Op[bool]:
+def is_sharded(link: Link, key: bytes, node: Destination = HOME) -> Op[bool]:
     """Only reads, and learns nothing unless ``key`` exists and the user may run scripts."""
     if link.is_sharded is None:
         stem = key.partition(b"{")[0]  # a hash tag would send every probe to the same shard
@@ -36,7 +36,7 @@ def is_sharded(link: Link, key: bytes, node: Node = HOME) -> Op[bool]:
     return bool(link.is_sharded)
 
 
-def may_be_sharded(link: Link, key: bytes, node: Node = HOME) -> Op[bool]:
+def may_be_sharded(link: Link, key: bytes, node: Destination = HOME) -> Op[bool]:
     """True unless a script is known to see all the keys of its node. It only reads."""
     if link.is_cluster:
         return False
@@ -44,7 +44,7 @@ def may_be_sharded(link: Link, key: bytes, node: Node = HOME) -> Op[bool]:
     return link.is_sharded is not False
 
 
-def probe_with_any_key(link: Link, node: Node = HOME) -> Op[bool]:
+def probe_with_any_key(link: Link, node: Destination = HOME) -> Op[bool]:
     """Tries ``is_sharded`` on a random key, which the user may have no right to. False if the database is empty."""
     [key] = yield from link.call_all([Call((b"RANDOMKEY",), node=node)], tolerate=(ResponseError,))
     if isinstance(key, bytes):

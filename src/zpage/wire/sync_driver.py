@@ -18,11 +18,11 @@ from zpage.wire.effects import (
     Blocking,
     Command,
     Delegate,
+    Destination,
     Effect,
     Emit,
     Exchange,
     Lost,
-    Node,
     Op,
     Share,
     Sleep,
@@ -43,7 +43,7 @@ class _Sharing:
     """
 
     def __init__(self, run: Callable[[Op[Any]], Any]) -> None:
-        self._run, self._groups, self._lock = run, groups.Groups(), threading.Lock()
+        self._run, self._groups, self._lock = run, groups.ShareGroups(), threading.Lock()
 
     def perform(self, share: Share) -> Any:
         waiter = None
@@ -105,7 +105,7 @@ class SyncDriver:
         """A forked child has none of its parent's threads, and must use none of its connections."""
         self._sharing = _Sharing(self.run)
         # A plain stack: redis-py's pool spends longer lending a connection than Redis spends on a lookup.
-        self._idle: defaultdict[Node, list[Any]] = defaultdict(list)
+        self._idle: defaultdict[Destination, list[Any]] = defaultdict(list)
         self._pid = os.getpid()
 
     def run(self, op: Op[T]) -> T:
@@ -173,7 +173,7 @@ class SyncDriver:
             exchange.meanwhile()
         return [self._receive(*batch) for batch in sent]
 
-    def _send(self, node: Node, commands: Sequence[Command], writes: bool) -> Any:
+    def _send(self, node: Destination, commands: Sequence[Command], writes: bool) -> Any:
         """The connection that will carry the replies, or why there is none."""
         connected = False
         try:
@@ -184,7 +184,7 @@ class SyncDriver:
             return Lost(error, sent=connected)
         return connection
 
-    def _borrow(self, node: Node, writes: bool) -> Any:
+    def _borrow(self, node: Destination, writes: bool) -> Any:
         idle = self._idle[node]
         while True:
             try:
@@ -202,7 +202,7 @@ class SyncDriver:
         connection.connect()
         return connection
 
-    def _receive(self, node: Node, count: int, connection: Any) -> list[Any]:
+    def _receive(self, node: Destination, count: int, connection: Any) -> list[Any]:
         if isinstance(connection, Lost):
             return [connection] * count
         replies: list[Any] = []

@@ -15,7 +15,7 @@ import redis
 import redis.asyncio
 
 from zpage.errors import InvalidSetting
-from zpage.wire.effects import Node
+from zpage.wire.effects import Destination
 
 #: Recognises a URL without its scheme, which must not be taken for a folder's name.
 _SERVER_LIKE = r"localhost|[\d.]{7,}|[\w-]+(\.[\w-]+)*\.(com|net|org|io|internal|local)|[^/]*:\d+.*|rediss?:.*|.*\0.*"
@@ -51,7 +51,7 @@ class Target:
     def fails_over(self) -> bool:
         return self.sentinel_pool is not None
 
-    def open(self, node: Node) -> Any:
+    def open(self, node: Destination) -> Any:
         """A new redis-py connection to ``node``, not yet connected."""
         if node.replica:
             return self.replicas[node.replica - 1].open(node._replace(replica=0))
@@ -129,7 +129,7 @@ def _from_url(url: str, library: ModuleType) -> Target:
             if not url.startswith("unix:") and not re.fullmatch(r"/?\d*/?", path):
                 raise ValueError  # redis-py would quietly use database 0
         target = _from_pool(pool, library)
-        target.open(Node())
+        target.open(Destination())
     except (TypeError, ValueError):
         # The cause is dropped because it may quote the password.
         raise InvalidSetting(

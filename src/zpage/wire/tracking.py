@@ -20,7 +20,7 @@ from typing import Any, Literal, TypeAlias
 import hiredis
 from redis.exceptions import ConnectionError, RedisError, ResponseError
 
-from zpage.wire.effects import Command, Node, pack
+from zpage.wire.effects import Command, Destination, pack
 from zpage.wire.target import Target
 
 _READ_BYTES = 1 << 16
@@ -45,7 +45,7 @@ class Tracker:
     def __init__(
         self,
         target: Target,
-        node: Node,
+        node: Destination,
         prefixes: Sequence[bytes],
         name: bytes,
         own_prefix: bytes,

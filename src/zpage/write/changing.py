@@ -15,7 +15,7 @@ from zpage.query.filter.conditions import Lookup, Q
 from zpage.query.filter.planner import Planner, split_lookup
 from zpage.query.filter.pruning import Pruned, Pruner
 from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
-from zpage.query.search.request import Request
+from zpage.query.search.request import SearchRequest
 from zpage.query.spec import Spec
 from zpage.records.batches import SCRIPT_US
 from zpage.schema.ordering import Anchor
@@ -85,7 +85,7 @@ class _NarrowingPlanner(Planner):
         return EVERYTHING if plan == super().plan((condition[0], ""), depth, or_unknown) else plan
 
 
-def _has_words(request: Request) -> bool:
+def _has_words(request: SearchRequest) -> bool:
     from zpage.query.search.parsing import parse  # only now, since its libraries are slow to import
 
     return bool(parse(request, is_chinese=False).scored)

@@ -13,7 +13,7 @@ from inspect import iscoroutinefunction
 from typing import Any, TypeAlias, TypeVar
 
 from zpage.errors import InvalidQuery, InvalidValue
-from zpage.indexes.kind import Index
+from zpage.indexes.kind import StoredIndex
 from zpage.indexes.nodes import Node, all_of
 from zpage.indexes.order import with_ids
 from zpage.query import by_id
@@ -57,7 +57,7 @@ def ttl_ms(ttl: object) -> int | None:
     return math.ceil(seconds * 1000)
 
 
-def _planned(view: View, condition: Q, allows_unindexed: bool) -> tuple[Node, list[Index]]:
+def _planned(view: View, condition: Q, allows_unindexed: bool) -> tuple[Node, list[StoredIndex]]:
     """The plan, and the indexes that it pretends to have. Programs repeat their plain conditions, so those are kept."""
     key = (allows_unindexed, condition.children) if _is_plain(condition) else None
     if not (planned := view.plans.get(key)):

@@ -32,25 +32,25 @@ from zpage.write.pausing import Paused
 _TRANSACTION = Script("write.transaction")
 
 
-class Call(NamedTuple):
+class QueuedCall(NamedTuple):
     #: Such as ``product.update``.
     label: str
     write: Callable[[Together], Op[Any]]
 
 
-def expect_few(calls: Sequence[Call]) -> None:
+def expect_few(calls: Sequence[QueuedCall]) -> None:
     if len(calls) > limits.TRANSACTION_CALLS:
         raise InvalidQuery(f"A transaction takes at most {limits.TRANSACTION_CALLS} calls. Split it.")
 
 
-def run(link: Link, calls: Sequence[Call]) -> Op[list[Any]]:
+def run(link: Link, calls: Sequence[QueuedCall]) -> Op[list[Any]]:
     """Returns what each call returns."""
     expect_few(calls)
     return (yield from _Run(link, calls).apply()) if calls else []
 
 
 class _Run:
-    def __init__(self, link: Link, calls: Sequence[Call]) -> None:
+    def __init__(self, link: Link, calls: Sequence[QueuedCall]) -> None:
         self._link, self._calls = link, calls
         self._writes: list[Paused] = []
         #: The error of the last write so far. It stands once those before it are known to pass.
@@ -88,7 +88,7 @@ class _Run:
                 break
         return commits
 
-    def _begin(self, call: Call) -> Op[Any]:
+    def _begin(self, call: QueuedCall) -> Op[Any]:
         """A generator itself, so that a bad argument is raised by ``_advance``, which names the call."""
         return (yield from call.write(self._together))
 

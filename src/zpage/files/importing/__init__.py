@@ -21,9 +21,9 @@ from zpage.files.importing.checks import (
     check_sizes,
     check_values,
 )
-from zpage.files.importing.plan import Options, Plan, plan
+from zpage.files.importing.plan import ImportOptions, Plan, plan
 from zpage.files.inference.annotations import Searched, asked_markers, expect_columns
-from zpage.files.table import Table
+from zpage.files.table import FileTable
 from zpage.indexes.tag import Unique
 from zpage.schema.description import Description
 from zpage.schema.options import check_name
@@ -87,7 +87,7 @@ def import_file(
     existing = db.collection(into) if into in db.collections() else None
     stored = existing.describe() if existing is not None else None
     described = [*stored.fields, *stored.paths] if stored else []
-    options = Options(id, new_ids, asked_markers(tag, sort, text, unique, geo, search, described), types)
+    options = ImportOptions(id, new_ids, asked_markers(tag, sort, text, unique, geo, search, described), types)
 
     with read_table(file, dialect, notes, lambda done, total: report(done, total, "Reading")) as table:
         if why_empty := _why_empty(table, stored):
@@ -105,7 +105,7 @@ def import_file(
         return Imported(collection, count, table.rows - count, planned.picked, notes)
 
 
-def _why_empty(table: Table, stored: Description | None) -> str | None:
+def _why_empty(table: FileTable, stored: Description | None) -> str | None:
     """Why there is nothing to store, or None. A lone object counts as a record if its empty lists are known fields."""
     fields = {field.name.casefold() for field in stored.fields} if stored else set()
     for path in table.empty_lists:
@@ -118,7 +118,7 @@ def _why_empty(table: Table, stored: Description | None) -> str | None:
 
 
 def _check(
-    table: Table,
+    table: FileTable,
     planned: Plan,
     on_conflict: OnConflict,
     existing: Collection[Any] | None,
@@ -162,7 +162,7 @@ def _check(
 
 
 def _store(
-    collection: Collection[Any], table: Table, bindings: list[Binding], on_conflict: OnConflict, report: Progress
+    collection: Collection[Any], table: FileTable, bindings: list[Binding], on_conflict: OnConflict, report: Progress
 ) -> int:
     def batches() -> Iterator[Iterable[dict[str, Any]]]:
         names, done = [binding.field.name for binding in bindings], 0
@@ -184,7 +184,7 @@ def _store(
         raise
 
 
-def add_points(table: Table, places: Places, dialect: Dialect) -> None:
+def add_points(table: FileTable, places: Places, dialect: Dialect) -> None:
     """A row that lacks either number has no point. The two columns stay."""
     missing = {"", *(MISSING if dialect.null is None else dialect.null)}
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from zpage.api.collection import Collection
 from zpage.errors import Conflict, InvalidValue
-from zpage.files.inference.columns import Column
-from zpage.files.table import Table
+from zpage.files.inference.columns import TableColumn
+from zpage.files.table import FileTable
 from zpage.indexes.kind import Marker
 from zpage.indexes.registry import made_by
 from zpage.present import as_text
@@ -31,7 +31,7 @@ _ADVICE = "Pass --on-conflict skip or --on-conflict replace"
 class Binding:
     """A column and the field that it fills."""
 
-    column: Column
+    column: TableColumn
     field: Field
     markers: set[Marker]
 
@@ -110,7 +110,7 @@ def check_constraints(binding: Binding, field: Field, ids: Binding | None, repla
         start += len(values)
 
 
-def check_sizes(table: Table, bindings: Sequence[Binding]) -> None:
+def check_sizes(table: FileTable, bindings: Sequence[Binding]) -> None:
     if table.largest_batch > limits.RECORD_BYTES:
         names = [binding.column.name for binding in bindings]
         for row, cells in enumerate(zip(*(chain.from_iterable(table.cells(name)) for name in names), strict=True)):

@@ -17,10 +17,10 @@ from zpage.files.inference.annotations import (
     with_search,
 )
 from zpage.files.inference.choosing import infer_columns
-from zpage.files.inference.columns import Column, or_escaped
+from zpage.files.inference.columns import TableColumn, or_escaped
 from zpage.files.inference.notes import column_notes
 from zpage.files.inference.paths import PathColumn, as_field, parents_of, path_annotation
-from zpage.files.table import Table
+from zpage.files.table import FileTable
 from zpage.indexes.kind import Marker
 from zpage.schema.declaration import declare
 from zpage.schema.description import Description, FieldDescription
@@ -28,7 +28,7 @@ from zpage.values.fields import brief
 
 
 @dataclass(frozen=True)
-class Options:
+class ImportOptions:
     """What the caller of ``import_file`` asked for."""
 
     id: str | None
@@ -47,7 +47,9 @@ class Plan:
     picked: bool
 
 
-def plan(table: Table, dialect: Dialect, options: Options, stored: Description | None, notes: list[str]) -> Plan:
+def plan(
+    table: FileTable, dialect: Dialect, options: ImportOptions, stored: Description | None, notes: list[str]
+) -> Plan:
     known = {field.name: field for field in stored.fields} if stored else {}
     type_names = table.types | declared_types(options.types, options.markers)
     parents = parents_of(options.markers, table.names)
@@ -98,7 +100,9 @@ def plan(table: Table, dialect: Dialect, options: Options, stored: Description |
     return Plan(annotations, bindings, inside, picked)
 
 
-def _sources(table: Table, options: Options, known: Mapping[str, FieldDescription], notes: list[str]) -> dict[str, str]:
+def _sources(
+    table: FileTable, options: ImportOptions, known: Mapping[str, FieldDescription], notes: list[str]
+) -> dict[str, str]:
     """The column that fills each field, the id first. Column names match fields in any letter case."""
     if options.id and options.new_ids:
         raise InvalidQuery("Pass either --id or --new-ids.")
@@ -116,7 +120,7 @@ def _sources(table: Table, options: Options, known: Mapping[str, FieldDescriptio
     return {"id": id, **sources} if id else sources
 
 
-def _as_id(column: Column, stored: FieldDescription | None) -> Column:
+def _as_id(column: TableColumn, stored: FieldDescription | None) -> TableColumn:
     """An id is a whole number or else text, exactly as typed."""
     if column.type == "int" and (not stored or stored.kind == "int"):
         return column

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeAlias, get_args
 from pydantic import AwareDatetime, NaiveDatetime
 
 from zpage.errors import InvalidQuery, SchemaError, did_you_mean
-from zpage.files.inference.columns import DECLARABLE_TYPES, Column
+from zpage.files.inference.columns import DECLARABLE_TYPES, TableColumn
 from zpage.indexes.geo import Geo
 from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort
@@ -144,7 +144,7 @@ def expect_columns(wanted: Iterable[str], names: Sequence[str], owner: str) -> N
             raise InvalidQuery(f"{owner} has no column {name!r}. {hint}")
 
 
-def pick_markers(columns: Sequence[Column], notes: list[str]) -> dict[str, list[Marker]]:
+def pick_markers(columns: Sequence[TableColumn], notes: list[str]) -> dict[str, list[Marker]]:
     if len(columns) > MOST_PICKED_COLUMNS:
         notes.append(f"Picked indexes for the first {MOST_PICKED_COLUMNS} columns. `zpage index` adds more.")
     columns = columns[:MOST_PICKED_COLUMNS]
@@ -161,18 +161,18 @@ def pick_markers(columns: Sequence[Column], notes: list[str]) -> dict[str, list[
     return picked
 
 
-def _is_prose(column: Column) -> bool:
+def _is_prose(column: TableColumn) -> bool:
     sample = column.sample()
     words = sum(len(_WORD.findall(cell[:_LONGEST_LABEL])) for cell in sample)
     return column.type == "str" and words >= _FEWEST_PROSE_WORDS * len(sample)
 
 
-def _is_chinese(column: Column) -> bool:
+def _is_chinese(column: TableColumn) -> bool:
     sample = column.sample()
     return sum(bool(_CHINESE.search(cell)) and not _KANA.search(cell) for cell in sample) * 2 > len(sample)
 
 
-def _pick(column: Column) -> list[Marker]:
+def _pick(column: TableColumn) -> list[Marker]:
     if column.type in ("json", "bytes") or not column.sample():
         return []
     if column.type == "point":
@@ -200,7 +200,7 @@ def _pick(column: Column) -> list[Marker]:
     return [Tag, Text if is_wordy or rows <= _MOST_LABELS else Sort]
 
 
-def _count_distinct(column: Column, enough: int) -> int:
+def _count_distinct(column: TableColumn, enough: int) -> int:
     seen: set[str] = set()
     for cells in column.distinct():
         seen |= cells

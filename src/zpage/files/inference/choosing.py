@@ -24,8 +24,8 @@ from zpage.files.cells import (
     unescape,
 )
 from zpage.files.dialect import Dialect
-from zpage.files.inference.columns import DECLARABLE_TYPES, QUOTED_MARKERS, Column, or_escaped
-from zpage.files.table import Table
+from zpage.files.inference.columns import DECLARABLE_TYPES, QUOTED_MARKERS, TableColumn, or_escaped
+from zpage.files.table import FileTable
 from zpage.values.fields import brief
 from zpage.values.points import to_point
 
@@ -34,13 +34,13 @@ _CODE = re.compile("[A-Z]{2}")
 _NA = frozenset({"NA", escape("NA")})
 
 
-def infer_columns(table: Table, dialect: Dialect, declared: Mapping[str, str]) -> list[Column]:
+def infer_columns(table: FileTable, dialect: Dialect, declared: Mapping[str, str]) -> list[TableColumn]:
     """``declared`` gives the types that are already known, by column."""
     nulls = MISSING if dialect.null is None else frozenset(dialect.null)
     told = frozenset({"", *(dialect.null or ())})
     if table.from_json:
         told |= set(map(escape, dialect.null or ()))
-    columns = [Column(table, name, told, declared=declared.get(name)) for name in table.names]
+    columns = [TableColumn(table, name, told, declared=declared.get(name)) for name in table.names]
 
     evidence: defaultdict[str, set[str]] = defaultdict(set)
     ambiguities = []
@@ -67,7 +67,7 @@ def infer_columns(table: Table, dialect: Dialect, declared: Mapping[str, str]) -
     return columns
 
 
-def _has_na_as_a_code(column: Column) -> bool:
+def _has_na_as_a_code(column: TableColumn) -> bool:
     """Whether NA is among other codes of two letters. A column that has it both in quotes and bare tells them apart."""
     are_codes = column.sample() and all(all(map(_CODE.fullmatch, cells - _NA)) for cells in column.distinct())
     return bool(are_codes and column.holds(_NA) != _NA)
@@ -81,12 +81,12 @@ def _is_json_scalar(cell: str) -> bool:
 class _Ambiguity(NamedTuple):
     """A second spelling that fits a column too, and the first cell that it reads differently."""
 
-    column: Column
+    column: TableColumn
     alternative: Spelling
     found: tuple[int, str]
 
 
-def _choose(column: Column, dialect: Dialect, evidence: defaultdict[str, set[str]]) -> _Ambiguity | None:
+def _choose(column: TableColumn, dialect: Dialect, evidence: defaultdict[str, set[str]]) -> _Ambiguity | None:
     """Sets the column's spelling. If only one convention fits, adds it to ``evidence``, for the other columns."""
     table, type_name = column.table, column.declared
     if not (type_name or column.sample()):
@@ -121,13 +121,13 @@ def _choose(column: Column, dialect: Dialect, evidence: defaultdict[str, set[str
     return _Ambiguity(column, alternative, found) if found else None
 
 
-def _has_trailing_zeros(column: Column, spelling: Spelling) -> bool:
+def _has_trailing_zeros(column: TableColumn, spelling: Spelling) -> bool:
     """12.50 may be money and 2.10 a section's number, and a float would give neither back as it was written."""
     assert spelling.convention
     return bool(column.table.find(column.name, re.compile(rf"[{spelling.convention[1]}][0-9]+0[-)\s]*\Z").search))
 
 
-def _expect_clear_commas(column: Column) -> None:
+def _expect_clear_commas(column: TableColumn) -> None:
     """For a column that fits only with a decimal comma, in a file that does not look European."""
     commas, points = (column.table.find(column.name, re.compile(it).search) for it in ("[,，]", "[.．]"))
     if not column.declared:
@@ -136,7 +136,7 @@ def _expect_clear_commas(column: Column) -> None:
         raise _ambiguous(column, points, _ADVICE["decimal"])
 
 
-def _candidates(table: Table, dialect: Dialect, type_name: str | None) -> list[Spelling]:
+def _candidates(table: FileTable, dialect: Dialect, type_name: str | None) -> list[Spelling]:
     if not type_name:
         return [*spellings(dialect), *(OF_JSON if table.from_json else ())]
     if table.from_json and type_name == "json":
@@ -169,7 +169,7 @@ def _decide(ambiguity: _Ambiguity, evidence: Mapping[str, set[str]]) -> None:
         column.spelling = alternative
 
 
-def _has_thousands(column: Column) -> bool:
+def _has_thousands(column: TableColumn) -> bool:
     """Whether, between commas, some numbers have no comma of their own, and those are all under a thousand."""
     find = partial(column.table.find, column.name)
     is_small = find(lambda cell: cell not in column.missing and "," not in cell) and not find(_UNGROUPED.search)
@@ -185,7 +185,7 @@ _CODE_ADVICE = "may be a code, or a number with points between its thousands. Fo
 _LIST_ADVICE = "may be a fraction or a list. For a fraction pass --decimal ','"
 
 
-def _ambiguous(column: Column, found: tuple[int, str] | None, advice: str) -> InvalidValue:
+def _ambiguous(column: TableColumn, found: tuple[int, str] | None, advice: str) -> InvalidValue:
     assert found
     row, cell = found
     otherwise = "" if column.declared else f" (or keep the column as text with --type {column.name + '=str'!r})"
@@ -193,13 +193,13 @@ def _ambiguous(column: Column, found: tuple[int, str] | None, advice: str) -> In
     return InvalidValue(f"{column.table.where(row, column.name)}: {brief(unescape(cell))} {advice}{otherwise}.")
 
 
-def _unfit(column: Column, candidates: Sequence[Spelling], type_name: str) -> InvalidValue:
+def _unfit(column: TableColumn, candidates: Sequence[Spelling], type_name: str) -> InvalidValue:
     found = column.misfit(column.likeliest(candidates)[0])
     assert found
     return _invalid(column, found, type_name)
 
 
-def _invalid(column: Column, found: tuple[int, str], type_name: str) -> InvalidValue:
+def _invalid(column: TableColumn, found: tuple[int, str], type_name: str) -> InvalidValue:
     advice = ", name its spelling with --date-format" if type_name.startswith("date") else ""
     fault = f"is not a valid {type_name}"
     try:

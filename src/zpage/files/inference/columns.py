@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 from zpage.files.cells import MARKERS, Spelling, escape, unescape
-from zpage.files.table import Table
+from zpage.files.table import FileTable
 from zpage.values.limits import take
 
 #: The types that a column can be declared, and the types of spelling that satisfy each.
@@ -26,8 +26,8 @@ _CELLS_TO_SAMPLE = 200
 
 
 @dataclass
-class Column:
-    table: Table
+class TableColumn:
+    table: FileTable
     name: str
     #: The cells that mean None.
     missing: frozenset[str]

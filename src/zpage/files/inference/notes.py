@@ -8,7 +8,7 @@ from datetime import date
 from zpage.errors import InvalidValue
 from zpage.files.cells import MARKERS, MISSING, SHORT_YEAR, Spelling, in_format, looks_typed, spellings, unescape
 from zpage.files.dialect import Dialect
-from zpage.files.inference.columns import QUOTED_MARKERS, Column, or_escaped
+from zpage.files.inference.columns import QUOTED_MARKERS, TableColumn, or_escaped
 from zpage.values.fields import brief
 
 _WITH_UNIT = re.compile(r"\s*-?(?:[$€£¥￥] ?-?[0-9][0-9.,]*|[0-9][0-9.,]*(?: [^\W\d]{1,4}|\s?[$€£¥￥%]))\s*")
@@ -18,7 +18,7 @@ _YEAR_FIRST = "%y/%m/%d"
 _SERIAL_OF_A_DATE = re.compile(r"[2-5][0-9]{4}(?:\.[0-9]+)?")
 
 
-def column_notes(columns: Sequence[Column], dialect: Dialect) -> list[str]:
+def column_notes(columns: Sequence[TableColumn], dialect: Dialect) -> list[str]:
     """The notes for the user. Raises if the first row holds units or labels and not data, or a year is in doubt."""
     found: list[str] = []
     text_in_first_row = []
@@ -49,7 +49,7 @@ def column_notes(columns: Sequence[Column], dialect: Dialect) -> list[str]:
     return found
 
 
-def _are_labels(texts: Sequence[object], columns: Sequence[Column]) -> bool:
+def _are_labels(texts: Sequence[object], columns: Sequence[TableColumn]) -> bool:
     """Words above numbers are labels, unless the same row has a proper value in some other column."""
     typed = [column for column in columns if column.spelling]
     if len(texts) < (1 if typed else 2):
@@ -59,15 +59,15 @@ def _are_labels(texts: Sequence[object], columns: Sequence[Column]) -> bool:
     return gaps <= ({"", *MISSING} if len(texts) > 1 or is_alone else {""})
 
 
-def _flag(column: Column, type_name: str) -> str:
+def _flag(column: TableColumn, type_name: str) -> str:
     return f"--type {f'{column.name}={type_name}'!r}"
 
 
-def _lenient(column: Column) -> Column:
+def _lenient(column: TableColumn) -> TableColumn:
     return replace(column, missing=column.missing | MISSING)
 
 
-def _majority_spelling(column: Column, dialect: Dialect) -> Spelling | None:
+def _majority_spelling(column: TableColumn, dialect: Dialect) -> Spelling | None:
     """The spelling that most of a text column has. As text, it will sort in another order."""
     sample = _lenient(column).sample()
     if sum(looks_typed(cell) or any(map(str.isdigit, cell[:12])) for cell in sample) * 2 <= len(sample):
@@ -79,7 +79,7 @@ def _majority_spelling(column: Column, dialect: Dialect) -> Spelling | None:
     return spelling if share > 0.5 else None
 
 
-def _on_near_miss(column: Column, spelling: Spelling, misfit: tuple[int, str] | None) -> Iterator[str]:
+def _on_near_miss(column: TableColumn, spelling: Spelling, misfit: tuple[int, str] | None) -> Iterator[str]:
     type_name = "datetime" if spelling.type == "instant" else spelling.type
     if not misfit:
         yield f"Column {column.name!r} is text, as it is written. {_flag(column, type_name)} converts it."
@@ -90,7 +90,7 @@ def _on_near_miss(column: Column, spelling: Spelling, misfit: tuple[int, str] | 
         )
 
 
-def _on_units(column: Column) -> Iterator[str]:
+def _on_units(column: TableColumn) -> Iterator[str]:
     sample = _lenient(column).sample()
     if sample and all(map(_WITH_UNIT.fullmatch, sample)):
         signs = {"".join(_CURRENCY.findall(cell)) for cells in _lenient(column).distinct() for cell in cells}
@@ -98,18 +98,18 @@ def _on_units(column: Column) -> Iterator[str]:
         yield f"Column {column.name!r} is text, because values such as {brief(sample[0])} carry a unit.{advice}"
 
 
-def _on_serials(column: Column) -> Iterator[str]:
+def _on_serials(column: TableColumn) -> Iterator[str]:
     if _NAME_OF_A_DATE.search(column.name) and all(map(_SERIAL_OF_A_DATE.fullmatch, column.sample())):
         flag = _flag(column, "date" if column.type == "int" else "datetime")
         yield f"Column {column.name!r} holds numbers. If they are a spreadsheet's dates, pass {flag}."
 
 
-def _on_quoted_decimals(column: Column) -> Iterator[str]:
+def _on_quoted_decimals(column: TableColumn) -> Iterator[str]:
     if column.type == "decimal" and column.sample()[0].startswith("'"):
         yield f"Read the strings in column {column.name!r} as decimals. {_flag(column, 'str')} keeps them text."
 
 
-def _on_short_years(column: Column, dialect: Dialect) -> Iterator[str]:
+def _on_short_years(column: TableColumn, dialect: Dialect) -> Iterator[str]:
     """Raises if the order or the century is in doubt."""
     if dialect.date_formats or not (cells := list(filter(SHORT_YEAR.fullmatch, column.sample()[:1]))):
         return
@@ -136,7 +136,7 @@ def _on_short_years(column: Column, dialect: Dialect) -> Iterator[str]:
     )
 
 
-def _on_text(column: Column, dialect: Dialect) -> Iterator[str]:
+def _on_text(column: TableColumn, dialect: Dialect) -> Iterator[str]:
     for word in sorted(column.holds(MARKERS | (QUOTED_MARKERS & column.missing))) if dialect.null is None else ():
         if word in column.missing:
             yield (

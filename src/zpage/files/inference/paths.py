@@ -7,11 +7,11 @@ from typing import Annotated, Any, get_args
 from zpage.errors import InvalidQuery, InvalidValue
 from zpage.files.cells import ISO, OF_JSON
 from zpage.files.inference.annotations import annotation
-from zpage.files.inference.columns import DECLARABLE_TYPES, Column
+from zpage.files.inference.columns import DECLARABLE_TYPES, TableColumn
 from zpage.indexes.kind import Marker
 from zpage.values import types
 from zpage.values.fields import Field
-from zpage.values.paths import Path, Step
+from zpage.values.paths import Path, PathStep
 from zpage.values.spellings import Stored
 
 #: What a string may stand for, since JSON has no dates or decimals.
@@ -26,13 +26,13 @@ _KINDS = {str: "text", bool: "booleans", int: "numbers", float: "numbers", dict:
 
 
 @dataclass(kw_only=True)
-class PathColumn(Column):
+class PathColumn(TableColumn):
     """Has the cells of the column that holds the path, and the path's values."""
 
     path: Path
 
     @classmethod
-    def of(cls, parent: Column, path: Path) -> "PathColumn":
+    def of(cls, parent: TableColumn, path: Path) -> "PathColumn":
         return cls(parent.table, parent.name, parent.missing, parent.spelling, path=path)
 
     def convert(self, cells: Sequence[str]) -> Sequence[Any]:
@@ -53,10 +53,12 @@ def as_field(name: str, annotation: Any, names: Collection[str]) -> Any:
     return Annotated[annotation, Stored()]
 
 
-def path_annotation(name: str, parent: Column, type_name: str | None, markers: Iterable[Marker]) -> Any:
+def path_annotation(name: str, parent: TableColumn, type_name: str | None, markers: Iterable[Marker]) -> Any:
     """``type_name`` is the type that the user gave, of the value or of each of several."""
     keys = name[len(parent.name) + 1 :].split(".")
-    path = Path(name, types.JSON, parent=Field(parent.name, types.JSON, nullable=True), steps=tuple(map(Step, keys)))
+    path = Path(
+        name, types.JSON, parent=Field(parent.name, types.JSON, nullable=True), steps=tuple(map(PathStep, keys))
+    )
     found, many, strings, has_point = set[type](), type_name == "list", list(_OF_STRINGS), False
     is_there = parent.type == "json" and parent.name in parent.table.names
     for documents in map(parent.convert, map(list, parent.distinct())) if is_there else ():

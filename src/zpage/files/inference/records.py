@@ -12,8 +12,8 @@ from zpage.api.database import Database
 from zpage.errors import InvalidQuery
 from zpage.files.cells import OF_HASHES, Spelling
 from zpage.files.inference.annotations import annotation
-from zpage.files.inference.columns import DECLARABLE_TYPES, Column
-from zpage.files.table import Table
+from zpage.files.inference.columns import DECLARABLE_TYPES, TableColumn
+from zpage.files.table import FileTable
 from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort
 from zpage.lifecycle.adoption import SAMPLED_KEYS, are_ids_plain
@@ -75,15 +75,17 @@ def read_records(
         notes.append(f"Took no fields from hashes with over {limits.FIELDS:,} of them, such as {shown}.")
 
 
-def infer_column(table: Table, name: str, markers: list[Marker], type_name: str | None, has_strings: bool) -> Column:
-    column = Column(table, name, BLANK_CELLS)
+def infer_column(
+    table: FileTable, name: str, markers: list[Marker], type_name: str | None, has_strings: bool
+) -> TableColumn:
+    column = TableColumn(table, name, BLANK_CELLS)
     if name == "id" or not column.sample():
         column.missing = frozenset({""})
     _choose(column, markers, type_name, has_strings)
-    return column if column.spelling else Column(table, name, frozenset({""}))
+    return column if column.spelling else TableColumn(table, name, frozenset({""}))
 
 
-def _choose(column: Column, markers: list[Marker], type_name: str | None, has_strings: bool) -> None:
+def _choose(column: TableColumn, markers: list[Marker], type_name: str | None, has_strings: bool) -> None:
     table, name = column.table, column.name
     if type_name:
         # The values still tell whether times have a zone, and what a list holds.
@@ -113,7 +115,7 @@ def _choose(column: Column, markers: list[Marker], type_name: str | None, has_st
         column.spelling = Spelling("bytes", "", str)
 
 
-def _count(column: Column, spelling: Spelling) -> int:
+def _count(column: TableColumn, spelling: Spelling) -> int:
     batches = map(Counter, column.table.cells(column.name))
     return sum(count for batch in batches for cell, count in batch.items() if spelling.fits([cell]))
 
@@ -146,13 +148,13 @@ def _type_of(name: str, stored: Stored, given: str | None) -> str:
     return "instant" if type_name == "datetime" else type_name
 
 
-def spelled_column(table: Table, name: str, stored: Stored) -> Column:
+def spelled_column(table: FileTable, name: str, stored: Stored) -> TableColumn:
     """A column that has only the type which its ``Stored`` implies, since picking indexes needs no more."""
     spelling = None if name == "id" else Spelling("list" if stored.separator else _type_of(name, stored, None), "", str)
-    return Column(table, name, BLANK_CELLS, spelling)
+    return TableColumn(table, name, BLANK_CELLS, spelling)
 
 
-def suggestions(collection: str, columns: Sequence[Column]) -> list[str]:
+def suggestions(collection: str, columns: Sequence[TableColumn]) -> list[str]:
     """Notes on the columns that look like times, places or lists. They are only advice: each may be a coincidence."""
     found = [it for column in columns if column.name != "id" and column.sample() for it in _suggest(column)]
     if not found:
@@ -162,7 +164,7 @@ def suggestions(collection: str, columns: Sequence[Column]) -> list[str]:
     return [*(note for note, _ in found), again]
 
 
-def _suggest(column: Column) -> Iterator[tuple[str, str]]:
+def _suggest(column: TableColumn) -> Iterator[tuple[str, str]]:
     name = column.name
     for codec, span in _EPOCHS.items() if column.type in ("int", "float") else ():
         if all(_is_within(span, cell) for cells in column.distinct() for cell in cells):

@@ -9,18 +9,18 @@ from zpage.errors import InvalidValue
 from zpage.extras import require
 from zpage.files.dialect import Dialect
 from zpage.files.readers import csv, json
-from zpage.files.readers.source import Readable, Source, open_source
-from zpage.files.table import Table
+from zpage.files.readers.source import Readable, SourceFile, open_source
+from zpage.files.table import FileTable
 
 
 @contextmanager
 def read_table(
     file: Readable, dialect: Dialect, notes: list[str], progress: Callable[[int, int], None]
-) -> Iterator[Table]:
+) -> Iterator[FileTable]:
     """``progress`` counts the file's bytes."""
     with tempfile.TemporaryFile() as spool:
         with open_source(file, dialect) as source:
-            table = Table(spool, source.name, on_append=lambda: progress(*source.position()))
+            table = FileTable(spool, source.name, on_append=lambda: progress(*source.position()))
             if source.format == "xlsx":
                 from zpage.files.readers import xlsx  # openpyxl is slow to import
 
@@ -40,7 +40,7 @@ def read_table(
         yield table
 
 
-def _code_fence(source: Source) -> int | None:
+def _code_fence(source: SourceFile) -> int | None:
     """The line of a fence around text that was copied from a chat or a README. One inside a quoted cell is text."""
     for number, line in enumerate(islice(source.lines(4096), 10), 1):
         if line.startswith("```") and number not in source.dialect.skip and number >= (source.dialect.header or 0):

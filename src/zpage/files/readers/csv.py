@@ -12,8 +12,8 @@ from typing import Any
 from zpage.errors import InvalidValue
 from zpage.files.cells import MARKERS
 from zpage.files.readers.grid import ROWS_TO_SAMPLE, Row, find_header, is_blank, load_grid
-from zpage.files.readers.source import LONGEST_LINE, Source
-from zpage.files.table import Table
+from zpage.files.readers.source import LONGEST_LINE, SourceFile
+from zpage.files.table import FileTable
 from zpage.values.limits import take
 
 #: In the order of preference: a comma is the likeliest of them to be part of a column's name.
@@ -40,7 +40,7 @@ def _own_parser() -> Any:
 _PARSER = _own_parser()
 
 
-def load(source: Source, table: Table) -> None:
+def load(source: SourceFile, table: FileTable) -> None:
     dialect = source.dialect
     start = max((dialect.header or 1) - 1, 0)
     head = list(take(islice(source.lines(), start, None), ROWS_TO_SAMPLE, len))
@@ -68,7 +68,7 @@ def _quoted_marker(delimiter: str, is_spaced: bool) -> re.Pattern[str]:
     return re.compile(rf'"(?:{starts_cell})(?=(?:{"|".join(map(re.escape, MARKERS))})"(?![^{edge}\r\n]))')
 
 
-def _sniff(head: list[str], source: Source) -> str | None:
+def _sniff(head: list[str], source: SourceFile) -> str | None:
     """Sniffs single lines, down to the header: given rows too, a sniffer is misled by the lists in cells."""
     sniffer, from_header = csv.Sniffer(), cache(partial(_from_header, head))
     delimiters = _DELIMITERS_OF_CSV if source.format == "csv" else _DELIMITERS

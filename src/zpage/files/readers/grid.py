@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 from zpage.errors import InvalidValue
 from zpage.files.cells import MISSING, looks_typed, unescape
-from zpage.files.readers.source import Source
-from zpage.files.table import Table, batches
+from zpage.files.readers.source import SourceFile
+from zpage.files.table import FileTable, batches
 from zpage.values.fields import brief
 from zpage.values.limits import take
 
@@ -34,7 +34,7 @@ def find_header(sample: Sequence[Row]) -> int:
     return 0
 
 
-def load_grid(source: Source, rows: Iterable[Row], table: Table, ragged: bool = False) -> None:
+def load_grid(source: SourceFile, rows: Iterable[Row], table: FileTable, ragged: bool = False) -> None:
     """``ragged`` rows may be shorter or longer than the header, as a sheet's are."""
     dialect, skip = source.dialect, set(source.dialect.skip)
     ragged |= dialect.ragged
@@ -72,7 +72,7 @@ def load_grid(source: Source, rows: Iterable[Row], table: Table, ragged: bool = 
 
 
 def _read_header(
-    source: Source, rows: Iterator[Row], table: Table, ragged: bool
+    source: SourceFile, rows: Iterator[Row], table: FileTable, ragged: bool
 ) -> tuple[Row, list[str], Iterator[Row]]:
     """The header's row, the names in it, and the rows below."""
     given = source.dialect.header
@@ -135,7 +135,7 @@ def _second_header(sample: Sequence[Row]) -> int | None:
     return None
 
 
-def _fit_to_width(rows: list[Row], header: int, names: list[str], table: Table, ragged: bool) -> list[list[str]]:
+def _fit_to_width(rows: list[Row], header: int, names: list[str], table: FileTable, ragged: bool) -> list[list[str]]:
     """Pads or cuts the rows' cells to one for each name, and adds blank names for the longer rows if it may."""
     named = _width(names)
     for place, cells in rows:

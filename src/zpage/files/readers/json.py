@@ -12,8 +12,8 @@ import ijson
 from zpage.errors import InvalidValue
 from zpage.files.cells import escape, is_iso_moment, to_nested_number
 from zpage.files.readers.grid import Row, load_grid
-from zpage.files.readers.source import Source, choose_part
-from zpage.files.table import Table
+from zpage.files.readers.source import SourceFile, choose_part
+from zpage.files.table import FileTable
 
 # ijson's C parser crashes the process on an integer that Python refuses to convert.
 _SHAPES = bytes.maketrans(b"123456789\t\r\n,:[-", b"000000000       ")
@@ -27,7 +27,7 @@ _decode = json.JSONDecoder(parse_float=Decimal).decode
 _encode = json.JSONEncoder(ensure_ascii=False, default=to_nested_number).encode
 
 
-def load(source: Source, table: Table) -> None:
+def load(source: SourceFile, table: FileTable) -> None:
     table.from_json = True
     if source.format == "jsonl":
         objects = _from_lines(source)
@@ -43,7 +43,7 @@ def load(source: Source, table: Table) -> None:
         raise InvalidValue(f"{source.name} is empty.")
 
 
-def is_json(source: Source) -> bool:
+def is_json(source: SourceFile) -> bool:
     """Whether a file that has no telling name starts as JSON records do."""
     start = islice(chain.from_iterable(source.lines(_CHUNK)), 1000)
     events = ijson.basic_parse(ijson.from_iter(map(str.encode, start)))
@@ -53,7 +53,7 @@ def is_json(source: Source) -> bool:
         return False
 
 
-def _rows(source: Source, objects: Iterable[tuple[int, Any]], unit: str) -> Iterator[tuple[int, dict[str, str]]]:
+def _rows(source: SourceFile, objects: Iterable[tuple[int, Any]], unit: str) -> Iterator[tuple[int, dict[str, str]]]:
     point, trim, skip = source.dialect.decimal or ".", source.dialect.trim, set(source.dialect.skip)
     for place, record in objects:
         if place in skip:
@@ -71,7 +71,7 @@ def _rows(source: Source, objects: Iterable[tuple[int, Any]], unit: str) -> Iter
             raise InvalidValue(f"{source.name}, {unit} {place}: {fault}. Leave it out with --skip {place}.") from None
 
 
-def _grid_rows(source: Source, lists: Iterable[tuple[int, Any]], unit: str) -> Iterator[Row]:
+def _grid_rows(source: SourceFile, lists: Iterable[tuple[int, Any]], unit: str) -> Iterator[Row]:
     """Lists of values, of which the first has the names."""
     point, trim = source.dialect.decimal or ".", source.dialect.trim
     for place, values in lists:
@@ -94,7 +94,7 @@ def _cell(value: Any, point: str, trim: bool) -> str:
     return "" if value is None or value != value else _encode(value)  # Python and pandas write a gap as NaN
 
 
-def _from_lines(source: Source) -> Iterator[tuple[int, Any]]:
+def _from_lines(source: SourceFile) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(source.lines(), 1):
         if line.isspace() or number in source.dialect.skip:
             continue
@@ -109,7 +109,7 @@ def _from_lines(source: Source) -> Iterator[tuple[int, Any]]:
             ) from None
 
 
-def _from_document(source: Source, table: Table) -> Iterator[tuple[int, Any]]:
+def _from_document(source: SourceFile, table: FileTable) -> Iterator[tuple[int, Any]]:
     """The items of a list, of the list inside an object, or objects one after another."""
     try:
         prefix = _rows_prefix(source, table)
@@ -118,7 +118,7 @@ def _from_document(source: Source, table: Table) -> Iterator[tuple[int, Any]]:
         raise _syntax_error(source) from None
 
 
-def _rows_prefix(source: Source, table: Table) -> str:
+def _rows_prefix(source: SourceFile, table: FileTable) -> str:
     events = ijson.parse(ijson.from_iter(_chunks(source)), multiple_values=True)
     if next(events, ("", "", None))[1] != "start_map":
         return "item"
@@ -151,7 +151,7 @@ def _rows_prefix(source: Source, table: Table) -> str:
     return f"{key}.item"
 
 
-def _syntax_error(source: Source) -> InvalidValue:
+def _syntax_error(source: SourceFile) -> InvalidValue:
     """ijson does not say where it failed, so it is fed again, a line at a time."""
     events = ijson.sendable_list()
     parser = ijson.basic_parse_coro(events, multiple_values=True)
@@ -173,7 +173,7 @@ def _syntax_error(source: Source) -> InvalidValue:
     )
 
 
-def _chunks(source: Source) -> Iterator[bytes]:
+def _chunks(source: SourceFile) -> Iterator[bytes]:
     pieces, line, tail = source.lines(_CHUNK), 1, b" "
     while chunk := "".join(islice(pieces, 64)).encode():
         tail = tail[-len(_HUGE_INTEGER) :] + chunk

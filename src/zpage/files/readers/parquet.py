@@ -13,8 +13,8 @@ from pydantic_core import to_json
 
 from zpage.errors import InvalidValue
 from zpage.files.cells import escape
-from zpage.files.readers.source import Source
-from zpage.files.table import Table
+from zpage.files.readers.source import SourceFile
+from zpage.files.table import FileTable
 from zpage.present import as_text
 from zpage.values import types
 
@@ -34,7 +34,7 @@ _TYPE_NAMES: dict[Callable[[Any], bool], str] = {
 }
 
 
-def load(source: Source, table: Table) -> None:
+def load(source: SourceFile, table: FileTable) -> None:
     table.from_json, table.unit = True, "row"
     try:
         # Arrow would read Spark's INT96 times as nanoseconds, which wrap around outside the years 1677 to 2262.
@@ -86,7 +86,7 @@ def _in_microseconds(arrow_type: Any) -> Any:
     return pa.time64("us") if pa.types.is_time(arrow_type) else pa.duration("us")
 
 
-def _cells(source: Source, name: str, array: Any) -> list[str]:
+def _cells(source: SourceFile, name: str, array: Any) -> list[str]:
     if (coarser := _in_microseconds(array.type)) != array.type:
         try:
             array = array.cast(coarser)

@@ -40,7 +40,7 @@ LONGEST_LINE = 1 << 26
 
 
 @dataclass
-class Source:
+class SourceFile:
     """An unpacked file that can be read more than once."""
 
     name: str
@@ -83,14 +83,14 @@ class Source:
 
 
 @contextmanager
-def open_source(file: Readable, dialect: Dialect) -> Iterator[Source]:
+def open_source(file: Readable, dialect: Dialect) -> Iterator[SourceFile]:
     with ExitStack() as stack:
         name = os.fspath(file) if isinstance(file, str | os.PathLike) else "The input"
         raw = _seekable(file, name, stack)
         size = raw.seek(0, os.SEEK_END)
         try:
             stream, format = _unpack(raw, name, dialect, stack)
-            yield Source(name, stream, dialect, dialect.format or format, lambda: (raw.tell(), size))
+            yield SourceFile(name, stream, dialect, dialect.format or format, lambda: (raw.tell(), size))
         except _DAMAGE as error:
             if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
                 raise  # the disk's fault, such as no room for the temporary file

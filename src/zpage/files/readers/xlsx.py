@@ -16,8 +16,8 @@ from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 from zpage.errors import Error, InvalidValue
 from zpage.files.cells import escape
 from zpage.files.readers.grid import ROWS_TO_SAMPLE, Row, load_grid
-from zpage.files.readers.source import Source, choose_part
-from zpage.files.table import Table
+from zpage.files.readers.source import SourceFile, choose_part
+from zpage.files.table import FileTable
 from zpage.present import as_text
 
 
@@ -38,7 +38,7 @@ class _Reader(ExcelReader):
                         node.clear()
 
 
-def load(source: Source, table: Table) -> None:
+def load(source: SourceFile, table: FileTable) -> None:
     table.unit = "row"
     try:
         with closing(_open(source, values=False)) as book:
@@ -50,7 +50,7 @@ def load(source: Source, table: Table) -> None:
         raise InvalidValue(f"{source.name} is not a readable workbook ({error}). Save it again as xlsx.") from error
 
 
-def _open(source: Source, values: bool) -> Any:
+def _open(source: SourceFile, values: bool) -> Any:
     reader = _Reader(source.stream, read_only=True, data_only=values, keep_links=False)
     reader.read()
     book: Any = reader.wb
@@ -59,7 +59,7 @@ def _open(source: Source, values: bool) -> Any:
     return book
 
 
-def _choose_sheet(source: Source, book: Any) -> str:
+def _choose_sheet(source: SourceFile, book: Any) -> str:
     """The named sheet, or else the first that holds a table."""
     if source.dialect.part:
         return choose_part(source.name, [sheet.title for sheet in book.worksheets], source.dialect.part)
@@ -75,7 +75,7 @@ def _choose_sheet(source: Source, book: Any) -> str:
     return title
 
 
-def _rows(source: Source, sheet: Any) -> Iterator[Row]:
+def _rows(source: SourceFile, sheet: Any) -> Iterator[Row]:
     # openpyxl gives either the formulas or their results. Reading only the results would turn a formula that
     # was never calculated into an empty cell, so they come from a second reader, started at the first one.
     results = None

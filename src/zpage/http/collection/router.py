@@ -21,7 +21,7 @@ from zpage.http.parameters import (
     ViewParameters,
 )
 from zpage.http.responses import failure
-from zpage.http.route import Endpoint, Route
+from zpage.http.route import Endpoint, HttpRoute
 
 
 class _AnyText(PathConvertor):
@@ -34,10 +34,10 @@ register_url_convertor("zpage_id", _AnyText())
 _RECORD = "/records/{id:zpage_id}"
 
 READS = [
-    Route("GET", "/page", read.page, PageParameters, models.RecordPage),
-    Route("GET", "/facets", read.facets, FacetParameters, models.Facets),
-    Route("GET", "/aggregate", read.aggregate, AggregateParameters, models.Groups),
-    Route(
+    HttpRoute("GET", "/page", read.page, PageParameters, models.RecordPage),
+    HttpRoute("GET", "/facets", read.facets, FacetParameters, models.Facets),
+    HttpRoute("GET", "/aggregate", read.aggregate, AggregateParameters, models.Groups),
+    HttpRoute(
         "GET",
         "/export",
         read.export,
@@ -46,20 +46,20 @@ READS = [
         needs_fresh_schema=True,
         files=read.MEDIA_TYPES.values(),
     ),
-    Route("GET", "/schema", read.schema, Parameters, models.CollectionSchema, needs_fresh_schema=True),
-    Route("GET", "/records", read.page, PageParameters, models.RecordPage),
-    Route("GET", _RECORD, read.get, Parameters, models.Record),
+    HttpRoute("GET", "/schema", read.schema, Parameters, models.CollectionSchema, needs_fresh_schema=True),
+    HttpRoute("GET", "/records", read.page, PageParameters, models.RecordPage),
+    HttpRoute("GET", _RECORD, read.get, Parameters, models.Record),
 ]
 WRITES = [
-    Route("POST", "/records", write.add, Parameters, models.Record, 201),
-    Route("PUT", _RECORD, write.put, Parameters, models.Record, needs_fresh_schema=True),
-    Route("PATCH", _RECORD, write.update, Parameters, models.Record),
+    HttpRoute("POST", "/records", write.add, Parameters, models.Record, 201),
+    HttpRoute("PUT", _RECORD, write.put, Parameters, models.Record, needs_fresh_schema=True),
+    HttpRoute("PATCH", _RECORD, write.update, Parameters, models.Record),
 ]
-DELETE = Route("DELETE", _RECORD, write.delete, Parameters, None, 204)
+DELETE = HttpRoute("DELETE", _RECORD, write.delete, Parameters, None, 204)
 #: Never for an exposed collection: it would reveal the filter of ``within``.
-EXPLAIN = Route("GET", "/explain", read.explain, PageParameters, models.QuerySteps)
+EXPLAIN = HttpRoute("GET", "/explain", read.explain, PageParameters, models.QuerySteps)
 #: For the web page alone.
-VIEW = Route("GET", "/view", view.view, ViewParameters, models.View, needs_fresh_schema=True)
+VIEW = HttpRoute("GET", "/view", view.view, ViewParameters, models.CollectionView, needs_fresh_schema=True)
 
 
 def router(db: Database, *collections: Exposed) -> APIRouter:
@@ -81,13 +81,13 @@ def check_is_async(db: object) -> None:
         raise InvalidSetting("The HTTP routes need the async API. Pass zpage.asyncio.connect(...).")
 
 
-def add_collection_routes(routes: APIRouter, prefix: str, cache: ResourceCache, wanted: Iterable[Route]) -> None:
+def add_collection_routes(routes: APIRouter, prefix: str, cache: ResourceCache, wanted: Iterable[HttpRoute]) -> None:
     tag = cache.exposed.name if cache.exposed else "collections"
     for route in wanted:
         route._replace(path=prefix + route.path).add_to(routes, tag, _endpoint(route, cache))
 
 
-def _endpoint(route: Route, cache: ResourceCache) -> Endpoint:
+def _endpoint(route: HttpRoute, cache: ResourceCache) -> Endpoint:
     exposed = cache.exposed
 
     async def respond(request: Request, scope: Q | None, fresh: bool = route.needs_fresh_schema) -> Response:

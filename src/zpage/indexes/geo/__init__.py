@@ -8,7 +8,8 @@ from typing import Any, Self
 
 from zpage.errors import InvalidQuery
 from zpage.indexes.geo.regions import Circle, Region, normal
-from zpage.indexes.kind import Index, IndexKind, Marker
+from zpage.indexes.kind import IndexKind, Marker
+from zpage.indexes.kind import StoredIndex as Index
 from zpage.indexes.measure import FROM, Box, Measure
 from zpage.indexes.nodes import Leaf, Node, Not
 from zpage.indexes.operands import Operands

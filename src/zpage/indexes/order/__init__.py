@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from zpage.indexes.kind import ID, Column, Index, IndexKind, Marker
+from zpage.indexes.kind import ID, ColumnLayout, IndexKind, Marker, StoredIndex
 from zpage.indexes.nodes import BYTES_PER_VALUE, AnyKey, Leaf, Node, Not
 from zpage.indexes.operands import Operands, is_comparable, key_function
 from zpage.values.fields import Field
@@ -15,7 +15,7 @@ Sort = Marker("Sort")
 
 #: By type: see cells.lua. Strings have no fixed width.
 _WIDTHS = {"int": 8, "decimal": 8, "float": 8, "datetime": 8, "date": 4, "bool": 1}
-_COLUMNS = {name: Column(name, width) for name, width in _WIDTHS.items()}
+_COLUMNS = {name: ColumnLayout(name, width) for name, width in _WIDTHS.items()}
 
 
 @dataclass
@@ -55,10 +55,10 @@ class SortIndex(IndexKind):
     def parts(self, fields: Sequence[Field], columns: Sequence[Sequence[Any]]) -> list[Any]:
         return fields[0].keys(columns[0], key_function(fields[0]))
 
-    def column(self, fields: Sequence[Field]) -> Column | None:
+    def column(self, fields: Sequence[Field]) -> ColumnLayout | None:
         return _COLUMNS.get(fields[0].type.name)
 
-    def plan(self, index: Index, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
+    def plan(self, index: StoredIndex, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
         if lookup == "isnull":
             return Not((Span(index.position),))
         if lookup == "in":

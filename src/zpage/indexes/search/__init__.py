@@ -18,7 +18,7 @@ from zpage.values.fields import Field, brief
 from zpage.values.numpy_values import from_numpy
 
 if TYPE_CHECKING:
-    from zpage.indexes.segments.buckets import Format
+    from zpage.indexes.segments.buckets import SegmentFormat
 
 _BYTES_PER_US = 40
 _MOST_WEIGHT = 1_000_000
@@ -93,11 +93,11 @@ class SearchIndex(SegmentedIndex):
     def growing_us(self, fields: Sequence[Field]) -> Callable[[Any], float]:
         return lambda part: len(part) / _BYTES_PER_US
 
-    def format(self) -> "Format":
+    def format(self) -> "SegmentFormat":
         from zpage.indexes.search.inversion import COUNT_BITS, invert
-        from zpage.indexes.segments.buckets import Format
+        from zpage.indexes.segments.buckets import SegmentFormat
 
-        return Format(partial(invert, self.analyser), terms_per_bucket=48, count_bits=COUNT_BITS)
+        return SegmentFormat(partial(invert, self.analyser), terms_per_bucket=48, count_bits=COUNT_BITS)
 
 
 def _part(analyser: Analyser, value: str | list[str]) -> bytes | bool:

@@ -27,10 +27,10 @@ PAIRED = 2
 JOINERS = "-'"
 
 #: The two ends of each unspaced character are marked, and marks that meet cancel out.
-_MARKED = folding.Table(lambda it: f"\x02{it}\x03" if folding.is_unspaced(it) else it if _is_kept(it) else " ")
+_MARKED = folding.Translation(lambda it: f"\x02{it}\x03" if folding.is_unspaced(it) else it if _is_kept(it) else " ")
 #: One pass for both steps, since a pass over Chinese text is slow.
-_SIMPLIFIED_AND_MARKED = folding.Table(lambda it: chinese.simplified(it).translate(_MARKED))
-_APART = folding.Table(lambda it: f"{it} " if folding.is_unspaced(it) else it)
+_SIMPLIFIED_AND_MARKED = folding.Translation(lambda it: chinese.simplified(it).translate(_MARKED))
+_APART = folding.Translation(lambda it: f"{it} " if folding.is_unspaced(it) else it)
 _GAP = re.compile("  +")
 
 
@@ -55,7 +55,7 @@ def tokens(folded: str) -> list[str]:
     return _joined(_spaced(folded)).split()
 
 
-def _spaced(folded: str, marked: folding.Table = _MARKED) -> str:
+def _spaced(folded: str, marked: folding.Translation = _MARKED) -> str:
     """Has a space for all that is no part of a token, except for joiners and signs."""
     if folded.isascii():
         return folded.encode().translate(_KEPT_ASCII).decode()

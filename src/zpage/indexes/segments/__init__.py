@@ -7,13 +7,13 @@ from abc import abstractmethod
 from typing import TYPE_CHECKING, Any
 
 from zpage.errors import Error
-from zpage.indexes.kind import Ask, Index, IndexKind
+from zpage.indexes.kind import Ask, IndexKind, StoredIndex
 from zpage.indexes.segments.manifest import batches
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
 if TYPE_CHECKING:
-    from zpage.indexes.segments.buckets import Format
+    from zpage.indexes.segments.buckets import SegmentFormat
 
 _REVIEW = Script("indexes.segments.review")
 #: How long a segment keeps the words of a row that has left it: any segment, more for each of its rows, and at most.
@@ -26,10 +26,10 @@ class SegmentedIndex(IndexKind):
     """The modules that use NumPy are imported only when they are needed, since that is slow."""
 
     @abstractmethod
-    def format(self) -> "Format":
+    def format(self) -> "SegmentFormat":
         """Raises if this process cannot invert texts as the index needs."""
 
-    def maintain(self, index: Index, ask: Ask, due: Any, more_follows: bool) -> Op[None]:
+    def maintain(self, index: StoredIndex, ask: Ask, due: Any, more_follows: bool) -> Op[None]:
         pending, pending_bytes, changed = due
         if more_follows and not batches(pending, pending_bytes):
             return
@@ -41,7 +41,7 @@ class SegmentedIndex(IndexKind):
 
         yield from Upkeep(ask, index.position, format).run(changed, is_loading=more_follows)
 
-    def tidy(self, index: Index, ask: Ask) -> Op[bool]:
+    def tidy(self, index: StoredIndex, ask: Ask) -> Op[bool]:
         if not (yield from ask(_REVIEW, {"position": index.position, "wait_ms": _WAIT_MS})):
             return False
         from zpage.indexes.segments.upkeep import Upkeep
@@ -49,7 +49,7 @@ class SegmentedIndex(IndexKind):
         yield from Upkeep(ask, index.position, self.format()).run(_TIDY_ROWS, is_loading=False, returns=True)
         return True
 
-    def damaged_keys(self, index: Index, ask: Ask) -> Op[list[str]]:
+    def damaged_keys(self, index: StoredIndex, ask: Ask) -> Op[list[str]]:
         from zpage.indexes.segments import upkeep
 
         return upkeep.damaged_keys(ask, index.position, self.format())

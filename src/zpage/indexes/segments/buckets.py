@@ -37,7 +37,7 @@ import numpy as np
 
 from zpage.indexes.segments.arrays import Array, begins_run, bucket_of, cut, edges_of, starts
 from zpage.indexes.segments.manifest import Segment
-from zpage.indexes.segments.postings import Bitmap, Merged, Postings
+from zpage.indexes.segments.postings import Bitmap, MergedPostings, Postings
 
 POSTING = np.dtype("<u4")
 #: A long list of fixed width begins with one of these, and a bucket never does.
@@ -109,7 +109,7 @@ def unpack_fixed(packed: bytes) -> bytes:
 
 
 @dataclass(frozen=True)
-class Format:
+class SegmentFormat:
     """What a kind of index provides so that its segments can be flushed, merged and verified."""
 
     #: The postings of some texts, given their rows in order.
@@ -140,11 +140,11 @@ def words_field(number: int) -> bytes:
     return b"w%d" % number
 
 
-def encode(format: Format, sources: Sequence[Postings], draft: Segment) -> Encoded:
+def encode(format: SegmentFormat, sources: Sequence[Postings], draft: Segment) -> Encoded:
     """The draft's next part, from the postings of its terms."""
     postings = Postings.join(sources)
     longest_list = draft.span if format.count_bits else max(LONG_LIST, draft.span // BITMAP_SHARE)
-    merged = Merged(postings, draft.first, draft.span, longest_list)
+    merged = MergedPostings(postings, draft.first, draft.span, longest_list)
     buckets, numbers = draft.next_buckets(len(merged.ids) // format.terms_per_bucket + 1)
 
     def edges_in(ids: Array) -> Array:
@@ -174,7 +174,7 @@ def encode(format: Format, sources: Sequence[Postings], draft: Segment) -> Encod
     return Encoded(buckets, fields, merged.bitmaps)
 
 
-def _plain_lists(merged: Merged, first: int) -> tuple[Array, Array, list[bytes]]:
+def _plain_lists(merged: MergedPostings, first: int) -> tuple[Array, Array, list[bytes]]:
     """The size of each term's short list or else 0, the short lists end to end, and the long lists."""
     sizes = np.zeros(len(merged.ids), np.int64)
     packed, sizes[~merged.is_common] = pack_gaps(merged.listed - first, merged.sizes[~merged.is_common])
@@ -183,7 +183,7 @@ def _plain_lists(merged: Merged, first: int) -> tuple[Array, Array, list[bytes]]
     return sizes * ~is_long, packed[~in_long_list], cut(packed[in_long_list].tobytes(), edges_of(sizes[is_long]))
 
 
-def _counted_lists(merged: Merged) -> tuple[Array, Array, list[bytes]]:
+def _counted_lists(merged: MergedPostings) -> tuple[Array, Array, list[bytes]]:
     """The same for postings with counts."""
     is_long = merged.sizes > SHORT_LIST
     in_long_list = np.repeat(is_long, merged.sizes)
@@ -222,10 +222,10 @@ def list_in(stored: bytes, id: int) -> bytes | None:
     return short_lists[start : start + POSTING.itemsize * sizes[at // 8]] or None
 
 
-class Buckets:
+class FetchedBuckets:
     """Some buckets that were read, and what else must be read to have their postings."""
 
-    def __init__(self, format: Format, segment: Segment, numbers: range, stored: Sequence[bytes]) -> None:
+    def __init__(self, format: SegmentFormat, segment: Segment, numbers: range, stored: Sequence[bytes]) -> None:
         unpacker = msgpack.Unpacker(BytesIO(b"".join(stored)), raw=True)
         ids, sizes, self._short_lists, *more = map(b"".join, zip(*unpacker, strict=True))
         self._first, self._count_bits = segment.first, format.count_bits

@@ -130,7 +130,7 @@ def narrowest(limit: int) -> type[np.uint32 | np.uint64]:
     return np.uint32 if limit < 2**32 else np.uint64
 
 
-class Merged:
+class MergedPostings:
     """Postings with one sorted list or one bitmap for each term, in order of id. Bitmaps begin at the row ``first``."""
 
     def __init__(self, postings: Postings, first: int, span: int, longest_list: int) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from zpage.errors import IndexDamaged
 from zpage.indexes.kind import Ask
 from zpage.indexes.segments.arrays import Array
-from zpage.indexes.segments.buckets import Buckets, Format
+from zpage.indexes.segments.buckets import FetchedBuckets, SegmentFormat
 from zpage.indexes.segments.manifest import Segment
 from zpage.indexes.segments.postings import Postings
 from zpage.values import types
@@ -25,7 +25,7 @@ class Superseded(Exception):
     """Another client has changed the manifest in a way that makes this client's work needless."""
 
 
-class Reader:
+class SegmentReader:
     def __init__(self, ask: Ask, position: int, segment: Segment) -> None:
         self._ask, self._position, self.segment = ask, position, segment
 
@@ -54,13 +54,13 @@ class Reader:
         """Some live rows from a row on, their texts, and where to go on."""
         return unpack_texts((yield from self._read("texts", start=start)))
 
-    def part(self, format: Format, number: int, parts: int) -> Op[Postings]:
+    def part(self, format: SegmentFormat, number: int, parts: int) -> Op[Postings]:
         """The postings of the terms that would be in bucket ``number`` if there were ``parts`` buckets."""
         count = self.segment.buckets
         numbers = range(number * count // parts, -(-(number + 1) * count // parts))
         with self.decoding():
             stored = yield from self.values([b"%d" % each for each in numbers])
-            buckets = Buckets(format, self.segment, numbers, stored)
+            buckets = FetchedBuckets(format, self.segment, numbers, stored)
             postings: Postings = yield Blocking(partial(buckets.decode, (yield from self.values(buckets.wanted))))
         return postings.of_part(number, parts)
 

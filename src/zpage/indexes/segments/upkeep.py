@@ -15,10 +15,10 @@ import numpy as np
 from zpage.errors import IndexDamaged
 from zpage.indexes.kind import Ask
 from zpage.indexes.segments.arrays import Array
-from zpage.indexes.segments.buckets import Encoded, Format, encode
+from zpage.indexes.segments.buckets import Encoded, SegmentFormat, encode
 from zpage.indexes.segments.manifest import Manifest, Segment, batches
 from zpage.indexes.segments.postings import Postings
-from zpage.indexes.segments.reading import READ, Reader, Superseded, unpack_texts
+from zpage.indexes.segments.reading import READ, SegmentReader, Superseded, unpack_texts
 from zpage.wire.effects import Blocking, Op
 from zpage.wire.scripts import Script
 
@@ -36,7 +36,7 @@ _MERGED_PER_CHANGED = 32
 
 
 class Upkeep:
-    def __init__(self, ask: Ask, position: int, format: Format) -> None:
+    def __init__(self, ask: Ask, position: int, format: SegmentFormat) -> None:
         self._ask, self._position, self._format = ask, position, format
         self._holder, self._steps = _new_name(), 0
         self._live_rows: dict[str, Array] = {}
@@ -95,7 +95,7 @@ class Upkeep:
     def _merge_part(self, draft: Segment) -> Op[None]:
         found = []
         for source in self._manifest.named(draft.sources):
-            reader = Reader(self._ask, self._position, source)
+            reader = SegmentReader(self._ask, self._position, source)
             postings = yield from reader.part(self._format, draft.done, draft.parts)
             # A row that changes later leaves the draft too, so an early copy of the live rows will do.
             if source.live < source.initial:
@@ -137,7 +137,7 @@ def _new_name() -> str:
     return os.urandom(6).hex()
 
 
-def damaged_keys(ask: Ask, position: int, format: Format) -> Op[list[str]]:
+def damaged_keys(ask: Ask, position: int, format: SegmentFormat) -> Op[list[str]]:
     """The hash of each segment whose postings differ from what its rows' texts give when they are inverted again.
 
     A segment that is merged away meanwhile is passed over.
@@ -145,12 +145,12 @@ def damaged_keys(ask: Ask, position: int, format: Format) -> Op[list[str]]:
     wrong = []
     for segment in Manifest.unpack((yield from ask(READ, {"step": "manifest", "position": position}))).segments:
         with suppress(Superseded):
-            if not (yield from _is_right(Reader(ask, position, segment), format)):
+            if not (yield from _is_right(SegmentReader(ask, position, segment), format)):
                 wrong.append(f"{segment.name}:terms")
     return wrong
 
 
-def _is_right(reader: Reader, format: Format) -> Op[bool]:
+def _is_right(reader: SegmentReader, format: SegmentFormat) -> Op[bool]:
     segment = reader.segment
     stored, words = np.zeros(segment.span), set[str]()
     parts = segment.size // (8 * PART_BYTES) + 1

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import msgpack
 
-from zpage.indexes.kind import Ask, Column, Index, IndexKind, Marker
+from zpage.indexes.kind import Ask, ColumnLayout, IndexKind, Marker, StoredIndex
 from zpage.indexes.nodes import AnyKey, Node
 from zpage.indexes.operands import Operands, is_comparable, key_function
 from zpage.values import limits
@@ -20,7 +20,7 @@ Tag = Marker("Tag")
 Unique = Marker("Unique")
 
 #: See codes.lua.
-CODES = Column("code", 2)
+CODES = ColumnLayout("code", 2)
 
 #: A list past either of these takes more bytes than rows/entries.lua keeps in an entry.
 _SHORT_LIST_TAGS, _SHORT_LIST_BYTES = 64, 1024
@@ -45,16 +45,16 @@ class TagIndex(IndexKind):
         key = key_function(fields[0])
         return fields[0].keys(columns[0], partial(_distinct_keys, key) if fields[0].many else key)
 
-    def column(self, fields: Sequence[Field]) -> Column | None:
+    def column(self, fields: Sequence[Field]) -> ColumnLayout | None:
         return None if fields[0].many or self.is_unique else CODES
 
-    def plan(self, index: Index, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
+    def plan(self, index: StoredIndex, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
         return Terms.of(index.position, [_NO_TERM] if lookup == "isnull" else operands.exact_keys(field, value))
 
     def growing_us(self, fields: Sequence[Field]) -> Callable[[Any], float] | None:
         return _list_us if fields[0].many else None
 
-    def maintain(self, index: Index, ask: Ask, due: Any, more_follows: bool) -> Op[None]:
+    def maintain(self, index: StoredIndex, ask: Ask, due: Any, more_follows: bool) -> Op[None]:
         while due:
             due = yield from ask(_WORK_OFF, {})
 

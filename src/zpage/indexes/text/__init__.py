@@ -9,7 +9,7 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, Self
 
-from zpage.indexes.kind import Index, IndexKind, Marker
+from zpage.indexes.kind import IndexKind, Marker, StoredIndex
 from zpage.indexes.nodes import BYTES_PER_VALUE, Leaf, Node, Not, all_of, any_of
 from zpage.indexes.operands import Operands
 from zpage.indexes.order import Span
@@ -19,7 +19,7 @@ from zpage.values import limits, types
 from zpage.values.fields import Field
 
 if TYPE_CHECKING:
-    from zpage.indexes.segments.buckets import Format
+    from zpage.indexes.segments.buckets import SegmentFormat
 
 
 #: Of a long needle's grams, only so many are looked up.
@@ -111,7 +111,7 @@ class FoldedIndex(_TextIndex):
     def growing_us(self, fields: Sequence[Field]) -> Callable[[Any], float]:
         return lambda part: len(part) / _BYTES_PER_US
 
-    def plan(self, index: Index, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
+    def plan(self, index: StoredIndex, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
         if lookup == "isnull":
             return Not((Span(index.position),))
         prefix = types.escape(_folded_needle(value, operands))
@@ -129,7 +129,7 @@ class GramIndex(_TextIndex, SegmentedIndex):
         pairs = zip(columns[0], folded, strict=True)
         return [it is not False and _checksum(text) + terms.hints(it) for text, it in pairs]
 
-    def plan(self, index: Index, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
+    def plan(self, index: StoredIndex, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
         assert index.source
         position, source = index.position, index.source
         if lookup == "in":
@@ -145,11 +145,11 @@ class GramIndex(_TextIndex, SegmentedIndex):
         needed += [Contains.of(position, source, run) for run in runs if run]
         return all_of(needed) if needed else Span(source)
 
-    def format(self) -> "Format":
-        from zpage.indexes.segments.buckets import Format
+    def format(self) -> "SegmentFormat":
+        from zpage.indexes.segments.buckets import SegmentFormat
         from zpage.indexes.text import inversion
 
-        return Format(inversion.invert, terms_per_bucket=32, word_ids=inversion.word_ids)
+        return SegmentFormat(inversion.invert, terms_per_bucket=32, word_ids=inversion.word_ids)
 
 
 def _folded_needle(value: Any, operands: Operands) -> str:

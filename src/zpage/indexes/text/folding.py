@@ -32,7 +32,7 @@ _FENCE = "\u2060"
 _SIGNED_WORD = re.compile(r"[a-z](?:\+\+|#(?![a-z])|\+(?![^ +#]))|[^ +#]+")
 
 
-class Table(dict[int, str]):
+class Translation(dict[int, str]):
     """A table for ``str.translate`` that works each character out when it first meets it."""
 
     def __init__(self, translate: Callable[[str], str]) -> None:
@@ -73,10 +73,10 @@ def is_spaced(character: str) -> bool:
     return unicodedata.category(character)[0] in "LMN" and not is_unspaced(character)
 
 
-_FOLDED = Table(_fold_character)
-_SPACED = Table(lambda character: character if is_spaced(character) or character in "+#" else " ")
+_FOLDED = Translation(_fold_character)
+_SPACED = Translation(lambda character: character if is_spaced(character) or character in "+#" else " ")
 _SPACED_ASCII = bytes(range(256)).decode("latin-1").translate(_SPACED).encode("latin-1")
-_UNSPACED_RUNS = Table(lambda character: character if is_unspaced(character) else " ")
+_UNSPACED_RUNS = Translation(lambda character: character if is_unspaced(character) else " ")
 
 
 def fold(text: str) -> str:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from zpage.keyspace.match.criteria import Columns
 from zpage.keyspace.names import escape, value_text
-from zpage.keyspace.scan.step import Found
+from zpage.keyspace.scan.step import FoundKeys
 from zpage.keyspace.scan.walk import Walk
 from zpage.wire.effects import Emit, Op, Stream
 
@@ -68,7 +68,7 @@ class Lister:
                 break
         return KeyBatch(items, walk.cursor)
 
-    def _to_keys(self, found: Found, db: int) -> list[Key]:
+    def _to_keys(self, found: FoundKeys, db: int) -> list[Key]:
         criteria = self.walk.criteria
         fields = [condition.field for condition in criteria.conditions]
         types = repeat(criteria.type) if criteria.type else map(bytes.decode, found.types)

@@ -15,7 +15,7 @@ from zpage.errors import AccessDenied, ServerError, Unavailable
 from zpage.keyspace.match.conditions import accepts
 from zpage.keyspace.match.criteria import Columns, Criteria
 from zpage.storage.layout import unpack
-from zpage.wire.effects import Command, Node, Op
+from zpage.wire.effects import Command, Destination, Op
 from zpage.wire.link import Call, Link, evaluate_read_only
 from zpage.wire.refusals import explain
 from zpage.wire.scanning import START
@@ -44,7 +44,7 @@ SCAN = Script("keyspace.scan.step")
 _RUN_ID = re.compile(rb"run_id:(\w+)")
 
 
-class Found(NamedTuple):
+class FoundKeys(NamedTuple):
     """The keys that a step kept, as parallel lists. A column that was not asked for is empty."""
 
     keys: list[bytes]
@@ -55,8 +55,8 @@ class Found(NamedTuple):
     #: For each key, the value behind each condition. A missing one is false or None.
     values: list[list[Any]]
 
-    def only(self, kept: Sequence[bool]) -> "Found":
-        return Found._make(list(compress(column, kept)) for column in self)
+    def only(self, kept: Sequence[bool]) -> "FoundKeys":
+        return FoundKeys._make(list(compress(column, kept)) for column in self)
 
 
 def slot_layout(link: Link) -> Op[bytes]:
@@ -95,12 +95,12 @@ class ClientFilter:
         self._link, self._criteria, self._columns = link, criteria, columns
         self._has_field_ttls = self._has_memory_usage = True
 
-    def apply(self, node: Node, keys: list[bytes]) -> Op[Found]:
+    def apply(self, node: Destination, keys: list[bytes]) -> Op[FoundKeys]:
         """The matches among ``keys``. Unlike in a script, a key can change between two commands."""
         criteria = self._criteria
         ttls = yield from self._ask(node, [(b"TTL", key) for key in keys])
         kept = [ttl == -1 if criteria.no_ttl else ttl != -2 for ttl in ttls]
-        found = Found(keys, ttls, [], [], []).only(kept)
+        found = FoundKeys(keys, ttls, [], [], []).only(kept)
 
         types = yield from self._ask(node, [(b"TYPE", key) for key in found.keys])
         found = found._replace(types=types).only([self._takes(type_name.decode()) for type_name in types])
@@ -127,7 +127,7 @@ class ClientFilter:
             found = found._replace(sizes=sizes).only([size is not None for size in sizes])
         return found
 
-    def _sizes(self, node: Node, found: Found) -> Op[list[Any]]:
+    def _sizes(self, node: Destination, found: FoundKeys) -> Op[list[Any]]:
         if self._has_memory_usage:
             try:
                 return (yield from self._ask(node, [(b"MEMORY", b"USAGE", key) for key in found.keys]))
@@ -143,7 +143,7 @@ class ClientFilter:
             for (key, kind), length in zip(pairs, lengths, strict=True)
         ]
 
-    def _ttls_by_fields(self, node: Node, keys: list[bytes]) -> Op[dict[bytes, int]]:
+    def _ttls_by_fields(self, node: Destination, keys: list[bytes]) -> Op[dict[bytes, int]]:
         """The TTLs of the hashes whose fields all expire. Checking one field first rules out most hashes."""
         expiring: dict[bytes, int] = {}
         for listing, *count in ((b"HRANDFIELD", b"1"), (b"HKEYS",)) if self._has_field_ttls else ():
@@ -162,7 +162,7 @@ class ClientFilter:
         readable = type_name == "hash" or (type_name == "string" and criteria.searches_strings)
         return type_name != "none" and criteria.type in (None, type_name) and (readable or not criteria.conditions)
 
-    def _ask(self, node: Node, commands: Sequence[Command]) -> Op[list[Any]]:
+    def _ask(self, node: Destination, commands: Sequence[Command]) -> Op[list[Any]]:
         """The replies, with None where the key has changed type since it was last asked about."""
         replies = yield from self._link.call_all([Call(each, node=node) for each in commands], None, (ResponseError,))
         return [
@@ -171,11 +171,11 @@ class ClientFilter:
         ]
 
 
-class Step(NamedTuple):
+class ScanStep(NamedTuple):
     position: bytes
     #: Keys that SCAN gave but that are still to be checked, because the values before them were large.
     unchecked: list[bytes]
-    found: Found
+    found: FoundKeys
 
 
 class Stepper:
@@ -189,7 +189,9 @@ class Stepper:
         #: Identifies the server process that took the last step. Empty if the user may not run INFO.
         self.run_id = b""
 
-    def step(self, node: Node, position: bytes, keys: list[bytes], meanwhile: Callable[[], None] | None) -> Op[Step]:
+    def step(
+        self, node: Destination, position: bytes, keys: list[bytes], meanwhile: Callable[[], None] | None
+    ) -> Op[ScanStep]:
         """``keys`` are those that the last step left unchecked."""
         # Behind one address, a script would see only one shard's keys. So SCAN goes as a plain command
         # until that is ruled out: with a random key, or else with one that SCAN gives.
@@ -203,7 +205,7 @@ class Stepper:
             meanwhile = None
             by_script = self._may_script and bool(keys) and not (yield from may_be_sharded(link, keys[0], node))
         if not by_script:
-            return Step(position, [], (yield from self._client_filter.apply(node, keys)))
+            return ScanStep(position, [], (yield from self._client_filter.apply(node, keys)))
         call = evaluate_read_only(SCAN, (), (self._packed, position, self._count, *keys), node=node)
         try:
             position, unchecked, *columns = unpack((yield from self._call_and_identify(call, meanwhile)))
@@ -213,7 +215,7 @@ class Stepper:
                 raise
             self._may_script = False
             return (yield from self.step(node, position, keys, None))
-        return Step(position, unchecked, Found(*columns))
+        return ScanStep(position, unchecked, FoundKeys(*columns))
 
     def _call_and_identify(self, call: Call, meanwhile: Callable[[], None] | None) -> Op[Any]:
         asking = [Call((b"INFO", b"server"), node=call.node)] if self._may_ask_info else []

@@ -17,8 +17,8 @@ from redis.exceptions import NoPermissionError
 
 from zpage.errors import InvalidQuery, ServerError, Unavailable
 from zpage.keyspace.match.criteria import Columns, Criteria
-from zpage.keyspace.scan.step import Found, Stepper, slot_layout, slots_moved
-from zpage.wire.effects import HOME, Node, Op, Sleep
+from zpage.keyspace.scan.step import FoundKeys, Stepper, slot_layout, slots_moved
+from zpage.wire.effects import HOME, Destination, Op, Sleep
 from zpage.wire.link import Call, Link
 from zpage.wire.scanning import START, ScanCursor
 
@@ -34,7 +34,7 @@ class Location(NamedTuple):
 
     primary: int
     db: int
-    node: Node
+    node: Destination
 
 
 def find_locations(link: Link, all_databases: bool) -> Op[list[Location]]:
@@ -52,7 +52,7 @@ def own_database(link: Link) -> int:
     return int(link.target.settings.get("db") or 0)
 
 
-def _databases_in_use(link: Link, primary: Node) -> Op[list[int]]:
+def _databases_in_use(link: Link, primary: Destination) -> Op[list[int]]:
     [info] = yield from link.call_all([Call((b"INFO", b"keyspace"), node=primary)], None, (NoPermissionError,))
     if isinstance(info, bytes):
         return sorted(map(int, re.findall(rb"^db(\d+):", info, re.MULTILINE)))
@@ -95,7 +95,7 @@ class Walk:
         self._unchecked: list[bytes] = []
         self._layout = 0
         self._recent_keys = _RecentKeys()
-        self._waiting: Callable[[], Found] | None = None
+        self._waiting: Callable[[], FoundKeys] | None = None
         #: Where the last step was taken.
         self.location = Location(0, 0, HOME)
         #: About how many keys have been looked at.
@@ -131,21 +131,21 @@ class Walk:
         locations = yield from self.locations()
         return sum((yield from self._link.call_all([Call((b"DBSIZE",), node=location.node) for location in locations])))
 
-    def step(self) -> Op[Found]:
+    def step(self) -> Op[FoundKeys]:
         """The next matches, perhaps none."""
         return (yield from self._advance(None))()
 
-    def step_ahead(self, take: Callable[[Found, Location], None]) -> Op[None]:
+    def step_ahead(self, take: Callable[[FoundKeys, Location], None]) -> Op[None]:
         """Like ``step``, but ``take`` gets the matches while the server is busy with the following step."""
         waiting, location = self._waiting, self.location
         self._waiting = yield from self._advance((lambda: take(waiting(), location)) if waiting else None)
         if self.done:
             take(self._waiting(), self.location)
 
-    def _advance(self, meanwhile: Callable[[], None] | None) -> Op[Callable[[], Found]]:
+    def _advance(self, meanwhile: Callable[[], None] | None) -> Op[Callable[[], FoundKeys]]:
         remaining = yield from self.locations()
         if not remaining:
-            return lambda: Found([], [], [], [], [])
+            return lambda: FoundKeys([], [], [], [], [])
         if self._pause and self.scanned:
             yield Sleep(self._pause)
         self.location = remaining[0]
@@ -185,7 +185,7 @@ class _RecentKeys:
         self._recent: set[bytes] = set()
         self._older: set[bytes] = set()
 
-    def without_repeats(self, found: Found) -> Found:
+    def without_repeats(self, found: FoundKeys) -> FoundKeys:
         if len(self._recent) > WINDOW_KEYS:
             self._recent, self._older = set(), self._recent
         keys = set(found.keys)

@@ -7,7 +7,7 @@ from zpage.errors import InvalidQuery
 from zpage.keyspace.match.conditions import is_number, read_bound
 from zpage.keyspace.match.criteria import STRING_FIELD
 from zpage.keyspace.names import quoted
-from zpage.oncedb.request import Request, Schema, read_clauses, read_integer
+from zpage.oncedb.request import KeyNames, Request, read_clauses, read_integer
 from zpage.wire.scripts import Script
 
 SEARCH = Script("oncedb.read.search")
@@ -24,7 +24,7 @@ _LOOKUPS = {b"=": "eq", b"~": "contains", b"~|": "contains", **_COMPARISONS}
 _INDEX_OPERATORS = (b"?", b"/", b"*", b"?+", b"/+", b"*+")
 
 
-class Column(NamedTuple):
+class ReplyColumn(NamedTuple):
     """One value of a row, as ``columns.lua`` reads it."""
 
     field: bytes
@@ -33,7 +33,7 @@ class Column(NamedTuple):
     shown: str = "whole"
 
 
-class Index(NamedTuple):
+class ScoreRange(NamedTuple):
     """A range of a sorted set, as ``ranks.lua`` reads it."""
 
     key: bytes
@@ -64,24 +64,24 @@ def hmgetall(words: Sequence[bytes]) -> Request:
 
 def zhsearch(words: Sequence[bytes]) -> Request:
     key, start, stop, prefix, *clauses = words
-    return _read_by_index(Index(key), prefix, _conditions(clauses), read_integer(start), read_integer(stop))
+    return _read_by_index(ScoreRange(key), prefix, _conditions(clauses), read_integer(start), read_integer(stop))
 
 
 def zrangehmget(words: Sequence[bytes], reverse: bool) -> Request:
     key, start, stop, prefix, *fields = words
-    index, columns = Index(key, reverse=reverse), [Column(field) for field in fields]
+    index, columns = ScoreRange(key, reverse=reverse), [ReplyColumn(field) for field in fields]
     return _read_by_index(index, prefix, columns, read_integer(start), read_integer(stop), scored=True)
 
 
 def zrangehmgetbyscore(words: Sequence[bytes], reverse: bool) -> Request:
     key, first, last, prefix, *fields = words
     low, high = map(read_bound, (last, first) if reverse else (first, last))
-    columns = [Column(field) for field in fields]
-    return _read_by_index(Index(key, low, high, reverse), prefix, columns, 0, -1, scored=True)
+    columns = [ReplyColumn(field) for field in fields]
+    return _read_by_index(ScoreRange(key, low, high, reverse), prefix, columns, 0, -1, scored=True)
 
 
 def find(words: Sequence[bytes]) -> Request:
-    schema = Schema(words[0])
+    schema = KeyNames(words[0])
     start, has_min, low = words[1].partition(b"@")
     stop, has_max, high = words[2].partition(b"@")
     clauses = read_clauses(words[3:], "field operator operand", (*_INDEX_OPERATORS, *_LOOKUPS))
@@ -94,20 +94,20 @@ def find(words: Sequence[bytes]) -> Request:
         raise InvalidQuery("A score range needs to know its index. Mark that with +, as in: visit /+ *")
 
     key, *others = dict.fromkeys(named or [schema.ids])
-    index = Index(key, read_bound(low if has_min else b"-inf"), read_bound(high if has_max else b"inf"))
+    index = ScoreRange(key, read_bound(low if has_min else b"-inf"), read_bound(high if has_max else b"inf"))
     columns = _columns(clauses)
     return _read_by_index(index, schema.prefix, columns, read_integer(start), read_integer(stop), others)
 
 
-def _scan(pattern: bytes, type: str, columns: list[Column]) -> Request:
+def _scan(pattern: bytes, type: str, columns: list[ReplyColumn]) -> Request:
     query = {"pattern": pattern, "type": type, "columns": columns, "width": 1 + len(columns)}
     return Request(SEARCH, query, stepwise=True)
 
 
 def _read_by_index(
-    index: Index,
+    index: ScoreRange,
     prefix: bytes,
-    columns: list[Column],
+    columns: list[ReplyColumn],
     start: int,
     stop: int,
     others: Sequence[bytes] = (),
@@ -132,7 +132,7 @@ def _read_by_index(
     return Request(_FIND, query, stepwise=not fits_one_step)
 
 
-def _index_keys(schema: Schema, field: bytes, operator: bytes, operand: bytes) -> list[bytes]:
+def _index_keys(schema: KeyNames, field: bytes, operator: bytes, operand: bytes) -> list[bytes]:
     if operator.startswith(b"?"):
         return [schema.group(field, operand)]
     if operator.startswith(b"*"):
@@ -146,11 +146,11 @@ def _index_keys(schema: Schema, field: bytes, operator: bytes, operand: bytes) -
     return []
 
 
-def _conditions(words: Sequence[bytes], star_is_any: bool = True) -> list[Column]:
+def _conditions(words: Sequence[bytes], star_is_any: bool = True) -> list[ReplyColumn]:
     return _columns(read_clauses(words, "field operator operand", _LOOKUPS), star_is_any)
 
 
-def _columns(clauses: Sequence[Sequence[bytes]], star_is_any: bool = True) -> list[Column]:
+def _columns(clauses: Sequence[Sequence[bytes]], star_is_any: bool = True) -> list[ReplyColumn]:
     _check_field_count(len(clauses))
     columns, seen = [], set()
     for field, operator, operand in clauses:
@@ -159,9 +159,9 @@ def _columns(clauses: Sequence[Sequence[bytes]], star_is_any: bool = True) -> li
         shown = "blank" if field in seen else "excerpt" if operator == b"~|" else "whole"
         seen.add(field)
         if star_is_any and (operator, operand) == (b"=", b"*"):
-            columns.append(Column(field, "isnull", False, shown))
+            columns.append(ReplyColumn(field, "isnull", False, shown))
         else:
-            columns.append(Column(field, _LOOKUPS.get(operator) or False, operand, shown))
+            columns.append(ReplyColumn(field, _LOOKUPS.get(operator) or False, operand, shown))
     return columns
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from zpage.errors import InvalidQuery
 from zpage.keyspace.names import quoted
-from zpage.oncedb.request import Request, Schema, read_clauses, read_score
+from zpage.oncedb.request import KeyNames, Request, read_clauses, read_score
 from zpage.wire.scripts import Script
 
 _WRITE = Script("oncedb.write.store")
@@ -17,7 +17,7 @@ _WORDS_PER_HSET = 4000
 
 
 def write(words: Sequence[bytes], existing: str) -> Request:
-    schema = Schema(words[0])
+    schema = KeyNames(words[0])
     clauses = read_clauses(words[1:], "field operator value", (b"@", *_FIELD_OPERATORS))
     ids = [value for _, operator, value in clauses if operator == b"@"]
     if len(ids) != 1:
@@ -37,7 +37,7 @@ def write(words: Sequence[bytes], existing: str) -> Request:
 
 
 def remove(words: Sequence[bytes]) -> Request:
-    schema = Schema(words[0])
+    schema = KeyNames(words[0])
     if words[1] != b"@":
         raise InvalidQuery("REMOVE takes @ and the id straight after the schema, as in: article @ 001")
     clauses = read_clauses(words[3:], "field operator", _FIELD_OPERATORS)
@@ -48,7 +48,7 @@ def remove(words: Sequence[bytes]) -> Request:
     return Request(_REMOVE, query, writes=True)
 
 
-def _record(schema: Schema, id: bytes) -> dict[str, object]:
+def _record(schema: KeyNames, id: bytes) -> dict[str, object]:
     if not id:
         raise InvalidQuery("The primary key is empty. Give the record an id after @.")
     return {"key": schema.prefix + id, "id": id, "ids": schema.ids}

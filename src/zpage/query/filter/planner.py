@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time
 from typing import Any
 
 from zpage.errors import InvalidQuery
-from zpage.indexes.kind import Index, IndexKind
+from zpage.indexes.kind import IndexKind, StoredIndex
 from zpage.indexes.nodes import Branch, Node, Unfit, all_of, any_of, negate
 from zpage.indexes.operands import Operands
 from zpage.indexes.registry import ANSWERED_BY, MADE_BY
@@ -52,7 +52,7 @@ class Planner:
         self._operands, self._conditions = Operands(view.schema.normalisers), 0
         #: The positions of the indexes that it has used, and that cannot hold some record's value.
         self.unfit: set[int] = set()
-        self.unindexed: list[Index] = []
+        self.unindexed: list[StoredIndex] = []
 
     def plan(self, condition: Q | Lookup, depth: int = 0, or_unknown: bool = False) -> Node:
         if not isinstance(condition, Q):
@@ -99,10 +99,10 @@ class Planner:
         except ValueError as error:
             raise error if isinstance(error, InvalidQuery) else _misfit(name, field, value, error) from None
 
-    def _ask(self, index: Index, field: Field, lookup: str, value: Any = None) -> Node:
+    def _ask(self, index: StoredIndex, field: Field, lookup: str, value: Any = None) -> Node:
         return index.kind.plan(index, field, lookup, value, self._operands)
 
-    def _index(self, field: Field, lookup: str, action: str | None = None) -> Index:
+    def _index(self, field: Field, lookup: str, action: str | None = None) -> StoredIndex:
         kinds = ANSWERED_BY[lookup]
         if self._allows_unindexed:
             index, suitable = self._schema.find_index(field.name, kinds), [it for it in kinds if it.suits([field])]
@@ -110,13 +110,13 @@ class Planner:
                 return self._add_unindexed(field, suitable[0])
         return self._schema.index(field, kinds, action or ("filter by" if lookup == "eq" else f"use {lookup} on"))
 
-    def _add_unindexed(self, field: Field, kind: IndexKind) -> Index:
+    def _add_unindexed(self, field: Field, kind: IndexKind) -> StoredIndex:
         extended = replace(self._schema, indexes=(*self._schema.indexes, *self.unindexed))
         added = extended.new_indexes((field.name,), MADE_BY[kind.marker])
         self.unindexed += added
         return next(index for index in added if index.kind is kind)
 
-    def _plan_list(self, field: Field, index: Index, lookup: str, values: Any) -> Node:
+    def _plan_list(self, field: Field, index: StoredIndex, lookup: str, values: Any) -> Node:
         if not isinstance(values, tuple):
             raise ValueError("is not a list")
         given = [value for value in values if value is not None]
@@ -127,7 +127,7 @@ class Planner:
             raise ValueError(f"has more than {limits.CONDITIONS:,} values")
         return all_of([*(self._plan_equal(field, index, [value]) for value in given), *nulls])
 
-    def _plan_equal(self, field: Field, index: Index, values: list[Any]) -> Node:
+    def _plan_equal(self, field: Field, index: StoredIndex, values: list[Any]) -> Node:
         """The field has one of these values. Among times, a date stands for its whole day, which is a range."""
         days = list(map(_as_day, values)) if field.type is types.DATETIME else []
         if not any(days):

@@ -24,7 +24,7 @@ def _is_attached(character: str) -> bool:
 
 
 #: Drops each character that does not fold to exactly one, all by itself.
-_FOLDED_IN_PLACE = folding.Table(lambda it: _fold(it) if len(_fold(it)) == 1 and not _is_attached(it) else "")
+_FOLDED_IN_PLACE = folding.Translation(lambda it: _fold(it) if len(_fold(it)) == 1 and not _is_attached(it) else "")
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ from zpage.query.filter.stepwise import Known, work_out
 from zpage.query.paging.scored import to_bitmap
 from zpage.query.search import rowlists, snapshot
 from zpage.query.search.highlights import Sought
-from zpage.query.search.parsing import Phrase, Word, parse
-from zpage.query.search.request import Match, Request
+from zpage.query.search.parsing import Phrase, SearchWord, parse
+from zpage.query.search.request import Match, SearchRequest
 from zpage.query.search.scoring import Scorer, Statistics
 from zpage.query.search.snapshot import Snapshot
 from zpage.storage.view import View
@@ -27,7 +27,7 @@ from zpage.wire.effects import Blocking, Op
 class Matcher:
     """Finds the rows that match every search of a query. After ``run``, each partition's are in ``rows``."""
 
-    def __init__(self, view: View, requests: Sequence[Request]) -> None:
+    def __init__(self, view: View, requests: Sequence[SearchRequest]) -> None:
         self.view, self._searches = view, [_Search(view, request) for request in requests]
         self.snapshots: list[Snapshot] = []
         self.rows: list[Array] = []
@@ -78,7 +78,7 @@ class Matcher:
 class _Search:
     """One call of ``search``, with its own fields and options."""
 
-    def __init__(self, view: View, request: Request) -> None:
+    def __init__(self, view: View, request: SearchRequest) -> None:
         self._view, self._request, self.indexes = view, request, request.indexes(view.schema)
         self._kinds = [index.kind for index in self.indexes if isinstance(index.kind, SearchIndex)]
         self._analysers = [kind.analyser for kind in self._kinds]
@@ -113,7 +113,7 @@ class _Search:
         return False
 
     @property
-    def _clauses(self) -> list[list[Word]]:
+    def _clauses(self) -> list[list[SearchWord]]:
         """A row needs one word of each. A phrase is always needed, so it is a word enough for "any"."""
         if self.match == "all":
             return self._parsed.clauses
@@ -187,7 +187,7 @@ class _Search:
         pairs = zip(self.indexes, self._analysers, strict=True)
         return {index.position: [needle(analyser.normal(phrase.text))] for index, analyser in pairs}
 
-    def _needles(self, words: Sequence[Word]) -> Needles:
+    def _needles(self, words: Sequence[SearchWord]) -> Needles:
         """One needle stands for all the completions of a prefix."""
         needles, prefixes = {}, tuple(word.term for word in words if word.is_prefix)
         for field, index in enumerate(self.indexes):
@@ -195,6 +195,6 @@ class _Search:
             needles[index.position] = [*(f" {prefix}" for prefix in prefixes), *map(needle, terms)]
         return needles
 
-    def _terms(self, field: int, words: Iterable[Word]) -> set[str]:
+    def _terms(self, field: int, words: Iterable[SearchWord]) -> set[str]:
         sources = [source for scorer in self._scorers for source in scorer.snapshot.sources[field]]
         return {term for word in words for source in sources for tier in source.tiers[word] for term in tier}

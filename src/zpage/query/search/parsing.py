@@ -9,7 +9,7 @@ from zpage.indexes.search import analysis, chinese
 from zpage.indexes.search.analysis import PAIRED, WHOLE, is_run, joins
 from zpage.indexes.search.vocabulary import is_wordlike
 from zpage.indexes.text import folding
-from zpage.query.search.request import Request
+from zpage.query.search.request import SearchRequest
 
 #: A quote with no partner is only punctuation, and so is an inch mark.
 _PIECE = re.compile(r'((?<!\S)-(?=[\w"]))?(?:(?<!\d)"([^"]*)"|([^\s"]+))')
@@ -24,7 +24,7 @@ _SYLLABLE = re.compile("(?:[zcs]h|[b-df-hj-np-tw-z])?[aeiouv]{1,3}(?:(?:ng|n|r)(
 _WORD_SYLLABLES, _PARTICLES = (2, 3, 4), ("de", "le", "he", "zai", "shi")
 
 
-class Word(NamedTuple):
+class SearchWord(NamedTuple):
     """Something that scores: a term (see terms.py), and what else may stand for it."""
 
     term: str
@@ -44,24 +44,24 @@ class Phrase(NamedTuple):
     #: Its tokens, with spaces between them.
     text: str
     #: A row that has the phrase has all of these. If there is only one, the reverse is true as well.
-    words: tuple[Word, ...]
+    words: tuple[SearchWord, ...]
 
 
 @dataclass
 class Parsed:
     #: Those outside quotes.
-    words: list[Word] = field(default_factory=list)
+    words: list[SearchWord] = field(default_factory=list)
     #: To have them all is to have one word of each of these.
-    clauses: list[list[Word]] = field(default_factory=list)
+    clauses: list[list[SearchWord]] = field(default_factory=list)
     phrases: list[Phrase] = field(default_factory=list)
     excluded: list[Phrase] = field(default_factory=list)
 
     @property
-    def scored(self) -> list[Word]:
+    def scored(self) -> list[SearchWord]:
         return list(dict.fromkeys([*self.words, *(word for phrase in self.phrases for word in phrase.words)]))
 
 
-def parse(request: Request, is_chinese: bool) -> Parsed:
+def parse(request: SearchRequest, is_chinese: bool) -> Parsed:
     parsed, stretches = Parsed(), [list[str]()]
     for minus, quoted, bare in _PIECE.findall(folding.fold(_LONG_DASH.sub(" ", request.text))):
         tokens = analysis.tokens(quoted or _APOSTROPHE.sub("", bare))
@@ -69,10 +69,10 @@ def parse(request: Request, is_chinese: bool) -> Parsed:
             stretches[-1] += tokens
         elif tokens:
             is_word = bare and len(tokens) == 1 and not is_run(tokens[0])
-            words = [Word(tokens[0], True, True)] if is_word else [it for each in tokens for it in _literal(each)]
+            words = [SearchWord(tokens[0], True, True)] if is_word else [it for each in tokens for it in _literal(each)]
             (parsed.excluded if minus else parsed.phrases).append(Phrase(" ".join(tokens), tuple(words)))
             if bare and len(tokens) == 2 and joins(*tokens):
-                parsed.excluded.append(Phrase("".join(tokens), (Word("".join(tokens), True, True),)))
+                parsed.excluded.append(Phrase("".join(tokens), (SearchWord("".join(tokens), True, True),)))
             stretches.append([])
     has_typos, has_prefix = request.typos is not False, request.prefix is not False
     for tokens in stretches:
@@ -83,13 +83,19 @@ def parse(request: Request, is_chinese: bool) -> Parsed:
     return parsed
 
 
-def _literal(token: str) -> list[Word]:
-    return [Word(left + right) for left, right in pairwise(token)] if is_run(token) and token[1:] else [Word(token)]
+def _literal(token: str) -> list[SearchWord]:
+    return (
+        [SearchWord(left + right) for left, right in pairwise(token)]
+        if is_run(token) and token[1:]
+        else [SearchWord(token)]
+    )
 
 
 def _add_tokens(parsed: Parsed, tokens: list[str], has_typos: bool, ends_in_prefix: bool, is_chinese: bool) -> None:
     # Neighbours may be one word in the text, as "wi fi" is in "wifi".
-    compounds = [[Word(left + right, True, True)] if joins(left, right) else [] for left, right in pairwise(tokens)]
+    compounds = [
+        [SearchWord(left + right, True, True)] if joins(left, right) else [] for left, right in pairwise(tokens)
+    ]
     compounds = [[], *compounds, []]
     for place, token in enumerate(tokens):
         if is_run(token):
@@ -98,28 +104,30 @@ def _add_tokens(parsed: Parsed, tokens: list[str], has_typos: bool, ends_in_pref
         else:
             typos = (len(token) >= _LETTERS_FOR_ONE_TYPO) + (len(token) >= _LETTERS_FOR_TWO)
             is_prefix = ends_in_prefix and place == len(tokens) - 1
-            word = Word(token, True, True, typos if has_typos and is_wordlike(token) else 0, is_prefix)
+            word = SearchWord(token, True, True, typos if has_typos and is_wordlike(token) else 0, is_prefix)
             for parts in (is_chinese and _pinyin_words(token)) or _name_and_number(token) or [[]]:
                 parsed.clauses.append([word, *compounds[place], *compounds[place + 1], *parts])
                 parsed.words += parsed.clauses[-1]
 
 
-def _name_and_number(token: str) -> list[list[Word]]:
+def _name_and_number(token: str) -> list[list[SearchWord]]:
     """The two words that the text may have for "iphone15" or "128gb"."""
     found = _NAME_AND_NUMBER.fullmatch(token)
-    return [[Word(part, has_spellings=True)] for part in found.groups() if part] if found else []
+    return [[SearchWord(part, has_spellings=True)] for part in found.groups() if part] if found else []
 
 
-def _pinyin_words(token: str) -> list[list[Word]]:
+def _pinyin_words(token: str) -> list[list[SearchWord]]:
     """If it may be the pinyin of several words: for each syllable, the stretches around it that may be one of them."""
     syllables = _SYLLABLE.findall(token)
     if len(syllables) < 4 or "".join(syllables) != token:
         return []
-    covering: list[list[Word]] = [[Word(it, has_spellings=True)] if it in _PARTICLES else [] for it in syllables]
+    covering: list[list[SearchWord]] = [
+        [SearchWord(it, has_spellings=True)] if it in _PARTICLES else [] for it in syllables
+    ]
     for start, size in product(range(len(syllables)), _WORD_SYLLABLES):
         if start + size <= len(syllables) and size < len(syllables):
             for words in covering[start : start + size]:
-                words.append(Word("".join(syllables[start : start + size]), has_spellings=True))
+                words.append(SearchWord("".join(syllables[start : start + size]), has_spellings=True))
     return covering
 
 
@@ -135,4 +143,4 @@ def _add_chinese(parsed: Parsed, run: str) -> None:
     for size in map(len, chinese.words(chinese.simplified(run))):
         word, start = run[start : start + size], start + size
         parsed.clauses += [[pair] for pair in _literal(word)]
-        parsed.words.append(Word(WHOLE + word if size > 1 else word))
+        parsed.words.append(SearchWord(WHOLE + word if size > 1 else word))

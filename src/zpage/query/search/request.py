@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from zpage.errors import InvalidQuery
-from zpage.indexes.kind import Index
+from zpage.indexes.kind import StoredIndex
 from zpage.indexes.registry import SEARCH
 from zpage.schema.schema import Schema
 from zpage.values import limits
@@ -15,7 +15,7 @@ Match: TypeAlias = Literal["all", "any"] | None
 
 
 @dataclass(frozen=True)
-class Request:
+class SearchRequest:
     text: str
     match: Match
     #: None if they were left out. A read takes that as True, and a bulk change refuses it.
@@ -27,7 +27,7 @@ class Request:
     @classmethod
     def of(
         cls, text: str, match: Match, typos: bool | None, prefix: bool | None, fields: Iterable[str] | None
-    ) -> "Request":
+    ) -> "SearchRequest":
         if not isinstance(text, str):
             raise InvalidQuery(f"search takes text, not {brief(text)}.")
         if len(text) > limits.SEARCH_CHARACTERS:
@@ -44,7 +44,7 @@ class Request:
         """Differs between searches whose scores cannot be compared, such as before and after a new weight."""
         return ascii([self.text, *((index.label, index.kind.settings()) for index in self.indexes(schema))])
 
-    def indexes(self, schema: Schema) -> list[Index]:
+    def indexes(self, schema: Schema) -> list[StoredIndex]:
         """A field that is still being indexed joins in when it is ready, unless it is asked for by name."""
         marked = [index for index in schema.kept_indexes if index.kind.name == SEARCH.name]
         names = self.fields or [it.label for it in marked if it.state == "ready"] or [it.label for it in marked]

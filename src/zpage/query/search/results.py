@@ -18,7 +18,7 @@ from zpage.query.paging.scored import ByScore, Scored, Scores, among
 from zpage.query.paging.windows import Window
 from zpage.query.search.highlights import highlight
 from zpage.query.search.matching import Matcher
-from zpage.query.search.request import Match, Request
+from zpage.query.search.request import Match, SearchRequest
 from zpage.schema.ordering import Anchor, Order
 from zpage.storage.view import View
 from zpage.wire.effects import Blocking, Op
@@ -27,15 +27,15 @@ _NOT_A_CURSOR = "That is not a cursor of this search. Pass the next_cursor of on
 
 
 def find(
-    view: View, requests: Sequence[Request], plan: Node, scope: Node | None, order: Order, anchor: Anchor | None
-) -> Op["Found"]:
+    view: View, requests: Sequence[SearchRequest], plan: Node, scope: Node | None, order: Order, anchor: Anchor | None
+) -> Op["SortedHits"]:
     """A cursor by score has the first page's statistics, so that a write in between moves no other record."""
     matcher, settled = Matcher(view, requests), _unpack_key(anchor[0])[1] if anchor and order.is_by_score else None
     yield from matcher.run(plan, scope)
-    return (Ranked if order.is_by_score else Found)(matcher, plan, order, settled)
+    return (Ranked if order.is_by_score else SortedHits)(matcher, plan, order, settled)
 
 
-class Found(Scored):
+class SortedHits(Scored):
     """In the order of some fields. To the scripts that sort and count, the matches are a bitmap like any filter's."""
 
     def __init__(self, matcher: Matcher, plan: Node, order: Order, settled: list[int] | None) -> None:
@@ -81,7 +81,7 @@ class Found(Scored):
         return replace(page, scores=scores, match=match, _find_highlights=partial(highlight, sought, texts))
 
 
-class Ranked(ByScore, Found):
+class Ranked(ByScore, SortedHits):
     """Best first."""
 
     def _key(self, score: float) -> bytes:

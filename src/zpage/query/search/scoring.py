@@ -18,9 +18,9 @@ from zpage.indexes.search.inversion import COUNT_BITS, MOST_COUNT
 from zpage.indexes.segments.arrays import Array, begins_run, unpack_bits
 from zpage.indexes.segments.buckets import POSTING
 from zpage.query.search import rowlists
-from zpage.query.search.parsing import Word
+from zpage.query.search.parsing import SearchWord
 from zpage.query.search.segments import totals
-from zpage.query.search.snapshot import Snapshot, Source
+from zpage.query.search.snapshot import SegmentShare, Snapshot
 
 K1, B = 1.2, 0.75
 SHARES = 0.3, 0.3, 0.4
@@ -70,11 +70,11 @@ class _Tier(NamedTuple):
 class Scorer:
     """For one partition."""
 
-    def __init__(self, snapshot: Snapshot, words: Sequence[Word]) -> None:
+    def __init__(self, snapshot: Snapshot, words: Sequence[SearchWord]) -> None:
         self.snapshot = snapshot
         self._tiers = {word: self._find(word) for word in words}
 
-    def _find(self, word: Word) -> list[_Tier]:
+    def _find(self, word: SearchWord) -> list[_Tier]:
         tiers, rows = [], rowlists.NO_ROWS
         for tier in range(TIERS):
             hits = [
@@ -88,14 +88,14 @@ class Scorer:
             tiers.append(_Tier(hits, rows))
         return tiers
 
-    def having(self, words: Iterable[Word]) -> Array:
+    def having(self, words: Iterable[SearchWord]) -> Array:
         """The rows that have any of the words."""
         return rowlists.union([self._tiers[word][-1].rows for word in words])
 
-    def having_all(self, words: Iterable[Word]) -> Array:
+    def having_all(self, words: Iterable[SearchWord]) -> Array:
         return rowlists.intersection([self._tiers[word][-1].rows for word in words])
 
-    def statistics(self, words: Sequence[Word]) -> Statistics:
+    def statistics(self, words: Sequence[SearchWord]) -> Statistics:
         visible, lengths = self.snapshot.visible, list[int]()
         flags = None if visible is None else unpack_bits(visible)
         for sources in self.snapshot.sources:
@@ -105,7 +105,7 @@ class Scorer:
             return Statistics(self.snapshot.size, lengths, list(map(len, having)))
         return Statistics(int(np.count_nonzero(flags)), lengths, [int(np.count_nonzero(flags[it])) for it in having])
 
-    def scores(self, rows: Array, words: Sequence[Word], weights: Sequence[float], whole: Statistics) -> Array:
+    def scores(self, rows: Array, words: Sequence[SearchWord], weights: Sequence[float], whole: Statistics) -> Array:
         """Each row goes through the same steps whatever else its partition holds, so that equal scores stay equal."""
         scores = np.zeros(len(rows))
         if not len(rows):
@@ -130,7 +130,7 @@ class Scorer:
         return scores
 
 
-def _hits(field: int, sources: list[Source], terms: set[str]) -> _Hits | None:
+def _hits(field: int, sources: list[SegmentShare], terms: set[str]) -> _Hits | None:
     postings = np.frombuffer(bytearray().join([_live_postings(source, terms) for source in sources]), POSTING)
     if not len(postings):
         return None
@@ -140,7 +140,7 @@ def _hits(field: int, sources: list[Source], terms: set[str]) -> _Hits | None:
     return _Hits(field, rows, counts) if len(terms) == 1 else _Hits(field, *_added_up(rows, counts))
 
 
-def _live_postings(source: Source, terms: set[str]) -> bytes:
+def _live_postings(source: SegmentShare, terms: set[str]) -> bytes:
     packed = b"".join([source.lists.get(term, b"") for term in terms])
     if source.live is None or not packed:
         return packed
@@ -160,7 +160,7 @@ def _added_up(rows: Array, counts: Array) -> tuple[Array, Array]:
     return rows[is_first], sums
 
 
-def _totals(source: Source, is_visible: Array | None) -> tuple[int, int]:
+def _totals(source: SegmentShare, is_visible: Array | None) -> tuple[int, int]:
     known, live = source.known, source.live
     if is_visible is None:
         return (live or known).totals
@@ -169,7 +169,7 @@ def _totals(source: Source, is_visible: Array | None) -> tuple[int, int]:
     return totals(known.lengths[:size] * (is_counted & unpack_bits(live.bitmap)[:size] if live else is_counted))
 
 
-def _lengths(sources: list[Source], rows: Array) -> Array:
+def _lengths(sources: list[SegmentShare], rows: Array) -> Array:
     """A row is live in one segment at most."""
     lengths = np.zeros(len(rows), np.uint32)
     for source in sources:

@@ -13,9 +13,9 @@ from zpage.indexes.search.vocabulary import Vocabulary, bytes_of
 from zpage.indexes.segments import buckets
 from zpage.indexes.segments.arrays import Array, cut, edges_of
 from zpage.indexes.segments.buckets import POSTING, unpack_fixed
-from zpage.indexes.segments.reading import Reader
+from zpage.indexes.segments.reading import SegmentReader
 from zpage.query.search import rowlists
-from zpage.query.search.parsing import Word
+from zpage.query.search.parsing import SearchWord
 from zpage.wire.effects import Blocking, Op
 
 #: The terms that may stand for a word, closest first: itself, its other forms, and guesses. None is there twice.
@@ -29,15 +29,15 @@ _ENTRY_BYTES = 120
 class Typed(NamedTuple):
     """A word as one field spells it, worked out once for all its segments."""
 
-    word: Word
+    word: SearchWord
     term: str
     stem: str
     halves: list[str]
 
     @classmethod
-    def each(cls, analyser: Analyser, words: list[Word]) -> list["Typed"]:
+    def each(cls, analyser: Analyser, words: list[SearchWord]) -> list["Typed"]:
         terms = [analyser.normal(word.term) for word in words]
-        return list(map(cls, words, terms, analyser.stemmer()(terms), map(Word.halves, words)))
+        return list(map(cls, words, terms, analyser.stemmer()(terms), map(SearchWord.halves, words)))
 
 
 class Live(NamedTuple):
@@ -48,7 +48,7 @@ class Live(NamedTuple):
     totals: tuple[int, int]
 
 
-class Known:
+class KeptSegment:
     """What is kept of a segment."""
 
     def __init__(
@@ -84,7 +84,7 @@ def totals(lengths: Array) -> tuple[int, int]:
     return int(np.count_nonzero(lengths)), int(lengths.sum(dtype=np.int64))
 
 
-class Pending(Known):
+class Pending(KeptSegment):
     """The rows that are in no segment yet, inverted here."""
 
     def __init__(self, analyser: Analyser, rows: list[int], texts: list[str]) -> None:
@@ -100,15 +100,15 @@ class Pending(Known):
         return {term: self._lists.get(id, b"") for term, id in ids.items()}
 
 
-class Stored(Known):
+class StoredSegment(KeptSegment):
     bucket_count: int
 
     @classmethod
-    def read(cls, analyser: Analyser, reader: Reader) -> Op["Stored"]:
+    def read(cls, analyser: Analyser, reader: SegmentReader) -> Op["StoredSegment"]:
         segment = reader.segment
         words = b" ".join((yield from reader.values(list(map(buckets.words_field, range(segment.buckets))))))
         lists = yield from read_lists(reader, _LENGTH_IDS, [])
-        stored: Stored = yield Blocking(
+        stored: StoredSegment = yield Blocking(
             partial(cls, analyser, words.decode().split(), segment.first, segment.span, lists)
         )
         stored.bucket_count = segment.buckets
@@ -124,7 +124,7 @@ class Stored(Known):
         return [it for id in ids for it in (buckets.list_field(id), buckets.bucket_field(id, self.bucket_count))]
 
 
-def read_lists(reader: Reader, ids: Mapping[str, int], fetched: list[bytes | None]) -> Op[dict[str, bytes]]:
+def read_lists(reader: SegmentReader, ids: Mapping[str, int], fetched: list[bytes | None]) -> Op[dict[str, bytes]]:
     """Each term's postings. For the first few terms, the long list or else the bucket has been ``fetched``."""
     found = {term: value for term, value in zip(ids, fetched, strict=False) if value}
     if homes := {term: buckets.bucket_field(ids[term], reader.segment.buckets) for term in ids.keys() - found}:
@@ -136,7 +136,7 @@ def read_lists(reader: Reader, ids: Mapping[str, int], fetched: list[bytes | Non
     return cast(dict[str, bytes], lists)
 
 
-def _fetch(reader: Reader, fields: dict[str, bytes]) -> Op[dict[str, bytes]]:
+def _fetch(reader: SegmentReader, fields: dict[str, bytes]) -> Op[dict[str, bytes]]:
     distinct = list(set(fields.values()))
     values = dict(zip(distinct, (yield from reader.values(distinct)), strict=True))
     return {term: values[field] for term, field in fields.items()}

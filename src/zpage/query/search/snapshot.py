@@ -12,17 +12,17 @@ from itertools import chain, islice
 from operator import and_
 from typing import Any, NamedTuple
 
-from zpage.indexes.kind import Index
+from zpage.indexes.kind import StoredIndex
 from zpage.indexes.nodes import Node
 from zpage.indexes.search import SearchIndex
 from zpage.indexes.search.terms import term_id
 from zpage.indexes.segments.arrays import Array
 from zpage.indexes.segments.manifest import Manifest
-from zpage.indexes.segments.reading import Reader, Superseded, unpack_texts
+from zpage.indexes.segments.reading import SegmentReader, Superseded, unpack_texts
 from zpage.query.filter.evaluation import Evaluation
-from zpage.query.search.parsing import Word
+from zpage.query.search.parsing import SearchWord
 from zpage.query.search.rowlists import as_bitmap
-from zpage.query.search.segments import Known, Live, Pending, Stored, Tiers, Typed, read_lists
+from zpage.query.search.segments import KeptSegment, Live, Pending, StoredSegment, Tiers, Typed, read_lists
 from zpage.storage.layout import Partition
 from zpage.storage.view import View
 from zpage.wire.effects import Blocking, Op
@@ -39,25 +39,25 @@ class _Kept(NamedTuple):
 
     revision: bytes | bool
     #: By identity, each segment and its live rows if not all are.
-    segments: dict[str, tuple[Stored, Live | None]]
+    segments: dict[str, tuple[StoredSegment, Live | None]]
     pending: Pending | None = None
     #: See indexes/segments/pending.lua. False if the pending texts were not read at one instant.
     pending_version: bytes | bool = False
 
 
 @dataclass
-class Source:
+class SegmentShare:
     """A segment's share of a search."""
 
-    known: Known
-    tiers: dict[Word, Tiers]
+    known: KeptSegment
+    tiers: dict[SearchWord, Tiers]
     ids: dict[str, int]
     #: Each term's postings, and its live rows if not all are.
     lists: dict[str, bytes] = field(default_factory=dict)
     live: Live | None = None
 
     @classmethod
-    def of(cls, known: Known, words: Sequence[Typed]) -> "Source":
+    def of(cls, known: KeptSegment, words: Sequence[Typed]) -> "SegmentShare":
         tiers = {typed.word: known.tiers(typed) for typed in words}
         return cls(known, tiers, {term: term_id(term) for each in tiers.values() for term in chain(*each)})
 
@@ -73,11 +73,11 @@ class Snapshot:
     allowed: Array | None
     visible: Array | None
     #: For each searched field.
-    sources: list[list[Source]]
+    sources: list[list[SegmentShare]]
 
 
 def take(
-    view: View, plan: Node, scope: Node | None, indexes: list[Index], words: list[Word], shows_holes: bool
+    view: View, plan: Node, scope: Node | None, indexes: list[StoredIndex], words: list[SearchWord], shows_holes: bool
 ) -> Op[list[Snapshot]]:
     """``plan`` includes the ``scope``.
 
@@ -121,35 +121,37 @@ def _in_all(extent: int, *bitmaps: bytes | None) -> Array | None:
 class _Field:
     """One index in one partition."""
 
-    def __init__(self, view: View, partition: Partition, index: Index, words: list[Word]) -> None:
+    def __init__(self, view: View, partition: Partition, index: StoredIndex, words: list[SearchWord]) -> None:
         self._ask, self._position = partial(view.ask, partition), index.position
         assert isinstance(index.kind, SearchIndex)
         self._analyser, self._words = index.kind.analyser, Typed.each(index.kind.analyser, words)
         self._cache, self._key = view.link.cache, ("search", partition.home, index.position, self._analyser)
         self._kept: _Kept = self._cache.get(self._key) or _Kept(False, {})
-        self._expected: dict[str, Source] = {}
+        self._expected: dict[str, SegmentShare] = {}
         #: The segments that this search has read, so that another attempt need not read them again.
-        self._read: dict[str, Stored] = {}
+        self._read: dict[str, StoredSegment] = {}
 
     def expected(self) -> tuple[Any, ...]:
         """What snapshot.lua is told of the index."""
         asked = {}
         for identity, (stored, live) in self._kept.segments.items():
-            source = self._expected[identity] = Source.of(stored, self._words)
+            source = self._expected[identity] = SegmentShare.of(stored, self._words)
             source.live, fields = live, stored.fields(islice(source.ids.values(), _MOST_EXPECTED))
             asked[identity] = live.rows if live else 0, fields
         return self._position, self._kept.revision, self._kept.pending_version, asked
 
     def sources(
         self, revision: bytes, manifest: bytes, pending: list[Any] | None, found: list[Any]
-    ) -> Op[list[Source]]:
+    ) -> Op[list[SegmentShare]]:
         sources, segments = [], {}
         for segment, (live, values) in zip(Manifest.unpack(manifest).segments, found, strict=True):
-            reader, identity = Reader(self._ask, self._position, segment), segment.identity
+            reader, identity = SegmentReader(self._ask, self._position, segment), segment.identity
             if not (source := self._expected.get(identity)):
-                self._read[identity] = self._read.get(identity) or (yield from Stored.read(self._analyser, reader))
-                source = yield Blocking(partial(Source.of, self._read[identity], self._words))
-            assert isinstance(source.known, Stored)
+                self._read[identity] = self._read.get(identity) or (
+                    yield from StoredSegment.read(self._analyser, reader)
+                )
+                source = yield Blocking(partial(SegmentShare.of, self._read[identity], self._words))
+            assert isinstance(source.known, StoredSegment)
             if live is not None:
                 source.live = source.known.with_only(segment.live, live)
             elif segment.live == segment.initial:  # as it may be again, after a restart that lost writes
@@ -161,7 +163,7 @@ class _Field:
         if pending is not None:
             known, version = (yield from self._read_pending(*pending)) if pending else (self._kept.pending, version)
             assert known
-            sources.append(Source.of(known, self._words))
+            sources.append(SegmentShare.of(known, self._words))
             sources[-1].lists = known.lists(sources[-1].ids)
         self._kept = _Kept(revision, segments, known, known is not None and version)
         self._cache.put(self._key, self._kept, sum(source.known.size_bytes for source in sources))
