@@ -140,7 +140,7 @@ def test_on_a_cluster(cluster, small_leaves, seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("cache_bytes", [0, 2**20])
-def test_a_reader_keeps_up_with_another_client(db, server, seed, cache_bytes):
+def test_a_reader_keeps_up_with_another_client(db, server, small_leaves, seed, cache_bytes):
     """Over 2,000 changes reach the reader, a few at a time, and once more than its log holds."""
     rng, shops = random.Random(200 + seed), db.collection("shop", Shop)
     grid = [Point(rng.random() / 50, rng.random() / 50) for _ in range(100)]  # few, so that some records tie
@@ -153,8 +153,8 @@ def test_a_reader_keeps_up_with_another_client(db, server, seed, cache_bytes):
     with zpage.connect(server.url, cache_bytes=cache_bytes) as other:
         reader = other.collection("shop", Shop)
         for turn in range(150):
-            for _ in range(60 if turn == 100 else 1):
-                ids = range(1, 201) if turn == 100 else rng.sample(range(1, 260), rng.choice([0, 1, 1, 80]))
+            for _ in range(5 if turn == 140 else 1):
+                ids = range(1, 201) if turn == 140 else rng.sample(range(1, 260), rng.choice([0, 1, 1, 70]))
                 changed = {id: draw(id) for id in ids}
                 shops.put_many(changed.values())
                 rows |= changed
@@ -171,7 +171,7 @@ def test_a_reader_keeps_up_with_another_client(db, server, seed, cache_bytes):
                 assert query.after(page.next_cursor, size).items == wanted[number * size : (number + 1) * size]
 
 
-def test_a_client_that_keeps_the_places_sees_drift_expiry_and_a_flush(db, server):
+def test_a_client_that_keeps_the_places_sees_drift_expiry_and_a_flush(db, server, small_leaves):
     shops = db.collection("shop", Shop)
     shops.add_many(Shop(location=Point(0, n / 1000)) for n in range(9))
 

@@ -88,16 +88,22 @@ def _stretches(columns: Mapping[int, Column], answer: Answer) -> Iterator[Stretc
         yield Stretch(columns, 0, total, np.frombuffer(answer.listed, "<u4").astype(np.intp))
     elif answer.bitmap is None:
         yield from (Stretch(columns, at, min(STRETCH_ROWS, extent - at)) for at in range(0, extent, STRETCH_ROWS))
-    elif 100 * total < extent:
-        bits = np.frombuffer(answer.bitmap, np.uint8)
-        [used] = (bits != 0).nonzero()
-        [places] = unpack_bits(bits[used]).nonzero()
-        yield Stretch(columns, 0, total, used[places >> 3] << 3 | places & 7)
     else:
         bits, step = np.frombuffer(answer.bitmap, np.uint8), STRETCH_ROWS * extent // total // 8 + 1
         for at in range(0, len(bits), step):
-            [places] = unpack_bits(bits[at : at + step]).nonzero()
+            places = _set_bits(bits[at : at + step], is_sparse=9 * total < extent)
             yield Stretch(columns, 8 * at, len(places), places)
+
+
+def _set_bits(bits: Array, is_sparse: bool) -> Array:
+    """NumPy's ``nonzero`` is up to three times as slow when a tenth or fewer are set, so empty bytes go first."""
+    if not is_sparse:
+        return np.flatnonzero(unpack_bits(bits))
+    [used] = (bits != 0).nonzero()
+    [places] = unpack_bits(bits.take(used)).nonzero()
+    found: Array = used.take(places >> 3) << 3
+    found |= places & 7
+    return found
 
 
 def _update(
