@@ -13,7 +13,7 @@ import zpage
 from tests.oncedb.clients import Wire, fill, rows, running_front
 from tests.servers import Server
 from zpage.oncedb.commands import parse
-from zpage.oncedb.read.steps import ReplyBuilder
+from zpage.oncedb.read import ReplyBuilder
 
 SIZE = 60_000
 SHARES = {"most": 0.9, "half": 0.5, "some": 0.05, "few": 0.001}

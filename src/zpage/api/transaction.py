@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 from zpage.api.observing import observed
 from zpage.errors import InvalidQuery
 from zpage.query.filter.conditions import Q
-from zpage.records.copies import snapshot
 from zpage.storage.handle import Handle
 from zpage.values.fields import brief
 from zpage.wire.async_driver import AsyncDriver
@@ -16,6 +15,7 @@ from zpage.wire.effects import Op
 from zpage.wire.link import Link
 from zpage.wire.sync_driver import SyncDriver
 from zpage.write import transaction, updating
+from zpage.write.chunks import snapshot
 from zpage.write.guards import Guard, OnlyIf, Together, ttl_ms
 from zpage.write.storing import Storing
 from zpage.write.transaction import QueuedCall

@@ -3,8 +3,9 @@
 A spelling is one way to write one type, such as 1.234,5 for a float. A column stays text if a number has a leading zero
 or exceeds 64 bits, since those are codes, or if a time has more than six digits of a second, which would be cut.
 
-It goes only before text that would otherwise be misread: a formula, the empty string, or what looks like a
-number, a date or a missing value. It is taken off only such text too, so "'Tis" and "'80s" stay as typed.
+A leading apostrophe keeps a cell text, as in a spreadsheet. It goes only before text that would otherwise be misread: a
+formula, the empty string, or what looks like a number, a date or a missing value. It is taken off only such text too,
+so "'Tis" and "'80s" stay as typed.
 """
 
 import json

@@ -16,9 +16,17 @@ from zpage import AccessDenied
 from zpage.asyncio import Database
 from zpage.http import models
 from zpage.http.access import Access, AccessMiddleware
-from zpage.http.collection.cache import ResourceCache
 from zpage.http.collection.openapi import specialise
-from zpage.http.collection.router import DELETE, EXPLAIN, READS, VIEW, WRITES, add_collection_routes, check_is_async
+from zpage.http.collection.router import (
+    DELETE,
+    EXPLAIN,
+    READS,
+    VIEW,
+    WRITES,
+    ResourceCache,
+    add_collection_routes,
+    check_is_async,
+)
 from zpage.http.keys import add_key_routes
 from zpage.http.monitoring import STATS, Monitor
 from zpage.http.parameters import Parameters

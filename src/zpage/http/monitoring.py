@@ -16,8 +16,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from zpage import Error
 from zpage.asyncio import Database
 from zpage.http import models
-from zpage.http.collection.cache import ResourceCache
 from zpage.http.collection.exposure import Resource
+from zpage.http.collection.router import ResourceCache
 from zpage.http.parameters import Parameters
 from zpage.http.responses import reply
 from zpage.http.route import HttpRoute

@@ -7,8 +7,7 @@ from typing import Any, TypedDict, TypeVar, Unpack
 from zpage.errors import InvalidQuery
 from zpage.keyspace.audit import Audit, run_audit
 from zpage.keyspace.changes import ChangeBatch, Changer, Changes
-from zpage.keyspace.match.conditions import Where
-from zpage.keyspace.match.criteria import read_criteria
+from zpage.keyspace.match import Where, read_criteria
 from zpage.keyspace.names import to_bytes
 from zpage.keyspace.page import Bound, KeyPage, read_page, read_range
 from zpage.keyspace.scan.listing import Key, KeyBatch, Lister

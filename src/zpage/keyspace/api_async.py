@@ -8,7 +8,7 @@ from zpage.errors import InvalidQuery
 from zpage.keyspace.api import MOST_KEYS_PER_SCAN, Filters, _steps
 from zpage.keyspace.audit import Audit, run_audit
 from zpage.keyspace.changes import ChangeBatch, Changer, Changes
-from zpage.keyspace.match.criteria import read_criteria
+from zpage.keyspace.match import read_criteria
 from zpage.keyspace.names import to_bytes
 from zpage.keyspace.page import Bound, KeyPage, read_page, read_range
 from zpage.keyspace.scan.listing import Key, KeyBatch, Lister

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from redis.exceptions import ResponseError
 
 from zpage.errors import InvalidQuery, ServerError
-from zpage.keyspace.match.criteria import Columns, Criteria
+from zpage.keyspace.match import Columns, Criteria
 from zpage.keyspace.owners import find_owners
 from zpage.keyspace.scan.listing import Key, Lister
 from zpage.keyspace.scan.step import checked

@@ -14,8 +14,7 @@ from zpage.errors import (
     Unavailable,
     Unsupported,
 )
-from zpage.oncedb.read import SEARCH
-from zpage.oncedb.read.steps import ReplyBuilder
+from zpage.oncedb.read import SEARCH, ReplyBuilder
 from zpage.oncedb.request import Request
 from zpage.wire import shards
 from zpage.wire.effects import Exchange, Lost, Op

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from zpage.errors import InvalidQuery, InvalidValue
-from zpage.keyspace.match.conditions import is_number
+from zpage.keyspace.match import is_number
 from zpage.keyspace.names import quoted
 from zpage.storage.layout import pack
 from zpage.wire.scripts import Script

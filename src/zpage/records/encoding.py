@@ -1,7 +1,8 @@
 """Turns records into batches, and ids into keys.
 
-A value has many spellings, and reading one may round it. Without this, ``put(get())`` would turn ``007`` into ``7``,
-``1`` into ``true``, and a time in nanoseconds into one in microseconds.
+A write keeps another program's own text for a value that it leaves as it is. A value has many spellings, and reading
+one may round it. Without this, ``put(get())`` would turn ``007`` into ``7``, ``1`` into ``true``, and a time in
+nanoseconds into one in microseconds.
 """
 
 from collections.abc import Mapping, Sequence

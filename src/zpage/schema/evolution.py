@@ -3,7 +3,7 @@
 A declaration only ever adds. During a rolling deploy two models of one collection are in use at once, and
 the older must not undo the newer.
 
-An old worker may restart at any time with its old rule, so a declaration can only make a collection keep more.
+An old worker may restart at any time with its old ``Keep``, so a declaration can only make a collection keep more.
 """
 
 import time

@@ -1,7 +1,7 @@
 """Finds the paths inside a field: the values in its nested models, and in lists of them, with their markers.
 
-A path is read from the stored JSON, with no model. So it would index what the serializer wrote, such as cents or
-Base64, while queries give the model's value.
+A path is read from the stored JSON, with no model. So if a field has a serializer of its own, its path would index what
+that wrote, such as cents or Base64, while queries give the model's value.
 """
 
 import warnings

@@ -1,9 +1,10 @@
 """Reads records for a copy or an export, which must have everything or fail.
 
-There the index can be neither repaired nor filtered by lifetime, and an export is most needed when a disk has failed.
-It holds every id, with the values that they are sorted by.
-
 A query is not enough. It knows only the hashes that are indexed, and only the fields that the schema names.
+
+On a server that takes no writes, a whole collection is read straight from its records. There the index can be neither
+repaired nor filtered by lifetime, and an export is most needed when a disk has failed. That read holds every id, with
+the values that they are sorted by.
 """
 
 from typing import Any, NamedTuple

@@ -2,23 +2,60 @@
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy, deepcopy
 from dataclasses import dataclass, field
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 from pydantic import BaseModel
 
 from zpage.errors import InvalidQuery, InvalidValue
 from zpage.records.batches import Batch
 from zpage.records.constraints import Current
-from zpage.records.copies import snapshot
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
 from zpage.values.fields import brief
 from zpage.values.limits import BATCH_BYTES, take, weigh
 from zpage.wire.effects import Op, Take
 
+_IMMUTABLE = frozenset({str, bytes, int, float, bool, type(None), Decimal, datetime, date, time, timedelta, UUID})
+
+
 _MOST_PARTITIONS_AT_ONCE = 8
 _BYTES_PER_US = 200
+
+
+def snapshot(record: Any) -> Any:
+    """Copies a record as it is now. A generator may change the record, or anything in it, before it is encoded."""
+    try:
+        return _copy(record if type(record) is dict or not isinstance(record, Mapping) else dict(record))
+    except RecursionError:  # it contains itself; encoding will refuse it, and name the field
+        return copy(record)
+
+
+def _copy(value: Any) -> Any:
+    """The same as ``deepcopy``, which takes ten times as long over the usual types."""
+    value_type = type(value)
+    if value_type is dict:
+        if _IMMUTABLE.issuperset(map(type, value.values())):
+            return value.copy()
+        return {name: item if type(item) in _IMMUTABLE else _copy(item) for name, item in value.items()}
+    if value_type is list:
+        return [item if type(item) in _IMMUTABLE else _copy(item) for item in value]
+    if isinstance(value, BaseModel):
+        model = copy(value)
+        for values in (vars(model), model.model_extra):
+            if values and not _IMMUTABLE.issuperset(map(type, values.values())):
+                values.update(_copy(values))
+        return model
+    if value_type is memoryview:
+        return memoryview(bytes(value))
+    try:
+        return deepcopy(value)
+    except TypeError:  # such as an open file, which encoding refuses
+        return value
 
 
 @dataclass

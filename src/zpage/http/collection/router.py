@@ -1,17 +1,17 @@
 """Lists the routes of a collection, and opens the collection for each request."""
 
+import time
 from collections.abc import Iterable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request, Response
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from zpage import Error, Forbidden, InvalidQuery, InvalidSetting, Q, SchemaError
+from zpage import Error, Forbidden, InvalidQuery, InvalidSetting, NotFound, Q, SchemaError
 from zpage.asyncio import Database
 from zpage.http import models
 from zpage.http.collection import read, view, write
-from zpage.http.collection.cache import ResourceCache
-from zpage.http.collection.exposure import Exposed, redact
+from zpage.http.collection.exposure import Exposed, Resource, redact
 from zpage.http.parameters import (
     AggregateParameters,
     ExportParameters,
@@ -22,6 +22,51 @@ from zpage.http.parameters import (
 )
 from zpage.http.responses import failure
 from zpage.http.route import Endpoint, HttpRoute
+
+#: How old a description may be. Queries always run on the current schema; this only picks and checks names.
+_FRESH_SECONDS = 1.0
+
+
+class ResourceCache:
+    """Caches the exposed collection, or, if there is none, each collection that a client asks for."""
+
+    def __init__(self, db: Database, exposed: Exposed | None = None, only: frozenset[str] = frozenset()) -> None:
+        self.exposed = exposed
+        self._db, self._only = db, only
+        self._open: dict[str, tuple[Resource, float]] = {}
+
+    async def get(self, name: str, fresh: bool = False) -> Resource:
+        known, until = self._open.get(name, (None, 0.0))
+        if known and not fresh and time.monotonic() < until:
+            return known
+        if self._only and name not in self._only:
+            raise NotFound(f"The collections served here are {', '.join(sorted(self._only))}.")
+        try:
+            resource = await self._describe(name, known)
+        except (NotFound, SchemaError) as error:
+            self._open.pop(name, None)
+            raise (SchemaError if self.exposed else NotFound)(str(error)) from error
+        self._open[name] = resource, time.monotonic() + _FRESH_SECONDS
+        return resource
+
+    async def _describe(self, name: str, known: Resource | None) -> Resource:
+        model: Any = self.exposed and self.exposed.model
+        if known:
+            description = await known.collection.describe()
+            # Without a model, a put clears only the fields that there were when the collection was opened.
+            if model or description == known.description:
+                return Resource.of(known.collection, description, self.exposed)
+        collection = await self._db.collection(name, model)
+        return Resource.of(collection, await collection.describe(), self.exposed)
+
+    async def get_all(self) -> list[Resource]:
+        resources = []
+        for name in await self._db.collections():
+            try:
+                resources.append(await self.get(name, fresh=True))
+            except NotFound:
+                continue  # not served, or being dropped
+        return resources
 
 
 class _AnyText(PathConvertor):

@@ -1,7 +1,7 @@
 -- Tests stored values against conditions. Text is compared as literal bytes, and numbers by value.
 --
 -- A condition is {field, lookup, operand}. A missing value is false, as redis.call gives it, and passes
--- only `isnull`. conditions.py holds the same rules for scans that cannot use scripts.
+-- only `isnull`. __init__.py holds the same rules for scans that cannot use scripts.
 
 local numbers = require("keyspace.match.numbers")
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 from pydantic_core import from_json
 
 from zpage.errors import InvalidQuery, NotFound
-from zpage.keyspace.match.conditions import read_bound
+from zpage.keyspace.match import read_bound
 from zpage.keyspace.names import escape, to_bytes, value_text
 from zpage.query.paging.page import check_window
 from zpage.storage.layout import pack

@@ -3,7 +3,7 @@
 from itertools import repeat
 from typing import Any, NamedTuple
 
-from zpage.keyspace.match.criteria import Columns
+from zpage.keyspace.match import Columns
 from zpage.keyspace.names import escape, value_text
 from zpage.keyspace.scan.step import FoundKeys
 from zpage.keyspace.scan.walk import Walk

@@ -1,6 +1,6 @@
 """One bounded step of a scan on one node: by script where that is possible, and otherwise by plain commands.
 
-That is for a user who may not run scripts, and on a host with several shards behind one address.
+Plain commands are for a user who may not run scripts, and on a host with several shards behind one address.
 """
 
 import logging
@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 from redis.exceptions import ResponseError
 
 from zpage.errors import AccessDenied, ServerError, Unavailable
-from zpage.keyspace.match.conditions import accepts
-from zpage.keyspace.match.criteria import Columns, Criteria
+from zpage.keyspace.match import Columns, Criteria, accepts
 from zpage.storage.layout import unpack
 from zpage.wire.effects import Command, Destination, Op
 from zpage.wire.link import Call, Link, evaluate_read_only

@@ -16,7 +16,7 @@ from zlib import crc32
 from redis.exceptions import NoPermissionError
 
 from zpage.errors import InvalidQuery, ServerError, Unavailable
-from zpage.keyspace.match.criteria import Columns, Criteria
+from zpage.keyspace.match import Columns, Criteria
 from zpage.keyspace.scan.step import FoundKeys, Stepper, slot_layout, slots_moved
 from zpage.wire.effects import HOME, Destination, Op, Sleep
 from zpage.wire.link import Call, Link

@@ -12,7 +12,7 @@ from typing import Any
 
 from zpage.oncedb.front.framing import parse_whole
 from zpage.oncedb.front.translation import evaluation
-from zpage.oncedb.read.steps import ReplyBuilder
+from zpage.oncedb.read import ReplyBuilder
 from zpage.oncedb.request import Request
 from zpage.wire.effects import pack
 
