@@ -6,7 +6,8 @@ in place, so threads and tasks can share it.
 
 from __future__ import annotations
 
-from struct import iter_unpack
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ ROW_BYTES = 21
 #: Two NaNs, which no box holds.
 _NO_PART = b"\xff" * 16
 #: Every query looks through the late records, so they join the sorted ones when there are more than this.
-_MOST_LATE = 2000
+_MOST_LATE, _LATE_BYTES = 2000, 130
 
 
 class KeptParts(NamedTuple):
@@ -33,8 +34,8 @@ class KeptParts(NamedTuple):
     rows: Array
     firsts: Array
     seconds: Array
-    #: A packed record for each change since those were sorted, oldest first.
-    late: bytes
+    #: By row, the packed record of each that has changed since those were sorted.
+    late: dict[int, bytes]
     #: By row: false only if it has no late record. Later versions share it and set more flags, which does no harm.
     may_be_late: Array
 
@@ -43,21 +44,21 @@ class KeptParts(NamedTuple):
         """From records that were read in steps after the revision, so a row may come twice."""
         records = np.frombuffer(packed, RECORD)
         if np.bincount(records["row"]).max(initial=0) > 1:
-            records = _last_of_each(records)
+            records = records.take(np.unique(records["row"], return_index=True)[1])
         records = records.take(np.argsort(records["part"][:, 0]))
         return cls._sorted(revision, records["row"].copy(), *records["part"].T.copy())
 
     @classmethod
     def _sorted(cls, revision: bytes, rows: Array, firsts: Array, seconds: Array) -> KeptParts:
-        return cls(revision, rows, firsts, seconds, b"", np.zeros(int(rows.max(initial=0)) + 2, bool))
+        return cls(revision, rows, firsts, seconds, {}, np.zeros(int(rows.max(initial=0)) + 2, bool))
 
     @property
     def size_bytes(self) -> int:
-        return 20 * len(self.rows) + len(self.may_be_late) + RECORD.itemsize * _MOST_LATE
+        return 20 * len(self.rows) + len(self.may_be_late) + _LATE_BYTES * _MOST_LATE
 
     @property
     def needs_merging(self) -> bool:
-        return len(self.late) > RECORD.itemsize * _MOST_LATE
+        return len(self.late) > _MOST_LATE
 
     def updated(self, view: View, position: int, answer: Answer) -> KeptParts | None:
         """As of the answer to a scan that named its revision. None if the answer does not have all the changes."""
@@ -67,21 +68,16 @@ class KeptParts(NamedTuple):
         if tuple(answer.changes[0] or ()) != (rows, answer.revision) or 4 * len(answer.entries) < len(rows):
             return None
         parts = answer.short_parts(view, [position])[position]
-        late = b"".join([rows[4 * at : 4 * at + 4] + (part or _NO_PART) for at, part in enumerate(parts)])
-        self.may_be_late.put(np.frombuffer(rows, "<u4"), True, mode="clip")
-        return self._replace(revision=answer.revision, late=self.late + late)
+        self.may_be_late.put(changed := np.frombuffer(rows, "<u4"), True, mode="clip")
+        pairs = zip(changed.tolist(), parts, strict=True)
+        late = {row: row.to_bytes(4, "little") + (part or _NO_PART) for row, part in pairs}
+        return self._replace(revision=answer.revision, late=self.late | late)
 
-    def has_changed(self, earlier: KeptParts, rows: Array, boxes: list[Box]) -> bool:
-        """Whether any change since an earlier version, with no merge between, was to one of the rows or into a box."""
-        changes = list(iter_unpack("<Idd", self.late[len(earlier.late) :]))
-        return not {row for row, _, _ in changes}.isdisjoint(rows.tolist()) or any(
-            low <= first <= high and least <= second <= most
-            for low, high, least, most in boxes
-            for _, first, second in changes
-        )
+    def _late_records(self) -> Array:
+        return np.frombuffer(b"".join(self.late.values()), RECORD)
 
     def merged(self) -> KeptParts:
-        late = _last_of_each(np.frombuffer(self.late, RECORD))
+        late = self._late_records()
         stays = ~np.isin(self.rows, late["row"], kind="table")
         late = late[~np.isnan(late["part"][:, 0])]
         late = late.take(np.argsort(late["part"][:, 0]))
@@ -105,26 +101,26 @@ class KeptParts(NamedTuple):
                 places = places[has_rows(bitmap, self.rows.take(places))]
             found.append(places)
         places = found[0] if len(found) == 1 else np.unique(np.concatenate(found))
-        rows, late = self.rows.take(places), np.frombuffer(self.late, RECORD)
-        if self.may_be_late.take(rows, mode="clip").any():
-            places = places[~np.isin(rows, late["row"], kind="table")]
-            rows = self.rows.take(places)
+        rows = self.rows.take(places)
+        [doubtful] = self.may_be_late.take(rows, mode="clip").nonzero()
+        if len(doubtful):
+            stays = np.ones(len(rows), bool)
+            stays[doubtful] = [row not in self.late for row in rows.take(doubtful).tolist()]
+            places, rows = places[stays], rows[stays]
+        late = _in_boxes(self._late_records(), boxes)
+        if bitmap is not None:
+            late = late[has_rows(bitmap, late["row"])]
         firsts, seconds = self.firsts.take(places), self.seconds.take(places)
-        if not (len(late) and _in_boxes(late["part"], boxes).any()):
+        if not len(late):
             return rows, firsts, seconds
-        late = _last_of_each(late)
-        late = late[_in_boxes(late["part"], boxes) & (bitmap is None or has_rows(bitmap, late["row"]))]
-        late_firsts, late_seconds = late["part"].T
-        return np.append(rows, late["row"]), np.append(firsts, late_firsts), np.append(seconds, late_seconds)
+        join, parts = np.concatenate, late["part"]
+        return join([rows, late["row"]]), join([firsts, parts[:, 0]]), join([seconds, parts[:, 1]])
 
 
-def _in_boxes(parts: Array, boxes: list[Box]) -> Array:
-    firsts, seconds = parts[:, 0], parts[:, 1]
-    inside: Array = np.zeros(len(parts), bool)
-    for low, high, least, most in boxes:
-        [places] = ((firsts >= low) & (firsts <= high)).nonzero()
-        if len(places):
-            inside[places] |= (seconds[places] >= least) & (seconds[places] <= most)
+def _in_boxes(records: Array, boxes: list[Box]) -> Array:
+    firsts, seconds = records["part"].T.copy()  # NumPy compares several times as quickly where there are no gaps
+    each = [(firsts >= box[0]) & (firsts <= box[1]) & (seconds >= box[2]) & (seconds <= box[3]) for box in boxes]
+    inside: Array = records.take(reduce(or_, each).nonzero()[0])
     return inside
 
 
@@ -132,8 +128,3 @@ def has_rows(bitmap: Array, rows: Array) -> Array:
     """The bitmap ends with a byte of zeros, which stands for all later rows."""
     found: Array = (bitmap.take(rows >> 3, mode="clip") << (rows.astype(np.uint8) & 7)) >= 128
     return found
-
-
-def _last_of_each(records: Array) -> Array:
-    _, places = np.unique(records["row"][::-1], return_index=True)
-    return records[::-1].take(places)

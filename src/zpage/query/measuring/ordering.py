@@ -110,26 +110,28 @@ class Measured(ByScore):
         order = values.argsort()[: np.count_nonzero(values >= 0)]  # those outside the region are NaN, and come last
         rows = rows.take(order)
         request = {"rows": rows.tobytes(), "skip": skip, "size": size, "scan": source.scan_request()}
-        request |= {"projection": projection.request, "at_once": True}
-        result, matches, packed, needs_cleanup = yield from self._filter.ask(partition, _WINDOW, request)
-        answer, earlier = Answer._make(result), source.kept
-        updated = earlier.updated(view, measure.position, answer)
-        yield from source.keep(updated)
+        request |= {"boxes": boxes, "projection": projection.request, "at_once": True}
+        answer, matches, moved, packed, needs_cleanup = yield from self._filter.ask(partition, _WINDOW, request)
+        yield from source.take_changes(Answer._make(answer))
         if needs_cleanup:
             yield from clean_up(view, partition)
-        if not (updated and packed) or updated.has_changed(earlier, rows, boxes):
+        if not (source.kept and packed):
             return None
 
-        # Only the ids can order a tie, so one that reaches beyond the window needs the longer way.
+        # The records are those of the rows that have moved, and then those from the place `first`.
         places, packed = np.frombuffer(matches, "<u4"), joined(packed)
-        near = values.take(order.take(places[max(skip - 1, 0) : skip + size + 1])).tolist()
-        before, shown, after = near[: skip > 0], near[skip > 0 :][:size], near[skip > 0 :][size:]
-        if not shown or before == shown[:1] or after == shown[-1:]:
+        own = measure.values(*np.frombuffer(moved, "<f8").reshape(-1, 2).T).tolist() if moved else []
+        first = max(skip - len(own), 0)
+        near = values.take(order.take(places[max(first - 1, 0) : skip + size + 1])).tolist()
+        before, near = near[: first > 0], near[first > 0 :]
+        read = zip(own + near, unpack(packed), strict=False)
+        ranked = sorted((value, id_of(record), record) for value, record in read if value >= 0)[skip - first :][:size]
+        # Only the ids can order a tie, so one that reaches beyond the records needs the longer way.
+        if not ranked or before == [ranked[0][0]] or near[skip - first + size :] == [ranked[-1][0]]:
             return None
-        ranked = sorted(zip(shown, unpack(packed), strict=True), key=lambda it: (it[0], id_of(it[1])))
-        last = [self._key(-shown[-1]), id_of(ranked[-1][1])]
-        window = Window(len(places), skip, [], last, len(shown), len(packed))
-        return (yield from Fetched(self._filter, projection, window, [record for _, record in ranked]).finish())
+        total, (value, id, _) = len(places) + sum(value >= 0 for value in own), ranked[-1]
+        window = Window(total, skip, [], [self._key(-value), id], len(ranked), len(packed))
+        return (yield from Fetched(self._filter, projection, window, [record for *_, record in ranked]).finish())
 
     def _window(self, anchor: Anchor | None, skip: int, size: int, projection: Projection | None) -> Op[Window]:
         start = -self._score_in(anchor[0]) if anchor else -1.0
