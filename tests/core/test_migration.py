@@ -9,12 +9,13 @@ from typing import Annotated
 
 import msgpack
 import pytest
+from pydantic import Field
 from typer.testing import CliRunner
 
 import zpage
 from tests.core.models import ids
 from tests.core.test_format import FIELDS, FOLDER, RECORDS
-from tests.servers import Server
+from tests.servers import free_port
 from zpage import Keep, Sort, Tag, Unique
 from zpage.cli.app import build
 from zpage.repair import sweeps
@@ -188,17 +189,73 @@ def test_on_a_cluster(cluster):
     assert [key for it in cluster.primaries() for key in old_keys(it.client, "spread")] == []
 
 
-def test_a_user_who_may_only_read_is_told_what_to_do(program):
-    with Server(program) as server:
-        restore(server.client)
-        server.client.execute_command("ACL", "SETUSER", "reader", "on", ">secret", "~*", "+@all", "-@write")
-        before = writes(server.client)
-        with zpage.connect(server.url.replace("//", "//reader:secret@")) as db:
-            assert db.collection("thing").get(1) == RECORDS[0]
-            for use in (lambda: db.collection("thing").where().count(), lambda: db.collection("thing", FIELDS)):
-                with pytest.raises(zpage.AccessDenied, match=r"may not migrate it\. Run `zpage index thing`"):
-                    use()
+@contextmanager
+def user_without(server, *rules):
+    """Gives the URL of a user who may do everything else."""
+    server.client.execute_command("ACL", "SETUSER", "limited", "reset", "on", ">secret", "~*", "+@all", *rules)
+    try:
+        yield server.url.replace("//", "//limited:secret@")
+    finally:
+        server.client.execute_command("ACL", "DELUSER", "limited")
+
+
+@contextmanager
+def as_replica(server):
+    server.client.replicaof("127.0.0.1", free_port())
+    try:
+        yield server.url
+    finally:
+        server.client.replicaof("no", "one")
+
+
+@pytest.mark.parametrize("file", ["format-1", "format-2"])
+@pytest.mark.parametrize("is_replica", [False, True])
+def test_a_client_that_cannot_write_opens_and_is_told_what_queries_need(either_connect, server, file, is_replica):
+    restore(server.client, file)
+    before, bounded = writes(server.client), FIELDS | {"n": Annotated[int, Sort, Unique, Field(lt=100)]}
+    refusal = zpage.Unsupported if is_replica else zpage.AccessDenied
+    with as_replica(server) if is_replica else user_without(server, "-@write") as url:
+        db = either_connect(url)
+        for model in (None, bounded, FIELDS):
+            things = db.collection("thing", model)
+            assert things.get(1) == RECORDS[0]
+            with pytest.raises(refusal, match=r"cannot migrate it\. Run `zpage index thing`"):
+                things.where().count()
+        for model in ({}, FIELDS | {"new": Annotated[int | None, Sort]}):
+            with pytest.raises(refusal, match="cannot migrate it"):
+                db.collection("thing", model)
         assert writes(server.client) == before
+        if not is_replica:
+            either_connect(server.url).collection("thing", FIELDS)
+            assert things.where().count() == 70
+        db.close()
+
+
+@pytest.mark.usefixtures("unfollowed")
+@pytest.mark.parametrize("file", ["format-1", "format-2", "format-3"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda db: db.collection("thing", FIELDS),
+        lambda db: db.collection("thing").where().count(),
+        lambda db: db.collection("thing").update(1, done=True),
+        lambda db: db.collection("thing").check(repair=True),
+        lambda db: db.collection("other", FIELDS),
+        lambda db: db.drop_index("thing", "title"),
+        lambda db: db.rename_field("thing", "title", "name"),
+        lambda db: db.drop("thing"),
+    ],
+)
+def test_a_writer_who_could_not_finish_changes_nothing(server, file, use):
+    def contents(client=server.client):
+        return set(client.keys()), client.hgetall("zpage:catalog"), client.get("zpage:thing:{p0}:state")
+
+    restore(server.client, file, only="thing")
+    before = contents()
+    refusal = pytest.raises(zpage.AccessDenied, match="may not run LPOP, XADD")
+    with user_without(server, "-xadd", "-lpop") as url, zpage.connect(url) as db, refusal:
+        use(db)
+    assert contents() == before
 
 
 @contextmanager

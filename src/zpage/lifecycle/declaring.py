@@ -80,8 +80,7 @@ def open_collection(
                 "to keep them with their index. Export it from a server with one shard, and import it here."
             )
         elif stored and stored.is_migrating:
-            if _needs_index(stored, declaration, options):
-                yield from migrate(Handle(link, stored), progress)
+            if (yield from _migrate_if_needed(link, stored, declaration, options, progress)):
                 has_migrated = True
             else:
                 schema = stored
@@ -165,14 +164,25 @@ def _build(
     return []
 
 
-def _needs_index(stored: Schema, declaration: Declaration | None, options: Options) -> bool:
-    """Whether to migrate before opening. The first model does, and so does whatever changes the schema."""
-    if declaration and not (stored.version and declaration.fields):
-        return True
+def _migrate_if_needed(
+    link: Link, stored: Schema, declaration: Declaration | None, options: Options, progress: Progress | None
+) -> Op[bool]:
+    """Whatever changes the schema migrates before it opens. So does the first model, if its client can write."""
     try:
-        return evolution.extend(stored, declaration or _NOTHING, options, has_rows=True) != stored
+        wanted = evolution.extend(stored, declaration or _NOTHING, options, has_rows=True)
     except SchemaError:  # which may not hold for an empty collection
-        return True
+        wanted = None
+    is_asked_to_index = bool(declaration and not declaration.fields)
+    if wanted == stored and not is_asked_to_index and (stored.version or not declaration):
+        return False
+    try:
+        yield from migrate(Handle(link, stored), progress)
+    except ServerError as error:
+        adds_nothing = wanted and _without_constraints(wanted) == _without_constraints(stored)
+        if is_asked_to_index or not (adds_nothing and refuses_writes(error)):
+            raise
+        return False
+    return True
 
 
 def _report_looser_rule(schema: Schema, declared: Keep) -> None:
@@ -269,11 +279,7 @@ def _create(link: Link, name: str, declaration: Declaration, options: Options) -
     leftover = yield from catalog.installed_version(link, schema)
     saved = yield from catalog.save(link, None, replace(schema, version=leftover), starts_afresh=True)
     if saved:
-        try:
-            yield from catalog.install(link, saved)
-        except AccessDenied:
-            yield from catalog.remove(link, saved)
-            raise
+        yield from catalog.install(link, saved)
     return saved, not leftover
 
 

@@ -9,12 +9,13 @@ import time
 from collections.abc import Callable
 from typing import Self, TypeVar
 
-from zpage.errors import AccessDenied, UnfitRecords
+from zpage.errors import AccessDenied, ServerError, UnfitRecords
 from zpage.lifecycle import building
 from zpage.repair.entries import Progress
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
 from zpage.wire.effects import Op, Sleep
+from zpage.wire.refusals import refuses_writes
 
 T = TypeVar("T")
 
@@ -75,11 +76,11 @@ def _finish(handle: Handle, progress: Progress | None) -> Op[None]:
             log.warning("%s has %d problems, which `zpage check` lists.", handle.name, len(problems))
     except UnfitRecords as error:
         log.warning("%s", error)
-    except AccessDenied as error:
-        if not builder.view.schema.is_migrating:
+    except ServerError as error:
+        if not (builder.view.schema.is_migrating and (isinstance(error, AccessDenied) or refuses_writes(error))):
             raise
-        raise AccessDenied(
-            f"An earlier zpage stored {handle.name}, and this user may not migrate it. Run `zpage index {handle.name}` "
-            f"once as a user who may write. {error}"
-        ) from error
+        raise type(error)(
+            f"An earlier zpage stored {handle.name}, and this client cannot migrate it. Run `zpage index {handle.name}`"
+            f" once on the primary, as a user who may write. {error}"
+        ) from error.__cause__
     yield from handle.refresh()

@@ -80,6 +80,8 @@ def overlap_error(prefix: str, other: str, other_prefix: str) -> SchemaError:
 
 def save(link: Link, old: Schema | None, new: Schema, starts_afresh: bool = False) -> Op[Schema | None]:
     """Returns the schema with its new version, or None if somebody else has changed ``old``."""
+    # A user who could change the catalog but not the partitions would leave the change half made for everybody.
+    yield from _ask_partitions(link, new, {"only_checks": True})
     if old and not old.generation and not new.dropping:  # this turns earlier versions away, and the index is made anew
         yield from expect_room(link, old.name, (yield from needs_of_format_1(link, old)))
     seconds, microseconds = map(int, (yield from link.call(Call((b"TIME",), CATALOG))))
@@ -103,11 +105,15 @@ def install(link: Link, schema: Schema) -> Op[int]:
     may_create = schema.indexes[0].state == "building"
     request = {"format": FORMAT, "generation": schema.generation, "may_create": may_create}
     try:
-        replies = yield from link.call_all([part.call(_INSTALL, request) for part in Layout(schema).partitions])
+        return (yield from _ask_partitions(link, schema, request))
     except ServerError as error:
         if not refuses_writes(error) or (rows := (yield from _rows_once_installed(link, schema))) is None:
             raise
         return rows
+
+
+def _ask_partitions(link: Link, schema: Schema, request: dict[str, Any]) -> Op[int]:
+    replies = yield from link.call_all([part.call(_INSTALL, request) for part in Layout(schema).partitions])
     try:
         return sum(map(failures.result, replies))
     except failures.Failure as failure:

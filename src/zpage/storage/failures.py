@@ -100,9 +100,9 @@ def explain(failure: Failure, schema: Schema, id_key: bytes | None = None) -> Er
                 f"The index of {name} is damaged: {printable(key)} is missing or was changed. The records are "
                 f"intact. Rebuild it with `zpage check {name} --repair`."
             )
-        case "denied", [command]:
+        case "denied", [commands]:
             return AccessDenied(
-                f"This user may write {name}'s records but may not run {command.decode()} on its index. "
+                f"This user may write {name}'s records but may not run {commands.decode()} on its index. "
                 f"Allow it the keys zpage:* and the commands {_COMMANDS}."
             )
     return ServerError(f"{name}'s script failed with {failure.name}.")

@@ -6,8 +6,9 @@
 --   format       the version of the stored format
 --   generation   which build of the index the keys belong to. A later one starts empty.
 --   may_create   whether a missing state is expected, and not a loss
+--   only_checks  in place of all those: whether only to check the user's ACL, before the catalog is changed
 --
--- Replies {"ok", rows}, {"damaged", key}, or {"denied", command} when the user could start a write but not
+-- Replies {"ok", rows}, {"damaged", key}, or {"denied", commands} when the user could start a write but not
 -- finish it.
 
 local partition = require("rows.partition")
@@ -23,24 +24,27 @@ local WRITING_COMMANDS = {
 }
 
 -- A script is not rolled back, so a command that the ACL denies half way would tear the index.
-local function denied_command()
-  if not redis.acl_check_cmd("HSET", partition.prefix .. "0", "f", "v") then
-    return nil
-  end
-  for _, command in ipairs(WRITING_COMMANDS) do
+local function denied_commands()
+  local denied = {}
+  local is_writer = redis.acl_check_cmd("HSET", partition.prefix .. "0", "f", "v")
+    or request.only_checks and redis.acl_check_cmd("HSET", "zpage:catalog", "f", "v")
+  for _, command in ipairs(is_writer and WRITING_COMMANDS or {}) do
     local words = {}
     for word in string.gmatch(command, "%S+") do
       words[#words + 1] = word == "K" and partition.key("live") or word
     end
     if not redis.acl_check_cmd(unpack(words)) then
-      return words[1]
+      denied[#denied + 1] = words[1]
     end
   end
+  return table.concat(denied, ", ")
 end
 
-local denied = denied_command()
-if denied then
+local denied = denied_commands()
+if denied ~= "" then
   return { "denied", denied }
+elseif request.only_checks then
+  return { "ok", 0 }
 end
 
 local stored = redis.call("GET", KEYS[1])
