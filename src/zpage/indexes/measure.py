@@ -9,11 +9,12 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
+from zpage.indexes.nodes import Leaf, Node
+
 if TYPE_CHECKING:
-    from zpage.indexes.nodes import Node
     from zpage.indexes.segments.arrays import Array
 
-#: Parts the field from the argument in an order such as ``location@59.91,10.75``.
+#: Separates the field from the argument in an order such as ``location@59.91,10.75``.
 FROM = "@"
 #: The least and the greatest of a part's first number, and then of its second.
 Box: TypeAlias = tuple[float, float, float, float]
@@ -49,3 +50,11 @@ class Measure(ABC):
     @abstractmethod
     def values(self, firsts: Array, seconds: Array) -> Array:
         """Each part's value, which is finite and not negative, or NaN if it fails the condition."""
+
+
+class MeasuredLeaf(Leaf, ABC):
+    """A condition whose rows the client finds by a measure, when they are too many for one script."""
+
+    @abstractmethod
+    def measure(self) -> Measure:
+        """Any measure that is confined to the condition's rows."""

@@ -10,8 +10,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from zpage.indexes.measure import Measure
-
 #: Sending this many bytes costs a script about as much as one more short value.
 BYTES_PER_VALUE = 200
 _MANY_KEYS = 100
@@ -50,10 +48,6 @@ class Leaf(Node):
     @classmethod
     def merge(cls, nodes: Sequence[Self]) -> Self:
         raise NotImplementedError
-
-    def measure(self) -> Measure | None:
-        """If a client finds its rows when they are too many for one script: any measure that is confined to them."""
-        return None
 
     def leaves(self) -> Iterator[Leaf]:
         yield self

@@ -10,7 +10,7 @@ from zpage.errors import InvalidQuery
 from zpage.indexes.geo.regions import Circle, Region, normal
 from zpage.indexes.kind import IndexKind, Marker
 from zpage.indexes.kind import StoredIndex as Index
-from zpage.indexes.measure import FROM, Box, Measure
+from zpage.indexes.measure import FROM, Box, Measure, MeasuredLeaf
 from zpage.indexes.nodes import Leaf, Node, Not
 from zpage.indexes.operands import Operands
 from zpage.values.fields import Field, brief
@@ -44,7 +44,7 @@ class Placed(Leaf):
 
 
 @dataclass
-class Within(Leaf):
+class Within(MeasuredLeaf):
     """The row's point is in a ``Region``."""
 
     boxes: list[Box]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from zpage.indexes.segments.arrays import Array, starts
-from zpage.query.aggregates.groups import Groups, grown
+from zpage.query.aggregates.groups import GroupedRows, grown
 from zpage.query.aggregates.sources import Source
 from zpage.query.aggregates.terms import Aggregate, Percentile
 from zpage.query.scan.columns import Stretch
@@ -26,7 +26,7 @@ class Accumulator(ABC):
         self.source = source
 
     @abstractmethod
-    def add(self, stretch: Stretch, groups: Groups, size: int) -> None:
+    def add(self, stretch: Stretch, groups: GroupedRows, size: int) -> None:
         """``size`` is how many groups there are so far."""
 
     @abstractmethod
@@ -38,7 +38,7 @@ class Counts(Accumulator):
         super().__init__(source)
         self._counts = np.zeros(0, np.int64)
 
-    def add(self, stretch: Stretch, groups: Groups, size: int) -> None:
+    def add(self, stretch: Stretch, groups: GroupedRows, size: int) -> None:
         present = stretch[self.source.position].present
         array = np.empty(stretch.size if present is None else np.count_nonzero(present), bool)
         self._counts = grown(self._counts, size)
@@ -55,7 +55,7 @@ class Extremes(Accumulator):
         self._function: np.ufunc = np.maximum if is_greatest else np.minimum
         self._labels: dict[int, Any] = {}
 
-    def add(self, stretch: Stretch, groups: Groups, size: int) -> None:
+    def add(self, stretch: Stretch, groups: GroupedRows, size: int) -> None:
         array, present, labels_of = self.source.comparable(stretch, self._function)
         groups, array = groups.align(array, present)
         if len(array):
@@ -76,7 +76,7 @@ class Ranks(Accumulator):
         self._pieces: list[tuple[Array, Array, int]] = []
         self._sorted: tuple[Array, Array, int] | None = None
 
-    def add(self, stretch: Stretch, groups: Groups, size: int) -> None:
+    def add(self, stretch: Stretch, groups: GroupedRows, size: int) -> None:
         array, present, exponent = self.source.numbers(stretch)
         groups, array = groups.align(array, present)
         self._pieces.append((groups.slot_of_rows(len(array)), array, exponent))

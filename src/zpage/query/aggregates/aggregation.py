@@ -13,7 +13,7 @@ from zpage.indexes.segments.arrays import Array, starts
 from zpage.query.aggregates.accumulators import Accumulator, Counts, Extremes, Ranks
 from zpage.query.aggregates.classes import Classes, combine
 from zpage.query.aggregates.dimensions import Buckets, Dimension
-from zpage.query.aggregates.groups import Groups, count, grown
+from zpage.query.aggregates.groups import GroupedRows, count, grown
 from zpage.query.aggregates.sources import Source
 from zpage.query.aggregates.sums import Sums
 from zpage.query.aggregates.tally import field_of, position_of
@@ -96,10 +96,10 @@ class Aggregation(Reader):
         for accumulator in self._shared.values():
             accumulator.add(stretch, groups, len(self._slots))
 
-    def _groups(self, stretch: Stretch, all_classes: list[Classes], origins: Array | None) -> Groups:
+    def _groups(self, stretch: Stretch, all_classes: list[Classes], origins: Array | None) -> GroupedRows:
         weights = stretch.weights
         if not all_classes:
-            return Groups(None, 1, _ONLY_GROUP, _ONLY_GROUP, count(None, 1, weights, stretch.size), weights)
+            return GroupedRows(None, 1, _ONLY_GROUP, _ONLY_GROUP, count(None, 1, weights, stretch.size), weights)
         classes = combine(all_classes)
         counts = count(classes.ids, classes.size, weights, len(classes.ids))
         used = counts.nonzero()[0]
@@ -108,7 +108,7 @@ class Aggregation(Reader):
             self._table, self._table_slots = classes.table, np.full(classes.size, -1)
         if len(unseen := used[self._table_slots[used] < 0]):
             self._table_slots[unseen] = self._slots_of(classes.labels(unseen))
-        return Groups(classes.ids, classes.size, used, self._table_slots[used], counts[used], weights, origins)
+        return GroupedRows(classes.ids, classes.size, used, self._table_slots[used], counts[used], weights, origins)
 
     def _slots_of(self, labels: list[Any]) -> Array:
         known = self._slots

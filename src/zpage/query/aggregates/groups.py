@@ -10,7 +10,7 @@ from zpage.indexes.segments.arrays import Array
 
 
 @dataclass(slots=True)
-class Groups:
+class GroupedRows:
     """Its results have an item for each of the ``used`` classes, which are the ``slots`` among all groups."""
 
     #: Each row's class, or None if there is only one.
@@ -24,7 +24,7 @@ class Groups:
     #: Where a list makes several rows of one match: the match of each.
     origins: Array | None = None
 
-    def align(self, array: Array, present: Array | None) -> tuple[Groups, Array]:
+    def align(self, array: Array, present: Array | None) -> tuple[GroupedRows, Array]:
         """For the values of the matches that are ``present``: the groups of just their rows, and each row's value."""
         if self.origins is not None:
             if present is None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from zpage.indexes.segments.arrays import Array
 from zpage.query.aggregates.accumulators import Accumulator
-from zpage.query.aggregates.groups import Groups, grown
+from zpage.query.aggregates.groups import GroupedRows, grown
 from zpage.query.aggregates.sources import Source
 from zpage.query.aggregates.terms import Aggregate, Avg
 from zpage.query.scan.columns import Stretch
@@ -35,7 +35,7 @@ class Sums(Accumulator):
         #: By group, the sum of its infinite values.
         self._infinite: dict[int, float] = {}
 
-    def add(self, stretch: Stretch, groups: Groups, size: int) -> None:
+    def add(self, stretch: Stretch, groups: GroupedRows, size: int) -> None:
         array, present, exponent = self.source.numbers(stretch)
         groups, array = groups.align(array, present)
         if not len(array):
@@ -49,7 +49,7 @@ class Sums(Accumulator):
             bound = magnitude(array) * rows
             self._add_wholes(groups, groups.sum(array if bound < 2**63 else array.astype(object)), exponent, bound)
 
-    def _add_wholes(self, groups: Groups, totals: Array, exponent: int, bound: int) -> None:
+    def _add_wholes(self, groups: GroupedRows, totals: Array, exponent: int, bound: int) -> None:
         bound = self._bounds[exponent] = self._bounds.get(exponent, 0) + bound
         size, dtype = len(self._counts), np.int64 if bound < 2**63 else object
         wholes = self._wholes.get(exponent)
@@ -57,7 +57,7 @@ class Sums(Accumulator):
         wholes[groups.slots] += totals.astype(dtype, copy=False)
         self._wholes[exponent] = wholes
 
-    def _add_floats(self, groups: Groups, array: Array, rows: int) -> None:
+    def _add_floats(self, groups: GroupedRows, array: Array, rows: int) -> None:
         """Cuts the values, from the top, into whole numbers of so few bits that floats add them without rounding."""
         top, bits = magnitude(array), min(_PIECE_BITS, _FLOAT_BITS - rows.bit_length())
         if top == math.inf:

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from zpage.indexes.measure import MeasuredLeaf
 from zpage.indexes.nodes import BYTES_PER_VALUE, EVERYTHING, And, AnyKey, Branch, Leaf, Node, Not, Or
 from zpage.query.filter.pruning import Pruned
 from zpage.storage.failures import Failure
@@ -62,10 +63,10 @@ class _Steps:
         """The plan's matches, among ``within`` if that is given."""
         if isinstance(plan, AnyKey) and len((pieces := _split(plan, plan.weight_per_step)).children) > 1:
             plan = pieces
-        elif isinstance(plan, Leaf) and (measure := plan.measure()):
+        elif isinstance(plan, MeasuredLeaf):
             from zpage.query.measuring.reading import rows_of  # only now, since NumPy is slow to import
 
-            bitmap, revision = yield from rows_of(self._view, self._partition, measure)
+            bitmap, revision = yield from rows_of(self._view, self._partition, plan.measure())
             self.revision = self.revision or revision
             return int.from_bytes(bitmap, "little") & (-1 if within is None else within)
         elif isinstance(plan, Leaf) or plan.weight() <= MOST_WEIGHT:

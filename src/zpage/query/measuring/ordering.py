@@ -13,7 +13,7 @@ from zpage.indexes.measure import Measure
 from zpage.indexes.nodes import And, all_of
 from zpage.indexes.segments.arrays import Array
 from zpage.query.filter.evaluation import Evaluation
-from zpage.query.measuring.reading import Source, read
+from zpage.query.measuring.reading import PartReader, read
 from zpage.query.paging.page import Page
 from zpage.query.paging.scored import ByScore, Scores, among
 from zpage.query.paging.selection import MOST_ROWS
@@ -63,7 +63,7 @@ class Measured(ByScore):
 
     def _start_afresh(self) -> None:
         """The next reading is of a new instant."""
-        self._sources = {it: Source(self._view, it, self._measure) for it in self._view.layout.partitions}
+        self._sources = {it: PartReader(self._view, it, self._measure) for it in self._view.layout.partitions}
 
     def count(self) -> Op[int]:
         return self._matches.count()

@@ -41,8 +41,8 @@ class Reading:
     is_whole: bool
 
 
-class Source:
-    """Of one partition. The cache holds its kept parts, or else the time that has been spent for lack of them."""
+class PartReader:
+    """Reads one partition's parts. Until the cache holds them, it holds the time that reading the index has taken."""
 
     def __init__(self, view: View, partition: Partition, measure: Measure) -> None:
         self._view, self._partition, self._measure = view, partition, measure
@@ -117,7 +117,7 @@ class Source:
         yield from self.take_changes(answer) if link.losses == losses else self.keep(None)
 
 
-def read(evaluation: Evaluation, sources: Mapping[Partition, Source], reach: float) -> Op[list[Reading]]:
+def read(evaluation: Evaluation, sources: Mapping[Partition, PartReader], reach: float) -> Op[list[Reading]]:
     """One for each partition."""
     if scans := {at: {"scan": it.scan_request()} for at, it in sources.items() if it.kept and not it.answer}:
         for partition, result in (yield from evaluation.ask_all(SCAN, scans)).items():
@@ -136,7 +136,7 @@ def read(evaluation: Evaluation, sources: Mapping[Partition, Source], reach: flo
 
 def rows_of(view: View, partition: Partition, measure: Measure) -> Op[tuple[bytes, bytes]]:
     """The rows that meet a measure's condition as a bitmap, and the partition's revision before them."""
-    source = Source(view, partition, measure)
+    source = PartReader(view, partition, measure)
     if source.kept:
         answer = Answer._make((yield from view.ask(partition, SCAN, {"scan": source.scan_request()})))
         yield from source.take_changes(answer)
