@@ -7,7 +7,7 @@ import pytest
 
 import zpage
 from zpage.files import import_file, index_hashes
-from zpage.files.inference.annotations import search_marker
+from zpage.files.annotations import search_marker
 
 
 def load(db, rows, **options):

@@ -28,8 +28,8 @@ def test_groups_buckets_order_and_limit(api, products):
 
 
 def test_bad_and_boundless_requests_are_refused(api, products, monkeypatch):
-    monkeypatch.setattr("zpage.http.collection.read.MOST_GROUPS", 100)
-    monkeypatch.setattr("zpage.http.collection.read.MOST_VALUES", 100)
+    monkeypatch.setattr("zpage.http.queries.MOST_GROUPS", 100)
+    monkeypatch.setattr("zpage.http.queries.MOST_VALUES", 100)
     for asked, reason in {
         "groupBy=sku": "more than 100 groups",
         "aggregate=percentile:price:50": "over 100 values",

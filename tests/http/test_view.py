@@ -10,8 +10,8 @@ import pytest
 
 from tests.http.shop import PRODUCTS, ids
 from zpage import Sort, Tag
-from zpage.http.collection import searching
-from zpage.http.collection.view import MOST_BARS
+from zpage.http import queries
+from zpage.http.view import MOST_BARS
 
 
 def test_a_field_is_counted_without_its_own_filter(api, products):
@@ -67,5 +67,5 @@ def test_q_finds_the_start_of_any_word_of_a_tag(api, db, monkeypatch):
     for q, value in [("paulo SAO", 0), ("ipho", 1), ("15", 1), ("male", 2), ("京", 4), ("fi", 5)]:
         assert found(q) == [values[value]]
     assert found("phone") == found("sao 15") == []
-    monkeypatch.setattr(searching, "MOST_TAG_VALUES", len(values) - 1)
+    monkeypatch.setattr(queries, "MOST_TAG_VALUES", len(values) - 1)
     assert (found("são paulo"), found("paulo")) == (["São Paulo"], [])

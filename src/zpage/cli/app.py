@@ -12,32 +12,21 @@ import typer
 from zpage.cli.output import note
 from zpage.errors import Error
 
-#: Each command's module, which defines it as a function such as ``drop_field_command``.
+#: The commands in the order of the help, each with the module that has its function, such as ``drop_field_command``.
 COMMANDS = {
     "demo": "demo",
-    "import": "import_",
-    "query": "query",
-    "export": "export",
-    "collections": "collections",
-    "stats": "collections",
-    "index": "index",
-    "check": "check",
-    "sync": "check",
-    "copy": "copy",
-    "rename-field": "alter",
-    "drop-field": "alter",
-    "drop": "alter",
-    "keys": "keys",
-    "ttl": "keys",
-    "page": "keys",
-    "serve": "servers",
-    "oncedb": "servers",
-    "stop": "servers",
+    "import": "loading",
+    **dict.fromkeys(["query", "export"], "querying"),
+    **dict.fromkeys(["collections", "stats"], "managing"),
+    "index": "loading",
+    **dict.fromkeys(["check", "sync", "copy", "rename-field", "drop-field", "drop"], "managing"),
+    **dict.fromkeys(["keys", "ttl", "page"], "keys"),
+    **dict.fromkeys(["serve", "oncedb", "stop"], "servers"),
 }
 
 
 def function_of(name: str) -> Callable[..., None]:
-    module = import_module(f"zpage.cli.commands.{COMMANDS[name]}")
+    module = import_module(f"zpage.cli.{COMMANDS[name]}")
     function: Callable[..., None] = getattr(module, f"{name.replace('-', '_')}_command")
     return function
 

@@ -199,3 +199,30 @@ def open_collection(db: zpage.Database, name: str) -> zpage.Collection[Any]:
                 bar(done, total)
 
         return db.collection(name, progress=report)
+
+
+def field_rows(collection: zpage.Collection[Any]) -> Iterable[dict[str, Any]]:
+    described = collection.describe()
+    compounds = [
+        {"field": ",".join(index.fields), "type": "", "indexes": "unique-index" if index.unique else "index"}
+        for index in described.indexes
+    ]
+    return [
+        {
+            "field": field.name,
+            "type": f"list of {field.kind}" if field.many else field.kind,
+            "indexes": _indexes(field),
+        }
+        for field in (*described.fields, *described.paths)
+    ] + compounds
+
+
+def _indexes(field: zpage.FieldDescription) -> str:
+    """The markers, with the settings of ``Search`` spelled as ``--search`` takes them."""
+    from zpage.files.annotations import search_marker  # slow to import, and a listing does not need it
+
+    marker, usual = search_marker(field.annotation) or zpage.Search, zpage.Search
+    settings = [str(marker.language)] * (marker.language != usual.language)
+    settings += [f"{marker.weight:g}"] * (marker.weight != usual.weight)
+    shown = [f"{name}={','.join(settings)}" if name == usual.name and settings else name for name in field.markers]
+    return " ".join(shown).lower()

@@ -16,22 +16,22 @@ from zpage import AccessDenied
 from zpage.asyncio import Database
 from zpage.http import models
 from zpage.http.access import Access, AccessMiddleware
-from zpage.http.collection.openapi import specialise
-from zpage.http.collection.router import (
+from zpage.http.keys import add_key_routes
+from zpage.http.monitoring import STATS, Monitor
+from zpage.http.openapi import specialise
+from zpage.http.parameters import Parameters
+from zpage.http.responses import refuse
+from zpage.http.routes import (
     DELETE,
     EXPLAIN,
     READS,
     VIEW,
     WRITES,
+    HttpRoute,
     ResourceCache,
     add_collection_routes,
     check_is_async,
 )
-from zpage.http.keys import add_key_routes
-from zpage.http.monitoring import STATS, Monitor
-from zpage.http.parameters import Parameters
-from zpage.http.responses import refuse
-from zpage.http.route import HttpRoute
 
 _FILES = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
 #: ``mimetypes`` reads Windows' registry, which can call a script plain text, and a browser will not run that.

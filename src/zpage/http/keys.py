@@ -9,7 +9,7 @@ from zpage import parse_lookups
 from zpage.asyncio import Database
 from zpage.http import models
 from zpage.http.parameters import AuditParameters, KeyFilter, KeyPageParameters, KeysParameters, split_pair
-from zpage.http.route import HttpRoute
+from zpage.http.routes import HttpRoute
 from zpage.keyspace import unescape, unescape_pattern
 from zpage.keyspace.api import Filters
 from zpage.present import page_object

@@ -16,11 +16,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from zpage import Error
 from zpage.asyncio import Database
 from zpage.http import models
-from zpage.http.collection.exposure import Resource
-from zpage.http.collection.router import ResourceCache
+from zpage.http.exposure import Resource
 from zpage.http.parameters import Parameters
 from zpage.http.responses import reply
-from zpage.http.route import HttpRoute
+from zpage.http.routes import HttpRoute, ResourceCache
 from zpage.lifecycle.stats import rows
 from zpage.storage.handle import Handle
 

@@ -8,7 +8,7 @@ from itertools import islice
 from zpage.errors import InvalidValue
 from zpage.extras import require
 from zpage.files.dialect import Dialect
-from zpage.files.readers import csv, json
+from zpage.files.readers import grid, json
 from zpage.files.readers.source import Readable, SourceFile, open_source
 from zpage.files.table import FileTable
 
@@ -35,7 +35,7 @@ def read_table(
             elif source.format in ("json", "jsonl") or (source.format is None and json.is_json(source)):
                 json.load(source, table)
             else:
-                csv.load(source, table)
+                grid.load_csv(source, table)
             notes += source.notes
         yield table
 

@@ -1,10 +1,12 @@
-"""Handles the routes that read a collection: records, pages, groups and exports."""
+"""Handles the routes that query a collection: pages, facets, groups, exports and the schema."""
 
 import asyncio
 import csv
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache, reduce
 from itertools import chain, islice
 from typing import Any
 from urllib.parse import quote
@@ -13,12 +15,10 @@ from anyio import from_thread
 from fastapi import Request
 from fastapi.responses import StreamingResponse
 
-from zpage import Bucket, InvalidQuery, Percentile, Q, parse_lookups
+from zpage import Bucket, FieldDescription, InvalidQuery, Percentile, Q, parse_lookups
 from zpage.asyncio import Query
 from zpage.files.exporting import csv_lines, jsonl_lines
-from zpage.http.collection import searching
-from zpage.http.collection.exposure import Resource
-from zpage.http.collection.preconditions import Preconditions
+from zpage.http.exposure import Resource
 from zpage.http.parameters import (
     AggregateParameters,
     ExportParameters,
@@ -27,11 +27,14 @@ from zpage.http.parameters import (
     Listing,
     PageParameters,
     Parameters,
-    read_id,
     split_pair,
 )
+from zpage.indexes.text import folding
+from zpage.lifecycle.stats import tag_sizes
 from zpage.present import page_object
 from zpage.query.aggregates.spelling import parse_aggregates, parse_key
+from zpage.query.paging.page import Span
+from zpage.query.search.highlights import find_literally
 from zpage.query.search.request import Match
 from zpage.schema.ordering import rejoin_arguments
 from zpage.values.fields import brief
@@ -84,14 +87,6 @@ async def facets(resource: Resource, given: FacetParameters, request: Request) -
     return summary
 
 
-async def get(resource: Resource, given: Parameters, request: Request) -> Any:
-    """One record."""
-    id = read_id(request)
-    if (record := await resource.collection.get(id)) is None:
-        raise resource.missing(id)
-    return Preconditions(resource, request).answer(record)
-
-
 async def schema(resource: Resource, given: Parameters, request: Request) -> dict[str, Any]:
     """The fields, and what each can be asked."""
     shown = ("name", "kind", "many", "nullable", "required", "aware", "markers", "lookups", "sortable", "constraints")
@@ -99,7 +94,7 @@ async def schema(resource: Resource, given: Parameters, request: Request) -> dic
         "name": resource.description.name,
         "total": await resource.collection.where().count() if resource.description.is_ready else None,
         "sort": resource.order_by,
-        "searchable": resource.ranked_fields or [field.name for field in searching.searchable(resource)],
+        "searchable": resource.ranked_fields or [field.name for field in searchable(resource)],
         "ranked": bool(resource.ranked_fields),
         "fields": [{name: getattr(field, name) for name in shown} for field in resource.fields.values()],
         "paths": [{name: getattr(path, name) for name in (*shown, "parent")} for path in resource.paths.values()],
@@ -115,7 +110,7 @@ async def matches(resource: Resource, given: Filter, match: Match = None) -> Que
     if _is_ranked(resource, given):
         return resource.collection.where(*conditions).search(given.q, match, fields=resource.ranked_fields)
     if given.q.strip():
-        conditions.append(await searching.condition(resource, given.q))
+        conditions.append(await _unranked_search(resource, given.q))
     return resource.collection.where(*conditions)
 
 
@@ -216,3 +211,66 @@ async def export(resource: Resource, given: ExportParameters, request: Request) 
     file = quote(f"{resource.description.name}.{given.format}", safe="")
     headers = {"content-disposition": f"attachment; filename*=UTF-8''{file}"}
     return StreamingResponse(map("".join, batched(lines, _ROWS_AT_ONCE)), 200, headers, MEDIA_TYPES[given.format])
+
+
+#: Each word is a condition on each field.
+_LONGEST_Q = 200
+#: A tag's index is exact, so its values are read and compared here. With more than this, that would be slow.
+MOST_TAG_VALUES = 10_000
+
+_fold = lru_cache(50_000)(folding.fold)
+
+
+def searchable(resource: Resource) -> list[FieldDescription]:
+    return [field for field in resource.visible.values() if field.kind == "str" and field.lookups]
+
+
+async def _unranked_search(resource: Resource, q: str) -> Q:
+    """What ``q`` means where there is no ``Search`` field: each word is in a text, or begins a word of a tag."""
+    if len(q.strip()) > _LONGEST_Q:
+        raise InvalidQuery(f"q cannot take {brief(q)}: it should have at most {_LONGEST_Q} characters.")
+    if not (fields := searchable(resource)):
+        raise InvalidQuery(
+            f"q has nothing to search in {resource.description.name}. Mark a field with zpage.Search or zpage.Text."
+        )
+    values = await _tag_values(resource, [field for field in fields if "contains" not in field.lookups])
+
+    def mentions(field: FieldDescription, text: str) -> Q:
+        if "contains" in field.lookups:
+            return Q(**{resource.lookup(f"{field.name}__contains"): text})
+        word = folding.fold(text)
+        found = [it for it in values.get(field.name, ()) if word and _begins_a_word(word, _fold(it))]
+        spellings = [text, text.lower(), text.upper(), text.capitalize(), text.title()]
+        return Q(**{resource.lookup(f"{field.name}__in"): list(dict.fromkeys(found + spellings))})
+
+    def anywhere(some: Iterable[FieldDescription], text: str) -> Q:
+        return reduce(operator.or_, (mentions(field, text) for field in some), Q())
+
+    words = q.split()
+    each_word = Q(*(anywhere(fields, word) for word in dict.fromkeys(words)))
+    # A value that has to be given whole, such as New York, equals none of its words.
+    whole = [field for field in fields if "contains" not in field.lookups and field.name not in values]
+    return each_word | anywhere(whole if len(words) > 1 else [], " ".join(words))
+
+
+async def _tag_values(resource: Resource, fields: list[FieldDescription]) -> dict[str, Iterable[str]]:
+    """The values that this client can see, of those fields that are tags and have few enough."""
+    if not (tags := [field.name for field in fields if "Tag" in field.markers]):
+        return {}
+    collection = resource.collection
+    sizes = await collection._driver.run(tag_sizes(collection._handle))
+    few = [name for name in tags if name in sizes and sizes[name] <= MOST_TAG_VALUES]
+    return {name: await collection.where().facets(name) for name in few}
+
+
+def _begins_a_word(word: str, text: str) -> bool:
+    """So ``male`` does not find ``female``. In a script with no spaces, a word may begin anywhere."""
+    at = text.find(word)
+    while at > 0 and text[at - 1].isalnum() and folding.words(text[at - 1]) and folding.words(word[0]):
+        at = text.find(word, at + 1)
+    return at >= 0
+
+
+def highlights(resource: Resource, q: str, records: list[dict[str, Any]]) -> list[dict[str, list[Span]]]:
+    """In the shape of a ranked search's."""
+    return find_literally(q.split(), [field.name for field in searchable(resource)], records)

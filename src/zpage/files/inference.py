@@ -24,8 +24,7 @@ from zpage.files.cells import (
     unescape,
 )
 from zpage.files.dialect import Dialect
-from zpage.files.inference.columns import DECLARABLE_TYPES, QUOTED_MARKERS, TableColumn, or_escaped
-from zpage.files.table import FileTable
+from zpage.files.table import DECLARABLE_TYPES, QUOTED_MARKERS, FileTable, TableColumn, or_escaped
 from zpage.values.fields import brief
 from zpage.values.points import to_point
 

@@ -1,6 +1,10 @@
-"""``zpage query``"""
+"""``zpage query`` and ``export``, which read the records that match a filter."""
 
-from typing import Annotated, Any
+import shlex
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -20,7 +24,17 @@ from zpage.cli.options import (
     repeatable,
     select,
 )
-from zpage.cli.output import note, open_collection, print_json, print_page, print_rows, printable
+from zpage.cli.output import (
+    counted,
+    note,
+    open_collection,
+    print_json,
+    print_lines,
+    print_page,
+    print_rows,
+    printable,
+    progress,
+)
 from zpage.query.aggregates.spelling import AGGREGATE_HELP, KEY_HELP, parse_aggregates, parse_key
 
 
@@ -146,3 +160,62 @@ def _print_explanation(explanation: zpage.Explanation, format: Format) -> None:
         print(printable(str(explanation), keep="\n"))
     else:
         print_rows([step._asdict() for step in explanation.steps], format)
+
+
+def export_command(
+    name: NameArgument,
+    lookups: LookupsArgument = None,
+    search: SearchOption = None,
+    exclude: ExcludeOption = None,
+    order_by: OrderByOption = None,
+    only: OnlyOption = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write here, gzipped if it ends in .gz."),
+    ] = None,
+    format: Annotated[
+        Literal["csv", "jsonl", "json", "parquet", "table"] | None,
+        typer.Option(help="Default: by the name of --output, else csv."),
+    ] = None,
+    bom: Annotated[bool, typer.Option("--bom", help="Start with the mark that tells Excel it is UTF-8.")] = False,
+    url: UrlOption = None,
+) -> None:
+    """Stream every match as CSV, JSON Lines, JSON or Parquet.
+
+    `zpage import` reads the result back. In CSV, text that a spreadsheet would run as a formula gets a
+    leading apostrophe, which importing takes off again.
+
+    \b
+    Examples:
+      zpage export flights origin=JFK --order-by=time_hour > jfk.csv
+      zpage export flights --output flights.jsonl.gz
+      zpage export flights --output flights.parquet
+    """
+    from zpage.files.exporting import export_file, export_lines, export_rows  # which would slow `zpage query`
+
+    with connect(url) as db:
+        query = select(open_collection(db, name), lookups, exclude, order_by, only, search)
+        if format == "table":
+            if output:
+                raise zpage.InvalidQuery("A table is for reading here. Write csv, jsonl or json to a file.")
+            print_rows(export_rows(query), Format.TABLE)
+        elif output and output != Path("-"):
+            with progress("Exporting") as report:
+                count = export_file(query, output, format, bom=bom, progress=report)
+            note(f"Wrote {counted(count, 'record')} to {output}.")
+        else:
+            # A bar would be drawn over the data.
+            with nullcontext() if sys.stdout.isatty() else progress("Exporting") as bar:
+                lines = export_lines(query, format or "csv", bar)
+                print("\ufeff" * bom, end="")
+                print_lines(lines)
+        fields = query.describe().fields
+    # No text format has these types, so the values alone would bring them back as floats or text.
+    flags = [f"--type {shlex.quote(f'{it.name}={it.kind}')}" for it in fields if _needs_type(it)]
+    is_parquet = format == "parquet" if format else output and ".parquet" in output.name.lower()
+    if flags and format != "table" and not is_parquet:
+        note(f"To import this into a new collection with the same types, pass {' '.join(flags)}.")
+
+
+def _needs_type(field: zpage.FieldDescription) -> bool:
+    return field.kind in ("decimal", "bytes", "point") and not field.many

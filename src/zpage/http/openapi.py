@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from zpage import FieldDescription
-from zpage.http.collection.exposure import Resource
+from zpage.http.exposure import Resource
 from zpage.http.parameters import LOOKUPS, RANKED_Q, UNRANKED_Q
 
 _SCHEMAS = "#/components/schemas/"

@@ -10,8 +10,7 @@ from typing import Any
 
 from zpage.api.collection import Collection
 from zpage.errors import Conflict, InvalidValue
-from zpage.files.inference.columns import TableColumn
-from zpage.files.table import FileTable
+from zpage.files.table import FileTable, TableColumn
 from zpage.indexes.kind import Marker
 from zpage.indexes.registry import made_by
 from zpage.present import as_text

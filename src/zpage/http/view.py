@@ -11,8 +11,8 @@ from typing import Any
 from fastapi import Request
 
 from zpage import Bucket, FieldDescription, Q
-from zpage.http.collection import read, searching
-from zpage.http.collection.exposure import Resource
+from zpage.http import queries
+from zpage.http.exposure import Resource
 from zpage.http.parameters import Parameters, ViewParameters
 from zpage.present import page_object
 from zpage.values import limits
@@ -44,14 +44,14 @@ async def view(resource: Resource, given: ViewParameters, request: Request) -> d
     unticked = {it.name: None if it.many else _without(resource, given, it.name, ("in",)) for it in tags}
     unbounded = {it.field: _without(resource, given, it.field, _RANGE_LOOKUPS) for it in buckets}
     shared = [it for it in buckets if not unbounded[it.field] and it.field not in unticked]
-    query = await read.page_query(resource, given)
-    query = query.only(*(read.chosen_fields(resource, given) or resource.visible))
+    query = await queries.page_query(resource, given)
+    query = query.only(*(queries.chosen_fields(resource, given) or resource.visible))
     page = await query.page(given.page_index + 1, given.page_size, facets=[*unticked, *shared], facet_limit=MOST_VALUES)
     counted = page.facets or {}
 
     async def count(key: str | Bucket, wider: ViewParameters | None) -> dict[Any, int]:
         """A search matches as it did for the page, even if a write has come in between."""
-        return await (await read.matches(resource, wider or given, page.match)).facets(key, MOST_VALUES)
+        return await (await queries.matches(resource, wider or given, page.match)).facets(key, MOST_VALUES)
 
     facets = {}
     for name, wider in unticked.items():
@@ -66,12 +66,12 @@ async def view(resource: Resource, given: ViewParameters, request: Request) -> d
     def present() -> dict[str, Any]:
         shown = page_object(page, ()) | {"content": page.items, "curPageSize": len(page.items)}
         if given.q.strip() and not resource.ranked_fields:
-            shown["highlights"] = searching.highlights(resource, given.q, page.items)
+            shown["highlights"] = queries.highlights(resource, given.q, page.items)
         return shown
 
     # Finding the highlights in long texts would hold up other requests.
     return (await asyncio.to_thread(present) if given.q else present()) | {
-        "schema": await read.schema(resource, Parameters(), request),
+        "schema": await queries.schema(resource, Parameters(), request),
         "facets": facets,
         "histograms": {name: axis for name, axis in axes.items() if axis},
     }

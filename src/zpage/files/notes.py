@@ -8,7 +8,7 @@ from datetime import date
 from zpage.errors import InvalidValue
 from zpage.files.cells import MARKERS, MISSING, SHORT_YEAR, Spelling, in_format, looks_typed, spellings, unescape
 from zpage.files.dialect import Dialect
-from zpage.files.inference.columns import QUOTED_MARKERS, TableColumn, or_escaped
+from zpage.files.table import QUOTED_MARKERS, TableColumn, or_escaped
 from zpage.values.fields import brief
 
 _WITH_UNIT = re.compile(r"\s*-?(?:[$€£¥￥] ?-?[0-9][0-9.,]*|[0-9][0-9.,]*(?: [^\W\d]{1,4}|\s?[$€£¥￥%]))\s*")
