@@ -11,7 +11,7 @@ from fastapi_pagination.utils import verify_params
 
 from zpage.api import query, query_async
 from zpage.errors import InvalidQuery
-from zpage.query import left_out, slices, spec
+from zpage.query import left_out, pages, spec
 from zpage.storage.handle import Handle
 from zpage.wire.effects import Op
 
@@ -45,11 +45,11 @@ def _read(handle: Handle, asked: spec.Spec, params: AbstractParams | None) -> Op
     params, raw = verify_params(params, "limit-offset", "cursor")
     if not is_cursor(raw):
         window = raw.as_limit_offset().as_slice()
-        items, total = yield from slices.between(handle, asked, window.start or 0, window.stop)
+        items, total = yield from pages.between(handle, asked, window.start or 0, window.stop)
         return items, {"params": params, "total": total}
     cursor = raw.cursor.decode(errors="replace") if isinstance(raw.cursor, bytes) else raw.cursor
     try:
-        page = yield from spec.page(handle, asked, cursor, 1, raw.size or 1)
+        page = yield from pages.page(handle, asked, cursor, 1, raw.size or 1)
     except InvalidQuery as error:
         if "is not a cursor" not in str(error):
             raise

@@ -18,8 +18,7 @@ import zpage
 from tests.proxy import Proxy
 from zpage import Sort, Tag
 from zpage.files import export_lines
-from zpage.query import iteration
-from zpage.query.frames import from_index
+from zpage.query import frames, iteration
 
 FIELDS = {"price": Annotated[int | None, Sort], "shade": Annotated[str, Tag], "note": str | None}
 
@@ -206,7 +205,7 @@ def test_a_table_from_the_index_is_the_one_from_the_records(db, server, monkeypa
         things.where(day__isnull=True).order_by("-count"),
     ]
     wanted = [query.to_arrow() for query in queries]
-    monkeypatch.setattr(from_index, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(frames, "FEWEST_ROWS", 1)
     server.client.config_resetstat()
     assert [query.to_arrow() for query in queries] == [pa.table(query) for query in queries] == wanted
     assert server.client.info("commandstats")["cmdstat_hmget"]["calls"] < 600
@@ -216,7 +215,7 @@ def test_a_table_from_the_index_is_the_one_from_the_records(db, server, monkeypa
 
 @pytest.mark.parametrize("partitions", [1, 3])
 def test_a_table_with_a_field_from_the_records_has_each_record_as_of_one_instant(server, monkeypatch, partitions):
-    monkeypatch.setattr(from_index, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(frames, "FEWEST_ROWS", 1)
     with closing(Proxy(server.port)) as proxy, zpage.connect(proxy.url, follow=False) as db:
         (items, rows), numbers = fill(db, partitions), count(10)
         assert items.where().to_arrow().to_pylist() == rows
@@ -230,7 +229,7 @@ def test_a_table_with_a_field_from_the_records_has_each_record_as_of_one_instant
 
 @pytest.mark.usefixtures("unfollowed")
 def test_a_table_never_joins_old_indexed_values_to_another_programs_record(db, server, monkeypatch):
-    monkeypatch.setattr(from_index, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(frames, "FEWEST_ROWS", 1)
     items, rows = fill(db)
     server.client.delete("item:400")
     server.client.hset("item:399", mapping={"price": 77, "note": "new"})
@@ -248,7 +247,7 @@ def test_a_table_of_paths(db, monkeypatch):
     cities, times = people.where().only("visit__city"), people.where().only("visit.at")
     assert cities.to_arrow().to_pylist() == list(cities)
     assert times.to_arrow().to_pylist() == pa.table(times).to_pylist() == list(times)
-    monkeypatch.setattr(from_index, "FEWEST_ROWS", 1)
+    monkeypatch.setattr(frames, "FEWEST_ROWS", 1)
     assert cities.to_arrow().to_pylist() == list(cities)
 
 

@@ -12,7 +12,7 @@ from zpage.follower import Following
 from zpage.lifecycle import checking
 from zpage.lifecycle.checking import Report
 from zpage.lifecycle.stats import Stats, measure
-from zpage.query import by_id, spec
+from zpage.query import by_id, pages
 from zpage.query.filter.conditions import Q
 from zpage.query.spec import Spec
 from zpage.repair.entries import Progress
@@ -112,7 +112,7 @@ class Collection(Generic[T]):
     def _get_many(self, ids: list[object]) -> Op[list[T | None]]:
         if self._scope is None:
             return by_id.get_many(self._handle, ids)
-        return spec.get_within(self._handle, self._scope, ids)
+        return pages.get_within(self._handle, self._scope, ids)
 
     def update(self, id: object = None, /, *, only_if: OnlyIf[T] = None, **values: Any) -> T:
         """Changes only these fields, and returns the record. A missing one raises ``NotFound``."""

@@ -5,8 +5,7 @@ from typing import Any
 
 from zpage.api.observing import observed
 from zpage.query.aggregates import operations
-from zpage.query.aggregates.grouping import Grouping
-from zpage.query.aggregates.terms import Aggregate
+from zpage.query.aggregates.terms import Aggregate, Grouping
 from zpage.query.spec import Spec
 from zpage.storage.handle import Handle
 from zpage.storage.spreading import for_reading

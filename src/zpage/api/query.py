@@ -8,11 +8,10 @@ from zpage.api.groups import Groups
 from zpage.api.observing import observed
 from zpage.errors import InvalidQuery
 from zpage.extras import require
-from zpage.query import iteration, slices, spec
+from zpage.query import iteration, pages, spec
 from zpage.query.aggregates import operations as aggregating
-from zpage.query.aggregates.grouping import Grouping
-from zpage.query.aggregates.sidebar import Sidebar
-from zpage.query.aggregates.terms import Aggregate, Avg, Bucket, Max, Min, Sum
+from zpage.query.aggregates.operations import Sidebar
+from zpage.query.aggregates.terms import Aggregate, Avg, Bucket, Grouping, Max, Min, Sum
 from zpage.query.explain import Explanation, explain
 from zpage.query.filter.conditions import Q
 from zpage.query.paging.page import Page
@@ -93,14 +92,14 @@ class Query(Generic[T]):
         ``page.facets`` has what ``facets(field, facet_limit)`` gives for each of ``facets``.
         """
         sidebar = None if facets is None else Sidebar(facets, facet_limit)
-        return self._driver.run(spec.page(self._reading(), self._spec, None, number, size, sidebar=sidebar))
+        return self._driver.run(pages.page(self._reading(), self._spec, None, number, size, sidebar=sidebar))
 
     def after(self, cursor: str | None, size: int = 20) -> Page[T]:
         """The rows after a page's ``next_cursor``, or the first rows for None.
 
         While others write, each row whose sort values stay the same comes exactly once.
         """
-        return self._driver.run(spec.page(self._reading(), self._spec, cursor, 1, size))
+        return self._driver.run(pages.page(self._reading(), self._spec, cursor, 1, size))
 
     def count(self) -> int:
         """How many records match, exactly."""
@@ -108,12 +107,12 @@ class Query(Generic[T]):
 
     def first(self) -> T | None:
         """The first match in the query's order, or None."""
-        found: T | None = self._driver.run(slices.first(self._reading(), self._spec))
+        found: T | None = self._driver.run(pages.first(self._reading(), self._spec))
         return found
 
     def rank(self, id: object) -> int | None:
         """A record's position among the sorted matches, from 1, or None if it is not one of them."""
-        return self._driver.run(spec.rank(self._reading(), self._spec, id))
+        return self._driver.run(pages.rank(self._reading(), self._spec, id))
 
     def update(self, /, *, all: bool = False, **values: Any) -> int:
         """Changes these fields of each match, in steps, and returns how many. With no filter it needs ``all=True``."""
@@ -188,7 +187,7 @@ class Query(Generic[T]):
     def __getitem__(self, wanted: slice) -> list[T]: ...
     def __getitem__(self, wanted: int | slice) -> Any:
         """The matches at these positions, from 0, as of a list. A deep slice costs about what the first does."""
-        return self._driver.run(slices.item(self._reading(), self._spec, wanted))
+        return self._driver.run(pages.item(self._reading(), self._spec, wanted))
 
     def __bool__(self) -> bool:
         """Whether anything matches. It asks the server."""

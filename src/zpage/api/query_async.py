@@ -10,11 +10,10 @@ from zpage.api.observing import observed
 from zpage.api.query import T, _names
 from zpage.errors import InvalidQuery
 from zpage.extras import require
-from zpage.query import iteration, slices, spec
+from zpage.query import iteration, pages, spec
 from zpage.query.aggregates import operations as aggregating
-from zpage.query.aggregates.grouping import Grouping
-from zpage.query.aggregates.sidebar import Sidebar
-from zpage.query.aggregates.terms import Aggregate, Avg, Bucket, Max, Min, Sum
+from zpage.query.aggregates.operations import Sidebar
+from zpage.query.aggregates.terms import Aggregate, Avg, Bucket, Grouping, Max, Min, Sum
 from zpage.query.explain import Explanation, explain
 from zpage.query.filter.conditions import Q
 from zpage.query.paging.page import Page
@@ -93,14 +92,14 @@ class Query(AsyncQuery, Generic[T]):
         ``page.facets`` has what ``facets(field, facet_limit)`` gives for each of ``facets``.
         """
         sidebar = None if facets is None else Sidebar(facets, facet_limit)
-        return await self._driver.run(spec.page(self._reading(), self._spec, None, number, size, sidebar=sidebar))
+        return await self._driver.run(pages.page(self._reading(), self._spec, None, number, size, sidebar=sidebar))
 
     async def after(self, cursor: str | None, size: int = 20) -> Page[T]:
         """The rows after a page's ``next_cursor``, or the first rows for None.
 
         While others write, each row whose sort values stay the same comes exactly once.
         """
-        return await self._driver.run(spec.page(self._reading(), self._spec, cursor, 1, size))
+        return await self._driver.run(pages.page(self._reading(), self._spec, cursor, 1, size))
 
     async def count(self) -> int:
         """How many records match, exactly."""
@@ -108,12 +107,12 @@ class Query(AsyncQuery, Generic[T]):
 
     async def first(self) -> T | None:
         """The first match in the query's order, or None."""
-        found: T | None = await self._driver.run(slices.first(self._reading(), self._spec))
+        found: T | None = await self._driver.run(pages.first(self._reading(), self._spec))
         return found
 
     async def rank(self, id: object) -> int | None:
         """A record's position among the sorted matches, from 1, or None if it is not one of them."""
-        return await self._driver.run(spec.rank(self._reading(), self._spec, id))
+        return await self._driver.run(pages.rank(self._reading(), self._spec, id))
 
     async def update(self, /, *, all: bool = False, **values: Any) -> int:
         """Changes these fields of each match, in steps, and returns how many. With no filter it needs ``all=True``."""

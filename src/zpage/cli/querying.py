@@ -35,7 +35,7 @@ from zpage.cli.output import (
     printable,
     progress,
 )
-from zpage.query.aggregates.spelling import AGGREGATE_HELP, KEY_HELP, parse_aggregates, parse_key
+from zpage.query.aggregates.terms import AGGREGATE_HELP, KEY_HELP, parse_aggregates, parse_key
 
 
 def query_command(

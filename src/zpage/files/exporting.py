@@ -235,7 +235,7 @@ def write_parquet(rows: Iterable[Any], fields: Sequence[Field], file: IO[bytes])
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from zpage.query.frames.arrays import conform, to_batch, widest
+    from zpage.query.frames import conform, to_batch, widest
 
     with tempfile.TemporaryFile() as spool:
         stored = [(to_batch(fields, []).schema, 0)]

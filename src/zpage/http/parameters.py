@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
 from zpage import InvalidQuery
-from zpage.query.aggregates.spelling import AGGREGATE_HELP, KEY_HELP
+from zpage.query.aggregates.terms import AGGREGATE_HELP, KEY_HELP
 from zpage.values.fields import brief
 
 MOST_QUERY_BYTES = 60_000

@@ -32,7 +32,7 @@ from zpage.http.parameters import (
 from zpage.indexes.text import folding
 from zpage.lifecycle.stats import tag_sizes
 from zpage.present import page_object
-from zpage.query.aggregates.spelling import parse_aggregates, parse_key
+from zpage.query.aggregates.terms import parse_aggregates, parse_key
 from zpage.query.paging.page import Span
 from zpage.query.search.highlights import find_literally
 from zpage.query.search.request import Match

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from zpage.errors import InvalidValue
-from zpage.query.paging.selection import MOST_ROWS
+from zpage.query.filter.evaluation import MOST_ROWS
 from zpage.records.dicts import Row
 from zpage.storage import failures
 from zpage.storage.handle import Handle

@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 from zpage.indexes.nodes import NOTHING, And, Node
 from zpage.query.filter.conditions import Q
-from zpage.query.filter.evaluation import Evaluation
+from zpage.query.filter.evaluation import MOST_ROWS, Evaluation
 from zpage.query.filter.planner import Planner
-from zpage.query.paging.by_rank import RankedEvaluation
 from zpage.query.paging.page import check_window
-from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
+from zpage.query.paging.selection import SELECT, RankedEvaluation, Selection, window_request
 from zpage.query.paging.windows import read_window
 from zpage.query.spec import Spec
 from zpage.schema import compound
@@ -58,7 +57,7 @@ def explain(handle: Handle, spec: Spec, number: int, size: int) -> Op[Explanatio
     number, size = check_window(number, size)
 
     def attempt(view: View) -> Op[Explanation]:
-        run = _explain_search if spec.search else _explain_measure if spec.order(view).measure else _explain
+        run = _explain_scored if spec.search or spec.order(view).measure else _explain
         return run(view, spec, (number - 1) * size, size)
 
     return handle.current(attempt)
@@ -119,9 +118,10 @@ def _explain(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
     return Explanation(steps, whole_ms, served_by, None if is_quick else suggest(view.schema, plan, order.sorts))
 
 
-def _explain_search(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
+def _explain_scored(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
+    """Of a search, or an order by a measure."""
     alone = yield from _explain(view, spec._replace(search=(), order_by=("id",)), 0, 1)
-    search_times, read_times = [], []
+    steps, search_times, read_times = [it for it in alone.steps if it.name.startswith("where ")], [], []
     for _ in range(_RUNS):
         started = time.perf_counter()
         matches = yield from spec.matches(view, spec.order(view))
@@ -130,24 +130,16 @@ def _explain_search(view: View, spec: Spec, skip: int, size: int) -> Op[Explanat
         rows = len(spec.items(view, window))
         search_times.append(1000 * (found - started))
         read_times.append(1000 * (time.perf_counter() - found))
-    labels = dict.fromkeys(index.label for request in spec.search for index in request.indexes(view.schema))
-    how, modes = ", ".join(f"Search index of {label}" for label in labels), " and ".join(map(str, matches.modes))
-    steps = [step for step in alone.steps if step.name.startswith("where ")] + [
-        Step(f"search for {modes} of the words", how, window.total, min(search_times)),
-        Step(f"order by {', '.join(spec.order_by or ['score'])}, and read records", "", rows, min(read_times)),
-    ]
-    return Explanation(steps, min(search_times) + min(read_times))
-
-
-def _explain_measure(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
-    alone, times = (yield from _explain(view, spec._replace(order_by=("id",)), 0, 1)), []
-    for _ in range(_RUNS):
-        started = time.perf_counter()
-        matches = yield from spec.matches(view, spec.order(view))
-        rows = len(spec.items(view, (yield from matches.window(None, skip, size, spec.projection(view)))))
-        times.append(1000 * (time.perf_counter() - started))
-    whole = Step(f"filter, order by {spec.sorted_by(view)[0]}, and read records", "measured here", rows, min(times))
-    return Explanation([*(step for step in alone.steps if step.name.startswith("where ")), whole], whole.ms)
+    search_ms, read_ms = min(search_times), min(read_times)
+    if spec.search:
+        labels = dict.fromkeys(index.label for request in spec.search for index in request.indexes(view.schema))
+        how, modes = ", ".join(f"Search index of {label}" for label in labels), " and ".join(map(str, matches.modes))
+        steps.append(Step(f"search for {modes} of the words", how, window.total, search_ms))
+        steps.append(Step(f"order by {', '.join(spec.order_by or ['score'])}, and read records", "", rows, read_ms))
+    else:
+        name = f"filter, order by {spec.sorted_by(view)[0]}, and read records"
+        steps.append(Step(name, "measured here", rows, search_ms + read_ms))
+    return Explanation(steps, search_ms + read_ms)
 
 
 def _indexes(view: View, plan: Node) -> Iterator[str]:

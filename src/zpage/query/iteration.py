@@ -2,7 +2,7 @@
 
 A loop begins as a cursor would, since it may soon break. A write can move a record that was met to a place still
 ahead, so every id is remembered, unless the order is by id. Once a sorted loop has shown that it is long, the client
-puts the other matches in order from one scan, and then only reads their records (see paging/in_order.py).
+puts the other matches in order from one scan, and then only reads their records (see in_order.py).
 """
 
 from __future__ import annotations
@@ -18,8 +18,7 @@ from zpage.indexes.measure import FROM
 from zpage.indexes.nodes import EVERYTHING
 from zpage.query import left_out
 from zpage.query.filter.conditions import Q
-from zpage.query.filter.evaluation import Evaluation
-from zpage.query.paging.selection import MOST_ROWS
+from zpage.query.filter.evaluation import MOST_ROWS, Evaluation
 from zpage.query.paging.windows import Fetched, Matches, Window, read_window
 from zpage.query.scan.holdings import is_kept
 from zpage.query.spec import Spec
@@ -32,7 +31,7 @@ from zpage.values.limits import BATCH_BYTES
 from zpage.wire.effects import Emit, Op, Stream, meanwhile
 
 if TYPE_CHECKING:
-    from zpage.query.paging.in_order import InOrder
+    from zpage.query.in_order import InOrder
 
 Build: TypeAlias = Callable[[View, list[dict[str, Any]]], list[Any]]
 
@@ -142,7 +141,7 @@ class Loop:
         return window.offset >= _COLD_SHARE * window.total or is_kept(view, [position for position, _ in sorts])
 
     def _scan(self, matches: Matches) -> Op[None]:
-        from zpage.query.paging.in_order import put_in_order  # only now, since NumPy is slow to import
+        from zpage.query.in_order import put_in_order  # only now, since NumPy is slow to import
 
         if scanned := (yield from put_in_order(matches, self._highest, self._met.whole_numbers())):
             self._matches, self._scanned, self._anchor = scanned, scanned, None

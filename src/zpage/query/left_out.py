@@ -10,8 +10,7 @@ from dataclasses import dataclass
 
 from zpage.errors import Problem, UnfitRecords
 from zpage.indexes.nodes import Node
-from zpage.query.filter.evaluation import Evaluation
-from zpage.query.paging.selection import MOST_ROWS
+from zpage.query.filter.evaluation import MOST_ROWS, Evaluation
 from zpage.query.paging.windows import read_window
 from zpage.repair.entries import Hash, objections
 from zpage.storage import failures

@@ -1,4 +1,4 @@
-"""What a query can be asked: pages, counts and ranks."""
+"""A query as its user wrote it, and how it becomes a plan, an order and matches."""
 
 from __future__ import annotations
 
@@ -7,27 +7,17 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from zpage.indexes.nodes import Node, Unfit, all_of, negate
-from zpage.indexes.order import with_ids
 from zpage.query import by_id, left_out
-from zpage.query.aggregates.sidebar import Sidebar
 from zpage.query.filter.conditions import Q
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.filter.planner import Planner
-from zpage.query.paging.by_rank import RankedEvaluation
-from zpage.query.paging.page import Page, check_window
-from zpage.query.paging.selection import MOST_ROWS
-from zpage.query.paging.windows import Matches, Window, read_window
+from zpage.query.paging.selection import RankedEvaluation
+from zpage.query.paging.windows import Matches, Window
 from zpage.query.search.request import Match, SearchRequest
 from zpage.schema.ordering import Anchor, Order
 from zpage.storage.handle import Handle
 from zpage.storage.view import Projection, View
-from zpage.values.limits import BATCH_BYTES
 from zpage.wire.effects import Op
-
-#: A search or a measure runs again, this often at most, if a write takes a record off its page before that is read.
-_SEARCHES = 3
-#: A cursor begins with one of these for each search, so that later pages match as the first did.
-_CURSOR_MARKS: dict[str, Match] = {"all.": "all", "any.": "any"}
 
 
 class Spec(NamedTuple):
@@ -125,53 +115,6 @@ class Spec(NamedTuple):
         return items
 
 
-def page(
-    handle: Handle,
-    spec: Spec,
-    cursor: str | None,
-    number: int,
-    size: int,
-    *,
-    skip: int = 0,
-    sidebar: Sidebar | None = None,
-) -> Op[Page[Any]]:
-    """Page ``number`` of the rows after the cursor, or after the first ``skip``."""
-    number, size = check_window(number, size)
-    skip += (number - 1) * size
-    if spec.search and isinstance(cursor, str):
-        modes = []
-        for _ in spec.search:
-            modes.append(_CURSOR_MARKS.get(cursor[:4]))
-            cursor = cursor[4:] if modes[-1] else cursor
-        spec = spec.settled(modes)
-
-    def attempt(view: View) -> Op[Page[Any]]:
-        order, projection = spec.order(view), spec.projection(view)
-        anchor = order.anchor(cursor)
-        for _ in range(_SEARCHES if spec.search or order.measure else 1):
-            matches = yield from spec.matches(view, order, anchor)
-            if sidebar:
-                sidebar.prepare(view, matches)
-            window = yield from matches.window(anchor, skip, size, projection)
-            if len(window.rows) + len(window.unreadable) == window.taken:
-                break
-        last = window.last or anchor
-        if not last and window.total:  # past the end, a feed goes on from the last row there is
-            last = (yield from matches.window(None, window.total - 1, 1)).last
-        offset = window.offset if cursor else skip
-        marks = "".join(f"{mode}." for mode in matches.modes) if last and spec.search else ""
-        items, undecided = spec.items(view, window), spec.undecided(view, order)
-        missing = len(window.unreadable) + ((yield from undecided.count()) if undecided else 0)
-        found = Page(items, window.total, offset, size, marks + order.cursor(last), left_out=missing)
-        if sidebar:
-            if not set(sidebar.positions).isdisjoint(view.unfit):
-                yield from spec._replace(needs=sidebar.positions).warn(view, order)
-            found = yield from sidebar.complete(found, matches.evaluation)
-        return (yield from matches.complete(found, window))
-
-    return handle.current(attempt)
-
-
 def count(handle: Handle, spec: Spec, in_order: bool = False) -> Op[int]:
     """``in_order`` leaves out the matches that have no place in the order, as a page's total does."""
 
@@ -180,37 +123,5 @@ def count(handle: Handle, spec: Spec, in_order: bool = False) -> Op[int]:
         if view.unfit and not in_order:
             order = view.order(())
         return (yield from (yield from spec.matches_with_warning(view, order)).count())
-
-    return handle.current(attempt)
-
-
-def rank(handle: Handle, spec: Spec, id: object) -> Op[int | None]:
-    def attempt(view: View) -> Op[int | None]:
-        matches = yield from spec.matches(view, spec.order(view))
-        anchor = yield from matches.anchor_of(view.encoder.id_key(id))
-        return (yield from matches.window(anchor, 0, 0)).offset if anchor else None
-
-    return handle.current(attempt)
-
-
-def get_within(handle: Handle, scope: Q, ids: list[object]) -> Op[list[Any]]:
-    """Each id's record if it matches the scope, else None."""
-
-    def attempt(view: View) -> Op[list[Any]]:
-        id_keys, plan = list(map(view.encoder.id_key, ids)), Planner(view).plan(scope)
-        found: dict[bytes, Any] = {}
-        for start in range(0, len(id_keys), MOST_ROWS):
-            evaluation = Evaluation(view, all_of([with_ids(tuple(set(id_keys[start : start + MOST_ROWS]))), plan]))
-            anchor, has_more = None, True
-            while has_more:  # large records are decoded a batch at a time, so that their replies do not pile up
-                window = yield from read_window(
-                    evaluation, view.order(()), anchor, 0, MOST_ROWS, view.whole, BATCH_BYTES, at_once=True
-                )
-                if window.unreadable:
-                    raise by_id.cannot_read(view, *window.unreadable.popitem())
-                keys = [view.encoder.id_key(row["id"]) for row in window.rows]
-                found.update(zip(keys, by_id.to_records(view, window.rows), strict=True))
-                anchor, has_more = window.last, bool(window.last) and window.offset + window.taken < window.total
-        return list(map(found.get, id_keys))
 
     return handle.current(attempt)

@@ -106,6 +106,22 @@ function entries.packed_part(packed, row, position)
   return part == true and long_part(row, position) or part
 end
 
+-- Tests rows one by one. Returns those for which `test(node, entry, row)` holds, and how many it looked at.
+-- `when_late` says what to do at the end of the script's budget: "give up", "stop", or nil to go on.
+function entries.sift(rows, test, node, when_late)
+  local packed, kept = entries.packed(rows), {}
+  script.spend(0.7 * #rows)
+  for i = 1, #rows do
+    if test(node, { decode(packed[i]) }, rows[i]) then
+      kept[#kept + 1] = rows[i]
+    end
+    if when_late and i < #rows and not script.has_time() then
+      return when_late == "stop" and kept or script.fail("too_long"), i
+    end
+  end
+  return kept, #rows
+end
+
 -- Stores the long parts of `new` separately, and deletes those no longer needed. Returns whether it stored any.
 local function put_long_parts(field, old, new, may_be_long)
   local has_moved = false

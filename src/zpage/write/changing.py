@@ -12,9 +12,10 @@ from typing import Any
 from zpage.errors import Error, InvalidQuery, OutcomeUnknown
 from zpage.indexes.nodes import EVERYTHING, Node
 from zpage.query.filter.conditions import Lookup, Q
+from zpage.query.filter.evaluation import MOST_ROWS
 from zpage.query.filter.planner import Planner, split_lookup
-from zpage.query.filter.pruning import Pruned, Pruner
-from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
+from zpage.query.filter.stepwise import Pruned, Pruner
+from zpage.query.paging.selection import SELECT, Selection, window_request
 from zpage.query.search.request import SearchRequest
 from zpage.query.spec import Spec
 from zpage.records.batches import SCRIPT_US

@@ -18,7 +18,7 @@ function unsettled.test(node)
   local all = rows[1] and rowset.of(rows) or partition.damaged(unsettled.key)
   local test = require("indexes.tag.test")[node.op]
   local live = require("rows.algebra").intersect({ all, { key = rowset.key(rowset.everything()) } })
-  return all, rowset.of((require("rows.sift")(rowset.rows(live), test, node)))
+  return all, rowset.of((require("rows.entries").sift(rowset.rows(live), test, node)))
 end
 
 -- Corrects the set that the postings gave for a node.

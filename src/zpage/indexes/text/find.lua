@@ -45,7 +45,7 @@ local function search_pending(index, node)
     return set, false
   end
   local test = require("indexes.text.test")[node.op]
-  return rowset.of((require("rows.sift")(rowset.rows(set), test, node))), true
+  return rowset.of((require("rows.entries").sift(rowset.rows(set), test, node))), true
 end
 
 -- A segment's rows or nil, and whether they are all matches.

@@ -10,12 +10,10 @@ import numpy as np
 
 from zpage.errors import InvalidQuery
 from zpage.indexes.segments.arrays import Array, starts
-from zpage.query.aggregates.accumulators import Accumulator, Counts, Extremes, Ranks
-from zpage.query.aggregates.classes import Classes, combine
+from zpage.query.aggregates.accumulators import Accumulator, Counts, Extremes, Ranks, Sums
+from zpage.query.aggregates.classes import Classes, GroupedRows, combine, count, grown
 from zpage.query.aggregates.dimensions import Buckets, Dimension
-from zpage.query.aggregates.groups import GroupedRows, count, grown
 from zpage.query.aggregates.sources import Source
-from zpage.query.aggregates.sums import Sums
 from zpage.query.aggregates.tally import field_of, position_of
 from zpage.query.aggregates.terms import Aggregate, Avg, Bucket, Count, Max, Min, Percentile, Sum
 from zpage.query.scan.columns import Stretch

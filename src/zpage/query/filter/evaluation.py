@@ -8,9 +8,7 @@ from typing import Any
 from zpage.errors import ServerError
 from zpage.indexes.kind import ID
 from zpage.indexes.nodes import And, AnyKey, Node
-from zpage.query.filter.pruning import Pruner
-from zpage.query.filter.stepwise import MOST_WEIGHT, Known, catch_up, work_out
-from zpage.query.paging.selection import MOST_ROWS
+from zpage.query.filter.stepwise import MOST_WEIGHT, Known, Pruner, catch_up, work_out
 from zpage.repair.cleanup import forget_evicted
 from zpage.repair.entries import Repair, repair_entries
 from zpage.repair.sweeps import sweep_partition
@@ -23,6 +21,8 @@ from zpage.wire.scripts import Script
 
 log = logging.getLogger("zpage")
 
+#: The most rows that one script takes.
+MOST_ROWS = 1000
 #: After this many rounds of repairing what one query met, so much has changed that a sweep is quicker.
 _ROUNDS_BEFORE_SWEEP = 5
 #: A client that may not write gives one that may this long to repair a record.

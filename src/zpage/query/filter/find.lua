@@ -3,7 +3,7 @@
 --   "and", "or", "not"   of its `children`. An empty "and" is every row, and an empty "or" none.
 --   "unfit"              the rows that are marked at any of its `positions` (see rows/unfit.lua)
 --   "known"              see known.lua
---   "pruned"             see pruning.py
+--   "pruned"             see Pruner in stepwise.py
 --   any other            a leaf, which the find.lua of its `kind` answers
 --
 -- Each returns a set and, if that may hold too many, a node that its rows must still pass in test.lua.

@@ -17,10 +17,10 @@ function test.passes(node, entry, row)
   return (node.test or test_for(node))(node, entry, row)
 end
 
--- See rows/sift.lua.
+-- See entries.sift.
 function test.sift(rows, node, when_late)
   may_give_up = when_late
-  local kept, seen = require("rows.sift")(rows, test_for(node), node, when_late)
+  local kept, seen = require("rows.entries").sift(rows, test_for(node), node, when_late)
   may_give_up = false
   return kept, seen
 end

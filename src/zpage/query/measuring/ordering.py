@@ -12,11 +12,10 @@ from zpage.errors import InvalidQuery
 from zpage.indexes.measure import Measure
 from zpage.indexes.nodes import And, all_of
 from zpage.indexes.segments.arrays import Array
-from zpage.query.filter.evaluation import Evaluation
+from zpage.query.filter.evaluation import MOST_ROWS, Evaluation
 from zpage.query.measuring.reading import PartReader, read
 from zpage.query.paging.page import Page
 from zpage.query.paging.scored import ByScore, Scores, among
-from zpage.query.paging.selection import MOST_ROWS
 from zpage.query.paging.windows import Fetched, Matches, Window, id_of
 from zpage.query.scan.reader import Answer
 from zpage.repair.cleanup import clean_up

@@ -14,8 +14,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from zpage.query.filter.evaluation import Evaluation
-from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
+from zpage.query.filter.evaluation import MOST_ROWS, Evaluation
+from zpage.query.paging.selection import SELECT, Selection, window_request
 from zpage.repair.cleanup import clean_up
 from zpage.schema.ordering import Anchor, Order
 from zpage.storage.layout import Partition, joined

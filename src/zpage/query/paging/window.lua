@@ -131,7 +131,7 @@ end
 
 -- The same for a short list, from its entries. It is slower, but needs no scratch bitmap.
 local function count_listed_through(rows, sorts, anchor)
-  return #require("rows.sift")(rows, function(_, entry, row)
+  return #entries.sift(rows, function(_, entry, row)
     for level, sort in ipairs(sorts) do
       local key, bound = entries.part(entry, row, sort[1]) or false, anchor[level]
       if key ~= bound then

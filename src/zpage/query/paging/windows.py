@@ -10,10 +10,10 @@ from zpage.errors import ServerError
 from zpage.indexes.nodes import all_of
 from zpage.indexes.order import with_ids
 from zpage.query import by_id
-from zpage.query.filter.evaluation import Evaluation
+from zpage.query.filter.evaluation import MOST_ROWS, Evaluation
 from zpage.query.paging.merging import Merge
 from zpage.query.paging.page import Page
-from zpage.query.paging.selection import MOST_ROWS, SELECT, Selection, window_request
+from zpage.query.paging.selection import SELECT, Selection, window_request
 from zpage.records.batches import digests_of
 from zpage.repair.cleanup import clean_up
 from zpage.repair.entries import Repair, repair_entries
