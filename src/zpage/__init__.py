@@ -39,10 +39,9 @@ from zpage.query.explain import Explanation
 from zpage.query.filter.conditions import Q, parse_lookups
 from zpage.query.paging.page import Page
 from zpage.query.search.snippets import snippet
-from zpage.schema.compound import Index
 from zpage.schema.description import Description, FieldDescription
-from zpage.schema.keep import Keep
 from zpage.schema.nesting import Unindexed
+from zpage.schema.options import Index, Keep
 from zpage.values.points import Point
 from zpage.values.spellings import Stored
 

@@ -21,7 +21,7 @@ from tests.core.models import Article, ids
 from tests.proxy import Proxy
 from tests.servers import wait_until
 from zpage import Q, Sort, Tag
-from zpage.write import receipts
+from zpage.write import commit
 
 
 def race(*functions):
@@ -146,10 +146,10 @@ def test_copies_of_one_process_never_share_a_receipt(cutter, db, monkeypatch):
     """Restored snapshots have the same memory and the same pid. Here one writes while the other's reply is lost."""
     first, second = zpage.connect(cutter.url).collection("article", Article), zpage.connect(cutter.url)
     first.add(Article())
-    snapshot = copy.deepcopy(receipts._spent)
+    snapshot = copy.deepcopy(commit._spent)
 
     def write_as_a_copy():
-        monkeypatch.setattr(receipts, "_spent", snapshot)
+        monkeypatch.setattr(commit, "_spent", snapshot)
         second.collection("article", Article).increment(1, "visits", 10)
 
     cutter.cuts, cutter.after_cut = 1, write_as_a_copy

@@ -220,7 +220,7 @@ def test_a_sweep_is_paced_and_goes_on_where_it_stopped(server, monkeypatch):
     with zpage.connect(server.url, follow=False) as db:
         things = db.collection("thing", FIELDS)
         fill(server.client, 400)
-        monkeypatch.setattr("zpage.storage.scan._KEYS_PER_STEP", 100)
+        monkeypatch.setattr("zpage.storage.reading._KEYS_PER_STEP", 100)
         monkeypatch.setattr(watch, "Pace", lambda *_: Pace(1e-6, 0))  # one step, and then a long rest
         counts = [0]
         while counts[-1] < 400:

@@ -43,7 +43,7 @@ def kill(*_):
 @pytest.fixture(autouse=True)
 def quick_gets(monkeypatch):
     monkeypatch.setattr("zpage.query.by_id.SCHEMA_SECONDS", 0.05)
-    monkeypatch.setattr("zpage.storage.scan._KEYS_PER_STEP", 10)
+    monkeypatch.setattr("zpage.storage.reading._KEYS_PER_STEP", 10)
 
 
 @pytest.fixture(params=["hash", "json"])
@@ -154,7 +154,7 @@ def test_a_rename_overwrites_nothing_that_another_program_wrote(db, server, stor
 @pytest.mark.usefixtures("unfollowed")
 @pytest.mark.parametrize("new", ["b", None])
 def test_the_index_forgets_an_old_name_that_was_written_behind_the_pass(db, server, monkeypatch, new):
-    monkeypatch.setattr("zpage.storage.scan._KEYS_PER_STEP", 1000)  # or a later step might meet the new record
+    monkeypatch.setattr("zpage.storage.reading._KEYS_PER_STEP", 1000)  # or a later step might meet the new record
     server.client.hset("thing:1", "a", 1)
     things = db.collection("thing", {"a": Annotated[int | None, Sort]}, adopt=True)
 

@@ -15,12 +15,9 @@ from zpage.errors import SchemaError
 from zpage.follower import Following
 from zpage.lifecycle import declaring, dropping, moving
 from zpage.repair.entries import Progress
-from zpage.schema.compound import Index
-from zpage.schema.keep import Keep
-from zpage.schema.options import Options
-from zpage.schema.schema import Storage
+from zpage.schema.options import Index, Keep, Options, Storage
 from zpage.storage import catalog
-from zpage.storage.scan import read_hashes
+from zpage.storage.reading import read_hashes
 from zpage.wire.async_driver import AsyncDriver
 from zpage.wire.link import Link
 

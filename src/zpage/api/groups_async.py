@@ -7,8 +7,7 @@ from zpage.api.observing import observed
 from zpage.query.aggregates import operations
 from zpage.query.aggregates.terms import Aggregate, Grouping
 from zpage.query.spec import Spec
-from zpage.storage.handle import Handle
-from zpage.storage.spreading import for_reading
+from zpage.storage.handle import Handle, for_reading
 from zpage.wire.async_driver import AsyncDriver
 
 

@@ -18,8 +18,7 @@ from zpage.query.paging.page import Page
 from zpage.query.search.request import SearchRequest
 from zpage.query.spec import Spec
 from zpage.schema.description import Description, describe
-from zpage.storage.handle import Handle
-from zpage.storage.spreading import for_reading
+from zpage.storage.handle import Handle, for_reading
 from zpage.values import limits
 from zpage.values.fields import brief
 from zpage.wire.sync_driver import SyncDriver

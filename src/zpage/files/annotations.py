@@ -21,8 +21,7 @@ from zpage.indexes.tag import Tag, Unique
 from zpage.indexes.text import Text
 from zpage.schema.description import FieldDescription
 from zpage.values import limits, types
-from zpage.values.fields import Field
-from zpage.values.paths import Path, PathStep
+from zpage.values.fields import Field, Path, PathStep
 from zpage.values.points import Point
 from zpage.values.spellings import Stored
 

@@ -15,7 +15,7 @@ from zpage.indexes.kind import Marker
 from zpage.indexes.registry import made_by
 from zpage.present import as_text
 from zpage.query.filter.conditions import Q
-from zpage.records.constraints import Checker
+from zpage.records.dicts import Checker
 from zpage.values import limits, types
 from zpage.values.fields import Field, ZonesUndecided, brief
 

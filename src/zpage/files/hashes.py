@@ -33,12 +33,10 @@ from zpage.files.table import DECLARABLE_TYPES, FileTable, TableColumn
 from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort
 from zpage.lifecycle.adoption import SAMPLED_KEYS, are_ids_plain
-from zpage.schema.compound import Index
-from zpage.schema.creation import create
 from zpage.schema.declaration import declare
 from zpage.schema.description import FieldDescription
-from zpage.schema.options import Options, check_name
-from zpage.schema.schema import Storage
+from zpage.schema.evolution import create
+from zpage.schema.options import Index, Options, Storage, check_name
 from zpage.storage.forms import Quoted
 from zpage.values import limits
 from zpage.values.spellings import BLANKS, CODECS, COLON, PAIR, Stored

@@ -14,14 +14,15 @@ from typing import Any
 from pydantic.fields import FieldInfo
 
 from zpage.errors import InvalidValue, SchemaError
-from zpage.schema import nesting, spelling
+from zpage.schema import nesting
+from zpage.schema.annotations import IDS_WITH_COLONS, aliases
 from zpage.schema.declaration import Declaration
 from zpage.schema.schema import Schema
 from zpage.storage import failures
 from zpage.storage.failures import printable
 from zpage.storage.forms import FORMS, Form, form_of
 from zpage.storage.layout import Layout
-from zpage.storage.scan import PrefixScan
+from zpage.storage.reading import PrefixScan
 from zpage.values import types
 from zpage.values.fields import Field
 from zpage.values.spellings import COLON, UNKNOWN_ORDER, Stored
@@ -56,7 +57,7 @@ def look(link: Link, schema: Schema, declaration: Declaration) -> Op[tuple[Decla
         yield from _expect_nothing(link, schema, keys)
     elif plain_ids and len(usable) < len(keys):
         message = "%s leaves out the keys with a colon in their id, such as %s. To include them, give the id %r."
-        log.warning(message, schema.name, printable(min({*keys} - {*usable})), spelling.IDS_WITH_COLONS)
+        log.warning(message, schema.name, printable(min({*keys} - {*usable})), IDS_WITH_COLONS)
     records = yield from form.read_whole(link, usable[:_SAMPLED_RECORDS])
     declaration = _spelled(declaration, list(declaration.fields), records)
     _expect_known_orders(declaration.as_adopted(), records)
@@ -127,7 +128,7 @@ def _expect_known_orders(declaration: Declaration, records: _Records) -> None:
 
 
 def _has_aliases(name: str, info: FieldInfo) -> bool:
-    return name != "id" and bool(spelling.aliases(name, info) or any(nesting.aliases_in(info.annotation, set())))
+    return name != "id" and bool(aliases(name, info) or any(nesting.aliases_in(info.annotation, set())))
 
 
 def _spelled(declaration: Declaration, names: list[str], records: _Records) -> Declaration:
@@ -135,7 +136,7 @@ def _spelled(declaration: Declaration, names: list[str], records: _Records) -> D
     held = Counter(printable(name) for record in records for name in record)
     fields, infos = dict(declaration.fields), declaration.infos
     given = {name: fields[name].stored or Stored() for name in names if name != "id"}
-    places = {name: spelling.aliases(name, infos[name]) for name in given if not given[name].name}
+    places = {name: aliases(name, infos[name]) for name in given if not given[name].name}
     keys = {name: [str(key) for key, *deeper in places[name] if not deeper and key != "id"] for name in places}
     by_name = sum(held[name] for name in keys if keys[name]) > sum(held[key] for it in keys.values() for key in it)
     for name, stored in given.items():
@@ -164,7 +165,7 @@ def _spelled(declaration: Declaration, names: list[str], records: _Records) -> D
 def _is_by_alias(name: str, info: FieldInfo, texts: list[bytes], by_name: bool) -> bool:
     inner = list(nesting.aliases_in(info.annotation, set()))
     own = _count_keys([each for each, _ in inner], texts)
-    aliased = _count_keys([it[0] for each in inner for it in spelling.aliases(*each)], texts)
+    aliased = _count_keys([it[0] for each in inner for it in aliases(*each)], texts)
     # A model that reads one key and writes another would leave both in the record.
     uneven = [each for each, it in inner if it.validation_alias != it.serialization_alias]
     if aliased > own and uneven:
@@ -184,7 +185,7 @@ def _report_unread(collection: str, fields: Mapping[str, Field], declaration: De
     """A record that has a field only under another of its names reads as if it had none."""
     taken = {field.stored_name for field in declaration.fields.values()} - fields.keys()
     for name, field in fields.items():
-        keys = {name, *(str(key) for key, *deeper in spelling.aliases(name, declaration.infos[name]) if not deeper)}
+        keys = {name, *(str(key) for key, *deeper in aliases(name, declaration.infos[name]) if not deeper)}
         for key in sorted(keys - taken - {field.stored_name}) if name != "id" else ():
             if any(key.encode() in it and field.stored_name.encode() not in it for it in records):
                 message = (

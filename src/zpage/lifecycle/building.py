@@ -6,15 +6,18 @@ writer has touched since, and queries may use the index once it has.
 
 from __future__ import annotations
 
+import logging
+import math
 import re
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Self, TypeVar
 
-from zpage.errors import Problem
+from zpage.errors import AccessDenied, Problem, ServerError, UnfitRecords
 from zpage.indexes.kind import ID, StoredIndex
-from zpage.lifecycle import misfits
-from zpage.lifecycle.verify import find_duplicates
+from zpage.lifecycle import verify
 from zpage.repair.cleanup import finish_write
 from zpage.repair.entries import Progress, Repair
 from zpage.repair.sweeps import Sweep
@@ -23,11 +26,21 @@ from zpage.schema.schema import Schema
 from zpage.storage import catalog
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Layout, Partition
-from zpage.storage.scan import unlink_all
-from zpage.wire.effects import Op
+from zpage.storage.reading import unlink_all
+from zpage.storage.view import View
+from zpage.wire.effects import Op, Sleep
 from zpage.wire.link import Call
+from zpage.wire.refusals import refuses_writes
 
 _ALL_ROWS = 2**32
+
+T = TypeVar("T")
+
+log = logging.getLogger("zpage")
+
+_POLL_SECONDS = 0.05
+#: A thread or task that has reported no progress for this long may have been cancelled.
+_SILENCE_SECONDS = 5
 
 
 def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> Op[list[Problem]]:
@@ -61,14 +74,14 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
             if began.adopted and any(index.kind.is_unique for index in building):
                 yield from Sweep("records").run(handle, repair)  # one that is not indexed yet may hold a value
             yield from Sweep("unjoined" if all(map(sources_of, building)) else "behind").run(handle, repair, rows)
-        yield from misfits.find(handle, repair)
+        yield from verify.find_misfits(handle, repair)
         is_whole, positions = building[0].position == ID, {index.position for index in building}
         on_trial = [index for index in building if not is_whole or index.position in began.unproven]
-        unfit = misfits.too_much_for(on_trial, repair)
+        unfit = verify.too_much_for(on_trial, repair)
         # A record that already did not fit elsewhere is no news to whoever adds an index.
         known = {key for key, reasons in repair.misfits.items() if not is_whole and positions.isdisjoint(reasons)}
         problems = [problem for problem in repair.problems if problem.key not in known]
-        problems += yield from handle.current(lambda view: find_duplicates(view, building))
+        problems += yield from handle.current(lambda view: verify.find_duplicates(view, building))
 
     withdrawn = [index for index in building if index.label in unfit]
 
@@ -76,13 +89,13 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
         if schema.generation != began.generation:
             return schema
         schema = replace(schema, migrating_from=0, rebuilding_from=0, unproven=())
-        schema = misfits.withdraw(schema, list(filter(_among(withdrawn), schema.indexes)))
+        schema = verify.withdraw(schema, list(filter(_among(withdrawn), schema.indexes)))
         return schema.with_state("ready", _among(building)).with_state("dropped", _among(dropping))
 
     yield from handle.change_schema(complete)
     if unfit:
         yield from _finish_withdrawal(handle, [index.position for index in building])
-        raise misfits.error(began.name, unfit)
+        raise verify.error(began.name, unfit)
     return problems
 
 
@@ -136,3 +149,67 @@ def _remove_earlier_generations(handle: Handle, schema: Schema) -> Op[None]:
 def _is_needed(schema: Schema, partition: Partition, key: bytes) -> bool:
     generation = re.match(rb"\d+(?=:)", key[len(partition.home) :])
     return not generation or int(generation[0]) >= schema.generation or key == partition.listing
+
+
+class WaitingHandle(Handle):
+    """A program's handle, whose calls wait for a migration and for the build of a unique index.
+
+    A call that waits also builds, because the process that began the build may have died. Of the threads or tasks that
+    share the handle, one builds at a time.
+    """
+
+    _last_progress = -math.inf
+    #: What each call has to wait for first, if the database follows: see follower/__init__.py.
+    delay: Callable[[Handle], Op[None] | None] | None = None
+
+    def without_model(self) -> Self:
+        handle = super().without_model()
+        handle.delay = self.delay
+        return handle
+
+    def current(self, attempt: Callable[[View], Op[T]]) -> Op[T]:
+        delay = self.delay and self.delay(self)
+        return self._after(delay, attempt) if delay else Handle.current(self, attempt)
+
+    def _after(self, delay: Op[None], attempt: Callable[[View], Op[T]]) -> Op[T]:
+        yield from delay
+        return (yield from Handle.current(self, attempt))
+
+    def wait_for_build(self) -> Op[None]:
+        if time.monotonic() < self._last_progress + _SILENCE_SECONDS:
+            yield Sleep(_POLL_SECONDS)
+            yield from self.refresh()
+            return
+        self._note_progress()
+        try:
+            yield from self.refresh()
+            yield from _finish_and_log(self, self._note_progress)
+            yield from trim(self)  # writers could not while the index was incomplete
+        finally:
+            self._last_progress = -math.inf
+
+    def _note_progress(self, *_: object) -> None:
+        self._last_progress = time.monotonic()
+
+
+def migrate(handle: Handle, progress: Progress | None) -> Op[None]:
+    if handle.view.schema.is_migrating:
+        yield from _finish_and_log(handle, progress)
+
+
+def _finish_and_log(handle: Handle, progress: Progress | None) -> Op[None]:
+    """What does not fit is no fault of the call that waits, so it is only logged."""
+    builder = Handle(handle.link, handle.view.schema)
+    try:
+        if problems := (yield from finish(builder, progress)):
+            log.warning("%s has %d problems, which `zpage check` lists.", handle.name, len(problems))
+    except UnfitRecords as error:
+        log.warning("%s", error)
+    except ServerError as error:
+        if not (builder.view.schema.is_migrating and (isinstance(error, AccessDenied) or refuses_writes(error))):
+            raise
+        raise type(error)(
+            f"An earlier zpage stored {handle.name}, and this client cannot migrate it. Run `zpage index {handle.name}`"
+            f" once on the primary, as a user who may write. {error}"
+        ) from error.__cause__
+    yield from handle.refresh()

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 from zpage.errors import IndexDamaged, Problem
-from zpage.lifecycle import building, misfits
+from zpage.lifecycle import building, verify
+from zpage.lifecycle.building import migrate
 from zpage.lifecycle.moving import find_old_names
-from zpage.lifecycle.verify import find_duplicates, verify
-from zpage.lifecycle.waiting import migrate
 from zpage.repair.entries import Progress, Repair
 from zpage.repair.sweeps import Sweep
 from zpage.schema.renaming import unfinished
@@ -38,7 +37,7 @@ def check(handle: Handle, repair: bool, progress: Progress | None) -> Op[Report]
         if repair:
             yield from building.finish(handle, progress)
         yield from Sweep("records", "drifted").run(handle, run)
-        duplicates = yield from handle.current(verify)
+        duplicates = yield from handle.current(verify.check_indexes)
     except IndexDamaged as damage:
         if not repair:
             return Report(run.records, [Problem(f"zpage:{handle.name}", str(damage)), *run.problems], 0)
@@ -57,7 +56,7 @@ def sync(handle: Handle, progress: Progress | None) -> Op[Report]:
     yield from migrate(handle, progress)
     repair = Repair(progress=progress, stops_when_full=True)
     yield from Sweep("records", "drifted").run(handle, repair)  # only the rows show what is gone
-    yield from misfits.find(handle, repair)
-    duplicates = yield from handle.current(lambda view: find_duplicates(view, view.schema.kept_indexes))
+    yield from verify.find_misfits(handle, repair)
+    duplicates = yield from handle.current(lambda view: verify.find_duplicates(view, view.schema.kept_indexes))
     yield from building.trim(handle)
     return Report(repair.records, repair.problems + duplicates, repair.mended)

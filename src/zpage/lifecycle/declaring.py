@@ -17,16 +17,15 @@ from zpage.errors import (
     UnfitRecords,
     Unsupported,
 )
-from zpage.lifecycle import adoption, building, checking, misfits
+from zpage.lifecycle import adoption, building, checking, verify
+from zpage.lifecycle.building import WaitingHandle, migrate
 from zpage.lifecycle.dropping import finish_drop
-from zpage.lifecycle.waiting import WaitingHandle, migrate
 from zpage.records.dicts import DictShape
 from zpage.records.models import ModelShape
 from zpage.repair.entries import Progress, Repair
-from zpage.schema import creation, evolution
+from zpage.schema import evolution
 from zpage.schema.declaration import Declaration, declare
-from zpage.schema.keep import Keep
-from zpage.schema.options import Options, check_name
+from zpage.schema.options import Keep, Options, check_name
 from zpage.schema.renaming import as_declared, change_as_declared
 from zpage.schema.schema import Schema
 from zpage.storage import catalog, failures
@@ -134,7 +133,7 @@ def set_keep(link: Link, name: str, keep: Keep | None) -> Op[None]:
     handle = yield from open_collection(link, name, None, Options(), None)
     yield from handle.change_schema(lambda schema: evolution.with_keep(schema, options.keep))
     yield from migrate(handle, None)
-    yield from misfits.find(handle, Repair())  # a record that lacked the last rule's value may fit now
+    yield from verify.find_misfits(handle, Repair())  # a record that lacked the last rule's value may fit now
     yield from building.trim(handle)
 
 
@@ -220,7 +219,7 @@ def _extend(link: Link, stored: Schema, declaration: Declaration, options: Optio
         # The records may hold values that look free.
         schema = schema.with_state("building", lambda index: index.is_kept and index.kind.is_unique)
     if has_rows:
-        yield from misfits.expect_room(Handle(link, stored), schema)
+        yield from verify.expect_room(Handle(link, stored), schema)
     if has_rows and (defaults := evolution.lost_defaults(stored, schema)):
         yield from _fill(Handle(link, stored), defaults)
     try:
@@ -261,14 +260,14 @@ def _create(link: Link, name: str, declaration: Declaration, options: Options) -
     primaries = len((yield from link.primaries())) if link.is_cluster else None
     if not primaries and (yield from shards.is_sharded_for_writing(link, b"zpage:probe:")):
         primaries = 1
-    schema = creation.create(name, declaration, options, primaries)
+    schema = evolution.create(name, declaration, options, primaries)
     for other, prefix in (yield from catalog.prefixes(link)).items():
         if other != name and (prefix.startswith(schema.prefix.encode()) or schema.prefix.encode().startswith(prefix)):
             raise catalog.overlap_error(schema.prefix, other, prefix.decode())
     if options.adopt:
         yield from adoption.expect_right_storage(link, schema)
         declaration, plain_ids = yield from adoption.look(link, schema, declaration)
-        schema = replace(creation.create(name, declaration, options, primaries), plain_ids=plain_ids)
+        schema = replace(evolution.create(name, declaration, options, primaries), plain_ids=plain_ids)
     elif found := (yield from adoption.first_record(link, schema, form_of(schema))):
         if (yield from catalog.load(link, name)):
             return None, False

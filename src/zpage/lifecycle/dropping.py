@@ -7,15 +7,14 @@ from zpage.lifecycle import building
 from zpage.repair.entries import Repair
 from zpage.repair.sweeps import id_keys
 from zpage.schema import evolution
-from zpage.schema.compound import Index
-from zpage.schema.options import check_name
+from zpage.schema.options import Index, check_name
 from zpage.schema.schema import Schema
 from zpage.storage import catalog
 from zpage.storage.failures import Failure
 from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition
-from zpage.storage.scan import PrefixScan
+from zpage.storage.reading import PrefixScan
 from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.link import Link

@@ -16,7 +16,7 @@ from zpage.storage import catalog
 from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition
-from zpage.storage.scan import PrefixScan
+from zpage.storage.reading import PrefixScan
 from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.link import Call, Link

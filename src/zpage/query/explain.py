@@ -18,7 +18,8 @@ from zpage.query.paging.selection import SELECT, RankedEvaluation, Selection, wi
 from zpage.query.paging.windows import read_window
 from zpage.query.spec import Spec
 from zpage.schema import compound
-from zpage.schema.routes import suggest
+from zpage.schema.compound import suggest
+from zpage.schema.options import Index
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
 from zpage.wire.effects import Op
@@ -42,9 +43,9 @@ class Explanation:
     steps: list[Step]
     ms: float
     #: The compound index that served the page, if one did.
-    index: compound.Index | None = None
+    index: Index | None = None
     #: For a page that took more than reading by rank: the compound index that would serve it, if one can.
-    suggestion: compound.Index | None = None
+    suggestion: Index | None = None
 
     def __str__(self) -> str:
         width = max(len(step.name) for step in self.steps)

@@ -1,18 +1,23 @@
-"""Records as dicts, and how stored texts are decoded into them. models.py has a record's other shape."""
+"""Records as dicts: how they are checked, and how stored texts are decoded. models.py has a record's other shape."""
 
 import secrets
 import time
 import uuid
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from pydantic_core import ErrorDetails, ValidationError
+
 from zpage.errors import InvalidValue
-from zpage.records.constraints import Checker, Current
+from zpage.records.unknown_values import misfit
 from zpage.schema.schema import Schema
-from zpage.values import types
+from zpage.values import constraints, types
 from zpage.values.constraints import whole_range
 from zpage.values.fields import Field, brief
 from zpage.values.numpy_values import from_numpy
+
+#: The values that a record has now in its constrained fields. They are only read once a write has been refused.
+Current: TypeAlias = Mapping[str, Any]
 
 #: The server adds in doubles, which are exact this far.
 EXACT = 10**15 - 1
@@ -20,6 +25,35 @@ EXACT = 10**15 - 1
 
 #: The texts of some fields, None or False where one is absent, and then the record's id key.
 Row: TypeAlias = Sequence[Any]
+
+
+class Checker:
+    """Checks one field's values against the stored constraints, for a writer that has no model.
+
+    It takes coerced values, and those of a JSON field as they would be read back. A write may leave a record as far
+    outside the constraints as it already is. Otherwise a value from another program, or from before a constraint was
+    narrowed, would make the whole record impossible to write back.
+    """
+
+    def __init__(self, field: Field) -> None:
+        self._name, self._validator = field.name, constraints.validator(field.constraints or {})
+
+    def refusals(self, column: Sequence[Any], current: Sequence[Current] = ()) -> Iterator[tuple[int, InvalidValue]]:
+        """Each error with its row, in order. ``current`` is empty, or has an item for each row."""
+        for error in self._errors(column):
+            row, *inside = error["loc"]
+            had = current[int(row)].get(self._name) if current else None
+            if misfit(error) not in map(misfit, self._errors([had])):
+                place = ".".join([self._name, *map(str, inside)])
+                message = f"{place} cannot take {brief(error['input'])}: {error['msg']}."
+                yield int(row), InvalidValue(message, field=self._name)
+
+    def _errors(self, column: Sequence[Any]) -> list[ErrorDetails]:
+        try:
+            self._validator.validate_python(column)
+        except ValidationError as error:
+            return error.errors(include_url=False)
+        return []
 
 
 def _new_text_id() -> str:

@@ -14,8 +14,7 @@ from typing import Any
 from zpage.errors import InvalidValue
 from zpage.indexes.kind import EXPIRY, ID, StoredIndex
 from zpage.records.batches import Batch, Costs
-from zpage.records.constraints import Checker, Current
-from zpage.records.dicts import DictShape
+from zpage.records.dicts import Checker, Current, DictShape
 from zpage.schema import compound
 from zpage.schema.schema import Schema
 from zpage.values import limits, types

@@ -17,7 +17,7 @@ from pydantic_core import ErrorDetails, PydanticSerializationError
 from typing_extensions import is_typeddict
 
 from zpage.errors import InvalidValue, SchemaError
-from zpage.records.constraints import Current
+from zpage.records.dicts import Current
 from zpage.records.unknown_values import Misfits, ValueSettings, adapter_for, misfit, rebuild
 from zpage.values import types
 from zpage.values.fields import Field, brief

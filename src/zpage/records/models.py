@@ -17,8 +17,7 @@ from pydantic import AliasChoices, AliasPath, BaseModel, Field, TypeAdapter, Val
 from pydantic_core import ErrorDetails
 
 from zpage.errors import InvalidValue, SchemaError
-from zpage.records.constraints import Checker, Current
-from zpage.records.dicts import EXACT, DictShape
+from zpage.records.dicts import EXACT, Checker, Current, DictShape
 from zpage.records.model_fields import ModelField, explain_invalid
 from zpage.records.unknown_values import Misfits
 from zpage.schema.declaration import Declaration

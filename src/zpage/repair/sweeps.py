@@ -11,7 +11,7 @@ from zpage.storage import failures
 from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition
-from zpage.storage.scan import PrefixScan
+from zpage.storage.reading import PrefixScan
 from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script

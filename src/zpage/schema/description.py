@@ -10,11 +10,10 @@ import pydantic
 
 from zpage.indexes.registry import ANSWERED_BY, SEARCH
 from zpage.schema import compound
-from zpage.schema.keep import Keep
-from zpage.schema.schema import Schema, Storage
+from zpage.schema.options import Index, Keep, Storage
+from zpage.schema.schema import Schema
 from zpage.values.constraints import Constrained, Constraints
-from zpage.values.fields import Field
-from zpage.values.paths import Path
+from zpage.values.fields import Field, Path
 from zpage.values.spellings import Stored
 from zpage.values.types import JSON
 
@@ -63,7 +62,7 @@ class Description:
     #: The indexed values inside fields, such as ``address.city``.
     paths: tuple[FieldDescription, ...] = ()
     #: The compound indexes, as ``indexes=`` takes them.
-    indexes: tuple[compound.Index, ...] = ()
+    indexes: tuple[Index, ...] = ()
     storage: Storage = "hash"
 
 

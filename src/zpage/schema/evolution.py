@@ -1,4 +1,4 @@
-"""How a declaration extends the stored schema.
+"""How a declaration makes a new schema, or extends the stored one.
 
 A declaration only ever adds. During a rolling deploy two models of one collection are in use at once, and
 the older must not undo the newer.
@@ -6,26 +6,70 @@ the older must not undo the newer.
 An old worker may restart at any time with its old ``Keep``, so a declaration can only make a collection keep more.
 """
 
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import count
 from zoneinfo import ZoneInfo
 
+from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+
 from zpage.errors import InvalidQuery, SchemaError
-from zpage.indexes.kind import Marker, StoredIndex
+from zpage.indexes.kind import ID, Marker, StoredIndex
 from zpage.indexes.registry import MADE_BY, SORT, SORTED_BY, Kinds, made_by
-from zpage.schema import compound, renaming, spelling
+from zpage.indexes.tag import Unique
+from zpage.schema import compound, renaming
 from zpage.schema.declaration import Declaration
-from zpage.schema.keep import UNKNOWN_OFFSET, Keep
-from zpage.schema.options import Options
+from zpage.schema.options import UNKNOWN_OFFSET, Index, Keep, Options
 from zpage.schema.ordering import split_direction
 from zpage.schema.schema import Schema
 from zpage.values import constraints, limits, types
-from zpage.values.fields import Field
-from zpage.values.paths import Path
+from zpage.values.fields import Field, Path
+from zpage.values.spellings import Stored
+
+#: Each costs a query a script, so the default only leaves room for the cluster to double.
+_PARTITIONS_PER_PRIMARY = 2
+
+
+def create(name: str, declaration: Declaration, options: Options, primaries: int | None) -> Schema:
+    """A new schema. ``primaries`` is None on a lone server."""
+    prefix = f"{name}:" if options.prefix is None else options.prefix
+    if not isinstance(prefix, str) or "zpage:".startswith(prefix[:6]):
+        raise SchemaError(f"The prefix {prefix!r} would cover zpage's own keys. Choose one like '{name}:'.")
+    if primaries and re.search("[{}]", prefix):
+        raise SchemaError(f"On a cluster the prefix cannot hold braces, as {prefix!r} does: zpage adds the hash tag.")
+
+    has_unique = any(Unique in markers for markers in declaration.markers.values())
+    has_unique = has_unique or any(index.unique for index in options.indexes)
+    is_single = not primaries or has_unique or (options.keep and options.keep.count)
+    wanted = options.partitions
+    if wanted is None:
+        wanted = 1 if is_single else _PARTITIONS_PER_PRIMARY * (primaries or 1)
+    if type(wanted) is not int or not 1 <= wanted <= limits.PARTITIONS:
+        raise SchemaError(f"partitions must be from 1 to {limits.PARTITIONS:,}, not {wanted!r}.")
+    tagged = bool(primaries) or wanted > 1
+    fields = {"id": declaration.fields.get("id", Field("id", types.INT))}
+    tags = _spread_tags(wanted) if tagged else ("p0",)
+    blank = Schema(
+        name, prefix, fields, (StoredIndex(ID, ("id",), SORT),), tags, tagged, storage=options.storage or "hash"
+    )
+    return extend(blank, declaration, options, has_rows=False)
+
+
+def _spread_tags(partitions: int) -> tuple[str, ...]:
+    """One hash tag from each equal share of the hash slots, so that evenly split nodes get equal loads."""
+    tags: dict[int, str] = {}
+    for number in count():
+        share, offset = divmod(key_slot(b"p%d" % number) * partitions / REDIS_CLUSTER_HASH_SLOTS, 1)
+        if 0.25 <= offset <= 0.75:
+            tags.setdefault(int(share), f"p{number}")
+        if len(tags) == partitions:
+            break
+    return tuple(tags[share] for share in range(partitions))
 
 
 def extend(schema: Schema, declaration: Declaration, options: Options, has_rows: bool) -> Schema:
@@ -122,8 +166,8 @@ def lost_defaults(old: Schema, new: Schema) -> dict[str, bytes]:
     return {name: default for name, default in defaults.items() if new.fields[name].default is None}
 
 
-def without_indexes(schema: Schema, name: str | compound.Index) -> Schema:
-    if isinstance(name, compound.Index):
+def without_indexes(schema: Schema, name: str | Index) -> Schema:
+    if isinstance(name, Index):
         return compound.without_index(schema, name)
     name = schema.field(name).name
     if name == "id":
@@ -208,9 +252,9 @@ def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
         if field.type is types.BYTES and schema.storage == "json":
             raise SchemaError(f"{field.name} holds bytes, which JSON cannot. Declare it as a str, such as Base64.")
         renaming.expect_settled(schema, field)
-        spelling.expect_free(schema.name, field, schema.fields.values())
+        _expect_free_spelling(schema.name, field, schema.fields.values())
         return schema.with_field(field)
-    spelling.expect_same(schema.name, stored, field)
+    _expect_same_spelling(schema.name, stored, field)
     if _widens(stored, field):
         if schema.keep and schema.keep.seconds and schema.keep.field == field.name:
             raise SchemaError(
@@ -240,7 +284,7 @@ def with_path(schema: Schema, path: Path) -> Schema:
         return schema.with_field(path)
     expect_same_type(schema, path)
     stored = schema.paths[path.name]
-    spelling.expect_same(schema.name, stored, path)
+    _expect_same_spelling(schema.name, stored, path)
     pairs = zip(stored.steps, path.steps, strict=False)
     steps = tuple(old._replace(default=old.default or new.default) for old, new in pairs)
     if len(steps) == len(stored.steps) and steps != stored.steps:
@@ -257,7 +301,7 @@ def _reads(schema: Schema, index: StoredIndex, name: str) -> bool:
     return any(name in (field.name, field.root.name) for field in schema.covered(index))
 
 
-def _with_compound(schema: Schema, declaration: Declaration, declared: compound.Index) -> Schema:
+def _with_compound(schema: Schema, declaration: Declaration, declared: Index) -> Schema:
     """It may name paths that have no marker, which only the declaration knows."""
     known = replace(schema, declared_paths=declaration.paths)
     for field, _ in compound.columns_of(known, declared):
@@ -348,3 +392,24 @@ def _least_offset(tz: str) -> int:
     """Over a year, because the server knows nothing of daylight saving."""
     months = (datetime.now(UTC) + timedelta(days=30 * month) for month in range(12))
     return min(int((moment.astimezone(ZoneInfo(tz)).utcoffset() or timedelta()).total_seconds()) for moment in months)
+
+
+def _expect_same_spelling(collection: str, stored: Field, declared: Field) -> None:
+    """Refuses a change of spelling. A declaration that gives none uses the stored one."""
+    old, new = stored.stored or Stored(), declared.stored or Stored()
+    old = replace(old, name=stored.stored_name)
+    if any(it and it != getattr(old, role) for role, it in vars(new).items()):
+        raise SchemaError(
+            f"{collection} reads {stored.name} as {old!r}, and it is now declared as {new!r}. A spelling cannot "
+            f"change. If {collection} is adopted, drop it, which leaves its records, and adopt them again."
+        )
+
+
+def _expect_free_spelling(collection: str, field: Field, others: Iterable[Field]) -> None:
+    for other in others:
+        if other.stored_name == field.stored_name:
+            raise SchemaError(
+                f"{field.name} and {other.name} would both be stored as {field.stored_name!r} in {collection}. "
+                f"Give one another name with zpage.Stored. If {other.name} is from an earlier adoption, drop "
+                f"{collection}, which leaves its records, and adopt them again."
+            )

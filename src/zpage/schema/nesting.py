@@ -21,11 +21,20 @@ from zpage.errors import SchemaError
 from zpage.indexes.kind import Marker
 from zpage.indexes.registry import made_by
 from zpage.indexes.tag import Tag, Unique
-from zpage.schema import spelling, stray_markers
-from zpage.schema.annotations import Annotation, choices_of, expect_one_of_each, is_list
+from zpage.schema.annotations import (
+    Annotation,
+    aliases,
+    annotations_of,
+    anywhere_in,
+    check_field,
+    choices_of,
+    expect_one_of_each,
+    is_list,
+    nested_in,
+    unstored,
+)
 from zpage.values import limits, types
-from zpage.values.fields import Field
-from zpage.values.paths import Path, PathStep
+from zpage.values.fields import Field, Path, PathStep
 from zpage.values.spellings import Stored
 
 #: The only spellings that a path can have. They change nothing in how its field is written.
@@ -81,7 +90,7 @@ def aliases_in(annotation: Any, seen: set[Any]) -> Iterator[tuple[str, FieldInfo
         )
         if id(choice) not in seen:
             seen.add(id(choice))
-            yield from ((name, info) for name, info in fields.items() if spelling.aliases(name, info))
+            yield from ((name, info) for name, info in fields.items() if aliases(name, info))
             for inner in [*get_args(choice), *(info.annotation for info in fields.values())]:
                 yield from aliases_in(inner, seen)
 
@@ -109,13 +118,13 @@ class _NestingWalk:
             if not fields_of(choice) or choice in place.owners:
                 others += choice is not NoneType
                 why = "its model contains itself" if choice in place.owners else "no path leads through this type"
-                self.idle += [f"{it!r} on {where} ({why})" for it, where in stray_markers.nested_in(choice)]
-            elif len(self.found) < limits.FIELDS or any(stray_markers.nested_in(choice)):
+                self.idle += [f"{it!r} on {where} ({why})" for it, where in nested_in(choice)]
+            elif len(self.found) < limits.FIELDS or any(nested_in(choice)):
                 models.append(choice)
                 is_in_list |= is_item
         members: dict[str, list[FieldInfo]] = {}
         for model in dict.fromkeys(models):
-            self.idle += [f"{it!r} on {place.name}.{name} (not stored)" for it, name in stray_markers.unstored(model)]
+            self.idle += [f"{it!r} on {place.name}.{name} (not stored)" for it, name in unstored(model)]
             for name, info in fields_of(model).items():
                 members.setdefault(name, []).append(info)
         owners = (*place.owners, *models)
@@ -123,7 +132,7 @@ class _NestingWalk:
             if any(
                 name in fields_of(model) and has_serializer(model, name, fields_of(model)[name]) for model in models
             ):
-                markers = stray_markers.anywhere_in(infos)
+                markers = anywhere_in(infos)
                 self.idle += [f"{it!r} on {place.name}.{name} (a serializer writes its JSON)" for it in markers]
                 continue
             alias = next((it.serialization_alias for it in infos if it.serialization_alias), None)
@@ -135,7 +144,7 @@ class _NestingWalk:
         label = f"{place.name} of {self._label}"
         annotations = [Annotation.of(place.name, info) for info in infos]
         for annotation, info in zip(annotations, infos, strict=True):
-            stray_markers.check_field(info, annotation.notes, label)
+            check_field(info, annotation.notes, label)
             annotation.check_markers(label)
             self.idle += [f"{it!r} on {place.name} (it is for a record's own fields)" for it in annotation.spellings]
         markers = {marker for annotation in annotations for marker in annotation.markers}
@@ -189,7 +198,7 @@ def _objects(annotation: Any, is_item: bool = False, depth: int = 0) -> Iterator
 
 
 def _is_marked_itself(model: type[BaseModel]) -> bool:
-    return any(where == f"{model.__name__}.root" for _, where in stray_markers.nested_in(model))
+    return any(where == f"{model.__name__}.root" for _, where in nested_in(model))
 
 
 def fields_of(model: Any) -> Mapping[str, FieldInfo]:
@@ -202,10 +211,10 @@ def fields_of(model: Any) -> Mapping[str, FieldInfo]:
     if hasattr(model, "__pydantic_fields__"):  # a Pydantic dataclass has no ``model_fields``
         return model.__pydantic_fields__  # type: ignore[no-any-return]
     if is_dataclass(model):
-        hints = stray_markers.annotations_of(model)
+        hints = annotations_of(model)
         return {it.name: _with_default(hints[it.name], it) for it in dataclass_fields(model)}
     if is_typeddict(model):
-        return {name: FieldInfo.from_annotation(it) for name, it in stray_markers.annotations_of(model).items()}
+        return {name: FieldInfo.from_annotation(it) for name, it in annotations_of(model).items()}
     return {}
 
 

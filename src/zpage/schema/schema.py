@@ -5,22 +5,19 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 from zpage.errors import InvalidQuery, InvalidValue, NotReady, Unsupported, did_you_mean
 from zpage.indexes.kind import EXPIRY, IndexKind, State, StoredIndex
 from zpage.indexes.registry import KINDS, Kinds
-from zpage.schema.keep import UNKNOWN_OFFSET, Keep
-from zpage.values.fields import Field, ZonesUndecided, brief
-from zpage.values.paths import Path, PathStep
+from zpage.schema.options import UNKNOWN_OFFSET, Keep, Storage
+from zpage.values.fields import Field, Path, PathStep, ZonesUndecided, brief
 from zpage.values.spellings import COLON, Stored
 from zpage.values.types import INT, JSON, TYPES
 
 #: The version of the stored format (docs/format.md).
 FORMAT = 3
 
-#: How records are stored: see storage/forms/.
-Storage: TypeAlias = Literal["hash", "json"]
 #: Begins the name under which a dropped field keeps its place in the digests.
 DROPPED = "zpage:dropped:"
 #: Left out of the catalog while they have these values.

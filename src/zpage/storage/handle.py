@@ -1,12 +1,15 @@
-"""An open collection: the schema as this process last saw it, kept current as operations run."""
+"""An open collection. It keeps its schema current as operations run, and gives queries to the replicas in turn."""
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Self, TypeVar
+from itertools import count
+from typing import Any, Self, TypeVar, cast
+from weakref import WeakKeyDictionary
 
-from zpage.errors import IndexDamaged, InvalidQuery, NotReady
+from zpage.errors import Error, IndexDamaged, InvalidQuery, NotReady
 from zpage.records.dicts import DictShape
 from zpage.schema.renaming import as_declared, change_as_declared
 from zpage.schema.schema import Schema
@@ -15,8 +18,11 @@ from zpage.storage.view import View
 from zpage.values.fields import ZonesUndecided
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
+from zpage.wire.replicas import ReplicaLink
 
 T = TypeVar("T")
+
+_turns: WeakKeyDictionary[Link, "count[int]"] = WeakKeyDictionary()
 
 
 class Handle:
@@ -40,7 +46,7 @@ class Handle:
         return type(self)(self.link, self.view.schema)
 
     def wait_for_build(self) -> Op[None]:
-        """Returns when an attempt is worth repeating. Programs' handles do more: see lifecycle/waiting.py."""
+        """Returns when an attempt is worth repeating. Programs' handles do more: see lifecycle/building.py."""
         view = self.view
         yield from self.refresh()
         if self.view is view:
@@ -92,3 +98,45 @@ class Handle:
                 yield from self.refresh()  # another process may have added the field or finished the index
                 if self.view is view:
                     raise
+
+
+def for_reading(handle: Handle) -> Handle:
+    """The handle for one query whose answer may lag. Whatever goes on to write must not use it."""
+    return cast(Handle, _Pinned(handle)) if handle.link.replicas else handle
+
+
+class _Pinned:
+    """A handle whose ``current`` runs on one replica, or on the primary if that replica cannot answer.
+
+    Replicas lag by different amounts, and a read in several scripts is right only if it never goes back in time. So a
+    query, or a whole loop over one, stays on one server. It can move just once, to the primary, which is never behind.
+    There the step that failed starts over, and nothing that it learned on the replica is used.
+    """
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle, self._has_chosen = handle, False
+        self._replica: ReplicaLink | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._handle, name)
+
+    def current(self, attempt: Callable[[View], Op[T]]) -> Op[T]:
+        return self._handle.current(partial(self._anywhere, attempt))
+
+    def _anywhere(self, attempt: Callable[[View], Op[T]], view: View) -> Op[T]:
+        if not self._has_chosen:
+            self._replica, self._has_chosen = (yield from _choose(view.link)), True
+        if self._replica and self._replica.is_up:
+            with suppress(Error, failures.Failure, ZonesUndecided):  # if the query is at fault, the primary says so
+                return (yield from attempt(view.on(self._replica)))
+        self._replica = None
+        return (yield from attempt(view))
+
+
+def _choose(link: Link) -> Op[ReplicaLink | None]:
+    turns = _turns.setdefault(link, count())
+    for _ in link.replicas:
+        replica = cast(ReplicaLink, link.replicas[next(turns) % len(link.replicas)])
+        if (yield from replica.is_usable()):
+            return replica
+    return None

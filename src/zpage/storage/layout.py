@@ -12,7 +12,7 @@ from zpage.indexes.registry import SORT
 from zpage.schema import compound
 from zpage.schema.schema import DROPPED, Schema
 from zpage.storage.forms import form_of
-from zpage.values.paths import Path
+from zpage.values.fields import Path
 from zpage.values.spellings import BLANKS, Stored
 from zpage.values.types import BYTES, NUMBERS, STR
 from zpage.wire.link import Call, evaluate

@@ -8,8 +8,8 @@ from typing import Any
 from zpage.records.dicts import Decoder, DictShape
 from zpage.records.encoding import Encoder
 from zpage.schema import compound
+from zpage.schema.compound import Routes
 from zpage.schema.ordering import Order
-from zpage.schema.routes import Routes
 from zpage.schema.schema import Schema
 from zpage.storage import failures
 from zpage.storage.layout import Layout, Partition

@@ -10,7 +10,7 @@ from zpage.errors import Error, InvalidQuery, InvalidValue, Unsupported
 from zpage.query import by_id
 from zpage.query.filter.conditions import Q
 from zpage.query.spec import Spec, count
-from zpage.records.constraints import Current
+from zpage.records.dicts import Current
 from zpage.repair.entries import Progress
 from zpage.storage import failures
 from zpage.storage.forms import form_of

@@ -20,7 +20,7 @@ from zpage.schema.ordering import Order
 from zpage.storage import catalog, failures
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition, unpack
-from zpage.storage.scan import scan_ids
+from zpage.storage.reading import scan_ids
 from zpage.storage.view import View
 from zpage.values.types import BYTES, STR
 from zpage.wire.effects import Op

@@ -1,13 +1,13 @@
-"""A field of a collection: its type, and how its values are checked, encoded and read, a column at a time."""
+"""A collection's fields, and the paths inside them: how their values are checked, encoded and read, by column."""
 
 import dataclasses
 import json
 import reprlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from zpage.errors import InvalidValue
 from zpage.values import spellings, types
@@ -63,7 +63,7 @@ class Field:
 
     @property
     def root(self) -> "Field":
-        """The record's own field that holds it: see paths.py."""
+        """The field itself or, for a ``Path``, the field that holds it."""
         return self
 
     @property
@@ -215,3 +215,105 @@ class Field:
             if len(column) == 1:
                 raise self.misfit(column[0], error) from None
             return [self._apply(function, [value], none)[0] for value in column]
+
+
+class PathStep(NamedTuple):
+    """From an object to one of its members."""
+
+    key: str
+    #: In JSON, what a model reads when the object lacks the key.
+    default: str | None = None
+    #: The key that comes first where nested models are stored by alias.
+    alias: str | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Path(Field):
+    """A value inside a field that is stored as JSON, such as ``address.city``.
+
+    The record stores nothing for a path. It is read from the text of its parent, so a write, a build and a repair all
+    index the same value. It is ``many`` if there is a list anywhere on the way, and None if it leads to no value.
+    """
+
+    parent: Field
+    steps: tuple[PathStep, ...]
+    nullable: bool = True
+
+    @property
+    def root(self) -> Field:
+        return self.parent
+
+    @property
+    def stored_name(self) -> str:
+        return self.parent.stored_name
+
+    @property
+    def loader(self) -> Callable[[bytes], Any]:
+        return self.read
+
+    def without_default(self) -> Self:
+        steps = tuple(step._replace(default=None) for step in self.steps)
+        return replace(self, parent=self.parent.without_default(), steps=steps)
+
+    def load(self, texts: Sequence[Text]) -> list[Any]:
+        return self.within(self.parent.load(texts))
+
+    def read(self, text: Text) -> Any:
+        return self.within([self.parent.read(text)])[0]
+
+    def in_record(self, record: Mapping[str, Any]) -> Any:
+        """From a record that has been read, with the path itself or with its parent."""
+        if self.name in record or record.get(self.parent.name) is None:
+            return record.get(self.name)
+        return self.read(self.parent.dump([record[self.parent.name]])[0])
+
+    def within(self, documents: Sequence[Any]) -> list[Any]:
+        """The path's value in each of the parent's values, as JSON has them."""
+        if self.many:
+            coerce = partial(self._coerce_list, coerce=self._coerce_stored)
+            return self._apply(coerce, [self._all_in(document) or None for document in documents])
+        return self._apply(self._coerce_stored, list(map(self._one_in, documents)))
+
+    @property
+    def defaults(self) -> list[str | None]:
+        return [step.default for step in self.steps]
+
+    def fill_in(self, document: Any) -> None:
+        """Gives each object on the way the default of the key that it lacks, which is what an index holds for it."""
+        values = _items([document])
+        for step in self.steps:
+            objects = [value for value in values if type(value) is dict]
+            for members in objects if step.default else ():
+                members.setdefault(step.key, self._member(members, step))
+            values = _items([self._member(members, step) for members in objects])
+
+    def _one_in(self, value: Any) -> Any:
+        for step in self.steps:
+            if type(value) is dict:
+                value = self._member(value, step)
+            elif type(value) is list and value:
+                raise self.misfit(value, "is a list, and the path was declared with none on its way")
+            elif type(value) is list and self.adopted:  # PHP writes an empty object so
+                value = self._member({}, step)
+            else:
+                return None
+        return value
+
+    def _all_in(self, document: Any) -> list[Any]:
+        values = _items([document])
+        for step in self.steps:
+            values = _items([self._member(value, step) for value in values if type(value) is dict])
+        return values
+
+    def _member(self, members: dict[str, Any], step: PathStep) -> Any:
+        key, default, alias = step
+        if alias in members and self.parent.stored and self.parent.stored.by_alias:
+            return members[alias]
+        return members[key] if key in members else default and json.loads(default)
+
+
+def _items(values: list[Any]) -> list[Any]:
+    """With each list replaced by its items, and without the nulls."""
+    while list in map(type, values):
+        values = [item for value in values for item in (value if type(value) is list else [value])]
+    return [value for value in values if value is not None]

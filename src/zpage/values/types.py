@@ -14,8 +14,9 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta, timezone
-from decimal import Decimal, InvalidOperation
+from decimal import MAX_PREC, Context, Decimal, InvalidOperation
 from enum import Enum
+from fractions import Fraction
 from functools import cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 from typing import Any
@@ -42,6 +43,9 @@ _BACKSLASH = ord("\\")
 TIME_BIAS = 2**62
 _MICROSECOND = timedelta(microseconds=1)
 _NAIVE_EPOCH, _AWARE_EPOCH = datetime(1970, 1, 1), datetime(1970, 1, 1, tzinfo=UTC)
+
+#: For arithmetic that rounds nothing.
+EXACT = Context(prec=MAX_PREC)
 
 
 @dataclass(frozen=True, slots=True)
@@ -327,3 +331,22 @@ POINT = ValueType("point", points.Point, points.to_point, points.dump, points.lo
 
 TYPES = {it.name: it for it in (STR, INT, FLOAT, DECIMAL, BOOL, DATE, DATETIME, BYTES, JSON, POINT)}
 NUMBERS = (INT, FLOAT, DECIMAL)
+
+
+def to_decimal(whole: int | Decimal, exponent: int = 0) -> Decimal:
+    """Times ten to the exponent, and with no zeros after its last digit, as a key gives it."""
+    return EXACT.add(EXACT.normalize(EXACT.scaleb(whole, exponent)), 0)
+
+
+def to_fraction(value: Any) -> Fraction:
+    """A float stands for its shortest digits, so 0.1 is a tenth."""
+    value = number(value)
+    return Fraction(repr(value)) if isinstance(value, float) else Fraction(value)
+
+
+def quotient(total: float | Decimal, count: int) -> float | Decimal | None:
+    if not count:
+        return None
+    if isinstance(total, Decimal) or (isinstance(total, int) and abs(total) > count << 53):
+        return Context(prec=max(28, len(Decimal(total).as_tuple().digits))).divide(total, count)
+    return total / count

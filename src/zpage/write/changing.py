@@ -25,10 +25,9 @@ from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition, unpack
 from zpage.storage.view import View
 from zpage.wire.effects import Op
-from zpage.write import commit, progress, updating
-from zpage.write.commit import Commit, Outcome
+from zpage.write import commit, updating
+from zpage.write.commit import Commit, Outcome, Paused, report_stop
 from zpage.write.guards import Guard, Retries, Together
-from zpage.write.pausing import Paused
 
 #: Deals with some of the ids, and takes those out of the list. It has to check the filter again with each write.
 Step = Callable[[View, Partition, list[bytes], Pruner], Op[None]]
@@ -116,7 +115,7 @@ class _Change:
             yield from change_matches(handle, self._spec, all, "change", "-id", self._change_some)
         except Exception as error:
             if self._changed or isinstance(error, OutcomeUnknown) or not isinstance(error, Error):
-                progress.stopped(error, f"with {self._changed:,} changed")
+                report_stop(error, f"with {self._changed:,} changed")
             if isinstance(error, Error):
                 error.stored = self._changed
             raise

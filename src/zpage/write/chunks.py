@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from zpage.errors import InvalidQuery, InvalidValue
 from zpage.records.batches import Batch
-from zpage.records.constraints import Current
+from zpage.records.dicts import Current
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
 from zpage.values.fields import brief

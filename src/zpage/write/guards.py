@@ -22,7 +22,7 @@ from zpage.query.filter.evaluation import Evaluation
 from zpage.query.filter.planner import Planner
 from zpage.query.paging.windows import read_window
 from zpage.records.batches import Batch
-from zpage.records.constraints import Current
+from zpage.records.dicts import Current
 from zpage.records.encoding import respelled
 from zpage.repair.entries import Repair, repair_entries
 from zpage.storage import failures

@@ -17,9 +17,8 @@ from zpage.storage.view import View
 from zpage.values import types
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
-from zpage.write import progress
 from zpage.write.chunks import Chunk, Feed
-from zpage.write.commit import Bulk, commit
+from zpage.write.commit import Bulk, commit, report_stop
 from zpage.write.guards import Guard, OnlyIf, Together
 
 RESERVE = Script("write.reserve")
@@ -71,7 +70,7 @@ class Storing:
                 if error.position is not None:
                     raise
                 error.position, error.stored = position, self.stored
-            progress.stopped(error, f"at record {position:,}, with {self.stored:,} stored")
+            report_stop(error, f"at record {position:,}, with {self.stored:,} stored")
             raise
         yield from self.bulk.finish()
         return self.stored

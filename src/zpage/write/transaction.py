@@ -24,10 +24,8 @@ from zpage.wire import shards
 from zpage.wire.effects import Op
 from zpage.wire.link import Link, evaluate
 from zpage.wire.scripts import Script
-from zpage.write import progress, receipts
-from zpage.write.commit import Commit, Outcome
+from zpage.write.commit import Commit, Outcome, Paused, add_to_error, draw_receipt, spend_receipt
 from zpage.write.guards import Together
-from zpage.write.pausing import Paused
 
 _TRANSACTION = Script("write.transaction")
 
@@ -98,7 +96,7 @@ class _Run:
             yield from self._writes[at].advance(outcome)
         except Exception as error:
             where = f"That was call {at + 1} of the transaction, {self._calls[at].label}, and none was applied."
-            progress.append(error, where)
+            add_to_error(error, where)
             if not isinstance(error, Error):
                 raise
             error.position = at + 1
@@ -135,7 +133,7 @@ class _Run:
             yield from self._expect_one_slot(firsts)
 
         link, home, losses = self._link, firsts[0].partition, self._link.losses
-        requests[0] |= {"order": order} | ({"rehearses": True} if rehearses else receipts.draw(link, home))
+        requests[0] |= {"order": order} | ({"rehearses": True} if rehearses else draw_receipt(link, home))
         keys: list[bytes] = []
         arguments: list[bytes] = []
         for commit, request in zip(firsts, requests, strict=True):
@@ -145,7 +143,7 @@ class _Run:
             raise _too_large(f"comes to {size:,} bytes", limits.TRANSACTION_BYTES)
         reply = yield from link.call(evaluate(_TRANSACTION, keys, arguments, writes=not rehearses))
         if not rehearses:
-            receipts.spend(link, home, requests[0], losses)
+            spend_receipt(link, home, requests[0], losses)
         if reply[0] != b"ok":
             return 0, [Outcome(reply)]
         follow_ups, outcomes, refused = reply[1]

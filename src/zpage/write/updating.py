@@ -13,7 +13,7 @@ from zpage.errors import InvalidQuery, InvalidValue, UnfitRecords
 from zpage.query import by_id
 from zpage.query.filter.conditions import Q
 from zpage.records.batches import Batch
-from zpage.records.constraints import Current
+from zpage.records.dicts import Current
 from zpage.storage import failures
 from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle

@@ -16,7 +16,7 @@ from zpage.query.aggregates.terms import Aggregate, Avg, Percentile
 from zpage.query.scan.columns import Stretch
 from zpage.query.scan.numbers import magnitude, multiplied
 from zpage.values import types
-from zpage.values.exact import quotient, to_decimal, to_fraction
+from zpage.values.types import quotient, to_decimal, to_fraction
 
 
 class Accumulator(ABC):

@@ -19,8 +19,8 @@ from zpage.query.aggregates.terms import Bucket
 from zpage.query.scan.columns import Keys, Stretch
 from zpage.query.scan.numbers import Numbers, from_keys, magnitude, multiplied
 from zpage.values import limits, types
-from zpage.values.exact import to_decimal, to_fraction
 from zpage.values.fields import ZonesUndecided, brief
+from zpage.values.types import to_decimal, to_fraction
 
 _TIMES = (types.DATE, types.DATETIME)
 

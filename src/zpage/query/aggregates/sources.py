@@ -17,8 +17,8 @@ from zpage.query.scan.columns import Keys, Stretch, holds_numbers
 from zpage.query.scan.numbers import Numbers, from_keys
 from zpage.storage.view import View
 from zpage.values import types
-from zpage.values.exact import to_decimal
 from zpage.values.fields import Field
+from zpage.values.types import to_decimal
 
 EPOCH, MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 

@@ -23,8 +23,8 @@ from zpage.query.aggregates.terms import Aggregate, Avg, Bucket, Count, Max
 from zpage.query.scan.reader import Reader
 from zpage.storage.view import View
 from zpage.values import types
-from zpage.values.exact import EXACT, quotient, to_decimal
 from zpage.values.fields import Field
+from zpage.values.types import EXACT, quotient, to_decimal
 
 if TYPE_CHECKING:
     from zpage.query.aggregates.aggregation import Aggregation

@@ -16,9 +16,9 @@ from pydantic import TypeAdapter
 
 from zpage.errors import InvalidQuery, did_you_mean
 from zpage.values import limits, types
-from zpage.values.exact import to_fraction
 from zpage.values.fields import brief
 from zpage.values.numpy_values import from_numpy
+from zpage.values.types import to_fraction
 
 Unit = Literal["minute", "hour", "day", "week", "month", "quarter", "year"]
 UNITS: tuple[str, ...] = get_args(Unit)

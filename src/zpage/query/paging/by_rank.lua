@@ -1,7 +1,7 @@
 -- Does the work of select.lua for a query that a compound index serves: the matches are runs of its members, so their
 -- count and any window of them follow from a few ranks. It is a script of its own, so that it runs few pieces.
 --
--- Keys, arguments, result and failures: see select.lua. In place of the filter, schema/routes.py gives:
+-- Keys, arguments, result and failures: see select.lua. In place of the filter, schema/compound.py gives:
 --   position   the index's
 --   backward   whether it is read from its end
 --   runs       in order, each one's bounds {start, stop, cut}. The members before `cut` sort no later than the anchor.

@@ -10,7 +10,7 @@ import numpy as np
 
 from zpage.indexes.segments.arrays import Array
 from zpage.values import types
-from zpage.values.exact import EXACT
+from zpage.values.types import EXACT
 
 _SIGN = np.int64(-(2**63))
 _LENGTHS_AS_SPACES = bytes(range(128)) + b" " * 128
