@@ -11,14 +11,14 @@ import sys
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parent.parent / "src"
-CLASSES = {
-    "zpage.api.collection": "Collection",
-    "zpage.api.database": "Database",
-    "zpage.api.groups": "Groups",
-    "zpage.api.query": "Query",
-    "zpage.keyspace.api": "Keyspace",
-    "zpage.oncedb.api": "OnceDB",
+#: Each module that is written, and the modules whose classes it holds, in the order in which they need each other.
+DERIVED = {
+    "zpage.api.collection_async": ["zpage.api.query", "zpage.api.collection"],
+    "zpage.api.database_async": ["zpage.api.database"],
+    "zpage.keyspace.api_async": ["zpage.keyspace.api"],
+    "zpage.oncedb.api_async": ["zpage.oncedb.api"],
 }
+CLASSES = {"Collection", "Database", "Groups", "Keyspace", "OnceDB", "Query"}
 BASES = {"Database": "AsyncDatabase", "Query": "AsyncQuery"}
 SYNC_ONLY = {"__arrow_c_stream__", "__bool__", "__enter__", "__exit__", "__getitem__"}
 AWAITED = {"self._driver.run", "self._driver.close"}
@@ -28,7 +28,9 @@ REPLACEMENTS = {
     "def __iter__": "def __aiter__",
     "-> Iterator[": "-> AsyncIterator[",
     "records: Iterable[T]": "records: Iterable[T] | AsyncIterable[T]",
-    **{f"from {module} import {name}": f"from {module}_async import {name}" for module, name in CLASSES.items()},
+    ".collection import Collection": ".collection_async import Collection",
+    ".api import Keyspace": ".api_async import Keyspace",
+    ".api import OnceDB": ".api_async import OnceDB",
 }
 
 
@@ -64,29 +66,39 @@ def path_of(module):
     return SOURCE.joinpath(*module.split(".")).with_suffix(".py")
 
 
-def derive(module):
-    """The text of the module's async twin."""
+def statements_of(module):
     text = path_of(module).read_text("utf-8")
     for old, new in REPLACEMENTS.items():
         text = text.replace(old, new)
-    statements = ast.parse(text).body
-    twin = next(statement for statement in statements if names_defined(statement) == [CLASSES[module]])
+    return ast.parse(text).body
+
+
+def derive(derived):
+    """The text of one of the modules of async twins."""
+    imports, twins, homes = [], [], {}
+    for module in DERIVED[derived]:
+        for statement in statements_of(module):
+            if CLASSES.intersection(names_defined(statement)):
+                twins.append(make_async(statement))
+            elif isinstance(statement, ast.Import | ast.ImportFrom | ast.If):
+                imports += [] if getattr(statement, "module", None) in DERIVED[derived] else [statement]
+            else:
+                homes |= dict.fromkeys(names_defined(statement), module)
     lines = [
-        f'"""Do not edit: ``scripts/derive_async.py`` writes this from ``{path_of(module).name}``."""',
+        '"""Do not edit: ``scripts/derive_async.py`` writes this from the sync classes."""',
         "from collections.abc import AsyncIterable, AsyncIterator",
         "from types import CoroutineType",
-        *(f"from zpage.api.async_only import {base}" for name, base in BASES.items() if name == twin.name),
-        *(f"from {module} import {name}" for it in statements if it is not twin for name in names_defined(it)),
-        *(ast.unparse(it) for it in statements if isinstance(it, ast.Import | ast.ImportFrom | ast.If)),
-        ast.unparse(make_async(twin)),
+        f"from zpage.api.async_only import {', '.join(BASES.values())}",
+        *(f"from {module} import {name}" for name, module in homes.items()),
+        *map(ast.unparse, imports + twins),
     ]
     text = "\n".join(lines)
     for command in (["check", "--select=I,F401", "--fix-only"], ["format"]):
-        ruff = [sys.executable, "-m", "ruff", *command, "--quiet", "--stdin-filename", path_of(f"{module}_async")]
+        ruff = [sys.executable, "-m", "ruff", *command, "--quiet", "--stdin-filename", path_of(derived)]
         text = subprocess.check_output(ruff, input=text, encoding="utf-8", cwd=SOURCE.parent)
     return text
 
 
 if __name__ == "__main__":
-    for module in CLASSES:
-        path_of(f"{module}_async").write_text(derive(module), "utf-8")
+    for module in DERIVED:
+        path_of(module).write_text(derive(module), "utf-8")

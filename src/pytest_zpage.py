@@ -31,7 +31,7 @@ def zpage_url(_zpage_server: EmbeddedServer, monkeypatch: pytest.MonkeyPatch) ->
     """The URL of an empty database, for zpage or redis-py. During the test, ZPAGE_URL names it too."""
     import redis
 
-    from zpage.api.connect import opened_from_environment
+    from zpage.api.database import opened_from_environment
 
     _zpage_server.start()  # again, if it has been idle for long
     url = f"unix://{quote(str(_zpage_server.socket))}"

@@ -2,10 +2,8 @@
 
 from zpage import asyncio as asyncio
 from zpage.api.collection import Collection
-from zpage.api.connect import connect, stop
-from zpage.api.database import Database
-from zpage.api.groups import Groups
-from zpage.api.query import Query
+from zpage.api.database import Database, connect, stop
+from zpage.api.query import Groups, Query
 from zpage.api.transaction import Transaction
 from zpage.errors import (
     AccessDenied,

@@ -5,12 +5,10 @@ from collections.abc import Iterable
 
 import redis.asyncio
 
-from zpage.api.collection_async import Collection
-from zpage.api.connect import opened_from_environment
+from zpage.api.collection_async import Collection, Groups, Query
+from zpage.api.database import opened_from_environment
 from zpage.api.database_async import Database
-from zpage.api.groups_async import Groups
 from zpage.api.observing import slow_seconds
-from zpage.api.query_async import Query
 from zpage.wire.async_driver import AsyncDriver
 from zpage.wire.cache import DEFAULT_BYTES
 from zpage.wire.replicas import link_to

@@ -9,7 +9,7 @@ from fastapi_pagination.api import create_page
 from fastapi_pagination.bases import AbstractParams, is_cursor
 from fastapi_pagination.utils import verify_params
 
-from zpage.api import query, query_async
+from zpage.api import collection_async, query
 from zpage.errors import InvalidQuery
 from zpage.query import left_out, pages, spec
 from zpage.storage.handle import Handle
@@ -24,17 +24,17 @@ def paginate(
     query: query.Query[Any], params: AbstractParams | None = None, *, transformer: _Transformer | None = None
 ) -> Any:
     """The page that the request asks for, with its total from the same read. ``transformer`` maps its items."""
-    if isinstance(query, query_async.Query):
+    if isinstance(query, collection_async.Query):
         raise InvalidQuery("This query is async. Write `await apaginate(query)`.")
     items, details = query._driver.run(_read(query._reading(), query._spec, params))
     return create_page(transformer(items) if transformer else items, **details)
 
 
 async def apaginate(
-    query: query_async.Query[Any], params: AbstractParams | None = None, *, transformer: _Transformer | None = None
+    query: collection_async.Query[Any], params: AbstractParams | None = None, *, transformer: _Transformer | None = None
 ) -> Any:
     """Like ``paginate``, for an async query. ``transformer`` may be async too."""
-    if not isinstance(query, query_async.Query):
+    if not isinstance(query, collection_async.Query):
         raise InvalidQuery("This query is sync. Write `paginate(query)`.")
     items, details = await query._driver.run(_read(query._reading(), query._spec, params))
     mapped = transformer(items) if transformer else items

@@ -39,9 +39,9 @@ def calls_of(kind):
     }
 
 
-@pytest.mark.parametrize("module", derive_async.CLASSES)
+@pytest.mark.parametrize("module", derive_async.DERIVED)
 def test_the_async_classes_are_up_to_date(module):
-    written = derive_async.path_of(f"{module}_async").read_text("utf-8")
+    written = derive_async.path_of(module).read_text("utf-8")
     is_current = ast.dump(ast.parse(written)) == ast.dump(ast.parse(derive_async.derive(module)))
     assert is_current, "Run scripts/derive_async.py."
 

@@ -101,18 +101,13 @@ class Collection(Generic[T]):
 
     def get(self, id: object) -> T | None:
         """The record with this id, or None."""
-        return self._driver.run(self._get_many([id]))[0]
+        return cast("T | None", self._driver.run(_get_many(self._handle, self._scope, [id]))[0])
 
     def get_many(self, ids: Iterable[object]) -> list[T | None]:
         """One result for each id, in order."""
         if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
             raise InvalidQuery(f"get_many takes a list of ids, not {brief(ids)}.")
-        return self._driver.run(self._get_many(list(ids)))
-
-    def _get_many(self, ids: list[object]) -> Op[list[T | None]]:
-        if self._scope is None:
-            return by_id.get_many(self._handle, ids)
-        return pages.get_within(self._handle, self._scope, ids)
+        return self._driver.run(_get_many(self._handle, self._scope, list(ids)))
 
     def update(self, id: object = None, /, *, only_if: OnlyIf[T] = None, **values: Any) -> T:
         """Changes only these fields, and returns the record. A missing one raises ``NotFound``."""
@@ -192,6 +187,10 @@ class Collection(Generic[T]):
         if self._scope is not None:
             raise InvalidQuery("Checking and syncing cover every record. Call this on the collection, not on within.")
         return self._handle
+
+
+def _get_many(handle: Handle, scope: Q | None, ids: list[object]) -> Op[list[Any]]:
+    return by_id.get_many(handle, ids) if scope is None else pages.get_within(handle, scope, ids)
 
 
 def _streamed(records: Any) -> Any:

@@ -1,12 +1,16 @@
-"""A connection to one server or cluster."""
+"""The sync entry point, and the connection to one server or cluster that it returns."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar, overload
+from weakref import WeakKeyDictionary
 
+import redis
 from pydantic import BaseModel
 
 from zpage.api.collection import Collection
+from zpage.api.observing import slow_seconds
 from zpage.api.transaction import Transaction
 from zpage.errors import SchemaError
 from zpage.follower import Following
@@ -15,8 +19,11 @@ from zpage.repair.entries import Progress
 from zpage.schema.options import Index, Keep, Options, Storage
 from zpage.storage import catalog
 from zpage.storage.reading import read_hashes
+from zpage.wire.cache import DEFAULT_BYTES
 from zpage.wire.link import Link
+from zpage.wire.replicas import link_to
 from zpage.wire.sync_driver import SyncDriver
+from zpage.wire.target import resolve
 
 if TYPE_CHECKING:
     from zpage.keyspace.api import Keyspace
@@ -24,13 +31,15 @@ if TYPE_CHECKING:
 
 M = TypeVar("M", bound=BaseModel)
 
+#: The drivers of the connections that were given no target, with the ZPAGE_URL of the time. See pytest_zpage.py.
+opened_from_environment: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+
 
 class Database:
     """What ``connect`` returns. Share one between threads or tasks."""
 
     def __init__(self, link: Link, driver: SyncDriver, follow: bool | None = None) -> None:
-        self._link = link
-        self._driver = driver
+        self._link, self._driver = link, driver
         self._following = Following(link.target, follow)
 
     @overload
@@ -86,12 +95,9 @@ class Database:
         """
         order_by = (order_by,) if isinstance(order_by, str) else order_by
         options = Options(prefix, order_by, keep, adopt, partitions, indexes, storage)
-        handle = self._driver.run(
-            declaring.open_collection(self._link, name, model, options, progress, self._following)
-        )
-        return Collection(
-            handle, self._driver, self._following, None, tuple(options.order_by) if options.order_by else None
-        )
+        opening = declaring.open_collection(self._link, name, model, options, progress, self._following)
+        handle = self._driver.run(opening)
+        return Collection(handle, self._driver, self._following, None, tuple(order_by) if order_by else None)
 
     def transaction(self) -> Transaction:
         """A block of writes to any collections, up to 100, that are applied together or not at all when it ends."""
@@ -161,3 +167,40 @@ class Database:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def connect(
+    target: str | os.PathLike[str] | redis.Redis | redis.RedisCluster | None = None,
+    *,
+    replicas: Iterable[str | redis.Redis] = (),
+    slow_ms: float | None = None,
+    follow: bool | None = None,
+    cache_bytes: int = DEFAULT_BYTES,
+) -> Database:
+    """Connects to a Redis URL, with the settings of a redis-py client, or to the embedded server in a folder.
+
+    With no target it reads ``ZPAGE_URL``, and raises if that is unset.
+
+    Queries go to the ``replicas`` in turn, and may lag as those do. Writes and ``get`` go to the target.
+    A query that takes ``slow_ms`` (by default ``ZPAGE_SLOW_MS``, or 100) is logged to the ``zpage`` logger.
+
+    A thread keeps the open collections true to what other programs write. ``follow=False`` turns that off, as
+    ``ZPAGE_FOLLOW=0`` does by default.
+
+    The database keeps up to ``cache_bytes`` of the indexes, 256 MiB by default, so that aggregates, frames, searches
+    and orders by distance fetch only what has changed. Answers are the same with any size.
+    """
+    link = link_to(resolve(target, redis, replicas), cache_bytes)
+    link.slow_seconds = slow_seconds(slow_ms)
+    driver = SyncDriver(link.target)
+    if target is None:
+        opened_from_environment[driver] = os.environ["ZPAGE_URL"]
+    driver.run(link.greet())
+    return Database(link, driver, follow)
+
+
+def stop(folder: str | os.PathLike[str]) -> bool:
+    """Ends a folder's embedded server, and says whether one was running. Its data stays."""
+    from zpage.wire.embedded import EmbeddedServer  # needs fcntl, which Windows lacks
+
+    return EmbeddedServer(folder).stop()

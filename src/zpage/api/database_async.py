@@ -1,4 +1,4 @@
-"""Do not edit: ``scripts/derive_async.py`` writes this from ``database.py``."""
+"""Do not edit: ``scripts/derive_async.py`` writes this from the sync classes."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from functools import cached_property
@@ -30,8 +30,7 @@ class Database(AsyncDatabase):
     """What ``connect`` returns. Share one between threads or tasks."""
 
     def __init__(self, link: Link, driver: AsyncDriver, follow: bool | None = None) -> None:
-        self._link = link
-        self._driver = driver
+        self._link, self._driver = (link, driver)
         self._following = Following(link.target, follow)
 
     @overload
@@ -89,12 +88,9 @@ class Database(AsyncDatabase):
         """
         order_by = (order_by,) if isinstance(order_by, str) else order_by
         options = Options(prefix, order_by, keep, adopt, partitions, indexes, storage)
-        handle = await self._driver.run(
-            declaring.open_collection(self._link, name, model, options, progress, self._following)
-        )
-        return Collection(
-            handle, self._driver, self._following, None, tuple(options.order_by) if options.order_by else None
-        )
+        opening = declaring.open_collection(self._link, name, model, options, progress, self._following)
+        handle = await self._driver.run(opening)
+        return Collection(handle, self._driver, self._following, None, tuple(order_by) if order_by else None)
 
     def transaction(self) -> Transaction:
         """A block of writes to any collections, up to 100, that are applied together or not at all when it ends."""

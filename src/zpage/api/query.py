@@ -1,10 +1,9 @@
-"""A filter and an order over one collection."""
+"""A filter and an order over one collection, and its matches in groups."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any, Generic, Literal, TypeVar, overload
 
-from zpage.api.groups import Groups
 from zpage.api.observing import observed
 from zpage.errors import InvalidQuery
 from zpage.extras import require
@@ -25,6 +24,27 @@ from zpage.wire.sync_driver import SyncDriver
 from zpage.write import changing
 
 T = TypeVar("T")
+
+
+@observed
+class Groups:
+    """What ``group_by`` returns. Nothing is sent until ``aggregate`` is called."""
+
+    def __init__(self, handle: Handle, driver: SyncDriver, spec: Spec, grouping: Grouping) -> None:
+        self._handle, self._driver, self._spec, self._grouping = handle, driver, spec, grouping
+
+    def __repr__(self) -> str:
+        return f"<zpage.Groups of {self._handle.name} by {', '.join(self._grouping.names)}>"
+
+    def aggregate(
+        self, /, *, order_by: str | Sequence[str] | None = None, limit: int | None = None, **aggregates: Aggregate
+    ) -> list[dict[str, Any]]:
+        """A dict for each group that has matches: its keys by field, and each aggregate by the name given here.
+
+        They are in the order of their keys, with None last. ``order_by`` takes those names, with ``-`` to descend.
+        """
+        handle = for_reading(self._handle)
+        return self._driver.run(aggregating.groups(handle, self._spec, self._grouping, aggregates, order_by, limit))
 
 
 @observed

@@ -1,4 +1,4 @@
-"""Do not edit: ``scripts/derive_async.py`` writes this from ``api.py``."""
+"""Do not edit: ``scripts/derive_async.py`` writes this from the sync classes."""
 
 from typing import Any
 
