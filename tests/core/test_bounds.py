@@ -127,3 +127,28 @@ def test_a_record_with_too_much_to_index_is_refused_but_one_that_is_stored_stays
     things.add(dict.fromkeys("abc", "x" * 1000))
     monkeypatch.setattr("zpage.values.limits.INDEXED_RECORD_BYTES", 1000)
     assert (things.check(repair=True).problems, ids(things.where(c__contains="x")), things.delete(1)) == ([], [1], True)
+
+
+@pytest.mark.parametrize("length", [5, 500])
+def test_values_stay_unique_while_the_backlog_waits(db, small_leaves, monkeypatch, length):
+    things = db.collection("thing", {**LISTS, "code": Annotated[str, zpage.Unique]})
+    old, new = "a" * length, "b" * length
+    things.add({"id": 1, "code": old, **tagged("a", 300)})
+    monkeypatch.setattr("zpage.write.commit.finish_write", lambda *_, **__: iter(()))
+    things.update(1, **tagged("b", 300))
+    things.update(1, code=new)
+    with pytest.raises(zpage.Conflict):
+        things.add({"id": 2, "code": new, **tagged("a", 0)})
+    things.add({"id": 3, "code": old, **tagged("a", 0)})
+    assert [ids(things.where(code=code)) for code in (old, new)] == [[3], [1]]
+    assert things.check().problems == []
+
+
+def test_the_backlog_of_a_dropped_index_is_emptied(db, server, small_leaves, monkeypatch):
+    things = db.collection("thing", {"tags": Annotated[list[int], Tag]})
+    with monkeypatch.context() as patch:
+        patch.setattr("zpage.write.commit.finish_write", lambda *_, **__: iter(()))
+        things.add({"tags": list(range(2000))})
+    db.drop_index("thing", "tags")
+    db.collection("thing").add({"tags": []})
+    assert server.client.keys("*backlog") == []

@@ -157,18 +157,15 @@ end
 
 local function write_indexes()
   local all = { rows = rows, ids = ids, before = {}, after = {}, old = olds, new = news, newest = newest }
-  local finishes, has_backlog = {}, partition.state.backlog
+  local finish = partition.state.backlog and require("indexes.tag.write").finish -- even if its index was dropped
   for position = ID, #kinds do
     local changed = expected[position] and count > 0 and changes_of(position, all)
     if changed then
       expected[position].write(position, changed)
-    end
-    local finish = changed and expected[position].finish or has_backlog and kinds[position] and writer(position).finish
-    if finish then
-      finishes[finish] = true
+      finish = finish or expected[position].finish
     end
   end
-  for finish in next, finishes do
+  if finish then
     finish()
   end
 end

@@ -1,10 +1,10 @@
--- A tag index's cells (see rows/columns.lua): for a field with one value, the code of the row's term.
+-- Writes the column of a tag index on a field with one value (see rows/columns.lua). A cell is the code of its term.
 --
 --   codes   a hash from term to its code: 2 bytes, lowest first
 --   spare   a list of the codes that are free again. A term keeps its code for as long as it has a posting.
 --
 -- `state.codes` has the highest code that each index has given out, so that losing a key never gives one out twice.
--- A row gets no code if all are in use, or if its change goes through the backlog, which leaves its posting behind.
+-- A row gets no code if all are in use, or if its change goes through the backlog, since its posting may come later.
 
 local columns = require("rows.columns")
 local partition = require("rows.partition")
@@ -12,10 +12,10 @@ local script = require("rows.script")
 
 local call = redis.call
 
-local codes = {}
-
 local UNCODED, NO_VALUE = "\0\0", "\255\255"
 local MOST = math.min(256 * partition.leaf_size, 65536) - 2
+
+local codes = { UNCODED = UNCODED, NO_VALUE = NO_VALUE }
 
 local function new_code(position, base, term)
   local state, code = partition.state, call("LPOP", base .. "spare")
@@ -59,19 +59,6 @@ function codes.release(position, terms)
   end
   script.call("HDEL", base .. "codes", terms)
   script.call("RPUSH", base .. "spare", spare)
-end
-
-function codes.assert_all_counted(position)
-  local base = partition.index_base(position)
-  local count = call("HLEN", base .. "codes") + call("LLEN", base .. "spare")
-  partition.assert(count == partition.state.codes[position], base .. "codes")
-end
-
-function codes.assert(position, row, term)
-  local cell, key = columns.read(position, 2, row)
-  if cell ~= UNCODED then
-    partition.assert(cell == (term and call("HGET", partition.index_base(position) .. "codes", term) or NO_VALUE), key)
-  end
 end
 
 return codes

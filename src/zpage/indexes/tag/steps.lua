@@ -6,7 +6,6 @@ local partition = require("rows.partition")
 local postings = require("indexes.tag.postings")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
-local unsettled = require("indexes.tag.unsettled")
 
 -- Returns the lists of many terms as they are stored: Python sets their bits in a tenth of Lua's time.
 return function(node, from)
@@ -29,9 +28,8 @@ return function(node, from)
   local bits = bitmaps[1] and redis.call("GET", bitmap.combine("OR", bitmaps)) or false
   local wrong = {}
   if partition.state.backlog then
-    local all, passing = unsettled.test(node)
-    lists[#lists + 1] = packing.pack(passing.rows)
-    wrong = rowset.rows(require("rows.algebra").subtract(all, passing))
+    local passing, failing = require("indexes.tag.backlog").test(node)
+    lists[#lists + 1], wrong = packing.pack(passing.rows), failing.rows
   end
   return bits, table.concat(lists), from < #terms and from, wrong
 end

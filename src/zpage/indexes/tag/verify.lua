@@ -10,7 +10,6 @@ local partition = require("rows.partition")
 local postings = require("indexes.tag.postings")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
-local unsettled = require("indexes.tag.unsettled")
 local walk = require("rows.walk")
 
 local assert = partition.assert
@@ -29,7 +28,8 @@ local function verify_postings(position, scan)
         assert(#(postings.packed(index, term, head) or "") == 4 * set.count, index.chunks)
       end
       if set.count > 1 and term ~= entries.NO_TERM and partition.unique[position] then
-        sharing[#sharing + 1] = bitmap.rows(rowset.key(set), 0, 1000)
+        local holders = require("indexes.tag.find").holders(position, term)
+        sharing[#sharing + 1] = bitmap.rows(rowset.key(holders), 0, 1000)
       end
       total = total + set.count
     end
@@ -50,12 +50,19 @@ local function assert_posted(index, term, row)
   script.spend(3)
 end
 
+local function assert_coded(index, position, row, term)
+  local cell, key = require("rows.columns").read(position, 2, row)
+  if cell ~= codes.UNCODED then
+    assert(cell == (term and redis.call("HGET", index.base .. "codes", term) or codes.NO_VALUE), key)
+  end
+end
+
 local function verify_rows(position, cursor)
   local index, total, piece = postings.open(position), 0, 1
   local following = walk(rowset.everything(), cursor.row, function(row, entry)
-    local pieces = not (partition.state.backlog and unsettled.has(row)) and backlog.pieces(entry, row, position) or {}
+    local pieces = not backlog.is_unsettled(row) and backlog.pieces(entry, row, position) or {}
     if partition.columns[position] and entry[position] ~= nil then
-      codes.assert(position, row, entries.part(entry, row, position))
+      assert_coded(index, position, row, entries.part(entry, row, position))
     end
     piece = row == cursor.row and cursor.piece or 1
     while pieces[piece] do
@@ -77,7 +84,9 @@ return function(position, cursor)
   if cursor and cursor.row then
     return verify_rows(position, cursor)
   elseif partition.columns[position] then
-    codes.assert_all_counted(position)
+    local base = partition.index_base(position)
+    local count = redis.call("HLEN", base .. "codes") + redis.call("LLEN", base .. "spare")
+    assert(count == partition.state.codes[position], base .. "codes")
   end
   return verify_postings(position, cursor and cursor.scan or "0")
 end
