@@ -36,7 +36,7 @@ from zpage.query.aggregates.terms import Avg, Bucket, Count, Max, Min, Percentil
 from zpage.query.explain import Explanation
 from zpage.query.filter.conditions import Q, parse_lookups
 from zpage.query.paging.page import Page
-from zpage.query.search.snippets import snippet
+from zpage.query.search.highlights import snippet
 from zpage.schema.description import Description, FieldDescription
 from zpage.schema.nesting import Unindexed
 from zpage.schema.options import Index, Keep

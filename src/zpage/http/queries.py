@@ -34,8 +34,8 @@ from zpage.lifecycle.stats import tag_sizes
 from zpage.present import page_object
 from zpage.query.aggregates.terms import parse_aggregates, parse_key
 from zpage.query.paging.page import Span
+from zpage.query.search import Match
 from zpage.query.search.highlights import find_literally
-from zpage.query.search.request import Match
 from zpage.schema.ordering import rejoin_arguments
 from zpage.values.fields import brief
 from zpage.values.limits import batched

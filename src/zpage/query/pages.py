@@ -15,7 +15,7 @@ from zpage.query.filter.evaluation import MOST_ROWS, Evaluation
 from zpage.query.filter.planner import Planner
 from zpage.query.paging.page import Page, check_window
 from zpage.query.paging.windows import read_window
-from zpage.query.search.request import Match
+from zpage.query.search import Match
 from zpage.query.spec import Spec, count
 from zpage.storage.handle import Handle
 from zpage.storage.view import View

@@ -13,7 +13,7 @@ from zpage.query.filter.evaluation import Evaluation
 from zpage.query.filter.planner import Planner
 from zpage.query.paging.selection import RankedEvaluation
 from zpage.query.paging.windows import Matches, Window
-from zpage.query.search.request import Match, SearchRequest
+from zpage.query.search import Match, SearchRequest
 from zpage.schema.ordering import Anchor, Order
 from zpage.storage.handle import Handle
 from zpage.storage.view import Projection, View

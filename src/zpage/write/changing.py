@@ -16,7 +16,7 @@ from zpage.query.filter.evaluation import MOST_ROWS
 from zpage.query.filter.planner import Planner, split_lookup
 from zpage.query.filter.stepwise import Pruned, Pruner
 from zpage.query.paging.selection import SELECT, Selection, window_request
-from zpage.query.search.request import SearchRequest
+from zpage.query.search import SearchRequest
 from zpage.query.spec import Spec
 from zpage.records.batches import SCRIPT_US
 from zpage.schema.ordering import Anchor

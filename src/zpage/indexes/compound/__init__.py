@@ -12,8 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from zpage.indexes.kind import IndexKind, Marker
-from zpage.indexes.operands import is_comparable
+from zpage.indexes.kind import IndexKind, Marker, is_comparable
 from zpage.values.fields import Field
 
 #: None is on whichever side of the values is read last.

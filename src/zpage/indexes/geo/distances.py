@@ -6,8 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from zpage.indexes.geo import Within
-from zpage.indexes.geo.regions import Region
+from zpage.indexes.geo import Region, Within
 from zpage.indexes.measure import Box, Measure
 from zpage.indexes.nodes import Node
 from zpage.indexes.segments.arrays import Array

@@ -15,7 +15,7 @@ local call, floor, min = redis.call, math.floor, math.min
 
 local leaves = { RECORD = "<I4dd", BYTES = 20, CAPACITY = partition.leaf_size / 2 }
 
-local SIDE = 2 ^ 24 -- as in regions.py
+local SIDE = 2 ^ 24 -- as in __init__.py
 local SPREAD = { [0] = 0, 1, 4, 5, 16, 17, 20, 21, 64, 65, 68, 69, 80, 81, 84, 85 }
 
 -- Fails if a key is lost. A lost leaf shows only when it is read.

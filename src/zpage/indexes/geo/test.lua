@@ -6,7 +6,7 @@ local test = {}
 
 local HALF_RADIAN = math.pi / 360
 
--- Whether a Within node's region (see regions.py) holds a place.
+-- Whether a Within node's region (see __init__.py) holds a place.
 function test.holds(node, lat, lon)
   local boxes, circle = node.boxes, node.circle
   for i = 1, #boxes do

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from zpage.indexes.kind import ID, ColumnLayout, IndexKind, Marker, StoredIndex
+from zpage.indexes.kind import ID, ColumnLayout, IndexKind, Marker, Operands, StoredIndex, is_comparable, key_function
 from zpage.indexes.nodes import BYTES_PER_VALUE, AnyKey, Leaf, Node, Not
-from zpage.indexes.operands import Operands, is_comparable, key_function
 from zpage.values.fields import Field
 from zpage.values.types import PAST
 

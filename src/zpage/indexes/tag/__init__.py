@@ -6,9 +6,8 @@ from typing import Any, ClassVar
 
 import msgpack
 
-from zpage.indexes.kind import Ask, ColumnLayout, IndexKind, Marker, StoredIndex
+from zpage.indexes.kind import Ask, ColumnLayout, IndexKind, Marker, Operands, StoredIndex, is_comparable, key_function
 from zpage.indexes.nodes import AnyKey, Node
-from zpage.indexes.operands import Operands, is_comparable, key_function
 from zpage.values import limits
 from zpage.values.fields import Field
 from zpage.wire.effects import Op

@@ -9,9 +9,8 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any, Self
 
-from zpage.indexes.kind import IndexKind, Marker, StoredIndex
+from zpage.indexes.kind import IndexKind, Marker, Operands, StoredIndex
 from zpage.indexes.nodes import BYTES_PER_VALUE, Leaf, Node, Not, all_of, any_of
-from zpage.indexes.operands import Operands
 from zpage.indexes.order import Span
 from zpage.indexes.segments import SegmentedIndex
 from zpage.indexes.text import folding, terms

@@ -6,9 +6,8 @@ from datetime import UTC, date, datetime, time
 from typing import Any
 
 from zpage.errors import InvalidQuery
-from zpage.indexes.kind import IndexKind, StoredIndex
+from zpage.indexes.kind import IndexKind, Operands, StoredIndex
 from zpage.indexes.nodes import Branch, Node, Unfit, all_of, any_of, negate
-from zpage.indexes.operands import Operands
 from zpage.indexes.registry import ANSWERED_BY, MADE_BY
 from zpage.query.filter.conditions import Lookup, Q
 from zpage.schema.schema import Schema

@@ -1,17 +1,27 @@
-"""Finds a search's matches in the text as it is stored, which folding may have made longer or shorter."""
+"""Finds a search's matches in a record's text, and cuts snippets around them.
 
+Matches are found in the folded text. Folding may make a text longer or shorter, so their places are then mapped back.
+"""
+
+import html
 import unicodedata
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from bisect import bisect
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
+from zpage.errors import InvalidQuery
 from zpage.indexes.search import analysis
 from zpage.indexes.search.analysis import JOINERS, PAIRED, WHOLE, Analyser, is_run
 from zpage.indexes.search.terms import needle
 from zpage.indexes.text import folding
 from zpage.query.paging.page import Span
+from zpage.values.fields import brief
+from zpage.values.numpy_values import from_numpy
+
+#: A snippet's end moves this far, at most, to fall between words.
+_LONGEST_WORD = 20
 
 _fold = lru_cache(50_000)(folding.fold)
 
@@ -27,8 +37,7 @@ def _is_attached(character: str) -> bool:
 _FOLDED_IN_PLACE = folding.Translation(lambda it: _fold(it) if len(_fold(it)) == 1 and not _is_attached(it) else "")
 
 
-@dataclass(frozen=True)
-class Sought:
+class Sought(NamedTuple):
     """What matches in one field."""
 
     analyser: Analyser
@@ -124,3 +133,39 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
         else:
             merged.append((start, end))
     return merged
+
+
+def snippet(text: str | None, spans: Iterable[Sequence[int]] | None = None, length: int | None = 160) -> str:
+    """At most ``length`` characters of the text, where the most different matches are. None takes it all.
+
+    ``spans`` are one field's highlights. The result is HTML: the text is escaped, each match is in ``<mark>``, and
+    "…" stands where text was cut.
+    """
+    length = from_numpy(length)
+    if length is not None and (type(length) is not int or length < 1):
+        raise InvalidQuery(f"A snippet's length is None or a whole number from 1, not {brief(length)}.")
+    text = text or ""
+    marks = sorted((start, end) for start, end in spans or () if 0 <= start < end <= len(text))
+    start, end = _stretch(text, marks, length) if length and length < len(text) else (0, len(text))
+    pieces, at = ["…" * (start > 0)], start
+    for low, high in marks:
+        low, high = max(low, at), min(high, end)
+        if low < high:
+            pieces += html.escape(text[at:low]), f"<mark>{html.escape(text[low:high])}</mark>"
+            at = high
+    return "".join([*pieces, html.escape(text[at:end]), "…" * (end < len(text))])
+
+
+def _stretch(text: str, marks: list[tuple[int, int]], length: int) -> tuple[int, int]:
+    words, ends = [text[start:end].casefold() for start, end in marks], [end for _, end in marks]
+    fitting = [slice(at, max(at + 1, bisect(ends, start + length))) for at, (start, _) in enumerate(marks)]
+    best = max(fitting, key=lambda some: (len(set(words[some])), some.stop - some.start), default=None)
+    low, high = (marks[best][0][0], marks[best][-1][1]) if best else (0, 0)
+
+    start = max(0, min(low - max(0, length - (high - low)) // 2, len(text) - length))
+    end = start + length
+    if start > 0 and (space := text.find(" ", start - 1, min(low, start + _LONGEST_WORD))) >= 0:
+        start = space + 1
+    if end < len(text) and (space := text.rfind(" ", max(high, start + 1, end - _LONGEST_WORD), end + 1)) >= 0:
+        end = space
+    return start, end

@@ -14,10 +14,9 @@ from zpage.indexes.search.terms import Matching, Needles, needle
 from zpage.indexes.segments.arrays import Array
 from zpage.query.filter.stepwise import Known, work_out
 from zpage.query.paging.scored import to_bitmap
-from zpage.query.search import rowlists, snapshot
+from zpage.query.search import Match, SearchRequest, rowlists, snapshot
 from zpage.query.search.highlights import Sought
 from zpage.query.search.parsing import Phrase, SearchWord, parse
-from zpage.query.search.request import Match, SearchRequest
 from zpage.query.search.scoring import Scorer, Statistics
 from zpage.query.search.snapshot import Snapshot
 from zpage.storage.view import View

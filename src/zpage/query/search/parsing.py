@@ -9,7 +9,7 @@ from zpage.indexes.search import analysis, chinese
 from zpage.indexes.search.analysis import PAIRED, WHOLE, is_run, joins
 from zpage.indexes.search.vocabulary import is_wordlike
 from zpage.indexes.text import folding
-from zpage.query.search.request import SearchRequest
+from zpage.query.search import SearchRequest
 
 #: A quote with no partner is only punctuation, and so is an inch mark.
 _PIECE = re.compile(r'((?<!\S)-(?=[\w"]))?(?:(?<!\d)"([^"]*)"|([^\s"]+))')

@@ -16,9 +16,9 @@ from zpage.query.filter.evaluation import Evaluation
 from zpage.query.paging.page import Page
 from zpage.query.paging.scored import ByScore, Scored, Scores, among
 from zpage.query.paging.windows import Window
+from zpage.query.search import Match, SearchRequest
 from zpage.query.search.highlights import highlight
 from zpage.query.search.matching import Matcher
-from zpage.query.search.request import Match, SearchRequest
 from zpage.schema.ordering import Anchor, Order
 from zpage.storage.view import View
 from zpage.wire.effects import Blocking, Op
