@@ -21,7 +21,7 @@ from zpage.query.aggregates.terms import Aggregate, Avg, Bucket, Grouping, Max, 
 from zpage.query.explain import Explanation, explain
 from zpage.query.filter.conditions import Q
 from zpage.query.paging.page import Page
-from zpage.query.search.request import SearchRequest
+from zpage.query.search import SearchRequest
 from zpage.query.spec import Spec
 from zpage.repair.entries import Progress
 from zpage.schema.description import Description, describe
