@@ -6,7 +6,7 @@ find.lua    For each of its plan nodes, ``op(node)``. It returns a set of rows (
             hold too many, a node that each row must still pass.
 test.lua    For each of its plan nodes, ``op(node, entry, row)``: whether one row passes.
 write.lua   ``expect(position)`` fails if a key is lost, before anything is written. ``write(position, changes)``
-            applies a batch of changes (see storage/changes.lua). Optional: ``widen(position)``, which is called
+            applies a batch of changes (see indexes/changes.lua). Optional: ``widen(position)``, which is called
             when bitmaps have grown.
 verify.lua  A function of ``(position, cursor)`` that compares a stretch of the index with the entries (see
             lifecycle/verify.lua).

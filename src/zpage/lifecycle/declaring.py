@@ -263,7 +263,9 @@ def _create(link: Link, name: str, declaration: Declaration, options: Options) -
     schema = evolution.create(name, declaration, options, primaries)
     for other, prefix in (yield from catalog.prefixes(link)).items():
         if other != name and (prefix.startswith(schema.prefix.encode()) or schema.prefix.encode().startswith(prefix)):
-            raise catalog.overlap_error(schema.prefix, other, prefix.decode())
+            raise SchemaError(
+                f"The prefix {schema.prefix!r} overlaps {prefix.decode()!r} of {other}. Choose another prefix."
+            )
     if options.adopt:
         yield from adoption.expect_right_storage(link, schema)
         declaration, plain_ids = yield from adoption.look(link, schema, declaration)

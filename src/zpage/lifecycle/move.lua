@@ -1,13 +1,13 @@
 #!lua flags=allow-oom
 -- One step of renaming or dropping a field in the records. Harmless to repeat, and it needs next to no memory.
 --
--- Keys and arguments: see rows/partition.lua. The layout has a `move`: see storage/moving.lua.
+-- Keys and arguments: see rows/partition.lua. The layout has a `move`: see storage/forms/moving.lua.
 --   ids       id keys of records, all different
 --   adopted   whether every record under the prefix is the collection's
 --
 -- Result: {how many of the ids it got through, those that keep both names}.
 
-local changes = require("storage.changes")
+local changes = require("indexes.changes")
 local entries = require("rows.entries")
 local ids = require("storage.ids")
 local keys = require("rows.keys")

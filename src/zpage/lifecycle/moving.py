@@ -222,7 +222,7 @@ def _announced(schema: Schema, old: str, new: str | None) -> Schema:
 
 
 def _begun(schema: Schema) -> Schema:
-    """The second step, to the new schema. Until every record is changed, storage/moving.lua reads either name."""
+    """The second step, to the new schema. Until every record is changed, storage/forms/moving.lua reads either name."""
     if not schema.move or schema.move.target:
         return schema
     old, new = schema.move.old, schema.move.new

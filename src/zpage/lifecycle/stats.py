@@ -4,9 +4,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
-import msgpack
 from redis.exceptions import ResponseError
 
 from zpage.errors import Error, IndexDamaged, NotReady
@@ -64,21 +62,14 @@ def rows(handle: Handle) -> Op[int]:
         except Error as error:
             if not (isinstance(error, IndexDamaged | NotReady) or refuses_writes(error)):
                 raise
-    return sum(state[b"rows"] for state in (yield from _states(handle)))
+    return (yield from catalog.count_rows(handle.link, handle.view.schema))
 
 
 def tag_sizes(handle: Handle) -> Op[dict[str, int]]:
     """How many different values each tag has, in the partition that has most. A tag being built is left out."""
     tags = [it for it in handle.view.schema.kept_indexes if it.kind.marker.name == "Tag" and it.state == "ready"]
-    # MessagePack has a list where Lua's table has no gaps.
-    stored = [state[b"sizes"] for state in (yield from _states(handle))]
-    sizes = [each if isinstance(each, dict) else dict(enumerate(each, 1)) for each in stored]
-    return {tag.paths[0]: max((each.get(tag.position, 0) for each in sizes), default=0) for tag in tags}
-
-
-def _states(handle: Handle) -> Op[list[dict[bytes, Any]]]:
     states = yield from catalog.states(handle.link, handle.view.schema)
-    return [msgpack.unpackb(state, raw=True, strict_map_key=False) for state in states if state]
+    return {tag.paths[0]: max(state.sizes.get(tag.position, 0) for state in states) for tag in tags}
 
 
 def measure(handle: Handle) -> Op[Stats]:

@@ -10,7 +10,7 @@
 -- of rows that need repair before they can go}.
 -- Failure: {"evicted", mark}, because evicted records must not count among those that are kept.
 
-local changes = require("storage.changes")
+local changes = require("indexes.changes")
 local lifetimes = require("storage.lifetimes")
 local partition = require("rows.partition")
 local reclaim = require("repair.reclaim")

@@ -22,7 +22,8 @@ from zpage.wire.effects import Op
 from zpage.wire.link import Call
 from zpage.wire.scripts import Script
 
-INSPECT, _REPAIR, _BUILD = Script("repair.inspect"), Script("repair.repair"), Script("repair.build")
+INSPECT = Script("repair.inspect")
+_BUILD, _REPAIR = Script("repair.repair"), Script("repair.repair", allows_oom=True)
 
 #: Called with how many records are done, and how many there are if that is known.
 Progress: TypeAlias = Callable[[int, int | None], object]
@@ -189,10 +190,9 @@ def _send(
         with suppress(Exception):  # it is raised again when the result is needed
             prepare()
 
-    may_grow = not repair.dry and not all(request["gone"])
-    start, script = 1, _BUILD if repair.stops_when_full and may_grow else _REPAIR
+    start, is_build = 1, repair.stops_when_full and not repair.dry and not all(request["gone"])
     while start <= len(request["ids"]):
-        call = partition.call(script, request | {"from": start})
+        call = partition.call(_BUILD if is_build else _REPAIR, request | {"from": start, "is_build": is_build})
         start, due, differed = yield from send_build_step(view, call, meanwhile)
         if repair.dry:
             repair.differing |= dict.fromkeys(failures.printable(view.record_key(id)) for id in differed)

@@ -1,12 +1,12 @@
 #!lua
 -- One step of building compound indexes. An entry that has the parts of their fields already is joined to them here,
--- so that no record has to be read, which makes the build three times as quick. Like build.lua, it stops short of
+-- so that no record has to be read, which makes the build three times as quick. Like any build, it stops short of
 -- maxmemory.
 --
 -- Keys, arguments and result: those of sweep.lua for "behind". It returns the ids of the entries that lack more.
 -- Failure: {"full"}.
 
-local changes = require("storage.changes")
+local changes = require("indexes.changes")
 local entries = require("rows.entries")
 local partition = require("rows.partition")
 local rowset = require("rows.rowset")

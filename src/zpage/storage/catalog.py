@@ -2,18 +2,18 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
 from redis.exceptions import ResponseError
 
-from zpage.errors import NotFound, SchemaError, ServerError, ServerFull, did_you_mean
+from zpage.errors import NotFound, ServerError, ServerFull, did_you_mean
 from zpage.indexes.tag import CODES
 from zpage.schema.schema import FORMAT, Schema
 from zpage.storage import failures
-from zpage.storage.layout import CATALOG, Layout, Partition
+from zpage.storage.layout import CATALOG, Layout
 from zpage.wire.effects import HOME, Destination, Op, Sleep
 from zpage.wire.link import Call, Link, as_mapping, evaluate
 from zpage.wire.refusals import refuses_writes
@@ -24,14 +24,23 @@ LEASES = b"zpage:{zpage:catalog}:leases"
 
 _DECLARE, _INSTALL = Script("storage.declare"), Script("storage.install")
 
-
-_ROOM = Script("storage.room")
-
 #: The needs are estimates, and each server also has to hold the scripts and their requests.
 _MARGIN, _SERVER_BYTES = 1.25, 2**20
 #: What a row takes in an ordered index, and a tag's code in its hash, unless the values are long.
 _ROW_BYTES, _CODE_BYTES = 150, 100
 _MOST_CODES = 2**16
+
+
+class PartitionState(NamedTuple):
+    """A partition's state: see rows/partition.lua. The numbers are 0 if it has none."""
+
+    version: int
+    #: Those that have expired are included.
+    rows: int
+    #: By position, how many members or terms each index has.
+    sizes: dict[int, int]
+    #: Every change to an index changes this.
+    stored: bytes | None
 
 
 def listing(link: Link, node: Destination = HOME) -> Op[dict[str, dict[str, Any]]]:
@@ -74,26 +83,19 @@ def require(link: Link, name: str) -> Op[Schema]:
     raise NotFound(f"There is no collection called {name}. {hint}")
 
 
-def overlap_error(prefix: str, other: str, other_prefix: str) -> SchemaError:
-    return SchemaError(f"The prefix {prefix!r} overlaps {other_prefix!r} of {other}. Choose another prefix.")
-
-
 def save(link: Link, old: Schema | None, new: Schema, starts_afresh: bool = False) -> Op[Schema | None]:
-    """Returns the schema with its new version, or None if somebody else has changed ``old``."""
+    """Returns the schema with its new version, or None if another process has changed ``old`` or taken the prefix."""
     # A user who could change the catalog but not the partitions would leave the change half made for everybody.
     yield from _ask_partitions(link, new, {"only_checks": True})
     if old and not old.generation and not new.dropping:  # this turns earlier versions away, and the index is made anew
-        yield from expect_room(link, old.name, (yield from needs_of_format_1(link, old)))
+        yield from _expect_room_to_migrate(link, old)
     seconds, microseconds = map(int, (yield from link.call(Call((b"TIME",), CATALOG))))
     stored_version = json.loads(old.stored_text)["version"] if old else 0  # which one in an earlier format hides
     version = max(new.version + 1, stored_version + 1, seconds * 10**6 + microseconds)
     new = replace(new, version=version, generation=version if starts_afresh or not new.generation else new.generation)
     new = replace(new, stored_text=new.to_json().encode())
     arguments = (new.name, old.stored_text if old else "", new.stored_text)
-    outcome, *details = yield from link.call(evaluate(_DECLARE, [CATALOG, LEASES], arguments))
-    if outcome == b"overlap":
-        raise overlap_error(new.prefix, details[0].decode(), details[1].decode())
-    return new if outcome == b"ok" else None
+    return new if (yield from link.call(evaluate(_DECLARE, [CATALOG, LEASES], arguments))) else None
 
 
 def remove(link: Link, schema: Schema) -> Op[None]:
@@ -124,9 +126,9 @@ def _rows_once_installed(link: Link, schema: Schema) -> Op[int | None]:
     """For a client that may not write. Whoever has changed the schema may be just about to install it."""
     for pause in (0, 0.01, 0.05, 0.2):
         yield Sleep(pause)
-        found = [state and msgpack.unpackb(state) for state in (yield from states(link, schema))]
-        if all(state and state["version"] >= schema.version for state in found):
-            return sum(state["rows"] for state in found if state)
+        found = yield from states(link, schema)
+        if all(state.version >= schema.version for state in found):
+            return sum(state.rows for state in found)
     return None
 
 
@@ -141,53 +143,48 @@ def change(link: Link, name: str, transform: Callable[[Schema], Schema]) -> Op[S
             return saved
 
 
+def states(link: Link, schema: Schema) -> Op[list[PartitionState]]:
+    calls = [Call((b"GET", part.state_key), part.state_key) for part in Layout(schema).partitions]
+    return list(map(_state, (yield from link.call_all(calls))))
+
+
+def _state(stored: bytes | None) -> PartitionState:
+    state = msgpack.unpackb(stored, raw=True, strict_map_key=False) if stored else {}
+    sizes = state.get(b"sizes", {})
+    sizes = sizes if isinstance(sizes, dict) else dict(enumerate(sizes, 1))  # a Lua table with no gaps is a list
+    return PartitionState(state.get(b"version", 0), state.get(b"rows", 0), sizes, stored)
+
+
 def installed_version(link: Link, schema: Schema) -> Op[int]:
     """The highest version that any partition has seen, which a fresh start has to pass."""
-    return max((msgpack.unpackb(state)["version"] for state in (yield from states(link, schema)) if state), default=0)
+    return max(state.version for state in (yield from states(link, schema)))
 
 
 def count_rows(link: Link, schema: Schema) -> Op[int]:
-    """Those that have expired are included."""
-    return sum(msgpack.unpackb(state)["rows"] for state in (yield from states(link, schema)) if state)
+    return sum(state.rows for state in (yield from states(link, schema)))
 
 
-def states(link: Link, schema: Schema) -> Op[list[bytes | None]]:
-    """Each partition's state as it is stored. Every change to an index changes it."""
-    return link.call_all([Call((b"GET", part.state_key), part.state_key) for part in Layout(schema).partitions])
-
-
-def expect_room(link: Link, name: str, needs: Mapping[Partition, int]) -> Op[None]:
-    """Raises unless each server has room for what all of its partitions will grow by, in bytes."""
-    totals, keys = Counter[Destination](), dict[Destination, bytes]()
-    for partition, size in needs.items():
-        node = link.route(Call((), partition.state_key))
-        totals[node] += size
-        keys[node] = partition.state_key
-    calls = [evaluate(_ROOM, [keys[node]], [int(size * _MARGIN) + _SERVER_BYTES]) for node, size in totals.items()]
-    for node, lacking in zip(totals, (yield from link.call_all(calls)), strict=True):
-        if lacking:
-            server = "{}:{}".format(*node.address) if node.address else link.target.label
-            raise ServerFull(
-                f"An earlier zpage stored {name}, and {server} has too little free memory to migrate it. Nothing was "
-                f"changed, so that version can go on using it. Delete data or raise maxmemory by "
-                f"{lacking // 2**20 + 2:,} MiB, then repeat the call or the command."
-            )
-
-
-def needs_of_format_1(link: Link, schema: Schema) -> Op[dict[Partition, int]]:
-    """The new index replaces the old, but it adds columns and codes, and the old list of ids stays to the end."""
-    layout, needs = Layout(schema), {}
+def _expect_room_to_migrate(link: Link, schema: Schema) -> Op[None]:
+    """From format 1. The new index replaces the old, but it adds columns and codes, and the old ids stay to the end."""
+    layout, needs, partitions = Layout(schema), Counter[Destination](), {}
     unfinished = sum(index.state == "building" for index in Schema.from_json(schema.stored_text).indexes)
     # The server gives a string that grows up to twice the room that it uses.
     row_bytes = 2 * sum(column.width for column in layout.columns.values()) + unfinished * _ROW_BYTES
-    for partition in layout.partitions:
-        key, ids = partition.state_key, partition.listing
-        calls = [Call((b"GET", key), key), Call((b"MEMORY", b"USAGE", ids, b"SAMPLES", 1000), ids)]
-        stored, ids_bytes = yield from link.call_all(calls, None, (ResponseError,))
-        state = msgpack.unpackb(stored, raw=True, strict_map_key=False) if isinstance(stored, bytes) else {}
-        rows, sizes = state.get(b"rows", 0), state.get(b"sizes", ())
-        terms = sizes if isinstance(sizes, dict) else dict(enumerate(sizes, 1))  # a Lua table with no gaps is a list
-        codes = sum(min(terms.get(at, 0), _MOST_CODES) for at, column in layout.columns.items() if column == CODES)
-        ids_bytes = ids_bytes if isinstance(ids_bytes, int) else rows * _ROW_BYTES  # a host may withhold the command
-        needs[partition] = rows * row_bytes + codes * _CODE_BYTES + ids_bytes
-    return needs
+    coded = [position for position, column in layout.columns.items() if column == CODES]
+    for partition, state in zip(layout.partitions, (yield from states(link, schema)), strict=True):
+        measure = Call((b"MEMORY", b"USAGE", partition.listing, b"SAMPLES", 1000), partition.listing)
+        [ids_bytes] = yield from link.call_all([measure], None, (ResponseError,))  # a host may withhold the command
+        node = link.route(measure)
+        partitions[node] = partition
+        needs[node] += ids_bytes if isinstance(ids_bytes, int) else state.rows * _ROW_BYTES
+        needs[node] += state.rows * row_bytes
+        needs[node] += _CODE_BYTES * sum(min(state.sizes.get(at, 0), _MOST_CODES) for at in coded)
+    for node, size in needs.items():
+        request = {"only_checks": True, "needs": int(size * _MARGIN) + _SERVER_BYTES}
+        if lacking := failures.result((yield from link.call(partitions[node].call(_INSTALL, request)))):
+            server = "{}:{}".format(*node.address) if node.address else link.target.label
+            raise ServerFull(
+                f"An earlier zpage stored {schema.name}, and {server} has too little free memory to migrate it. "
+                "Nothing was changed, so that version can go on using it. Delete data or raise maxmemory by "
+                f"{lacking // 2**20 + 2:,} MiB, then repeat the call or the command."
+            )

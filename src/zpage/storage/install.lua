@@ -7,9 +7,10 @@
 --   generation   which build of the index the keys belong to. A later one starts empty.
 --   may_create   whether a missing state is expected, and not a loss
 --   only_checks  in place of all those: whether only to check the user's ACL, before the catalog is changed
+--   needs        with `only_checks`, optional: the bytes that a migration will add to the server
 --
 -- Replies {"ok", rows}, {"damaged", key}, or {"denied", commands} when the user could start a write but not
--- finish it.
+-- finish it. With `needs`, the result is how many bytes the server lacks.
 
 local partition = require("rows.partition")
 
@@ -44,7 +45,7 @@ local denied = denied_commands()
 if denied ~= "" then
   return { "denied", denied }
 elseif request.only_checks then
-  return { "ok", 0 }
+  return { "ok", request.needs and select(2, require("rows.headroom")(0.05, request.needs)) or 0 }
 end
 
 local stored = redis.call("GET", KEYS[1])

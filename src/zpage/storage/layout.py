@@ -98,7 +98,7 @@ def _age_limit(schema: Schema) -> tuple[int, str] | None:
 
 
 def _keep_default(schema: Schema) -> tuple[Any, ...] | None:
-    """See storage/unstored.lua."""
+    """See repair/reclaim.lua."""
     if not schema.keep or (field := schema.field(schema.keep.field)) == field.without_default():
         return None
     steps = [(it.key, it.alias or it.key) for it in field.steps] if isinstance(field, Path) else []
@@ -106,7 +106,7 @@ def _keep_default(schema: Schema) -> tuple[Any, ...] | None:
 
 
 def _storage(schema: Schema) -> dict[str, Any]:
-    """See storage/forms/ and storage/moving.lua."""
+    """See storage/forms/ and storage/forms/moving.lua."""
     fields, move = list(schema.fields.values()), schema.move
     if not (move and move.target):
         return form_of(schema).layout(fields)

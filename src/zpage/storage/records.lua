@@ -23,7 +23,7 @@ local partition = require("rows.partition")
 
 local records = partition.tokens and require("storage.forms.json") or require("storage.forms.hash")
 if partition.move then
-  require("storage.moving")(records)
+  require("storage.forms.moving")(records)
 end
 
 -- One script reads this much of a page at one instant, however long that takes: see docs/promises.md.

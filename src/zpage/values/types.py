@@ -265,7 +265,7 @@ def standard_json(text: bytes, nan_as_null: bool = False) -> bytes:
 def without_half_pairs(text: bytes) -> bytes:
     """JSON with U+FFFD for each lone surrogate, which JavaScript leaves when it cuts a string inside an emoji.
 
-    Python could hold one, but could neither print nor index it. storage/json_text.lua reads a string the same way.
+    Python could hold one, but could neither print nor index it. storage/forms/json_text.lua does the same.
     """
     if b"\\ud" not in text and b"\\uD" not in text:
         return text

@@ -1,7 +1,7 @@
 """Gets each command to the node that owns its key, and its reply back, through restarts and failovers.
 
 This is the only place that retries. A command whose reply is lost is sent again, so a write must either
-be harmless to repeat or carry a receipt (see ``write/receipts.lua``).
+be harmless to repeat or carry a receipt (see ``write/applying.lua``).
 """
 
 import time

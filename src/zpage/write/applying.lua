@@ -1,10 +1,10 @@
--- Applies a script's operations to its partition. operations.lua and transaction.lua decide in what way.
+-- Applies a script's operations to its partition. write.lua and transaction.lua decide in what way.
 --
 -- An operation has an `action`, which names a file under actions/, and that file's fields. An action returns its
 -- result; how many rows it added, so that at least as many that are over can be reclaimed; and whether its result
 -- reports a refusal.
 
-local changes = require("storage.changes")
+local changes = require("indexes.changes")
 local entries = require("rows.entries")
 local partition = require("rows.partition")
 local script = require("rows.script")
@@ -12,6 +12,9 @@ local script = require("rows.script")
 local applying = {}
 
 local SPARE_RECLAIMS = 16
+local CURRENT, RETIRED = partition.home .. "receipts", partition.home .. "receipts:retired"
+local OPENED = "opened_ms"
+local LIFETIME_MS = 300000
 
 local added, is_refused = 0, false
 
@@ -51,6 +54,38 @@ function applying.shown(operation, outcome)
   end
   local records = require("storage.records")
   return operation.record or records.read(records.key(operation.ids[1]), operation.shown) or false
+end
+
+-- Runs `write` on the partition and returns its reply. If the same request comes again, it only repeats that reply.
+--
+-- The partition keeps each reply as a receipt, under a name that the client drew for that write alone. The hash of
+-- receipts is retired, not given a TTL, because a volatile-* policy could evict it. A receipt lasts at least five
+-- minutes, and a client never sends a write again after four (see wire/link.py). The request has:
+--   receipt   the name of this write's receipt
+--   spent     optional: the name of an earlier receipt that is no longer needed
+function applying.once(write)
+  local name, spent = partition.request.receipt, partition.request.spent
+  local stored = redis.call("HMGET", CURRENT, name, OPENED)
+  local receipt = stored[1] or redis.call("HGET", RETIRED, name)
+  if receipt then
+    return cmsgpack.unpack(receipt)
+  end
+  local reply = partition.run(write)
+  if reply[1] == "stale" then
+    return reply -- the collection may be gone, and then no key must be left behind
+  end
+  if spent then
+    redis.call("HDEL", CURRENT, spent)
+  end
+  local is_due = stored[2] and script.now_ms() - stored[2] > LIFETIME_MS
+  if is_due then
+    redis.call("RENAME", CURRENT, RETIRED)
+  end
+  if is_due or not stored[2] then
+    redis.call("HSET", CURRENT, OPENED, script.now_ms())
+  end
+  redis.call("HSET", CURRENT, name, cmsgpack.pack(reply))
+  return reply
 end
 
 return applying

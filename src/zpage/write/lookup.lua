@@ -2,7 +2,7 @@
 --
 -- Failures: those of guards.lua, {"wrong_type", key, type}, and {"drifted", id...} when an entry needs repair first.
 
-local changes = require("storage.changes")
+local changes = require("indexes.changes")
 local entries = require("rows.entries")
 local ids = require("storage.ids")
 local partition = require("rows.partition")

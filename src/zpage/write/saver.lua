@@ -11,7 +11,7 @@
 -- Failures: those of unique.lua, {"outside"}, {"too_long_for_json", key}, and {"unkept"} for a new record that Keep
 -- would judge by a default.
 
-local changes = require("storage.changes")
+local changes = require("indexes.changes")
 local entries = require("rows.entries")
 local partition = require("rows.partition")
 local records = require("storage.records")

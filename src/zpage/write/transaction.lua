@@ -2,7 +2,7 @@
 -- Runs writes on several partitions, in order, and undoes them all if one is refused (see undo.lua).
 --
 -- KEYS and ARGV: for each partition in turn, the two of each that rows/partition.lua lists. A request has the
--- partition's `operations` (see applying.lua). The first also has the fields of receipts.lua, and:
+-- partition's `operations` (see applying.lua). The first also has the fields for its receipt, and:
 --   order       for each operation, the number of its partition
 --   rehearses   optional: undo them in any case. The last one reads what the others would leave.
 --
@@ -61,7 +61,7 @@ local function apply()
   end
   for _, part in ipairs(request.rehearses and {} or parts) do
     at = part.opens_at
-    part.require("storage.changes").flush()
+    part.require("indexes.changes").flush()
   end
   return true
 end
@@ -88,7 +88,7 @@ local function transact()
   return { follow_ups, is_applied and outcomes or { failure or outcomes[at] }, not is_applied and at }
 end
 
-local reply = (request.rehearses and first.partition.run or first.require("write.receipts").once)(transact)
+local reply = (request.rehearses and first.partition.run or first.applying.once)(transact)
 if reply[1] == "ok" and not reply[2][3] then
   reply[3] = {}
   for i, outcome in ipairs(reply[2][2]) do

@@ -5,7 +5,7 @@
 --
 -- The highest id stays as it is, because the id's index may have a new fence by then.
 
-local changes = require("storage.changes")
+local changes = require("indexes.changes")
 local entries = require("rows.entries")
 local ids = require("storage.ids")
 local lookup = require("write.lookup")

@@ -1,7 +1,7 @@
 -- Fails with {"duplicate", position, the owner's id or false} unless a record may take a unique value.
 -- Fails with {"building"} if the index cannot tell yet: a record that it has not reached may have the value.
 
-local changes = require("storage.changes")
+local changes = require("indexes.changes")
 local entries = require("rows.entries")
 local lookup = require("write.lookup")
 local partition = require("rows.partition")

@@ -4,7 +4,7 @@
 -- `tokens` says by name how to write a text back: as a "scalar" (a number or a boolean), as the "json" that it
 -- already is, or else as a string.
 
-local json_text = require("storage.json_text")
+local json_text = require("storage.forms.json_text")
 local partition = require("rows.partition")
 local script = require("rows.script")
 

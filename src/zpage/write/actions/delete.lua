@@ -6,7 +6,7 @@
 -- Result: {how many ids it got through in the time, how many were deleted, how many failed `only_if`}.
 -- Failures: those of lookup.lua, and {"uncovered", keys}; nothing is deleted then.
 
-local changes = require("storage.changes")
+local changes = require("indexes.changes")
 local lookup = require("write.lookup")
 local partition = require("rows.partition")
 local script = require("rows.script")

@@ -6,7 +6,7 @@
 --
 -- Result: 1. Failures: those of lookup.lua.
 
-local changes = require("storage.changes")
+local changes = require("indexes.changes")
 local entries = require("rows.entries")
 local keys = require("rows.keys")
 local lookup = require("write.lookup")

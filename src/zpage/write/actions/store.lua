@@ -15,7 +15,7 @@
 -- It may pass fewer rows than it was given, and the client then sends the rest again.
 -- A row's failures are those of lookup.lua and saver.lua, and {"taken"}.
 
-local changes = require("storage.changes")
+local changes = require("indexes.changes")
 local entries = require("rows.entries")
 local ids = require("storage.ids")
 local keys = require("rows.keys")

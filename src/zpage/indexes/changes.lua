@@ -204,7 +204,7 @@ function changes.flush(even_if_idle)
   local state = partition.state
   write_indexes()
   write_entries()
-  if changes.log then -- see write/announced.lua
+  if changes.log then -- see write/write.lua
     script.extend(changes.log, ids)
   end
   if state.rows == 0 and not state.backlog then
