@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
+from typing import Annotated
 
 import httpx
 import pytest
@@ -59,6 +60,21 @@ def test_workers_share_the_settings(server, products):
             api.get("/api/product/page", headers=anew)
         counted = 'count{method="GET",route="/api/{collection}/page",status="200"} 20.0'
         wait_until(lambda: counted in api.get("/metrics", headers=anew).text, seconds=5)
+
+
+def test_cache_bytes_bounds_what_it_keeps(program):
+    def bytes_for_a_repeat(*options):
+        with serving(server.url, *options) as api:
+            for _ in range(3):
+                before = server.client.info("stats")["total_net_output_bytes"]
+                assert api.get("/api/sale/aggregate?aggregate=top=max:price&aggregate=all=sum:price").json() == answer
+            return server.client.info("stats")["total_net_output_bytes"] - before
+
+    prices = range(0, 20_000_000, 1_000)
+    answer = {"groups": [{"top": max(prices), "all": sum(prices)}], "hasMore": False}
+    with Server(program) as server, zpage.connect(server.url) as db:
+        db.collection("sale", {"price": Annotated[int, zpage.Sort]}).add_many({"price": it} for it in prices)
+        assert bytes_for_a_repeat("--cache-bytes", "0") > bytes_for_a_repeat() + len(prices)
 
 
 def test_requests_as_other_clients_send_them(server, products):

@@ -6,24 +6,28 @@ from typing import Annotated, Any
 import typer
 
 import zpage
-from zpage.cli.options import Format, FormatOption, PageOption, SizeOption, UrlOption, connect, split_pairs, target
+from zpage.cli.options import (
+    Format,
+    FormatOption,
+    UrlOption,
+    Words,
+    argument,
+    connect,
+    flag,
+    option,
+    repeatable,
+    split_pairs,
+    target,
+)
 from zpage.cli.output import counted, note, print_json, print_page, print_rows, progress
 from zpage.keyspace import Audit, ChangeBatch, Changes, Family, Key, KeyBatch, unescape, unescape_pattern
 from zpage.keyspace.api import Filters
 
-PatternArgument = Annotated[
-    str | None, typer.Argument(metavar="PATTERN", show_default=False, help="A glob, such as 'session:*'.")
-]
-PrefixOption = Annotated[
-    str | None, typer.Option("--prefix", metavar="TEXT", help="The literal start of the name, not a glob.")
-]
-TypeOption = Annotated[
-    str | None, typer.Option("--type", metavar="TYPE", help="string, hash, list, set, zset or stream.")
-]
-AllDatabasesOption = Annotated[bool, typer.Option("--all-databases", help="Scan every database, not only the URL's.")]
-PauseOption = Annotated[
-    float, typer.Option("--pause", metavar="SECONDS", help="Wait between steps, to spare a busy server.")
-]
+PatternArgument = Annotated[str | None, argument("PATTERN", "A glob, such as 'session:*'.")]
+PrefixOption = Annotated[str | None, option("TEXT", "The literal start of the name, not a glob.", "--prefix")]
+TypeOption = Annotated[str | None, option("TYPE", "string, hash, list, set, zset or stream.", "--type")]
+AllDatabasesOption = Annotated[bool, flag("--all-databases", "Scan every database, not only the URL's.")]
+PauseOption = Annotated[float, option("SECONDS", "Wait between steps, to spare a busy server.", "--pause")]
 
 
 #: Distinct from 1 and 2, so that a CI job can tell a leak from an audit that did not run.
@@ -34,17 +38,14 @@ def keys_command(
     pattern: PatternArgument = None,
     prefix: PrefixOption = None,
     type: TypeOption = None,
-    no_ttl: Annotated[bool, typer.Option("--no-ttl", help="Only the keys that never expire.")] = False,
-    where: Annotated[
-        list[str] | None,
-        typer.Option(metavar="LOOKUP", help="field__lookup=value. A string's field is 'value'. Repeatable."),
-    ] = None,
+    no_ttl: Annotated[bool, flag("--no-ttl", "Only the keys that never expire.")] = False,
+    where: Annotated[Words, repeatable("LOOKUP", "field__lookup=value. A string's field is 'value'.")] = None,
     all_databases: AllDatabasesOption = False,
     pause: PauseOption = 0,
-    cursor: Annotated[str | None, typer.Option(metavar="TEXT", help="Resume a listing that was cut short.")] = None,
-    expire: Annotated[float | None, typer.Option(metavar="SECONDS", help="Give the matches this long to live.")] = None,
-    delete: Annotated[bool, typer.Option("--delete", help="Unlink the matches.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Make the change. Without it, only show it.")] = False,
+    cursor: Annotated[str | None, option("TEXT", "Resume a listing that was cut short.")] = None,
+    expire: Annotated[float | None, option("SECONDS", "Give the matches this long to live.")] = None,
+    delete: Annotated[bool, flag("--delete", "Unlink the matches.")] = False,
+    yes: Annotated[bool, flag("--yes", "Make the change. Without it, only show it.")] = False,
     url: UrlOption = None,
     format: FormatOption = Format.TABLE,
 ) -> None:
@@ -62,7 +63,7 @@ def keys_command(
     if changing and cursor is not None:
         raise zpage.InvalidQuery("--cursor resumes a listing. To finish a change, run it again without one.")
     glob = None if pattern is None else unescape_pattern(pattern)
-    filters = name_filters(prefix, type, all_databases, pause) | Filters(no_ttl=no_ttl, where=split_pairs(where))
+    filters = _name_filters(prefix, type, all_databases, pause) | Filters(no_ttl=no_ttl, where=split_pairs(where))
     columns = ["key", "type", "ttl", *["db"] * all_databases, *["values"] * bool(where)]
     with connect(url) as db:
         if changing:
@@ -72,7 +73,7 @@ def keys_command(
             _print_listing(db.keyspace.batches(glob, cursor=cursor, **filters), format, columns)
 
 
-def name_filters(prefix: str | None, type: str | None, all_databases: bool, pause: float) -> Filters:
+def _name_filters(prefix: str | None, type: str | None, all_databases: bool, pause: float) -> Filters:
     literal = None if prefix is None else unescape(prefix)
     return Filters(prefix=literal, type=type, all_databases=all_databases, pause=pause)
 
@@ -108,7 +109,7 @@ def _print_changes(batches: Iterable[ChangeBatch], verb: str, yes: bool, format:
         _print_keys(keys(), format, columns)
     except (zpage.Error, KeyboardInterrupt, OSError):
         if yes and counts.changed:
-            # Not a note, which flushes the output first: that may be what broke, as under `| head`.
+            # `note` would flush the output first, and that may be what broke, as under `| head`.
             typer.echo(f"{done} at least {counted(counts.changed, 'key')} so far. Run it again for the rest.", err=True)
         raise
     changed = counted(counts.changed, "key")
@@ -120,7 +121,7 @@ def _print_changes(batches: Iterable[ChangeBatch], verb: str, yes: bool, format:
 
 
 def _print_keys(keys: Iterable[Key], format: Format, columns: list[str]) -> None:
-    """After a failure each key found is printed, but a JSON list is left open: it must not pass for all."""
+    """After a failure it still prints each key that was found. A JSON list is left open, to show that it is partial."""
     if format is Format.JSON:
         return print_rows(map(Key.as_dict, keys), format)
     failure: BaseException | None = None
@@ -150,18 +151,11 @@ def ttl_command(
     type: TypeOption = None,
     all_databases: AllDatabasesOption = False,
     pause: PauseOption = 0,
-    allow: Annotated[
-        list[str] | None,
-        typer.Option(metavar="PATTERN", help="Keys that are meant never to expire. Repeatable."),
-    ] = None,
+    allow: Annotated[Words, repeatable("PATTERN", "Keys that are meant never to expire.")] = None,
     max_leaks: Annotated[
-        int | None,
-        typer.Option(min=0, metavar="N", help="Exit with status 3 if more than N other keys never expire."),
+        int | None, option("N", "Exit with status 3 if more than N other keys never expire.", min=0)
     ] = None,
-    urls: Annotated[
-        list[str] | None,
-        typer.Option("--url", metavar="URL", help="A Redis URL or a folder. Repeatable. Default: ZPAGE_URL."),
-    ] = None,
+    urls: Annotated[Words, option("URL", "A Redis URL or a folder. Repeatable. Default: ZPAGE_URL.", "--url")] = None,
     format: FormatOption = Format.TABLE,
 ) -> None:
     """Audit the keys that never expire, family by family.
@@ -177,7 +171,7 @@ def ttl_command(
     """
     glob = None if pattern is None else unescape_pattern(pattern)
     allowed = [unescape_pattern(each) for each in allow or ()]
-    filters = name_filters(prefix, type, all_databases, pause)
+    filters = _name_filters(prefix, type, all_databases, pause)
     audits = []
     for url in dict.fromkeys(urls or [target(None)]):
         with connect(url) as db, progress("Auditing") as report:
@@ -220,7 +214,7 @@ def _table_row(family: Family, with_db: bool) -> dict[str, Any]:
 
 
 def _share(family: Family) -> str:
-    """Rounded, but 0% and 100% mean none and all."""
+    """The share of keys with no TTL. It is never rounded to 0% or 100%, which mean none and all."""
     if family.permanent in (0, family.keys):
         return f"{family.permanent_share:.0%}"
     if family.permanent_share < 0.01:
@@ -235,18 +229,14 @@ def _size(size: int) -> str:
 
 
 def page_command(
-    key: Annotated[str, typer.Argument(metavar="KEY", help="A sorted set, list, set, hash or stream.")],
-    prefix: Annotated[
-        str | None, typer.Option(metavar="TEXT", help="Members that start so, if all scores are equal.")
-    ] = None,
-    min: Annotated[str | None, typer.Option(metavar="SCORE", help="The lowest score. '(5' leaves 5 out.")] = None,
-    max: Annotated[str | None, typer.Option(metavar="SCORE", help="The highest score.")] = None,
-    desc: Annotated[bool, typer.Option("--desc", help="Start from the other end.")] = False,
-    join: Annotated[
-        str | None, typer.Option(metavar="TEMPLATE", help="Each member's record, as in 'demo:data:{member}'.")
-    ] = None,
-    page: PageOption = 1,
-    size: SizeOption = 20,
+    key: Annotated[str, argument("KEY", "A sorted set, list, set, hash or stream.")],
+    prefix: Annotated[str | None, option("TEXT", "Members that start so, if all scores are equal.")] = None,
+    min: Annotated[str | None, option("SCORE", "The lowest score. '(5' leaves 5 out.")] = None,
+    max: Annotated[str | None, option("SCORE", "The highest score.")] = None,
+    desc: Annotated[bool, flag("--desc", "Start from the other end.")] = False,
+    join: Annotated[str | None, option("TEMPLATE", "Each member's record, as in 'demo:data:{member}'.")] = None,
+    page: Annotated[int, option("N", "Which page, counting from 1.")] = 1,
+    size: Annotated[int, option("N", "Rows on a page.")] = 20,
     url: UrlOption = None,
     format: FormatOption = Format.TABLE,
 ) -> None:

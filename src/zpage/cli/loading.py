@@ -2,60 +2,48 @@
 
 import csv
 import sys
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import typer
 
 import zpage
-from zpage.cli.options import Format, FormatOption, NameArgument, UrlOption, connect, names, repeatable, split_pairs
+from zpage.cli.options import (
+    Format,
+    FormatOption,
+    NameArgument,
+    UrlOption,
+    Words,
+    argument,
+    connect,
+    flag,
+    names,
+    option,
+    repeatable,
+    split_pairs,
+)
 from zpage.cli.output import counted, field_rows, note, print_rows, progress
 from zpage.files import Dialect, import_file, index_hashes
 from zpage.files.dialect import FileFormat
 from zpage.files.importing import OnConflict
 
-TagOption = Annotated[list[str] | None, repeatable("--tag", "COL", "Index for equality and facets.")]
-SortOption = Annotated[list[str] | None, repeatable("--sort", "COL", "Index for ranges and sorting.")]
-TextOption = Annotated[list[str] | None, repeatable("--text", "COL", "Index for contains, startswith and words.")]
-SearchedOption = Annotated[
-    list[str] | None,
-    repeatable(
-        "--search",
-        "COL",
-        "Index for ranked search. A weight or a language may follow: title=3, body=french, name=chinese,2.",
-    ),
-]
-GeoOption = Annotated[
-    list[str] | None, repeatable("--geo", "COL", "Index points, latitude first, for near, inside and distance.")
-]
-PairedGeoOption = Annotated[
-    list[str] | None,
-    repeatable("--geo", "COL", "Index points for near, inside and distance. location=lat,lon joins two columns."),
-]
-UniqueOption = Annotated[list[str] | None, repeatable("--unique", "COL", "Allow each value only once.")]
-TypeOption = Annotated[
-    list[str] | None,
-    repeatable(
-        "--type",
-        "COL=TYPE",
-        "Set a type: str, int, float, decimal, bool, date, datetime, list, json, point or bytes.",
-    ),
-]
+TagOption = Annotated[Words, repeatable("COL", "Index for equality and facets.", "--tag")]
+SortOption = Annotated[Words, repeatable("COL", "Index for ranges and sorting.", "--sort")]
+TextOption = Annotated[Words, repeatable("COL", "Index for contains, startswith and words.", "--text")]
+UniqueOption = Annotated[Words, repeatable("COL", "Allow each value only once.", "--unique")]
+_SEARCH_HELP = "Index for ranked search. A weight or a language may follow: title=3, body=french, name=chinese,2."
+SearchOption = Annotated[Words, repeatable("COL", _SEARCH_HELP, "--search")]
+_TYPE_HELP = "Set a type: str, int, float, decimal, bool, date, datetime, list, json, point or bytes."
+TypeOption = Annotated[Words, repeatable("COL=TYPE", _TYPE_HELP, "--type")]
 
 
-def type_settings(words: Iterable[str] | None) -> dict[str, str]:
+def _type_settings(words: Words) -> dict[str, str]:
     """The values of ``--type``. A column's name may have an ``=`` of its own."""
     pairs = (f"{name}={rest}".rpartition("=") for name, rest in split_pairs(words, "COL=TYPE"))
     return {name: type_name for name, _, type_name in pairs}
 
 
-def place_settings(words: Iterable[str] | None) -> dict[str, list[str]]:
-    """The values of ``--geo``, as the columns that each is made from, if any."""
-    return {name: names([pair]) if pair else [] for name, _, pair in (word.partition("=") for word in words or ())}
-
-
-def search_settings(words: Iterable[str] | None) -> dict[str, dict[str, Any]]:
+def _search_settings(words: Words) -> dict[str, dict[str, Any]]:
     """The values of ``--search``, as each column's arguments for ``Search``."""
     columns: dict[str, dict[str, Any]] = {}
     for word in words or ():
@@ -74,26 +62,24 @@ def _setting(word: str) -> tuple[str, float | str | None]:
     return "language", None if word == "none" else word
 
 
-def compound_indexes(words: Iterable[str] | None, unique: bool = False) -> list[zpage.Index]:
+def _compound_indexes(words: Words, unique: bool = False) -> list[zpage.Index]:
     """Each word is one row of CSV, so that a name with a comma can be quoted."""
     return [zpage.Index(*next(csv.reader(word.splitlines()), ()), unique=unique) for word in words or ()]
 
 
-def _option(metavar: str, help: str, *flags: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=help, show_default=False)
-
-
 def import_command(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="The file to read, or - for standard input.")],
-    into: Annotated[str, _option("NAME", "The collection, new or existing.", "--into")],
-    id: Annotated[str | None, _option("COL", "The column of ids. Default: id, if there is one.", "--id")] = None,
-    new_ids: Annotated[bool, typer.Option("--new-ids", help="Number the rows, despite an id column.")] = False,
+    file: Annotated[str, argument("FILE", "The file to read, or - for standard input.")],
+    into: Annotated[str, option("NAME", "The collection, new or existing.")],
+    id: Annotated[str | None, option("COL", "The column of ids. Default: id, if there is one.")] = None,
+    new_ids: Annotated[bool, flag("--new-ids", "Number the rows, despite an id column.")] = False,
     tag: TagOption = None,
     sort: SortOption = None,
     text: TextOption = None,
-    search: SearchedOption = None,
+    search: SearchOption = None,
     unique: UniqueOption = None,
-    geo: PairedGeoOption = None,
+    geo: Annotated[
+        Words, repeatable("COL", "Index points for near, inside and distance. location=lat,lon joins two columns.")
+    ] = None,
     types: TypeOption = None,
     on_conflict: Annotated[
         OnConflict, typer.Option(help="What to do with a row whose id or unique value is taken.")
@@ -101,26 +87,20 @@ def import_command(
     input_format: Annotated[
         FileFormat | None, typer.Option(help="The file's format, if its name does not tell.")
     ] = None,
-    encoding: Annotated[
-        str | None, _option("NAME", "Such as gb18030. Default: UTF-8, or by BOM.", "--encoding")
-    ] = None,
-    delimiter: Annotated[str | None, _option("CHAR", "What separates cells; \\t for a tab.", "--delimiter")] = None,
-    no_quotes: Annotated[bool, typer.Option("--no-quotes", help='Read " as ordinary text.')] = False,
+    encoding: Annotated[str | None, option("NAME", "Such as gb18030. Default: UTF-8, or by BOM.")] = None,
+    delimiter: Annotated[str | None, option("CHAR", "What separates cells; \\t for a tab.")] = None,
+    no_quotes: Annotated[bool, flag("--no-quotes", 'Read " as ordinary text.')] = False,
     part: Annotated[
-        str | None, _option("NAME", "The sheet, zip member or JSON key with the rows.", "--part", "--sheet")
+        str | None, option("NAME", "The sheet, zip member or JSON key with the rows.", "--part", "--sheet")
     ] = None,
-    header: Annotated[int | None, _option("N", "The line of the column names; 0 for none.", "--header")] = None,
-    skip: Annotated[list[int] | None, repeatable("--skip", "N", "Leave out this line.")] = None,
-    keep_total: Annotated[bool, typer.Option("--keep-total", help="Store a last row of totals.")] = False,
-    ragged: Annotated[bool, typer.Option("--ragged", help="Store rows with too few or too many cells.")] = False,
-    null: Annotated[
-        list[str] | None, repeatable("--null", "TEXT", "Read this, and not NA and the like, as missing.")
-    ] = None,
+    header: Annotated[int | None, option("N", "The line of the column names; 0 for none.")] = None,
+    skip: Annotated[list[int] | None, repeatable("N", "Leave out this line.")] = None,
+    keep_total: Annotated[bool, flag("--keep-total", "Store a last row of totals.")] = False,
+    ragged: Annotated[bool, flag("--ragged", "Store rows with too few or too many cells.")] = False,
+    null: Annotated[Words, repeatable("TEXT", "Read this, and not NA and the like, as missing.")] = None,
     decimal: Annotated[Literal[".", ","] | None, typer.Option(help="The decimal mark.")] = None,
-    date_format: Annotated[
-        list[str] | None, repeatable("--date-format", "FORMAT", "How dates are written, such as %d/%m/%Y.")
-    ] = None,
-    trim: Annotated[bool, typer.Option("--trim", help="Strip the spaces around text.")] = False,
+    date_format: Annotated[Words, repeatable("FORMAT", "How dates are written, such as %d/%m/%Y.")] = None,
+    trim: Annotated[bool, flag("--trim", "Strip the spaces around text.")] = False,
     format: FormatOption = Format.TABLE,
     url: UrlOption = None,
 ) -> None:
@@ -154,6 +134,7 @@ def import_command(
         format=input_format,
         decimal=decimal,
     )
+    places = {name: names([pair]) for name, _, pair in (word.partition("=") for word in geo or ())}
     with connect(url) as db:
         with progress("Reading") as report:
             imported = import_file(
@@ -165,10 +146,10 @@ def import_command(
                 tag=tag or (),
                 sort=sort or (),
                 text=text or (),
-                search=search_settings(search),
+                search=_search_settings(search),
                 unique=unique or (),
-                geo=place_settings(geo),
-                types=type_settings(types),
+                geo=places,
+                types=_type_settings(types),
                 on_conflict=on_conflict,
                 dialect=dialect,
                 progress=report,
@@ -186,42 +167,28 @@ def import_command(
 
 def index_command(
     name: NameArgument,
-    prefix: Annotated[
-        str | None, typer.Option(metavar="P", help="What the keys of the records start with. Default: NAME:")
-    ] = None,
+    prefix: Annotated[str | None, option("P", "What the keys of the records start with. Default: NAME:")] = None,
     storage: Annotated[
         Literal["hash", "json"] | None,
         typer.Option(help="Whether the records are hashes or JSON strings. Default: what is there."),
     ] = None,
-    id: Annotated[
-        str | None, typer.Option(metavar="COL", help="The field in which the records hold their ids. Default: id.")
-    ] = None,
+    id: Annotated[str | None, option("COL", "The field in which the records hold their ids. Default: id.")] = None,
     tag: TagOption = None,
     sort: SortOption = None,
     text: TextOption = None,
-    search: SearchedOption = None,
+    search: SearchOption = None,
     unique: UniqueOption = None,
-    geo: GeoOption = None,
-    index: Annotated[
-        list[str] | None, repeatable("--index", "COLS", "A compound index, such as tenant,status,-placed.")
-    ] = None,
-    unique_index: Annotated[
-        list[str] | None, repeatable("--unique-index", "COLS", "The same, and allow each combination only once.")
-    ] = None,
+    geo: Annotated[Words, repeatable("COL", "Index points, latitude first, for near, inside and distance.")] = None,
+    index: Annotated[Words, repeatable("COLS", "A compound index, such as tenant,status,-placed.")] = None,
+    unique_index: Annotated[Words, repeatable("COLS", "The same, and allow each combination only once.")] = None,
     types: TypeOption = None,
     codec: Annotated[
-        list[str] | None,
-        repeatable(
-            "--codec", "COL=CODEC", "Read a number as a time (epoch_s, epoch_ms), or two as a point (lat_lon, lon_lat)."
-        ),
+        Words,
+        repeatable("COL=CODEC", "Read a number as a time (epoch_s, epoch_ms), or two as a point (lat_lon, lon_lat)."),
     ] = None,
-    separator: Annotated[
-        list[str] | None, repeatable("--separator", "COL=TEXT", "Read text as a list, with this between its items.")
-    ] = None,
-    drop: Annotated[list[str] | None, repeatable("--drop", "COL", "Drop this field's indexes first.")] = None,
-    drop_index: Annotated[
-        list[str] | None, repeatable("--drop-index", "COLS", "Drop the compound index of these fields first.")
-    ] = None,
+    separator: Annotated[Words, repeatable("COL=TEXT", "Read text as a list, with this between its items.")] = None,
+    drop: Annotated[Words, repeatable("COL", "Drop this field's indexes first.")] = None,
+    drop_index: Annotated[Words, repeatable("COLS", "Drop the compound index of these fields first.")] = None,
     format: FormatOption = Format.TABLE,
     url: UrlOption = None,
 ) -> None:
@@ -252,15 +219,15 @@ def index_command(
                 tag=tag or (),
                 sort=sort or (),
                 text=text or (),
-                search=search_settings(search),
+                search=_search_settings(search),
                 unique=unique or (),
                 geo=geo or (),
-                types=type_settings(types),
+                types=_type_settings(types),
                 codecs=dict(split_pairs(codec, "COL=CODEC")),
                 separators=dict(split_pairs(separator, "COL=TEXT")),
-                indexes=[*compound_indexes(index), *compound_indexes(unique_index, unique=True)],
+                indexes=[*_compound_indexes(index), *_compound_indexes(unique_index, unique=True)],
                 drop=drop or (),
-                drop_indexes=_stored_as(db, name, compound_indexes(drop_index)),
+                drop_indexes=_stored_as(db, name, _compound_indexes(drop_index)),
                 progress=report,
             )
         print_rows(field_rows(indexed.collection), format)
@@ -280,4 +247,7 @@ def index_command(
 def _stored_as(db: zpage.Database, name: str, indexes: list[zpage.Index]) -> list[zpage.Index]:
     """The collection's indexes of the same fields, unique or not."""
     stored = db.collection(name).describe().indexes if indexes else ()
-    return [it for index in indexes for it in [it for it in stored if it.fields == index.fields] or [index]]
+    found = []
+    for index in indexes:
+        found += [it for it in stored if it.fields == index.fields] or [index]
+    return found

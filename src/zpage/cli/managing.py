@@ -1,18 +1,32 @@
 """The commands that list, measure, check, copy, alter and drop whole collections."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
 import typer
 
 import zpage
-from zpage.cli.options import Format, FormatOption, NameArgument, UrlOption, YesOption, connect, target
-from zpage.cli.output import counted, field_rows, note, open_collection, print_json, print_report, print_rows, progress
+from zpage.cli.options import (
+    Format,
+    FormatOption,
+    NameArgument,
+    UrlOption,
+    argument,
+    connect,
+    flag,
+    option,
+    target,
+)
+from zpage.cli.output import counted, field_rows, note, open_collection, print_json, print_rows, progress
+
+YesOption = Annotated[bool, flag("--yes", "Go ahead without asking.")]
 
 
 def collections_command(
-    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Show this one's fields.")] = None,
+    name: Annotated[str | None, argument("NAME", "Show this one's fields.")] = None,
     format: FormatOption = Format.TABLE,
     url: UrlOption = None,
 ) -> None:
@@ -40,7 +54,7 @@ def _row(db: zpage.Database, name: str) -> dict[str, Any]:
         collection = open_collection(db, name)
         description = collection.describe()
         row["prefix"] = description.prefix
-        if description.needs_migration:  # which counting would begin
+        if description.needs_migration:  # counting would start the migration
             return row | {"state": "to migrate"}
         row["records"] = collection.where().count()
         row["state"] = "ready" if description.is_ready else "building"
@@ -54,7 +68,7 @@ def _row(db: zpage.Database, name: str) -> dict[str, Any]:
 
 
 def stats_command(
-    name: Annotated[str | None, typer.Argument(metavar="NAME", help="Show this one's indexes.")] = None,
+    name: Annotated[str | None, argument("NAME", "Show this one's indexes.")] = None,
     format: FormatOption = Format.TABLE,
     url: UrlOption = None,
 ) -> None:
@@ -72,9 +86,10 @@ def stats_command(
     if format is Format.JSON:
         print_json(list(map(asdict, found)) if name is None else asdict(found[0]))
     elif name is None:
-        print_rows(map(_summary, found), format, ["name", "rows", "record_bytes", "index_bytes", "bytes"])
+        rows = [vars(it) | {"index_bytes": it.bytes and it.bytes - (it.record_bytes or 0)} for it in found]
+        print_rows(rows, format, ["name", "rows", "record_bytes", "index_bytes", "bytes"])
     else:
-        print_rows(_parts(found[0]), format, ["part", "fields", "bytes", "per_row"])
+        print_rows(_parts(found[0]), format)
         note(f"{found[0].rows:,} rows.")
     if any(stats.bytes is None for stats in found):
         note("The memory is unknown, because the server withholds MEMORY USAGE.")
@@ -83,34 +98,22 @@ def stats_command(
 def _of_all(db: zpage.Database) -> list[zpage.Stats]:
     found = []
     for name in db.collections():
-        try:
+        with suppress(zpage.NotFound):  # it is being dropped
             found.append(open_collection(db, name).stats())
-        except zpage.NotFound:
-            continue  # being dropped
     return found
 
 
-def _summary(stats: zpage.Stats) -> dict[str, Any]:
-    return vars(stats) | {"index_bytes": stats.bytes and stats.bytes - (stats.record_bytes or 0)}
-
-
-def _parts(stats: zpage.Stats) -> list[dict[str, Any]]:
+def _parts(stats: zpage.Stats) -> Iterator[dict[str, Any]]:
     indexes = [(it.kind + " (building)" * (not it.is_ready), ", ".join(it.fields), it.bytes) for it in stats.indexes]
     parts = [("records", "", stats.record_bytes), *indexes, ("shared", "", stats.shared_bytes)]
-    return [
-        {
-            "part": part,
-            "fields": fields,
-            "bytes": size,
-            "per_row": round(size / stats.rows) if size and stats.rows else None,
-        }
-        for part, fields, size in [*parts, ("total", "", stats.bytes)]
-    ]
+    for part, fields, size in [*parts, ("total", "", stats.bytes)]:
+        per_row = round(size / stats.rows) if size and stats.rows else None
+        yield {"part": part, "fields": fields, "bytes": size, "per_row": per_row}
 
 
 def check_command(
     name: NameArgument,
-    repair: Annotated[bool, typer.Option("--repair", help="Repair the indexes. No record is changed.")] = False,
+    repair: Annotated[bool, flag("--repair", "Repair the indexes. No record is changed.")] = False,
     format: FormatOption = Format.TABLE,
     url: UrlOption = None,
 ) -> None:
@@ -124,16 +127,13 @@ def check_command(
     """
     with connect(url, follow=False) as db, progress("Checking") as report:
         found = db.collection(name).check(repair, report)
-    print_report(found, format)
-    if found.problems:
-        advice = "Correct or delete those records." if repair else f"Run `zpage check {name} --repair`."
-        note(f"Error: {name} has {counted(len(found.problems), 'problem')}. {advice}")
-        raise typer.Exit(1)
+    _print_report(found, format)
+    _exit_if_problems(name, found, is_repaired=repair)
 
 
 def sync_command(
     name: NameArgument,
-    follow: Annotated[bool, typer.Option("--follow", help="Keep up until interrupted.")] = False,
+    follow: Annotated[bool, flag("--follow", "Keep up until interrupted.")] = False,
     format: FormatOption = Format.TABLE,
     url: UrlOption = None,
 ) -> None:
@@ -149,36 +149,44 @@ def sync_command(
         collection = db.collection(name)
         if follow:
             for found in collection.follow():
-                print_report(found, format)
+                _print_report(found, format)
                 sys.stdout.flush()
         with progress("Syncing") as report:
             found = collection.sync(report)
-    print_report(found, format)
-    if found.problems:
-        note(f"Error: {name} has {counted(len(found.problems), 'problem')}. Correct or delete those records.")
+    _print_report(found, format)
+    _exit_if_problems(name, found, is_repaired=True)
+
+
+def _print_report(report: zpage.Report, format: Format) -> None:
+    """As JSON it takes one line, so that a stream of reports can be read."""
+    problems = [problem._asdict() for problem in report.problems]
+    if format is Format.JSON:
+        return print_json({"records": report.records, "mended": report.mended, "problems": problems}, indent=None)
+    print_rows(problems, format)
+    records = counted(report.records, "record")
+    return note(f"Looked at {records}: {report.mended:,} mended, {counted(len(problems), 'problem')}.")
+
+
+def _exit_if_problems(name: str, report: zpage.Report, is_repaired: bool) -> None:
+    if report.problems:
+        advice = "Correct or delete those records." if is_repaired else f"Run `zpage check {name} --repair`."
+        note(f"Error: {name} has {counted(len(report.problems), 'problem')}. {advice}")
         raise typer.Exit(1)
 
 
 def copy_command(
     name: NameArgument,
     to: Annotated[
-        str | None,
-        typer.Option(
-            metavar="URL",
-            envvar="ZPAGE_TO_URL",
-            help="A server, cluster node or folder. Default: the same one.",
-        ),
+        str | None, option("URL", "A server, cluster node or folder. Default: the same one.", envvar="ZPAGE_TO_URL")
     ] = None,
-    into: Annotated[str | None, typer.Option(metavar="NAME", help="The copy's name. Default: the same.")] = None,
-    prefix: Annotated[str | None, typer.Option(metavar="P", help="What the copy's keys start with.")] = None,
-    partitions: Annotated[int | None, typer.Option(metavar="N", help="The copy's partition count.")] = None,
+    into: Annotated[str | None, option("NAME", "The copy's name. Default: the same.")] = None,
+    prefix: Annotated[str | None, option("P", "What the copy's keys start with.")] = None,
+    partitions: Annotated[int | None, option("N", "The copy's partition count.")] = None,
     storage: Annotated[
         Literal["hash", "json"] | None,
         typer.Option(help="Whether the copy's records are hashes or JSON strings. Default: the same."),
     ] = None,
-    replace: Annotated[
-        bool, typer.Option("--replace", help="Copy into a collection that has records, replacing by id.")
-    ] = False,
+    replace: Annotated[bool, flag("--replace", "Copy into a collection that has records, replacing by id.")] = False,
     url: UrlOption = None,
 ) -> None:
     """Copy a collection to another server or name.
@@ -218,8 +226,8 @@ def copy_command(
 
 def rename_field_command(
     name: NameArgument,
-    old: Annotated[str, typer.Argument(metavar="OLD", help="The field's name now.")],
-    new: Annotated[str, typer.Argument(metavar="NEW", help="Its new name.")],
+    old: Annotated[str, argument("OLD", "The field's name now.")],
+    new: Annotated[str, argument("NEW", "Its new name.")],
     url: UrlOption = None,
 ) -> None:
     """Rename a field in every record.
@@ -238,7 +246,7 @@ def rename_field_command(
 
 def drop_field_command(
     name: NameArgument,
-    field: Annotated[str, typer.Argument(metavar="FIELD", help="The field to remove.")],
+    field: Annotated[str, argument("FIELD", "The field to remove.")],
     yes: YesOption = False,
     url: UrlOption = None,
 ) -> None:
@@ -253,10 +261,7 @@ def drop_field_command(
     """
     with connect(url) as db:
         if not yes:
-            loss = f"{field} from every record of {name}"
-            if not sys.stdin.isatty():
-                raise zpage.InvalidQuery(f"This would delete {loss}. Pass --yes to go ahead.")
-            typer.confirm(f"Delete {loss}?", abort=True, err=True)
+            _confirm(f"{field} from every record of {name}")
         with progress("Dropping") as report:
             db.drop_field(name, field, report)
     note(f"Dropped {field} from {name}.")
@@ -274,10 +279,13 @@ def drop_command(name: NameArgument, yes: YesOption = False, url: UrlOption = No
     with connect(url, follow=False) as db:
         if not yes:
             adopted = db.collection(name).describe().adopted
-            loss = f"the indexes of {name}" if adopted else f"{name} and all its records"
-            if not sys.stdin.isatty():
-                raise zpage.InvalidQuery(f"This would delete {loss}. Pass --yes to go ahead.")
-            typer.confirm(f"Delete {loss}?", abort=True, err=True)
+            _confirm(f"the indexes of {name}" if adopted else f"{name} and all its records")
         if not db.drop(name):
             raise zpage.NotFound(f"There is no collection called {name}. `zpage collections` lists them.")
     note(f"Dropped {name}.")
+
+
+def _confirm(loss: str) -> None:
+    if not sys.stdin.isatty():
+        raise zpage.InvalidQuery(f"This would delete {loss}. Pass --yes to go ahead.")
+    typer.confirm(f"Delete {loss}?", abort=True, err=True)

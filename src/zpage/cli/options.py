@@ -4,12 +4,11 @@ import csv
 import os
 from collections.abc import Collection, Iterable
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import typer
 
 import zpage
-from zpage.schema.ordering import rejoin_arguments
 
 
 class Format(StrEnum):
@@ -18,36 +17,30 @@ class Format(StrEnum):
     CSV = "csv"
 
 
-UrlOption = Annotated[
-    str | None,
-    typer.Option(
-        "--url",
-        envvar="ZPAGE_URL",
-        metavar="URL",
-        show_default=False,
-        help="A Redis URL, or a folder for the embedded server. Default: a folder in your user data.",
-    ),
-]
-FormatOption = Annotated[Format, typer.Option("--format", help="How to print the result.")]
-PageOption = Annotated[int, typer.Option("--page", metavar="N", help="Which page, counting from 1.")]
-SizeOption = Annotated[int, typer.Option("--size", metavar="N", help="Rows on a page.")]
-YesOption = Annotated[bool, typer.Option("--yes", help="Go ahead without asking.")]
-
-NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The collection.", show_default=False)]
-LookupsArgument = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="field__lookup=value",
-        help="Conditions that must all hold. The lookups are in, all, gt, gte, lt, lte, isnull, startswith, "
-        "contains and words; a bare field tests equality. The values of in and all are one CSV row.",
-        show_default=False,
-    ),
-]
+#: The values of an option that may be given several times.
+Words: TypeAlias = list[str] | None
 
 
-def repeatable(flag: str, metavar: str, help: str) -> Any:
-    """The ``Annotated`` note of an option that may be given several times."""
-    return typer.Option(flag, metavar=metavar, help=f"{help} Repeatable.", show_default=False)
+def option(metavar: str, help: str, *flags: str, **settings: Any) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help, **settings)
+
+
+def repeatable(metavar: str, help: str, *flags: str) -> Any:
+    return option(metavar, f"{help} Repeatable.", *flags)
+
+
+def flag(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+def argument(metavar: str, help: str) -> Any:
+    return typer.Argument(metavar=metavar, help=help)
+
+
+_URL_HELP = "A Redis URL, or a folder for the embedded server. Default: a folder in your user data."
+UrlOption = Annotated[str | None, option("URL", _URL_HELP, "--url", envvar="ZPAGE_URL")]
+FormatOption = Annotated[Format, typer.Option(help="How to print the result.")]
+NameArgument = Annotated[str, argument("NAME", "The collection.")]
 
 
 def target(url: str | None) -> str:
@@ -77,58 +70,12 @@ def split_pairs(words: Iterable[str] | None, shape: str = "field__lookup=value")
     return pairs
 
 
-ExcludeOption = Annotated[
-    list[str] | None, repeatable("--exclude", "field__lookup=value", "Leave out the records that match this.")
-]
-SearchOption = Annotated[
-    list[str] | None,
-    repeatable(
-        "--search",
-        "TEXT",
-        "Look for this in the Search fields. The best match comes first, unless --order-by says otherwise.",
-    ),
-]
-OrderByOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--order-by",
-        metavar="-a,b",
-        help="The fields to sort by, with - for descending, or a distance: location@59.9,10.7.",
-        show_default=False,
-    ),
-]
-OnlyOption = Annotated[
-    list[str] | None, typer.Option("--only", metavar="a,b", help="The fields to show.", show_default=False)
-]
-
-
-def select(
-    collection: zpage.Collection[Any],
-    lookups: list[str] | None,
-    exclude: list[str] | None,
-    order_by: list[str] | None,
-    only: list[str] | None,
-    search: list[str] | None,
-) -> zpage.Query[Any]:
-    query = collection.where(zpage.parse_lookups(split_pairs(lookups)))
-    for pair in split_pairs(exclude):
-        query = query.exclude(zpage.parse_lookups([pair]))
-    for text in filter(str.strip, search or ()):
-        query = query.search(text)
-    fields = [field.name for field in collection.describe().fields] if order_by or only else []
-    if order_by:
-        query = query.order_by(*rejoin_arguments(names(order_by, fields)))
-    return query.only(*names(only, fields)) if only else query
-
-
-def names(words: list[str] | None, fields: Collection[str] = ()) -> list[str]:
+def names(words: Words, fields: Collection[str] = ()) -> list[str]:
     """Each word is the name of one of the ``fields``, or else a CSV row, in which a name with a comma is quoted."""
+    found = []
     try:
-        rows = ([word] if word.removeprefix("-") in fields else _row(word) for word in words or ())
-        return [name for row in rows for name in row]
+        for word in words or ():
+            found += [word] if word.removeprefix("-") in fields else next(csv.reader([word], skipinitialspace=True))
     except csv.Error:
         raise zpage.InvalidQuery(f"Cannot read {words}. Separate the fields with commas.") from None
-
-
-def _row(word: str) -> list[str]:
-    return next(csv.reader([word], skipinitialspace=True))
+    return found

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from numbers import Number
-from typing import Any
+from typing import Any, get_args
 
 import zpage
-from zpage import Page, Report
+from zpage import Page
 from zpage.cli.options import Format
 from zpage.present import Paged, as_text, jsonable, page_object
 
@@ -21,10 +21,8 @@ Row = Mapping[str, Any]
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _ROWS_TO_MEASURE = 1000
 _WIDEST_TERMINAL_CELL = 48
-#: A longer cell juts out of its column, or every other row would be padded to match it.
+#: A longer cell sticks out of its column, so that one long text does not pad every other row.
 _WIDEST_PADDING = 400
-
-
 _NOTICEABLE_SECONDS = 0.5
 
 
@@ -33,7 +31,7 @@ def printable(text: str, keep: str = "") -> str:
 
 
 def note(message: str) -> None:
-    """A remark for the person, not for the pipe."""
+    """Prints a remark on stderr, so that it stays out of piped results."""
     sys.stdout.flush()
     print(printable(message, keep="\n"), file=sys.stderr, flush=True)
 
@@ -42,8 +40,8 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def print_json(value: Any) -> None:
-    print(_json(value, indent=2))
+def print_json(value: Any, indent: int | None = 2) -> None:
+    print(_json(value, indent))
 
 
 def print_rows(rows: Iterable[Row], format: Format, columns: Sequence[str] | None = None) -> None:
@@ -53,9 +51,11 @@ def print_rows(rows: Iterable[Row], format: Format, columns: Sequence[str] | Non
     rows = iter(rows)
     head = list(islice(rows, _ROWS_TO_MEASURE))
     columns = columns or list(dict.fromkeys(chain.from_iterable(head)))
-    if not columns:
-        return None
-    return (_print_csv if format is Format.CSV else _print_table)(head, rows, columns)
+    if columns and format is Format.CSV:
+        from zpage.files.exporting import csv_lines
+
+        return print_lines(csv_lines(chain(head, rows), columns))
+    return _print_table(head, rows, columns) if columns else None
 
 
 def print_page(
@@ -73,18 +73,6 @@ def print_page(
     return (print if format is Format.TABLE else note)(place)
 
 
-def print_report(report: Report, format: Format) -> None:
-    """What ``check`` or ``sync`` found. As JSON it takes one line, so that a stream of them can be read."""
-    problems = [problem._asdict() for problem in report.problems]
-    if format is Format.JSON:
-        print(_json({"records": report.records, "mended": report.mended, "problems": problems}))
-        return
-    print_rows(problems, format)
-    note(
-        f"Looked at {counted(report.records, 'record')}: {report.mended:,} mended, {counted(len(problems), 'problem')}."
-    )
-
-
 def _json(value: Any, indent: int | None = None) -> str:
     return printable(json.dumps(jsonable(value), ensure_ascii=False, indent=indent), keep="\n")
 
@@ -95,12 +83,6 @@ def _print_json_list(rows: Iterable[Row]) -> None:
         print(f"{opening}\n  {_json(row)}", end="")
         opening = ","
     print("[]" if opening == "[" else "\n]")
-
-
-def _print_csv(head: list[Row], rest: Iterable[Row], columns: Sequence[str]) -> None:
-    from zpage.files.exporting import csv_lines
-
-    print_lines(csv_lines(chain(head, rest), columns))
 
 
 def print_lines(lines: Iterable[str]) -> None:
@@ -139,7 +121,7 @@ def _print_table(head: list[Row], rest: Iterable[Row], columns: Sequence[str]) -
 
 
 def _narrowed(widths: list[int], room: int) -> list[int]:
-    """The widths of as many columns as fit. Long text is cut only when something has to give."""
+    """The widths of as many columns as fit. Long text is cut only if some column would not fit otherwise."""
     if sum(widths) + 2 * (len(widths) - 1) <= room:
         return widths
     kept: list[int] = []
@@ -201,28 +183,20 @@ def open_collection(db: zpage.Database, name: str) -> zpage.Collection[Any]:
         return db.collection(name, progress=report)
 
 
-def field_rows(collection: zpage.Collection[Any]) -> Iterable[dict[str, Any]]:
+def field_rows(collection: zpage.Collection[Any]) -> Iterator[Row]:
+    """A row for each field, path and compound index."""
     described = collection.describe()
-    compounds = [
-        {"field": ",".join(index.fields), "type": "", "indexes": "unique-index" if index.unique else "index"}
-        for index in described.indexes
-    ]
-    return [
-        {
-            "field": field.name,
-            "type": f"list of {field.kind}" if field.many else field.kind,
-            "indexes": _indexes(field),
-        }
-        for field in (*described.fields, *described.paths)
-    ] + compounds
+    for field in (*described.fields, *described.paths):
+        indexes = " ".join(_searched(field) if name == zpage.Search.name else name for name in field.markers)
+        yield {"field": field.name, "type": "list of " * field.many + field.kind, "indexes": indexes.lower()}
+    for index in described.indexes:
+        yield {"field": ",".join(index.fields), "type": "", "indexes": "unique-index" if index.unique else "index"}
 
 
-def _indexes(field: zpage.FieldDescription) -> str:
-    """The markers, with the settings of ``Search`` spelled as ``--search`` takes them."""
-    from zpage.files.annotations import search_marker  # slow to import, and a listing does not need it
-
-    marker, usual = search_marker(field.annotation) or zpage.Search, zpage.Search
+def _searched(field: zpage.FieldDescription) -> str:
+    """The field's ``Search``, with its settings spelled as ``--search`` takes them."""
+    usual = zpage.Search
+    marker = next((it for it in get_args(field.annotation) if isinstance(it, type(usual))), usual)
     settings = [str(marker.language)] * (marker.language != usual.language)
     settings += [f"{marker.weight:g}"] * (marker.weight != usual.weight)
-    shown = [f"{name}={','.join(settings)}" if name == usual.name and settings else name for name in field.markers]
-    return " ".join(shown).lower()
+    return f"search={','.join(settings)}" if settings else "search"

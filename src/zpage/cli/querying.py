@@ -10,19 +10,18 @@ import typer
 
 import zpage
 from zpage.cli.options import (
-    ExcludeOption,
     Format,
     FormatOption,
-    LookupsArgument,
     NameArgument,
-    OnlyOption,
-    OrderByOption,
-    SearchOption,
     UrlOption,
+    Words,
+    argument,
     connect,
+    flag,
     names,
+    option,
     repeatable,
-    select,
+    split_pairs,
 )
 from zpage.cli.output import (
     counted,
@@ -36,6 +35,36 @@ from zpage.cli.output import (
     progress,
 )
 from zpage.query.aggregates.terms import AGGREGATE_HELP, KEY_HELP, parse_aggregates, parse_key
+from zpage.schema.ordering import rejoin_arguments
+
+_LOOKUPS_HELP = (
+    "Conditions that must all hold. The lookups are in, all, gt, gte, lt, lte, isnull, startswith, "
+    "contains and words; a bare field tests equality. The values of in and all are one CSV row."
+)
+_SEARCH_HELP = "Look for this in the Search fields. The best match comes first, unless --order-by says otherwise."
+_ORDER_HELP = "The fields to sort by, with - for descending, or a distance: location@59.9,10.7."
+
+LookupsArgument = Annotated[Words, argument("field__lookup=value", _LOOKUPS_HELP)]
+ExcludeOption = Annotated[
+    Words, repeatable("field__lookup=value", "Leave out the records that match this.", "--exclude")
+]
+SearchOption = Annotated[Words, repeatable("TEXT", _SEARCH_HELP, "--search")]
+OrderByOption = Annotated[Words, option("-a,b", _ORDER_HELP)]
+OnlyOption = Annotated[Words, option("a,b", "The fields to show.")]
+
+
+def select(
+    collection: zpage.Collection[Any], lookups: Words, exclude: Words, order_by: Words, only: Words, search: Words
+) -> zpage.Query[Any]:
+    query = collection.where(zpage.parse_lookups(split_pairs(lookups)))
+    for pair in split_pairs(exclude):
+        query = query.exclude(zpage.parse_lookups([pair]))
+    for text in filter(str.strip, search or ()):
+        query = query.search(text)
+    fields = [field.name for field in collection.describe().fields] if order_by or only else []
+    if order_by:
+        query = query.order_by(*rejoin_arguments(names(order_by, fields)))
+    return query.only(*names(only, fields)) if only else query
 
 
 def query_command(
@@ -45,27 +74,19 @@ def query_command(
     exclude: ExcludeOption = None,
     order_by: OrderByOption = None,
     only: OnlyOption = None,
-    page: Annotated[int | None, typer.Option(metavar="N", help="Which page, counting from 1.")] = None,
+    page: Annotated[int | None, option("N", "Which page, counting from 1.")] = None,
     size: Annotated[
-        int | None,
-        typer.Option(metavar="N", help="Rows on a page (20), or the most groups or values of a facet (all)."),
+        int | None, option("N", "Rows on a page (20), or the most groups or values of a facet (all).")
     ] = None,
-    after: Annotated[
-        str | None,
-        typer.Option(metavar="CURSOR", help="Continue after a page's nextCursor. '' is the start."),
-    ] = None,
-    facet: Annotated[list[str] | None, repeatable("--facet", "FIELD", "Count the matches by value or bucket.")] = None,
-    sum: Annotated[list[str] | None, repeatable("--sum", "FIELD", "Add up the matches.")] = None,
-    avg: Annotated[list[str] | None, repeatable("--avg", "FIELD", "Average the matches.")] = None,
-    min: Annotated[list[str] | None, repeatable("--min", "FIELD", "Find the least value.")] = None,
-    max: Annotated[list[str] | None, repeatable("--max", "FIELD", "Find the greatest value.")] = None,
-    group_by: Annotated[list[str] | None, repeatable("--group-by", "FIELD", KEY_HELP)] = None,
-    aggregate: Annotated[
-        list[str] | None, repeatable("--aggregate", "NAME=FUNCTION:FIELD", f"One of {AGGREGATE_HELP}")
-    ] = None,
-    explain: Annotated[
-        bool, typer.Option("--explain", help="Show how the page is found, and the time of each step.")
-    ] = False,
+    after: Annotated[str | None, option("CURSOR", "Continue after a page's nextCursor. '' is the start.")] = None,
+    facet: Annotated[Words, repeatable("FIELD", "Count the matches by value or bucket.")] = None,
+    sum: Annotated[Words, repeatable("FIELD", "Add up the matches.")] = None,
+    avg: Annotated[Words, repeatable("FIELD", "Average the matches.")] = None,
+    min: Annotated[Words, repeatable("FIELD", "Find the least value.")] = None,
+    max: Annotated[Words, repeatable("FIELD", "Find the greatest value.")] = None,
+    group_by: Annotated[Words, repeatable("FIELD", KEY_HELP)] = None,
+    aggregate: Annotated[Words, repeatable("NAME=FUNCTION:FIELD", f"One of {AGGREGATE_HELP}")] = None,
+    explain: Annotated[bool, flag("--explain", "Show how the page is found, and the time of each step.")] = False,
     format: FormatOption = Format.TABLE,
     url: UrlOption = None,
 ) -> None:
@@ -81,9 +102,9 @@ def query_command(
       zpage query flights --group-by origin --group-by month --aggregate mean=avg:dep_delay --order-by=-mean
       zpage query dictionary length=4 --search 'mountian idiom'
     """
-    measures = {"sum": sum or [], "avg": avg or [], "min": min or [], "max": max or []}
+    measures = {name: fields for name, fields in {"sum": sum, "avg": avg, "min": min, "max": max}.items() if fields}
     is_grouped = bool(group_by or aggregate)
-    is_summary = bool(facet or any(measures.values()) or is_grouped)
+    is_summary = bool(facet or measures or is_grouped)
     if is_grouped and (facet or only):
         raise zpage.InvalidQuery("--facet and --only do not go with --group-by or --aggregate.")
     if after is not None and (page is not None or explain):
@@ -95,12 +116,18 @@ def query_command(
     with connect(url) as db:
         query = select(open_collection(db, name), lookups, exclude, None if is_grouped else order_by, only, search)
         if is_grouped:
+            keys = [_key(query, text) for text in group_by or ()]
             plain = [f"{function}:{field}" for function, fields in measures.items() for field in fields]
-            _print_groups(query, group_by or [], [*(aggregate or ["count"]), *plain], order_by, size, format)
+            asked = parse_aggregates([*(aggregate or ["count"]), *plain])
+            headings = [*(key.field if isinstance(key, zpage.Bucket) else key for key in keys), *asked]
+            groups = query.group_by(*keys).aggregate(order_by=names(order_by, headings), limit=size, **asked)
+            print_rows(groups, format, headings)
         elif is_summary:
             _print_summary(query, facet or [], size, measures, format)
+        elif explain and format is Format.TABLE:
+            print(printable(str(query.explain(number, rows)), keep="\n"))
         elif explain:
-            _print_explanation(query.explain(number, rows), format)
+            print_rows([step._asdict() for step in query.explain(number, rows).steps], format)
         else:
             found = query.page(number, rows) if after is None else query.after(after or None, rows)
             columns = None if found.items else [field.name for field in query.describe().fields]
@@ -113,32 +140,12 @@ def _key(query: zpage.Query[Any], text: str) -> str | zpage.Bucket:
     return parse_key(text, [field.name for field in query.describe().fields] if ":" in text else ())
 
 
-def _print_groups(
-    query: zpage.Query[Any],
-    group_by: list[str],
-    aggregates: list[str],
-    order_by: list[str] | None,
-    limit: int | None,
-    format: Format,
-) -> None:
-    keys, asked = [_key(query, text) for text in group_by], parse_aggregates(aggregates)
-    columns = [*(key.field if isinstance(key, zpage.Bucket) else key for key in keys), *asked]
-    rows = query.group_by(*keys).aggregate(order_by=names(order_by, columns), limit=limit, **asked)
-    print_rows(rows, format, columns)
-
-
 def _print_summary(
-    query: zpage.Query[Any],
-    facets: list[str],
-    limit: int | None,
-    measures: dict[str, list[str]],
-    format: Format,
+    query: zpage.Query[Any], facets: list[str], limit: int | None, measures: dict[str, list[str]], format: Format
 ) -> None:
     total = query.count()
     results = {
-        measure: {field: getattr(query, measure)(field) for field in fields}
-        for measure, fields in measures.items()
-        if fields
+        measure: {field: getattr(query, measure)(field) for field in fields} for measure, fields in measures.items()
     }
     counts = {
         field: [{"value": value, "count": count} for value, count in query.facets(_key(query, field), limit).items()]
@@ -155,13 +162,6 @@ def _print_summary(
     print_rows(rows, format, ["measure", "field", "value", "count"])
 
 
-def _print_explanation(explanation: zpage.Explanation, format: Format) -> None:
-    if format is Format.TABLE:
-        print(printable(str(explanation), keep="\n"))
-    else:
-        print_rows([step._asdict() for step in explanation.steps], format)
-
-
 def export_command(
     name: NameArgument,
     lookups: LookupsArgument = None,
@@ -169,15 +169,12 @@ def export_command(
     exclude: ExcludeOption = None,
     order_by: OrderByOption = None,
     only: OnlyOption = None,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Write here, gzipped if it ends in .gz."),
-    ] = None,
+    output: Annotated[Path | None, option("FILE", "Write here, gzipped if it ends in .gz.", "--output", "-o")] = None,
     format: Annotated[
         Literal["csv", "jsonl", "json", "parquet", "table"] | None,
         typer.Option(help="Default: by the name of --output, else csv."),
     ] = None,
-    bom: Annotated[bool, typer.Option("--bom", help="Start with the mark that tells Excel it is UTF-8.")] = False,
+    bom: Annotated[bool, flag("--bom", "Start with the mark that tells Excel it is UTF-8.")] = False,
     url: UrlOption = None,
 ) -> None:
     """Stream every match as CSV, JSON Lines, JSON or Parquet.
@@ -191,14 +188,14 @@ def export_command(
       zpage export flights --output flights.jsonl.gz
       zpage export flights --output flights.parquet
     """
-    from zpage.files.exporting import export_file, export_lines, export_rows  # which would slow `zpage query`
+    from zpage.files.exporting import Export, export_file, export_lines  # late, or it would slow `zpage query`
 
     with connect(url) as db:
         query = select(open_collection(db, name), lookups, exclude, order_by, only, search)
         if format == "table":
             if output:
                 raise zpage.InvalidQuery("A table is for reading here. Write csv, jsonl or json to a file.")
-            print_rows(export_rows(query), Format.TABLE)
+            print_rows(Export(query).rows(), Format.TABLE)
         elif output and output != Path("-"):
             with progress("Exporting") as report:
                 count = export_file(query, output, format, bom=bom, progress=report)
@@ -211,11 +208,8 @@ def export_command(
                 print_lines(lines)
         fields = query.describe().fields
     # No text format has these types, so the values alone would bring them back as floats or text.
-    flags = [f"--type {shlex.quote(f'{it.name}={it.kind}')}" for it in fields if _needs_type(it)]
+    typed = [it for it in fields if it.kind in ("decimal", "bytes", "point") and not it.many]
     is_parquet = format == "parquet" if format else output and ".parquet" in output.name.lower()
-    if flags and format != "table" and not is_parquet:
-        note(f"To import this into a new collection with the same types, pass {' '.join(flags)}.")
-
-
-def _needs_type(field: zpage.FieldDescription) -> bool:
-    return field.kind in ("decimal", "bytes", "point") and not field.many
+    if typed and format != "table" and not is_parquet:
+        flags = " ".join(f"--type {shlex.quote(f'{it.name}={it.kind}')}" for it in typed)
+        note(f"To import this into a new collection with the same types, pass {flags}.")

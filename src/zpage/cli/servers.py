@@ -6,39 +6,28 @@ from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 import zpage
-from zpage.cli.options import UrlOption, repeatable, target
+from zpage.cli.options import UrlOption, Words, flag, option, repeatable, target
 from zpage.cli.output import note
 from zpage.extras import require
+from zpage.wire.cache import DEFAULT_BYTES
 
 _OPEN_FILES = 10_240
 
 
 def serve_command(
     url: UrlOption = None,
-    port: Annotated[
-        int, typer.Option(metavar="N", min=0, max=65535, help="The port to listen on; 0 takes a free one.")
-    ] = 8000,
-    host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Where to listen. Beyond loopback it needs a token.")
-    ] = "127.0.0.1",
-    write: Annotated[bool, typer.Option("--write", help="Let clients add, change and delete records.")] = False,
+    port: Annotated[int, option("N", "The port to listen on; 0 takes a free one.", min=0, max=65535)] = 8000,
+    host: Annotated[str, option("ADDRESS", "Where to listen. Beyond loopback it needs a token.")] = "127.0.0.1",
+    write: Annotated[bool, flag("--write", "Let clients add, change and delete records.")] = False,
     token: Annotated[
-        str | None,
-        typer.Option("--token", envvar="ZPAGE_TOKEN", metavar="TOKEN", help="A secret that every client must send."),
+        str | None, option("TOKEN", "A secret that every client must send.", "--token", envvar="ZPAGE_TOKEN")
     ] = None,
-    collection: Annotated[
-        list[str] | None, repeatable("--collection", "NAME", "Serve only this collection, and no raw keys.")
-    ] = None,
-    allow_origin: Annotated[
-        list[str] | None, repeatable("--allow-origin", "ORIGIN", "A site whose pages may call the API.")
-    ] = None,
-    allow_host: Annotated[
-        list[str] | None, repeatable("--allow-host", "NAME", "A name by which this server is reached.")
-    ] = None,
-    workers: Annotated[int, typer.Option(metavar="N", min=1, max=256, help="How many processes answer.")] = 1,
+    collection: Annotated[Words, repeatable("NAME", "Serve only this collection, and no raw keys.")] = None,
+    allow_origin: Annotated[Words, repeatable("ORIGIN", "A site whose pages may call the API.")] = None,
+    allow_host: Annotated[Words, repeatable("NAME", "A name by which this server is reached.")] = None,
+    workers: Annotated[int, option("N", "How many processes answer.", min=1, max=256)] = 1,
+    cache_bytes: Annotated[int, option("N", "The most index data that each process keeps.", min=0)] = DEFAULT_BYTES,
 ) -> None:
     """Serve a paging API and a web page over every collection.
 
@@ -58,19 +47,16 @@ def serve_command(
 
     named = [host] if host[:1].isalpha() and ":" not in host else []
     access = Access(write, token, [*named, *(allow_host or ())], allow_origin or ())
-    serve(target(url), host, port, access, collection or (), workers, announce)
+    serve(target(url), host, port, access, collection or (), workers, cache_bytes, announce)
 
 
 def oncedb_command(
     url: UrlOption = None,
-    port: Annotated[int, typer.Option(metavar="N", help="The port to listen on; 0 takes a free one.")] = 6380,
+    port: Annotated[int, option("N", "The port to listen on; 0 takes a free one.")] = 6380,
     host: Annotated[
-        str,
-        typer.Option(metavar="ADDRESS", help="Where to listen. Beyond loopback, the server must ask for a login."),
+        str, option("ADDRESS", "Where to listen. Beyond loopback, the server must ask for a login.")
     ] = "127.0.0.1",
-    socket: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Listen on a Unix socket of your own instead.")
-    ] = None,
+    socket: Annotated[Path | None, option("PATH", "Listen on a Unix socket of your own instead.")] = None,
 ) -> None:
     """Answer OnceDB's commands, in front of a stock Redis or Valkey.
 

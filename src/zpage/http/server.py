@@ -33,6 +33,7 @@ def serve(
     access: Access,
     collections: Sequence[str],
     workers: int,
+    cache_bytes: int,
     announce: Callable[[str], None],
 ) -> None:
     """Runs until a signal stops it. ``announce`` is given the page's URL once that can be opened."""
@@ -46,7 +47,7 @@ def serve(
         for name in collections:
             db.collection(name)
     port = _free_port(host, port)
-    os.environ[_SETTINGS] = json.dumps([target, asdict(access), list(collections)])
+    os.environ[_SETTINGS] = json.dumps([target, asdict(access), list(collections), cache_bytes])
     threading.Thread(target=_announce_when_up, args=(host, port, announce), daemon=True).start()
     with TemporaryDirectory(prefix="zpage-metrics-") if workers > 1 else nullcontext() as folder:
         if folder:
@@ -75,8 +76,8 @@ def _run(host: str, port: int, workers: int) -> None:
 
 def _app_of_worker() -> ASGIApp:
     logging.getLogger("uvicorn.error").addFilter(_filter_log)
-    target, access, collections = json.loads(os.environ[_SETTINGS])
-    return create_app(zpage.asyncio.connect(target), Access(**access), collections)
+    target, access, collections, cache_bytes = json.loads(os.environ[_SETTINGS])
+    return create_app(zpage.asyncio.connect(target, cache_bytes=cache_bytes), Access(**access), collections)
 
 
 def _filter_log(record: logging.LogRecord) -> bool:

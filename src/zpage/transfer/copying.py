@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -16,7 +16,7 @@ from zpage.storage import failures
 from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
-from zpage.transfer.extraction import Extraction, Remainder
+from zpage.transfer.extraction import Extraction, Found
 from zpage.values import types
 from zpage.values.fields import Field, brief
 from zpage.wire.effects import Delegate, Op
@@ -25,8 +25,6 @@ from zpage.write import updating
 from zpage.write.chunks import Chunk
 from zpage.write.commit import Bulk
 from zpage.write.storing import RESERVE, Storing
-
-_Found: TypeAlias = list[tuple[Any, Remainder]]
 
 
 def copy(
@@ -52,24 +50,25 @@ def copy(
         )
     if not transform:
         _expect_same_keys(source.view, target.view)
-    as_read = source.view  # which has no field that the extraction lacks
+    as_read = source.view  # a later view might have a field that the extraction does not read
     yield from extraction.begin()
     storing = Storing(target, "put", target_scope)
     had_records = yield Delegate(target_driver, count(target, Spec(Q(), target_scope)))
     bulk = storing.bulk = Bulk()
 
-    def store(found: _Found) -> Op[None]:
-        if found:
-            yield from _store(storing, extraction.handle.view, target.view, found, is_verbatim=not transform)
-        if found and had_records:
+    def store(found: Found) -> Op[None]:
+        yield from _store(storing, extraction.handle.view, target.view, found, is_verbatim=not transform)
+        if had_records:
             permanent = [_id_of(record) for record, remainder in found if not remainder.ttl_ms]
             yield from _make_permanent(target, target_scope, permanent)
 
-    while not extraction.is_done:
-        found = yield from extraction.next()
-        yield Delegate(target_driver, store(_transformed(as_read, found, transform) if transform else found))
+    def take(found: Found) -> Op[None]:
+        if found := _transformed(as_read, found, transform) if transform else found:
+            yield Delegate(target_driver, store(found))
         if progress:
             progress(storing.stored, extraction.total)
+
+    yield from extraction.read(take)
     yield Delegate(target_driver, bulk.finish())
     source = extraction.handle
     has_whole_ids = source.view.encoder.id_field.type is target.view.encoder.id_field.type is types.INT
@@ -95,7 +94,7 @@ def _id_of(record: Any) -> Any:
     return record.get("id") if isinstance(record, Mapping) else getattr(record, "id", None)
 
 
-def _transformed(view: View, found: _Found, transform: Callable[[Any], Any]) -> _Found:
+def _transformed(view: View, found: Found, transform: Callable[[Any], Any]) -> Found:
     """A result with no id keeps the one it came from, so that running a copy again adds nothing twice."""
     fields, results = view.encoder.shape.fields, []
     records = by_id.to_records(view, [{field.name: row[field.name] for field in fields} for row, _ in found])
@@ -114,7 +113,7 @@ def _transformed(view: View, found: _Found, transform: Callable[[Any], Any]) -> 
     return results
 
 
-def _store(storing: Storing, source: View, view: View, found: _Found, is_verbatim: bool) -> Op[None]:
+def _store(storing: Storing, source: View, view: View, found: Found, is_verbatim: bool) -> Op[None]:
     if any(remainder.field_ttls_ms for _, remainder in found):
         yield from _expect_field_ttls(view)
     named = {field.stored_name.encode(): field for field in view.schema.fields.values() if field.name != "id"}
@@ -140,7 +139,7 @@ def _store(storing: Storing, source: View, view: View, found: _Found, is_verbati
 
 
 def _under_same_constraints(source: View, target: View, records: list[Any]) -> dict[bytes, Current]:
-    """The values that the source holds in spite of the target's very constraints. A faithful copy keeps them."""
+    """The values of the fields that have the same constraints in both. The copy keeps them even if they break those."""
     ours = {name: it.constraints for name, it in source.schema.fields.items() if it.constraints}
     names = [name for name, it in target.schema.fields.items() if name in ours and it.constraints == ours[name]]
     return {target.encoder.id_key_of(it): {name: it.get(name) for name in names} for it in records if names}
@@ -165,7 +164,7 @@ def _converted(others: dict[bytes, bytes], source: View, target: View, id: objec
 
 
 def _spells(field: Field, text: bytes, value: Any) -> bool:
-    """The text was read after the value, so a writer may have changed it since."""
+    """Whether the text still means the value. It was read later, so a writer may have changed it."""
     try:
         return bool(field.read(text) == value)
     except InvalidValue:
@@ -173,7 +172,7 @@ def _spells(field: Field, text: bytes, value: Any) -> bool:
 
 
 def _make_permanent(target: Handle, scope: Q | None, ids: list[Any]) -> Op[None]:
-    """A write with no TTL leaves that of the record which it replaces."""
+    """Removes the records' TTLs, since a write with no TTL keeps that of the record which it replaces."""
     keys = [target.view.record_key(target.view.encoder.id_key(id)) for id in ids]
     ttls_ms = yield from target.link.call_all([Call((b"PTTL", key), key) for key in keys])
     for id, ttl_ms in zip(ids, ttls_ms, strict=True):

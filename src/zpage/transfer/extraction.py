@@ -1,13 +1,15 @@
 """Reads records for a copy or an export, which must have everything or fail.
 
-A query is not enough. It knows only the hashes that are indexed, and only the fields that the schema names.
+A query is not enough, because it knows only the records that are indexed, and only the fields that the schema names.
 
-On a server that takes no writes, a whole collection is read straight from its records. There the index can be neither
-repaired nor filtered by lifetime, and an export is most needed when a disk has failed. That read holds every id, with
-the values that they are sorted by.
+A server that takes no writes can neither repair the index nor filter it by lifetime, and yet an export is most needed
+when a disk has failed. So there a whole collection is read straight from its records, and sorted in the client.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator
+from functools import partial
+from itertools import takewhile
+from typing import Any, NamedTuple, TypeAlias
 
 from zpage.errors import Error, InvalidValue
 from zpage.query import by_id, left_out
@@ -16,7 +18,6 @@ from zpage.query.iteration import Loop
 from zpage.query.spec import Spec, count
 from zpage.repair.entries import Repair
 from zpage.repair.sweeps import Sweep
-from zpage.schema.ordering import Order
 from zpage.storage import catalog, failures
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition, unpack
@@ -28,78 +29,9 @@ from zpage.wire.refusals import refuses_writes
 from zpage.wire.scripts import Script
 
 _SCRATCH = Script("transfer.scratch")
-_IDS_AT_ONCE = 100
-
-
 _REMAINDER = Script("transfer.remainder")
 _UNINDEXED = Script("transfer.unindexed")
-_IDS_PER_SCRIPT = 2500
-
-
-def takes_writes(handle: Handle) -> Op[bool]:
-    try:
-        yield from handle.current(lambda view: view.ask(view.layout.partitions[0], _SCRATCH, {}))
-    except Error as error:
-        if not refuses_writes(error):
-            raise
-        return False
-    return True
-
-
-class DirectReader:
-    """Stands in for a ``Loop`` of every record. Those that cannot be read go into ``repair.unfit``."""
-
-    is_plain = has_repaired = False
-
-    def __init__(self, handle: Handle, names: tuple[str, ...], repair: Repair) -> None:
-        self._handle, self._names, self._repair = handle, names, repair
-        self.ids: list[Any] = []
-        self.done = 0
-
-    @property
-    def is_done(self) -> bool:
-        return self.done >= len(self.ids)
-
-    def survey(self, spec: Spec) -> Op[None]:
-        """Finds the ids, and puts them in order."""
-        view, order = self._handle.view, spec.order(self._handle.view)
-        places: dict[Any, bytes] = {}
-
-        def place(_: Partition, id_keys: list[bytes]) -> Op[None]:
-            for start in range(0, len(id_keys), _IDS_AT_ONCE):
-                some = list(map(view.encoder.id_field.type.unkey, id_keys[start : start + _IDS_AT_ONCE]))
-                rows = (yield from self._read(some)) if len(order.sorts) > 1 else [{"id": id} for id in some]
-                places.update(self._places(order, rows))
-
-        yield from scan_ids(view, place, self._repair.unfit)
-        self.ids = sorted(places, key=places.__getitem__)
-
-    def _places(self, order: Order, rows: list[dict[str, Any]]) -> dict[Any, bytes]:
-        schema = self._handle.view.schema
-        names = {index.position: index.paths[0] for index in schema.indexes}
-        columns = [schema.field(names[at]).keys([row[names[at]] for row in rows]) for at, _ in order.sorts]
-        anchors = ([key or None for key in keys] for keys in zip(*columns, strict=True))
-        return {row["id"]: order.merge_key(anchor) for row, anchor in zip(rows, anchors, strict=True)}
-
-    def next(self) -> Op[list[dict[str, Any]]]:
-        rows = yield from self._read(self.ids[self.done : self.done + _IDS_AT_ONCE])
-        self.done += _IDS_AT_ONCE
-        return [{name: row[name] for name in self._names} for row in rows]
-
-    def missed(self) -> Op[list[Any]]:
-        """No record is missed by moving, because the order was fixed at the start."""
-        yield from ()
-        return []
-
-    def _read(self, ids: list[Any]) -> Op[list[dict[str, Any]]]:
-        try:
-            return list(filter(None, (yield from by_id.get_many(self._handle, ids))))
-        except InvalidValue as error:
-            if len(ids) == 1:
-                view = self._handle.view
-                self._repair.unfit[failures.printable(view.record_key(view.encoder.id_key(ids[0])))] = str(error)
-                return []
-        return (yield from self._read(ids[: len(ids) // 2])) + (yield from self._read(ids[len(ids) // 2 :]))
+_IDS_PER_GET, _IDS_PER_SCRIPT = 100, 2500
 
 
 class Remainder(NamedTuple):
@@ -112,100 +44,94 @@ class Remainder(NamedTuple):
 
 _NOTHING = Remainder(False, [], [])
 
+Found: TypeAlias = list[tuple[dict[str, Any], Remainder]]
+#: An operation or a stream.
+_Steps: TypeAlias = Generator[Any, Any, None]
+
 
 class Extraction:
-    """Call ``begin``, then ``next`` until ``is_done``, then ``finish``. With ``only``, it reads just those fields."""
+    """Call ``begin``, then ``read``, then ``finish``. If the query has ``only``, it reads just those fields."""
 
     def __init__(self, handle: Handle, spec: Spec, wants_texts: bool = False) -> None:
         """With ``wants_texts``, a remainder also has the fields whose values can be spelled in several ways."""
-        # By the stored schema, so that a model which lacks some fields does not leave them out.
+        # It reads by the stored schema, so that a model which lacks some fields does not leave them out.
         self.handle, self._spec = handle.without_model(), spec
         self._repair, self._wants_texts = Repair(), wants_texts
-        self.names: tuple[str, ...] = ()
-        self.total, self._has_repaired = 0, False
-        self._direct: DirectReader | None = None
-
-    @property
-    def is_done(self) -> bool:
-        return self._reader.is_done and not self._waiting and self._has_caught_up
+        self.total = self._count = 0
+        #: On a server that takes no writes, the id of every record, in order.
+        self._ids: list[Any] | None = None
+        self._loops: list[Loop] = []
+        self._has_repaired = False
 
     def begin(self) -> Op[None]:
-        yield from self.handle.refresh()
-        self.names = tuple(dict.fromkeys(self._spec.only or self.handle.view.schema.fields))
-        if self._is_whole() and not (yield from takes_writes(self.handle)):
-            self._direct = DirectReader(self.handle, self.names, self._repair)
-            yield from self._direct.survey(self._spec)
-            self.total = len(self._direct.ids)
-            return self.rewind()
-        self.total = yield from count(self.handle, self._spec)  # refuses a bad query before the long part
-        # A few matches do not justify a scan of a prefix that belongs to zpage.
-        view = self.handle.view
-        is_unfiltered = Spec(self._spec.condition, None).plan(view) == Spec(Q(), None).plan(view)
-        if view.schema.adopted or is_unfiltered:
-            # A read of every row by id meets each change itself, and no change can move a row.
-            meets_all = is_unfiltered and self._spec.scope is None and not self._spec.search
-            choose = _unindexed if meets_all and len(self._spec.order(view).sorts) == 1 else None
-            yield from Sweep("records", choose=choose).run(self.handle, self._repair)
-            self.total = yield from count(self.handle, self._spec)
-        self.names = tuple(dict.fromkeys(self._spec.only or self.handle.view.schema.fields))
-        self._first_states = yield from catalog.states(self.handle.link, self.handle.view.schema)
-        return self.rewind()
-
-    def _is_whole(self) -> bool:
-        """Whether it takes every record, and names only the records' own fields."""
-        spec, view = self._spec, self.handle.view
-        names = {*self.names, *(name.removeprefix("-") for name in spec.sorted_by(view))}
-        is_filtered = spec.condition.children or spec.scope is not None or spec.search
-        return not is_filtered and names <= view.schema.fields.keys()
-
-    def rewind(self) -> None:
-        spec, counts_fields = self._spec._replace(only=self.names), not (self._wants_texts or self._spec.only)
-        self._reader: Loop | DirectReader = self._direct or Loop(self.handle, spec, None, counts_fields)
-        self._readers = [self._reader] if isinstance(self._reader, Loop) else []
-        self._waiting: list[dict[str, Any]] = []
-        self._count, self._has_caught_up = 0, bool(self._direct)
-        if self._direct:
-            self._direct.done = 0
-
-    def next(self) -> Op[list[tuple[dict[str, Any], Remainder]]]:
-        if self._reader.is_done and not self._waiting:
-            yield from self._catch_up()
-            return []
-        records = self._waiting or (yield from self._reader.next())
-        self._has_repaired |= self._reader.has_repaired
-        if self._spec.only or self._reader.is_plain or not records:
-            found = [(record, _NOTHING) for record in records]
+        """Refuses a bad query, indexes the records that the index lacks, and sets ``total`` and ``names``."""
+        handle, spec = self.handle, self._spec
+        yield from handle.refresh()
+        if self._is_whole() and not (yield from _takes_writes(handle)):
+            self._ids = yield from self._sorted_ids()
+            self.total = len(self._ids)
         else:
-            rows = yield from self.handle.current(lambda view: self._read_remainders(view, records))
-            found = [(record, Remainder(*row)) for record, row in zip(records, rows, strict=False) if row]
-            self._waiting = records[len(rows) :]
-        self._count += len(found)
-        return found
+            self.total = yield from count(handle, spec)
+            # A few matches do not justify a scan of a prefix that belongs to zpage.
+            view = handle.view
+            is_unfiltered = Spec(spec.condition, None).plan(view) == Spec(Q(), None).plan(view)
+            if view.schema.adopted or is_unfiltered:
+                # A read of every row by id meets each change itself, and no change can move a row.
+                meets_all = is_unfiltered and spec.scope is None and not spec.search
+                choose = _unindexed if meets_all and len(spec.order(view).sorts) == 1 else None
+                yield from Sweep("records", choose=choose).run(handle, self._repair)
+                self.total = yield from count(handle, spec)
+            self._first_states = yield from catalog.states(handle.link, handle.view.schema)
+        self.names = tuple(dict.fromkeys(spec.only or handle.view.schema.fields))
 
-    def _catch_up(self) -> Op[None]:
-        """Goes on with the matches that writers have moved behind a sorted read. They come last."""
-        self._has_caught_up = True
+    def read(self, take: Callable[[Found], _Steps]) -> _Steps:
+        """Runs ``take`` on each batch of the matches. It may be called again, and then starts from the first."""
+        spec, self._count, self._loops = self._spec._replace(only=self.names), 0, []
+        if self._ids is not None:
+            for start in range(0, len(self._ids), _IDS_PER_GET):
+                records = yield from self._get(self._ids[start : start + _IDS_PER_GET])
+                yield from self._hand_over([{name: it[name] for name in self.names} for it in records], take)
+            return
+        loop = Loop(self.handle, spec, None, not (self._wants_texts or self._spec.only))
+        yield from self._read_loop(loop, take)
+        # Writers may have moved some matches behind a sorted read. Those come last.
         has_changed = self._first_states != (yield from catalog.states(self.handle.link, self.handle.view.schema))
-        if has_changed and (missed := (yield from self._reader.missed())):
-            condition = Q(self._spec.condition, id__in=missed)
-            self._reader = Loop(
-                self.handle, self._spec._replace(condition=condition, search=(), order_by=("id",), only=self.names)
-            )
-            self._readers.append(self._reader)
+        if has_changed and (missed := (yield from loop.missed())):
+            spec = spec._replace(condition=Q(spec.condition, id__in=missed), search=(), order_by=("id",))
+            yield from self._read_loop(Loop(self.handle, spec), take)
 
     def finish(self) -> Op[None]:
         """Raises if a record was left out."""
-        if not self._direct and (self._has_repaired or self._count != self.total):
+        if self._ids is None and (self._has_repaired or self._count != self.total):
             yield from Sweep("records").run(self.handle, self._repair)
         reasons = self._repair.rowless
-        for reader in self._readers:
-            reasons |= yield from reader.left_out()
+        for loop in self._loops:
+            reasons |= yield from loop.left_out()
         if self._spec.scope is not None:  # a record whose own value for the scope does not fit may belong to it
             reasons |= yield from Loop(self.handle, Spec(self._spec.scope, None, ("id",))).left_out()
         if reasons:  # under a scope, some of the keys may be another tenant's
             raise left_out.error(self.handle.name, reasons, is_secret=self._spec.scope is not None)
 
-    def _read_remainders(self, view: View, records: list[dict[str, Any]]) -> Op[list[Any]]:
+    def _read_loop(self, loop: Loop, take: Callable[[Found], _Steps]) -> _Steps:
+        self._loops.append(loop)
+        while not loop.is_done:
+            records = yield from loop.next()
+            self._has_repaired |= loop.has_repaired
+            yield from self._hand_over(records, take, loop.is_plain)
+
+    def _hand_over(self, records: list[Any], take: Callable[[Found], _Steps], is_plain: bool = False) -> _Steps:
+        """Pairs the records with their remainders. ``is_plain`` says that they are known to have none."""
+        if is_plain or self._spec.only or not records:
+            self._count += len(records)
+            yield from take([(record, _NOTHING) for record in records])
+            return
+        while records:
+            rows = yield from self.handle.current(partial(self._read_remainders, records))
+            found = [(record, Remainder(*row)) for record, row in zip(records, rows, strict=False) if row]
+            self._count, records = self._count + len(found), records[len(rows) :]
+            yield from take(found)
+
+    def _read_remainders(self, records: list[dict[str, Any]], view: View) -> Op[list[Any]]:
         """The rows of remainder.lua for the first records, as far as one script on each partition gets."""
         id_keys = [view.encoder.id_key(record["id"]) for record in records]
         places = list(map(view.layout.place, id_keys))
@@ -217,22 +143,58 @@ class Extraction:
         calls = [partition.call(_REMAINDER, {"ids": ids, "names": names}) for partition, ids in wanted.items()]
         replies = yield from view.link.call_all(calls)
         answers = {part: unpack(failures.result(reply))[::-1] for part, reply in zip(wanted, replies, strict=True)}
-        rows = []
-        for partition in places:
-            if not answers[partition]:
-                break
-            rows.append(answers[partition].pop())
-        return rows
+        return [answers[partition].pop() for partition in takewhile(answers.__getitem__, places)]
+
+    def _is_whole(self) -> bool:
+        """Whether the query takes every record, and names only the records' own fields."""
+        spec, view = self._spec, self.handle.view
+        names = {*(spec.only or ()), *(name.removeprefix("-") for name in spec.sorted_by(view))}
+        is_filtered = spec.condition.children or spec.scope is not None or spec.search
+        return not is_filtered and names <= view.schema.fields.keys()
+
+    def _sorted_ids(self) -> Op[list[Any]]:
+        """Finds the ids and their order without the index."""
+        view = self.handle.view
+        order, names = self._spec.order(view), {index.position: index.paths[0] for index in view.schema.indexes}
+        sort_keys: dict[Any, bytes] = {}
+
+        def visit(_: Partition, id_keys: list[bytes]) -> Op[None]:
+            for start in range(0, len(id_keys), _IDS_PER_GET):
+                ids = list(map(view.encoder.id_field.type.unkey, id_keys[start : start + _IDS_PER_GET]))
+                rows = (yield from self._get(ids)) if len(order.sorts) > 1 else [{"id": id} for id in ids]
+                columns = [view.schema.field(names[at]).keys([row[names[at]] for row in rows]) for at, _ in order.sorts]
+                for row, *keys in zip(rows, *columns, strict=True):
+                    sort_keys[row["id"]] = order.merge_key([key or None for key in keys])
+
+        yield from scan_ids(view, visit, self._repair.unfit)
+        return sorted(sort_keys, key=sort_keys.__getitem__)
+
+    def _get(self, ids: list[Any]) -> Op[list[dict[str, Any]]]:
+        """The records that can be read. It finds the others by halving, and keeps them for ``finish`` to report."""
+        try:
+            return list(filter(None, (yield from by_id.get_many(self.handle, ids))))
+        except InvalidValue as error:
+            if len(ids) == 1:
+                view = self.handle.view
+                self._repair.unfit[failures.printable(view.record_key(view.encoder.id_key(ids[0])))] = str(error)
+                return []
+        return (yield from self._get(ids[: len(ids) // 2])) + (yield from self._get(ids[len(ids) // 2 :]))
+
+
+def _takes_writes(handle: Handle) -> Op[bool]:
+    try:
+        yield from handle.current(lambda view: view.ask(view.layout.partitions[0], _SCRATCH, {}))
+    except Error as error:
+        if not refuses_writes(error):
+            raise
+        return False
+    return True
 
 
 def _unindexed(view: View, partition: Partition, keys: list[bytes]) -> Op[list[bytes]]:
     """The keys that have no row. Comparing all the others too would make an export take 70% longer."""
-    start, chunks = (
-        len(partition.prefix),
-        [keys[at : at + _IDS_PER_SCRIPT] for at in range(0, len(keys), _IDS_PER_SCRIPT)],
-    )
-    found = []
-    for chunk in chunks:
-        places = yield from view.ask(partition, _UNINDEXED, {"ids": [key[start:] for key in chunk]})
-        found += [chunk[at] for at in places]
+    found, length = [], len(partition.prefix)
+    for start in range(0, len(keys), _IDS_PER_SCRIPT):
+        ids = [key[length:] for key in keys[start : start + _IDS_PER_SCRIPT]]
+        found += [keys[start + at] for at in (yield from view.ask(partition, _UNINDEXED, {"ids": ids}))]
     return found

@@ -1,5 +1,5 @@
 #!lua flags=no-writes
--- Finds the records that reading the whole collection might not reach: those with no row, or with one that can be over.
+-- Finds the records that reading the whole collection might not reach: those with no row, or whose row can expire.
 --
 -- Keys and arguments: see rows/partition.lua.
 --   ids     the ends of the records' key names
