@@ -16,7 +16,7 @@ from pydantic import BaseModel
 import zpage
 from tests.servers import Server
 from zpage import Search, Sort, Tag
-from zpage.query.search.matching import Matcher
+from zpage.query.search import snapshot
 
 
 class Product(BaseModel):
@@ -454,14 +454,15 @@ def test_another_tenants_words_change_nothing(db, text):
 def test_a_row_that_passes_to_another_tenant_during_a_search_is_left_out(db, monkeypatch, ask):
     products = db.collection("product", Product)
     products.add_many([Product(name="red", stock=1), Product(name="red", stock=2)])
-    run = Matcher.run
+    take = snapshot.take
 
-    def run_and_then_write(*arguments):
-        yield from run(*arguments)
+    def take_and_then_write(*arguments):
+        snapshots = yield from take(*arguments)
         if products.delete(2):
             products.add(Product(name="red", brand="other", stock=99))
+        return snapshots
 
-    monkeypatch.setattr(Matcher, "run", run_and_then_write)
+    monkeypatch.setattr(snapshot, "take", take_and_then_write)
     query = products.within(brand="acme").search("red")
     assert ask(query) == ask(query)
 

@@ -90,7 +90,7 @@ class Spec(NamedTuple):
             from zpage.query.measuring.ordering import Measured  # only now, since NumPy is slow to import
 
             return Measured((yield from spec.matches(view, view.order(()))), order, order.measure)
-        from zpage.query.search.results import find
+        from zpage.query.search.matching import find
 
         scope = None if self.scope is None else Planner(view).plan(self.scope)
         return (yield from find(view, self.search, spec.plan(view), scope, order, anchor))

@@ -96,7 +96,7 @@ class Order:
 
     @classmethod
     def by_score(cls, schema: Schema, search: str) -> "Order":
-        """No index has it: see query/search/results.py."""
+        """No index has it: see query/search/matching.py."""
         schema.index(schema.fields["id"], (SORT,), "query by")
         return cls(((_SCORE, True), (ID, False)), f"{schema.name} {search}")
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from zpage.errors import SchemaError, did_you_mean
 from zpage.indexes.kind import Marker
+from zpage.indexes.nodes import Leaf
 from zpage.indexes.search.analysis import Analyser, languages
 from zpage.indexes.segments import SegmentedIndex
 from zpage.values import limits, types
@@ -46,6 +47,19 @@ class SearchMarker(Marker):
 
 
 Search = SearchMarker("Search")
+
+#: By a search index's position, what to look for in its analysed text. Any one of them will do.
+Needles = dict[int, list[str]]
+
+
+@dataclass
+class Matching(Leaf):
+    """Tests the text in a row's entry. It checks phrases, and rows that may have changed since postings gave them."""
+
+    needed: list[Needles]
+    unwanted: list[Needles]
+
+    op, folder, effort, needs_recheck = "matching", "search", 5, True
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,17 @@
 """Turns analysed texts into postings with counts.
 
+A term's 64-bit id is a cryptographic hash, so no text can be made to pass for another.
+
 A row's length is kept as postings too, as the counts of four special terms that are its digits. So merging and
 verifying need not know of lengths.
 """
 
 from collections.abc import Sequence
+from hashlib import blake2b
 
 import numpy as np
 
-from zpage.indexes.search import terms
-from zpage.indexes.search.analysis import PAIRED, WHOLE, Analyser
+from zpage.indexes.search.analysis import PAIRED, WHOLE, Analyser, is_run
 from zpage.indexes.segments.arrays import Array, starts
 from zpage.indexes.segments.postings import Postings, group, number_symbols
 
@@ -17,10 +19,23 @@ COUNT_BITS = 5
 MOST_COUNT = 2**COUNT_BITS - 1
 #: From the lowest digit up.
 LENGTH_TERMS = [f"#{digit}" for digit in range(4)]
+#: A pair's id is that of its first symbol times this odd number, plus that of its second.
+_PAIRING = 0x9E3779B97F4A7C15
+
+
+def _digest(symbol: str) -> bytes:
+    return blake2b(symbol.encode(), digest_size=8).digest()
+
+
+def term_id(term: str) -> int:
+    id = 0
+    for symbol in term if is_run(term) else term.split(" "):
+        id = (id * _PAIRING + int.from_bytes(_digest(symbol))) % 2**64
+    return id
 
 
 def _ids_of(symbols: Sequence[str]) -> Array:
-    return np.frombuffer(b"".join(map(terms.digest, symbols)), ">u8").astype(np.uint64)
+    return np.frombuffer(b"".join(map(_digest, symbols)), ">u8").astype(np.uint64)
 
 
 def invert(analyser: Analyser, texts: Sequence[str], rows: Sequence[int]) -> Postings:
@@ -42,7 +57,7 @@ def invert(analyser: Analyser, texts: Sequence[str], rows: Sequence[int]) -> Pos
     [at] = (is_short[:-1] & is_short[1:]).nonzero()
     paired = codes[at].astype(np.int64) * base + codes[at + 1]
     paired, sizes, listed = group(paired, base**2, owners[at], numbers, COUNT_BITS)
-    pairs = _unspelt(ids[paired // base] * np.uint64(terms.PAIRING) + ids[paired % base], sizes, listed)
+    pairs = _unspelt(ids[paired // base] * np.uint64(_PAIRING) + ids[paired % base], sizes, listed)
 
     is_counted = np.array([word[:1] not in ("", WHOLE) for word in words]).take(codes)
     return Postings.join([singles, pairs, _lengths(np.add.reduceat(is_counted, firsts, dtype=np.uint32), numbers)])

@@ -1,4 +1,4 @@
--- Tests one row against a search (see terms.py). Its part is its analysed text (see analysis.py).
+-- Tests one row against a search (see Matching in __init__.py). Its part is its analysed text (see analysis.py).
 
 local parts = require("rows.parts")
 local script = require("rows.script")

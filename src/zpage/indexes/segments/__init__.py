@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from zpage.errors import Error
 from zpage.indexes.kind import Ask, IndexKind, StoredIndex
-from zpage.indexes.segments.manifest import batches
+from zpage.indexes.segments.manifest import UPKEEP, batches
 from zpage.wire.effects import Op
-from zpage.wire.scripts import Script
 
 if TYPE_CHECKING:
     from zpage.indexes.segments.buckets import SegmentFormat
 
-_REVIEW = Script("indexes.segments.review")
 #: How long a segment keeps the words of a row that has left it: any segment, more for each of its rows, and at most.
 _WAIT_MS = 30_000, 3, 3_600_000
 #: A step of tidying merges as much as a write of this many rows would.
@@ -42,7 +40,7 @@ class SegmentedIndex(IndexKind):
         yield from Upkeep(ask, index.position, format).run(changed, is_loading=more_follows)
 
     def tidy(self, index: StoredIndex, ask: Ask) -> Op[bool]:
-        if not (yield from ask(_REVIEW, {"position": index.position, "wait_ms": _WAIT_MS})):
+        if not (yield from ask(UPKEEP, {"step": "review", "position": index.position, "wait_ms": _WAIT_MS})):
             return False
         from zpage.indexes.segments.upkeep import Upkeep
 

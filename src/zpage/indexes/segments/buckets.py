@@ -2,7 +2,7 @@
 
 A text index has a great many postings, so it saves bytes. It stores the **gaps** between a list's numbers, the first
 counting from -1. A gap is written in groups of 7 bits, highest first, and each group but the last has 128 added.
-text/segment.lua reads the same.
+text/find.lua reads the same.
 
 A search decodes many lists in the client, so it saves time, with numbers of a **fixed** width. A short list is its
 postings as they are. A long one has the bytes that each gap takes (2 or 4), its lowest posting, and then the gaps.

@@ -1,22 +1,32 @@
--- The manifest of a segmented index: which segments it has, and how much is pending.
+-- The manifest of a segmented index: which segments it has, and which rows are pending.
 --
 -- A write only marks its row as pending, and queries test pending rows on their text. Once there are enough, a client
 -- inverts them into a segment, which never changes afterwards (see upkeep.py). Each row with a text is either pending
 -- or live in exactly one segment.
 --
---   manifest    MessagePack: the fields of pending.lua and lock.lua, loaded (rows that a load has flushed so
---               far), has_work (a merge is wanted), and three lists of segments:
---                 segments   those that queries read
---                 drafts     those that are being made, by a flush or by merging `sources`
---                 garbage    those whose keys are yet to be deleted
+--   manifest    MessagePack, with the fields below
 --   NAME:rows   a bitmap of the rows that are live in a segment or a draft
+--   pending     a bitmap of the pending rows
+--   recent      while those are few: each one's sort key, then its row in decimal and a space. One search of that is
+--               far quicker than reading their entries.
+--
+-- The manifest has these fields:
+--   segments                 those that queries read
+--   drafts                   those that are being made, by a flush or by merging `sources`
+--   garbage                  those whose keys are yet to be deleted
+--   pending, pending_bytes   the count of the pending rows, and the bytes of their text or more
+--   pending_version          what last changed them: the revision before that write (see rows/log.lua), or the name of
+--                            the segment that took some
+--   recent_bytes, has_left   the size of `recent` if it exists, and whether it has texts that are no longer pending
+--   loaded, has_work         how many rows a load has flushed so far, and whether a merge is wanted
+--   lock                     see lock.lua
 --
 -- A segment has these fields:
 --   name, made_by            drawn by the client that began it, and by the one that finished it
 --   initial, live            how many rows it had at first, and has now
 --   first, span              the rows that it covers
 --   buckets, bitmaps, size   how many buckets, bitmaps and bytes it has (see buckets.py)
---   is_sparse, rewrite_ms    whether it is worth rewriting, and when it will be (see review.lua)
+--   is_sparse, rewrite_ms    whether it is worth rewriting, and when it will be (see upkeep.lua)
 -- A draft is stored in `parts`, of which some are `done`.
 
 local partition = require("rows.partition")
@@ -25,6 +35,8 @@ local manifest = {}
 manifest.__index = manifest
 
 local BYTES_PER_ROW = 512 -- searching this much text takes as long as fetching a row
+local MOST_TEXTS, MOST_TEXT_BYTES = 1200, 400000
+local ENTRIES_AT_ONCE = 100 -- so that few are read for nothing when the texts are long
 
 local opened = {}
 
@@ -87,6 +99,58 @@ function manifest:expect()
   local keys = self:row_keys()
   if keys[1] then
     partition.expect(unpack(keys))
+  end
+end
+
+-- Returns {some rows of a bitmap from `start` on, their texts' sort keys, where to go on or false}.
+-- A row with no text is damage, unless the caller `skips_blanks`.
+function manifest:texts(key, start, skips_blanks)
+  local entries, source = require("rows.entries"), partition.sources[self.position] or self.position
+  local rows, following = require("rows.bitmap").rows(key, start, MOST_TEXTS)
+  local taken, texts, bytes, packed = {}, {}, 0, nil
+  for i, row in ipairs(rows) do
+    if bytes >= MOST_TEXT_BYTES then
+      return { taken, texts, row }
+    end
+    local place = (i - 1) % ENTRIES_AT_ONCE + 1
+    packed = place > 1 and packed or entries.packed({ unpack(rows, i, math.min(i + ENTRIES_AT_ONCE - 1, #rows)) })
+    local text = entries.packed_part(packed[place], row, source)
+    partition.assert(text or skips_blanks, key)
+    if text then
+      local count = #taken + 1
+      taken[count], texts[count], bytes = row, text, bytes + #text
+    end
+  end
+  return { taken, texts, following or false }
+end
+
+-- Returns the value of `recent`, or nil if there is none.
+function manifest:recent()
+  local recent = self.state.recent_bytes and (redis.call("GET", self.base .. "recent") or "")
+  partition.assert(not recent or #recent == self.state.recent_bytes, self.base .. "recent")
+  return recent
+end
+
+function manifest.recent_item(key, row)
+  return key .. string.format("%d ", row)
+end
+
+function manifest:forget_recent()
+  if self.state.recent_bytes then
+    redis.call("DEL", self.base .. "recent")
+    self.state.recent_bytes = nil
+  end
+end
+
+-- Accounts for rows that have been cleared in the bitmap of pending rows.
+function manifest:subtract_pending(count, bytes)
+  local state = self.state
+  state.pending, state.has_left = state.pending - count, state.has_left or count > 0 or nil
+  state.pending_bytes = state.pending > 0 and math.max(state.pending_bytes - bytes, 0) or 0
+  state.pending_version = count > 0 and partition.state.revision or state.pending_version
+  if state.pending == 0 then
+    redis.call("DEL", self.pending_key)
+    self:forget_recent()
   end
 end
 

@@ -5,6 +5,10 @@ from typing import Any
 
 import msgpack
 
+from zpage.wire.scripts import Script
+
+UPKEEP = Script("indexes.segments.upkeep")
+
 #: The most that is inverted at a time. A load that goes on waits until this much is pending.
 BATCH_ROWS, BATCH_BYTES = 24_000, 4_000_000
 #: A segment is merged with all the smaller ones once it is at most this many times their size together. A

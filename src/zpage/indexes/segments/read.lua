@@ -4,8 +4,10 @@
 --   position          the index
 --   step "manifest"   the manifest
 --        "rows"       the stretch of live rows that the segment `name` covers
---        "texts"      its live rows' texts from the row `start` on (see texts.lua)
+--        "texts"      its live rows' texts from the row `start` on (see manifest.lua)
 --        "values"     the first of `wanted`, which are fields of its hash and numbers of its bitmaps
+--        "pending"    the texts of the bitmap `rows` from `start` on. They were pending when a search began, and may
+--                     have been flushed or changed since.
 --
 -- Result: that, or false if the segment has been discarded.
 
@@ -23,7 +25,7 @@ function steps.rows(index, segment)
 end
 
 function steps.texts(index, segment)
-  return require("indexes.segments.texts").read(request.position, index:rows_key(segment), request.start)
+  return index:texts(index:rows_key(segment), request.start)
 end
 
 function steps.values(index, segment)
@@ -47,6 +49,11 @@ return partition.read(function()
   local index = manifest.open(request.position)
   if request.step == "manifest" then
     return index:packed()
+  elseif request.step == "pending" then
+    local key = partition.scratch()
+    redis.call("SET", key, request.rows)
+    require("rows.bitmap").combine("AND", { key, partition.key("live") }, key)
+    return index:texts(key, request.start, "skips blanks")
   end
   local segment = manifest.find(index.state.segments, request.name)
   return segment and steps[request.step](index, segment) or false

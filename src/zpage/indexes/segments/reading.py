@@ -1,17 +1,17 @@
 """Reads a segment back from the server, a part at a time, to merge, verify or search it."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from zpage.errors import IndexDamaged
 from zpage.indexes.kind import Ask
+from zpage.indexes.segments import buckets
 from zpage.indexes.segments.arrays import Array
-from zpage.indexes.segments.buckets import FetchedBuckets, SegmentFormat
 from zpage.indexes.segments.manifest import Segment
 from zpage.indexes.segments.postings import Postings
 from zpage.values import types
@@ -38,7 +38,7 @@ class SegmentReader:
         return result
 
     @contextmanager
-    def decoding(self) -> Iterator[None]:
+    def _decoding(self) -> Iterator[None]:
         try:
             yield
         except (ValueError, TypeError, IndexError, struct.error) as error:
@@ -54,17 +54,37 @@ class SegmentReader:
         """Some live rows from a row on, their texts, and where to go on."""
         return unpack_texts((yield from self._read("texts", start=start)))
 
-    def part(self, format: SegmentFormat, number: int, parts: int) -> Op[Postings]:
+    def part(self, format: buckets.SegmentFormat, number: int, parts: int) -> Op[Postings]:
         """The postings of the terms that would be in bucket ``number`` if there were ``parts`` buckets."""
         count = self.segment.buckets
         numbers = range(number * count // parts, -(-(number + 1) * count // parts))
-        with self.decoding():
-            stored = yield from self.values([b"%d" % each for each in numbers])
-            buckets = FetchedBuckets(format, self.segment, numbers, stored)
-            postings: Postings = yield Blocking(partial(buckets.decode, (yield from self.values(buckets.wanted))))
+        with self._decoding():
+            stored = yield from self._values([b"%d" % each for each in numbers])
+            fetched = buckets.FetchedBuckets(format, self.segment, numbers, stored)
+            postings: Postings = yield Blocking(partial(fetched.decode, (yield from self._values(fetched.wanted))))
         return postings.of_part(number, parts)
 
-    def values(self, wanted: Sequence[bytes | int]) -> Op[list[bytes]]:
+    def words(self) -> Op[bytes]:
+        """The vocabulary of a search index's segment, with spaces between the words."""
+        return b" ".join((yield from self._values(list(map(buckets.words_field, range(self.segment.buckets))))))
+
+    def lists(self, ids: Mapping[str, int], fetched: Sequence[bytes | None] = ()) -> Op[dict[str, bytes]]:
+        """Each term's postings with counts. For the first few, the long list or else the bucket may be ``fetched``."""
+        found = {term: value for term, value in zip(ids, fetched, strict=False) if value}
+        homes = {term: buckets.bucket_field(ids[term], self.segment.buckets) for term in ids.keys() - found}
+        found |= yield from self._by_term(homes)
+        with self._decoding():
+            lists = {term: buckets.list_in(value, ids[term]) for term, value in found.items()}
+            long = {term: buckets.list_field(ids[term]) for term, packed in lists.items() if packed is None}
+            lists |= {term: buckets.unpack_fixed(value) for term, value in (yield from self._by_term(long)).items()}
+        return cast(dict[str, bytes], lists)
+
+    def _by_term(self, fields: dict[str, bytes]) -> Op[dict[str, bytes]]:
+        distinct = list(set(fields.values()))
+        values = dict(zip(distinct, (yield from self._values(distinct)), strict=True))
+        return {term: values[field] for term, field in fields.items()}
+
+    def _values(self, wanted: Sequence[bytes | int]) -> Op[list[bytes]]:
         values: list[bytes] = []
         while len(values) < len(wanted):
             values += yield from self._read("values", wanted=wanted[len(values) : len(values) + 2000])
@@ -72,7 +92,7 @@ class SegmentReader:
 
 
 def unpack_texts(result: list[Any]) -> tuple[list[int], list[str], int | None]:
-    """What texts.lua returns."""
+    """Decodes what ``manifest:texts`` returns in Lua."""
     rows, keys, following = result
     if b"\x01" in (joined := b"".join(keys)):
         return rows, list(map(types.STR.unkey, keys)), following

@@ -7,10 +7,13 @@
 --        "open"      starts the draft `name`, which merges `sources` in `parts`
 --        "collect"   deletes some keys of discarded segments
 --        "release"   gives the lock back, and records whether the index still `has_work`, and `loaded`
+--        "review"    needs no lock, and is harmless to repeat. It returns whether a client should look after the
+--                    index now. `wait_ms` is {for any segment, more for each of its rows, at most}.
 --
 -- Result: see lock.lua.
 
 local bitmap = require("rows.bitmap")
+local entries = require("rows.entries")
 local lock = require("indexes.segments.lock")
 local manifest = require("indexes.segments.manifest")
 local partition = require("rows.partition")
@@ -46,7 +49,7 @@ function steps.begin(index)
 end
 
 function steps.take(index)
-  local taken = require("indexes.segments.texts").read(request.position, index.pending_key, request.start)
+  local taken = index:texts(index.pending_key, request.start)
   local rows = taken[1]
   if rows[1] then
     local draft = manifest.find(index.state.drafts, request.name) or new_draft(index, {}, 1)
@@ -88,8 +91,7 @@ function steps.collect(index)
   return true
 end
 
-local function release()
-  local index = manifest.open(request.position)
+local function release(index)
   if index.state.lock and index.state.lock.holder == request.lock.holder then
     index.state.lock, index.state.has_work = nil, request.has_work or nil
     index.state.loaded = request.loaded
@@ -98,9 +100,47 @@ local function release()
   return false
 end
 
-return partition.run(function()
-  if request.step == "release" then
-    return release()
+local function rewrite_recent(index)
+  local rows = bitmap.rows(index.pending_key, 0, index.state.pending)
+  local source, texts = partition.sources[index.position] or index.position, {}
+  for i, packed in ipairs(entries.packed(rows)) do
+    texts[i] = manifest.recent_item(entries.packed_part(packed, rows[i], source), rows[i])
   end
-  return lock.step(steps[request.step])
+  local recent = table.concat(texts)
+  redis.call("SET", index.base .. "recent", recent)
+  index.state.recent_bytes, index.state.has_left = #recent, nil
+end
+
+-- Makes sure that the words of deleted, changed or expired texts do not stay. Those in `recent` are cleared at once.
+-- A segment that has lost a row gets a deadline, at which it counts as sparse. A large one waits longer, since a
+-- rewrite costs more.
+local function review(index)
+  local state, now_ms = index.state, lock.now_ms()
+  local least_ms, row_ms, most_ms = unpack(request.wait_ms)
+  index:expect()
+
+  local has_changed, is_overdue = state.recent_bytes and state.has_left, false
+  if has_changed then
+    rewrite_recent(index)
+  end
+  for _, segment in ipairs(state.segments) do
+    if segment.live < segment.initial and not segment.rewrite_ms then
+      segment.rewrite_ms, has_changed = now_ms + math.min(least_ms + row_ms * segment.initial, most_ms), true
+    end
+    if segment.rewrite_ms and segment.rewrite_ms <= now_ms then
+      segment.is_sparse, is_overdue, has_changed = true, true, has_changed or not segment.is_sparse
+    end
+  end
+  if has_changed then
+    index:save()
+  end
+  -- A lock that has lapsed is that of a client that died, and may have left words in a draft.
+  return not lock.is_held(index) and (is_overdue or state.garbage[1] ~= nil or state.lock ~= nil)
+end
+
+return partition.run(function()
+  if steps[request.step] then
+    return lock.step(steps[request.step])
+  end
+  return (request.step == "review" and review or release)(manifest.open(request.position))
 end)

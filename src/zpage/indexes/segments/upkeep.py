@@ -16,13 +16,13 @@ from zpage.errors import IndexDamaged
 from zpage.indexes.kind import Ask
 from zpage.indexes.segments.arrays import Array
 from zpage.indexes.segments.buckets import Encoded, SegmentFormat, encode
-from zpage.indexes.segments.manifest import Manifest, Segment, batches
+from zpage.indexes.segments.manifest import UPKEEP, Manifest, Segment, batches
 from zpage.indexes.segments.postings import Postings
 from zpage.indexes.segments.reading import READ, SegmentReader, Superseded, unpack_texts
 from zpage.wire.effects import Blocking, Op
 from zpage.wire.scripts import Script
 
-_UPKEEP, _UPLOAD = Script("indexes.segments.upkeep"), Script("indexes.segments.upload")
+_UPLOAD = Script("indexes.segments.upload")
 
 #: How long others wait for the next step of a client that may have died.
 LOCK_MS = 5000
@@ -54,7 +54,7 @@ class Upkeep:
             has_work = not returns and bool(self._manifest.drafts or self._manifest.to_merge(is_loading=False))
         request = {"step": "release", "position": self._position, "lock": {"holder": self._holder}}
         loaded = self._manifest.loaded + self._flushed if is_loading else 0
-        yield from self._ask(_UPKEEP, request | {"has_work": has_work, "loaded": loaded})
+        yield from self._ask(UPKEEP, request | {"has_work": has_work, "loaded": loaded})
 
     def _work(self, changed: int, is_loading: bool) -> Op[None]:
         # Both are settled now, so that rows which others add meanwhile cannot keep this client here for ever.
@@ -123,7 +123,7 @@ class Upkeep:
             )
             start = stop
 
-    def _step(self, step: str, script: Script = _UPKEEP, **request: Any) -> Op[Any]:
+    def _step(self, step: str, script: Script = UPKEEP, **request: Any) -> Op[Any]:
         self._steps += 1
         lock = {"holder": self._holder, "step": self._steps, "ms": LOCK_MS}
         result = yield from self._ask(script, {"step": step, "position": self._position, "lock": lock, **request})

@@ -29,7 +29,7 @@ local function publish(index, draft, place)
   end
   if not draft.sources[1] then
     bitmap.combine("XOR", { index.pending_key, index:rows_key(draft) }, index.pending_key)
-    require("indexes.segments.pending").subtract(index, draft.live, request.ending.text_bytes)
+    index:subtract_pending(draft.live, request.ending.text_bytes)
     state.pending_version = draft.name
   end
   draft.made_by, draft.sources, draft.parts, draft.done = request.lock.holder, nil, nil, nil

@@ -4,7 +4,6 @@ local bitmap = require("rows.bitmap")
 local entries = require("rows.entries")
 local manifest = require("indexes.segments.manifest")
 local partition = require("rows.partition")
-local pending = require("indexes.segments.pending")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
 local walk = require("rows.walk")
@@ -26,12 +25,12 @@ return function(position, from)
     end
     return 0, total
   end
-  local indexed, recent, texts = bitmap.combine("OR", keys), pending.recent(index), 0
+  local indexed, recent, texts = bitmap.combine("OR", keys), index:recent(), 0
   local following = walk(rowset.everything(), from, function(row, entry)
     assert(redis.call("GETBIT", indexed, row) == (entry[position] and 1 or 0), index.key)
     if recent and redis.call("GETBIT", index.pending_key, row) == 1 then
-      local record = pending.record(entries.part(entry, row, partition.sources[position] or position), row)
-      assert(string.find(recent, record, 1, true), index.pending_key)
+      local item = manifest.recent_item(entries.part(entry, row, partition.sources[position] or position), row)
+      assert(string.find(recent, item, 1, true), index.pending_key)
     end
     texts = texts + (entry[position] and 1 or 0)
     script.spend(1)

@@ -4,11 +4,11 @@ local bitmap = require("rows.bitmap")
 local entries = require("rows.entries")
 local manifest = require("indexes.segments.manifest")
 local partition = require("rows.partition")
-local pending = require("indexes.segments.pending")
 
 local write = {}
 
 local SPARSE = 0.75 -- a segment is rewritten when no more than this share of its rows is live
+local RECENT_BYTES = 48000
 
 function write.expect(position)
   manifest.open(position):expect()
@@ -40,6 +40,30 @@ local function leave_segments(index, list, rows)
   end
 end
 
+-- `keys` are the sort keys of the rows' texts.
+local function add_pending(index, rows, keys)
+  local state, bytes = index.state, 0
+  for i = 1, #keys do
+    bytes = bytes + #keys[i]
+  end
+  local recent_bytes = state.pending == 0 and 0 or state.recent_bytes
+  if recent_bytes and recent_bytes + bytes < RECENT_BYTES and state.pending + #rows <= partition.leaf_size / 2 then
+    local texts = {}
+    for i = 1, #rows do
+      texts[i] = manifest.recent_item(keys[i], rows[i])
+    end
+    texts = table.concat(texts)
+    redis.call("APPEND", index.base .. "recent", texts)
+    state.recent_bytes = recent_bytes + #texts
+  else
+    index:forget_recent()
+  end
+  bitmap.write(state.pending > 0 and index.pending_key or bitmap.widen(index.pending_key), rows, "1")
+  state.pending, state.pending_bytes = state.pending + #rows, state.pending_bytes + bytes
+  state.pending_version = partition.state.revision
+  state.has_left = state.pending > #rows and state.has_left or nil
+end
+
 function write.write(position, changes)
   local index, leaving, arriving, keys = manifest.open(position), {}, {}, {}
   local state, source = index.state, partition.sources[position] or position
@@ -56,11 +80,11 @@ function write.write(position, changes)
     leave_segments(index, state.segments, leaving)
     leave_segments(index, state.drafts, leaving)
     if state.pending > 0 then
-      pending.subtract(index, remove(index.pending_key, leaving), 0)
+      index:subtract_pending(remove(index.pending_key, leaving), 0)
     end
   end
   if arriving[1] then
-    pending.add(index, arriving, keys)
+    add_pending(index, arriving, keys)
   end
   index:save()
   local is_due = index:is_flush_due() or state.has_work or state.garbage[1]

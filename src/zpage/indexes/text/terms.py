@@ -55,15 +55,8 @@ def is_letter(character: str) -> bool:
     return bool(folding.words(character))
 
 
-class _Classes(dict[int, str]):
-    """For ``str.translate``: "w" for a letter, "b" for any other character beyond ASCII, else a space."""
-
-    def __missing__(self, code: int) -> str:
-        self[code] = "w" if is_letter(chr(code)) else "b" if code > 127 else " "
-        return self[code]
-
-
-_CLASSES = _Classes()
+#: Gives "w" for a letter, "b" for any other character beyond ASCII, and else a space.
+_CLASSES = folding.Translation(lambda it: "w" if is_letter(it) else " " if it.isascii() else "b")
 
 
 def hints(folded: str) -> bytes:

@@ -100,7 +100,7 @@ class Fetched(NamedTuple):
 
 
 class Matches:
-    """A query's matches in its order. A search has its own kind (see query/search/results.py)."""
+    """A query's matches in its order. A search has its own kind (see query/search/matching.py)."""
 
     #: For each of the query's searches, whether they have all its words or any.
     modes: tuple[Literal["all", "any"] | None, ...] = ()

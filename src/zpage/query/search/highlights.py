@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 
 from zpage.errors import InvalidQuery
 from zpage.indexes.search import analysis
-from zpage.indexes.search.analysis import JOINERS, PAIRED, WHOLE, Analyser, is_run
-from zpage.indexes.search.terms import needle
+from zpage.indexes.search.analysis import JOINERS, PAIRED, WHOLE, Analyser, is_run, needle
 from zpage.indexes.text import folding
 from zpage.query.paging.page import Span
 from zpage.values.fields import brief

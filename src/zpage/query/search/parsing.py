@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise, product
 from typing import NamedTuple
 
-from zpage.indexes.search import analysis, chinese
-from zpage.indexes.search.analysis import PAIRED, WHOLE, is_run, joins
-from zpage.indexes.search.vocabulary import is_wordlike
+from zpage.indexes.search import analysis
+from zpage.indexes.search.analysis import PAIRED, WHOLE, is_run, is_wordlike, joins
 from zpage.indexes.text import folding
 from zpage.query.search import SearchRequest
 
@@ -15,7 +14,7 @@ from zpage.query.search import SearchRequest
 _PIECE = re.compile(r'((?<!\S)-(?=[\w"]))?(?:(?<!\d)"([^"]*)"|([^\s"]+))')
 #: Folding would turn these into a minus.
 _LONG_DASH = re.compile("[\u2012-\u2015]")
-#: What follows it is no word by itself.
+#: An apostrophe before an ending that is no word by itself.
 _APOSTROPHE = re.compile(r"(?<=[a-z])'(?=(?:s|t|d|m|ll|re|ve)\b)")
 _NAME_AND_NUMBER = re.compile(r"([a-z]{2,})([0-9]+)|([0-9]+)([a-z]{2,})")
 _LETTERS_FOR_ONE_TYPO, _LETTERS_FOR_TWO = 5, 9
@@ -25,7 +24,7 @@ _WORD_SYLLABLES, _PARTICLES = (2, 3, 4), ("de", "le", "he", "zai", "shi")
 
 
 class SearchWord(NamedTuple):
-    """Something that scores: a term (see terms.py), and what else may stand for it."""
+    """A term that adds to the score (see analysis.py), and what else may stand for it."""
 
     term: str
     has_forms: bool = False
@@ -51,7 +50,7 @@ class Phrase(NamedTuple):
 class Parsed:
     #: Those outside quotes.
     words: list[SearchWord] = field(default_factory=list)
-    #: To have them all is to have one word of each of these.
+    #: A row has all the words if it has at least one word of each of these lists.
     clauses: list[list[SearchWord]] = field(default_factory=list)
     phrases: list[Phrase] = field(default_factory=list)
     excluded: list[Phrase] = field(default_factory=list)
@@ -117,7 +116,7 @@ def _name_and_number(token: str) -> list[list[SearchWord]]:
 
 
 def _pinyin_words(token: str) -> list[list[SearchWord]]:
-    """If it may be the pinyin of several words: for each syllable, the stretches around it that may be one of them."""
+    """Reads a token as the pinyin of several words. For each syllable, returns the possible words that cover it."""
     syllables = _SYLLABLE.findall(token)
     if len(syllables) < 4 or "".join(syllables) != token:
         return []
@@ -140,7 +139,7 @@ def _add_run(parsed: Parsed, run: str) -> None:
 def _add_chinese(parsed: Parsed, run: str) -> None:
     """Each word has to be there, and scores more where the text has it as a word too."""
     start = 0
-    for size in map(len, chinese.words(chinese.simplified(run))):
+    for size in map(len, analysis.chinese_words(analysis.simplified(run))):
         word, start = run[start : start + size], start + size
         parsed.clauses += [[pair] for pair in _literal(word)]
         parsed.words.append(SearchWord(WHOLE + word if size > 1 else word))

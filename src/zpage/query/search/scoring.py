@@ -7,9 +7,7 @@ Everything that partitions add up is a whole number, so the scores are the same 
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from math import log1p
-from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -23,34 +21,10 @@ from zpage.query.search.segments import totals
 from zpage.query.search.snapshot import SegmentShare, Snapshot
 
 K1, B = 1.2, 0.75
-SHARES = 0.3, 0.3, 0.4
-TIERS = len(SHARES)
+_TIER_WEIGHTS = 0.3, 0.3, 0.4
 
 #: Up to this many terms, merging their lists is quicker than sorting afresh.
 _MOST_MERGED = 6
-
-
-@dataclass
-class Statistics:
-    """Of the rows in scope, whatever the filter, so that another tenant's words have no say."""
-
-    rows: int
-    #: For each field in turn: how many rows have text there, and how long it is in all.
-    lengths: list[int]
-    #: For each word in turn: how many rows have it, at each tier or a closer one.
-    frequencies: list[int]
-
-    def __add__(self, other: "Statistics") -> "Statistics":
-        return self.with_values(list(map(add, self.as_list(), other.as_list())))
-
-    def as_list(self) -> list[int]:
-        return [self.rows, *self.lengths, *self.frequencies]
-
-    def with_values(self, values: list[int]) -> "Statistics":
-        """The reverse of ``as_list``. Raises ValueError if they are not as many."""
-        if len(values) != len(self.as_list()):
-            raise ValueError(values)
-        return Statistics(values[0], values[1 : 1 + len(self.lengths)], values[1 + len(self.lengths) :])
 
 
 class _Hits(NamedTuple):
@@ -68,20 +42,22 @@ class _Tier(NamedTuple):
 
 
 class Scorer:
-    """For one partition."""
+    """Finds and scores the rows of one partition, in the indexes at some positions."""
 
-    def __init__(self, snapshot: Snapshot, words: Sequence[SearchWord]) -> None:
+    def __init__(self, snapshot: Snapshot, positions: Iterable[int], words: Sequence[SearchWord]) -> None:
         self.snapshot = snapshot
+        #: The segments of each field.
+        self._fields = [snapshot.shares[position] for position in positions]
         self._tiers = {word: self._find(word) for word in words}
 
     def _find(self, word: SearchWord) -> list[_Tier]:
         tiers, rows = [], rowlists.NO_ROWS
-        for tier in range(TIERS):
+        for tier in range(len(_TIER_WEIGHTS)):
             hits = [
                 found
-                for field, sources in enumerate(self.snapshot.sources)
-                if (terms := {term for source in sources for term in source.tiers[word][tier]})
-                and (found := _hits(field, sources, terms))
+                for field, shares in enumerate(self._fields)
+                if (terms := {term for share in shares for term in share.tiers[word][tier]})
+                and (found := _hits(field, shares, terms))
             ]
             if hits:
                 rows = rowlists.union([rows, *(each.rows for each in hits)])
@@ -95,43 +71,47 @@ class Scorer:
     def having_all(self, words: Iterable[SearchWord]) -> Array:
         return rowlists.intersection([self._tiers[word][-1].rows for word in words])
 
-    def statistics(self, words: Sequence[SearchWord]) -> Statistics:
+    def statistics(self, words: Sequence[SearchWord]) -> list[int]:
+        """Counts the rows in scope, whatever the filter. Another tenant's words then have no effect on the scores.
+
+        The first number is how many rows there are. Then come two for each field: how many rows have text there, and
+        how long it is in all. The rest say how many rows have each word, at each tier or a closer one.
+        """
         visible, lengths = self.snapshot.visible, list[int]()
         flags = None if visible is None else unpack_bits(visible)
-        for sources in self.snapshot.sources:
-            lengths += map(sum, zip((0, 0), *(_totals(source, flags) for source in sources), strict=True))
+        for shares in self._fields:
+            lengths += map(sum, zip((0, 0), *(_totals(share, flags) for share in shares), strict=True))
         having = [tier.rows for word in words for tier in self._tiers[word]]
         if flags is None:
-            return Statistics(self.snapshot.size, lengths, list(map(len, having)))
-        return Statistics(int(np.count_nonzero(flags)), lengths, [int(np.count_nonzero(flags[it])) for it in having])
+            return [self.snapshot.size, *lengths, *map(len, having)]
+        return [int(np.count_nonzero(flags)), *lengths, *(int(np.count_nonzero(flags[it])) for it in having)]
 
-    def scores(self, rows: Array, words: Sequence[SearchWord], weights: Sequence[float], whole: Statistics) -> Array:
+    def scores(self, rows: Array, words: Sequence[SearchWord], weights: list[float], statistics: list[int]) -> Array:
         """Each row goes through the same steps whatever else its partition holds, so that equal scores stay equal."""
         scores = np.zeros(len(rows))
         if not len(rows):
             return scores
-        # What one occurrence in each field is worth.
-        fields = zip(weights, self.snapshot.sources, whole.lengths[::2], whole.lengths[1::2], strict=True)
-        worth = [
-            weight / (1 - B + B * max(texts, 1) / max(length, 1) * _lengths(sources, rows))
-            for weight, sources, texts, length in fields
-        ]
-        rarities = (log1p((max(whole.rows - having, 0) + 0.5) / (having + 0.5)) for having in whole.frequencies)
+        size, counts = statistics[0], iter(statistics[1:])
+        worth = []  # of one occurrence in each field
+        for weight, shares in zip(weights, self._fields, strict=True):
+            texts, length = max(next(counts), 1), max(next(counts), 1)
+            worth.append(weight / (1 - B + B * texts / length * _lengths(shares, rows)))
+        rarities = (log1p((max(size - having, 0) + 0.5) / (having + 0.5)) for having in counts)
         for word in words:
             times = saturated = None
-            for tier, share in zip(self._tiers[word], SHARES, strict=True):
+            for tier, weight in zip(self._tiers[word], _TIER_WEIGHTS, strict=True):
                 for hits in tier.hits:
                     more = rowlists.look_up(rows, hits.rows, hits.counts) * worth[hits.field]
                     times = more if times is None else times + more
                     saturated = times / (times + K1)
-                most = (K1 + 1) * share * next(rarities)
+                most = (K1 + 1) * weight * next(rarities)
                 if saturated is not None:
                     scores += most * saturated
         return scores
 
 
-def _hits(field: int, sources: list[SegmentShare], terms: set[str]) -> _Hits | None:
-    postings = np.frombuffer(bytearray().join([_live_postings(source, terms) for source in sources]), POSTING)
+def _hits(field: int, shares: list[SegmentShare], terms: set[str]) -> _Hits | None:
+    postings = np.frombuffer(bytearray().join([_live_postings(share, terms) for share in shares]), POSTING)
     if not len(postings):
         return None
     postings.sort(kind="stable" if len(terms) <= _MOST_MERGED else None)
@@ -140,13 +120,13 @@ def _hits(field: int, sources: list[SegmentShare], terms: set[str]) -> _Hits | N
     return _Hits(field, rows, counts) if len(terms) == 1 else _Hits(field, *_added_up(rows, counts))
 
 
-def _live_postings(source: SegmentShare, terms: set[str]) -> bytes:
-    packed = b"".join([source.lists.get(term, b"") for term in terms])
-    if source.live is None or not packed:
+def _live_postings(share: SegmentShare, terms: set[str]) -> bytes:
+    packed = b"".join([share.lists.get(term, b"") for term in terms])
+    if share.live is None or not packed:
         return packed
     postings = np.frombuffer(packed, POSTING)
-    places = (postings >> COUNT_BITS) - np.uint32(source.known.first)
-    return postings[rowlists.is_set(source.live.bitmap, places)].tobytes()
+    places = (postings >> COUNT_BITS) - np.uint32(share.known.first)
+    return postings[rowlists.is_set(share.live.bitmap, places)].tobytes()
 
 
 def _added_up(rows: Array, counts: Array) -> tuple[Array, Array]:
@@ -160,8 +140,8 @@ def _added_up(rows: Array, counts: Array) -> tuple[Array, Array]:
     return rows[is_first], sums
 
 
-def _totals(source: SegmentShare, is_visible: Array | None) -> tuple[int, int]:
-    known, live = source.known, source.live
+def _totals(share: SegmentShare, is_visible: Array | None) -> tuple[int, int]:
+    known, live = share.known, share.live
     if is_visible is None:
         return (live or known).totals
     is_counted = is_visible[known.first : known.first + len(known.lengths)]
@@ -169,14 +149,14 @@ def _totals(source: SegmentShare, is_visible: Array | None) -> tuple[int, int]:
     return totals(known.lengths[:size] * (is_counted & unpack_bits(live.bitmap)[:size] if live else is_counted))
 
 
-def _lengths(sources: list[SegmentShare], rows: Array) -> Array:
+def _lengths(shares: list[SegmentShare], rows: Array) -> Array:
     """A row is live in one segment at most."""
     lengths = np.zeros(len(rows), np.uint32)
-    for source in sources:
-        known = source.known
+    for share in shares:
+        known = share.known
         start, stop = rows.searchsorted((known.first, known.first + len(known.lengths))).tolist()
         if start < stop:
             places = rows[start:stop] - known.first
             found = known.lengths[places]
-            lengths[start:stop] += found if source.live is None else found * rowlists.is_set(source.live.bitmap, places)
+            lengths[start:stop] += found if share.live is None else found * rowlists.is_set(share.live.bitmap, places)
     return lengths

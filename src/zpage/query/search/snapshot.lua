@@ -11,7 +11,7 @@
 -- Result: {state.revision, state.extent, state.rows, the filter's rows, the rows that are not over, indexes}. Those
 -- rows are bitmaps, or false for all. Each index is {manifest, pending, segments}:
 --   pending    false for none, {} if the client has them, or {pending_version, the first of their texts (see
---              segments/texts.lua), a bitmap of all if there are more}
+--              segments/manifest.lua), a bitmap of all if there are more}
 --   segments   for each: {its stretch of live rows, a value for each of the first of those pairs}. The rows are false
 --              if all are live, or the client has them.
 -- Failures: {"too_long"}, {"evicted", count}.
@@ -51,7 +51,7 @@ local function read_index(position, revision, pending_version, kept)
   local pending, version = state.pending > 0 and {}, state.pending_version or ""
   if pending and not (is_logged and pending_version == version) then
     partition.expect(index.pending_key)
-    local texts = require("indexes.segments.texts").read(position, index.pending_key, 0)
+    local texts = index:texts(index.pending_key, 0)
     pending = { version, texts, texts[3] and redis.call("GET", index.pending_key) }
   end
   return { index:packed(), pending, segments }
