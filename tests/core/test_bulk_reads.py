@@ -3,10 +3,11 @@
 import asyncio
 import json
 import random
+import tracemalloc
 from contextlib import closing
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
-from itertools import count
+from itertools import count, takewhile
 from typing import Annotated, Any
 
 import duckdb
@@ -234,6 +235,68 @@ def test_a_table_never_joins_old_indexed_values_to_another_programs_record(db, s
     server.client.delete("item:400")
     server.client.hset("item:399", mapping={"price": 77, "note": "new"})
     assert items.where().to_arrow().to_pylist() == [*rows[:398], rows[398] | {"price": 77, "note": "new"}]
+
+
+def reads_by_script(server, read):
+    """What ``read`` returns, and how many records scripts have read for it."""
+    with server.client.monitor() as monitor:
+        found = read()
+        server.client.echo("end")
+        seen = list(takewhile(lambda it: it["command"] != "ECHO end", monitor.listen()))
+    return found, sum(it["client_type"] == "lua" and it["command"].startswith("HMGET item:") for it in seen)
+
+
+@pytest.mark.parametrize(("id", "partitions"), [(int, 1), (int, 3), (str, 3)])
+@pytest.mark.usefixtures("unfollowed")
+def test_a_large_table_sends_only_changed_records_to_a_script(db, server, monkeypatch, id, partitions):
+    monkeypatch.setattr(frames, "FEWEST_ROWS", 1)
+    items = db.collection("item", {"id": id, **FIELDS}, partitions=partitions)
+    rows = [
+        {"id": id(n), "price": n % 7 or None, "shade": "a", "note": ["é", "", None][n % 3]} for n in range(100, 500)
+    ]
+    items.add_many(rows)
+    keys = {key.rpartition(b":")[2].decode(): key for key in server.client.keys("item:*")}
+    for fields in FIELDS, FIELDS | {"note": Annotated[str | None, zpage.Text]}:  # a new index changes every digest
+        query = db.collection("item", {"id": id, **fields}).where(shade="a")
+        server.client.hset(keys[str(rows.pop(50)["id"])], "shade", "b")
+        server.client.set(keys[str(rows.pop(70)["id"])], "text")
+        server.client.hset(keys[str(rows[90]["id"])], "price", 99)
+        rows[90]["price"] = 99
+        assert query.to_arrow().to_pylist() == rows
+        table, by_script = reads_by_script(server, query.to_arrow)
+        assert table.to_pylist() == rows and by_script < 20
+
+
+@pytest.mark.parametrize("id", [int, str])
+@pytest.mark.parametrize("disturb", ["cut", "rename"])
+def test_a_large_table_is_whole_whatever_happens_half_way(server, monkeypatch, id, disturb):
+    monkeypatch.setattr(frames, "FEWEST_ROWS", 1)
+    rows, requests = [{"id": id(n), "note": f"n{n}"} for n in range(100, 500)], count()
+    with closing(Proxy(server.port)) as proxy, zpage.connect(proxy.url, follow=False) as db:
+        items = db.collection("item", {"id": id, "note": str | None})
+        items.add_many(rows)
+        assert items.where().to_arrow().to_pylist() == rows
+
+        def half_way():
+            if next(requests) == 20:
+                with zpage.connect(server.url, follow=False) as other:
+                    other.rename_field("item", "note", "remark") if disturb == "rename" else None
+                server.client.client_kill_filter(_type="normal") if disturb == "cut" else None
+
+        proxy.before_request = half_way
+        assert items.where().to_arrow().to_pylist() == rows and next(requests) > 21
+
+
+def test_a_long_loop_holds_few_records_when_they_turn_large(db, monkeypatch):
+    monkeypatch.setattr(iteration, "MOST_ROWS", 1000)
+    items, note = db.collection("item", FIELDS), "x" * 200_000
+    items.add_many({"price": n, "shade": "a", "note": note if n >= 3000 else ""} for n in range(3400))
+    tracemalloc.start()
+    try:
+        assert sum(len(it["note"]) for it in items.where(shade="a").order_by("price")) == 400 * len(note)
+        assert tracemalloc.get_traced_memory()[1] < 40 * 2**20
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_table_of_paths(db, monkeypatch):

@@ -3,7 +3,7 @@
 A large table of indexed fields comes from a scan. Any other comes from the records, a window at a time.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 from decimal import Decimal
@@ -47,6 +47,10 @@ _TYPES = {
     "point": pa.struct({"lat": pa.float64(), "lon": pa.float64()}),
 }
 _MOST_DIGITS = 76
+#: A table begins with a scan from this many rows on. A stream does so only up to the second, since a scan takes memory.
+FEWEST_ROWS, _MOST_HELD = 5000, 1_000_000
+_KEEP_VALUES = (*MADE_BY[Sort], *MADE_BY[Tag], *MADE_BY[Unique])
+_EPOCH_DAY = date(1970, 1, 1).toordinal()
 
 
 def arrow_type(field: Field) -> Any:
@@ -138,28 +142,21 @@ def conform(batch: Any, schema: Any) -> Any:
     return pa.record_batch(arrays, schema=schema)
 
 
-FEWEST_ROWS = 5000
-_KEEP_VALUES = (*MADE_BY[Sort], *MADE_BY[Tag], *MADE_BY[Unique])
-_EPOCH_DAY = date(1970, 1, 1).toordinal()
-
-
-def read_table(view: View, spec: Spec, fields: list[Field]) -> Op[Any]:
-    """From a scan. None if the records have to be read one window after another.
+def _from_index(view: View, spec: Spec) -> Op[Any]:
+    """A table that is made from a scan alone. None if the records have to be read.
 
     As for an aggregate, no digest is compared, so this is not done for adopted records. Nor is it done for only some of
     a table's fields, since a row could then have values from before and after another program's write.
     """
-    order, positions = spec.order(view), {field.name: _position(view, field) for field in fields}
+    order, fields = spec.order(view), _fields(spec, view)
+    positions = {field.name: _position(view, field) for field in fields}
     if view.schema.adopted or order.is_by_score or not all(positions.values()):
         return None
     indexed = {position: view.schema.field(name) for name, position in positions.items()}
     if (undecided := spec._replace(needs=tuple(indexed)).undecided(view, order)) and (yield from undecided.count()):
         return None
-    matches = yield from spec.matches(view, order)
-    if (yield from matches.count()) < FEWEST_ROWS:
-        return None
     found = Table(view, sorted_fields(view, order.sorts) | indexed)
-    yield from scan(matches.evaluation, found)
+    yield from scan((yield from spec.matches(view, order)).evaluation, found)
     if not found.size:
         return None
     places = yield Blocking(partial(found.order, order.sorts))
@@ -184,27 +181,26 @@ def _to_arrow(field: Field, column: Numbers | Keys, places: Array) -> Any:
     )
 
 
-#: A stream of up to this many rows may be read whole, if that is quicker.
-_MOST_HELD = 1_000_000
-
-
 def _fields(spec: Spec, view: View) -> list[Field]:
     names = dict.fromkeys(spec.only or (field.name for field in view.encoder.shape.fields))
     return [view.schema.field(name).called(name) for name in names]
 
 
-def _build(spec: Spec) -> Callable[[View, list[dict[str, Any]]], list[Any]]:
-    return lambda view, rows: [to_batch(_fields(spec, view), rows)]
+def _batches(spec: Spec, view: View, columns: dict[str, list[Any]]) -> list[Any]:
+    return [pa.record_batch({field.name: to_array(field, columns[field.name]) for field in _fields(spec, view)})]
 
 
-def _from_index(handle: Handle, spec: Spec) -> Op[Any]:
-    return handle.current(lambda view: read_table(view, spec, _fields(spec, view)))
+def _is_large(view: View, spec: Spec) -> Op[bool]:
+    """Whether a scan is worth it. Counting the matches of a search or a measure would take as long as reading them."""
+    order = spec.order(view)
+    return not order.is_by_score and (yield from (yield from spec.matches(view, order)).count()) >= FEWEST_ROWS
 
 
 def table(handle: Handle, spec: Spec) -> Op[Any]:
-    if (found := (yield from _from_index(handle, spec))) is not None:
+    is_large = yield from handle.current(partial(_is_large, spec=spec))
+    if is_large and (found := (yield from handle.current(partial(_from_index, spec=spec)))) is not None:
         return found
-    reader, batches = Loop(handle, spec, _build(spec)), []
+    reader, batches = Loop(handle, spec, partial(_batches, spec), scans=is_large), []
     while not reader.is_done:
         batches += yield from reader.next()
     yield from reader.expect_whole()
@@ -215,14 +211,15 @@ def table(handle: Handle, spec: Spec) -> Op[Any]:
 def stream(handle: Handle, spec: Spec, driver: SyncDriver) -> Any:
     """What reads the matches batch by batch, as its consumer asks. A stream has to state its types first."""
     total = driver.run(count(handle, spec))  # refuses a bad query here, and not inside the consumer
-    fields = _fields(spec, handle.view)
+    fields, scans = _fields(spec, handle.view), FEWEST_ROWS <= total <= _MOST_HELD
     if any(map(is_typed_by_values, fields)):
         return driver.run(table(handle, spec))
     schema = to_batch(fields, []).schema
 
     def batches() -> Iterator[Any]:
-        whole = driver.run(_from_index(handle, spec)) if total <= _MOST_HELD else None
-        for batch in driver.stream(iterate(handle, spec, _build(spec))) if whole is None else whole.to_batches():
+        whole = driver.run(handle.current(partial(_from_index, spec=spec))) if scans else None
+        by_loop = driver.stream(iterate(handle, spec, partial(_batches, spec), scans))
+        for batch in by_loop if whole is None else whole.to_batches():
             try:
                 yield conform(batch, schema)
             except pa.ArrowInvalid:

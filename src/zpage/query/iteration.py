@@ -11,9 +11,11 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from zpage.errors import Error
+from zpage.indexes.kind import DIGEST
 from zpage.indexes.measure import FROM
 from zpage.indexes.nodes import EVERYTHING
 from zpage.query import left_out
@@ -33,7 +35,8 @@ from zpage.wire.effects import Emit, Op, Stream, meanwhile
 if TYPE_CHECKING:
     from zpage.query.in_order import InOrder
 
-Build: TypeAlias = Callable[[View, list[dict[str, Any]]], list[Any]]
+#: Makes what a loop gives for a window, from the values of its records by field.
+Build: TypeAlias = Callable[[View, dict[str, list[Any]]], list[Any]]
 
 #: A scan is worth it for this many matches. With no columns kept yet, a loop first has to get through this share.
 FEWEST_SCANNED, _COLD_SHARE = 20_000, 1 / 8
@@ -43,9 +46,12 @@ _BUCKETS = 2**16
 class Loop:
     """Goes through a query's matches a window at a time. Full windows are fetched one ahead."""
 
-    def __init__(self, handle: Handle, spec: Spec, build: Build | None = None, checks_rest: bool = False) -> None:
-        """``build`` turns a window's typed dicts into what ``next`` returns. By default, those are the records."""
+    def __init__(
+        self, handle: Handle, spec: Spec, build: Build | None = None, checks_rest: bool = False, scans: bool = False
+    ) -> None:
+        """With no ``build``, it gives the records. With ``scans``, it begins with the scan, whatever the order."""
         self._handle, self._spec, self._build, self._checks_rest = handle, spec, build, checks_rest
+        self._scans = scans
         self._matches: Matches | None = None
         self._anchor: Anchor | None = None
         # Small at first, for the loop that soon breaks. A window by score cannot end early, whatever its records' size.
@@ -72,6 +78,14 @@ class Loop:
             yield from self._begin(view)
         assert self._matches
         matches, projection = self._matches, self._spec.projection(view)
+        scanned = None if self._ahead or self._checks_rest else self._scanned
+        if scanned and (read := (yield from scanned.by_pipeline(self._anchor, MOST_ROWS, projection))):
+            window, columns = read
+            self._anchor, self.is_done = window.last, window.offset + window.taken >= window.total
+            if self._build:
+                return self._build(view, columns)
+            window.rows = list(map(dict, map(partial(zip, columns), zip(*columns.values(), strict=True))))
+            return self._items(view, window)
         if type(matches) is Matches or self._scanned:
             return (yield from self._with_next_ahead(view, matches, projection))
         window = yield from matches.window(self._anchor, 0, self._size, projection, BATCH_BYTES)
@@ -113,6 +127,7 @@ class Loop:
     def _begin(self, view: View) -> Op[None]:
         """At the start, and after a change of schema."""
         spec, order, earlier = self._spec, self._spec.order(view), self._matches
+        has_begun = self._anchor is not None or bool(self._met)
         if self._scanned:
             for id in self._scanned.ids_before(self._anchor):
                 self._met.add(id)
@@ -121,6 +136,8 @@ class Loop:
         self._ahead = self._scanned = None
         self._matches = yield from spec.matches(view, order, self._anchor)
         self._spec = spec.settled(self._matches.modes)
+        if self._scans and type(self._matches) is Matches and not has_begun:
+            yield from self._scan(self._matches)
 
     def _advance(self, view: View, window: Window) -> Op[None]:
         is_done = not window.last or window.offset + window.taken >= window.total
@@ -138,7 +155,7 @@ class Loop:
             return False
         if view.encoder.id_field.type is not types.INT or any(at not in view.layout.columns for at, _ in sorts[:-1]):
             return False
-        return window.offset >= _COLD_SHARE * window.total or is_kept(view, [position for position, _ in sorts])
+        return window.offset >= _COLD_SHARE * window.total or is_kept(view, [DIGEST, *dict(sorts)])
 
     def _scan(self, matches: Matches) -> Op[None]:
         from zpage.query.in_order import put_in_order  # only now, since NumPy is slow to import
@@ -151,9 +168,13 @@ class Loop:
         if not self._scanned:
             if (highest := self._highest) is not None:
                 window.rows = [row for row in window.rows if row["id"] <= highest]
-            if len(self._spec.order(view).sorts) > 1:
+            if len(self._spec.order(view).sorts) > 1 or self._scans:
                 window.rows = [row for row in window.rows if self._met.add(row["id"])]
-        items = self._build(view, window.rows) if self._build else self._spec.items(view, window)
+        if self._build:
+            names = ["id", *(field.name for field in self._spec.projection(view).fields)]
+            items = self._build(view, {name: list(map(itemgetter(name), window.rows)) for name in names})
+        else:
+            items = self._spec.items(view, window)
         self._unreadable |= {failures.printable(view.record_key(id)): str(it) for id, it in window.unreadable.items()}
         return items
 
@@ -197,6 +218,9 @@ class _Ids:
     def __init__(self) -> None:
         self._buckets: defaultdict[int, bytearray] = defaultdict(bytearray)
 
+    def __bool__(self) -> bool:
+        return bool(self._buckets)
+
     def add(self, id: int | str) -> bool:
         """Returns whether it is new."""
         text = b"\xff%b\xff" % str(id).encode()  # UTF-8 never has that byte
@@ -210,8 +234,8 @@ class _Ids:
         return list(map(int, b"".join(self._buckets.values()).replace(b"\xff", b" ").split()))
 
 
-def iterate(handle: Handle, spec: Spec, build: Build | None = None) -> Stream[Any]:
-    reader = Loop(handle, spec, build)
+def iterate(handle: Handle, spec: Spec, build: Build | None = None, scans: bool = False) -> Stream[Any]:
+    reader = Loop(handle, spec, build, scans=scans)
     while not reader.is_done:
         yield Emit((yield from reader.next()))
     yield from reader.expect_whole()

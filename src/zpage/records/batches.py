@@ -1,5 +1,6 @@
 """Rows in the columns that the writing scripts take, cut into short scripts by what they cost the server."""
 
+import struct
 from bisect import bisect
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -74,10 +75,15 @@ class Batch:
 
 
 def digests_of(columns: Sequence[Sequence[Any]]) -> list[int]:
-    """As storage/records.lua makes them, from the digested fields' texts. The id's are empty, or False if absent."""
-    filled = [[b"\xfe" if it is False else it for it in column] if not all(column) else column for column in columns]
-    texts = map(b"\xff".join, zip(*filled, strict=True))
-    return [int.from_bytes(sha1(text, usedforsecurity=False).digest()[:4]) for text in texts]
+    """As storage/records.lua makes them, from the digested fields' texts, with None or False for an absent one.
+
+    The first column is the id's, of which only the presence counts.
+    """
+    has_ids = [b"\xfe" if it is None or it is False else b"" for it in columns[0]]
+    filled = [its if all(its) else [it or (it if it == b"" else b"\xfe") for it in its] for its in columns[1:]]
+    texts = map(b"\xff".join, zip(has_ids, *filled, strict=True))
+    hashes = b"".join([sha1(text, usedforsecurity=False).digest() for text in texts])
+    return list(chain.from_iterable(struct.iter_unpack(">I16x", hashes)))
 
 
 class Costs:

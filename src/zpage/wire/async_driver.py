@@ -14,7 +14,7 @@ from zpage.wire import groups
 from zpage.wire.effects import (
     Background,
     Blocking,
-    Command,
+    Commands,
     Delegate,
     Destination,
     Effect,
@@ -181,7 +181,7 @@ class AsyncDriver:
                 pool.losses[replica] = replies[0][-1]
         return replies
 
-    async def _send(self, pool: _Pool, node: Destination, commands: Sequence[Command], writes: bool) -> Any:
+    async def _send(self, pool: _Pool, node: Destination, commands: Commands, writes: bool) -> Any:
         """The connection that will carry the replies, or why there is none."""
         connected = False
         try:

@@ -15,7 +15,25 @@ T = TypeVar("T")
 Command: TypeAlias = tuple[bytes | str | int, ...]
 
 
-def pack(commands: Sequence[Command]) -> bytes:
+@dataclass(slots=True)
+class EachKey:
+    """The same command for each of many keys, which takes a quarter of the time to pack."""
+
+    name: bytes
+    keys: list[bytes]
+    arguments: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+
+Commands: TypeAlias = Sequence[Command] | EachKey
+
+
+def pack(commands: Commands) -> bytes:
+    if isinstance(commands, EachKey):
+        head, _, tail = pack([(commands.name, b"", *commands.arguments)]).partition(b"$0\r\n")
+        return b"".join([b"%b$%d\r\n%b%b" % (head, len(key), key, tail) for key in commands.keys])
     words = [_without_numbers(command) for command in commands]
     return b"".join(map(hiredis.pack_command, words))  # type: ignore[arg-type]
 
@@ -52,7 +70,7 @@ class Exchange:
     ``meanwhile`` runs while the servers are busy, and must not raise.
     """
 
-    batches: Sequence[tuple[Destination, Sequence[Command]]]
+    batches: Sequence[tuple[Destination, Commands]]
     writes: bool = False
     meanwhile: Callable[[], None] | None = None
 

@@ -5,7 +5,7 @@ be harmless to repeat or carry a receipt (see ``write/applying.lua``).
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from zpage.errors import Error, OutcomeUnknown, Unsupported
 from zpage.wire.cache import Cache
-from zpage.wire.effects import HOME, Blocking, Command, Destination, Exchange, Lost, Op, Sleep
+from zpage.wire.effects import HOME, Blocking, Command, Destination, EachKey, Exchange, Lost, Op, Sleep
 from zpage.wire.refusals import explain, is_from_replica, is_from_wrong_server, lacks_scratch
 from zpage.wire.scripts import Script
 from zpage.wire.target import Target
@@ -141,6 +141,11 @@ class Link:
         if not self._is_greeted:
             yield from self.greet()
         return (yield from self._deliver(calls, meanwhile, tolerate))
+
+    def try_each(self, reads: Iterable[EachKey]) -> Op[list[list[Any]]]:
+        """Sends each once, to the owner of its first key. A reply may be an error, or ``Lost``."""
+        replies: list[list[Any]] = yield Exchange([(self.route(Call((), it.keys[0])), it) for it in reads])
+        return replies
 
     def route(self, call: Call) -> Destination:
         return self._owners[key_slot(call.key)] if self._owners and call.key is not None else call.node

@@ -16,7 +16,7 @@ from zpage.wire import groups
 from zpage.wire.effects import (
     Background,
     Blocking,
-    Command,
+    Commands,
     Delegate,
     Destination,
     Effect,
@@ -173,7 +173,7 @@ class SyncDriver:
             exchange.meanwhile()
         return [self._receive(*batch) for batch in sent]
 
-    def _send(self, node: Destination, commands: Sequence[Command], writes: bool) -> Any:
+    def _send(self, node: Destination, commands: Commands, writes: bool) -> Any:
         """The connection that will carry the replies, or why there is none."""
         connected = False
         try:

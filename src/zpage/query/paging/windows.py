@@ -66,17 +66,20 @@ class Fetched(NamedTuple):
         """Whether each record is what its entry says, for a projection that defers that check to the client."""
         if not self.records or self.evaluation.snapshots:
             return not self.records
-        names, (id_name, *digested) = self.projection.request[0], self.evaluation.view.layout.digested
+        names = self.projection.request[0]
         *texts, digests = islice(zip(*self.records, strict=False), len(names) + 1)
         columns = dict(zip(names, texts, strict=True))
-        has_ids = [text is not False and b"" for text in columns[id_name]]
-        return digests_of([has_ids, *map(columns.__getitem__, digested)]) == list(digests)
+        return digests_of([columns[name] for name in self.evaluation.view.layout.digested]) == list(digests)
+
+    def whole_records(self) -> list[Any]:
+        """With the texts of the snapshots in place of their id keys."""
+        if not self.evaluation.snapshots:
+            return self.records
+        return [it if isinstance(it, list) else self._from_snapshot(it) for it in self.records]
 
     def decoded(self) -> Window:
-        evaluation, projection, window, records = self
-        if evaluation.snapshots:
-            records = [it if isinstance(it, list) else self._from_snapshot(it) for it in records]
-        window.rows = by_id.to_dicts(evaluation.view, projection, records, window.unreadable)
+        window, records = self.window, self.whole_records()
+        window.rows = by_id.to_dicts(self.evaluation.view, self.projection, records, window.unreadable)
         if window.unreadable:
             window.drop_scores([record[-1] for record in records])
         return window

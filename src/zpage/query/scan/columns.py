@@ -16,6 +16,7 @@ from weakref import WeakSet
 
 import numpy as np
 
+from zpage.indexes.kind import DIGEST
 from zpage.indexes.segments.arrays import Array, starts
 from zpage.indexes.tag import CODES
 from zpage.query.scan.numbers import Numbers, from_cells, from_keys, multiplied
@@ -25,6 +26,9 @@ from zpage.values.fields import Field
 
 #: What is known of a row. They rise, so that the least among some rows says what is known of them all.
 UNKNOWN, NO_VALUE, HAS_VALUE = 0, 1, 2
+
+#: What a reader names to get each entry's digest, which is stored as a number and not as a key.
+DIGEST_FIELD = Field("digest", types.INT)
 
 _NUMBER_TYPES = (*types.NUMBERS, types.BOOL, types.DATE, types.DATETIME)
 #: About what Python takes for a key in a list and a dict, and for a long whole number, besides their bytes.
@@ -148,6 +152,11 @@ class NumberColumn(Column):
         return Numbers(values.astype(wide, copy=values.base is not None), present, self.exponent)
 
 
+class DigestColumn(NumberColumn):
+    def _encode(self, parts: list[Any]) -> tuple[Array, Array | None]:
+        return np.array(parts, np.int64), None
+
+
 class _Table:
     """The keys of a column and of its copies. It only grows, so a code keeps its meaning."""
 
@@ -229,7 +238,7 @@ def holds_numbers(view: View, position: int, field: Field) -> bool:
 
 def new_column(view: View, position: int, field: Field, revision: bytes) -> Column:
     kind = NumberColumn if holds_numbers(view, position, field) else ListColumn if field.many else KeyColumn
-    return kind(field, revision)
+    return (DigestColumn if position == DIGEST else kind)(field, revision)
 
 
 class Stretch:
