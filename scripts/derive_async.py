@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Writes the async twin of each public class. Run it after changing one; a test fails until you do.
 
-A call of the driver's ``run`` or ``close`` is awaited, and the method that makes it becomes ``async``. Only the class
-is derived: the twin imports the rest of its module. What cannot be derived is in ``zpage/api/async_only.py``.
+A call of the driver's ``run`` or ``close``, or of the class's own ``_call``, is awaited, and the method that makes it
+becomes ``async``. Only the class is derived: the twin imports the rest of its module.
+What cannot be derived is in ``zpage/api/async_only.py``.
 """
 
 import ast
@@ -21,7 +22,7 @@ DERIVED = {
 CLASSES = {"Collection", "Database", "Groups", "Keyspace", "OnceDB", "Query"}
 BASES = {"Database": "AsyncDatabase", "Query": "AsyncQuery"}
 SYNC_ONLY = {"__arrow_c_stream__", "__bool__", "__enter__", "__exit__", "__getitem__"}
-AWAITED = {"self._driver.run", "self._driver.close"}
+AWAITED = {"self._call", "self._driver.run", "self._driver.close"}
 REPLACEMENTS = {
     "zpage.wire.sync_driver": "zpage.wire.async_driver",
     "SyncDriver": "AsyncDriver",

@@ -6,7 +6,7 @@ import zpage
 from tests.keyspace.conftest import fill, names, numbered
 from tests.servers import Server, wait_until
 from zpage.keyspace import Key
-from zpage.keyspace.scan.walk import STEP_KEYS
+from zpage.keyspace.walk import STEP_KEYS
 
 
 def test_keys_come_with_their_type_and_ttl(server, either_db):

@@ -13,7 +13,7 @@ import zpage
 from tests.oncedb.clients import Wire, fill, rows, running_front
 from tests.servers import Server
 from zpage.oncedb.commands import parse
-from zpage.oncedb.read import ReplyBuilder
+from zpage.oncedb.ops import ReplyBuilder
 
 SIZE = 60_000
 SHARES = {"most": 0.9, "half": 0.5, "some": 0.05, "few": 0.001}
@@ -128,7 +128,7 @@ def test_a_sweep_finds_any_page_even_if_its_fences_miss(server, seed, scores, sh
         scripts.add(builder.script.name)
         source = shrunk(builder.script.source, MOST_VISITS=-1, PROBES_PER_STEP=99, PROBES_PER_READ=50, MARGIN=margin)
         reply += builder.take(client.eval(source, 0, *builder.arguments()))
-    assert "oncedb.read.find.large_intersection" in scripts
+    assert "oncedb.large_intersection" in scripts
     assert (reply[0], reply[1::4]) == (len(matches), window(matches, start, stop))
 
 

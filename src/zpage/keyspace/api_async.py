@@ -1,22 +1,19 @@
 """Do not edit: ``scripts/derive_async.py`` writes this from the sync classes."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable
 from datetime import timedelta
-from typing import Any, Unpack
+from typing import Unpack
 
 from zpage.errors import InvalidQuery
-from zpage.keyspace.api import MOST_KEYS_PER_SCAN, Filters, _steps
+from zpage.keyspace.api import MOST_KEYS_PER_SCAN, Filters, _changer, _steps
 from zpage.keyspace.audit import Audit, run_audit
-from zpage.keyspace.changes import ChangeBatch, Changer, Changes
-from zpage.keyspace.match import read_criteria
+from zpage.keyspace.keys import ChangeBatch, Changes, Key, KeyBatch, next_batch, stream_keys
 from zpage.keyspace.names import to_bytes
 from zpage.keyspace.page import Bound, KeyPage, read_page, read_range
-from zpage.keyspace.scan.listing import Key, KeyBatch, Lister
-from zpage.keyspace.scan.walk import STEP_KEYS, Walk
+from zpage.keyspace.walk import STEP_KEYS, Walk
 from zpage.values.numpy_values import from_numpy
 from zpage.wire.async_driver import AsyncDriver
 from zpage.wire.link import Link
-from zpage.write.guards import ttl_ms
 
 
 class Keyspace:
@@ -27,19 +24,18 @@ class Keyspace:
     """
 
     def __init__(self, link: Link, driver: AsyncDriver) -> None:
-        self._link = link
-        self._driver = driver
+        self._link, self._driver = (link, driver)
 
     def keys(self, pattern: str | bytes | None = None, **filters: Unpack[Filters]) -> AsyncIterator[Key]:
         """Streams the matching keys, in no order. Needs only the right to read."""
-        return self._driver.stream(Lister(self._walk(pattern, filters)).stream())
+        return self._driver.stream(stream_keys(Walk(self._link, pattern, filters)))
 
     def batches(
         self, pattern: str | bytes | None = None, *, cursor: str | None = None, **filters: Unpack[Filters]
     ) -> AsyncIterator[KeyBatch]:
         """Like ``keys``, a step at a time. Each batch has the cursor from which to resume after it."""
-        lister = Lister(self._walk(pattern, filters, cursor))
-        return self._driver.stream(_steps(lister.walk, lambda: lister.batch(size=0, most_scanned=0)))
+        walk = Walk(self._link, pattern, filters, cursor)
+        return self._driver.stream(_steps(walk, lambda: next_batch(walk)))
 
     async def scan(
         self,
@@ -54,8 +50,8 @@ class Keyspace:
         if not isinstance(size, int) or size < 1:
             raise InvalidQuery(f"A batch cannot hold {size!r} keys. Give a size of 1 or more.")
         count = min(max(size, 10), STEP_KEYS)
-        lister = Lister(self._walk(pattern, filters, cursor, count))
-        return await self._driver.run(lister.batch(size, min(MOST_KEYS_PER_SCAN, 1000 * count)))
+        walk = Walk(self._link, pattern, filters, cursor, count)
+        return await self._driver.run(next_batch(walk, size, min(MOST_KEYS_PER_SCAN, 1000 * count)))
 
     async def audit(
         self,
@@ -75,13 +71,13 @@ class Keyspace:
         if not isinstance(examples, int) or examples < 0:
             raise InvalidQuery(f"A family cannot name {examples!r} leaks. Give a number from 0.")
         globs = [allow] if isinstance(allow, str | bytes) else allow
-        return await self._driver.run(run_audit(self._link, self._walk(pattern, filters), globs, examples, progress))
+        return await self._driver.run(run_audit(Walk(self._link, pattern, filters), globs, examples, progress))
 
     async def delete(
         self, pattern: str | bytes | None = None, *, dry_run: bool = False, **filters: Unpack[Filters]
     ) -> Changes:
         """Unlinks the matches, checking each again at that moment. Collections are left alone."""
-        return await self._driver.run(self._changer(pattern, filters, True, None, dry_run).run())
+        return await self._driver.run(_changer(self._link, pattern, filters, True, None, dry_run).run())
 
     async def expire(
         self,
@@ -92,7 +88,7 @@ class Keyspace:
         **filters: Unpack[Filters],
     ) -> Changes:
         """Gives the matches ``ttl`` seconds to live. Otherwise like ``delete``."""
-        return await self._driver.run(self._changer(pattern, filters, False, ttl, dry_run).run())
+        return await self._driver.run(_changer(self._link, pattern, filters, False, ttl, dry_run).run())
 
     def changes(
         self,
@@ -104,7 +100,7 @@ class Keyspace:
         **filters: Unpack[Filters],
     ) -> AsyncIterator[ChangeBatch]:
         """``delete`` or ``expire`` a step at a time, naming the keys. It goes only as far as it is read."""
-        changer = self._changer(pattern, filters, delete, expire, dry_run)
+        changer = _changer(self._link, pattern, filters, delete, expire, dry_run)
         return self._driver.stream(_steps(changer.walk, changer.step))
 
     async def page(
@@ -127,29 +123,3 @@ class Keyspace:
         narrowed = read_range(prefix, min, max)
         template = None if join is None else to_bytes(join)
         return await self._driver.run(read_page(self._link, to_bytes(key), number, size, narrowed, desc, template))
-
-    def _changer(
-        self,
-        pattern: str | bytes | None,
-        filters: Mapping[str, Any],
-        delete: bool,
-        ttl: float | timedelta | None,
-        dry_run: bool,
-    ) -> Changer:
-        if bool(delete) == (ttl is not None):
-            raise InvalidQuery("Either delete the keys, or give them a ttl at which to expire.")
-        if filters.get("prefix") in ("", b""):
-            raise InvalidQuery("The prefix is empty, so it takes in every key. If you mean that, give '*'.")
-        return Changer(self._link, self._walk(pattern, filters), ttl_ms(ttl), dry_run)
-
-    def _walk(
-        self,
-        pattern: str | bytes | None,
-        filters: Mapping[str, Any],
-        cursor: str | None = None,
-        count: int | None = None,
-    ) -> Walk:
-        rest = dict(filters)
-        all_databases, pause = (rest.pop("all_databases", False), rest.pop("pause", 0))
-        criteria = read_criteria(pattern, **rest)
-        return Walk(self._link, criteria, all_databases=all_databases, cursor=cursor, count=count, pause=pause)

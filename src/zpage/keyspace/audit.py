@@ -11,20 +11,19 @@ Patterns are matched in Python as SCAN's MATCH does it. ``fnmatch`` will not do:
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any
 
 from zpage.errors import AccessDenied
-from zpage.keyspace.match import Columns
+from zpage.keyspace.criteria import Columns
 from zpage.keyspace.names import escape, to_bytes
 from zpage.keyspace.owners import INDEX, Owner, Owners, find_owners
-from zpage.keyspace.scan.step import FoundKeys
-from zpage.keyspace.scan.walk import Walk
+from zpage.keyspace.step import FoundKeys
+from zpage.keyspace.walk import Walk
 from zpage.wire.effects import Op
-from zpage.wire.link import Link
 
 _ID = re.compile(
     rb"""
@@ -51,10 +50,8 @@ LARGE_SHARE = 0.05
 #: A name and the divider after it, which is empty at the end of the key.
 Part = tuple[bytes, bytes]
 
-
 _TOKEN = re.compile(rb"\[(\^?)((?:\\.|[^\]]-.|[^\]])*+)\]?|\\?(.)", re.DOTALL)
 _CLASS_ITEM = re.compile(rb"\\(.)|(.)(?:-(.))?", re.DOTALL)
-
 
 _DAY = 86_400
 #: The histogram's buckets. Each but the last ends at its edge, in seconds; TTL gives -1 for "never".
@@ -62,10 +59,6 @@ BUCKETS = ("never", "<1m", "<1h", "<1d", "<7d", "<30d", ">=30d")
 _EDGES = (0, 60, 3600, _DAY, 7 * _DAY, 30 * _DAY)
 #: Templates are merged whenever there are this many, which bounds the audit's memory.
 MOST_TEMPLATES = 20_000
-
-
-def templates(keys: list[bytes]) -> Iterator[bytes]:
-    return map(_ID.sub, repeat(b"*"), keys)
 
 
 class Merger:
@@ -267,8 +260,8 @@ class _DatabaseTotals:
 
     def count(self, found: FoundKeys) -> None:
         by_template, prefixes, allowed = self._by_template, self._owners.prefixes, self._allowed
-        types = found.types or repeat(b"")
-        rows = zip(found.keys, templates(found.keys), found.ttls, found.sizes, types, strict=False)
+        templates, types = map(_ID.sub, repeat(b"*"), found.keys), found.types or repeat(b"")
+        rows = zip(found.keys, templates, found.ttls, found.sizes, types, strict=False)
         for key, template, ttl, size, key_type in rows:
             owner = self._owners.of(key, key_type) if key.startswith(prefixes) else None
             if owner:
@@ -313,7 +306,7 @@ class _DatabaseTotals:
 
 
 def run_audit(
-    link: Link, walk: Walk, allow: Iterable[str | bytes], examples: int, progress: Callable[[int, int], None] | None
+    walk: Walk, allow: Iterable[str | bytes], examples: int, progress: Callable[[int, int], None] | None
 ) -> Op[Audit]:
     allowed = any_glob(map(to_bytes, allow))
     by_database: dict[int, _DatabaseTotals] = {}
@@ -322,7 +315,7 @@ def run_audit(
         if location.db not in by_database:
             owners = Owners({})
             with suppress(AccessDenied):  # a user confined to some keys sees no collection's either
-                owners = yield from find_owners(link, location)
+                owners = yield from find_owners(walk.link, location)
             by_database[location.db] = _DatabaseTotals(location.db, owners, allowed, examples)
             has_records |= bool(owners.collections)
     walk.want(Columns(with_ttl=True, with_type=has_records, with_size=True))
@@ -334,4 +327,4 @@ def run_audit(
 
     families = [family for totals in by_database.values() for family in totals.families()]
     families.sort(key=lambda family: (-family.leaked_bytes, -family.bytes, family.name))
-    return Audit(link.target.label, families)
+    return Audit(walk.link.target.label, families)

@@ -4,12 +4,12 @@
 -- A key that is already gone, or already has the deadline, counts as changed. So a retry gives the same reply.
 --
 -- KEYS     none, because the keys may be in many hash slots of this node. Or the only key, to route the call by
--- ARGV[1]  the criteria of match/filter.lua, in MessagePack
+-- ARGV[1]  the criteria of filter.lua, in MessagePack
 -- ARGV[2]  "delete", or the Unix time in milliseconds at which the keys are to expire
 -- ARGV[3…] the keys
 -- Reply    {the keys changed, the keys left unchecked}
 
-local filter = require("keyspace.match.filter")
+local filter = require("keyspace.filter")
 
 local criteria = cmsgpack.unpack(ARGV[1])
 local deadline_ms = ARGV[2] ~= "delete" and ARGV[2]

@@ -3,13 +3,11 @@
 from typing import Any, NamedTuple
 
 from zpage.errors import Unsupported
-from zpage.keyspace.scan.walk import Location, own_database
+from zpage.keyspace.walk import Location, own_database
 from zpage.storage import catalog
 from zpage.storage.forms import FORMS
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
-
-INDEX_PREFIX = b"zpage:"
 
 
 class Owner(NamedTuple):
@@ -17,7 +15,7 @@ class Owner(NamedTuple):
     label: str
 
 
-INDEX = Owner(INDEX_PREFIX, "zpage index")
+INDEX = Owner(b"zpage:", "zpage index")
 
 
 class Owners:
@@ -27,11 +25,11 @@ class Owners:
             Owner(schema["prefix"].encode(), f"collection {name}"): FORMS[schema.get("storage", "hash")].key_type
             for name, schema in schemas.items()
         }
-        self.prefixes = (INDEX_PREFIX, *(owner.prefix for owner in self.collections))
+        self.prefixes = (INDEX.prefix, *(owner.prefix for owner in self.collections))
 
     def of(self, key: bytes, key_type: bytes) -> Owner | None:
         """The type counts too: ``user:7:cart``, a list, is not part of the collection ``user``."""
-        if key.startswith(INDEX_PREFIX):
+        if key.startswith(INDEX.prefix):
             return INDEX
         owners = (owner for owner, record_type in self.collections.items() if key_type == record_type)
         return next((owner for owner in owners if key.startswith(owner.prefix)), None)

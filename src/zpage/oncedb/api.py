@@ -1,18 +1,18 @@
 """OnceDB's commands from Python, with no front server."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from zpage.errors import InvalidValue
 from zpage.keyspace.names import to_bytes
 from zpage.oncedb import ops
-from zpage.oncedb.commands import parse
-from zpage.oncedb.request import Request
+from zpage.oncedb.commands import Request, parse
 from zpage.values.numpy_values import from_numpy
-from zpage.wire.effects import Op
 from zpage.wire.link import Link, as_mapping
 from zpage.wire.sync_driver import SyncDriver
+
+T = TypeVar("T")
 
 Word: TypeAlias = str | bytes | int | float | Decimal
 #: Each key's values by field name. A field that the hash lacks is None.
@@ -39,115 +39,93 @@ class OnceDB:
     """
 
     def __init__(self, link: Link, driver: SyncDriver) -> None:
-        self._link = link
-        self._driver = driver
+        self._link, self._driver = link, driver
 
     def execute(self, command: str, *words: Word) -> Any:
         """Any of the commands by name. The reply is flat and in bytes, as a Redis client would get it."""
-        return self._driver.run(ops.run(self._link, _parse(command, *words)))
+        return self._call(_as_it_is, command, *words)
 
     def search(self, pattern: Word, operator: str, operand: Word) -> dict[str, str]:
         """The strings whose key matches the glob and whose value passes. It scans every key."""
-        return as_mapping(self._driver.run(self._read(_parse("search", pattern, operator, operand))))
+        return self._call(lambda items, _: as_mapping(_decode(items)), "search", pattern, operator, operand)
 
     def hsearch(self, pattern: Word, *conditions: Word) -> Rows:
         """The hashes whose key matches the glob and that pass each ``field, operator, operand``."""
-        request = _parse("hsearch", pattern, *conditions)
-        return _rows(self._driver.run(self._read(request)), _fields(request))
+        return self._call(_rows, "hsearch", pattern, *conditions)
 
     def hselect(self, count: int, *fields_then_keys: Word) -> Rows:
         """``count`` fields of each hash."""
-        request = _parse("hselect", count, *fields_then_keys)
-        return _rows(self._driver.run(self._read(request)), _decode(request.query["fields"]))
+        return self._call(_rows, "hselect", count, *fields_then_keys)
 
     def hmgetall(self, *keys: Word) -> Rows:
         """Every field of each hash."""
-        items = iter(self._driver.run(self._read(_parse("hmgetall", *keys))))
-        rows: Rows = {}
-        for key in items:
-            rows[key] = dict(iter(zip(items, items, strict=True).__next__, (None, None)))
-        return rows
+        return self._call(_whole_hashes, "hmgetall", *keys)
 
     def zhsearch(self, key: Word, start: int, stop: int, prefix: Word, *conditions: Word) -> Rows:
         """``hsearch`` over a sorted set's members, in its order. The window counts matches."""
-        return self._driver.run(self._find(_parse("zhsearch", key, start, stop, prefix, *conditions))).rows
+        return self._call(_found, "zhsearch", key, start, stop, prefix, *conditions).rows
 
     def zrangehmget(self, key: Word, start: int, stop: int, prefix: Word, *fields: Word) -> list[Member]:
         """The members that ZRANGE picks, with fields of their hashes."""
-        return self._driver.run(self._members("zrangehmget", key, start, stop, prefix, *fields))
+        return self._call(_members, "zrangehmget", key, start, stop, prefix, *fields)
 
     def zrevrangehmget(self, key: Word, start: int, stop: int, prefix: Word, *fields: Word) -> list[Member]:
         """The members that ZREVRANGE picks, with fields of their hashes."""
-        return self._driver.run(self._members("zrevrangehmget", key, start, stop, prefix, *fields))
+        return self._call(_members, "zrevrangehmget", key, start, stop, prefix, *fields)
 
     def zrangehmgetbyscore(self, key: Word, min: Word, max: Word, prefix: Word, *fields: Word) -> list[Member]:
         """The members that ZRANGEBYSCORE picks, with fields of their hashes."""
-        return self._driver.run(self._members("zrangehmgetbyscore", key, min, max, prefix, *fields))
+        return self._call(_members, "zrangehmgetbyscore", key, min, max, prefix, *fields)
 
     def zrevrangehmgetbyscore(self, key: Word, max: Word, min: Word, prefix: Word, *fields: Word) -> list[Member]:
         """The members that ZREVRANGEBYSCORE picks, with fields of their hashes."""
-        return self._driver.run(self._members("zrevrangehmgetbyscore", key, max, min, prefix, *fields))
+        return self._call(_members, "zrevrangehmgetbyscore", key, max, min, prefix, *fields)
 
     def find(self, schema: Word, start: Word, stop: Word, *conditions: Word) -> Found:
         """The records in all the indexes named. Bounds such as ``"0@20", "-1@30"`` add a score range."""
-        return self._driver.run(self._find(_parse("find", schema, start, stop, *conditions)))
+        return self._call(_found, "find", schema, start, stop, *conditions)
 
     def insert(self, schema: Word, *fields: Word) -> None:
         """Stores a new record from ``field, operator, value`` triples. A taken id raises ``Conflict``."""
-        self._driver.run(ops.run(self._link, _parse("insert", schema, *fields)))
+        self._call(_as_it_is, "insert", schema, *fields)
 
     def update(self, schema: Word, *fields: Word) -> None:
         """Changes the fields named. A missing record raises ``NotFound``."""
-        self._driver.run(ops.run(self._link, _parse("update", schema, *fields)))
+        self._call(_as_it_is, "update", schema, *fields)
 
     def upsert(self, schema: Word, *fields: Word) -> None:
         """Inserts or updates."""
-        self._driver.run(ops.run(self._link, _parse("upsert", schema, *fields)))
+        self._call(_as_it_is, "upsert", schema, *fields)
 
     def remove(self, schema: Word, *words: Word) -> None:
         """Deletes the record ``"@", id``, and takes it out of each ``field, operator`` index."""
-        self._driver.run(ops.run(self._link, _parse("remove", schema, *words)))
+        self._call(_as_it_is, "remove", schema, *words)
 
     def xinsert(self, key: Word, number: int) -> int | None:
         """Adds to an ascending list. Returns the position, or None if the number was already there."""
-        return self._driver.run(self._position("xinsert", key, number))
+        return self._call(_position, "xinsert", key, number)
 
     def xinsertdesc(self, key: Word, number: int) -> int | None:
         """``xinsert`` for a descending list."""
-        return self._driver.run(self._position("xinsertdesc", key, number))
+        return self._call(_position, "xinsertdesc", key, number)
 
     def xsearch(self, key: Word, number: int) -> int | None:
         """The number's position in a sorted list, or None."""
-        return self._driver.run(self._position("xsearch", key, number))
+        return self._call(_position, "xsearch", key, number)
 
     def xrange(self, key: Word, low: int, high: int) -> list[int]:
         """The items of a sorted list from ``low`` to ``high``, in the list's order."""
-        items = self._driver.run(ops.run(self._link, _parse("xrange", key, low, high)))
+        items = self._call(_as_it_is, "xrange", key, low, high)
         if items and isinstance(items[0], list):
             raise InvalidValue(f"{key!r} is a stream, not a list. Read it with a Redis client.")
         return list(map(int, items))
 
-    def _read(self, request: Request) -> Op[list[Any]]:
-        return _decode((yield from ops.run(self._link, request)))
-
-    def _find(self, request: Request) -> Op[Found]:
-        total, *items = yield from self._read(request)
-        return Found(None if total < 0 else total, _rows(items, _fields(request)))
-
-    def _members(self, command: str, *words: Word) -> Op[list[Member]]:
-        request = _parse(command, *words)
-        items, fields, width = (yield from self._read(request)), _fields(request), request.query["width"]
-        return [
-            Member(items[at], float(items[at + 1]), dict(zip(fields, items[at + 2 : at + width], strict=False)))
-            for at in range(0, len(items), width)
-        ]
-
-    def _position(self, command: str, *words: Word) -> Op[int | None]:
-        position = yield from ops.run(self._link, _parse(command, *words))
-        return None if position is None or int(position) < 0 else int(position)
+    def _call(self, shape: Callable[[Any, Request], T], *words: Word) -> T:
+        request = _parse(words)
+        return shape(self._driver.run(ops.run(self._link, request)), request)
 
 
-def _parse(*words: Word) -> Request:
+def _parse(words: Sequence[Word]) -> Request:
     words = from_numpy(words)
     for word in words:
         if not isinstance(word, Word) or isinstance(word, bool):
@@ -160,13 +138,40 @@ def _decode(items: Sequence[Any]) -> list[Any]:
 
 
 def _fields(request: Request) -> list[str]:
-    return _decode([column.field for column in request.query["columns"]])
+    return _decode(request.query.get("fields") or [column.field for column in request.query["columns"]])
 
 
-def _rows(items: list[Any], fields: list[str]) -> Rows:
+def _as_it_is(reply: Any, request: Request) -> Any:
+    return reply
+
+
+def _position(reply: bytes | int | None, request: Request) -> int | None:
+    return None if reply is None or int(reply) < 0 else int(reply)
+
+
+def _rows(reply: list[Any], request: Request) -> Rows:
+    items, fields = _decode(reply), _fields(request)
     # A field that is named again has a blank column, so its first one counts.
     columns = {field: fields.index(field) + 1 for field in fields}.items()
     return {
         items[at]: {field: items[at + column] for field, column in columns}
         for at in range(0, len(items), len(fields) + 1)
     }
+
+
+def _found(reply: list[Any], request: Request) -> Found:
+    return Found(None if reply[0] < 0 else reply[0], _rows(reply[1:], request))
+
+
+def _whole_hashes(reply: list[Any], request: Request) -> Rows:
+    """Each key is followed by its fields and values, and then by two Nones."""
+    items = iter(_decode(reply))
+    return {key: dict(iter(zip(items, items, strict=True).__next__, (None, None))) for key in items}
+
+
+def _members(reply: list[Any], request: Request) -> list[Member]:
+    items, fields, width = _decode(reply), _fields(request), request.query["width"]
+    return [
+        Member(items[at], float(items[at + 1]), dict(zip(fields, items[at + 2 : at + width], strict=False)))
+        for at in range(0, len(items), width)
+    ]

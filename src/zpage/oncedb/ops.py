@@ -1,29 +1,28 @@
-"""Runs a request over a link, for Python callers."""
+"""Runs a request over a link, for Python callers, and joins the steps of a long read, for the front too."""
 
+import heapq
+from collections.abc import Iterator
+from itertools import islice
+from operator import itemgetter
 from typing import Any
 from weakref import WeakSet
 
-from redis.exceptions import BusyLoadingError
-
-from zpage.errors import (
-    Conflict,
-    InvalidValue,
-    NotFound,
-    OutcomeUnknown,
-    ServerError,
-    Unavailable,
-    Unsupported,
-)
-from zpage.oncedb.read import SEARCH, ReplyBuilder
-from zpage.oncedb.request import Request
+from zpage.errors import Conflict, InvalidValue, NotFound, ServerError, Unavailable, Unsupported
+from zpage.oncedb.commands import SEARCH, Request
+from zpage.storage.layout import pack, unpack
 from zpage.wire import shards
-from zpage.wire.effects import Exchange, Lost, Op
+from zpage.wire.effects import Op
 from zpage.wire.link import Link, evaluate
 from zpage.wire.scanning import ScanCursor
+from zpage.wire.scripts import Script
+
+_LARGE_INTERSECTION = Script("oncedb.large_intersection")
 
 #: The scripts' named failures.
 _FAILURES = {"EXISTS": Conflict, "NOTFOUND": NotFound, "BADLIST": InvalidValue, "WRONGTYPE": InvalidValue}
 _MOST_SCAN_ATTEMPTS = 3
+#: A step checks each member of its batch against each index, and can take this many checks.
+_CHECKS_PER_BATCH = 3000
 
 #: A user's ACL can leave the test for shards with no answer. These keep it from being repeated for every command.
 _tested_for_reading: WeakSet[Link] = WeakSet()
@@ -55,39 +54,20 @@ def require_one_server(link: Link, probe_prefix: bytes | None) -> Op[None]:
 
 def run(link: Link, request: Request) -> Op[Any]:
     """The reply that OnceDB would give, in bytes."""
-    yield from require_one_server(link, request.query["key"] + b":probe:" if request.writes else None)
+    writes = not request.script.only_reads
+    yield from require_one_server(link, request.query["key"] + b":probe:" if writes else None)
     try:
         if request.stepwise:
             return (yield from _read_in_steps(link, request))
-        call = evaluate(request.script, (), (request.packed(),), writes=request.writes)
-        return (yield from _at_most_once(link.call(call)) if request.writes else link.call(call))
+        call = evaluate(request.script, (), (pack(request.query),), writes=writes)
+        # OnceDB's keys have no room for a receipt, and a second copy could undo another client's later write.
+        call.may_repeat = not writes
+        return (yield from link.call(call))
     except ServerError as error:
         code, _, message = str(error.__cause__).partition(" ")
         if code in _FAILURES:
             raise _FAILURES[code](message.partition(" script: ")[0]) from None
         raise
-
-
-def _at_most_once(call: Op[Any]) -> Op[Any]:
-    """Stops the link from sending a write again after losing its reply.
-
-    OnceDB's keys have no room for a receipt, and a second copy could undo another client's later write.
-    """
-    outcome = None
-    while True:
-        try:
-            effect = call.send(outcome)
-        except StopIteration as end:
-            return end.value
-        outcome = yield effect
-        if isinstance(effect, Exchange) and effect.writes:
-            [[reply]] = outcome
-            # redis-py reports LOADING as a lost connection, but it is a plain refusal.
-            if isinstance(reply, Lost) and reply.sent and not isinstance(reply.cause, BusyLoadingError):
-                raise OutcomeUnknown(
-                    "A write was sent, and its reply was lost: it took effect once or not at all. "
-                    "Read the record to find out."
-                ) from reply.cause
 
 
 def _read_in_steps(link: Link, request: Request) -> Op[list[Any]]:
@@ -101,3 +81,57 @@ def _read_in_steps(link: Link, request: Request) -> Op[list[Any]]:
         else:
             return reply
     raise Unavailable(f"The connection to {link.target.label} keeps breaking during the scan. Try again later.")
+
+
+class ReplyBuilder:
+    """Builds one reply from the steps of a read, and supplies each next step's arguments: see ``steps.lua``."""
+
+    def __init__(self, request: Request) -> None:
+        self.is_complete = False
+        #: For the next step.
+        self.script = self._first_script = request.script
+        self._query, self._width = pack(request.query), request.query["width"]
+        #: Where the last step stopped, in a form that only the script reads.
+        self.state = b""
+        self._batch = b""
+        self._batch_size = -(-_CHECKS_PER_BATCH // (1 + len(request.query.get("others", ()))))
+        self._unread: list[bytes] = []
+        self._candidates: list[list[tuple[float, bytes]]] = []
+        self._picked: Iterator[bytes] = iter(())
+        self._seen: set[bytes] = set()
+
+    def arguments(self, token: bytes = b"") -> list[bytes]:
+        """For the next step."""
+        return [self._query, token, *((self.state, self._batch) if self.state else ())]
+
+    def take(self, envelope: list[Any]) -> list[Any]:
+        """What a step adds to the reply. It drops repeats: SCAN may repeat a key, and a member's score may change."""
+        _, _, state, packed, head, rows, _ = envelope
+        later = unpack(packed) or {}
+        self._hold(later)
+        batch = self._next_batch()
+        self.is_complete = state is None or (b"unread" in later and not batch)
+        self.script = _LARGE_INTERSECTION if b"large_intersection" in later else self._first_script
+        self.state, self._batch = state, pack(batch)
+
+        width, seen = self._width, self._seen
+        names = rows[::width]
+        if not seen.isdisjoint(names):
+            rows = [item for at, item in enumerate(rows) if names[at // width] not in seen]
+        if not self.is_complete:
+            seen.update(names)
+        return [*head, *rows]
+
+    def _hold(self, later: dict[bytes, Any]) -> None:
+        self._unread[:0] = later.get(b"unread", ())
+        if later.get(b"members"):
+            self._candidates.append(sorted(zip(later[b"scores"], later[b"members"], strict=True)))
+        if b"pick" in later:
+            skip, count = later[b"pick"]
+            # One sort of them all would hold up the front's other clients.
+            in_order, self._candidates = heapq.merge(*self._candidates), []
+            self._picked = map(itemgetter(1), islice(in_order, skip, skip + count) if count else ())
+
+    def _next_batch(self) -> list[bytes]:
+        batch, self._unread = self._unread[: self._batch_size], self._unread[self._batch_size :]
+        return batch or list(islice(self._picked, self._batch_size))

@@ -23,7 +23,7 @@ from zpage.wire.link import Call
 from zpage.wire.scripts import Script
 
 INSPECT = Script("repair.inspect")
-_BUILD, _REPAIR = Script("repair.repair"), Script("repair.repair", allows_oom=True)
+_BUILD, _REPAIR = Script("repair.repair"), Script("repair.repair", flag="allow-oom")
 
 #: Called with how many records are done, and how many there are if that is known.
 Progress: TypeAlias = Callable[[int, int | None], object]

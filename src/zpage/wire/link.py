@@ -1,7 +1,7 @@
 """Gets each command to the node that owns its key, and its reply back, through restarts and failovers.
 
-This is the only place that retries. A command whose reply is lost is sent again, so a write must either
-be harmless to repeat or carry a receipt (see ``write/applying.lua``).
+This is the only place that retries. A command whose reply is lost is sent again, so a write must
+be harmless to repeat, carry a receipt (see ``write/applying.lua``), or turn off ``Call.may_repeat``.
 """
 
 import time
@@ -24,6 +24,7 @@ RESTART_SECONDS = 1.0
 FAILOVER_SECONDS = 30.0
 #: A receipt lasts five minutes, and a process that was frozen for longer must not send its write again.
 _RESEND_SECONDS = 240
+_REPLY_LOST = "A write was sent, and its reply was lost: it took effect once or not at all."
 
 _PASSING = (
     exceptions.AskError,  # MovedError too
@@ -46,6 +47,8 @@ class Call:
     node: Destination = HOME
     writes: bool = False
     script: Script | None = None
+    #: False for a write that has no receipt and is not harmless to repeat.
+    may_repeat: bool = True
 
     def as_read_only(self) -> Command:
         """The command as a user who may not write has to spell it."""
@@ -183,6 +186,8 @@ class Link:
             waited = time.monotonic() - started
             for at in failed:
                 cause = replies[at].cause if isinstance(replies[at], Lost) else replies[at]
+                if in_doubt and not calls[at].may_repeat:
+                    raise OutcomeUnknown(f"{_REPLY_LOST} Read the record to find out.") from cause
                 if isinstance(cause, exceptions.NoPermissionError) and calls[at].as_read_only() != calls[at].command:
                     calls[at].command = calls[at].as_read_only()
                     self._read_only_keys.add(calls[at].key)
@@ -195,8 +200,8 @@ class Link:
             yield from self._remedy([(calls[at], replies[at]) for at in failed])
             if in_doubt and time.time() - sent_at > _RESEND_SECONDS:
                 raise OutcomeUnknown(
-                    "A write was sent, and its reply was lost: it took effect once or not at all. That was minutes "
-                    "ago, so the server may have forgotten it, and sending it again could apply it twice."
+                    f"{_REPLY_LOST} That was minutes ago, so the server may have forgotten it, and sending it again "
+                    "could apply it twice."
                 )
             for at, reply in zip(failed, (yield from self._send([calls[at] for at in failed])), strict=True):
                 replies[at] = reply
@@ -217,9 +222,7 @@ class Link:
     def _give_up(self, cause: Exception, in_doubt: bool) -> Error:
         error = explain(cause, self.target.label)
         if in_doubt:
-            error = OutcomeUnknown(
-                f"A write was sent, and its reply was lost: it took effect once or not at all. On resending it: {error}"
-            )
+            error = OutcomeUnknown(f"{_REPLY_LOST} On resending it: {error}")
             error.__cause__ = cause
         return error
 

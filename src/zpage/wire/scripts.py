@@ -20,19 +20,20 @@ class Script:
     decides at each command and not beforehand, so it runs wherever its query happens to need no scratch key.
     """
 
-    def __init__(self, name: str, also: str | None = None, allows_oom: bool = False) -> None:
+    def __init__(self, name: str, also: str | None = None, flag: str | None = None) -> None:
         """``also`` is a piece that the request will name, so that the script's other callers do not pay for it.
 
-        ``allows_oom`` makes a second version of a script, which a full server runs too.
+        ``flag`` is added to the flags of the file's ``#!`` line, for a file whose uses need different ones.
         """
-        self.name, self._also, self._allows_oom = name, also, allows_oom
+        self.name, self._also, self._flag = name, also, flag
 
     @cached_property
     def _parts(self) -> tuple[str, str]:
         text = _read(self.name)
         shebang, _, body = text.partition("\n") if text.startswith("#!") else ("", "", text)
-        shebang = "#!lua flags=allow-oom" if self._allows_oom else shebang or "#!lua"
-        return "" if "partition.read(" in body else shebang, body
+        if self._flag:
+            shebang = f"{shebang},{self._flag}" if "flags=" in shebang else f"#!lua flags={self._flag}"
+        return "" if "partition.read(" in body else shebang or "#!lua", body
 
     @cached_property
     def only_reads(self) -> bool:

@@ -24,7 +24,7 @@ from zpage.wire.scripts import Script
 
 Operation: TypeAlias = dict[str, Any]
 
-_WRITE, _FREE = Script("write.write"), Script("write.write", allows_oom=True)
+_WRITE, _FREE = Script("write.write"), Script("write.write", flag="allow-oom")
 _SCRIPTS = {"store": _WRITE, "increment": _WRITE, "delete": _FREE, "expire": _FREE, "read": _FREE}
 
 #: A larger group would leave the client idle while the server works.

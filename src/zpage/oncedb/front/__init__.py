@@ -28,7 +28,6 @@ from zpage.wire.target import Target, resolve
 DEFAULT_PORT = 6380
 _WAITING_CLIENTS = 511
 
-
 __all__ = ["listen"]
 
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import cast
 
 from zpage.errors import AccessDenied, Error
+from zpage.oncedb.commands import Request
 from zpage.oncedb.front import framing
 from zpage.oncedb.front.stepping import SteppedRead
 from zpage.oncedb.front.translation import WATCHED, Translator
 from zpage.oncedb.front.upstream import Upstream
-from zpage.oncedb.request import Request
 
 #: A client that reads nothing for this long, while replies wait for it, is dropped.
 STALL_SECONDS = 60.0

@@ -10,10 +10,10 @@ import re
 import secrets
 from typing import Any
 
+from zpage.oncedb.commands import Request
 from zpage.oncedb.front.framing import parse_whole
 from zpage.oncedb.front.translation import evaluation
-from zpage.oncedb.read import ReplyBuilder
-from zpage.oncedb.request import Request
+from zpage.oncedb.ops import ReplyBuilder
 from zpage.wire.effects import pack
 
 #: The whole reply is held, because its length must go first.

@@ -4,9 +4,9 @@ import re
 from functools import cache
 
 from zpage.errors import Error
-from zpage.oncedb.commands import COMMANDS, claims, parse
+from zpage.oncedb.commands import COMMANDS, Request, claims, parse
 from zpage.oncedb.front.framing import Command
-from zpage.oncedb.request import Request
+from zpage.storage import layout
 from zpage.wire.effects import pack
 from zpage.wire.scripts import Script
 
@@ -28,9 +28,9 @@ class Translator:
 
     def translate(self, piece: bytes | Command) -> bytes | Request:
         """The bytes to send, or a request to run in steps."""
-        if not isinstance(piece, Command):
-            return self.pass_on(piece)
         skipped, self._skipping = self._skipping, False
+        if not isinstance(piece, Command):
+            return piece
         if not claims(piece.words):
             self._follow([word.lower() for word in piece.words[:4]])
             return piece.raw
@@ -40,11 +40,7 @@ class Translator:
             return self.refusal(str(error))
         if request.stepwise and not (self._queuing or self._silent or skipped):
             return request
-        return evaluation(request.script, request.packed(), writes=request.writes)
-
-    def pass_on(self, plain: bytes) -> bytes:
-        self._skipping = False
-        return plain
+        return evaluation(request.script, layout.pack(request.query))
 
     def refusal(self, message: str) -> bytes:
         """A command that the server answers with this error."""
@@ -69,9 +65,9 @@ class Translator:
                 self._silent = True
 
 
-def evaluation(script: Script, *args: bytes, writes: bool = False) -> bytes:
+def evaluation(script: Script, *args: bytes) -> bytes:
     """The source goes with every call: NOSCRIPT in mid-pipeline or in EXEC could not be retried in order."""
-    return pack([(b"EVAL" if writes else b"EVAL_RO", _compact(script), b"0", *args)])
+    return pack([(b"EVAL_RO" if script.only_reads else b"EVAL", _compact(script), b"0", *args)])
 
 
 @cache

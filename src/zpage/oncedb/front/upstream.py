@@ -11,8 +11,7 @@ import ipaddress
 import os
 import socket
 import struct
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -23,9 +22,8 @@ from zpage.wire.effects import HOME, Command, pack
 from zpage.wire.refusals import explain
 from zpage.wire.target import Target
 
+#: Where Linux lists the TCP sockets of each IP version, with their users.
 _TABLES = {4: Path("/proc/net/tcp"), 6: Path("/proc/net/tcp6")}
-
-
 _CONNECT_SECONDS = 5.0
 
 
@@ -143,36 +141,31 @@ class Upstream:
         return await self._connect(is_remote=not _is_loopback(peer[0]))
 
     async def _connect(self, is_remote: bool) -> Connection:
-        label, db = self._target.label, int(self._settings.db)
-        async with self._opening() as connection:
-            if is_remote and not (await connection.ask((b"PING",))).startswith(b"-NOAUTH"):
-                raise AccessDenied(
-                    "The server asks for no login, so the front does not open it to other machines. "
-                    "Give the server a password, or listen on loopback."
-                )
-            if db and (reply := await connection.ask((b"SELECT", db))) != b"+OK\r\n":
-                raise InvalidSetting(
-                    f"Clients cannot start in database {db} of {label} ({reply[1:].decode().strip()}). "
-                    "Take the number out of the URL, and let each client choose it after logging in."
-                )
-        return connection
-
-    @asynccontextmanager
-    async def _opening(self) -> AsyncIterator[Connection]:
-        """A new connection, which is closed if the block fails or takes too long."""
-        connection = None
         try:
-            connection = await self._open_or_revive()
-            async with asyncio.timeout(_CONNECT_SECONDS):
-                yield connection
-            connection = None
+            with ExitStack() as on_failure:
+                connection = await self._open_or_revive()
+                on_failure.callback(connection.transport.abort)
+                async with asyncio.timeout(_CONNECT_SECONDS):
+                    await self._prepare(connection, is_remote)
+                on_failure.pop_all()
         except TimeoutError:
             raise explain(TimeoutError("it does not answer"), self._target.label) from None
         except (OSError, RedisError) as error:
             raise explain(error, self._target.label) from error
-        finally:
-            if connection:
-                connection.transport.abort()
+        return connection
+
+    async def _prepare(self, connection: Connection, is_remote: bool) -> None:
+        label, db = self._target.label, int(self._settings.db)
+        if is_remote and not (await connection.ask((b"PING",))).startswith(b"-NOAUTH"):
+            raise AccessDenied(
+                "The server asks for no login, so the front does not open it to other machines. "
+                "Give the server a password, or listen on loopback."
+            )
+        if db and (reply := await connection.ask((b"SELECT", db))) != b"+OK\r\n":
+            raise InvalidSetting(
+                f"Clients cannot start in database {db} of {label} ({reply[1:].decode().strip()}). "
+                "Take the number out of the URL, and let each client choose it after logging in."
+            )
 
     async def _open_or_revive(self) -> Connection:
         try:

@@ -4,19 +4,56 @@
 --   pattern     a glob that SCAN applies
 --   type        the one type to keep
 --   no_ttl      true to keep only the keys that never expire
---   conditions, logic    as in conditions.lua. They keep hashes only, and strings too if `strings` is true
+--   conditions  a list of {field, lookup, operand}: see lookups.lua. Only a hash can meet them
+--   strings     true if a string can too. Every condition then tests its one value
+--   logic       a condition's number, or {"and" | "or" | "not", logic...}. Without it, all the conditions must hold
 --   with_ttl, with_type, with_size    true to fill that column of the result
 --
 -- The result holds parallel lists: keys, ttls (seconds, -1 for none), types, sizes (bytes) and values.
 
 local field_ttls = require("storage.field_ttls")
-local match = require("keyspace.match.conditions")
+local lookups = require("keyspace.lookups")
 
 local filter = {}
 
 -- Reading this many bytes of values takes a millisecond or two.
 local BUDGET_BYTES = 512 * 1024
-local BYTES_PER_FIELD = 200 -- asking for a field's TTL costs about as much
+-- Fetching and testing a value, or asking for a field's TTL, takes about as long as reading this many more bytes.
+local BYTES_PER_FIELD = 200
+
+local function holds(logic, tests, values)
+    if type(logic) == "number" then
+        return tests[logic](values[logic])
+    end
+    local operator = logic[1]
+    for at = 2, #logic do
+        if holds(logic[at], tests, values) then
+            if operator ~= "and" then return operator == "or" end
+        elseif operator == "and" then
+            return false
+        end
+    end
+    return operator ~= "or"
+end
+
+-- Returns a function of a key and its type. That gives the value behind each condition, or nil if the key does not
+-- match; then its work, in bytes read.
+local function reader(conditions, logic)
+    local fields, tests, all = {}, {}, { "and" }
+    for at, condition in ipairs(conditions) do
+        fields[at], tests[at], all[at + 1] = condition[1], lookups[condition[2]](condition[3]), at
+    end
+    return function(key, key_type)
+        local only_value = key_type == "string" and redis.call("GET", key)
+        local values = key_type == "hash" and redis.call("HMGET", key, unpack(fields)) or {}
+        local bytes = #tests * BYTES_PER_FIELD
+        for at = 1, #tests do
+            values[at] = values[at] or only_value
+            bytes = bytes + #(values[at] or "")
+        end
+        return holds(logic or all, tests, values) and values or nil, bytes
+    end
+end
 
 -- One SCAN step: the next cursor, which stays a string because it has 64 bits, and the keys to check.
 function filter.scan(criteria, cursor, count)
@@ -34,7 +71,7 @@ function filter.open(criteria, scanned)
     local call, budget_bytes = redis.call, BUDGET_BYTES
     local only_type, no_ttl, strings = criteria.type, criteria.no_ttl, criteria.strings
     local with_ttl, with_type, with_size = criteria.with_ttl, criteria.with_type, criteria.with_size
-    local read = criteria.conditions and match.reader(criteria.conditions, criteria.logic)
+    local read = criteria.conditions and reader(criteria.conditions, criteria.logic)
     local known_type = scanned and only_type
     local needs_type = not known_type and (with_type or read or not scanned)
     local names, ttls, types, sizes, rows, count = {}, {}, {}, {}, {}, 0

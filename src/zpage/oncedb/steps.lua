@@ -1,4 +1,4 @@
--- Runs a long read either to its end, or one bounded step at a time.
+-- Runs a long read either to its end, or one bounded step at a time, and lays out its rows.
 --
 -- A step leaves a state for the next one. It may also leave members with the caller, who hands them back in
 -- batches, so that no step has to carry them all. `later` says which, and each of its parts is optional:
@@ -6,7 +6,7 @@
 --   unread              members to hand back next. With this part, the read ends once no member is left
 --   members, scores     candidates, to be kept until the next `pick`
 --   pick                {skip, count}: sort the candidates by score and then by bytes, and hand back that range
---   large_intersection  true if the next step is for find/large_intersection.lua
+--   large_intersection  true if the next step is for large_intersection.lua
 --
 -- ARGV[1]  the query, in MessagePack. `width` is the length of a row
 -- ARGV[2]  a token. Without one the read runs to its end, and the reply is OnceDB's own
@@ -16,6 +16,24 @@
 --          tokens let the front find it among a client's other replies; the nil shows the protocol in use.
 
 local steps = {}
+
+local EXCERPT_REACH = 200
+
+-- Appends a row's values to the flat list `rows`. Each column is {field, lookup, operand, shown}. The first three
+-- are a condition of keyspace/filter.lua, unless the lookup is false. `shown` is "whole", "excerpt" or "blank".
+function steps.append(rows, columns, values)
+    local size = #rows
+    for at = 1, #columns do
+        local value, shown = values[at] or false, columns[at][4]
+        if shown == "blank" then
+            value = false
+        elseif shown == "excerpt" then
+            local found = string.find(value, columns[at][3], 1, true)
+            value = string.sub(value, math.max(1, found - EXCERPT_REACH), found + EXCERPT_REACH)
+        end
+        rows[size + at] = value
+    end
+end
 
 -- A limit on one step's work. A read that runs to its end has none, for it has no caller to leave members with.
 function steps.limit(work)

@@ -1,12 +1,12 @@
 """Which keys a scan keeps: the caller's conditions, checked and put in the form that the scripts read.
 
-``numbers.lua`` must accept the same numbers as this module does.
+``lookups.lua`` tests values in scripts, and this module tests them for a scan that cannot use scripts.
+The two must agree.
 """
 
 import operator
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,7 +21,6 @@ from zpage.wire.scanning import literal_glob
 _NUMBER = re.compile(rb"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,15})?")
 _INFINITY = re.compile(rb"[+-]?inf(inity)?", re.IGNORECASE)
 
-
 Where: TypeAlias = Q | Mapping[str, object] | Iterable[tuple[str, object]]
 #: How conditions combine: a condition's number, from 1, or an operator of ``Q`` followed by its operands.
 Logic: TypeAlias = int | tuple[Any, ...]
@@ -30,7 +29,6 @@ Logic: TypeAlias = int | tuple[Any, ...]
 MOST_CONDITIONS = 100
 MOST_VALUES = 10_000
 DEEPEST_LOGIC = 30
-
 
 TYPES = ("string", "hash", "list", "set", "zset", "stream")
 #: The field name under which a string key's value is searched.
@@ -50,17 +48,8 @@ def read_bound(word: bytes) -> str:
     return ("" if number == word else "(") + repr(float(number))
 
 
-def _comparison(holds: Callable[[Decimal, Decimal], bool]) -> Callable[[bytes, bytes], bool]:
-    return lambda value, bound: is_number(value) and holds(Decimal(value.decode()), Decimal(bound.decode()))
-
-
-_COMPARISONS = {
-    "gt": _comparison(operator.gt),
-    "gte": _comparison(operator.ge),
-    "lt": _comparison(operator.lt),
-    "lte": _comparison(operator.le),
-}
-_TESTS: dict[str, Callable[[bytes, Any], bool]] = {
+_COMPARISONS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+_TESTS: dict[str, Callable[[Any, Any], bool]] = {
     "eq": operator.eq,
     "in": lambda value, operands: value in operands,
     "contains": operator.contains,
@@ -73,12 +62,14 @@ _TESTS: dict[str, Callable[[bytes, Any], bool]] = {
 class Condition(NamedTuple):
     field: bytes
     lookup: str
-    operand: bytes | list[bytes] | bool
+    #: Bytes, but a list of them for ``in`` and a bool for ``isnull``.
+    operand: Any
 
     def holds(self, value: bytes | None) -> bool:
-        """The rules of ``conditions.lua``, for a scan that cannot use scripts."""
         if value is None:
             return self.operand is True
+        if self.lookup in _COMPARISONS:
+            return is_number(value) and _TESTS[self.lookup](Decimal(value.decode()), Decimal(self.operand.decode()))
         return _TESTS[self.lookup](value, self.operand)
 
 
@@ -99,7 +90,7 @@ def _as_q(where: Where | None) -> Q:
     return Q(*(parse_lookups([(name, x)]) if isinstance(x, str) else Q(**{name: x}) for name, x in pairs))
 
 
-def read_where(given: Where | None) -> tuple[tuple[Condition, ...], Logic]:
+def _read_where(given: Where | None) -> tuple[tuple[Condition, ...], Logic]:
     where = _as_q(given)
     conditions: list[Condition] = []
 
@@ -165,8 +156,7 @@ class Columns(NamedTuple):
     with_size: bool = False
 
 
-@dataclass(frozen=True)
-class Criteria:
+class Criteria(NamedTuple):
     pattern: bytes | None = None
     type: str | None = None
     no_ttl: bool = False
@@ -179,16 +169,8 @@ class Criteria:
 
     def packed(self, columns: Columns) -> bytes:
         """The criteria of ``filter.lua``."""
-        table = {
-            "pattern": self.pattern,
-            "type": self.type,
-            "no_ttl": self.no_ttl,
-            "conditions": self.conditions or None,
-            "logic": self.logic,
-            "strings": self.searches_strings,
-            **columns._asdict(),
-        }
-        return pack(table)
+        derived = {"conditions": self.conditions or None, "strings": self.searches_strings}
+        return pack(self._asdict() | derived | columns._asdict())
 
 
 def read_criteria(
@@ -198,7 +180,7 @@ def read_criteria(
     no_ttl: bool = False,
     where: Where | None = None,
 ) -> Criteria:
-    conditions, logic = read_where(where)
+    conditions, logic = _read_where(where)
     criteria = Criteria(_read_glob(pattern, prefix), _read_type(type), bool(no_ttl), conditions, logic)
     if conditions and criteria.type not in (None, "hash", "string"):
         raise InvalidQuery(f"Only strings and hashes can be searched by value, not a {type}. Drop the type.")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from redis.exceptions import ResponseError
 
 from zpage.errors import AccessDenied, ServerError, Unavailable
-from zpage.keyspace.match import Columns, Criteria, accepts
+from zpage.keyspace.criteria import Columns, Criteria, accepts
 from zpage.storage.layout import unpack
 from zpage.wire.effects import Command, Destination, Op
 from zpage.wire.link import Call, Link, evaluate_read_only
@@ -22,8 +22,9 @@ from zpage.wire.scripts import Script
 from zpage.wire.shards import may_be_sharded, probe_with_any_key
 
 _MOVED_IN_SCRIPT = re.compile("non local key|during rehashing|being migrated")
+_RUN_ID = re.compile(rb"run_id:(\w+)")
 
-
+_SCAN = Script("keyspace.step")
 log = logging.getLogger("zpage")
 
 _LENGTH_OF = {
@@ -36,11 +37,6 @@ _LENGTH_OF = {
 }
 #: A guess at what a key, or one member of it, takes.
 _OVERHEAD_BYTES = 56
-
-
-SCAN = Script("keyspace.scan.step")
-
-_RUN_ID = re.compile(rb"run_id:(\w+)")
 
 
 class FoundKeys(NamedTuple):
@@ -58,23 +54,6 @@ class FoundKeys(NamedTuple):
         return FoundKeys._make(list(compress(column, kept)) for column in self)
 
 
-def slot_layout(link: Link) -> Op[bytes]:
-    """Who owns which hash slots, as each primary sees it; nothing on a lone server.
-
-    A key that moves from a node not yet scanned to one already scanned would be missed. So a scan is
-    trusted only if no hash slot is moving as it starts or ends, and the layout is the same at both times.
-    """
-    if not link.is_cluster:
-        return b""
-    primaries = sorted((yield from link.primaries()))
-    views = yield from link.call_all([Call((b"CLUSTER", b"NODES"), node=node) for node in primaries])
-    own_lines = [line.split() for view in views for line in view.splitlines() if b"myself" in line]
-    layout = b" ".join(b",".join([node_id, *rest[7:]]) for node_id, *rest in own_lines)
-    if b"[" in layout:
-        raise slots_moved(link)
-    return layout
-
-
 def slots_moved(link: Link) -> Unavailable:
     return Unavailable(
         f"Hash slots of the cluster at {link.target.label} have changed owner or are moving, so the scan could "
@@ -90,6 +69,8 @@ def checked(link: Link, reply: Any) -> Any:
 
 
 class ClientFilter:
+    """Does what ``filter.lua`` does, with plain commands."""
+
     def __init__(self, link: Link, criteria: Criteria, columns: Columns) -> None:
         self._link, self._criteria, self._columns = link, criteria, columns
         self._has_field_ttls = self._has_memory_usage = True
@@ -205,7 +186,7 @@ class Stepper:
             by_script = self._may_script and bool(keys) and not (yield from may_be_sharded(link, keys[0], node))
         if not by_script:
             return ScanStep(position, [], (yield from self._client_filter.apply(node, keys)))
-        call = evaluate_read_only(SCAN, (), (self._packed, position, self._count, *keys), node=node)
+        call = evaluate_read_only(_SCAN, (), (self._packed, position, self._count, *keys), node=node)
         try:
             position, unchecked, *columns = unpack((yield from self._call_and_identify(call, meanwhile)))
         except ServerError as error:

@@ -12,12 +12,11 @@
 -- A bound is {score, member}, and stands just before that place in the order. A missing one excludes nothing.
 --
 -- KEYS   none
--- ARGV   as for find.lua. The first state is {estimate, start, stop}: see intersect.lua, and ZRANGE
+-- ARGV   as for find.lua. The first state is {estimate, start, stop}: see sorted_sets.lua, and ZRANGE
 -- Reply  no rows. The last step gives the total, picks the matches and hands back to find.lua
 
-local intersect = require("oncedb.read.find.intersect")
-local ranks = require("oncedb.read.find.ranks")
-local steps = require("oncedb.read.steps")
+local sets = require("oncedb.sorted_sets")
+local steps = require("oncedb.steps")
 
 local PROBES_PER_STEP = 6000
 local PROBES_PER_READ = 500
@@ -26,11 +25,11 @@ local MOST_SAMPLED = 2000
 local MARGIN = 3
 
 local function is_before(score, member, bound)
-    return score < bound[1] or score == bound[1] and ranks.precedes(member, bound[2])
+    return score < bound[1] or score == bound[1] and sets.precedes(member, bound[2])
 end
 
 local function bound_at(index, rank)
-    local member, score = unpack(ranks.members(index, rank, rank, "WITHSCORES"))
+    local member, score = unpack(sets.members(index, rank, rank, "WITHSCORES"))
     return { tonumber(score), member }
 end
 
@@ -42,17 +41,17 @@ local function matcher(query, key)
     end
     if key == index.key then
         return function(members)
-            local kept, probes = intersect.keep(members, others)
+            local kept, probes = sets.keep(members, others)
             return kept, nil, probes
         end
     end
-    local first, last = ranks.between(index, index.min, index.max)
+    local first, last = sets.ranks_between(index, index.min, index.max)
     local lowest, highest = math.huge, -math.huge
     if first <= last then
         lowest, highest = bound_at(index, first)[1], bound_at(index, last)[1]
     end
     return function(members)
-        local kept, probes = intersect.keep(members, others)
+        local kept, probes = sets.keep(members, others)
         local texts = #kept > 0 and redis.call("ZMSCORE", index.key, unpack(kept))
         local matches, scores, count = {}, {}, 0
         for at = 1, #kept do
@@ -71,7 +70,7 @@ local function sampled_bounds(query, state)
     local drawn = math.ceil(math.min(estimate.size / 50, MOST_SAMPLED / #query.others))
     local sample = matcher(query, estimate.smallest)(redis.call("ZRANDMEMBER", estimate.smallest, -drawn))
     for at, member in ipairs(sample) do
-        sample[at] = ranks.of(query.index, member)
+        sample[at] = sets.rank_of(query.index, member)
     end
     table.sort(sample)
 
@@ -87,7 +86,7 @@ end
 
 local function begin(query, state)
     local index, estimate, start, stop = query.index, state.estimate, state.start, state.stop
-    local first, last = ranks.between(index, index.min, index.max)
+    local first, last = sets.ranks_between(index, index.min, index.max)
     state.misses = state.misses and state.misses + 1 or 0
     state.member, state.total, state.before, state.inside = nil, 0, 0, 0
     if estimate.smallest == index.key or last - first < estimate.size * 1.5 then
@@ -100,7 +99,7 @@ local function begin(query, state)
 end
 
 local function finish(query, state, later)
-    local skip, count = ranks.window(state.start, state.stop, state.total)
+    local skip, count = sets.window(state.start, state.stop, state.total)
     if count == 0 or (state.before <= skip and skip + count <= state.before + state.inside) then
         later.pick = { skip - state.before, count }
         return { rows = {}, later = later, state = {}, head = query.filters and -1 or state.total }
@@ -115,13 +114,13 @@ return steps.run(function(query, state)
     end
     local source, low, high = state.source, state.low, state.high
     local match = matcher(query, source.key)
-    local rank, last = ranks.between(source, source.min, source.max)
-    rank = state.member and ranks.after(source, state.member, state.score) or rank
+    local rank, last = sets.ranks_between(source, source.min, source.max)
+    rank = state.member and sets.rank_after(source, state.member, state.score) or rank
 
     local batch_size, budget = math.ceil(PROBES_PER_READ / #query.others), PROBES_PER_STEP
     local total, before, later = state.total, state.before, { members = {}, scores = {} }
     while rank <= last and budget > 0 do
-        local members = ranks.members(source, rank, math.min(rank + batch_size - 1, last))
+        local members = sets.members(source, rank, math.min(rank + batch_size - 1, last))
         local matches, scores, probes = match(members)
         for at = 1, #matches do
             local member = matches[at]

@@ -6,18 +6,18 @@ window covers a table that shrinks some ten-thousandfold between two steps; serv
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import count
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from redis.exceptions import NoPermissionError
 
 from zpage.errors import InvalidQuery, ServerError, Unavailable
-from zpage.keyspace.match import Columns, Criteria
-from zpage.keyspace.scan.step import FoundKeys, Stepper, slot_layout, slots_moved
+from zpage.keyspace.criteria import Columns, read_criteria
+from zpage.keyspace.step import FoundKeys, Stepper, slots_moved
 from zpage.wire.effects import HOME, Destination, Op, Sleep
 from zpage.wire.link import Call, Link
 from zpage.wire.scanning import START, ScanCursor
@@ -37,7 +37,7 @@ class Location(NamedTuple):
     node: Destination
 
 
-def find_locations(link: Link, all_databases: bool) -> Op[list[Location]]:
+def _find_locations(link: Link, all_databases: bool) -> Op[list[Location]]:
     locations = []
     for number, primary in enumerate(sorted((yield from link.primaries()))):
         if all_databases:
@@ -69,27 +69,45 @@ def _databases_in_use(link: Link, primary: Destination) -> Op[list[int]]:
     return in_use
 
 
+def _slot_layout(link: Link) -> Op[bytes]:
+    """Who owns which hash slots, as each primary sees it; nothing on a lone server.
+
+    A key that moves from a node not yet scanned to one already scanned would be missed. So a scan is
+    trusted only if no hash slot is moving as it starts or ends, and the layout is the same at both times.
+    """
+    if not link.is_cluster:
+        return b""
+    primaries = sorted((yield from link.primaries()))
+    views = yield from link.call_all([Call((b"CLUSTER", b"NODES"), node=node) for node in primaries])
+    own_lines = [line.split() for view in views for line in view.splitlines() if b"myself" in line]
+    layout = b" ".join(b",".join([node_id, *rest[7:]]) for node_id, *rest in own_lines)
+    if b"[" in layout:
+        raise slots_moved(link)
+    return layout
+
+
 class Walk:
-    """Call ``step``, or ``step_ahead``, until ``done``."""
+    """Call ``step``, or ``step_ahead``, until ``done``. By default it finds out each match's type and TTL.
+
+    ``filters`` are the keywords of ``api.Filters``, and ``count`` is about how many keys a step looks at.
+    """
 
     def __init__(
         self,
         link: Link,
-        criteria: Criteria,
-        *,
-        all_databases: bool = False,
+        pattern: str | bytes | None,
+        filters: Mapping[str, Any],
         cursor: str | None = None,
         count: int | None = None,
-        pause: float = 0,
     ) -> None:
-        if not 0 <= pause < inf:
-            raise InvalidQuery(f"Cannot pause for {pause} seconds. Give 0 or more.")
-        self._link, self._all_databases = link, all_databases
-        self._resume_at, self._pause = cursor, pause
+        self.link, self._resume_at, rest = link, cursor, dict(filters)
+        self._all_databases, self._pause = rest.pop("all_databases", False), rest.pop("pause", 0)
+        self.criteria = criteria = read_criteria(pattern, **rest)
+        if not 0 <= self._pause < inf:
+            raise InvalidQuery(f"Cannot pause for {self._pause} seconds. Give 0 or more.")
         # With no_ttl, one cheap command rules most keys out, so more of them fit in a step.
         self._count = count or STEP_KEYS * (2 if criteria.no_ttl else 1)
-        self.criteria = criteria
-        self.want(Columns())
+        self.want(Columns(with_ttl=not criteria.no_ttl, with_type=criteria.type is None))
         self._remaining: list[Location] | None = None
         self._cursor = ScanCursor(link)
         self._unchecked: list[bytes] = []
@@ -116,20 +134,20 @@ class Walk:
     def locations(self) -> Op[list[Location]]:
         """The locations that are still to be scanned."""
         if self._remaining is None:
-            locations = yield from find_locations(self._link, self._all_databases)
-            self._layout = crc32((yield from slot_layout(self._link)))
-            self._cursor = ScanCursor(self._link)  # connections lost before this point do not matter
+            locations = yield from _find_locations(self.link, self._all_databases)
+            self._layout = crc32((yield from _slot_layout(self.link)))
+            self._cursor = ScanCursor(self.link)  # connections lost before this point do not matter
             self._remaining = locations if self._resume_at is None else self._resume(self._resume_at, locations)
         return self._remaining
 
     def want(self, columns: Columns) -> None:
         """Sets what is found out about each match. Call it before the first step."""
-        self._stepper = Stepper(self._link, self.criteria, columns, self._count)
+        self._stepper = Stepper(self.link, self.criteria, columns, self._count)
 
     def count_keys(self) -> Op[int]:
         """How many keys there are to look at."""
         locations = yield from self.locations()
-        return sum((yield from self._link.call_all([Call((b"DBSIZE",), node=location.node) for location in locations])))
+        return sum((yield from self.link.call_all([Call((b"DBSIZE",), node=location.node) for location in locations])))
 
     def step(self) -> Op[FoundKeys]:
         """The next matches, perhaps none."""
@@ -153,14 +171,14 @@ class Walk:
         step = yield from self._stepper.step(self.location.node, self._cursor.position, self._unchecked, meanwhile)
         if not self._cursor.advance(step.position, self._stepper.run_id):
             raise Unavailable(
-                f"{self._link.target.label} may have restarted or failed over since the scan began, "
+                f"{self.link.target.label} may have restarted or failed over since the scan began, "
                 "so carrying on could miss keys. Start the scan again, without a cursor."
             )
         self._unchecked = step.unchecked
         found = partial(self._recent_keys.without_repeats, step.found)
         if step.position == START and not self._unchecked:
-            if len(remaining) == 1 and crc32((yield from slot_layout(self._link))) != self._layout:
-                raise slots_moved(self._link)
+            if len(remaining) == 1 and crc32((yield from _slot_layout(self.link))) != self._layout:
+                raise slots_moved(self.link)
             self._remaining, self._recent_keys = remaining[1:], _RecentKeys()
         return found
 
@@ -169,7 +187,7 @@ class Walk:
         if not parts or int(parts[3]) >= 2**64:
             raise InvalidQuery("That is not the cursor of a scan. Pass one on unchanged, or none to start anew.")
         if int(parts[5], 16) != self._layout:
-            raise slots_moved(self._link)
+            raise slots_moved(self.link)
         at = int(parts[1]), int(parts[2])
         if any(location[:2] == at for location in locations):
             self._cursor.position, self._cursor.server = parts[3].encode(), int(parts[4], 16)

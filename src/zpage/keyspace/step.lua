@@ -2,13 +2,13 @@
 -- One bounded step of a scan: lists the next keys of this node, and returns those that meet the criteria.
 --
 -- KEYS     none
--- ARGV[1]  the criteria of match/filter.lua, in MessagePack
+-- ARGV[1]  the criteria of filter.lua, in MessagePack
 -- ARGV[2]  the SCAN cursor
 -- ARGV[3]  about how many keys to look at
 -- ARGV[4…] keys that the last step left unchecked. If there are any, the cursor stays where it is
 -- Reply    MessagePack: [next cursor, keys left unchecked, keys, ttls, types, sizes, values]
 
-local filter = require("keyspace.match.filter")
+local filter = require("keyspace.filter")
 
 -- Keys are checked while SCAN has left them in the processor's cache, which saves a tenth of the time.
 local KEYS_PER_BATCH = 100

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 from pydantic_core import from_json
 
 from zpage.errors import InvalidQuery, NotFound
-from zpage.keyspace.match import read_bound
+from zpage.keyspace.criteria import read_bound
 from zpage.keyspace.names import escape, to_bytes, value_text
 from zpage.query.paging.page import check_window
 from zpage.storage.layout import pack
@@ -16,14 +16,12 @@ from zpage.wire.link import Link, as_mapping, evaluate_read_only
 from zpage.wire.scripts import Script
 from zpage.wire.shards import may_be_sharded
 
-PAGE = Script("keyspace.page.paging")
-RECORD = Script("keyspace.page.join")
-
+PAGE = Script("keyspace.page")
 PLACEHOLDER = b"{member}"
 
 #: A score, or its text. As in Redis, "(5" leaves 5 out.
 Bound: TypeAlias = float | str | None
-#: The ``range`` of ``paging.lua``.
+#: The ``range`` of ``page.lua``.
 Range: TypeAlias = tuple[str | bytes, ...]
 
 
@@ -86,13 +84,7 @@ def read_range(prefix: str | bytes | None, min: Bound, max: Bound) -> Range | No
 
 
 def read_page(
-    link: Link,
-    key: bytes,
-    number: int,
-    size: int,
-    range: Range | None,
-    desc: bool,
-    join: bytes | None,
+    link: Link, key: bytes, number: int, size: int, range: Range | None, desc: bool, join: bytes | None
 ) -> Op[KeyPage]:
     number, size = check_window(number, size)
     if join is not None and PLACEHOLDER not in join:
@@ -121,7 +113,7 @@ def read_page(
     if join:
         keys = [join.replace(PLACEHOLDER, member) for member in members]
         if joins_later:
-            records = yield from link.call_all([evaluate_read_only(RECORD, (each,), ()) for each in keys])
+            records = yield from link.call_all([evaluate_read_only(PAGE, (each,), ()) for each in keys])
         entries = [
             entry._replace(record=_record(each, *record), record_key=each)
             for entry, each, record in zip(entries, keys, records, strict=True)
@@ -171,6 +163,3 @@ def _readable(part: Any) -> Any:
     if isinstance(part, dict):
         return {_readable(name): _readable(value) for name, value in part.items()}
     return value_text(part) if isinstance(part, bytes) else part
-
-
-""""""

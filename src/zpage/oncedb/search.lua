@@ -5,9 +5,8 @@
 -- ARGV   as in steps.lua. The query is {pattern, type, columns}
 -- Reply  rows of the key and a value for each column
 
-local filter = require("keyspace.match.filter")
-local columns = require("oncedb.read.columns")
-local steps = require("oncedb.read.steps")
+local filter = require("keyspace.filter")
+local steps = require("oncedb.steps")
 
 local KEYS_PER_STEP = "1000"
 
@@ -24,7 +23,7 @@ return steps.run(function(query, state)
     local rows = {}
     for at, key in ipairs(found.keys) do
         rows[#rows + 1] = key
-        columns.append(rows, query.columns, found.values[at])
+        steps.append(rows, query.columns, found.values[at])
     end
     return { rows = rows, state = (cursor ~= "0" or #unchecked > 0) and { cursor, unchecked } }
 end)

@@ -1,1 +1,0 @@
-"""Goes through every key of a server or cluster, in short steps."""
