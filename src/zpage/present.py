@@ -5,32 +5,18 @@ The command line, exports and the HTTP service all present through here, so they
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pydantic_core import to_json, to_jsonable_python
 
 from zpage.query.paging.page import Page
 
+if TYPE_CHECKING:
+    from zpage.keyspace import KeyPage
+
+Paged: TypeAlias = "Page[Any] | KeyPage"
+
 _LARGEST_JAVASCRIPT_INTEGER = 2**53 - 1
-
-
-class Paged(Protocol):
-    """A page of a collection or of a raw key."""
-
-    @property
-    def items(self) -> Iterable[Any]: ...
-    @property
-    def total(self) -> int: ...
-    @property
-    def number(self) -> int: ...
-    @property
-    def size(self) -> int: ...
-    @property
-    def pages(self) -> int: ...
-    @property
-    def has_next(self) -> bool: ...
-    @property
-    def has_previous(self) -> bool: ...
 
 
 def page_object(
@@ -51,12 +37,10 @@ def page_object(
         "hasPrevious": page.has_previous,
         "curPageSize": len(rows),
     }
-    if hasattr(page, "next_cursor"):
-        shown["nextCursor"] = page.next_cursor
     if isinstance(page, Page):
-        shown["leftOut"] = page.left_out
-    if isinstance(page, Page) and page.scores is not None:
-        shown |= {"match": page.match, "scores": page.scores, "highlights": jsonable(page.highlights)}
+        shown |= {"nextCursor": page.next_cursor, "leftOut": page.left_out}
+        if page.scores is not None:
+            shown |= {"match": page.match, "scores": page.scores, "highlights": jsonable(page.highlights)}
     return shown
 
 

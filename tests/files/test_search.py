@@ -7,7 +7,7 @@ import pytest
 
 import zpage
 from zpage.files import import_file, index_hashes
-from zpage.files.annotations import search_marker
+from zpage.files.annotations import note_of
 
 
 def load(db, rows, **options):
@@ -15,7 +15,7 @@ def load(db, rows, **options):
 
 
 def searched(collection):
-    return {it.name: search_marker(it.annotation) for it in collection.describe().fields if it.searchable}
+    return {it.name: note_of(it.annotation, type(zpage.Search)) for it in collection.describe().fields if it.searchable}
 
 
 def test_prose_makes_all_text_searchable_and_keeps_its_lookups(db):

@@ -64,7 +64,8 @@ def print_page(
     """Prints the page object, or the rows and their place among the pages. ``rows`` replaces the items."""
     if format is Format.JSON:
         return print_json(page_object(page, rows))
-    print_rows(page.items if rows is None else rows, format, columns)
+    items: Iterable[Any] = page.items if rows is None else rows
+    print_rows(items, format, columns)
     place = f"Page {page.number:,} of {page.pages:,}, {counted(page.total, 'row')} in all"
     if isinstance(page, Page) and page.match == "any" and page.total:
         place += ", with any of the words"

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import date
 from decimal import Decimal
 from shlex import quote
-from typing import Annotated, Any, TypeAlias, get_args
+from typing import Annotated, Any, TypeAlias, TypeVar, get_args, get_origin
 
 from pydantic import AwareDatetime, NaiveDatetime
 
@@ -24,6 +24,8 @@ from zpage.values import limits, types
 from zpage.values.fields import Field, Path, PathStep
 from zpage.values.points import Point
 from zpage.values.spellings import Stored
+
+T = TypeVar("T")
 
 #: The columns to search: their names, or each one's arguments for ``Search``, as in ``{"title": {"weight": 3}}``.
 Searched: TypeAlias = Iterable[str] | Mapping[str, Mapping[str, Any]]
@@ -47,7 +49,7 @@ _TYPES: dict[str, Any] = {
 }
 
 #: Every index slows every write, so a very wide file gets them only on its first columns.
-MOST_PICKED_COLUMNS = 32
+_MOST_PICKED_COLUMNS = 32
 _FEW_NUMBERS = 32
 _FEW_LABELS = 1_000
 _MOST_LABELS = 10_000
@@ -59,27 +61,37 @@ _WORD = re.compile(rf"[{_UNSPACED}]{{2}}|(?<!\S)[^\W\d_{_UNSPACED}]")
 _CHINESE = re.compile("[\u3400-\u9fff]")
 _KANA = re.compile("[\u3040-\u30ff]")
 
+#: What a string may stand for, since JSON has no dates or decimals.
+_OF_STRINGS = (*ISO, *(it for it in OF_JSON if it.type == "decimal"))
+_OF_VALUES: Mapping[frozenset[type], str] = {
+    frozenset({bool}): "bool",
+    frozenset({int}): "int",
+    frozenset({float}): "float",
+    frozenset({int, float}): "float",
+}
+_KINDS = {str: "text", bool: "booleans", int: "numbers", float: "numbers", dict: "objects"}
+
 
 def annotation(type_name: str, markers: Iterable[Marker] = (), many: bool = False) -> Any:
     """Any column may be None, since the next file may have gaps where this one has none."""
     one = _TYPES[type_name]
-    return with_markers((list[one] if many else one) | None, markers)  # type: ignore[valid-type]
+    return with_notes((list[one] if many else one) | None, markers)  # type: ignore[valid-type]
 
 
-def with_markers(annotation: Any, markers: Iterable[Marker]) -> Any:
-    return Annotated[annotation, *markers] if markers else annotation
+def with_notes(annotation: Any, notes: Iterable[object], replacing: type | tuple[()] = ()) -> Any:
+    """Adds notes, such as markers, to an annotation. They replace those of its own that have the given class."""
+    base, *own = get_args(annotation) if get_origin(annotation) is Annotated else [annotation]
+    kept = [*(note for note in own if not isinstance(note, replacing)), *notes]
+    return Annotated[base, *kept] if kept else base
 
 
-def search_marker(annotation: Any) -> SearchMarker | None:
-    return next((note for note in get_args(annotation) if isinstance(note, SearchMarker)), None)
+def note_of(annotation: Any, cls: type[T]) -> T | None:
+    return next((note for note in get_args(annotation) if isinstance(note, cls)), None)
 
 
-def with_search(annotation: Any, markers: Sequence[Marker]) -> Any:
-    """As ``with_markers``, but a ``Search`` among the markers replaces the annotation's own."""
-    if (old := search_marker(annotation)) and _has_search(markers):
-        base, *notes = get_args(annotation)
-        annotation = with_markers(base, [note for note in notes if note != old])
-    return with_markers(annotation, markers)
+def with_markers(annotation: Any, markers: Sequence[Marker]) -> Any:
+    """Adds the markers. A ``Search`` among them replaces the annotation's own."""
+    return with_notes(annotation, markers, SearchMarker if _has_search(markers) else ())
 
 
 def _has_search(markers: Iterable[Marker]) -> bool:
@@ -104,7 +116,7 @@ def asked_markers(
     for marker, names in ((Tag, tag), (Sort, sort), (Text, text), (Unique, unique), (Geo, geo)):
         for name in as_names(names):
             asked.setdefault(name, []).append(marker)
-    current = {field.name: search_marker(field.annotation) for field in stored}
+    current = {field.name: note_of(field.annotation, SearchMarker) for field in stored}
     # A column that is not named exactly like a field fills the one that differs only in case.
     by_case = {name.casefold(): marker for name, marker in current.items()}
     for name in dict.fromkeys(as_names(search)):
@@ -149,16 +161,16 @@ def expect_columns(wanted: Iterable[str], names: Sequence[str], owner: str) -> N
 
 
 def pick_markers(columns: Sequence[TableColumn], notes: list[str]) -> dict[str, list[Marker]]:
-    if len(columns) > MOST_PICKED_COLUMNS:
-        notes.append(f"Picked indexes for the first {MOST_PICKED_COLUMNS} columns. `zpage index` adds more.")
-    columns = columns[:MOST_PICKED_COLUMNS]
+    if len(columns) > _MOST_PICKED_COLUMNS:
+        notes.append(f"Picked indexes for the first {_MOST_PICKED_COLUMNS} columns. `zpage index` adds more.")
+    columns = columns[:_MOST_PICKED_COLUMNS]
     picked = {column.name: _pick(column) for column in columns}
     texts = [column for column in columns if picked[column.name] and column.type in ("str", "list", "list[str]")]
     # A search covers only Search fields, and should find an article by its title or author as well as by its body.
     if any(map(_is_prose, texts)):
         for column in texts:
             picked[column.name].append(Search)
-        # Never picked, or the same file would be indexed differently where the extra is missing.
+        # Chinese is only suggested. If it were picked, the indexes would depend on whether the extra is installed.
         if chinese := [column.name for column in texts if _is_chinese(column)]:
             options = " ".join(f"--search {quote(f'{name}=chinese')}" for name in chinese)
             notes.append(f"For pinyin and traditional characters, run `zpage index` with {options}.")
@@ -192,14 +204,14 @@ def _pick(column: TableColumn) -> list[Marker]:
     if column.type != "str":
         return [Tag] if longest <= 2 * limits.TAGS else []  # each item takes two characters or more
     if longest > _LONGEST_LABEL:
-        fits = not column.table.find(column.name, lambda cell: len(cell.encode(errors="replace")) > limits.TEXT_BYTES)
+        fits = not column.find(lambda cell: len(cell.encode(errors="replace")) > limits.TEXT_BYTES)
         return [Text] if fits else []
     rows, distinct = column.table.rows, _count_distinct(column, _MOST_LABELS)
     if distinct > max(_FEW_LABELS, min(rows // 10, _MOST_LABELS)):
         return [Text, Sort] if rows <= _MOST_LABELS else [Text]
     if distinct == rows:
         return [Text, Sort]
-    # Labels. In a large file, codes such as "JFK" are not worth a search index; names and phrases are.
+    # The values are labels. In a large file, codes such as "JFK" are not worth a search index; names and phrases are.
     is_wordy = any(" " in cell or not cell.isascii() for cell in column.sample())
     return [Tag, Text if is_wordy or rows <= _MOST_LABELS else Sort]
 
@@ -213,31 +225,6 @@ def _count_distinct(column: TableColumn, enough: int) -> int:
     return len(seen)
 
 
-#: What a string may stand for, since JSON has no dates or decimals.
-_OF_STRINGS = (*ISO, *(it for it in OF_JSON if it.type == "decimal"))
-_OF_VALUES: Mapping[frozenset[type], str] = {
-    frozenset({bool}): "bool",
-    frozenset({int}): "int",
-    frozenset({float}): "float",
-    frozenset({int, float}): "float",
-}
-_KINDS = {str: "text", bool: "booleans", int: "numbers", float: "numbers", dict: "objects"}
-
-
-@dataclass(kw_only=True)
-class PathColumn(TableColumn):
-    """Has the cells of the column that holds the path, and the path's values."""
-
-    path: Path
-
-    @classmethod
-    def of(cls, parent: TableColumn, path: Path) -> "PathColumn":
-        return cls(parent.table, parent.name, parent.missing, parent.spelling, path=path)
-
-    def convert(self, cells: Sequence[str]) -> Sequence[Any]:
-        return self.path.within(super().convert(cells))
-
-
 def parents_of(names: Iterable[str], columns: Collection[str]) -> dict[str, str]:
     """For each name that is not a column's but a path into one, that column."""
     inside = ((name, column) for name in names if name not in columns for column in sorted(columns, key=len))
@@ -245,11 +232,9 @@ def parents_of(names: Iterable[str], columns: Collection[str]) -> dict[str, str]
 
 
 def as_field(name: str, annotation: Any, names: Collection[str]) -> Any:
-    """For a column that is named like a path into another, as a mapping would take it to be."""
-    is_told = any(isinstance(note, Stored) for note in get_args(annotation))
-    if is_told or not any(name[:at] in names for at, character in enumerate(name) if character == "."):
-        return annotation
-    return Annotated[annotation, Stored()]
+    """Marks a column such as ``a.b`` as a field of its own. Beside a field ``a``, it would be declared as a path."""
+    is_like_path = any(name[:at] in names for at, character in enumerate(name) if character == ".")
+    return Annotated[annotation, Stored()] if is_like_path and not note_of(annotation, Stored) else annotation
 
 
 def path_annotation(name: str, parent: TableColumn, type_name: str | None, markers: Iterable[Marker]) -> Any:

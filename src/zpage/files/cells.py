@@ -25,14 +25,12 @@ from zpage.values.points import to_point
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-=+@－＝＋＠]")
 
-
 _ISO_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _CLOCK = r"[0-9]{2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,6}0*)?)?"
 _OFFSET = r"(?:Z|[-+][0-9]{2}(?::?[0-9]{2})?)"
 _LOOSE_CLOCK = r"(?:T|,? +)([0-9]{1,2})(:[0-9]{2}(?::[0-9]{2}(?:[.,][0-9]{1,6}0*)?)?) ?([AaPp][Mm])?"
 _LOOSE_OFFSET = f" ?({_OFFSET}|UTC|GMT)"
 _MOMENT = re.compile(f"(.*?)(?:{_LOOSE_CLOCK}(?:{_LOOSE_OFFSET})?)?")
-
 
 _TO_ASCII = str.maketrans("０１２３４５６７８９．，－−", "0123456789.,--")
 _NOT_OF_THE_NUMBER = re.compile(r"[^-+0-9.eE]")
@@ -42,9 +40,8 @@ _INFINITY = "-?(?:[Ii]nf|Infinity)"
 _OCTET = "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
 #: Digits with no brackets or plus sign. 192.168.100.200 is an address, though its points could mark thousands.
 _BARE_NUMBER = rf"(?!\s*{_OCTET}(?:\.{_OCTET}){{3}}\s*\Z)\s*[-−－]?[.,]?\d.*(?<=\d)\s*"
-#: As programs write them.
+#: A number as programs write it.
 PLAIN_NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][-+][0-9]{1,3})?"
-
 
 #: Spellings of a missing value: those that programs write, and those that are also everyday text.
 MARKERS = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N"})
@@ -146,7 +143,7 @@ def in_format(format: str) -> Iterator[Spelling]:
 
 
 def _moments(format: str, shape: str, convention: tuple[str, str] | None = None) -> Iterator[Spelling]:
-    """A time may follow the date without being in the format."""
+    """The format's spellings of a date, a time and a time with a zone. The format need not mention the time."""
     for type_name in ("date", "datetime", "instant"):
         yield Spelling(type_name, shape, partial(_to_moment, format=format, type_name=type_name), convention)
 
@@ -238,7 +235,7 @@ def number_spellings(point: str, declared: bool) -> Iterator[Spelling]:
     def signed(number: str) -> str:
         if declared:
             number = f"(?:[$€£¥￥] ?-?)?{number}(?:\\s?[$€£¥￥])?"
-        plus = r"\+" if declared else r"\+(?![0-9]{7})"  # or it is a telephone number
+        plus = r"\+" if declared else r"\+(?![0-9]{7})"  # a plus before seven digits is a telephone number
         return rf"\s*(?:(?:[-−－]|{plus})?{number}|{number}-|\({number}\))\s*"
 
     def spelling(type_name: str, pattern: str, convert: Callable[..., Any], must_occur: str) -> Spelling:
@@ -259,7 +256,6 @@ ANY_INT = Spelling("int", f"0|-?[1-9][0-9]{{0,{limits.DIGITS - 1}}}", int)
 
 #: pandas writes whole numbers with a point once their column has had a gap.
 WHOLE_ID = Spelling("int", r"(?:0|-?[1-9][0-9]{0,17})(?:\.0)?", lambda cell: int(cell.removesuffix(".0")))
-
 
 _from_json = json.JSONDecoder(parse_float=to_nested_number).decode
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from shlex import quote
 from typing import Annotated, Any, get_args, get_origin
@@ -21,11 +22,12 @@ from zpage.files.annotations import (
     asked_markers,
     declared_types,
     expect_columns,
+    note_of,
     parents_of,
     path_annotation,
     pick_markers,
     stored_type,
-    with_markers,
+    with_notes,
 )
 from zpage.files.cells import OF_HASHES, Spelling, as_json_or_text
 from zpage.files.importing import Progress
@@ -34,15 +36,24 @@ from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort
 from zpage.lifecycle.adoption import SAMPLED_KEYS, are_ids_plain
 from zpage.schema.declaration import declare
-from zpage.schema.description import FieldDescription
 from zpage.schema.evolution import create
 from zpage.schema.options import Index, Options, Storage, check_name
 from zpage.storage.forms import Quoted
 from zpage.values import limits
 from zpage.values.spellings import BLANKS, CODECS, COLON, PAIR, Stored
 
-_WIDER = {"float": float, "decimal": Decimal}
+_WIDER: dict[str, Any] = {"float": float, "decimal": Decimal}
 _DOCUMENT = Spelling("json", "", as_json_or_text)
+
+#: What stands for a byte that is not UTF-8.
+_NOT_TEXT = re.compile("[\udc80-\udcff]")
+_EMPTY_TEXT = "'"
+#: The cells that are a missing value, in a column that is not text.
+_BLANK_CELLS = frozenset({"", *(text.decode() or _EMPTY_TEXT for text in BLANKS)})
+#: The times from 2001 to 2100. Few counts or amounts would be in this range in every record.
+_EPOCHS: dict[Any, range] = {"epoch_s": range(10**9, 41 * 10**8), "epoch_ms": range(10**12, 41 * 10**11)}
+_SEPARATORS = ",|;"
+_ITEM = r"[^\s,|;]{1,64}"
 
 
 @dataclass(frozen=True)
@@ -90,6 +101,8 @@ def index_hashes(
     report = progress or (lambda done, total, step: None)
     dropped, notes = as_names(drop), list[str]()
     indexes, drop_indexes = list(indexes), list(drop_indexes)
+    types, separators = types or {}, separators or {}
+    coded: Mapping[str, Any] = codecs or {}
     exists = dropped or drop_indexes or name in db.collections()
     stored = db.collection(name, prefix=prefix, storage=storage).describe() if exists else None
     known = {field.name: field for field in (*stored.fields, *stored.paths)} if stored else {}
@@ -99,27 +112,33 @@ def index_hashes(
     )
     for spec in (spec for index in indexes for spec in index.fields if spec not in known):
         if (field := spec.removeprefix("-")) not in known:
-            markers.setdefault(field, [Sort])  # which it would gain, and which bears on the choice of its type
+            markers.setdefault(field, [Sort])  # it would gain Sort anyway, and that affects the choice of its type
     type_names = declared_types(types, markers)
-    spellings, annotations = asked_spellings(codecs, separators), {}
+    spellings = {it: Stored(codec=coded.get(it), separator=separators.get(it)) for it in {**coded, **separators}}
+
+    # Fields that exist. Their old markers are left out, or declaring them would bring back a dropped index.
+    bare, annotations = {field: with_notes(it.annotation, (), Marker) for field, it in known.items()}, {}
     for field, described in known.items():
-        asked = (types or {}).get(field)
+        asked = types.get(field)
         if described.kind == "int" and not described.many and asked in _WIDER:
-            annotations[field] = with_markers(_widened(described, _WIDER[asked]), markers.get(field, ()))
+            own = get_args(bare[field])[1:] if get_origin(bare[field]) is Annotated else ()
+            wider = _WIDER[asked] | None if described.nullable else _WIDER[asked]
+            annotations[field] = with_notes(wider, [*own, *markers.get(field, ())])
             continue
         stored_type(described, asked)
         if field in markers:
-            annotations[field] = with_markers(_bare(described.annotation), markers[field])
+            annotations[field] = with_notes(bare[field], markers[field])
 
+    # New fields, whose types come from the records.
     picked, parents = not (stored or markers), dict[str, str]()
     wanted = [field for field in {**markers, **type_names, **spellings} if field not in known]
     if wanted or not stored:
         start = stored.prefix if stored else f"{name}:" if prefix is None else prefix
-        storage = stored.storage if stored else storage or commoner_storage(db, start, notes)
+        storage = stored.storage if stored else storage or _commoner_storage(db, start, notes)
         strings: set[str] = set()
         with tempfile.TemporaryFile() as spool:
             table = FileTable(spool, f"The data under {start!r}", on_append=lambda: report(table.rows, None, "Reading"))
-            table.extend(read_records(db, start, storage, notes, strings, "id" in spellings, id or "id"))
+            table.extend(_read_records(db, start, storage, notes, strings, "id" in spellings, id or "id"))
             if not (table.rows or stored or types):
                 raise NotFound(
                     f"No hash or JSON object has a key that starts with {start!r}. Give their prefix with --prefix."
@@ -129,19 +148,19 @@ def index_hashes(
             wanted = [*dict.fromkeys(parents.get(it, it) for it in wanted if parents.get(it) not in known)]
             type_names = dict.fromkeys(parents.values(), "json") | type_names
             expect_columns(
-                {*markers, *spellings} - (types or {}).keys() - parents.keys(),
+                {*markers, *spellings} - types.keys() - parents.keys(),
                 [*dict.fromkeys([*known, *table.names])],
                 table.name,
             )
             columns = [
-                spelled_column(table, field, spellings[field])
-                if field in spellings
-                else infer_column(table, field, markers.get(field, []), type_names.get(field), field in strings)
+                _column(
+                    table, field, markers.get(field, []), type_names.get(field), spellings.get(field), field in strings
+                )
                 for field in table.names
-                if field in wanted or (not stored and field and not NOT_TEXT.search(field))
+                if field in wanted or (not stored and field and not _NOT_TEXT.search(field))
             ]
             if not stored:
-                notes += suggestions(name, columns)
+                notes += _suggestions(name, columns)
             if picked:
                 markers = pick_markers([column for column in columns if column.name != "id"], notes)
             for path, parent in parents.items():
@@ -152,16 +171,19 @@ def index_hashes(
             own = annotation(found.get(field) or type_names[field], markers.get(field, ()))
             annotations[field] = as_field(field, own, {*known, *found})
     for field, spelling in spellings.items():
-        annotations[field] = spelled_annotation(field, spelling, (types or {}).get(field), markers.get(field, ()))
+        # For a list, the user gives the type of its items.
+        one = _type_of(field, spelling, None if types.get(field) == "list" else types.get(field))
+        many = bool(spelling.separator) and field != "id"
+        annotations[field] = Annotated[annotation(one, markers.get(field, ()), many), spelling]
     if id:
-        annotations["id"] = with_id_name(annotations.get("id") or known["id"].annotation, id)
+        own = annotations.get("id") or known["id"].annotation
+        annotations["id"] = with_notes(own, [replace(note_of(own, Stored) or Stored(), name=id)], Stored)
     for parent in known.keys() & {*parents.values(), *(it.parent or "" for it in known.values() if it.name in markers)}:
-        annotations.setdefault(parent, _bare(known[parent].annotation))  # a path needs the field that holds it
+        annotations.setdefault(parent, bare[parent])  # a path needs the field that holds it
 
     declare(annotations)  # refuses an index that does not suit its field, before any is dropped
     if indexes and (dropped or drop_indexes):
-        whole = {field: _bare(it.annotation) for field, it in known.items()} | annotations
-        create(name, declare(whole), Options(indexes=indexes), None)
+        create(name, declare(bare | annotations), Options(indexes=indexes), None)
     for index in drop_indexes:
         db.drop_index(name, index)
     for field in dropped:
@@ -182,34 +204,7 @@ def index_hashes(
     return Indexed(db.collection(name), problems, picked, notes)
 
 
-def _bare(annotation: Any) -> Any:
-    """Without its markers, so that declaring it does not bring back a dropped index."""
-    if get_origin(annotation) is not Annotated:
-        return annotation
-    base, *notes = get_args(annotation)
-    return with_markers(base, [note for note in notes if not isinstance(note, Marker)])
-
-
-def _widened(field: FieldDescription, wider: Any) -> Any:
-    bare = _bare(field.annotation)
-    notes = get_args(bare)[1:] if get_origin(bare) is Annotated else ()
-    return with_markers(wider | None if field.nullable else wider, notes)
-
-
-#: What stands for a byte that is not UTF-8.
-NOT_TEXT = re.compile("[\udc80-\udcff]")
-_EMPTY_TEXT = "'"
-#: The cells that are a missing value, in a column that is not text.
-BLANK_CELLS = frozenset({"", *(text.decode() or _EMPTY_TEXT for text in BLANKS)})
-
-
-#: From 2001 to 2100, which few counts and amounts keep to in every record.
-_EPOCHS: dict[Any, range] = {"epoch_s": range(10**9, 41 * 10**8), "epoch_ms": range(10**12, 41 * 10**11)}
-_SEPARATORS = ",|;"
-_ITEM = r"[^\s,|;]{1,64}"
-
-
-def commoner_storage(db: Database, prefix: str, notes: list[str]) -> Storage:
+def _commoner_storage(db: Database, prefix: str, notes: list[str]) -> Storage:
     hashes, strings = (sum(1 for _ in islice(db.hashes(prefix, it), SAMPLED_KEYS)) for it in ("hash", "json"))
     storage: Storage = "json" if strings > hashes else "hash"
     if hashes and strings:
@@ -218,7 +213,7 @@ def commoner_storage(db: Database, prefix: str, notes: list[str]) -> Storage:
     return storage
 
 
-def read_records(
+def _read_records(
     db: Database, prefix: str, storage: Storage, notes: list[str], strings: set[str], takes_colons: bool, id_name: str
 ) -> Iterator[tuple[bytes, dict[str, str]]]:
     """Adds to ``strings`` the fields whose values JSON has said are strings."""
@@ -249,67 +244,47 @@ def read_records(
         notes.append(f"Took no fields from hashes with over {limits.FIELDS:,} of them, such as {shown}.")
 
 
-def infer_column(
-    table: FileTable, name: str, markers: list[Marker], type_name: str | None, has_strings: bool
+def _column(
+    table: FileTable, name: str, markers: list[Marker], given: str | None, stored: Stored | None, has_strings: bool
 ) -> TableColumn:
-    column = TableColumn(table, name, BLANK_CELLS)
+    """The column, with its type. ``has_strings`` says that JSON has put some of its values in quotes."""
+    column = TableColumn(table, name, _BLANK_CELLS)
+    if stored:  # picking indexes needs no more than the type that this implies
+        type_name = "list" if stored.separator else _type_of(name, stored, None)
+        return column if name == "id" else replace(column, spelling=Spelling(type_name, "", str))
     if name == "id" or not column.sample():
         column.missing = frozenset({""})
-    _choose(column, markers, type_name, has_strings)
+    column.spelling = _given_spelling(column, given) if given else _inferred_spelling(column, markers, has_strings)
     return column if column.spelling else TableColumn(table, name, frozenset({""}))
 
 
-def _choose(column: TableColumn, markers: list[Marker], type_name: str | None, has_strings: bool) -> None:
-    table, name = column.table, column.name
-    if type_name:
-        # The values still tell whether times have a zone, and what a list holds.
-        candidates = [one for one in OF_HASHES if one.type in DECLARABLE_TYPES[type_name]]
-        if len(DECLARABLE_TYPES[type_name]) > 1:
-            column.spelling = next(column.fitting(candidates, declared=True), column.likeliest(candidates)[0])
-        elif type_name != "str":
-            column.spelling = Spelling(type_name, "", str)
-        return
-    candidates = [one for one in OF_HASHES if name != "id" or one.type == "int"]
-    if has_strings and name != "id":  # a postcode is no number, but JSON has no other way to write a time
-        types = ("date", "datetime", "instant", *(("int", "float", "decimal") if Sort in markers else ()))
-        candidates = [one for one in candidates if one.type in types]
-    column.spelling = next(column.fitting(candidates, declared=False), None)
-    if column.spelling or name == "id":
-        return
-    if Sort in markers:
-        # A few stray values must not make "10" sort before "9": they are reported instead.
-        sample = column.sample()
-        fitted = {one: _count(column, one) for one in candidates if any(one.fits([cell]) for cell in sample)}
-        is_most = fitted and max(fitted.values()) * 2 > sum(
-            cell not in column.missing for it in table.cells(name) for cell in it
-        )
-        if is_most and not table.find(name, re.compile("0[0-9]+").fullmatch):
-            column.spelling = max(fitted, key=fitted.__getitem__)
-    elif not markers and table.find(name, NOT_TEXT.search):
-        column.spelling = Spelling("bytes", "", str)
+def _given_spelling(column: TableColumn, type_name: str) -> Spelling | None:
+    if len(DECLARABLE_TYPES[type_name]) == 1:
+        return None if type_name == "str" else Spelling(type_name, "", str)
+    # The values still tell whether times have a zone, and what a list holds.
+    candidates = [one for one in OF_HASHES if one.type in DECLARABLE_TYPES[type_name]]
+    return next(column.fitting(candidates, declared=True), column.likeliest(candidates)[0])
 
 
-def _count(column: TableColumn, spelling: Spelling) -> int:
-    batches = map(Counter, column.table.cells(column.name))
-    return sum(count for batch in batches for cell, count in batch.items() if spelling.fits([cell]))
-
-
-def asked_spellings(codecs: Mapping[str, Any] | None, separators: Mapping[str, str] | None) -> dict[str, Stored]:
-    codecs, separators = codecs or {}, separators or {}
-    return {name: Stored(codec=codecs.get(name), separator=separators.get(name)) for name in {**codecs, **separators}}
-
-
-def spelled_annotation(name: str, stored: Stored, type_name: str | None, markers: Sequence[Marker]) -> Any:
-    """``type_name`` is the type that the user gave, which for a list is that of its items."""
-    one = _type_of(name, stored, None if type_name == "list" else type_name)
-    return Annotated[annotation(one, markers, many=bool(stored.separator) and name != "id"), stored]
-
-
-def with_id_name(annotation: Any, name: str) -> Any:
-    """The id's annotation, which may have a ``Stored`` already."""
-    base, *notes = get_args(annotation) if get_origin(annotation) is Annotated else [annotation]
-    stored = next((note for note in notes if isinstance(note, Stored)), Stored())
-    return Annotated[base, *(note for note in notes if note != stored), replace(stored, name=name)]
+def _inferred_spelling(column: TableColumn, markers: list[Marker], has_strings: bool) -> Spelling | None:
+    if column.name == "id":
+        return next(column.fitting([one for one in OF_HASHES if one.type == "int"], declared=False), None)
+    # A quoted postcode is no number, but JSON has no other way to write a time.
+    quoted = ("date", "datetime", "instant", *(("int", "float", "decimal") if Sort in markers else ()))
+    candidates = [one for one in OF_HASHES if one.type in quoted or not has_strings]
+    if spelling := next(column.fitting(candidates, declared=False), None):
+        return spelling
+    if Sort not in markers:
+        return Spelling("bytes", "", str) if not markers and column.find(_NOT_TEXT.search) else None
+    # A few stray values must not make "10" sort before "9". They are reported instead.
+    sample = column.sample()
+    fitted = Counter({one: 0 for one in candidates if any(one.fits([cell]) for cell in sample)})
+    filled = 0
+    for cells in map(Counter, column.table.cells(column.name)) if fitted else ():
+        filled += sum(count for cell, count in cells.items() if cell not in column.missing)
+        fitted.update({one: sum(count for cell, count in cells.items() if one.fits([cell])) for one in fitted})
+    is_most = fitted and max(fitted.values()) * 2 > filled and not column.find(re.compile("0[0-9]+").fullmatch)
+    return fitted.most_common(1)[0][0] if is_most else None
 
 
 def _type_of(name: str, stored: Stored, given: str | None) -> str:
@@ -322,13 +297,7 @@ def _type_of(name: str, stored: Stored, given: str | None) -> str:
     return "instant" if type_name == "datetime" else type_name
 
 
-def spelled_column(table: FileTable, name: str, stored: Stored) -> TableColumn:
-    """A column that has only the type which its ``Stored`` implies, since picking indexes needs no more."""
-    spelling = None if name == "id" else Spelling("list" if stored.separator else _type_of(name, stored, None), "", str)
-    return TableColumn(table, name, BLANK_CELLS, spelling)
-
-
-def suggestions(collection: str, columns: Sequence[TableColumn]) -> list[str]:
+def _suggestions(collection: str, columns: Sequence[TableColumn]) -> list[str]:
     """Notes on the columns that look like times, places or lists. They are only advice: each may be a coincidence."""
     found = [it for column in columns if column.name != "id" and column.sample() for it in _suggest(column)]
     if not found:
@@ -341,20 +310,16 @@ def suggestions(collection: str, columns: Sequence[TableColumn]) -> list[str]:
 def _suggest(column: TableColumn) -> Iterator[tuple[str, str]]:
     name = column.name
     for codec, span in _EPOCHS.items() if column.type in ("int", "float") else ():
-        if all(_is_within(span, cell) for cells in column.distinct() for cell in cells):
-            note = (
-                f"{name} looks like times since 1970. In a model, it is a datetime with {Stored(name, codec=codec)!r}."
-            )
-            yield note, f"--codec {quote(f'{name}={codec}')}"
-    if column.type == "str" and all(_is_place(cell) for cells in column.distinct() for cell in cells):
+        if column.all_match(partial(_is_within, span)):
+            note = f"looks like times since 1970. In a model, it is a datetime with {Stored(name, codec=codec)!r}."
+            yield f"{name} {note}", f"--codec {quote(f'{name}={codec}')}"
+    if column.type == "str" and column.all_match(_is_place):
         note = f"{name} looks like places. Its codec is lon_lat if the longitude comes first, and else lat_lon."
         yield note, f"--codec {quote(f'{name}=lon_lat')}"
         return
     for separator in _SEPARATORS if column.type == "str" else ():
         is_list = re.compile(f"{_ITEM}(?:{re.escape(separator)}{_ITEM})*").fullmatch
-        if any(separator in cell for cell in column.sample()) and all(
-            all(map(is_list, it)) for it in column.distinct()
-        ):
+        if any(separator in cell for cell in column.sample()) and column.all_match(is_list):
             note = f"{name} looks like lists. In a model, it is a list with {Stored(name, separator=separator)!r}."
             yield note, f"--separator {quote(f'{name}={separator}')}"
 
@@ -365,5 +330,5 @@ def _is_place(cell: str) -> bool:
 
 
 def _is_within(span: range, cell: str) -> bool:
-    """A column may have a few cells that do not fit its type."""
+    """It first tests that the cell is a number, since a column may have a few that do not fit its type."""
     return bool(re.fullmatch(r"[0-9]+(\.[0-9]+)?", cell)) and span.start <= float(cell) < span.stop

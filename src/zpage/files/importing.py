@@ -11,7 +11,6 @@ from zpage.api.database import Database
 from zpage.errors import Error, InvalidQuery, InvalidValue
 from zpage.extras import require
 from zpage.files.annotations import (
-    PathColumn,
     Searched,
     annotation,
     as_field,
@@ -22,35 +21,23 @@ from zpage.files.annotations import (
     path_annotation,
     pick_markers,
     stored_type,
-    with_search,
+    with_markers,
 )
 from zpage.files.cells import MISSING, WHOLE_ID, unescape
-from zpage.files.checks import (
-    Binding,
-    check_constraints,
-    check_distinct,
-    check_free,
-    check_free_after_replacing,
-    check_sizes,
-    check_values,
-)
+from zpage.files.checks import Binding, check_rows
 from zpage.files.dialect import Dialect
 from zpage.files.inference import infer_columns
 from zpage.files.notes import column_notes
 from zpage.files.table import FileTable, TableColumn, or_escaped
 from zpage.indexes.kind import Marker
-from zpage.indexes.tag import Unique
 from zpage.schema.declaration import declare
 from zpage.schema.description import Description, FieldDescription
 from zpage.schema.options import check_name
-from zpage.values.fields import brief
 
 OnConflict: TypeAlias = Literal["error", "skip", "replace"]
 #: Takes how much is done, how much there is if that is known, and the step's name.
 Progress: TypeAlias = Callable[[int, int | None, str], None]
-
-
-#: The columns of points, or by each one's name the two columns that it is made from, if it is not in the file.
+#: The columns of points. A mapping can also name a new one, with the two columns that it is made from.
 Places: TypeAlias = Iterable[str] | Mapping[str, Sequence[str]]
 
 
@@ -104,7 +91,7 @@ def import_file(
     existing = db.collection(into) if into in db.collections() else None
     stored = existing.describe() if existing is not None else None
     described = [*stored.fields, *stored.paths] if stored else []
-    options = ImportOptions(id, new_ids, asked_markers(tag, sort, text, unique, geo, search, described), types)
+    markers = asked_markers(tag, sort, text, unique, geo, search, described)
 
     with read_table(file, dialect, notes, lambda done, total: report(done, total, "Reading")) as table:
         if why_empty := _why_empty(table, stored):
@@ -112,14 +99,12 @@ def import_file(
                 raise InvalidValue(f"{why_empty} A new collection needs some rows, to tell the types of its columns.")
             return Imported(existing, 0, 0, False, [*notes, why_empty])
         report(0, None, "Checking")
-        add_points(table, geo, dialect)
-        planned = plan(table, dialect, options, stored, notes)
-        _check(table, planned, on_conflict, existing, stored)
-        collection = db.collection(
-            into, planned.annotations, progress=lambda done, total: report(done, total, "Indexing")
-        )
-        count = _store(collection, table, planned.bindings, on_conflict, report)
-        return Imported(collection, count, table.rows - count, planned.picked, notes)
+        _add_points(table, geo, dialect)
+        annotations, bindings = _plan(table, dialect, id, new_ids, markers, types or {}, stored, notes)
+        check_rows(bindings, on_conflict, existing, stored)
+        collection = db.collection(into, annotations, progress=lambda done, total: report(done, total, "Indexing"))
+        count = _store(collection, table, [it for it in bindings if it.field.root is it.field], on_conflict, report)
+        return Imported(collection, count, table.rows - count, not (stored or markers), notes)
 
 
 def _why_empty(table: FileTable, stored: Description | None) -> str | None:
@@ -132,50 +117,6 @@ def _why_empty(table: FileTable, stored: Description | None) -> str | None:
                 "If the whole file is one record, put it between [ and ]."
             )
     return None if table.rows else f"{table.name} is empty: it has no rows."
-
-
-def _check(
-    table: FileTable,
-    planned: "Plan",
-    on_conflict: OnConflict,
-    existing: Collection[Any] | None,
-    stored: Description | None,
-) -> None:
-    bindings = [*planned.bindings, *planned.paths]
-    for binding in bindings:
-        check_values(binding, needs_value=bool(stored and stored.keep and stored.keep.field == binding.field.name))
-    check_sizes(table, planned.bindings)
-
-    ids = bindings[0] if bindings[0].field.name == "id" else None
-    constraints = {field.name: field.constraints for field in stored.fields} if stored else {}
-    for binding in planned.bindings:
-        if declared := constraints.get(binding.field.name):
-            replaced = existing if on_conflict == "replace" else None
-            check_constraints(binding, replace(binding.field, constraints=declared), ids, replaced)
-    uniques = [[binding] for binding in bindings if Unique in binding.markers]
-    by_name = {binding.field.name: binding for binding in bindings}
-    for index in stored.indexes if stored else ():
-        names = [spec if spec in by_name else spec.removeprefix("-") for spec in index.fields]
-        if index.unique and by_name.keys() >= set(names):
-            uniques.append([by_name[name] for name in names])
-    has_records = existing is not None and existing.where().count() > 0
-    if has_records and on_conflict != "error" and not (ids or (uniques and on_conflict == "skip")):
-        raise InvalidQuery(
-            f"{table.name} has no id by which to {on_conflict} a record, so every row would be added again. "
-            "Name the column with --id, or drop --on-conflict to append the rows."
-        )
-    described = [*stored.fields, *stored.paths] if stored and has_records else []
-    searchable = {field.name for field in described if "in" in field.lookups}
-    if on_conflict == "replace":
-        for group in uniques:
-            check_distinct(group, ids)
-            if existing is not None and ids and searchable >= {it.field.name for it in group}:
-                check_free_after_replacing(group, ids, existing)
-    elif on_conflict == "error":
-        for group in [[ids], *uniques] if ids else uniques:
-            check_distinct(group)
-            if existing is not None and searchable >= {it.field.name for it in group}:
-                check_free(group, existing)
 
 
 def _store(
@@ -201,7 +142,7 @@ def _store(
         raise
 
 
-def add_points(table: FileTable, places: Places, dialect: Dialect) -> None:
+def _add_points(table: FileTable, places: Places, dialect: Dialect) -> None:
     """A row that lacks either number has no point. The two columns stay."""
     missing = {"", *(MISSING if dialect.null is None else dialect.null)}
 
@@ -222,59 +163,42 @@ def add_points(table: FileTable, places: Places, dialect: Dialect) -> None:
         table.add_column(name, (list(map(join, lats, lons)) for lats, lons in batches))
 
 
-@dataclass(frozen=True)
-class ImportOptions:
-    """What the caller of ``import_file`` asked for."""
-
-    id: str | None
-    new_ids: bool
-    markers: dict[str, list[Marker]]
-    types: Mapping[str, str] | None
-
-
-@dataclass(frozen=True)
-class Plan:
-    #: What to declare, by field.
-    annotations: dict[str, Any]
-    bindings: list[Binding]
-    #: For the indexed paths, which are checked but not stored.
-    paths: list[Binding]
-    picked: bool
-
-
-def plan(
-    table: FileTable, dialect: Dialect, options: ImportOptions, stored: Description | None, notes: list[str]
-) -> Plan:
+def _plan(
+    table: FileTable,
+    dialect: Dialect,
+    id: str | None,
+    new_ids: bool,
+    markers: dict[str, list[Marker]],
+    types: Mapping[str, str],
+    stored: Description | None,
+    notes: list[str],
+) -> tuple[dict[str, Any], list[Binding]]:
+    """The annotations to declare, and the column that fills each field and each indexed path."""
     known = {field.name: field for field in stored.fields} if stored else {}
-    type_names = table.types | declared_types(options.types, options.markers)
-    parents = parents_of(options.markers, table.names)
-    named = [parents.get(name, name) for name in (*type_names, *options.markers)]
-    expect_columns([*named, *filter(None, [options.id])], table.names, table.name)
-    sources = _sources(table, options, known, notes)
+    type_names = table.types | declared_types(types, markers)
+    parents = parents_of(markers, table.names)
+    named = [parents.get(name, name) for name in (*type_names, *markers)]
+    expect_columns([*named, *filter(None, [id])], table.names, table.name)
+    sources = _sources(table, id, new_ids, known, notes)
     for field in known.values():
         if field.required and field.name not in sources:
             raise InvalidValue(f"{table.name} has no column {field.name!r}, which every record needs.")
-
-    if "id" in known and known["id"].kind == "str" and "id" not in sources and not options.new_ids:
+    if "id" in known and known["id"].kind == "str" and "id" not in sources and not new_ids:
         raise InvalidQuery(f"{table.name} has no id column. Name it with --id, or pass --new-ids.")
 
     # The id's column may also fill a field of its own, whose type then comes first.
     for source, name in {source: name for name, source in sources.items() if name in known}.items():
-        type_names[source] = stored_type(known[name], (options.types or {}).get(source))
+        type_names[source] = stored_type(known[name], types.get(source))
     columns = {column.name: column for column in infer_columns(table, dialect, type_names)}
     notes += column_notes(list(columns.values()), dialect)
 
-    markers, picked = options.markers, not (stored or options.markers)
-    if picked:
+    if not (stored or markers):
         markers = pick_markers([columns[source] for name, source in sources.items() if name != "id"], notes)
     annotations, by_field = {}, {}
     for name, source in sources.items():
         column = by_field[name] = _as_id(columns[source], known.get("id")) if name == "id" else columns[source]
         wanted = markers.get(source, []) if name != "id" or source not in sources.keys() - {"id"} else []
-        if name in known:
-            annotations[name] = with_search(known[name].annotation, wanted)
-        else:
-            annotations[name] = annotation(column.type, wanted)
+        annotations[name] = with_markers(known[name].annotation if name in known else annotation(column.type), wanted)
     if stored and (added := [name for name in annotations if name not in known]):
         notes.append(f"Added to {stored.name}'s fields: {', '.join(added)}.")
     field_of = {source: name for name, source in sources.items()}
@@ -283,27 +207,21 @@ def plan(
     annotations |= {name: path.annotation for name, path in paths.items()}
     for asked, source in parents.items():
         if (name := field_of[source] + asked[len(source) :]) in paths:
-            annotations[name] = with_search(paths[name].annotation, markers[asked])
+            annotations[name] = with_markers(paths[name].annotation, markers[asked])
         else:
             annotations[name] = path_annotation(asked, columns[source], type_names.get(asked), markers[asked])
     declared = declare(annotations)
-    bindings = [Binding(by_field[name], field, declared.markers[name]) for name, field in declared.fields.items()]
-    inside = [
-        Binding(PathColumn.of(by_field[path.parent.name], path), path, declared.markers[name])
-        for name, path in declared.paths.items()
-    ]
-    return Plan(annotations, bindings, inside, picked)
+    fields = {**declared.fields, **declared.paths}
+    return annotations, [Binding(by_field[it.root.name], it, declared.markers[name]) for name, it in fields.items()]
 
 
-def _sources(
-    table: FileTable, options: ImportOptions, known: Mapping[str, FieldDescription], notes: list[str]
-) -> dict[str, str]:
+def _sources(table: FileTable, id: str | None, new_ids: bool, known: Iterable[str], notes: list[str]) -> dict[str, str]:
     """The column that fills each field, the id first. Column names match fields in any letter case."""
-    if options.id and options.new_ids:
+    if id and new_ids:
         raise InvalidQuery("Pass either --id or --new-ids.")
     spare = {name.casefold(): name for name in [*known, "id"] if name not in table.names}
     sources = {spare.pop(name.casefold(), name) if name not in known else name: name for name in table.names}
-    if "id" in sources and (options.new_ids or options.id not in (None, sources["id"])):
+    if "id" in sources and (new_ids or id not in (None, sources["id"])):
         source = sources.pop("id")
         name = source if source != "id" else "source_id"
         while name in sources:
@@ -311,7 +229,7 @@ def _sources(
         sources[name] = source
         if name != source:
             notes.append(f"Stored the column 'id' as {name}.")
-    id = options.id or sources.get("id")
+    id = id or sources.get("id")
     return {"id": id, **sources} if id else sources
 
 
@@ -322,8 +240,7 @@ def _as_id(column: TableColumn, stored: FieldDescription | None) -> TableColumn:
     if stored and stored.kind == "int":
         column = replace(column, spelling=(spelling := or_escaped(WHOLE_ID)))
         if found := column.misfit(spelling):
-            where = column.table.where(found[0], column.name)
-            raise InvalidValue(f"{where}: {brief(found[1])} is not a whole number, as this collection's ids are.")
+            raise column.error(found, "is not a whole number, as this collection's ids are")
         return column
     if not stored and column.type == "float" and any(column.fitting([WHOLE_ID], declared=True)):
         return replace(column, spelling=WHOLE_ID)

@@ -6,31 +6,28 @@ and disagree (01/02/2024, 1,234), the file's other columns decide, or else the u
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from zpage.errors import InvalidValue
-from zpage.files.cells import (
-    ANY_OF_JSON,
-    MARKERS,
-    MISSING,
-    OF_JSON,
-    SHORT_YEAR,
-    Spelling,
-    escape,
-    looks_typed,
-    spellings,
-    unescape,
-)
+from zpage.files import cells
+from zpage.files.cells import MARKERS, MISSING, SHORT_YEAR, Spelling, escape, looks_typed, spellings, unescape
 from zpage.files.dialect import Dialect
-from zpage.files.table import DECLARABLE_TYPES, QUOTED_MARKERS, FileTable, TableColumn, or_escaped
+from zpage.files.table import DECLARABLE_TYPES, QUOTED_MARKERS, FileTable, Found, TableColumn, or_escaped
 from zpage.values.fields import brief
 from zpage.values.points import to_point
 
 _UNGROUPED = re.compile("[0-9]{4}")
 _CODE = re.compile("[A-Z]{2}")
 _NA = frozenset({"NA", escape("NA")})
+
+_ADVICE = {
+    "decimal": "may be a fraction or a number of thousands. Pass --decimal '.' or --decimal ','",
+    "date": "may have its day or its month first. Pass --date-format '%d{0}%m{0}{1}' or '%m{0}%d{0}{1}'",
+}
+_SHORT_YEAR_ADVICE = "has a two-digit year. Say how to read it, such as --date-format '%y/%m/%d'"
+_CODE_ADVICE = "may be a code, or a number with points between its thousands. For a number pass --decimal ','"
+_LIST_ADVICE = "may be a fraction or a list. For a fraction pass --decimal ','"
 
 
 def infer_columns(table: FileTable, dialect: Dialect, declared: Mapping[str, str]) -> list[TableColumn]:
@@ -67,13 +64,13 @@ def infer_columns(table: FileTable, dialect: Dialect, declared: Mapping[str, str
 
 
 def _has_na_as_a_code(column: TableColumn) -> bool:
-    """Whether NA is among other codes of two letters. A column that has it both in quotes and bare tells them apart."""
-    are_codes = column.sample() and all(all(map(_CODE.fullmatch, cells - _NA)) for cells in column.distinct())
+    """Whether NA stands among other two-letter codes. If it is both quoted and bare, the bare one means missing."""
+    are_codes = column.sample() and column.all_match(lambda cell: cell in _NA or _CODE.fullmatch(cell))
     return bool(are_codes and column.holds(_NA) != _NA)
 
 
 def _is_json_scalar(cell: str) -> bool:
-    """Whether it is a number, a bool or a time. Beside those, an empty string is a gap."""
+    """Whether it is a number, a bool or a time. In a column of those, an empty string is a missing value."""
     return cell[0] not in "[{" and (looks_typed(cell) or cell.lstrip("-").isdigit())
 
 
@@ -82,7 +79,7 @@ class _Ambiguity(NamedTuple):
 
     column: TableColumn
     alternative: Spelling
-    found: tuple[int, str]
+    found: Found
 
 
 def _choose(column: TableColumn, dialect: Dialect, evidence: defaultdict[str, set[str]]) -> _Ambiguity | None:
@@ -94,9 +91,9 @@ def _choose(column: TableColumn, dialect: Dialect, evidence: defaultdict[str, se
     chosen = column.spelling = next(column.fitting(candidates, bool(type_name)), None)
     if chosen is None:
         if type_name:
-            raise _unfit(column, candidates, type_name)
-        if all(all(map(SHORT_YEAR.fullmatch, cells)) for cells in column.distinct()):
-            raise _ambiguous(column, table.find(column.name, SHORT_YEAR.fullmatch), _SHORT_YEAR_ADVICE)
+            raise _invalid(column, column.misfit(column.likeliest(candidates)[0]), type_name)
+        if column.all_match(SHORT_YEAR.fullmatch):
+            raise _ambiguous(column, column.find(SHORT_YEAR.fullmatch), _SHORT_YEAR_ADVICE)
     if chosen and chosen.type == "float" and not (type_name or table.from_json) and _has_trailing_zeros(column, chosen):
         decimals = [one for one in candidates if one.type == "decimal"]
         chosen = column.spelling = next(column.fitting(decimals, False), chosen)
@@ -114,21 +111,19 @@ def _choose(column: TableColumn, dialect: Dialect, evidence: defaultdict[str, se
         if table.delimiter or answer != ",":  # a comma in a sheet's or JSON's text says nothing of its numbers
             evidence[question].add(answer)
         return None
-    found = table.find(
-        column.name, lambda cell: cell not in column.missing and chosen.convert(cell) != alternative.convert(cell)
-    )
+    found = column.find(lambda cell: cell not in column.missing and chosen.convert(cell) != alternative.convert(cell))
     return _Ambiguity(column, alternative, found) if found else None
 
 
 def _has_trailing_zeros(column: TableColumn, spelling: Spelling) -> bool:
     """12.50 may be money and 2.10 a section's number, and a float would give neither back as it was written."""
     assert spelling.convention
-    return bool(column.table.find(column.name, re.compile(rf"[{spelling.convention[1]}][0-9]+0[-)\s]*\Z").search))
+    return bool(column.find(re.compile(rf"[{spelling.convention[1]}][0-9]+0[-)\s]*\Z").search))
 
 
 def _expect_clear_commas(column: TableColumn) -> None:
-    """For a column that fits only with a decimal comma, in a file that does not look European."""
-    commas, points = (column.table.find(column.name, re.compile(it).search) for it in ("[,，]", "[.．]"))
+    """Raises if a column fits only with a decimal comma, and nothing else says that the file is European."""
+    commas, points = (column.find(re.compile(it).search) for it in ("[,，]", "[.．]"))
     if not column.declared:
         raise _ambiguous(column, commas or points, _LIST_ADVICE if commas else _CODE_ADVICE)
     if points and not column.table.delimiter:
@@ -137,9 +132,9 @@ def _expect_clear_commas(column: TableColumn) -> None:
 
 def _candidates(table: FileTable, dialect: Dialect, type_name: str | None) -> list[Spelling]:
     if not type_name:
-        return [*spellings(dialect), *(OF_JSON if table.from_json else ())]
+        return [*spellings(dialect), *(cells.OF_JSON if table.from_json else ())]
     if table.from_json and type_name == "json":
-        return [or_escaped(ANY_OF_JSON)]
+        return [or_escaped(cells.ANY_OF_JSON)]
     candidates = [
         spelling for spelling in spellings(dialect, declared=True) if spelling.type in DECLARABLE_TYPES[type_name]
     ]
@@ -169,44 +164,24 @@ def _decide(ambiguity: _Ambiguity, evidence: Mapping[str, set[str]]) -> None:
 
 
 def _has_thousands(column: TableColumn) -> bool:
-    """Whether, between commas, some numbers have no comma of their own, and those are all under a thousand."""
-    find = partial(column.table.find, column.name)
-    is_small = find(lambda cell: cell not in column.missing and "," not in cell) and not find(_UNGROUPED.search)
+    """Whether, in a comma-separated file, some numbers have no comma and all of those are under a thousand."""
+    is_small = not (column.all_match(lambda cell: "," in cell) or column.find(_UNGROUPED.search))
     return bool(column.table.delimiter == "," and column.type == "int" and is_small)
 
 
-_ADVICE = {
-    "decimal": "may be a fraction or a number of thousands. Pass --decimal '.' or --decimal ','",
-    "date": "may have its day or its month first. Pass --date-format '%d{0}%m{0}{1}' or '%m{0}%d{0}{1}'",
-}
-_SHORT_YEAR_ADVICE = "has a two-digit year. Say how to read it, such as --date-format '%y/%m/%d'"
-_CODE_ADVICE = "may be a code, or a number with points between its thousands. For a number pass --decimal ','"
-_LIST_ADVICE = "may be a fraction or a list. For a fraction pass --decimal ','"
-
-
-def _ambiguous(column: TableColumn, found: tuple[int, str] | None, advice: str) -> InvalidValue:
+def _ambiguous(column: TableColumn, found: Found | None, advice: str) -> InvalidValue:
     assert found
-    row, cell = found
-    otherwise = "" if column.declared else f" (or keep the column as text with --type {column.name + '=str'!r})"
-    advice = advice.format("/" if "/" in cell else "-", "%y" if SHORT_YEAR.fullmatch(cell) else "%Y")
-    return InvalidValue(f"{column.table.where(row, column.name)}: {brief(unescape(cell))} {advice}{otherwise}.")
+    advice = advice.format("/" if "/" in found[1] else "-", "%y" if SHORT_YEAR.fullmatch(found[1]) else "%Y")
+    otherwise = "" if column.declared else f" (or keep the column as text with {column.type_flag('str')})"
+    return column.error(found, advice + otherwise)
 
 
-def _unfit(column: TableColumn, candidates: Sequence[Spelling], type_name: str) -> InvalidValue:
-    found = column.misfit(column.likeliest(candidates)[0])
-    assert found
-    return _invalid(column, found, type_name)
-
-
-def _invalid(column: TableColumn, found: tuple[int, str], type_name: str) -> InvalidValue:
+def _invalid(column: TableColumn, found: Found | None, type_name: str) -> InvalidValue:
     advice = ", name its spelling with --date-format" if type_name.startswith("date") else ""
     fault = f"is not a valid {type_name}"
     try:
-        if type_name == "point":
+        if found and type_name == "point":
             to_point(unescape(found[1]))
     except ValueError as error:
         fault = str(error)
-    return InvalidValue(
-        f"{column.table.where(found[0], column.name)}: {brief(unescape(found[1]))} {fault}. "
-        f"Correct it{advice}, or read it as missing with --null."
-    )
+    return column.error(found, f"{fault}. Correct it{advice}, or read it as missing with --null")

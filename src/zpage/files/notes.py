@@ -8,7 +8,7 @@ from datetime import date
 from zpage.errors import InvalidValue
 from zpage.files.cells import MARKERS, MISSING, SHORT_YEAR, Spelling, in_format, looks_typed, spellings, unescape
 from zpage.files.dialect import Dialect
-from zpage.files.table import QUOTED_MARKERS, TableColumn, or_escaped
+from zpage.files.table import QUOTED_MARKERS, Found, TableColumn, or_escaped
 from zpage.values.fields import brief
 
 _WITH_UNIT = re.compile(r"\s*-?(?:[$€£¥￥] ?-?[0-9][0-9.,]*|[0-9][0-9.,]*(?: [^\W\d]{1,4}|\s?[$€£¥￥%]))\s*")
@@ -42,9 +42,9 @@ def column_notes(columns: Sequence[TableColumn], dialect: Dialect) -> list[str]:
     if _are_labels(text_in_first_row, columns):
         column, cell = text_in_first_row[0]
         raise InvalidValue(
-            f"{column.table.where(0, column.name)}: with {brief(unescape(cell))} this looks like a row of "
+            f"{column.where(0)}: with {brief(unescape(cell))} this looks like a row of "
             f"units or labels. Leave it out with --skip {column.table.place(0).split()[-1]}, "
-            f"or keep it with {_flag(column, 'str')} for each such column."
+            f"or keep it with {column.type_flag('str')} for each such column."
         )
     return found
 
@@ -59,11 +59,8 @@ def _are_labels(texts: Sequence[object], columns: Sequence[TableColumn]) -> bool
     return gaps <= ({"", *MISSING} if len(texts) > 1 or is_alone else {""})
 
 
-def _flag(column: TableColumn, type_name: str) -> str:
-    return f"--type {f'{column.name}={type_name}'!r}"
-
-
 def _lenient(column: TableColumn) -> TableColumn:
+    """The column, with every usual spelling of a missing value read as one."""
     return replace(column, missing=column.missing | MISSING)
 
 
@@ -79,10 +76,10 @@ def _majority_spelling(column: TableColumn, dialect: Dialect) -> Spelling | None
     return spelling if share > 0.5 else None
 
 
-def _on_near_miss(column: TableColumn, spelling: Spelling, misfit: tuple[int, str] | None) -> Iterator[str]:
+def _on_near_miss(column: TableColumn, spelling: Spelling, misfit: Found | None) -> Iterator[str]:
     type_name = "datetime" if spelling.type == "instant" else spelling.type
     if not misfit:
-        yield f"Column {column.name!r} is text, as it is written. {_flag(column, type_name)} converts it."
+        yield f"Column {column.name!r} is text, as it is written. {column.type_flag(type_name)} converts it."
     elif not unescape(misfit[1]).isdigit():  # "007" is meant as text
         yield (
             f"Column {column.name!r} is text, because {column.table.place(misfit[0])} has "
@@ -94,19 +91,19 @@ def _on_units(column: TableColumn) -> Iterator[str]:
     sample = _lenient(column).sample()
     if sample and all(map(_WITH_UNIT.fullmatch, sample)):
         signs = {"".join(_CURRENCY.findall(cell)) for cells in _lenient(column).distinct() for cell in cells}
-        advice = f" {_flag(column, 'decimal')} drops the sign." if len(signs) == 1 and all(signs) else ""
+        advice = f" {column.type_flag('decimal')} drops the sign." if len(signs) == 1 and all(signs) else ""
         yield f"Column {column.name!r} is text, because values such as {brief(sample[0])} carry a unit.{advice}"
 
 
 def _on_serials(column: TableColumn) -> Iterator[str]:
     if _NAME_OF_A_DATE.search(column.name) and all(map(_SERIAL_OF_A_DATE.fullmatch, column.sample())):
-        flag = _flag(column, "date" if column.type == "int" else "datetime")
+        flag = column.type_flag("date" if column.type == "int" else "datetime")
         yield f"Column {column.name!r} holds numbers. If they are a spreadsheet's dates, pass {flag}."
 
 
 def _on_quoted_decimals(column: TableColumn) -> Iterator[str]:
     if column.type == "decimal" and column.sample()[0].startswith("'"):
-        yield f"Read the strings in column {column.name!r} as decimals. {_flag(column, 'str')} keeps them text."
+        yield f"Read the strings in column {column.name!r} as decimals. {column.type_flag('str')} keeps them text."
 
 
 def _on_short_years(column: TableColumn, dialect: Dialect) -> Iterator[str]:
@@ -118,18 +115,13 @@ def _on_short_years(column: TableColumn, dialect: Dialect) -> Iterator[str]:
     def year_of(cell: str) -> int:
         return 0 if cell in column.missing else int(column.convert([cell])[0].year)
 
-    year_first = next(column.fitting(list(in_format(_YEAR_FIRST)), True), None)
-    if year_first and (found := column.table.find(column.name, SHORT_YEAR.fullmatch)):
-        raise InvalidValue(
-            f"{column.table.where(found[0], column.name)}: {brief(found[1])} may have its year first or last. "
-            f"Pass --date-format {_YEAR_FIRST!r}, '%d/%m/%y' or '%m/%d/%y'."
-        )
-    if found := column.table.find(column.name, lambda cell: year_of(cell) > this_year):
+    if any(column.fitting(list(in_format(_YEAR_FIRST)), True)):
+        advice = f"Pass --date-format {_YEAR_FIRST!r}, '%d/%m/%y' or '%m/%d/%y'"
+        raise column.error(column.find(SHORT_YEAR.fullmatch), f"may have its year first or last. {advice}")
+    if found := column.find(lambda cell: year_of(cell) > this_year):
         year = year_of(found[1])
-        raise InvalidValue(
-            f"{column.table.where(found[0], column.name)}: {brief(found[1])} may be in {year} or {year - 100}. "
-            f"For {year}, name its spelling, such as --date-format '%m/%d/%y'. Otherwise write the years in full."
-        )
+        advice = f"For {year}, name its spelling, such as --date-format '%m/%d/%y'. Otherwise write the years in full"
+        raise column.error(found, f"may be in {year} or {year - 100}. {advice}")
     yield (
         f"Read {brief(cells[0])} in column {column.name!r} as {column.convert(cells)[0]}. "
         "Two-digit years are taken to be from 1969 to 2068."

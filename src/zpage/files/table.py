@@ -11,17 +11,31 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeAlias, TypeVar
 
 from zpage.errors import InvalidValue
 from zpage.files.cells import MARKERS, Spelling, escape, unescape
 from zpage.values import limits
+from zpage.values.fields import brief
 from zpage.values.limits import take
 
 T = TypeVar("T")
+#: The index of a row, and its cell in some column.
+Found: TypeAlias = tuple[int, str]
 
 _BATCH_ROWS = 4096
 _BATCH_CHARACTERS = 1 << 21
+_CELLS_TO_SAMPLE = 200
+
+#: The types that a column can be declared, and the types of spelling that satisfy each.
+DECLARABLE_TYPES = {
+    **{name: (name,) for name in ("str", "int", "float", "decimal", "bool", "date", "bytes", "json", "point")},
+    "datetime": ("datetime", "instant"),
+    "list": ("list[str]", "list[int]", "list[float]", "list"),
+}
+
+#: The markers of a missing value, as the CSV reader gives them when they were in quotes.
+QUOTED_MARKERS = frozenset(map(escape, MARKERS))
 
 
 class FileTable:
@@ -89,18 +103,6 @@ class FileTable:
         places = chain.from_iterable(map(self._read, self._places))
         return f"{self.unit} {next(islice(places, row, None))}"
 
-    def where(self, row: int, name: str) -> str:
-        return f"{self.name}, {self.place(row)}, column {name!r}"
-
-    def find(self, name: str, wanted: Callable[[str], object]) -> tuple[int, str] | None:
-        """The index of the first row whose cell is wanted, and the cell."""
-        start = 0
-        for cells in self.cells(name):
-            for cell in filter(wanted, dict.fromkeys(cells)):
-                return start + cells.index(cell), cell
-            start += len(cells)
-        return None
-
     def _write(self, values: Any) -> tuple[int, int]:
         # Version 2 does not look for repeated objects, which takes longer than writing them again.
         return self._spool.seek(0, os.SEEK_END), self._spool.write(marshal.dumps(values, 2))
@@ -128,22 +130,10 @@ def batches(
         yield places, batch
 
 
-#: The types that a column can be declared, and the types of spelling that satisfy each.
-DECLARABLE_TYPES = {
-    **{type_name: (type_name,) for type_name in ("str", "int", "float", "decimal", "bool", "date", "bytes", "json")},
-    "point": ("point",),
-    "datetime": ("datetime", "instant"),
-    "list": ("list[str]", "list[int]", "list[float]", "list"),
-}
-
-#: The markers of a missing value, as the CSV reader gives them when they were in quotes.
-QUOTED_MARKERS = frozenset(map(escape, MARKERS))
-
-_CELLS_TO_SAMPLE = 200
-
-
 @dataclass
 class TableColumn:
+    """A column of a table, with the spelling that converts its cells to values."""
+
     table: FileTable
     name: str
     #: The cells that mean None.
@@ -167,9 +157,29 @@ class TableColumn:
         cells = chain.from_iterable(self.table.cells(self.name))
         return list(take((cell for cell in cells if cell not in self.missing), _CELLS_TO_SAMPLE, len))
 
-    def values(self) -> Iterator[Sequence[Any]]:
-        """Every row's value, batch by batch."""
-        return map(self.convert, self.table.cells(self.name))
+    def find(self, wanted: Callable[[str], object]) -> Found | None:
+        """The first cell that is wanted."""
+        start = 0
+        for cells in self.table.cells(self.name):
+            for cell in filter(wanted, dict.fromkeys(cells)):
+                return start + cells.index(cell), cell
+            start += len(cells)
+        return None
+
+    def all_match(self, test: Callable[[str], object]) -> bool:
+        """Whether every cell that has a value passes the test."""
+        return all(all(map(test, cells)) for cells in self.distinct())
+
+    def where(self, row: int) -> str:
+        return f"{self.table.name}, {self.table.place(row)}, column {self.name!r}"
+
+    def error(self, found: Found | None, fault: str) -> InvalidValue:
+        """Names a cell's place, quotes it, and says what is wrong with it."""
+        assert found
+        return InvalidValue(f"{self.where(found[0])}: {brief(unescape(found[1]))} {fault}.")
+
+    def type_flag(self, type_name: str) -> str:
+        return f"--type {f'{self.name}={type_name}'!r}"
 
     def convert(self, cells: Sequence[str]) -> Sequence[Any]:
         distinct = set(cells)
@@ -189,7 +199,7 @@ class TableColumn:
         for spelling in candidates:
             if spelling.fits(sample) and all(map(spelling.fits, self.distinct())):
                 must_occur = re.compile(spelling.must_occur).fullmatch
-                if declared or not spelling.must_occur or self.table.find(self.name, must_occur):
+                if declared or not spelling.must_occur or self.find(must_occur):
                     yield spelling
 
     def likeliest(self, candidates: Sequence[Spelling]) -> tuple[Spelling, float]:
@@ -202,12 +212,12 @@ class TableColumn:
         """Those of the wanted cells that the column has."""
         return frozenset().union(*map(wanted.intersection, self.table.cells(self.name))) if wanted else wanted
 
-    def misfit(self, spelling: Spelling) -> tuple[int, str] | None:
-        return self.table.find(self.name, lambda cell: cell not in self.missing and not spelling.fits([cell]))
+    def misfit(self, spelling: Spelling) -> Found | None:
+        return self.find(lambda cell: cell not in self.missing and not spelling.fits([cell]))
 
 
 def or_escaped(spelling: Spelling) -> Spelling:
-    """Also accepts an escaped cell: a declared type holds even for a value that JSON gave as a string."""
+    """The same spelling, for escaped cells too. A declared type applies even to a value that JSON gave as a string."""
 
     def convert(cell: str) -> Any:
         text = unescape(cell)

@@ -1,37 +1,30 @@
 """The whole app: every collection, the raw keys, the OpenAPI description and the web page."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse
 from fastapi.routing import APIRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from zpage import AccessDenied
+from zpage import AccessDenied, parse_lookups
 from zpage.asyncio import Database
-from zpage.http import models
+from zpage.http import models, routes
 from zpage.http.access import Access, AccessMiddleware
-from zpage.http.keys import add_key_routes
-from zpage.http.monitoring import STATS, Monitor
+from zpage.http.monitoring import Monitor
 from zpage.http.openapi import specialise
-from zpage.http.parameters import Parameters
+from zpage.http.parameters import AuditParameters, KeyFilter, KeyPageParameters, KeysParameters, Parameters, split_pair
 from zpage.http.responses import refuse
-from zpage.http.routes import (
-    DELETE,
-    EXPLAIN,
-    READS,
-    VIEW,
-    WRITES,
-    HttpRoute,
-    ResourceCache,
-    add_collection_routes,
-    check_is_async,
-)
+from zpage.http.routes import HttpRoute, ResourceCache
+from zpage.keyspace import unescape, unescape_pattern
+from zpage.keyspace.api import Filters
+from zpage.present import page_object
 
 _FILES = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
 #: ``mimetypes`` reads Windows' registry, which can call a script plain text, and a browser will not run that.
@@ -40,7 +33,7 @@ _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascrip
 
 def create_app(db: Database, access: Access | None = None, collections: Iterable[str] = ()) -> ASGIApp:
     """What ``zpage serve`` runs. Naming ``collections`` serves those alone, and no raw keys."""
-    check_is_async(db)
+    routes.check_is_async(db)
     access, only = access or Access(), frozenset(collections)
     cache = ResourceCache(db, only=only)
     monitor = Monitor(db, cache)
@@ -66,20 +59,20 @@ def create_app(db: Database, access: Access | None = None, collections: Iterable
 
     # With no openapi_url there is no /docs either, which would load its scripts from another site.
     app = FastAPI(title="zpage", version=version("zpage"), openapi_url=None, lifespan=lifespan, redirect_slashes=False)
-    writes = [*WRITES, DELETE] if access.write else []
-    add_collection_routes(app.router, "/api/{collection}", cache, [*READS, EXPLAIN, STATS, VIEW, *writes])
-    HttpRoute("GET", "/api/collections", list_collections, Parameters, models.Collections).add_to(
-        app.router, "collections"
-    )
+    writes = [*routes.WRITES, routes.DELETE] if access.write else []
+    wanted = [*routes.READS, *routes.SERVED_READS, *writes]
+    routes.add_collection_routes(app.router, "/api/{collection}", cache, wanted)
+    listing = HttpRoute("GET", "/api/collections", list_collections, Parameters, models.Collections)
+    listing.add_to(app.router, "collections")
     if not only:
-        add_key_routes(app.router, db)
+        _add_key_routes(app.router, db)
     app.add_route("/openapi.json", HttpRoute("GET", "", describe, Parameters, None).plain_endpoint)
     app.add_route("/health", monitor.health)
     app.add_route("/metrics", monitor.metrics)
     app.add_route("/", _static_file)
     app.add_route("/static/{name}", _static_file)
 
-    guarded = AccessMiddleware(monitor.timing(dispatch_directly(app)), access)
+    guarded = AccessMiddleware(monitor.timing(_dispatch_directly(app)), access)
     if not access.origins:
         return guarded
     allowed = ["authorization", "if-match", "if-none-match"]
@@ -87,7 +80,7 @@ def create_app(db: Database, access: Access | None = None, collections: Iterable
 
 
 async def _has_keys(db: Database) -> bool:
-    """But for zpage's own, which a dropped collection can leave."""
+    """Whether there is any key besides zpage's own, which a dropped collection can leave behind."""
     with suppress(AccessDenied):
         batch = await db.keyspace.scan(size=100)
         return batch.cursor is not None or any(not key.name.startswith(b"zpage:") for key in batch.items)
@@ -100,15 +93,15 @@ async def _static_file(request: Request) -> Response:
     return FileResponse(file, media_type=_MEDIA_TYPES.get(file.suffix))
 
 
-def dispatch_directly(app: FastAPI) -> ASGIApp:
-    """For an app whose endpoints take only the request. Whatever matches none of them goes to FastAPI.
+def _dispatch_directly(app: FastAPI) -> ASGIApp:
+    """Calls the endpoints without FastAPI's layers, since they take only the request. Other paths go to FastAPI.
 
     Without this, a client waits 10% longer for one record, and 9% longer for a page.
     """
-    routes = [route for route in app.routes if isinstance(route, APIRoute)]
+    api_routes = [route for route in app.routes if isinstance(route, APIRoute)]
 
     async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
-        for route in () if scope.get("root_path") else routes:
+        for route in () if scope.get("root_path") else api_routes:
             if scope.get("method") in (route.methods or ()) and (found := route.path_regex.match(scope["path"])):
                 scope["path_params"], scope["route"] = found.groupdict(), route
                 try:
@@ -120,3 +113,68 @@ def dispatch_directly(app: FastAPI) -> ASGIApp:
         await app(scope, receive, send)
 
     return dispatch
+
+
+class _KeyHandlers:
+    """The routes for raw keys. They see the whole database, so an app of the user's own cannot mount them."""
+
+    def __init__(self, db: Database) -> None:
+        self._keyspace = db.keyspace
+        #: An audit reads every key, so reloading the page must not pile them onto the server.
+        self._auditing = asyncio.Lock()
+
+    async def keys(self, given: KeysParameters, request: Request) -> dict[str, Any]:
+        """A batch of the matching keys. The scan has ended only when nextCursor is null."""
+        filters = _filters(given)
+        if given.where:
+            filters["where"] = parse_lookups(split_pair("where", text) for text in given.where)
+        batch = await self._keyspace.scan(_pattern(given), cursor=given.cursor or None, size=given.page_size, **filters)
+        content = [key.as_dict() for key in batch.items]
+        return {"content": content, "hasNext": batch.cursor is not None, "nextCursor": batch.cursor}
+
+    async def audit(self, given: AuditParameters, request: Request) -> dict[str, Any]:
+        """The families of keys, with their memory and TTLs. Those that leak most come first."""
+        async with self._auditing:
+            if await request.is_disconnected():
+                raise HTTPException(408, "The client left while an earlier audit ran.")
+            allowed = map(unescape_pattern, given.allow)
+            audit = await self._keyspace.audit(
+                _pattern(given), allow=allowed, examples=given.examples, **_filters(given)
+            )
+            return audit.as_dict()
+
+    async def key_page(self, given: KeyPageParameters, request: Request) -> dict[str, Any]:
+        """A page of one key's members, with the total."""
+        page = await self._keyspace.page(
+            unescape(given.key),
+            given.page_index + 1,
+            given.page_size,
+            prefix=_name(given.prefix),
+            min=given.min,
+            max=given.max,
+            desc=given.desc,
+            join=_name(given.join),
+        )
+        return page_object(page, [entry.as_dict() for entry in page.items])
+
+
+def _add_key_routes(routes: APIRouter, db: Database) -> None:
+    handlers = _KeyHandlers(db)
+    for route in (
+        HttpRoute("GET", "/api/keys", handlers.keys, KeysParameters, models.KeyBatch),
+        HttpRoute("GET", "/api/ttl", handlers.audit, AuditParameters, models.Audit),
+        HttpRoute("GET", "/api/page", handlers.key_page, KeyPageParameters, models.KeyPage),
+    ):
+        route.add_to(routes, "keys")
+
+
+def _name(printed: str | None) -> bytes | None:
+    return None if printed is None else unescape(printed)
+
+
+def _pattern(given: KeyFilter) -> bytes | None:
+    return unescape_pattern(given.pattern) if given.pattern else None
+
+
+def _filters(given: KeyFilter) -> Filters:
+    return {"prefix": _name(given.prefix or None), "type": given.type or None, "no_ttl": given.no_ttl}

@@ -1,25 +1,22 @@
-"""``/health`` for a load balancer, ``/metrics`` for Prometheus, and a collection's ``/stats``."""
+"""``/health`` for a load balancer, and ``/metrics`` for Prometheus."""
 
 import asyncio
 import os
 import time
-from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from prometheus_client import CollectorRegistry, Histogram, generate_latest
-from prometheus_client.metrics_core import GaugeMetricFamily, Metric
+from prometheus_client.metrics_core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from zpage import Error
 from zpage.asyncio import Database
-from zpage.http import models
-from zpage.http.exposure import Resource
-from zpage.http.parameters import Parameters
 from zpage.http.responses import reply
-from zpage.http.routes import HttpRoute, ResourceCache
+from zpage.http.routes import ResourceCache
 from zpage.lifecycle.stats import rows
 from zpage.storage.handle import Handle
 
@@ -28,25 +25,6 @@ SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 
 _PATIENCE_SECONDS = 2
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
-
-
-async def stats(resource: Resource, given: Parameters, request: Request) -> dict[str, Any]:
-    """The rows, and the memory of the records and of each index. It scans the server's keys."""
-    found = await resource.collection.stats()
-    return {
-        "name": found.name,
-        "rows": found.rows,
-        "recordBytes": found.record_bytes,
-        "indexes": [
-            {"fields": it.fields, "kind": it.kind, "isReady": it.is_ready, "bytes": it.bytes} for it in found.indexes
-        ],
-        "sharedBytes": found.shared_bytes,
-        "bytes": found.bytes,
-    }
-
-
-#: Never for an exposed collection: it covers hidden fields and other tenants, and anybody could keep it scanning.
-STATS = HttpRoute("GET", "/stats", stats, Parameters, models.Stats)
 
 
 class Monitor:
@@ -97,20 +75,12 @@ class Monitor:
             async with asyncio.timeout(2 * _PATIENCE_SECONDS):
                 for resource in await self._cache.get_all():
                     name, opened = resource.description.name, resource.collection._handle
-                    handle = Handle(opened.link, opened.view.schema)  # or a long catch-up would look like an outage
+                    handle = Handle(opened.link, opened.view.schema)  # a new handle does not wait for a catch-up
                     counts.add_metric([name], await self._db._driver.run(rows(handle)))
                     ready.add_metric([name], resource.description.is_ready)
             up.add_metric([], 1)
         except (Error, TimeoutError):
             up.add_metric([], 0)
         requests = MultiProcessCollector(None) if SHARED_FOLDER in os.environ else self._registry  # type: ignore[no-untyped-call]
-        body = generate_latest(_Collected([up, counts, ready, *requests.collect()]))
+        body = generate_latest(SimpleNamespace(collect=lambda: [up, counts, ready, *requests.collect()]))
         return Response(body, media_type="text/plain; version=0.0.4; charset=utf-8")
-
-
-class _Collected(CollectorRegistry):
-    def __init__(self, metrics: list[Metric]) -> None:
-        self._metrics = metrics
-
-    def collect(self) -> Iterator[Metric]:
-        return iter(self._metrics)

@@ -5,7 +5,7 @@ import csv
 import operator
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import lru_cache, reduce
 from itertools import chain, islice
 from typing import Any
@@ -14,11 +14,13 @@ from urllib.parse import quote
 from anyio import from_thread
 from fastapi import Request
 from fastapi.responses import StreamingResponse
+from pydantic.alias_generators import to_camel
 
-from zpage import Bucket, FieldDescription, InvalidQuery, Percentile, Q, parse_lookups
+from zpage import Bucket, FieldDescription, InvalidQuery, Page, Percentile, Q, parse_lookups
 from zpage.asyncio import Query
 from zpage.files.exporting import csv_lines, jsonl_lines
 from zpage.http.exposure import Resource
+from zpage.http.models import FieldSchema
 from zpage.http.parameters import (
     AggregateParameters,
     ExportParameters,
@@ -33,20 +35,22 @@ from zpage.indexes.text import folding
 from zpage.lifecycle.stats import tag_sizes
 from zpage.present import page_object
 from zpage.query.aggregates.terms import parse_aggregates, parse_key
-from zpage.query.paging.page import Span
 from zpage.query.search import Match
-from zpage.query.search.highlights import find_literally
 from zpage.schema.ordering import rejoin_arguments
 from zpage.values.fields import brief
 from zpage.values.limits import batched
 
 #: What one request may make the service hold: groups before the limit is applied, and the values of percentiles.
 MOST_GROUPS, MOST_VALUES = 100_000, 5_000_000
-
-
 MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl"}
-
 _ROWS_AT_ONCE = 500
+
+#: It is short, because each word becomes a condition on each field.
+_LONGEST_Q = 200
+#: A tag's index is exact, so its values are read and compared here. With more than this, that would be slow.
+MOST_TAG_VALUES = 10_000
+
+_fold = lru_cache(50_000)(folding.fold)
 
 
 async def page(resource: Resource, given: PageParameters, request: Request) -> dict[str, Any]:
@@ -59,8 +63,12 @@ async def page(resource: Resource, given: PageParameters, request: Request) -> d
     else:
         found = await query.after(given.cursor, given.page_size)
     # Finding the highlights in long texts would hold up other requests.
-    shown = await asyncio.to_thread(page_object, found, ()) if found.scores else page_object(found, ())
-    return shown | {"content": found.items, "curPageSize": len(found.items)}
+    return await asyncio.to_thread(shown_page, found) if found.scores else shown_page(found)
+
+
+def shown_page(found: Page[Any]) -> dict[str, Any]:
+    """The page object. Its records are left for ``encode`` to convert, which is quicker."""
+    return page_object(found, ()) | {"content": found.items, "curPageSize": len(found.items)}
 
 
 async def explain(resource: Resource, given: PageParameters, request: Request) -> dict[str, Any]:
@@ -75,13 +83,13 @@ async def facets(resource: Resource, given: FacetParameters, request: Request) -
     """How many matches have each value, and their sums, averages and extremes."""
     query = await matches(resource, given)
     summary: dict[str, Any] = {"total": await query.count(), "facets": {}}
-    with naming("facet"):
+    with _naming("facet"):
         for name in dict.fromkeys(given.facet):
-            counts = await query.facets(queried_key(resource, name), given.limit)
+            counts = await query.facets(_queried_key(resource, name), given.limit)
             counts = dict(islice(counts.items(), given.limit))  # buckets are not cut otherwise
             summary["facets"][name] = [{"value": value, "count": count} for value, count in counts.items()]
     for measure in ("sum", "avg", "min", "max"):
-        with naming(measure):
+        with _naming(measure):
             for name in dict.fromkeys(getattr(given, measure)):
                 summary.setdefault(measure, {})[name] = await getattr(query, measure)(resource.queried(name))
     return summary
@@ -89,7 +97,7 @@ async def facets(resource: Resource, given: FacetParameters, request: Request) -
 
 async def schema(resource: Resource, given: Parameters, request: Request) -> dict[str, Any]:
     """The fields, and what each can be asked."""
-    shown = ("name", "kind", "many", "nullable", "required", "aware", "markers", "lookups", "sortable", "constraints")
+    shown = FieldSchema.model_fields
     return {
         "name": resource.description.name,
         "total": await resource.collection.where().count() if resource.description.is_ready else None,
@@ -101,11 +109,17 @@ async def schema(resource: Resource, given: Parameters, request: Request) -> dic
     }
 
 
+async def stats(resource: Resource, given: Parameters, request: Request) -> dict[str, Any]:
+    """The rows, and the memory of the records and of each index. It scans the server's keys."""
+    found = await resource.collection.stats()
+    return asdict(found, dict_factory=lambda pairs: {to_camel(name): value for name, value in pairs})
+
+
 async def matches(resource: Resource, given: Filter, match: Match = None) -> Query[Any]:
     conditions = [_condition(resource, given.lookups)] if given.lookups else []
     for text in given.exclude:
         pair = split_pair("exclude", text)
-        with naming("exclude"):
+        with _naming("exclude"):
             conditions.append(~_condition(resource, [pair]))
     if _is_ranked(resource, given):
         return resource.collection.where(*conditions).search(given.q, match, fields=resource.ranked_fields)
@@ -114,7 +128,7 @@ async def matches(resource: Resource, given: Filter, match: Match = None) -> Que
     return resource.collection.where(*conditions)
 
 
-def queried_key(resource: Resource, text: str) -> str | Bucket:
+def _queried_key(resource: Resource, text: str) -> str | Bucket:
     key = parse_key(text, resource.visible)
     return replace(key, field=resource.queried(key.field)) if isinstance(key, Bucket) else resource.queried(key)
 
@@ -124,8 +138,8 @@ def _is_ranked(resource: Resource, given: Filter) -> bool:
 
 
 async def page_query(resource: Resource, given: Listing) -> Query[Any]:
-    query, sort = await matches(resource, given), rejoin_arguments(names_in(given.sort, "sort"))
-    with naming("sort"):
+    query, sort = await matches(resource, given), rejoin_arguments(_names_in(given.sort, "sort"))
+    with _naming("sort"):
         sort = list(map(resource.sort, sort))
     if only := chosen_fields(resource, given):
         query = query.only(*only)
@@ -139,8 +153,8 @@ async def page_query(resource: Resource, given: Listing) -> Query[Any]:
 def chosen_fields(resource: Resource, given: Listing) -> list[str]:
     if not given.only:
         return []
-    names = names_in(given.only, "only")
-    with naming("only"):
+    names = _names_in(given.only, "only")
+    with _naming("only"):
         return list(map(resource.queried, names))
 
 
@@ -148,7 +162,7 @@ def _condition(resource: Resource, pairs: list[tuple[str, str]]) -> Q:
     return parse_lookups((resource.lookup(name), text) for name, text in pairs)
 
 
-def names_in(rows: list[str], parameter: str) -> list[str]:
+def _names_in(rows: list[str], parameter: str) -> list[str]:
     """Each value of the parameter is a row of CSV, so that a name with a comma can be quoted."""
     try:
         return [name for row in csv.reader(rows, skipinitialspace=True) for name in row]
@@ -157,7 +171,7 @@ def names_in(rows: list[str], parameter: str) -> list[str]:
 
 
 @contextmanager
-def naming(parameter: str) -> Iterator[None]:
+def _naming(parameter: str) -> Iterator[None]:
     """Puts the parameter's name before the message of an error."""
     try:
         yield
@@ -168,12 +182,12 @@ def naming(parameter: str) -> Iterator[None]:
 async def aggregate(resource: Resource, given: AggregateParameters, request: Request) -> dict[str, Any]:
     """The matches in groups, with the count, sums, averages, extremes or percentiles of each."""
     query = await matches(resource, given)
-    with naming("groupBy"):
-        keys = [queried_key(resource, text) for text in given.group_by]
+    with _naming("groupBy"):
+        keys = [_queried_key(resource, text) for text in given.group_by]
         lists = sum(resource.visible[key.field if isinstance(key, Bucket) else key].many for key in keys)
         if lists > 1:
             raise InvalidQuery("Give at most one field that holds a list.")
-    with naming("aggregate"):
+    with _naming("aggregate"):
         asked = parse_aggregates(given.aggregate)
         for name, it in asked.items():
             if it.field is not None:
@@ -184,7 +198,7 @@ async def aggregate(resource: Resource, given: AggregateParameters, request: Req
         if ranked and len(ranked) * await query.count() > MOST_VALUES:
             raise InvalidQuery(f"The percentiles would hold over {MOST_VALUES:,} values. Narrow the filter.")
     groups = query.group_by(*keys, max_groups=MOST_GROUPS)
-    found = await groups.aggregate(order_by=names_in(given.sort, "sort"), limit=given.limit + 1, **asked)
+    found = await groups.aggregate(order_by=_names_in(given.sort, "sort"), limit=given.limit + 1, **asked)
     return {"groups": found[: given.limit], "hasMore": len(found) > given.limit}
 
 
@@ -211,14 +225,6 @@ async def export(resource: Resource, given: ExportParameters, request: Request) 
     file = quote(f"{resource.description.name}.{given.format}", safe="")
     headers = {"content-disposition": f"attachment; filename*=UTF-8''{file}"}
     return StreamingResponse(map("".join, batched(lines, _ROWS_AT_ONCE)), 200, headers, MEDIA_TYPES[given.format])
-
-
-#: Each word is a condition on each field.
-_LONGEST_Q = 200
-#: A tag's index is exact, so its values are read and compared here. With more than this, that would be slow.
-MOST_TAG_VALUES = 10_000
-
-_fold = lru_cache(50_000)(folding.fold)
 
 
 def searchable(resource: Resource) -> list[FieldDescription]:
@@ -264,13 +270,8 @@ async def _tag_values(resource: Resource, fields: list[FieldDescription]) -> dic
 
 
 def _begins_a_word(word: str, text: str) -> bool:
-    """So ``male`` does not find ``female``. In a script with no spaces, a word may begin anywhere."""
+    """Whether a word of the text begins so, as none of ``female`` does with ``male``. Chinese may begin anywhere."""
     at = text.find(word)
     while at > 0 and text[at - 1].isalnum() and folding.words(text[at - 1]) and folding.words(word[0]):
         at = text.find(word, at + 1)
     return at >= 0
-
-
-def highlights(resource: Resource, q: str, records: list[dict[str, Any]]) -> list[dict[str, list[Span]]]:
-    """In the shape of a ranked search's."""
-    return find_literally(q.split(), [field.name for field in searchable(resource)], records)

@@ -24,11 +24,13 @@ from zpage.present import jsonable
 from zpage.values.fields import brief
 from zpage.values.limits import RECORD_BYTES
 
+_BODY = "zpage.body"
+_LONG_NUMBER = re.compile(r"-?\d{16,}")
 _TAG = re.compile(r'(?:W/)?"[^"]*"')
 
 
-class Preconditions:
-    """Those of one request."""
+class _Preconditions:
+    """The If-Match and If-None-Match headers of one request."""
 
     def __init__(self, resource: Resource, request: Request) -> None:
         self._resource = resource
@@ -38,7 +40,7 @@ class Preconditions:
         #: The condition for a write, which the collection checks atomically with it.
         self.only_if: Q | Callable[[Any], bool] | None = self._expect_met
         if self._none_match is None and self._match in (None, ["*"]):
-            # To exist, a record need not be readable, so one with a value that does not fit can be put right.
+            # Q() tests that the record exists without reading it, so a value that does not fit can still be corrected.
             self.only_if = Q() if self._match else None
 
     def expect_match(self, tag: str | None) -> None:
@@ -82,12 +84,12 @@ async def get(resource: Resource, given: Parameters, request: Request) -> Any:
     id = read_id(request)
     if (record := await resource.collection.get(id)) is None:
         raise resource.missing(id)
-    return Preconditions(resource, request).answer(record)
+    return _Preconditions(resource, request).answer(record)
 
 
 async def add(resource: Resource, given: Parameters, request: Request) -> Any:
     """Adds a record, and returns it with its id."""
-    values = await read_record(resource, request)
+    values = await _read_record(resource, request)
     if values.get("id", 0) is None:
         del values["id"]
     return await _add(resource, _permitted(resource, values))
@@ -96,7 +98,7 @@ async def add(resource: Resource, given: Parameters, request: Request) -> Any:
 async def put(resource: Resource, given: Parameters, request: Request) -> Any:
     """Replaces a record, or adds it under this id."""
     id, values = await _changes(resource, request)
-    preconditions, writable = Preconditions(resource, request), resource.exposed.writable if resource.exposed else ()
+    preconditions, writable = _Preconditions(resource, request), resource.exposed.writable if resource.exposed else ()
     if absent := [name for name in writable if name not in ("id", *values)]:
         raise HTTPException(422, f"PUT needs every writable field, and {absent[0]} is missing. Or use PATCH.")
     while True:
@@ -113,7 +115,7 @@ async def put(resource: Resource, given: Parameters, request: Request) -> Any:
                 raise
 
 
-async def _replace(resource: Resource, id: str, values: dict[str, Any], preconditions: Preconditions) -> Any:
+async def _replace(resource: Resource, id: str, values: dict[str, Any], preconditions: _Preconditions) -> Any:
     if resource.exposed:  # a real put would wipe the fields that this client may not set
         return await _update(resource, id, values, preconditions)
     try:
@@ -127,10 +129,10 @@ async def _replace(resource: Resource, id: str, values: dict[str, Any], precondi
 async def update(resource: Resource, given: Parameters, request: Request) -> Any:
     """Changes only the fields that are sent."""
     id, values = await _changes(resource, request)
-    return await _update(resource, id, values, Preconditions(resource, request))
+    return await _update(resource, id, values, _Preconditions(resource, request))
 
 
-async def _update(resource: Resource, id: str, values: dict[str, Any], preconditions: Preconditions) -> Any:
+async def _update(resource: Resource, id: str, values: dict[str, Any], preconditions: _Preconditions) -> Any:
     try:
         return resource.show(await resource.collection.update(id, only_if=preconditions.only_if, **values))
     except UnfitRecords:  # the change was made, so an error would mislead, but the record cannot be shown
@@ -140,17 +142,17 @@ async def _update(resource: Resource, id: str, values: dict[str, Any], precondit
 async def delete(resource: Resource, given: Parameters, request: Request) -> None:
     """Deletes a record."""
     id = read_id(request)
-    if not await resource.collection.delete(id, only_if=Preconditions(resource, request).only_if):
+    if not await resource.collection.delete(id, only_if=_Preconditions(resource, request).only_if):
         raise resource.missing(id)
 
 
 async def _changes(resource: Resource, request: Request) -> tuple[str, dict[str, Any]]:
-    id, values = read_id(request), await read_record(resource, request)
+    id, values = read_id(request), await _read_record(resource, request)
     if (sent := values.pop("id", None)) is not None and str(sent) != id:
         raise HTTPException(422, "The id in the body is not the one in the path, and an id cannot change.")
     if "only_if" in values:  # a field that an earlier zpage allowed, and that update would take for its condition
         raise HTTPException(422, "A field called only_if cannot be changed. Rename it with `zpage rename-field`.")
-    return id, await restore_integers(resource, id, _permitted(resource, values))
+    return id, await _restore_integers(resource, id, _permitted(resource, values))
 
 
 def _permitted(resource: Resource, values: dict[str, Any]) -> dict[str, Any]:
@@ -173,12 +175,7 @@ def _scope_values(resource: Resource) -> dict[str, Any]:
     return {name: [value] if is_list[name] else value for name, value in equalities}
 
 
-MOST_BODY_BYTES = RECORD_BYTES
-_BODY = "zpage.body"
-_LONG_NUMBER = re.compile(r"-?\d{16,}")
-
-
-async def read_record(resource: Resource, request: Request) -> dict[str, Any]:
+async def _read_record(resource: Resource, request: Request) -> dict[str, Any]:
     """The values that were sent, all of visible fields."""
     if _BODY not in request.scope:  # a body can be read once, and the request is retried if the schema has changed
         request.scope[_BODY] = await _read_body(request)
@@ -200,7 +197,7 @@ async def read_record(resource: Resource, request: Request) -> dict[str, Any]:
     }
 
 
-async def restore_integers(resource: Resource, id: str, values: dict[str, Any]) -> dict[str, Any]:
+async def _restore_integers(resource: Resource, id: str, values: dict[str, Any]) -> dict[str, Any]:
     """Replies quote the integers that JavaScript would round. In nested JSON, only the stored record can undo that."""
     nested = {name: value for name, value in values.items() if resource.field(name).kind == "json"}
     if not any(isinstance(leaf, str) and _LONG_NUMBER.fullmatch(leaf) for leaf in _leaves(nested)):
@@ -238,14 +235,14 @@ async def _read_body(request: Request) -> bytes:
     # A form on another site can post other types with no CORS preflight.
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise HTTPException(415, "Send the record with Content-Type: application/json.")
-    too_large = HTTPException(413, f"The body is over {MOST_BODY_BYTES:,} bytes, which no record may be.")
-    if int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
+    too_large = HTTPException(413, f"The body is over {RECORD_BYTES:,} bytes, which no record may be.")
+    if int(request.headers.get("content-length", 0)) > RECORD_BYTES:
         raise too_large
     body = bytearray()
     try:
         async for chunk in request.stream():
             body += chunk
-            if len(body) > MOST_BODY_BYTES:
+            if len(body) > RECORD_BYTES:
                 raise too_large
     except ClientDisconnect:
         raise HTTPException(400, "The body was cut short.") from None

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from typing import Annotated, Any, NamedTuple
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -11,19 +12,15 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from zpage import Error, Forbidden, InvalidQuery, InvalidSetting, NotFound, Q, SchemaError
 from zpage.asyncio import Database
-from zpage.http import models, queries, records, view
+from zpage.http import models, parameters, queries, records, view
 from zpage.http.exposure import Exposed, Resource, redact
-from zpage.http.parameters import (
-    AggregateParameters,
-    ExportParameters,
-    FacetParameters,
-    PageParameters,
-    Parameters,
-    ViewParameters,
-)
+from zpage.http.parameters import Parameters
 from zpage.http.responses import failure, reply
 
 Endpoint = Callable[..., Awaitable[Response]]
+
+#: How old a description may be. Queries always run on the current schema; this only picks and checks names.
+_FRESH_SECONDS = 1.0
 
 _REFUSALS = {"4XX": "The request is at fault.", "5XX": "The data cannot be reached or stored now."}
 _ETAG = {"ETag": {"description": "Changes whenever the record, as it is shown, does.", "schema": {"type": "string"}}}
@@ -43,8 +40,6 @@ class HttpRoute(NamedTuple):
     status: int = 200
     #: Whether the handler needs the current list of fields, so that a cached one will not do.
     needs_fresh_schema: bool = False
-    #: The media types of a route whose handler makes its own response, and not JSON.
-    files: Iterable[str] = ()
 
     @property
     def has_etag(self) -> bool:
@@ -74,8 +69,8 @@ class HttpRoute(NamedTuple):
         responses: dict[int | str, dict[str, Any]] = {
             status: {"model": models.Refusal, "description": text} for status, text in _REFUSALS.items()
         }
-        if self.files:
-            extra["responses"] = {"200": {"content": {media_type: {} for media_type in self.files}}}
+        if self.handler is queries.export:
+            extra["responses"] = {"200": {"content": {media_type: {} for media_type in queries.MEDIA_TYPES.values()}}}
         if self.has_etag:
             responses[self.status] = {"headers": _ETAG}
         if any(parameter["name"] == "id" for parameter in in_path):
@@ -100,10 +95,6 @@ class HttpRoute(NamedTuple):
             responses=responses,
             openapi_extra=extra,
         )
-
-
-#: How old a description may be. Queries always run on the current schema; this only picks and checks names.
-_FRESH_SECONDS = 1.0
 
 
 class ResourceCache:
@@ -141,10 +132,8 @@ class ResourceCache:
     async def get_all(self) -> list[Resource]:
         resources = []
         for name in await self._db.collections():
-            try:
+            with suppress(NotFound):  # it is not served, or is being dropped
                 resources.append(await self.get(name, fresh=True))
-            except NotFound:
-                continue  # not served, or being dropped
         return resources
 
 
@@ -158,20 +147,12 @@ register_url_convertor("zpage_id", _AnyText())
 _RECORD = "/records/{id:zpage_id}"
 
 READS = [
-    HttpRoute("GET", "/page", queries.page, PageParameters, models.RecordPage),
-    HttpRoute("GET", "/facets", queries.facets, FacetParameters, models.Facets),
-    HttpRoute("GET", "/aggregate", queries.aggregate, AggregateParameters, models.Groups),
-    HttpRoute(
-        "GET",
-        "/export",
-        queries.export,
-        ExportParameters,
-        None,
-        needs_fresh_schema=True,
-        files=queries.MEDIA_TYPES.values(),
-    ),
+    HttpRoute("GET", "/page", queries.page, parameters.PageParameters, models.RecordPage),
+    HttpRoute("GET", "/facets", queries.facets, parameters.FacetParameters, models.Facets),
+    HttpRoute("GET", "/aggregate", queries.aggregate, parameters.AggregateParameters, models.Groups),
+    HttpRoute("GET", "/export", queries.export, parameters.ExportParameters, None, needs_fresh_schema=True),
     HttpRoute("GET", "/schema", queries.schema, Parameters, models.CollectionSchema, needs_fresh_schema=True),
-    HttpRoute("GET", "/records", queries.page, PageParameters, models.RecordPage),
+    HttpRoute("GET", "/records", queries.page, parameters.PageParameters, models.RecordPage),
     HttpRoute("GET", _RECORD, records.get, Parameters, models.Record),
 ]
 WRITES = [
@@ -180,10 +161,13 @@ WRITES = [
     HttpRoute("PATCH", _RECORD, records.update, Parameters, models.Record),
 ]
 DELETE = HttpRoute("DELETE", _RECORD, records.delete, Parameters, None, 204)
-#: Never for an exposed collection: it would reveal the filter of ``within``.
-EXPLAIN = HttpRoute("GET", "/explain", queries.explain, PageParameters, models.QuerySteps)
-#: For the web page alone.
-VIEW = HttpRoute("GET", "/view", view.view, ViewParameters, models.CollectionView, needs_fresh_schema=True)
+#: Only for ``zpage serve``. /explain would reveal the filter of ``within``. /stats covers hidden fields and other
+#: tenants, and anybody could keep it scanning. /view is for the web page.
+SERVED_READS = [
+    HttpRoute("GET", "/explain", queries.explain, parameters.PageParameters, models.QuerySteps),
+    HttpRoute("GET", "/stats", queries.stats, Parameters, models.Stats),
+    HttpRoute("GET", "/view", view.view, parameters.ViewParameters, models.CollectionView, needs_fresh_schema=True),
+]
 
 
 def router(db: Database, *collections: Exposed) -> APIRouter:

@@ -14,17 +14,15 @@ from zpage import Bucket, FieldDescription, Q
 from zpage.http import queries
 from zpage.http.exposure import Resource
 from zpage.http.parameters import Parameters, ViewParameters
-from zpage.present import page_object
+from zpage.query.search.highlights import find_literally
 from zpage.values import limits
 
-#: Of each facet, as in static/filters.js.
+#: The most values of each facet. static/filters.js has the same number.
 MOST_VALUES = 500
+MOST_BARS = 40
 
 _MEASURED = ("int", "float", "decimal", "date", "datetime")
 _RANGE_LOOKUPS = ("gt", "gte", "lt", "lte")
-
-
-MOST_BARS = 40
 
 _MINUTE, _HOUR, _DAY = 60, 3600, 86_400
 _SECONDS = (1, 2, 5, 15, 30, *(n * _MINUTE for n in (1, 2, 5, 15, 30)), *(n * _HOUR for n in (1, 2, 3, 6, 12)))
@@ -64,9 +62,10 @@ async def view(resource: Resource, given: ViewParameters, request: Request) -> d
         axes[bucket.field]["counts"] = [counts.get(edge, 0) for edge in axes[bucket.field]["edges"]]
 
     def present() -> dict[str, Any]:
-        shown = page_object(page, ()) | {"content": page.items, "curPageSize": len(page.items)}
+        shown = queries.shown_page(page)
         if given.q.strip() and not resource.ranked_fields:
-            shown["highlights"] = queries.highlights(resource, given.q, page.items)
+            searched = [field.name for field in queries.searchable(resource)]
+            shown["highlights"] = find_literally(given.q.split(), searched, page.items)
         return shown
 
     # Finding the highlights in long texts would hold up other requests.
@@ -78,13 +77,13 @@ async def view(resource: Resource, given: ViewParameters, request: Request) -> d
 
 
 async def _axis(resource: Resource, field: FieldDescription) -> dict[str, Any]:
-    """It spans the whole collection, so the bars stay in their places while filters change. Empty with no values."""
+    """A histogram's range, if the field has values. It spans the whole collection, so filters do not move the bars."""
     finite = {f"{field.name}__gt": -math.inf, f"{field.name}__lt": math.inf} if field.kind == "float" else {}
     values = resource.collection.where(Q(**finite))
     least, greatest = await values.min(field.name), await values.max(field.name)
     if least is None or greatest is None:
         return {}
-    return {"min": least, "max": greatest, "edges": edges(*sorted([least, greatest]))}
+    return {"min": least, "max": greatest, "edges": _edges(*sorted([least, greatest]))}
 
 
 def _without(resource: Resource, given: ViewParameters, name: str, lookups: tuple[str, ...]) -> ViewParameters | None:
@@ -94,13 +93,13 @@ def _without(resource: Resource, given: ViewParameters, name: str, lookups: tupl
     return given.model_copy(update={"lookups": others}) if len(others) < len(given.lookups) else None
 
 
-def edges(least: Any, greatest: Any) -> list[Any]:
+def _edges(least: Any, greatest: Any) -> list[Any]:
     """The lower edge of each bar, of the same type as the values."""
     if isinstance(least, datetime):
         if least.tzinfo is None:
             return _times(least, greatest, (*_SECONDS, *(days * _DAY for days in _DAYS)))
         naive = (it.astimezone(UTC).replace(tzinfo=None) for it in (least, greatest))
-        return [edge.replace(tzinfo=UTC) for edge in edges(*naive)]
+        return [edge.replace(tzinfo=UTC) for edge in _edges(*naive)]
     if isinstance(least, date):
         start, end = (datetime.combine(it, datetime.min.time()) for it in (least, greatest))
         return [edge.date() for edge in _times(start, end, tuple(days * _DAY for days in _DAYS))]
@@ -123,7 +122,7 @@ def _widths(power: int) -> Iterator[Decimal]:
 
 
 def _multiples(least: Any, greatest: Any, width: Any) -> list[Any]:
-    """From the last that is not above ``least``, to the last that is not above ``greatest``."""
+    """The multiples of ``width`` from ``least`` to ``greatest``, both rounded down."""
     return [n * width for n in range(math.floor(least / width), math.floor(greatest / width) + 1)]
 
 

@@ -1,4 +1,5 @@
-// The side panel: a facet for each tag, and a range for each field that has an order.
+// The side panel: a facet for each tag, and a range for each field that has an order. Above the rows, a chip
+// shows each filter in force.
 
 import { $, fill, h, onTyping, redraw } from "./dom.js";
 import * as format from "./format.js";
@@ -95,4 +96,33 @@ export function buildFilters(schema) {
 // `answer` has the counts, and is null if there are none to show.
 export function drawFilters(answer) {
   for (const panel of panels) panel.draw(answer);
+}
+
+const SIGNS = { eq: "is", in: "is", all: "has", gt: ">", gte: "≥", lt: "<", lte: "≤", startswith: "starts with" };
+
+function words(lookup, value) {
+  if (lookup === "in" || lookup === "all") return state.fromRow(value).join(lookup === "in" ? " or " : " and ");
+  const [, place, metres] = (lookup === "near" && value.match(/^(.*),([^,]*)$/)) || [];
+  if (place) return `${place.replace(",", ", ")}, within ${format.count(metres / 1000)} km`;
+  return format.bound(value, lookup);
+}
+
+function chip([name, value]) {
+  const [field, lookup] = name === "exclude" ? [name, ""] : state.split(name);
+  return h(
+    "button",
+    { type: "button", class: "chip", title: "Remove", "data-key": name, onclick: () => state.refine({ [name]: null }) },
+    h("span", {}, format.text(field), ` ${SIGNS[lookup] ?? lookup} `, h("b", {}, format.text(words(lookup, value)))),
+  );
+}
+
+export function clearFilters() {
+  state.refine(Object.fromEntries(state.filter().map(([name]) => [name, null])));
+}
+
+export function drawChips() {
+  const lookups = state.lookups();
+  const clear = h("button", { type: "button", class: "link", onclick: clearFilters }, "Clear all");
+  redraw($("#chips"), lookups.map(chip), lookups.length > 1 && clear);
+  $("#toggle-filters").textContent = lookups.length ? `Filters · ${lookups.length}` : "Filters";
 }

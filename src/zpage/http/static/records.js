@@ -2,11 +2,9 @@
 // so they cannot disagree. The rows are also fetched ahead of it, because they take a fraction of the time.
 
 import { ask, inCollection } from "./api.js";
-import { clearFilters, drawChips } from "./chips.js";
-import { showRecord, showSteps } from "./details.js";
+import { drawDownloads, showRecord, showSteps } from "./details.js";
 import { $, fill, h, onTyping, redraw } from "./dom.js";
-import { drawDownloads } from "./download.js";
-import { buildFilters, drawFilters } from "./filters.js";
+import { buildFilters, clearFilters, drawChips, drawFilters } from "./filters.js";
 import * as format from "./format.js";
 import { askGroups, drawGrouping, drawGroups } from "./groups.js";
 import * as pager from "./pager.js";
