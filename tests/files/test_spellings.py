@@ -67,3 +67,10 @@ def test_the_field_that_holds_the_id_can_be_named(db, server, tmp_path):
     assert list(people.where()) == [{"id": "01HX", "name": "Ada"}, {"id": "01HY", "name": "Bo"}]
     assert server.client.hgetall(":app.Person:01HY") == {b"pk": b"01HY", b"name": b"Bo"}
     assert index_hashes(db, "person", id="pk", tag=["name"]).collection.where(name="Bo").count() == 1
+
+
+@pytest.mark.parametrize(("types", "id"), [({}, 1), ({"id": "str"}, "01HX")])
+def test_the_id_can_be_named_before_there_are_records(db, server, types, id):
+    people = index_hashes(db, "person", id="pk", types={"age": "int"} | types).collection
+    people.add({"id": id, "age": 36})
+    assert server.client.hgetall(f"person:{id}") == {b"pk": str(id).encode(), b"age": b"36"}

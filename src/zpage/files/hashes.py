@@ -176,7 +176,7 @@ def index_hashes(
         many = bool(spelling.separator) and field != "id"
         annotations[field] = Annotated[annotation(one, markers.get(field, ()), many), spelling]
     if id:
-        own = annotations.get("id") or known["id"].annotation
+        own = annotations.get("id") or (known["id"].annotation if known else annotation("int"))
         annotations["id"] = with_notes(own, [replace(note_of(own, Stored) or Stored(), name=id)], Stored)
     for parent in known.keys() & {*parents.values(), *(it.parent or "" for it in known.values() if it.name in markers)}:
         annotations.setdefault(parent, bare[parent])  # a path needs the field that holds it
