@@ -30,8 +30,7 @@ from zpage.indexes.order import Sort
 from zpage.indexes.search import Search
 from zpage.indexes.tag import Tag, Unique
 from zpage.indexes.text import Text
-from zpage.lifecycle.checking import Report
-from zpage.lifecycle.stats import IndexStats, Stats
+from zpage.lifecycle.checking import IndexStats, Report, Stats
 from zpage.query.aggregates.terms import Avg, Bucket, Count, Max, Min, Percentile, Sum
 from zpage.query.explain import Explanation
 from zpage.query.filter.conditions import Q, parse_lookups

@@ -10,8 +10,7 @@ from zpage.api.query import Query
 from zpage.errors import InvalidQuery
 from zpage.follower import Following
 from zpage.lifecycle import checking
-from zpage.lifecycle.checking import Report
-from zpage.lifecycle.stats import Stats, measure
+from zpage.lifecycle.checking import Report, Stats, measure
 from zpage.query import by_id, pages
 from zpage.query.filter.conditions import Q
 from zpage.query.spec import Spec

@@ -12,8 +12,7 @@ from zpage.errors import InvalidQuery
 from zpage.extras import require
 from zpage.follower import Following
 from zpage.lifecycle import checking
-from zpage.lifecycle.checking import Report
-from zpage.lifecycle.stats import Stats, measure
+from zpage.lifecycle.checking import Report, Stats, measure
 from zpage.query import iteration, pages, spec
 from zpage.query.aggregates import operations as aggregating
 from zpage.query.aggregates.operations import Sidebar

@@ -17,7 +17,7 @@ from zpage import Error
 from zpage.asyncio import Database
 from zpage.http.responses import reply
 from zpage.http.routes import ResourceCache
-from zpage.lifecycle.stats import rows
+from zpage.lifecycle.checking import rows
 from zpage.storage.handle import Handle
 
 #: Names the folder in which several workers share their counts. prometheus_client reads it when it is imported.

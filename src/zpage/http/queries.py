@@ -32,7 +32,7 @@ from zpage.http.parameters import (
     split_pair,
 )
 from zpage.indexes.text import folding
-from zpage.lifecycle.stats import tag_sizes
+from zpage.lifecycle.checking import tag_sizes
 from zpage.present import page_object
 from zpage.query.aggregates.terms import parse_aggregates, parse_key
 from zpage.query.search import Match

@@ -4,11 +4,11 @@ What it decides goes into the stored schema, so that every later handle agrees, 
 """
 
 import logging
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from itertools import count
 from typing import Any
 
 from pydantic.fields import FieldInfo
@@ -18,7 +18,6 @@ from zpage.schema import nesting
 from zpage.schema.annotations import IDS_WITH_COLONS, aliases
 from zpage.schema.declaration import Declaration
 from zpage.schema.schema import Schema
-from zpage.storage import failures
 from zpage.storage.failures import printable
 from zpage.storage.forms import FORMS, Form, form_of
 from zpage.storage.layout import Layout
@@ -48,7 +47,7 @@ def are_ids_plain(own_ids: Iterable[tuple[bytes, bytes | None]]) -> bool:
 def look(link: Link, schema: Schema, declaration: Declaration) -> Op[tuple[Declaration, bool]]:
     """For a new collection: the declaration as the records spell it, and whether its text ids have no colon."""
     form, id_field = form_of(schema), schema.fields["id"]
-    keys, plain_ids = (yield from _keys(link, schema, form)), False
+    keys, plain_ids = (yield from sample(link, schema, form, SAMPLED_KEYS)), False
     if id_field.type is types.STR and not (id_field.stored and id_field.stored.separator):
         ends = [key[len(schema.prefix.encode()) :] for key in keys]
         plain_ids = are_ids_plain(zip(ends, (yield from form.read_ids(link, keys, schema.id_name)), strict=True))
@@ -78,21 +77,19 @@ def look_again(link: Link, stored: Schema, declaration: Declaration) -> Op[Decla
     }
     if not (new or unspelled):
         return declaration
-    form = form_of(stored)
-    keys = _without_subkeys(stored, (yield from _keys(link, stored, form, None if new else _STEPS_WHEN_OPENING)))
+    form, steps = form_of(stored), math.inf if new else _STEPS_WHEN_OPENING
+    keys = _without_subkeys(stored, (yield from sample(link, stored, form, SAMPLED_KEYS, steps)))
     records = yield from form.read_whole(link, keys[:_SAMPLED_RECORDS])
     _report_unread(stored.name, unspelled, declaration, records)
     return _spelled(declaration, new, records)
 
 
-def _keys(link: Link, schema: Schema, form: Form | None, most_steps: int | None = None) -> Op[list[bytes]]:
-    partition, keys = Layout(schema).partitions[0], dict[bytes, None]()
-    scan = PrefixScan(link, partition.state_key, partition.prefix, form)
-    for step in count():
-        if scan.is_done or len(keys) >= SAMPLED_KEYS or step == most_steps:
-            break
-        keys |= dict.fromkeys((yield from scan.step()))
-    return list(keys)
+def sample(link: Link, schema: Schema, form: Form | None, most: int, steps: float = math.inf) -> Op[list[bytes]]:
+    """About ``most`` of the keys under the prefix, from the first partition that has any."""
+    for partition in Layout(schema).partitions:
+        if keys := (yield from PrefixScan(link, partition.state_key, partition.prefix, form).take(most, steps)):
+            return keys
+    return []
 
 
 def _without_subkeys(schema: Schema, keys: list[bytes]) -> list[bytes]:
@@ -100,14 +97,14 @@ def _without_subkeys(schema: Schema, keys: list[bytes]) -> list[bytes]:
 
 
 def _expect_nothing(link: Link, schema: Schema, subkeys: list[bytes]) -> Op[None]:
-    """An adoption that can use none of the keys under its prefix must not pass for a success."""
+    """Refuses an adoption if there are keys under its prefix and it can use none of them."""
     start = f"None of the keys under {schema.prefix!r} can be a record of {schema.name}."
     if subkeys:
         raise SchemaError(
             f"{start} Its id is a whole number, and keys such as {printable(subkeys[0])} have a colon in theirs. "
             "Give a longer prefix, or declare the id as a str."
         )
-    if others := (yield from _keys(link, schema, None)):
+    if others := (yield from sample(link, schema, None, 1)):
         key_type = yield from link.call(Call((b"TYPE", others[0]), others[0]))
         raise SchemaError(
             f"{start} {printable(others[0])} is a {printable(key_type)}, and a record is a hash or a string that holds "
@@ -116,7 +113,7 @@ def _expect_nothing(link: Link, schema: Schema, subkeys: list[bytes]) -> Op[None
 
 
 def _expect_known_orders(declaration: Declaration, records: _Records) -> None:
-    """Asks before anything is stored, since a spelling cannot change afterwards."""
+    """Refuses points whose order is unknown before anything is stored, since a spelling cannot change later."""
     indexed = [path for path in declaration.paths.values() if declaration.markers[path.name]]
     for field in (it for it in [*declaration.fields.values(), *indexed] if it.type is types.POINT):
         for record in records:
@@ -132,7 +129,7 @@ def _has_aliases(name: str, info: FieldInfo) -> bool:
 
 
 def _spelled(declaration: Declaration, names: list[str], records: _Records) -> Declaration:
-    """Each field goes by whichever of its names most records have. One that none has follows the others."""
+    """Stores each field under whichever of its names most records have, or else names it as the other fields are."""
     held = Counter(printable(name) for record in records for name in record)
     fields, infos = dict(declaration.fields), declaration.infos
     given = {name: fields[name].stored or Stored() for name in names if name != "id"}
@@ -182,7 +179,7 @@ def _count_keys(keys: Iterable[Any], texts: list[bytes]) -> int:
 
 
 def _report_unread(collection: str, fields: Mapping[str, Field], declaration: Declaration, records: _Records) -> None:
-    """A record that has a field only under another of its names reads as if it had none."""
+    """Warns of records that have a field only under another of its names, since they read as if they had none."""
     taken = {field.stored_name for field in declaration.fields.values()} - fields.keys()
     for name, field in fields.items():
         keys = {name, *(str(key) for key, *deeper in aliases(name, declaration.infos[name]) if not deeper)}
@@ -195,24 +192,12 @@ def _report_unread(collection: str, fields: Mapping[str, Field], declaration: De
                 log.warning(message, collection, key, name, field.stored_name)
 
 
-def first_record(link: Link, schema: Schema, form: Form) -> Op[bytes | None]:
-    """The key of any record in this form."""
-    for partition in Layout(schema).partitions:
-        scan = PrefixScan(link, partition.state_key, partition.prefix, form)
-        while not scan.is_done:
-            if keys := (yield from scan.step()):
-                return keys[0]
-    return None
-
-
 def expect_right_storage(link: Link, schema: Schema) -> Op[None]:
-    """An adoption that would find nothing, because the records have another form, must not pass for a success."""
+    """Refuses an adoption that would find nothing because the records have another form."""
     own = form_of(schema)
-    if (yield from first_record(link, schema, own)):
-        return
-    for form in FORMS.values():
-        if form is not own and (key := (yield from first_record(link, schema, form))):
+    for form in () if (yield from sample(link, schema, own, 1)) else FORMS.values():
+        if form is not own and (keys := (yield from sample(link, schema, form, 1))):
             raise SchemaError(
                 f"There are no {own.plural} under {schema.prefix!r}, but there are {form.plural}, such as "
-                f'{failures.printable(key)}. Adopt them in a collection that has storage="{form.name}".'
+                f'{printable(keys[0])}. Adopt them in a collection that has storage="{form.name}".'
             )

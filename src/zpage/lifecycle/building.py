@@ -1,7 +1,7 @@
 """Builds and removes indexes while others read and write. Every step can be repeated, so a kill loses nothing.
 
-Writers keep an index true from the moment that it is declared. A build only has to reach the rows that no
-writer has touched since, and queries may use the index once it has.
+Writers keep an index up to date from the moment that it is declared. A build only has to reach the rows that
+no writer has touched since, and queries may use the index once it has.
 """
 
 from __future__ import annotations
@@ -12,27 +12,29 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Self, TypeVar
 
 from zpage.errors import AccessDenied, Problem, ServerError, UnfitRecords
-from zpage.indexes.kind import ID, StoredIndex
+from zpage.indexes.kind import DIGEST, ID, StoredIndex
+from zpage.indexes.registry import SORT, SORTED_BY
 from zpage.lifecycle import verify
 from zpage.repair.cleanup import finish_write
 from zpage.repair.entries import Progress, Repair
 from zpage.repair.sweeps import Sweep
-from zpage.schema.compound import sources_of
+from zpage.schema import compound
+from zpage.schema.ordering import split_direction
 from zpage.schema.schema import Schema
 from zpage.storage import catalog
 from zpage.storage.handle import Handle
-from zpage.storage.layout import Layout, Partition
-from zpage.storage.reading import unlink_all
+from zpage.storage.layout import Layout
+from zpage.storage.reading import PrefixScan
 from zpage.storage.view import View
 from zpage.wire.effects import Op, Sleep
 from zpage.wire.link import Call
 from zpage.wire.refusals import refuses_writes
 
 _ALL_ROWS = 2**32
+_GENERATION = re.compile(rb"\d+(?=:)")
 
 T = TypeVar("T")
 
@@ -58,27 +60,26 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
         return []
 
     rows = yield from catalog.install(handle.link, began)
-    # What frees memory goes first, since the server may need it for the rest.
-    yield from _unlink_indexes(handle, dropping)
-    repair, problems = Repair(progress=progress, stops_when_full=True), []
+    yield from _unlink_indexes(handle, dropping)  # first, since the build may need the memory that this frees
+    problems: list[Problem] = []
     unfit: dict[str, list[Problem]] = {}
     if building and (began.adopted or not is_new):
-        if building[0].position == ID:
-            if not is_new:
-                yield from _remove_earlier_generations(handle, began)
+        repair, is_whole = Repair(progress=progress, stops_when_full=True), building[0].position == ID
+        if is_whole and not is_new:
+            yield from _unlink_earlier_generations(handle, began)
+        # In an adopted collection, a record that has no row yet may hold a unique value.
+        if is_whole or (began.adopted and any(index.kind.is_unique for index in building)):
             yield from Sweep("records").run(handle, repair)
-            if began.migrating_from or began.rebuilding_from:
-                listings = [partition.listing for partition in Layout(began).partitions]
-                yield from handle.link.call_all([Call((b"UNLINK", key), key) for key in listings])
-        else:
-            if began.adopted and any(index.kind.is_unique for index in building):
-                yield from Sweep("records").run(handle, repair)  # one that is not indexed yet may hold a value
-            yield from Sweep("unjoined" if all(map(sources_of, building)) else "behind").run(handle, repair, rows)
+        if not is_whole:
+            are_compound = all(map(compound.sources_of, building))
+            yield from Sweep("unjoined" if are_compound else "behind").run(handle, repair, rows)
+        elif began.migrating_from or began.rebuilding_from:
+            listings = [partition.listing for partition in Layout(began).partitions]
+            yield from handle.link.call_all([Call((b"UNLINK", key), key) for key in listings])
         yield from verify.find_misfits(handle, repair)
-        is_whole, positions = building[0].position == ID, {index.position for index in building}
-        on_trial = [index for index in building if not is_whole or index.position in began.unproven]
-        unfit = verify.too_much_for(on_trial, repair)
-        # A record that already did not fit elsewhere is no news to whoever adds an index.
+        unfit = _too_much_for([it for it in building if not is_whole or it.position in began.unproven], repair)
+        # Whoever adds an index is not told of the records that only fail to fit other indexes.
+        positions = {index.position for index in building}
         known = {key for key, reasons in repair.misfits.items() if not is_whole and positions.isdisjoint(reasons)}
         problems = [problem for problem in repair.problems if problem.key not in known]
         problems += yield from handle.current(lambda view: verify.find_duplicates(view, building))
@@ -89,18 +90,48 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
         if schema.generation != began.generation:
             return schema
         schema = replace(schema, migrating_from=0, rebuilding_from=0, unproven=())
-        schema = verify.withdraw(schema, list(filter(_among(withdrawn), schema.indexes)))
+        schema = _withdraw(schema, list(filter(_among(withdrawn), schema.indexes)))
         return schema.with_state("ready", _among(building)).with_state("dropped", _among(dropping))
 
     yield from handle.change_schema(complete)
     if unfit:
-        yield from _finish_withdrawal(handle, [index.position for index in building])
-        raise verify.error(began.name, unfit)
+        gone = [it for it in handle.view.schema.indexes if it.state == "dropping" and it.position in positions]
+        yield from _unlink_indexes(handle, gone)
+        yield from handle.change_schema(lambda schema: schema.with_state("dropped", _among(gone)))
+        problems = [problem for each in unfit.values() for problem in each]
+        raise verify.not_added(f"The new index on {' and '.join(unfit)}", began.name, problems, "leave out the marker")
     return problems
 
 
+def _too_much_for(indexes: list[StoredIndex], repair: Repair) -> dict[str, list[Problem]]:
+    """By field, the records that can be read, but that these indexes cannot hold."""
+    found: dict[str, dict[str, str]] = {}
+    for key, reasons in sorted(repair.misfits.items()):
+        for index in indexes:
+            if index.position in reasons and DIGEST not in reasons:
+                found.setdefault(index.label, {}).setdefault(key, reasons[index.position])
+    return {label: list(map(Problem._make, reasons.items())) for label, reasons in found.items()}
+
+
+def _withdraw(schema: Schema, indexes: list[StoredIndex]) -> Schema:
+    """The schema without these indexes, or the compound ones, the default order and the ``Keep`` that need them."""
+    if not indexes:
+        return schema
+    positions = {index.position for index in indexes}
+    joined = [it for it in compound.kept(schema) if not positions.isdisjoint(map(abs, compound.sources_of(it)))]
+    schema = schema.with_state("dropping", [*indexes, *joined].__contains__)
+    order_by = [it for it in schema.order_by if schema.find_index(split_direction(schema, it)[0].name, SORTED_BY)]
+    can_keep = schema.keep and schema.find_index(schema.keep.field, (SORT,))
+    return replace(schema, order_by=tuple(order_by), keep=schema.keep if can_keep else None)
+
+
+def finish_and_log(handle: Handle, progress: Progress | None) -> Op[None]:
+    if problems := (yield from finish(handle, progress)):
+        log.warning("%s has %d problems, which `zpage check` lists.", handle.name, len(problems))
+
+
 def _among(indexes: list[StoredIndex]) -> Callable[[StoredIndex], bool]:
-    """Ignores the fields' names, since one may be renamed during a build, or have another name in an older model."""
+    """Tests for one of these indexes by all but its fields' names, which a rename or an older model may change."""
     nameless = [replace(index, paths=()) for index in indexes]
     return lambda index: replace(index, paths=()) in nameless
 
@@ -108,13 +139,20 @@ def _among(indexes: list[StoredIndex]) -> Callable[[StoredIndex], bool]:
 def _unlink_indexes(handle: Handle, indexes: list[StoredIndex]) -> Op[None]:
     for partition in handle.view.layout.partitions:
         for index in indexes:
-            yield from unlink_all(handle.link, partition, b"%b%d:" % (partition.base, index.position))
+            scan = PrefixScan(handle.link, partition.state_key, b"%b%d:" % (partition.base, index.position))
+            while not scan.is_done:
+                if keys := (yield from scan.step()):
+                    yield from handle.link.call(Call((b"UNLINK", *keys), partition.state_key))
 
 
-def _finish_withdrawal(handle: Handle, positions: list[int]) -> Op[None]:
-    withdrawn = [it for it in handle.view.schema.indexes if it.state == "dropping" and it.position in positions]
-    yield from _unlink_indexes(handle, withdrawn)
-    yield from handle.change_schema(lambda schema: schema.with_state("dropped", _among(withdrawn)))
+def _unlink_earlier_generations(handle: Handle, schema: Schema) -> Op[None]:
+    """Spares the old index of ids, which tells the records from other programs' keys until the build ends."""
+    for partition in handle.view.layout.partitions:
+        scan = PrefixScan(handle.link, partition.state_key, partition.home)
+        while not scan.is_done:
+            found = [(key, _GENERATION.match(key, len(partition.home))) for key in (yield from scan.step())]
+            if keys := [key for key, it in found if it and int(it[0]) < schema.generation and key != partition.listing]:
+                yield from handle.link.call(Call((b"UNLINK", *keys), partition.state_key))
 
 
 def rebuild(handle: Handle, progress: Progress | None) -> Op[list[Problem]]:
@@ -139,16 +177,6 @@ def trim(handle: Handle) -> Op[None]:
     if view.schema.keep and (view.schema.keep.count or view.layout.keeps_by_default):
         for partition in view.layout.partitions:
             yield from finish_write(view, partition, [_ALL_ROWS if view.layout.keeps_by_default else 0, []])
-
-
-def _remove_earlier_generations(handle: Handle, schema: Schema) -> Op[None]:
-    for partition in handle.view.layout.partitions:
-        yield from unlink_all(handle.link, partition, partition.home, spares=partial(_is_needed, schema, partition))
-
-
-def _is_needed(schema: Schema, partition: Partition, key: bytes) -> bool:
-    generation = re.match(rb"\d+(?=:)", key[len(partition.home) :])
-    return not generation or int(generation[0]) >= schema.generation or key == partition.listing
 
 
 class WaitingHandle(Handle):
@@ -183,7 +211,7 @@ class WaitingHandle(Handle):
         self._note_progress()
         try:
             yield from self.refresh()
-            yield from _finish_and_log(self, self._note_progress)
+            yield from _join_build(self, self._note_progress)
             yield from trim(self)  # writers could not while the index was incomplete
         finally:
             self._last_progress = -math.inf
@@ -194,15 +222,14 @@ class WaitingHandle(Handle):
 
 def migrate(handle: Handle, progress: Progress | None) -> Op[None]:
     if handle.view.schema.is_migrating:
-        yield from _finish_and_log(handle, progress)
+        yield from _join_build(handle, progress)
 
 
-def _finish_and_log(handle: Handle, progress: Progress | None) -> Op[None]:
-    """What does not fit is no fault of the call that waits, so it is only logged."""
+def _join_build(handle: Handle, progress: Progress | None) -> Op[None]:
+    """Finishes a build that another call began. Records that do not fit are only logged, as this call did not ask."""
     builder = Handle(handle.link, handle.view.schema)
     try:
-        if problems := (yield from finish(builder, progress)):
-            log.warning("%s has %d problems, which `zpage check` lists.", handle.name, len(problems))
+        yield from finish_and_log(builder, progress)
     except UnfitRecords as error:
         log.warning("%s", error)
     except ServerError as error:

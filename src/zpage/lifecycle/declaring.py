@@ -28,7 +28,8 @@ from zpage.schema.declaration import Declaration, declare
 from zpage.schema.options import Keep, Options, check_name
 from zpage.schema.renaming import as_declared, change_as_declared
 from zpage.schema.schema import Schema
-from zpage.storage import catalog, failures
+from zpage.storage import catalog
+from zpage.storage.failures import printable
 from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.layout import CATALOG
@@ -43,7 +44,6 @@ from zpage.wire.scripts import Script
 log = logging.getLogger("zpage")
 
 _FILL = Script("lifecycle.fill")
-_PROBLEMS_SHOWN = 5
 _NOTHING = Declaration({}, {}, {}, is_whole=False)
 
 
@@ -67,7 +67,7 @@ def open_collection(
 ) -> Op[Handle]:
     check_name(name)
     declaration = None if model is None else declare(model)
-    yield from refuse_evicting_server(link)
+    yield from _refuse_evicting_server(link)
     schema, is_new, has_migrated = None, False, False
     while not schema:
         stored = yield from (catalog.load if declaration else catalog.require)(link, name)
@@ -115,11 +115,9 @@ def open_collection(
     if options.keep:
         _report_looser_rule(handle.view.schema, options.keep)
     if problems:
-        shown = "".join(f"\n  {key}: {reason}" for key, reason in problems[:_PROBLEMS_SHOWN])
-        raise UnfitRecords(
+        raise verify.unfit_error(
             f"{name} is indexed and can be opened, but {len(problems):,} of its records have problems. Those whose "
-            "values do not fit are left out of queries until they are put right. "
-            f"`zpage check {name}` lists them all.{shown}",
+            f"values do not fit are left out of queries until they are put right. `zpage check {name}` lists them all.",
             problems,
         )
     handle.delay = delay
@@ -129,9 +127,9 @@ def open_collection(
 
 
 def set_keep(link: Link, name: str, keep: Keep | None) -> Op[None]:
-    options = Options(keep=keep)
+    change = partial(evolution.with_keep, keep=Options(keep=keep).keep)
     handle = yield from open_collection(link, name, None, Options(), None)
-    yield from handle.change_schema(lambda schema: evolution.with_keep(schema, options.keep))
+    yield from handle.change_schema(change)
     yield from migrate(handle, None)
     yield from verify.find_misfits(handle, Repair())  # a record that lacked the last rule's value may fit now
     yield from building.trim(handle)
@@ -147,14 +145,13 @@ def set_constraints(link: Link, name: str, model: object) -> Op[None]:
 def _build(
     handle: Handle, declaration: Declaration, options: Options, progress: Progress | None, is_new: bool
 ) -> Op[list[Problem]]:
-    """A model helps with another's build, but opens even if that fails: its program may be the rollback."""
+    """A model also builds the indexes that another declared, but opens if that fails, since it may be a rollback."""
     schema = handle.view.schema
     needed = [schema.indexes[0], *evolution.indexes_for(schema, declaration, options)]
     if not declaration.fields or any(not index or index.state != "ready" for index in needed):
         return (yield from building.finish(handle, progress, is_new))
     try:
-        if problems := (yield from building.finish(handle, progress)):
-            log.warning("%s has %d problems, which `zpage check` lists.", schema.name, len(problems))
+        yield from building.finish_and_log(handle, progress)
     except (ServerFull, UnfitRecords) as error:
         log.warning("An index that another model declared was not built. %s", error)
     except ServerError as error:
@@ -166,10 +163,10 @@ def _build(
 def _migrate_if_needed(
     link: Link, stored: Schema, declaration: Declaration | None, options: Options, progress: Progress | None
 ) -> Op[bool]:
-    """Whatever changes the schema migrates before it opens. So does the first model, if its client can write."""
+    """Migrates if the call changes the schema, or is the first with a model and can write. Says whether it did."""
     try:
         wanted = evolution.extend(stored, declaration or _NOTHING, options, has_rows=True)
-    except SchemaError:  # which may not hold for an empty collection
+    except SchemaError:  # the collection may turn out to be empty, and then the change is allowed
         wanted = None
     is_asked_to_index = bool(declaration and not declaration.fields)
     if wanted == stored and not is_asked_to_index and (stored.version or not declaration):
@@ -219,7 +216,7 @@ def _extend(link: Link, stored: Schema, declaration: Declaration, options: Optio
         # The records may hold values that look free.
         schema = schema.with_state("building", lambda index: index.is_kept and index.kind.is_unique)
     if has_rows:
-        yield from verify.expect_room(Handle(link, stored), schema)
+        yield from verify.expect_fit(Handle(link, stored), schema)
     if has_rows and (defaults := evolution.lost_defaults(stored, schema)):
         yield from _fill(Handle(link, stored), defaults)
     try:
@@ -238,7 +235,7 @@ def _extend(link: Link, stored: Schema, declaration: Declaration, options: Optio
 
 
 def _fill(handle: Handle, defaults: dict[str, bytes]) -> Op[None]:
-    """An absent field is about to mean None, so the records that read it as its default are given that for good."""
+    """Writes defaults into the records that lack those fields, because an absent field is about to mean None."""
     yield from building.finish(handle, None)
     if handle.view.schema.adopted:
         yield from checking.sync(handle, None)
@@ -270,11 +267,11 @@ def _create(link: Link, name: str, declaration: Declaration, options: Options) -
         yield from adoption.expect_right_storage(link, schema)
         declaration, plain_ids = yield from adoption.look(link, schema, declaration)
         schema = replace(evolution.create(name, declaration, options, primaries), plain_ids=plain_ids)
-    elif found := (yield from adoption.first_record(link, schema, form_of(schema))):
+    elif keys := (yield from adoption.sample(link, schema, form_of(schema), 1)):
         if (yield from catalog.load(link, name)):
             return None, False
         raise SchemaError(
-            f"There are {form_of(schema).plural} under {schema.prefix!r} already, such as {failures.printable(found)}. "
+            f"There are {form_of(schema).plural} under {schema.prefix!r} already, such as {printable(keys[0])}. "
             f"Index them in place with adopt=True or `zpage index {name}`, or choose another name or prefix."
         )
     leftover = yield from catalog.installed_version(link, schema)
@@ -284,7 +281,7 @@ def _create(link: Link, name: str, declaration: Declaration, options: Options) -
     return saved, not leftover
 
 
-def refuse_evicting_server(link: Link) -> Op[None]:
+def _refuse_evicting_server(link: Link) -> Op[None]:
     calls = [Call((b"INFO", b"memory"), node=node) for node in (yield from link.primaries())]
     try:
         replies = yield from link.call_all(calls)

@@ -1,8 +1,8 @@
 #!lua flags=allow-oom
 -- One step of dropping a partition. Harmless to repeat.
 --
--- Several clients may run the same drop, and a slow one must not touch what comes after it under the same name or
--- prefix. So keys go only while the state has the drop's version, which it loses before the name is freed.
+-- Several clients may run the same drop, and a slow one must not touch a later collection with the same name or prefix.
+-- So keys are removed only while the state has the drop's version, and that changes before the name is freed.
 --
 -- Keys and arguments: see rows/partition.lua.
 --   step "begin"            turns writers away

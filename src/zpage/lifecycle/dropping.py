@@ -4,8 +4,6 @@ from contextlib import suppress
 from dataclasses import replace
 
 from zpage.lifecycle import building
-from zpage.repair.entries import Repair
-from zpage.repair.sweeps import id_keys
 from zpage.schema import evolution
 from zpage.schema.options import Index, check_name
 from zpage.schema.schema import Schema
@@ -14,7 +12,7 @@ from zpage.storage.failures import Failure
 from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition
-from zpage.storage.reading import PrefixScan
+from zpage.storage.reading import PrefixScan, id_keys_of
 from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
@@ -63,7 +61,7 @@ def _unlink_partition(view: View, partition: Partition) -> Op[None]:
     """The records go first, because the index tells them from other programs' keys under the prefix."""
     scan = PrefixScan(view.link, partition.state_key, partition.prefix, form_of(view.schema))
     while not (scan.is_done or view.schema.adopted):
-        ids = list(id_keys(view, partition, (yield from scan.step()), Repair()))
+        ids = list(id_keys_of(view, partition, (yield from scan.step()), {}))
         while ids:
             request = {"step": "unlink_records", "ids": ids, "listing": partition.listing}
             del ids[: (yield from view.ask(partition, _DROP, request))]

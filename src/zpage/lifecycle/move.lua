@@ -17,7 +17,7 @@ local script = require("rows.script")
 
 local old, _, is_dropped = unpack(partition.move)
 
--- A renamed value keeps its place in the digest, but a dropped one leaves it. No copy of it stays in the entry either.
+-- Removes the field from a record. Unlike a rename, that changes the digest. It also clears the dropped indexes' parts.
 local function drop(key, id, row)
   local entry = row and entries.get(row)
   local is_true = entry and records.is_true(entry)

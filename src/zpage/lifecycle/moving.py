@@ -1,7 +1,7 @@
 """Renames or drops a field in every record, while others read and write.
 
-1. The change is announced in the schema. A ``get`` checks the schema only now and then, so all are given time to learn
-   of it. From then on, theirs is a script that checks the schema's version as every other does.
+1. The change is announced in the schema. A ``get`` checks the schema only now and then, so every client is given time
+   to see this. From then on, a ``get`` is a script that checks the schema's version.
 2. The schema changes. Scripts read the field under either name, and write only the new one.
 3. A pass over the keys changes the records that no writer has.
 4. The move ends. Another program may have written the old name behind the pass, so those entries are repaired.
@@ -10,15 +10,15 @@ Each step can be repeated, and answers are right between any two, so a kill lose
 """
 
 import json
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 from redis.exceptions import ResponseError
 
-from zpage.errors import InvalidQuery, Problem, SchemaError, UnfitRecords
+from zpage.errors import InvalidQuery, Problem, SchemaError
 from zpage.lifecycle import building
 from zpage.lifecycle.building import migrate
+from zpage.lifecycle.verify import unfit_error
 from zpage.query import by_id
 from zpage.repair.entries import Progress, Repair
 from zpage.repair.sweeps import Sweep
@@ -41,7 +41,6 @@ from zpage.wire.link import Call, Link
 from zpage.wire.scripts import Script
 
 _MOVE = Script("lifecycle.move")
-_SHOWN = 5
 
 
 def move_field(link: Link, name: str, old: str, new: str | None, progress: Progress | None) -> Op[None]:
@@ -65,8 +64,13 @@ def move_field(link: Link, name: str, old: str, new: str | None, progress: Progr
             return
         if move := announce(schema).move:
             yield from _expect_editable(handle, move, f"{old} was not {'renamed' if new else 'dropped'}")
-        if move and new:
-            yield from _expect_no_clash(handle, old, new)
+        # Another program may keep values of its own under the new name.
+        if move and new and (clashes := (yield from _find(handle, [new, old], f"It has another value under {new}."))):
+            raise unfit_error(
+                f"{old} was not renamed, since {len(clashes):,} of the records of {name} have a {new} already. "
+                "Choose another name.",
+                clashes,
+            )
         yield from handle.change_schema(announce)
         if not handle.view.schema.move:
             return
@@ -111,7 +115,7 @@ def _finish(handle: Handle, progress: Progress | None) -> Op[None]:
     yield from Sweep("drifted").run(handle, Repair())
     if clashes:
         reason = _left_behind(move.source, str(move.new))
-        raise _error(
+        raise unfit_error(
             f"{move.old} is renamed, but {len(clashes):,} of the records of {handle.name} have a value under each "
             "name, since another program wrote one meanwhile.",
             [Problem(failures.printable(key), reason) for key in sorted(clashes)],
@@ -131,18 +135,8 @@ def _move(move: Move, tag: str, ids: list[bytes], clashes: set[bytes], view: Vie
         del ids[:done]
 
 
-def _expect_no_clash(handle: Handle, old: str, new: str) -> Op[None]:
-    """Another program may keep something of its own under the new name."""
-    if keys := (yield from _find(handle, [old, new], lambda texts: texts[1] not in (None, texts[0]))):
-        raise _error(
-            f"{old} was not renamed, since {len(keys):,} of the records of {handle.name} have a {new} already. "
-            "Choose another name.",
-            [Problem(key, f"It has another value under {new}.") for key in keys],
-        )
-
-
 def _expect_editable(handle: Handle, move: Move, outcome: str) -> Op[None]:
-    """A script leaves a JSON record as it is if it cannot read it, or could not with the new name."""
+    """Refuses the move if a JSON record is not valid, or would be too long with the new name: scripts skip those."""
     view, form, problems = handle.view, form_of(handle.view.schema), set[Problem]()
     if view.schema.storage != "json":
         return
@@ -162,13 +156,12 @@ def _expect_editable(handle: Handle, move: Move, outcome: str) -> Op[None]:
             else:
                 continue
             [fields] = yield from form.read_whole(view.link, [key])
-            is_ours = view.schema.adopted or fields.get(view.schema.id_name.encode()) == view.encoder.id_text(id_key)
-            if is_ours and move.source.encode() in fields:
+            if move.source.encode() in fields and _is_ours(view, id_key, fields.get(view.schema.id_name.encode())):
                 problems.add(Problem(failures.printable(key), reason))
 
     yield from scan_ids(view, inspect)
     if problems:
-        raise _error(
+        raise unfit_error(
             f"{outcome}, since {len(problems):,} of the records of {handle.name} cannot be changed. Put them right or "
             "delete them, then repeat the call.",
             sorted(problems),
@@ -182,8 +175,7 @@ def find_old_names(link: Link, name: str) -> Op[list[Problem]]:
     in_use = {field.stored_name for field in schema.fields.values()}
     for old, new in schema.retired.items() if not schema.move else ():
         if new and new == schema.fields[new].stored_name and old not in in_use:
-            keys = yield from _find(handle, [old, new], lambda texts: texts[0] not in (None, texts[1]))
-            problems += [Problem(key, _left_behind(old, new)) for key in keys]
+            problems += yield from _find(handle, [old, new], _left_behind(old, new))
     return problems
 
 
@@ -191,26 +183,27 @@ def _left_behind(old: str, new: str) -> str:
     return f"It has {old}, which was renamed to {new} and is not read. Have its writer use {new}, and delete {old}."
 
 
-def _find(handle: Handle, names: list[str], is_wanted: Callable[[list[bytes | None]], bool]) -> Op[list[str]]:
-    """The keys of the records whose texts under these names are wanted."""
-    view, keys = handle.view, set[str]()
+def _find(handle: Handle, names: list[str], reason: str) -> Op[list[Problem]]:
+    """The records that have a value under the first name, and not the same one under the second."""
+    view, problems = handle.view, set[Problem]()
 
     def inspect(_: Partition, ids: list[bytes]) -> Op[None]:
         rows = yield from handle.current(partial(read_texts, id_keys=ids, names=names))
         for id_key, row in zip(ids, rows, strict=True):
-            if row and is_wanted(row) and (view.schema.adopted or row[-1] == view.encoder.id_text(id_key)):
-                keys.add(failures.printable(view.record_key(id_key)))
+            if row and row[0] not in (None, row[1]) and _is_ours(view, id_key, row[-1]):
+                problems.add(Problem(view.printable_key(id_key), reason))
 
     yield from scan_ids(view, inspect)
-    return sorted(keys)
+    return sorted(problems)
 
 
-def _error(message: str, problems: list[Problem]) -> UnfitRecords:
-    return UnfitRecords(message + "".join(f"\n  {key}: {reason}" for key, reason in problems[:_SHOWN]), problems)
+def _is_ours(view: View, id_key: bytes, own_id: bytes | None) -> bool:
+    """See storage/ownership.lua."""
+    return view.schema.adopted or own_id == view.encoder.id_text(id_key)
 
 
 def _announced(schema: Schema, old: str, new: str | None) -> Schema:
-    """The first step, after which every read checks the schema's version. ``new`` is None to drop the field."""
+    """The schema after step 1, when every read checks the schema's version. ``new`` is None to drop the field."""
     field = _changeable(schema, old)
     if new is None:
         _expect_unused(schema, field)
@@ -222,7 +215,7 @@ def _announced(schema: Schema, old: str, new: str | None) -> Schema:
 
 
 def _begun(schema: Schema) -> Schema:
-    """The second step, to the new schema. Until every record is changed, storage/forms/moving.lua reads either name."""
+    """The schema after step 2. Until every record is changed, storage/forms/moving.lua reads either name."""
     if not schema.move or schema.move.target:
         return schema
     old, new = schema.move.old, schema.move.new

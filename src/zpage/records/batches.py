@@ -19,7 +19,7 @@ from zpage.values import limits
 SCRIPT_US = 8000
 _MOST_ROWS = 2000
 _SHORT_BYTES = 100
-#: Mostly for inverting the byte, which Lua does one at a time.
+#: What a byte of a compound index's member costs, mostly because Lua inverts bytes one at a time.
 _JOINED_BYTE_US = 1 / 15
 
 
@@ -52,13 +52,13 @@ class Batch:
         }
 
     def add_digests(self, digested: Sequence[str], vacant: Sequence[str] = ()) -> None:
-        """For rows whose id is written too. ``digested`` begins with the id, and no record has those ``vacant``."""
+        """Adds the digests if the batch has every ``digested`` field, the id first. No record has a ``vacant`` one."""
         by_name = {name: [False] * len(self.ids) for name in vacant} | dict(zip(self.names, self.values, strict=True))
         if all(map(by_name.__contains__, digested)):
             self.digests = digests_of([[b""] * len(self.ids), *map(by_name.__getitem__, digested[1:])])
 
     def write_ids(self, name: str) -> None:
-        """The script fills in their texts, since it may be the one to choose them."""
+        """Adds a column for the ids. The script fills it in, since it may be the one that chooses them."""
         self.names.insert(0, name)
         self.values.insert(0, [False] * len(self.ids))
 
@@ -87,6 +87,8 @@ def digests_of(columns: Sequence[Sequence[Any]]) -> list[int]:
 
 
 class Costs:
+    """Estimates the server's time for writes to a collection."""
+
     def __init__(self, schema: Schema) -> None:
         self._schema = schema
 

@@ -103,7 +103,7 @@ class DictShape:
         return columns
 
     def _with_text_ids(self, rows: Sequence[Any]) -> Sequence[Any]:
-        """Whole-number ids are the server's to choose."""
+        """Gives a new id to each record that lacks one, if ids are text. The server chooses whole-number ids."""
         if self._schema.fields["id"].type is not types.STR:
             return rows
         return [{**row, "id": _new_text_id()} if row.get("id") is None else row for row in rows]
@@ -119,8 +119,8 @@ class DictShape:
         """Whether a default has stood in for a nested null. Only ``carry_over`` can tell that a write replaces it."""
         return False
 
-    def needs_whole_record(self, names: Sequence[str]) -> bool:
-        """Whether a change to these fields can only be validated along with the other fields."""
+    def needs_whole_record(self) -> bool:
+        """Whether a change to some fields can only be validated along with the other fields."""
         return False
 
     def validate_changes(self, changes: dict[str, Any], row: dict[str, Any] | None, current: Current) -> dict[str, Any]:

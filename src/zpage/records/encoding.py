@@ -27,7 +27,7 @@ _BOOLEANS = [{b"false": no, b"true": yes} for no, yes in ((b"0", b"1"), (b"False
 
 
 class Encoder:
-    """For one version of a schema and one shape of record."""
+    """Encodes records of one shape for one version of a schema."""
 
     def __init__(self, schema: Schema, shape: DictShape) -> None:
         self.schema, self.shape = schema, shape
@@ -46,7 +46,7 @@ class Encoder:
 
     @cached_property
     def blank_entry(self) -> list[Any]:
-        """The entry of a record that has none of its fields: what a model leaves for those it does not know."""
+        """The entry of a record with only default values. A model's new records start from it."""
         entry = [False] * max(self.schema.indexes[-1].position, EXPIRY)
         fields = [*self.schema.fields.values(), *self.schema.indexed_paths]
         defaults = {it.name: it.load([None]) for it in fields if it.root.default is not None}
@@ -87,14 +87,14 @@ class Encoder:
         return id_type.dump(id_type.unkey(key))
 
     def id_key_of_text(self, text: bytes) -> bytes:
-        """For the end of a key that another program may have named."""
+        """The id key for the end of a record's key, which another program may have named."""
         key = self.id_key(self.id_field.load([text])[0])
         if self.id_text(key) != text:
             raise InvalidValue("Its id is not a whole number in its plain form. Declare id as a str to include it.")
         return key
 
     def id_key_of(self, record: Any) -> bytes:
-        """Empty if the record has no valid id."""
+        """A record's id key, which is empty if it has no valid id."""
         with suppress(InvalidValue):
             return self.id_key(record.get("id") if isinstance(record, Mapping) else getattr(record, "id", None))
         return b""
@@ -133,7 +133,7 @@ class Encoder:
                 batch.values.append(field.dump(column))
                 if name in self._checkers:
                     self._check(name, field.load(batch.values[-1]) if field.type is types.JSON else column, current)
-                if field.stored and field.stored.codec:  # which keeps less of a time than it was given
+                if field.stored and field.codec:  # it may round a time, and the index must hold what is stored
                     coerced[name] = field.load(batch.values[-1])
             if self.schema.indexed_paths:
                 coerced |= self._path_columns(dict(zip(batch.names, batch.values, strict=True)))
@@ -151,7 +151,7 @@ class Encoder:
             raise error
 
     def _path_columns(self, texts: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[Any]]:
-        """From the texts to be stored, just as a repair would find them."""
+        """Reads the paths' values from the texts that will be stored, just as a repair would."""
         paths = [path for path in self.schema.indexed_paths if path.stored_name in texts]
         parents = {path.parent.name: path.parent for path in paths}
         documents = {name: parent.load(texts[parent.stored_name]) for name, parent in parents.items()}
@@ -179,7 +179,7 @@ class Encoder:
     @cached_property
     def _read_back(self) -> list[StoredIndex]:
         """The indexes whose values are read from the texts that are written."""
-        timed = [it.name for it in self.schema.fields.values() if it.stored and it.stored.codec]
+        timed = [it.name for it in self.schema.fields.values() if it.codec]
         return [index for index in self._indexes if not {*self.schema.paths, *timed}.isdisjoint(index.paths)]
 
     def add_parts(self, batch: Batch, columns: Mapping[str, Sequence[Any]]) -> None:
@@ -195,7 +195,7 @@ class Encoder:
 
 def spelled_by_others(schema: Schema) -> dict[str, Field]:
     """By stored name, the fields whose text may not be the one that zpage would write."""
-    fields = [it for it in schema.fields.values() if schema.adopted or (it.stored and it.stored.codec)]
+    fields = [it for it in schema.fields.values() if schema.adopted or it.codec]
     return {it.stored_name: it for it in fields if it.name != "id" and (it.many or it.type not in _TEXTS)}
 
 
@@ -212,7 +212,7 @@ def respelled(field: Field, stored: bytes, new: Any) -> Any:
 def _means_the_same(field: Field, stored: bytes, new: Any) -> bool:
     try:
         value = field.read(stored)
-        if new and field.stored and field.stored.codec and not field.many:
+        if new and field.codec and not field.many:
             return bool(value == (new.exact if isinstance(new, Rounded) else field.read(new)))
         return bool(field.dump([value])[0] == new)
     except InvalidValue:

@@ -19,6 +19,7 @@ from typing_extensions import is_typeddict
 from zpage.errors import InvalidValue, SchemaError
 from zpage.records.dicts import Current
 from zpage.records.unknown_values import Misfits, ValueSettings, adapter_for, misfit, rebuild
+from zpage.schema.annotations import aliased_type
 from zpage.values import types
 from zpage.values.fields import Field, brief
 from zpage.values.numpy_values import from_numpy
@@ -34,8 +35,8 @@ _REACH = 50
 class ModelField:
     def __init__(self, model: type[BaseModel], field: Field, misfits: Misfits) -> None:
         self.name, self._model, self._field = field.name, model, field
-        self._misfits, self._enum_values = misfits, bool(model.model_config.get("use_enum_values"))
-        self._by_alias = bool(field.stored and field.stored.by_alias)
+        self._misfits, self._by_alias = misfits, bool(field.stored and field.stored.by_alias)
+        self._how = ValueSettings(bool(model.model_config.get("use_enum_values")), self._by_alias)
         self._info = model.model_fields[field.name]
         self._type = _bare(self._info.annotation)
         self._constraints = [rule for rule in self._info.metadata if isinstance(rule, _CONSTRAINTS)]
@@ -92,13 +93,13 @@ class ModelField:
         return written
 
     def _check_again(self, value: Any, had: Any) -> Any:
-        """The value may break the constraints in the ways that the record's present one does."""
+        """Checks a value, but lets it break the constraints in the same ways as the one that the record has now."""
         if value is None:
             return None
         if had is not None and self.faults(value) <= self.faults(had):
             with suppress(ValueError):
                 self.convert(had)  # so that what it holds is known to read back
-                return rebuild(self._type, value, ValueSettings(self._enum_values, self._by_alias))
+                return rebuild(self._type, value, self._how)
         return self._validate(self._checker, value)
 
     def faults(self, value: Any) -> set[tuple[object, ...]]:
@@ -130,7 +131,7 @@ class ModelField:
     @cached_property
     def _converter(self) -> TypeAdapter[Any]:
         try:
-            return adapter_for(self._info.rebuild_annotation() if self._is_custom else self._type, self._enum_values)
+            return adapter_for(self._info.rebuild_annotation() if self._is_custom else self._type, self._how)
         except PydanticUserError:
             raise SchemaError(f"{self.name} has a type that cannot be stored. Give it a serializer.") from None
 
@@ -139,7 +140,7 @@ class ModelField:
         if self._is_custom:
             return TypeAdapter(Any)
         constrained: Any = Annotated[self._inner, *self._constraints] if self._constraints else self._inner
-        return adapter_for(constrained, self._enum_values)
+        return adapter_for(constrained, self._how)
 
     def _validate(self, adapter: TypeAdapter[Any], value: Any, is_stored: bool = False) -> Any:
         try:
@@ -147,7 +148,7 @@ class ModelField:
         except ValidationError as error:
             if is_stored or all(map(self.has_met, error.errors())):
                 with suppress(ValueError):
-                    rebuilt = rebuild(self._type, value, ValueSettings(self._enum_values, self._by_alias))
+                    rebuilt = rebuild(self._type, value, self._how)
                     for each in error.errors():
                         self._misfits.add(self.name, *misfit(each))
                         self._misfits.add(self.name, each["type"])
@@ -185,7 +186,7 @@ def _nests(annotation: Any, seen: set[int]) -> bool:
     if isinstance(origin, type) and (issubclass(origin, BaseModel) or is_dataclass(origin) or is_typeddict(origin)):
         return True
     parts = list(get_args(annotation))
-    if id(origin) not in seen and (alias := getattr(origin, "__supertype__", getattr(origin, "__value__", None))):
+    if id(origin) not in seen and (alias := aliased_type(origin)):
         parts.append(alias)
     return any(_nests(part, seen | {id(origin)}) for part in parts)
 
@@ -210,7 +211,7 @@ def _bare(annotation: Any, keeps_constraints: bool = False) -> Any:
 
 
 def explain_invalid(model: type[BaseModel], error: ValidationError, *within: str) -> InvalidValue:
-    """An error of the model's own validators has no path. It gets no ``field``, since it may quote any value."""
+    """The first of Pydantic's errors. One from a model's own validator gets no ``field``: it may quote any value."""
     first = error.errors()[0]
     path = [*within, *map(str, first["loc"])]
     fields = {name: it for name, it in model.model_fields.items() if path[:1] in ([name], [it.validation_alias])}

@@ -30,6 +30,8 @@ from zpage.values.numpy_values import from_numpy
 
 
 class Validators:
+    """Finds out from a model's core schema which validators it has, and what they can read."""
+
     def __init__(self, model: type[BaseModel]) -> None:
         schemas = list(_subschemas(TypeAdapter(model).core_schema))
         own = next(it for it in schemas if it["type"] == "model" and it["cls"] is model)
@@ -76,7 +78,7 @@ class _WithStandIns(set[str]):
 
 
 class ModelShape(DictShape):
-    """Has the model's fields, which may be fewer than the schema's."""
+    """Reads and writes a model's fields, which may be fewer than the schema's."""
 
     def __init__(
         self, schema: Schema, model: type[BaseModel], declaration: Declaration, misfits: Misfits | None = None
@@ -164,7 +166,7 @@ class ModelShape(DictShape):
     def has_hidden_nulls(self) -> bool:
         return bool(self._misfits.with_nulls)
 
-    def needs_whole_record(self, names: Sequence[str]) -> bool:
+    def needs_whole_record(self) -> bool:
         return self._validators.see_whole_record
 
     def validate_changes(self, changes: dict[str, Any], row: dict[str, Any] | None, current: Current) -> dict[str, Any]:
@@ -233,7 +235,7 @@ class ModelShape(DictShape):
         return vars(record)
 
     def _is_stand_in(self, record: BaseModel, name: str) -> bool:
-        """A default that has been changed in place, such as a list, is a value like any other."""
+        """Whether the field still has the default that stood in for it. A list may have been changed in place."""
         if name in record.model_fields_set:
             return False
         info, values = self._model.model_fields[name], vars(record)
@@ -245,7 +247,7 @@ class ModelShape(DictShape):
     def _validate(
         self, model: type[BaseModel], validate: Callable[[type[BaseModel]], Any], id: object, current: Current
     ) -> Any:
-        """Validates input, but lets it hold what stored records do. ``check`` sees to those fields later."""
+        """Validates input, but passes over faults that stored records have too. ``ModelField.check`` judges those."""
         excused: frozenset[str] = frozenset()
         while True:
             try:

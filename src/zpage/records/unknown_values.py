@@ -16,6 +16,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 from pydantic import BaseModel, ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
+from zpage.schema.annotations import aliased_type
+
 _REMEMBERED = 100_000
 
 
@@ -51,8 +53,8 @@ def misfit(error: ErrorDetails) -> tuple[object, ...]:
     return error["type"], error["msg"], repr(error["input"]) if is_scalar else None
 
 
-def adapter_for(annotation: Any, enum_values: bool) -> TypeAdapter[Any]:
-    if enum_values:
+def adapter_for(annotation: Any, how: ValueSettings) -> TypeAdapter[Any]:
+    if how.enum_values:
         with suppress(PydanticUserError):  # a nested model takes no config but its own
             return TypeAdapter(annotation, config=ConfigDict(use_enum_values=True))
     return TypeAdapter(annotation)
@@ -70,7 +72,7 @@ def rebuild(annotation: Any, value: Any, how: ValueSettings) -> Any:
     origin, arguments = get_origin(annotation) or annotation, get_args(annotation)
     if origin is Annotated:
         return rebuild(arguments[0], value, how)
-    if alias := getattr(annotation, "__supertype__", getattr(annotation, "__value__", None)):
+    if alias := aliased_type(annotation):
         return rebuild(alias, value, how)
     if origin in (Union, UnionType):
         for choice in sorted(arguments, key=lambda choice: _count_errors(choice, value, how)):
@@ -102,7 +104,7 @@ def _is_object(cls: type) -> bool:
 
 
 def _part(annotation: Any, value: Any, how: ValueSettings) -> Any:
-    """The schema does not hold nested types, so nothing stops a newer model from widening one."""
+    """A nested value of another type stays as it is, since the schema does not stop a newer model from widening one."""
     try:
         return rebuild(annotation, value, how)
     except ValueError:
@@ -111,9 +113,9 @@ def _part(annotation: Any, value: Any, how: ValueSettings) -> Any:
 
 def _validate(annotation: Any, value: Any, how: ValueSettings) -> Any:
     try:
-        adapter = _remembered_adapter(annotation, how.enum_values)
+        adapter = _remembered_adapter(annotation, how)
     except TypeError:  # it cannot be hashed
-        adapter = adapter_for(annotation, how.enum_values)
+        adapter = adapter_for(annotation, how)
     return adapter.validate_python(value, strict=False, by_name=True, by_alias=how.by_alias)
 
 
@@ -161,7 +163,7 @@ def _partial_dataclass(cls: type, values: dict[str, Any]) -> Any:
 
 @lru_cache(_REMEMBERED)
 def _new_member(cls: type[Enum], value: Any) -> Enum:
-    """Remembered, because members are compared by identity. The enum itself does not list it."""
+    """A member that the enum does not list. It is cached, because members are compared by identity."""
     base = next((base for base in (str, int, float) if issubclass(cls, base)), None)
     member: Enum = base.__new__(cls, value) if base else object.__new__(cls)  # type: ignore[type-var]
     member._name_, member._value_ = str(value), value

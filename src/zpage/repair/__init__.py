@@ -1,1 +1,1 @@
-"""Brings entries into line with the records, and removes the rows of those that have expired or are too old."""
+"""Repairs the indexes where they differ from the records, because those were changed by others or have expired."""

@@ -3,7 +3,7 @@
 --
 -- Keys and arguments: see rows/partition.lua.
 --   owed, spare   how many rows to reclaim (see reclaim.lua)
---   evicted       optional: the server's mark when the sweep for evicted records that just ended began
+--   evicted       optional: after a sweep for evicted records, the server's eviction mark from when it began
 --   swept         optional: whether there has just been such a sweep
 --
 -- Result: {what is still owed, or false when a writer need not call again; the indexes that are due; the id keys

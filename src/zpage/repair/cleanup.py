@@ -20,7 +20,7 @@ _CLEANUP = Script("repair.cleanup")
 _RECLAIMS_PER_READ = 100
 #: More than a script has time for, so that it always says whether any are left.
 _RECLAIMS_PER_STEP = 500
-#: How long to believe a refusal. Each costs a round trip, and on a replica the connection too.
+#: How long reads stop cleaning up after a write is refused. A refusal costs a round trip, or a replica's connection.
 _REFUSED_SECONDS = 10
 
 
@@ -35,18 +35,18 @@ def finish_write(view: View, partition: Partition, follow_up: Any, more_follows:
 
 
 def clean_up(view: View, partition: Partition) -> Op[None]:
-    """One step, after a read that met rows to reclaim."""
+    """Reclaims a few rows, after a read that met some."""
     if time.monotonic() >= view.refused_until:
         yield from _step(view, partition, {"owed": 0, "spare": _RECLAIMS_PER_READ})
 
 
 def reclaim_some(view: View, partition: Partition) -> Op[bool]:
-    """One step that nobody waits for. Says whether there is more to do."""
+    """Reclaims rows for the follower, and says whether there are more."""
     return (yield from _step(view, partition, {"owed": _RECLAIMS_PER_STEP, "spare": 0})) is not None
 
 
 def tidy_some(view: View, partition: Partition) -> Op[bool]:
-    """The same for what the indexes still hold of rows that are gone."""
+    """Has an index drop some of what it still holds of deleted rows, and says whether there is more."""
     for index in view.schema.indexes:
         with suppress(Error, Failure):  # a full server, say, or a stemmer that this process lacks
             if index.state == "ready" and (yield from index.kind.tidy(index, partial(view.ask, partition))):
@@ -55,7 +55,7 @@ def tidy_some(view: View, partition: Partition) -> Op[bool]:
 
 
 def forget_evicted(view: View, partition: Partition, mark: bytes) -> Op[None]:
-    """Removes the rows whose hashes the server evicted before it gave this mark."""
+    """Removes the rows whose records the server evicted before it gave this mark."""
     if view.swept.get(partition) != mark:
         yield from sweep_partition(view, partition, "evicted")
         view.swept[partition] = mark

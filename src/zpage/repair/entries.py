@@ -34,17 +34,17 @@ _MOST_IDS = 750
 
 
 class Hash(NamedTuple):
-    """As inspect.lua gives it. Each of the last three may be False."""
+    """A record as inspect.lua reads it. Each of the last three items may be False."""
 
     id: bytes
     digest: Any
     #: The digest in its entry.
     seen: Any
-    #: Those of the schema's fields after the id, in order.
+    #: The texts of the schema's fields after the id, in order.
     texts: Any
 
 
-def index_hashes(view: View, rows: list[Hash], marks: Mapping[bytes, Collection[int]]) -> Batch:
+def _index_parts(view: View, rows: list[Hash], marks: Mapping[bytes, Collection[int]]) -> Batch:
     """``marks`` has, by id key, the positions at which a row that does not quite fit is to have no value."""
     schema, batch = view.schema, Batch([row.id for row in rows], [], [], [], [])
     if not marks:
@@ -118,7 +118,7 @@ class Repair:
     mended: int = 0
     #: By key, why a record does not fit.
     unfit: dict[str, str] = field(default_factory=dict)
-    #: Of those that have a row all the same: by key, what ``objections`` gives.
+    #: By key, the ``objections`` to each record that does not fit but still has a row.
     misfits: dict[str, dict[int, str]] = field(default_factory=dict)
     #: How many keys under the prefix were not taken for records, and one of them.
     strangers: int = 0
@@ -132,7 +132,7 @@ class Repair:
 
     @property
     def rowless(self) -> dict[str, str]:
-        """By key, why one that looks like a record is in no index at all."""
+        """By key, why a key that looks like a record has no row at all."""
         return {key: reason for key, reason in self.unfit.items() if key not in self.misfits}
 
     def pass_over(self, key: str, first_text: bytes) -> None:
@@ -151,9 +151,9 @@ class Repair:
 def repair_entries(
     view: View, partition: Partition, ids: Iterable[bytes], repair: Repair, listing: bytes | None = None
 ) -> Op[None]:
-    """Each batch that has been read is encoded, and the next ids are drawn, while the server indexes the one before.
-    A build takes 18% longer without that overlap.
+    """Reads these records and corrects their entries.
 
+    Each batch is encoded while the server indexes the one before. A build takes 18% longer without that overlap.
     With a ``listing``, a key gets a row only if storage/ownership.lua takes it for a record.
     """
     names = view.names_to_read(list(view.schema.fields.values())[1:])
@@ -172,7 +172,7 @@ def repair_entries(
             request = {"ids": waiting, "names": names, "all": repair.thorough, "living": repair.leaves_expired}
             done, rows, strangers = yield from view.ask(partition, INSPECT, request | {"listing": listing})
             for id_key, text in strangers:
-                repair.pass_over(failures.printable(view.record_key(id_key)), text)
+                repair.pass_over(view.printable_key(id_key), text)
             del waiting[:done]
         following = cache(partial(prepare, rows))
         for request in requests:
@@ -195,7 +195,7 @@ def _send(
         call = partition.call(_BUILD if is_build else _REPAIR, request | {"from": start, "is_build": is_build})
         start, due, differed = yield from send_build_step(view, call, meanwhile)
         if repair.dry:
-            repair.differing |= dict.fromkeys(failures.printable(view.record_key(id)) for id in differed)
+            repair.differing |= dict.fromkeys(view.printable_key(id) for id in differed)
         else:
             repair.mended += differed
             yield from maintain(view, partition, due, more_follows=True)
@@ -221,10 +221,10 @@ def _requests(view: View, names: list[str], rows: list[Hash], repair: Repair) ->
     present = [row for row in rows if row.texts]
     marks: dict[bytes, list[int]] = {}
     try:
-        batch = index_hashes(view, present, marks)
+        batch = _index_parts(view, present, marks)
     except InvalidValue:
         present, marks = _mark_unfit(view, present, repair)
-        batch = index_hashes(view, present, marks)
+        batch = _index_parts(view, present, marks)
     if repair.snapshots is not None:
         repair.snapshots |= {id: (digest, dict(zip(names, texts, strict=True))) for id, digest, _, texts in present}
 
@@ -248,7 +248,7 @@ def _mark_unfit(view: View, rows: list[Hash], repair: Repair) -> tuple[list[Hash
     kept, marks = [], {}
     for row in rows:
         if reasons := objections(view.schema, row):
-            key = failures.printable(view.record_key(row.id))
+            key = view.printable_key(row.id)
             repair.unfit[key] = next(iter(reasons.values()))
             if row.seen is False and all(text is False for text in row.texts):
                 continue  # it has none of the fields and has never had a row, so it is some other kind of key

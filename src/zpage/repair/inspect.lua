@@ -1,10 +1,10 @@
 #!lua flags=no-writes
--- Reads records for repair.lua, leaving out those whose entry is already true.
+-- Reads records for repair.lua, leaving out those whose entry already matches.
 --
 -- Keys and arguments: see rows/partition.lua.
 --   ids      the records' id keys
 --   names    the fields to read. They include every digested field.
---   all      whether to include records whose entry looks true
+--   all      whether to include records whose entry seems to match
 --   listing  optional: only a key that storage/ownership.lua takes for a record may get a row
 --   living   whether to leave out the rows that have expired
 --
@@ -26,7 +26,7 @@ return partition.run(function(request)
     local id = wanted[done]
     local key, row = records.key(id), not ids.is_newest(id) and ids.row(id)
     local entry = row and entries.get(row)
-    -- The digested fields settle most of them, and the others may be large.
+    -- Most records need only their digested fields read, and the other fields may be large.
     local is_true = entry and not request.all and #entry == length and records.is_true(entry)
       and entry[entries.EXPIRY] == records.deadline(key)
     local values = not is_true and records.read(key, names)

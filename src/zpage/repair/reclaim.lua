@@ -1,4 +1,4 @@
--- Takes rows that are over (see storage/lifetimes.lua), or beyond the count that the collection keeps, out for good.
+-- Deletes the rows that are over (see storage/lifetimes.lua) or beyond the count that is kept, and their records.
 
 local changes = require("indexes.changes")
 local entries = require("rows.entries")

@@ -1,7 +1,7 @@
 #!lua
--- Makes entries say what inspect.lua read from the records, and changes no record. Harmless to repeat.
+-- Corrects entries to what inspect.lua read from the records, and changes no record. Harmless to repeat.
 --
--- A row whose entry has changed since is left alone, because a zpage write has made it true. A record that
+-- A row whose entry has changed since is left alone, because a zpage write has corrected it. A record that
 -- another program has changed again is indexed as it was read, and its digest goes on showing the drift.
 --
 -- Keys and arguments: see rows/partition.lua.

@@ -1,17 +1,15 @@
 """Sweeps a collection for the records that need repair: among the keys under its prefix, or the rows of its index."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal, TypeAlias
 
-from zpage.errors import InvalidValue
 from zpage.repair.entries import Repair, repair_entries, send_build_step
-from zpage.storage import failures
 from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.layout import Partition
-from zpage.storage.reading import PrefixScan
+from zpage.storage.reading import PrefixScan, id_keys_of
 from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
@@ -42,7 +40,7 @@ class Sweep:
         is_gentle: bool = False,
         choose: Callable[[View, Partition, list[bytes]], Op[list[bytes]]] | None = None,
     ) -> None:
-        """A gentle sweep searches with one command in each step. Others gather a large batch, which is quicker.
+        """A gentle sweep sends one SCAN or script in each step. Any other gathers a large batch, which is quicker.
 
         ``choose`` narrows the keys down to those that are worth repairing.
         """
@@ -55,7 +53,7 @@ class Sweep:
         self._keys: list[bytes] = []
 
     def owe(self) -> None:
-        """Anything may have changed. A lap under way goes on first, so that brief processes reach every record."""
+        """Asks for another full lap. One under way ends first, so that short-lived processes reach every record."""
         self.laps = 1 if self.place == _START else 2
 
     def run(self, handle: Handle, repair: Repair, rows: int | None = None) -> Op[None]:
@@ -132,24 +130,11 @@ def sweep_partition(view: View, partition: Partition, stage: Stage) -> Op[None]:
 
 
 def in_id_order(keys: list[bytes]) -> list[bytes]:
-    """Rising whole-number ids go on the end of the index, with no lookup."""
+    """Sorts keys so that whole-number ids rise, since those are appended to the index with no lookup."""
     return sorted(sorted(keys), key=len)
 
 
 def repair_keys(view: View, partition: Partition, keys: Sequence[bytes], repair: Repair) -> Op[None]:
     """Repairs the entries of keys under the partition's prefix."""
     listing = None if view.schema.adopted else partition.listing
-    return repair_entries(view, partition, id_keys(view, partition, keys, repair), repair, listing)
-
-
-def id_keys(view: View, partition: Partition, keys: Sequence[bytes], repair: Repair) -> Iterator[bytes]:
-    for key in dict.fromkeys(keys):
-        text = key[len(partition.prefix) :]
-        try:
-            id_key = view.encoder.id_key_of_text(text)
-            if view.layout.place(id_key) is not partition:
-                raise InvalidValue("Its id belongs under another hash tag.")
-            yield id_key
-        except InvalidValue as error:
-            if not view.schema.is_subkey(text):
-                repair.unfit[failures.printable(key)] = str(error)
+    return repair_entries(view, partition, id_keys_of(view, partition, keys, repair.unfit), repair, listing)

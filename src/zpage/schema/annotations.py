@@ -49,7 +49,7 @@ IDS_WITH_COLONS = Stored(separator=":")
 
 @dataclass(frozen=True)
 class Annotation:
-    """What one field of a model says of itself."""
+    """One field of a model, as its annotation describes it."""
 
     field: Field
     #: The types of its value, or of its items.
@@ -78,7 +78,7 @@ class Annotation:
         return list(dict.fromkeys(note for note in self.notes if isinstance(note, Stored)))
 
     def normaliser(self) -> Callable[[str], str] | None:
-        """Only for the text types that name a format: another's validator might do anything with a user's text."""
+        """Only text types that name a format get one, since another type's validator might do anything to a text."""
         if self.field.type is not types.STR or any(issubclass(choice, str) for choice in self.choices):
             return None
         if any(TypeAdapter(choice).json_schema().get("format") in (None, "password") for choice in self.choices):
@@ -132,10 +132,15 @@ def choices_of(annotation: Any, notes: list[Any]) -> Iterator[Any]:
         yield from (type(types.plain(value)) for value in arguments)
     elif isinstance(annotation, type) and issubclass(annotation, Enum):
         yield from (type(member.value) for member in annotation)
-    elif origin is None and (inner := getattr(annotation, "__supertype__", getattr(annotation, "__value__", None))):
-        yield from choices_of(inner, notes)  # a NewType or a type alias
+    elif origin is None and (inner := aliased_type(annotation)):
+        yield from choices_of(inner, notes)
     else:
         yield NoneType if annotation is None else annotation
+
+
+def aliased_type(annotation: Any) -> Any:
+    """The type that a ``NewType`` or a type alias stands for, or None for any other annotation."""
+    return getattr(annotation, "__supertype__", getattr(annotation, "__value__", None))
 
 
 def is_list(annotation: Any) -> bool:
@@ -171,7 +176,7 @@ def aliases(name: str, info: FieldInfo) -> list[tuple[str | int, ...]]:
 
 
 def check_field(info: FieldInfo, honoured: Collection[object], label: str) -> None:
-    """The field's own markers. Those in its nested models are nesting.py's to find."""
+    """Refuses a field's own markers if they index nothing. nesting.py checks those in its nested models."""
     if any(note is Stored for note in info.metadata):
         raise SchemaError(f"{label} has zpage.Stored with no settings. Call it, as in zpage.Stored('createdAt').")
     if isinstance(info.default, Marker | Stored):
@@ -187,14 +192,6 @@ def check_field(info: FieldInfo, honoured: Collection[object], label: str) -> No
                 f"{label} has {marker!r} where it indexes nothing. Mark a whole field or a list's items, as in "
                 f"Annotated[str, {marker!r}], and not a part of a dict or a tuple."
             )
-
-
-def check_other_attributes(model: type[BaseModel]) -> None:
-    for marker, name in unstored(model):
-        raise SchemaError(
-            f"{name} in {model.__name__} is not a stored field, so {marker!r} cannot index it. Remove the "
-            "marker, or make it an ordinary field and set it in a model_validator."
-        )
 
 
 def unstored(model: type) -> Iterator[tuple[Marker | Stored, str]]:
@@ -237,7 +234,7 @@ def _markers(part: Any, within: str | None, seen: set[int]) -> Iterator[tuple[Ma
         seen.add(id(part))
         for name, inner in _fields(part).items():
             yield from _markers(inner, f"{part.__name__}.{name}", seen)
-        if alias := getattr(part, "__supertype__", getattr(part, "__value__", None)):
+        if alias := aliased_type(part):
             yield from _markers(alias, within, seen)
 
 
@@ -256,7 +253,7 @@ def annotations_of(cls: type) -> dict[str, Any]:
 
 
 def _resolved(annotation: Any, owner: type) -> Any:
-    """One at a time, because an attribute that is not stored may name a type that only a type checker imports."""
+    """Resolves one annotation alone, since another attribute may name a type that only a type checker imports."""
     with suppress(NameError, TypeError, AttributeError, KeyError, SyntaxError):
         holder = SimpleNamespace(__annotations__={"it": annotation})
         return get_type_hints(holder, vars(sys.modules[owner.__module__]), include_extras=True)["it"]

@@ -32,7 +32,6 @@ Sorts: TypeAlias = tuple[tuple[int, bool], ...]
 Equal: TypeAlias = dict[int, bytes]
 
 _REMEMBERED = 1000
-_PAST_VALUES = NONE_ABOVE
 
 
 def declared_as(index: kind.StoredIndex) -> Index:
@@ -51,7 +50,7 @@ def find(schema: Schema, declared: Index) -> kind.StoredIndex | None:
 
 
 def with_index(schema: Schema, declared: Index) -> Schema:
-    """A field with no index that could be its source gains ``Sort``."""
+    """Adds a compound index, and a ``Sort`` index for each of its fields that has no index to take keys from."""
     columns = columns_of(schema, declared)
     paths = tuple(field.name for field, _ in columns)
     # A query sorts a Text field by its folded form, and compares it for equality as it is.
@@ -71,7 +70,7 @@ def with_index(schema: Schema, declared: Index) -> Schema:
 
 
 def without_index(schema: Schema, declared: Index) -> Schema:
-    """Harmless to repeat, but it refuses an index that there never was."""
+    """Drops a compound index. That can be repeated, but an index that the schema never had is refused."""
     if _as_stored(schema, declared) not in map(declared_as, filter(sources_of, schema.indexes)):
         others = ", ".join(repr(declared_as(index)) for index in kept(schema))
         raise SchemaError(f"{schema.name} has no {declared!r}. It has {others or 'no compound index'}.")
@@ -95,7 +94,7 @@ def sources_of(index: kind.StoredIndex) -> tuple[int, ...]:
 
 
 def _as_stored(schema: Schema, declared: Index) -> Index:
-    """A path has two spellings."""
+    """The index with each path spelled as ``address.city``, and not as ``address__city``."""
     return Index(*("-" * descends + it.name for it, descends in columns_of(schema, declared)), unique=declared.unique)
 
 
@@ -145,7 +144,7 @@ class Route(NamedTuple):
         elif self.splits and self.following:
             nulls = stem + self.none
             runs = [
-                self._run(stem + HAS_VALUE, stem + _PAST_VALUES, stem, equal, anchor),
+                self._run(stem + HAS_VALUE, stem + NONE_ABOVE, stem, equal, anchor),
                 self._run(nulls, nulls + PAST, nulls, equal | {self.following: b""}, anchor),
             ]
         else:
@@ -183,13 +182,13 @@ class Route(NamedTuple):
 
 
 def _past(stem: bytes) -> bytes:
-    """Just above everything that begins with it, even if it ends within a key."""
+    """The bound just above every member that begins with the stem, even if the stem ends within a key."""
     stem = stem.rstrip(b"\xff")
     return stem[:-1] + bytes([stem[-1] + 1])
 
 
 class Routes:
-    """For one version of a schema."""
+    """Finds the compound index that serves a query, for one version of a schema."""
 
     def __init__(self, schema: Schema) -> None:
         self._indexes = [index for index in kept(schema) if index.state == "ready"]

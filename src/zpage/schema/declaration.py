@@ -20,7 +20,7 @@ from zpage.indexes.kind import Marker
 from zpage.indexes.order import Sort
 from zpage.indexes.tag import Unique
 from zpage.schema import nesting
-from zpage.schema.annotations import IDS_WITH_COLONS, Annotation, check_field, check_other_attributes, is_list, kind_of
+from zpage.schema.annotations import IDS_WITH_COLONS, Annotation, aliased_type, check_field, is_list, kind_of, unstored
 from zpage.schema.nesting import fields_of, has_serializer, is_root_model
 from zpage.values import constraints, limits, types
 from zpage.values.constraints import BOUNDS, Constrained, Constraints, widest
@@ -64,7 +64,11 @@ def declare(model: object) -> Declaration:
             raise SchemaError(f"{owner} names a type that is not defined yet. Define it, then declare the collection.")
         if "id" not in infos:
             raise SchemaError(f"{owner} has no id. Add the field `id: int | None = None`, or `id: str`.")
-        check_other_attributes(model)
+        for marker, name in unstored(model):
+            raise SchemaError(
+                f"{name} in {owner} is not a stored field, so {marker!r} cannot index it. Remove the "
+                "marker, or make it an ordinary field and set it in a model_validator."
+            )
     elif isinstance(model, Mapping):
         infos, owner = {name: _info(name, annotation) for name, annotation in model.items()}, "the mapping"
     else:
@@ -172,7 +176,7 @@ def _spelled(annotation: Annotation, label: str) -> Field:
 
 
 def _constraints_of(info: FieldInfo, label: str, is_in_model: bool) -> Constraints:
-    """The whole tree of a field, with the parts that constrain nothing, since those lift what is stored."""
+    """A field's tree of constraints (see values/constraints.py). Its empty parts stay, since they lift stored ones."""
     try:
         node = _ConstraintWalk().node(info.annotation, info.metadata, ())
         if kept := constraints.pruned(node):
@@ -186,7 +190,7 @@ def _constraints_of(info: FieldInfo, label: str, is_in_model: bool) -> Constrain
 
 class _ConstraintWalk:
     def __init__(self) -> None:
-        #: Models that refer to each other have more paths than could ever be visited.
+        #: Ends the walk, because models that refer to each other have more paths than could ever be visited.
         self._models_left = limits.FIELDS
 
     def node(self, annotation: Any, notes: list[Any], owners: tuple[Any, ...]) -> Constraints:
@@ -201,8 +205,8 @@ class _ConstraintWalk:
             return self.node(arguments[0], [*arguments[1:], *notes], owners)
         if origin in (Union, UnionType):
             return reduce(widest, [self.node(it, notes, owners) for it in arguments if it is not NoneType])
-        if origin is None and (inner := getattr(annotation, "__supertype__", getattr(annotation, "__value__", None))):
-            return self.node(inner, notes, (*owners, annotation))  # a NewType or a type alias
+        if origin is None and (inner := aliased_type(annotation)):
+            return self.node(inner, notes, (*owners, annotation))
         if origin is Literal:
             return _choices(arguments)
         if isinstance(annotation, type) and issubclass(annotation, Enum):

@@ -3,12 +3,13 @@
 A declaration only ever adds. During a rolling deploy two models of one collection are in use at once, and
 the older must not undo the newer.
 
-An old worker may restart at any time with its old ``Keep``, so a declaration can only make a collection keep more.
+In the same way, a declaration can only make a collection keep more records, because an old worker may restart at any
+time with its old ``Keep``.
 """
 
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -31,7 +32,7 @@ from zpage.values import constraints, limits, types
 from zpage.values.fields import Field, Path
 from zpage.values.spellings import Stored
 
-#: Each costs a query a script, so the default only leaves room for the cluster to double.
+#: A query runs a script on each partition, so the default only leaves room for the cluster to double.
 _PARTITIONS_PER_PRIMARY = 2
 
 
@@ -73,7 +74,7 @@ def _spread_tags(partitions: int) -> tuple[str, ...]:
 
 
 def extend(schema: Schema, declaration: Declaration, options: Options, has_rows: bool) -> Schema:
-    """A model from before a rename extends the renamed field, and does not add its old name again."""
+    """The schema with what the declaration adds. A model from before a rename extends the renamed field."""
     renaming.expect_one_name(schema, declaration.fields)
     if schema.adopted or options.adopt:
         declaration = declaration.as_adopted()
@@ -83,28 +84,20 @@ def extend(schema: Schema, declaration: Declaration, options: Options, has_rows:
 
 
 def _extend(schema: Schema, declaration: Declaration, options: Options, has_rows: bool) -> Schema:
-    if options.storage not in (None, schema.storage):
-        raise SchemaError(
-            f'{schema.name} has storage="{schema.storage}". To change that, copy it to a new collection, '
-            "with copy_to or `zpage copy --storage`."
-        )
-    if options.prefix not in (None, schema.prefix):
-        raise SchemaError(
-            f"{schema.name} keeps its records under {schema.prefix!r}, and a prefix cannot change. "
-            "Copy it to a new collection, with copy_to or `zpage copy --prefix`."
-        )
-    if options.partitions not in (None, len(schema.partitions)):
-        raise SchemaError(
-            f"{schema.name} has {len(schema.partitions)} partitions, fixed when it was made. "
-            "To change that, copy it to a new collection, with copy_to or `zpage copy --partitions`."
-        )
+    fixed = {"storage": schema.storage, "prefix": schema.prefix, "partitions": len(schema.partitions)}
+    for option, value in fixed.items():
+        if getattr(options, option) not in (None, value):
+            raise SchemaError(
+                f"{schema.name} was made with {option}={value!r}, and its {option} cannot change. "
+                f"Copy it to a new collection, with copy_to or `zpage copy --{option}`."
+            )
     for field in declaration.fields.values():
         schema = _with_field(schema, field, has_rows)
         schema = _with_markers(schema, field.name, declaration.markers[field.name])
     schema = _with_widest_constraints(schema, declaration)
     for path in declaration.paths.values():
         if declaration.markers[path.name] or path.name in schema.paths:
-            schema = _with_markers(with_path(schema, path), path.name, declaration.markers[path.name])
+            schema = _with_markers(_with_path(schema, path), path.name, declaration.markers[path.name])
     for declared in options.indexes:
         schema = _with_compound(schema, declaration, declared)
     # Records that share a default can still differ in the other fields of a compound index.
@@ -115,15 +108,19 @@ def _extend(schema: Schema, declaration: Declaration, options: Options, has_rows
         if declaration.is_whole and stored.name not in declaration.fields and needs_value:
             schema = _with_field(schema, replace(stored, nullable=True), has_rows)  # its records will lack it
     if options.adopt and not schema.adopted:
-        _expect_adoptable(schema.tagged)
+        if schema.tagged:
+            raise SchemaError(
+                "Existing records cannot be adopted on a cluster, a sharded host or several partitions: a record "
+                "must carry its partition's hash tag to stay with its index. Adopt them on one server, then use "
+                "`zpage copy`."
+            )
         schema = replace(schema, adopted=True)
     if options.order_by is not None:
         schema = replace(schema, order_by=tuple(options.order_by))
     if options.keep or declaration.fields:  # a reader with no model has no say in the zone of naive times
         with _as_schema_error():
-            schema = declare(schema, options.keep, has_rows)
-    check_rules(schema)
-    return schema
+            schema = _with_loosest_keep(schema, options.keep, has_rows)
+    return _checked(schema)
 
 
 def indexes_for(schema: Schema, declaration: Declaration, options: Options) -> list[StoredIndex | None]:
@@ -132,14 +129,8 @@ def indexes_for(schema: Schema, declaration: Declaration, options: Options) -> l
     return marked + [compound.find(schema, declared) for declared in options.indexes]
 
 
-def with_keep(schema: Schema, keep: Keep | None) -> Schema:
-    schema = assign(schema, keep)
-    check_rules(schema)
-    return schema
-
-
 def _with_widest_constraints(schema: Schema, declaration: Declaration) -> Schema:
-    """A mapping may name a field just to index it, so one that gives it no constraint lifts none."""
+    """A mapping may name a field just to index it, so a mapping that gives no constraint keeps the stored ones."""
     for name, declared in declaration.constraints.items():
         field = schema.fields[name]
         if declaration.is_whole or constraints.pruned(declared):
@@ -172,12 +163,11 @@ def without_indexes(schema: Schema, name: str | Index) -> Schema:
     name = schema.field(name).name
     if name == "id":
         raise SchemaError("The id's index cannot be dropped. Drop the collection instead.")
-    schema = schema.with_state("dropping", lambda index: index.is_kept and _reads(schema, index, name))
-    check_rules(schema)
-    return schema
+    return _checked(schema.with_state("dropping", lambda index: index.is_kept and _reads(schema, index, name)))
 
 
-def check_rules(schema: Schema) -> None:
+def _checked(schema: Schema) -> Schema:
+    """Refuses a schema that is over the limits, or whose options need an index or a single partition that it lacks."""
     if len(schema.kept_indexes) > limits.INDEXES or len(schema.fields) > limits.FIELDS:
         raise SchemaError(f"{schema.name} would pass {limits.INDEXES} indexes or {limits.FIELDS:,} fields.")
     needs_one = any(index.kind.is_unique for index in schema.kept_indexes) or (schema.keep and schema.keep.count)
@@ -190,7 +180,8 @@ def check_rules(schema: Schema) -> None:
         for spec in schema.order_by:
             schema.as_if_built().index(split_direction(schema, spec)[0], SORTED_BY, "sort by default by")
         if schema.keep:
-            check(schema, schema.keep)
+            _check_keep(schema, schema.keep)
+    return schema
 
 
 @contextmanager
@@ -229,14 +220,6 @@ def _widens(narrow: Field, wide: Field) -> bool:
     return is_wider and narrow.many == wide.many and narrow.name != "id"
 
 
-def _expect_adoptable(is_tagged: bool) -> None:
-    if is_tagged:
-        raise SchemaError(
-            "Existing records cannot be adopted on a cluster, a sharded host or several partitions: a record must "
-            "carry its partition's hash tag to stay with its index. Adopt them on one server, then use `zpage copy`."
-        )
-
-
 def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
     stored = schema.fields.get(field.name)
     if stored is None:
@@ -251,8 +234,14 @@ def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
             )
         if field.type is types.BYTES and schema.storage == "json":
             raise SchemaError(f"{field.name} holds bytes, which JSON cannot. Declare it as a str, such as Base64.")
-        renaming.expect_settled(schema, field)
-        _expect_free_spelling(schema.name, field, schema.fields.values())
+        if schema.move and field.stored_name in (schema.move.source, schema.move.new):  # records may still have it
+            raise SchemaError(f"{field.name} cannot be added yet. {renaming.unfinished(schema)}")
+        if other := next((it for it in schema.fields.values() if it.stored_name == field.stored_name), None):
+            raise SchemaError(
+                f"{field.name} and {other.name} would both be stored as {field.stored_name!r} in {schema.name}. "
+                f"Give one another name with zpage.Stored. If {other.name} is from an earlier adoption, drop "
+                f"{schema.name}, which leaves its records, and adopt them again."
+            )
         return schema.with_field(field)
     _expect_same_spelling(schema.name, stored, field)
     if _widens(stored, field):
@@ -273,7 +262,7 @@ def _with_field(schema: Schema, field: Field, has_rows: bool) -> Schema:
     return schema
 
 
-def with_path(schema: Schema, path: Path) -> Schema:
+def _with_path(schema: Schema, path: Path) -> Schema:
     """A path stays as it is for as long as an index holds its values, except that it may gain a default.
 
     The records that lack its key were indexed as None, and now read as that default, so they are indexed again.
@@ -302,11 +291,11 @@ def _reads(schema: Schema, index: StoredIndex, name: str) -> bool:
 
 
 def _with_compound(schema: Schema, declaration: Declaration, declared: Index) -> Schema:
-    """It may name paths that have no marker, which only the declaration knows."""
+    """A compound index may name paths that have no marker, and only the declaration knows of those."""
     known = replace(schema, declared_paths=declaration.paths)
     for field, _ in compound.columns_of(known, declared):
         if isinstance(field, Path):
-            schema = with_path(schema, field)
+            schema = _with_path(schema, field)
     return compound.with_index(schema, declared)
 
 
@@ -319,7 +308,7 @@ def _with_markers(schema: Schema, name: str, markers: set[Marker]) -> Schema:
 
 
 def _with_indexes(schema: Schema, name: str, kinds: Kinds) -> Schema:
-    """Those that one marker makes. As with the default order, the latest declaration of their settings holds."""
+    """Adds the indexes that one marker makes. If they exist with other settings, the latest declaration wins."""
     stored = schema.find_index(name, kinds[:1])
     if stored and (kind := stored.kind.following(kinds[0])):
         return replace(schema, indexes=tuple(replace(it, kind=kind) if it is stored else it for it in schema.indexes))
@@ -337,17 +326,19 @@ def _reindexed(schema: Schema, name: str) -> Schema:
     return schema
 
 
-def declare(schema: Schema, wanted: Keep | None, has_rows: bool) -> Schema:
-    """The schema with a rule that keeps all that the stored one and the wanted one do."""
+def _with_loosest_keep(schema: Schema, wanted: Keep | None, has_rows: bool) -> Schema:
+    """The schema with a rule that keeps every record that either the stored rule or the wanted one keeps."""
     stored = schema.keep
     known = _known_offset(stored)
     if wanted is None:
         return _with_rule(schema, stored, known) if stored and known is not None else schema
-    check(schema, wanted)
-    if schema.keeps_all or not stored:
-        return schema if schema.keeps_all else _with_rule(schema, wanted, 0)
+    _check_keep(schema, wanted)
+    if schema.keeps_all:
+        return schema
+    if not stored:
+        return _with_rule(schema, wanted, 0)
     if stored.field != wanted.field:
-        return assign(schema, None)
+        return _with_rule(schema, None, 0)
     count = stored.count and wanted.count and max(stored.count, wanted.count)
     age = stored.seconds and wanted.seconds and max(stored.seconds, wanted.seconds)
     zones = [rule.tz for rule in (stored, wanted) if rule.tz]
@@ -357,14 +348,14 @@ def declare(schema: Schema, wanted: Keep | None, has_rows: bool) -> Schema:
     return _with_rule(schema, replace(stored, count=count, age=age, tz=tz), known or 0)
 
 
-def assign(schema: Schema, keep: Keep | None) -> Schema:
-    """The schema with exactly this rule. Whoever sets it may be in another zone than the writers."""
+def with_keep(schema: Schema, keep: Keep | None) -> Schema:
+    """The schema with exactly this rule. Whoever sets it may be in another time zone than the writers."""
     known = _known_offset(schema.keep) if keep and schema.keep and keep.field == schema.keep.field else None
-    return _with_rule(schema, keep, UNKNOWN_OFFSET if known is None else known)
+    return _checked(_with_rule(schema, keep, UNKNOWN_OFFSET if known is None else known))
 
 
 def _with_rule(schema: Schema, keep: Keep | None, others_offset: int) -> Schema:
-    """A naive time is in UTC or in its writer's zone. The reading that is farthest west keeps it longest."""
+    """A naive time may be in UTC or in its writer's zone. The rule takes the western one, which keeps it longer."""
     if keep is None or not (keep.count or keep.age):
         return replace(schema, keep=None, keeps_all=True)
     field = schema.by_name.get(keep.field)
@@ -374,7 +365,7 @@ def _with_rule(schema: Schema, keep: Keep | None, others_offset: int) -> Schema:
     return replace(schema, keep=keep, keeps_all=False)
 
 
-def check(schema: Schema, keep: Keep) -> None:
+def _check_keep(schema: Schema, keep: Keep) -> None:
     field = schema.field(keep.field)
     if field.name != keep.field:
         raise SchemaError(f"Keep takes the name {field.name!r}, not {keep.field!r}.")
@@ -389,7 +380,7 @@ def _known_offset(keep: Keep | None) -> int | None:
 
 
 def _least_offset(tz: str) -> int:
-    """Over a year, because the server knows nothing of daylight saving."""
+    """The zone's lowest UTC offset over a year, because the server knows nothing of daylight saving."""
     months = (datetime.now(UTC) + timedelta(days=30 * month) for month in range(12))
     return min(int((moment.astimezone(ZoneInfo(tz)).utcoffset() or timedelta()).total_seconds()) for moment in months)
 
@@ -403,13 +394,3 @@ def _expect_same_spelling(collection: str, stored: Field, declared: Field) -> No
             f"{collection} reads {stored.name} as {old!r}, and it is now declared as {new!r}. A spelling cannot "
             f"change. If {collection} is adopted, drop it, which leaves its records, and adopt them again."
         )
-
-
-def _expect_free_spelling(collection: str, field: Field, others: Iterable[Field]) -> None:
-    for other in others:
-        if other.stored_name == field.stored_name:
-            raise SchemaError(
-                f"{field.name} and {other.name} would both be stored as {field.stored_name!r} in {collection}. "
-                f"Give one another name with zpage.Stored. If {other.name} is from an earlier adoption, drop "
-                f"{collection}, which leaves its records, and adopt them again."
-            )

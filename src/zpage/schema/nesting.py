@@ -1,7 +1,7 @@
 """Finds the paths inside a field: the values in its nested models, and in lists of them, with their markers.
 
-A path is read from the stored JSON, with no model. So if a field has a serializer of its own, its path would index what
-that wrote, such as cents or Base64, while queries give the model's value.
+A path is read from the stored JSON, with no model. So a field with a serializer of its own gets no path: the index
+would hold what the serializer wrote, such as cents or Base64, while queries give the model's value.
 """
 
 import warnings
@@ -68,7 +68,7 @@ def named(annotation: Annotation, parent: Field, known: Path | None) -> Annotati
 
 
 def inside(parent: Field, info: FieldInfo, notes: list[Any], label: str) -> list[Annotation]:
-    """A marker that cannot work here only draws a warning, since its model may also be used where it does."""
+    """The paths in a field. A marker that cannot work here only draws a warning: its model may be used elsewhere."""
     if parent.type is not types.JSON or _is_unindexed(notes):
         return []
     walk = _NestingWalk(parent, label)
@@ -202,7 +202,7 @@ def _is_marked_itself(model: type[BaseModel]) -> bool:
 
 
 def fields_of(model: Any) -> Mapping[str, FieldInfo]:
-    """Those of a type that is stored as a JSON object with known keys."""
+    """The fields of a type that is stored as a JSON object with known keys."""
     if get_origin(model) or not isinstance(model, type) or is_root_model(model):
         return {}
     if issubclass(model, BaseModel):
@@ -225,7 +225,7 @@ def _with_default(annotation: Any, field: Any) -> FieldInfo:
 
 
 def _default(info: FieldInfo) -> str | None:
-    """In JSON. One that differs from call to call, such as a token or the time, has no place in an index."""
+    """The default as JSON. None if it differs from call to call, as a token does, since no index could hold it."""
     with suppress(ValueError, KeyError):
         if not info.is_required():
             texts = {types.JSON.dump(info.get_default(call_default_factory=True, validated_data={})) for _ in range(2)}

@@ -15,7 +15,7 @@ from zpage.values.numpy_values import from_numpy
 
 #: How records are stored: see storage/forms/.
 Storage: TypeAlias = Literal["hash", "json"]
-#: For naive times whose zone nobody has told: no zone is farther west, so none is deleted early.
+#: The UTC offset for naive times whose zone is unknown. No zone is farther west, so no record is deleted early.
 UNKNOWN_OFFSET = -12 * 3600
 
 

@@ -21,7 +21,7 @@ from zpage.values.types import INVERTED
 #: A row's sort key for each field of an order, its id last; None for no value.
 Anchor: TypeAlias = Sequence[bytes | None]
 
-#: Stands for a position.
+#: Takes the place of an index's position in an order by score or by a measure.
 _SCORE = 0
 _NUMBER = re.compile(r"[-+]?\.?[0-9][-+.0-9eE]*")
 
@@ -48,7 +48,7 @@ def rejoin_arguments(specs: Iterable[str]) -> list[str]:
 class Order:
     #: (position, descending) for each field, ending with the id.
     sorts: tuple[tuple[int, bool], ...]
-    #: The same in words, which outlast a rebuilt index.
+    #: The order in words. A cursor is checked against these, so it stays valid when an index is rebuilt.
     label: str
     #: What stands in for the first of ``sorts``, if an index computes the order.
     measure: Measure | None = None
@@ -96,7 +96,7 @@ class Order:
 
     @classmethod
     def by_score(cls, schema: Schema, search: str) -> "Order":
-        """No index has it: see query/search/matching.py."""
+        """The order of a ranked search, which the client computes: see query/search/matching.py."""
         schema.index(schema.fields["id"], (SORT,), "query by")
         return cls(((_SCORE, True), (ID, False)), f"{schema.name} {search}")
 
@@ -112,7 +112,7 @@ class Order:
         )
 
     def cursor(self, anchor: Anchor | None) -> str:
-        """Holds values and an id, never a row, so it stays good whatever is written. None is the start."""
+        """A cursor holds values and an id, never a row, so it stays valid whatever is written. None is the start."""
         body = msgpack.packb(anchor)
         return base64.urlsafe_b64encode(self._checksum(body) + body).rstrip(b"=").decode()
 

@@ -1,6 +1,6 @@
-"""A field under another name: in the schema for good, or in an older model's view of it.
+"""Gives a field another name, either in the stored schema or only in an older model's view of it.
 
-Indexes go by position, and a digest by the order of its values, so a new name changes neither.
+Indexes are identified by position, and a digest covers only values, so a new name changes neither.
 """
 
 from collections.abc import Callable, Iterable
@@ -9,7 +9,6 @@ from dataclasses import replace
 from zpage.errors import SchemaError
 from zpage.schema.ordering import split_direction
 from zpage.schema.schema import Schema
-from zpage.values.fields import Field
 
 
 def relabel(schema: Schema, old: str, new: str, keeps_stored_name: bool = False) -> Schema:
@@ -65,7 +64,7 @@ def change_as_declared(declared: Iterable[str], change: Callable[[Schema], Schem
 
 
 def expect_one_name(schema: Schema, declared: Iterable[str]) -> None:
-    """A new field under an old name would take the reads and writes of every model from before the rename."""
+    """Refuses a model with both of a field's names: older models would read and write the wrong field."""
     for old, new in schema.retired.items():
         if new and {old, new} <= set(declared):
             raise SchemaError(
@@ -73,12 +72,6 @@ def expect_one_name(schema: Schema, declared: Iterable[str]) -> None:
                 f"For a new field called {old}, declare it under another name, and once no older model runs, "
                 "give it this one with db.rename_field."
             )
-
-
-def expect_settled(schema: Schema, field: Field) -> None:
-    """A new field must not take a name that records may still have for another."""
-    if schema.move and field.stored_name in (schema.move.source, schema.move.new):
-        raise SchemaError(f"{field.name} cannot be added yet. {unfinished(schema)}")
 
 
 def unfinished(schema: Schema) -> str:

@@ -18,11 +18,12 @@ from zpage.values.types import INT, JSON, TYPES
 #: The version of the stored format (docs/format.md).
 FORMAT = 3
 
-#: Begins the name under which a dropped field keeps its place in the digests.
+#: The start of the name under which a dropped field keeps its place in the digests.
 DROPPED = "zpage:dropped:"
 #: Left out of the catalog while they have these values.
 _USUAL: dict[str, Any] = {
     "storage": "hash",
+    "paths": [],
     "move": None,
     "retired": {},
     "widened": (),
@@ -83,7 +84,7 @@ class Schema:
     widened: tuple[str, ...] = ()
     #: Whether a key with a colon after the prefix is not a record, although the ids are text.
     plain_ids: bool = False
-    #: As it was read from the catalog, in whatever format, for replacing it only if it is still the same.
+    #: The text that was read from the catalog, in whatever format. A change is saved only if it is still the same.
     stored_text: bytes = dataclasses.field(default=b"", compare=False, repr=False)
     #: Not stored, since only a declaration knows them: see ``Declaration.normalisers``.
     normalisers: Mapping[str, Callable[[str], str]] = dataclasses.field(default_factory=dict, compare=False)
@@ -147,7 +148,7 @@ class Schema:
         return COLON in text and (self.plain_ids or self.fields["id"].type is INT)
 
     def own_field(self, name: object) -> Field:
-        """A field that a write may name."""
+        """Like ``field``, but refuses a path, which a write cannot name."""
         field = self.field(name)
         if name not in self.fields:
             raise InvalidValue(f"{name} cannot be written by itself. Give {field.root.name}.", field=field.root.name)
@@ -163,7 +164,7 @@ class Schema:
         )
 
     def find_index(self, field: str, kinds: Kinds) -> StoredIndex | None:
-        """The first of these that the field has, and preferably one that is ready."""
+        """The field's index of the first of these kinds that is ready, or else one that is being built."""
         building = None
         for kind in kinds:
             if index := self._by_kind.get(((field,), kind.name)):
@@ -185,21 +186,16 @@ class Schema:
         markers = sorted({kind.marker.name for kind in kinds if kind.suits([field]) and not kind.is_unique})
         if field.type is JSON:
             raise self.nested_error(field, f"{action} {field.name}")
-        if not markers and isinstance(field, Path) and field.many:
-            raise InvalidQuery(
-                f"Cannot {action} {field.name} in {self.name}: it is in a list, so a record may have several values.",
-                field=field.name,
+        if markers:
+            reason = (
+                f"no index serves that. Mark the field with {' or '.join('zpage.' + marker for marker in markers)}, "
+                f"or run `zpage index {self.name} --{markers[0].lower()} {field.name}`"
             )
-        if not markers:
-            raise InvalidQuery(
-                f"Cannot {action} {field.name} in {self.name}: its type is {field.type_name}.", field=field.name
-            )
-        raise InvalidQuery(
-            f"Cannot {action} {field.name} in {self.name}: no index serves that. Mark the field with "
-            f"{' or '.join('zpage.' + marker for marker in markers)}, or run "
-            f"`zpage index {self.name} --{markers[0].lower()} {field.name}`.",
-            field=field.name,
-        )
+        elif isinstance(field, Path) and field.many:
+            reason = "it is in a list, so a record may have several values"
+        else:
+            reason = f"its type is {field.type_name}"
+        raise InvalidQuery(f"Cannot {action} {field.name} in {self.name}: {reason}.", field=field.name)
 
     def parts(self, index: StoredIndex, columns: Mapping[str, Sequence[Any]]) -> list[Any]:
         """What each record puts into an index, from columns of coerced values by field."""
@@ -235,11 +231,10 @@ class Schema:
         plain = {it.name: getattr(self, it.name) for it in dataclasses.fields(self) if it.compare} | {
             "format": FORMAT,
             "fields": [_field_to_json(field) for field in self.fields.values()],
+            "paths": [_path_to_json(path) for path in self.paths.values()],
             "indexes": [_index_to_json(index) for index in self.indexes],
             "keep": self.keep and asdict(self.keep),
         }
-        if plain.pop("paths"):
-            plain["paths"] = list(map(_path_to_json, self.paths.values()))
         plain = {name: value for name, value in plain.items() if name not in _USUAL or value != _USUAL[name]}
         return json.dumps(plain, sort_keys=True)
 
@@ -250,20 +245,17 @@ class Schema:
             raise Unsupported(
                 f"{plain.get('name')} is stored in format {found}, and this zpage reads up to {FORMAT}. Upgrade zpage."
             )
-        fields = {field["name"]: _field_from_json(field) for field in plain["fields"]}
+        fields = {field["name"]: _field_from_json(field, {}) for field in plain["fields"]}
         typed = {
             "fields": fields,
-            "paths": {path["name"]: _path_from_json(path, fields) for path in plain.get("paths", ())},
+            "paths": {path["name"]: _field_from_json(path, fields) for path in plain.get("paths", ())},
             "indexes": tuple(map(_index_from_json if found > 1 else _index_from_format_1, plain["indexes"])),
-            "partitions": tuple(plain["partitions"]),
-            "order_by": tuple(plain["order_by"]),
-            "unproven": tuple(plain.get("unproven", ())),
-            "widened": tuple(plain.get("widened", ())),
             "move": Move(*plain["move"]) if "move" in plain else None,
             "keep": plain["keep"] and Keep(**{"utc_offset": UNKNOWN_OFFSET} | plain["keep"]),
             "stored_text": text,
         }
-        return cls(**plain | typed)
+        tuples = {name: tuple(value) for name, value in plain.items() if isinstance(value, list)}
+        return cls(**plain | tuples | typed)
 
 
 def _index_to_json(index: StoredIndex) -> dict[str, Any]:
@@ -281,34 +273,29 @@ def _index_from_format_1(plain: dict[str, Any]) -> StoredIndex:
     return StoredIndex(plain["position"], (plain["field"],), KINDS[plain["role"]], plain["state"], source)
 
 
-def _spelling_to_json(field: Field) -> dict[str, Any]:
-    plain = {"stored": field.stored and asdict(field.stored), "adopted": field.adopted}
-    return {name: value for name, value in plain.items() if value}
+def _common_to_json(field: Field) -> dict[str, Any]:
+    """What a field and a path have in common."""
+    plain = {"name": field.name, "kind": field.type.name, "many": field.many, "aware": field.aware}
+    optional = {"stored": field.stored and asdict(field.stored), "adopted": field.adopted}
+    return plain | {name: value for name, value in optional.items() if value}
 
 
 def _field_to_json(field: Field) -> dict[str, Any]:
-    plain = {
-        name: getattr(field, name)
-        for name in Field.__slots__
-        if name not in ("type", "stored", "adopted", "constraints")
-    }
-    plain |= {} if field.constraints is None else {"constraints": field.constraints}
-    plain |= _spelling_to_json(field)
-    return plain | {"kind": field.type.name, "default": None if field.default is None else field.default.hex()}
-
-
-def _field_from_json(plain: dict[str, Any]) -> Field:
-    default = None if plain["default"] is None else bytes.fromhex(plain["default"])
-    stored = Stored(**plain["stored"]) if "stored" in plain else None
-    return replace(Field(type=TYPES[plain.pop("kind")], **plain), default=default, stored=stored)
+    default = None if field.default is None else field.default.hex()
+    plain = {"nullable": field.nullable, "default": default, "default_varies": field.default_varies}
+    return _common_to_json(field) | plain | ({} if field.constraints is None else {"constraints": field.constraints})
 
 
 def _path_to_json(path: Path) -> dict[str, Any]:
-    plain = {"name": path.name, "kind": path.type.name, "many": path.many, "aware": path.aware}
-    return plain | {"parent": path.parent.name, "steps": path.steps} | _spelling_to_json(path)
+    return _common_to_json(path) | {"parent": path.parent.name, "steps": path.steps}
 
 
-def _path_from_json(plain: dict[str, Any], fields: Mapping[str, Field]) -> Path:
-    parent, steps = fields[plain["parent"]], tuple(map(PathStep._make, plain["steps"]))
-    path = Path(plain["name"], TYPES[plain["kind"]], plain["many"], aware=plain["aware"], parent=parent, steps=steps)
-    return replace(path, stored=Stored(**plain["stored"]) if "stored" in plain else None, adopted="adopted" in plain)
+def _field_from_json(plain: dict[str, Any], parents: Mapping[str, Field]) -> Any:
+    """A field or a path."""
+    plain["type"] = TYPES[plain.pop("kind")]
+    plain["stored"] = Stored(**plain["stored"]) if "stored" in plain else None
+    if "parent" in plain:
+        plain["parent"], plain["steps"] = parents[plain["parent"]], tuple(map(PathStep._make, plain["steps"]))
+        return Path(**plain)
+    plain["default"] = None if plain["default"] is None else bytes.fromhex(plain["default"])
+    return Field(**plain)

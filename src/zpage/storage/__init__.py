@@ -1,1 +1,1 @@
-"""Where a collection lives on the server: its catalog entry, its partitions and their keys."""
+"""What a collection stores besides its indexes: its schema in the catalog, and its records, with their key names."""

@@ -1,5 +1,5 @@
 -- Tells the records of a collection that is not adopted from other programs' keys under its prefix, such as
--- `article:stats`. Nobody has asked for those to become records, which a query or Keep could then delete.
+-- `article:stats`. Those must not become records, or a query or Keep could delete them.
 --
 -- Returns is_record(id key, listing). A record holds its own id, as all that zpage writes do, or is in the `listing`:
 -- the members of an index of ids.

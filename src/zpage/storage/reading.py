@@ -1,6 +1,7 @@
 """Reads records without an index: by their ids, or by scanning the keys under a prefix."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import Any, TypeAlias
 
@@ -72,7 +73,9 @@ def _read_hashes(view: View, id_keys: Sequence[bytes], names: Sequence[str]) -> 
     try:
         rows = yield from view.link.call_all(calls)
     except ServerError as error:
-        yield from _blame_wrong_type(view, keys, error)
+        for key in keys if "WRONGTYPE" in str(error) else ():
+            if (key_type := (yield from view.link.call(Call((b"TYPE", key), key)))) not in (b"hash", b"none"):
+                raise failures.explain(failures.Failure([b"wrong_type", key, key_type]), view.schema) from None
         raise
     for at, row in enumerate(rows):
         # Only a hash that zpage did not write can lack every field, its id included.
@@ -80,14 +83,6 @@ def _read_hashes(view: View, id_keys: Sequence[bytes], names: Sequence[str]) -> 
             exists = view.schema.adopted and (yield from view.link.call(Call((b"EXISTS", keys[at]), keys[at])))
             rows[at] = row if exists else None
     return rows
-
-
-def _blame_wrong_type(view: View, keys: list[bytes], error: ServerError) -> Op[None]:
-    if "WRONGTYPE" in str(error):
-        types = yield from view.link.call_all([Call((b"TYPE", key), key) for key in keys])
-        for key, key_type in zip(keys, types, strict=True):
-            if key_type not in (b"hash", b"none"):
-                raise failures.explain(failures.Failure([b"wrong_type", key, key_type]), view.schema)
 
 
 class PrefixScan:
@@ -113,25 +108,42 @@ class PrefixScan:
         self.is_done = self._cursor.advance(position) and position == START
         return (yield from self._form.records_among(self._link, list(keys))) if self._form else list(keys)
 
+    def take(self, most: float = math.inf, steps: float = math.inf) -> Op[list[bytes]]:
+        """Goes on until it has ``most`` different keys or more, has made that many steps, or is done."""
+        keys: dict[bytes, None] = {}
+        while steps and not self.is_done and len(keys) < most:
+            keys |= dict.fromkeys((yield from self.step()))
+            steps -= 1
+        return list(keys)
+
+
+def id_keys_of(view: View, partition: Partition, keys: Sequence[bytes], unfit: dict[str, str]) -> Iterator[bytes]:
+    """The id keys of records' keys. A key with no valid id goes to ``unfit``, unless it is like ``account:1:prefs``."""
+    for key in dict.fromkeys(keys):
+        text = key[len(partition.prefix) :]
+        try:
+            id_key = view.encoder.id_key_of_text(text)
+            if view.layout.place(id_key) is not partition:
+                raise InvalidValue("Its id belongs under another hash tag.")
+            yield id_key
+        except InvalidValue as error:
+            if not view.schema.is_subkey(text):
+                unfit[printable(key)] = str(error)
+
 
 def scan_ids(
     view: View, visit: Callable[[Partition, list[bytes]], Op[None]], unfit: dict[str, str] | None = None
 ) -> Op[None]:
-    """Passes the id keys of all the records to ``visit``, a batch at a time. A key with no valid id is ``unfit``."""
+    """Passes the id keys of all the records to ``visit``, a batch at a time."""
     for partition in view.layout.partitions:
         scan = PrefixScan(view.link, partition.state_key, partition.prefix, form_of(view.schema))
         while not scan.is_done:
-            ids = []
-            for key in dict.fromkeys((yield from scan.step())):
-                try:
-                    ids.append(view.encoder.id_key_of_text(key[len(partition.prefix) :]))
-                except InvalidValue as error:
-                    if unfit is not None:
-                        unfit[printable(key)] = str(error)
-            yield from visit(partition, ids)
+            keys = yield from scan.step()
+            yield from visit(partition, list(id_keys_of(view, partition, keys, {} if unfit is None else unfit)))
 
 
 def read_hashes(link: Link, prefix: bytes, storage: Storage = "hash") -> Stream[tuple[bytes, dict[bytes, bytes]]]:
+    """Each key under a prefix with all its fields, from every primary."""
     check_storage(storage)
     form = FORMS[storage]
     primaries = yield from link.primaries()
@@ -143,23 +155,15 @@ def read_hashes(link: Link, prefix: bytes, storage: Storage = "hash") -> Stream[
     for slot_key in slot_keys.values():
         scan = PrefixScan(link, slot_key, prefix, form)
         while not scan.is_done:
-            for keys in (yield from _cut_by_size(link, (yield from scan.step()))):
+            sizes = yield from memory_usage(link, (yield from scan.step()), samples=0)
+            for some in batched(sizes.items(), _KEYS_PER_STEP, lambda it: it[1] or _UNKNOWN_BYTES):
+                keys = [key for key, _ in some]
                 records = yield from form.read_whole(link, keys)
                 yield Emit([(key, record) for key, record in zip(keys, records, strict=True) if record])
 
 
-def _cut_by_size(link: Link, keys: list[bytes]) -> Op[list[list[bytes]]]:
-    calls = [Call((b"MEMORY", b"USAGE", key, b"SAMPLES", 0), key) for key in keys]
-    replies = yield from link.call_all(calls, None, (ResponseError,))
-    sizes = {key: size if isinstance(size, int) else _UNKNOWN_BYTES for key, size in zip(keys, replies, strict=True)}
-    return list(batched(keys, _KEYS_PER_STEP, sizes.__getitem__))
-
-
-def unlink_all(
-    link: Link, partition: Partition, prefix: bytes, spares: Callable[[bytes], bool] | None = None
-) -> Op[None]:
-    scan = PrefixScan(link, partition.state_key, prefix)
-    while not scan.is_done:
-        keys = [key for key in (yield from scan.step()) if not (spares and spares(key))]
-        if keys:
-            yield from link.call(Call((b"UNLINK", *keys), partition.state_key))
+def memory_usage(link: Link, keys: list[bytes], samples: int) -> Op[dict[bytes, int | None]]:
+    """The bytes of each key: 0 if it is gone, and None if the host withholds the command."""
+    calls = [Call((b"MEMORY", b"USAGE", key, b"SAMPLES", samples), key) for key in keys]
+    sizes = yield from link.call_all(calls, None, (ResponseError,))
+    return {key: None if isinstance(size, Exception) else size or 0 for key, size in zip(keys, sizes, strict=True)}

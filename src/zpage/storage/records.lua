@@ -1,6 +1,6 @@
 -- The records' own keys, and the digest that shows when another program has changed one.
 --
--- Only the files under forms/ know how a record is stored. To all others it is a text for each field. They provide:
+-- Only the files under forms/ know how a record is stored. Other files see a text for each field. A form has:
 --   exists(key)         whether there is a record. Fails with {"wrong_type", key, type} if there is something else.
 --   read(key, names)    the texts of some fields, false where absent, or nil if there is no record
 --   peek(key, names)    the same, but quicker: no record gives a table with no texts, and the caller counts the work

@@ -1,4 +1,4 @@
-"""What follows from one version of a schema: how to encode, read, order and find its records."""
+"""Everything that is derived from one version of a schema: how to encode, read, order and find its records."""
 
 from collections.abc import Callable, Hashable, Sequence
 from copy import copy
@@ -73,6 +73,9 @@ class View:
 
     def record_key(self, id_key: bytes) -> bytes:
         return self.layout.place(id_key).prefix + self.encoder.id_text(id_key)
+
+    def printable_key(self, id_key: bytes) -> str:
+        return failures.printable(self.record_key(id_key))
 
     def names_to_read(self, fields: Sequence[Field]) -> list[str]:
         """Each field's stored name, then those of the other fields that a digest needs."""

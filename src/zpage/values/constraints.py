@@ -98,7 +98,7 @@ def pruned(node: Constraints, stored: Constraints | None = None) -> Constraints 
 
 
 def as_kind(node: Constraints | None, kind: str) -> Constraints | None:
-    """For a field of whole numbers, or of lists of them, that is widened."""
+    """The constraints for a field of whole numbers, or of lists of them, once it is widened to ``kind``."""
     if node and "items" in node:
         return node | {"items": as_kind(node["items"], kind)}
     return node | {"kind": kind} if node and node["kind"] == "int" else node
@@ -126,7 +126,7 @@ def whole_range(node: Constraints | None, limit: int) -> tuple[int, int] | None:
 
 
 def validator(node: Constraints) -> SchemaValidator:
-    """It validates a list of values."""
+    """A validator for a list of values."""
     return SchemaValidator(core_schema.list_schema(_schema(node)))
 
 

@@ -180,8 +180,8 @@ class Field:
             raise self.misfit(text.decode(errors="backslashreplace"), cause) from None
 
     def _load_one(self, text: bytes) -> Any:
-        if self.stored and self.stored.codec and self.type is not types.POINT:
-            time = spellings.from_epoch(self.stored.codec, self.aware, text)
+        if self.codec and self.type is not types.POINT:
+            time = spellings.from_epoch(self.codec, self.aware, text)
             return time if self.type is types.DATETIME else self.type.coerce(time)
         return self._coerce_stored(text.decode())
 

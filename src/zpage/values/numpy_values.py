@@ -40,7 +40,7 @@ def _converted(value: Any, numpy: Any) -> Any:
 
 
 def _time(value: Any, numpy: Any) -> Any:
-    """Where Python has no such time, NumPy gives a bare number or None. Its text is safer, since that is refused."""
+    """NumPy gives a number or None for a time that Python cannot hold. This gives its text, which is then refused."""
     if numpy.datetime_data(value.dtype)[0] in _FINER_THAN_PYTHON:
         value = value.astype(f"{value.dtype.kind}8[us]")
     time = value.item()

@@ -69,14 +69,14 @@ def encode(codec: str, value: Any) -> bytes:
 
 
 def read_point(codec: str | None, value: Any) -> Point:
-    """Programs differ on the order of two bare numbers, so those are read only by a codec."""
+    """Reads a stored point. Programs differ on the order of two bare numbers, so those need a codec."""
     if not (isinstance(value, str) and (pair := PAIR.fullmatch(value))):
         return to_point(value)
     if not codec:
         raise ValueError(UNKNOWN_ORDER)
     try:
         return to_point(pair.group(1, 2) if codec == "lat_lon" else pair.group(2, 1))
-    except ValueError as error:  # whose advice on the order is for a caller's own point
+    except ValueError as error:  # its advice on the order only suits a point that the caller gave
         raise ValueError(f"{str(error).partition(';')[0]}, when read as {codec}") from None
 
 
@@ -100,13 +100,13 @@ def from_epoch(codec: str, is_aware: bool | None, text: bytes) -> datetime:
 
 
 class Rounded(bytes):
-    """A text that has lost the end of its time."""
+    """The text of a time that its codec has rounded down."""
 
     exact: datetime
 
 
 def _to_epoch(codec: str, time: date) -> bytes:
-    """A whole number, which is what the other program parses. Anything finer is dropped."""
+    """Writes a whole number, since that is what the other program parses, and drops any fraction."""
     if not isinstance(time, datetime):
         time = datetime(time.year, time.month, time.day)
     count, rest = divmod(time - _epoch(time.tzinfo), UNITS[codec])

@@ -334,7 +334,7 @@ NUMBERS = (INT, FLOAT, DECIMAL)
 
 
 def to_decimal(whole: int | Decimal, exponent: int = 0) -> Decimal:
-    """Times ten to the exponent, and with no zeros after its last digit, as a key gives it."""
+    """``whole`` times ten to the exponent, with no trailing zeros, just as it would be read from a key."""
     return EXACT.add(EXACT.normalize(EXACT.scaleb(whole, exponent)), 0)
 
 

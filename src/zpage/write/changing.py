@@ -1,7 +1,7 @@
-"""Updates, modifies or deletes a query's matches. Each gets the write that it would get alone, and they share scripts.
+"""Updates, modifies or deletes a query's matches.
 
-It goes through them by id, which no write changes, so none comes twice.
-
+Each match gets the write that it would get alone, but the writes share scripts. The matches are visited in the order
+of their ids, which no write changes, so none is visited twice.
 An update that has to read nothing is the same write for every match, so it is prepared once and sent as a batch.
 """
 
@@ -76,7 +76,7 @@ def _expect_meant(view: View, spec: Spec, all: bool, verb: str) -> None:
 
 
 class _NarrowingPlanner(Planner):
-    """Takes an empty needle as no condition. It matches every text, and usually comes from a blank box."""
+    """Treats an empty text to look for as no condition: it matches everything, and often comes from a blank box."""
 
     def plan(self, condition: Q | Lookup, depth: int = 0, or_unknown: bool = False) -> Node:
         plan = super().plan(condition, depth, or_unknown)

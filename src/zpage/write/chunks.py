@@ -66,7 +66,7 @@ class Chunk:
     #: Each one's place in the whole input, from 1.
     positions: Sequence[int]
     ttls_ms: list[Any] | None = None
-    #: For a copy, what else each hash holds: see write/store.lua.
+    #: For a copy, what else each hash holds: see write/actions/store.lua.
     extras: list[Any] | None = None
     #: For a copy, by field, how each hash spells its values: an adopted 7 may be 007.
     texts: list[dict[str, bytes]] | None = None

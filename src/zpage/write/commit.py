@@ -30,7 +30,7 @@ _SCRIPTS = {"store": _WRITE, "increment": _WRITE, "delete": _FREE, "expire": _FR
 #: A larger group would leave the client idle while the server works.
 MOST_SHARING = 32
 
-#: By server and partition, the receipts that no repeated write can ask for. Each new write deletes one.
+#: By server and partition, the receipts of writes that will not be sent again. Each new write deletes one.
 #: A copy of this process may delete the same ones, which is harmless.
 _spent: defaultdict[tuple[str, bytes], list[bytes]] = defaultdict(list)
 
@@ -136,7 +136,7 @@ def spend_receipt(link: Link, partition: Partition, request: dict[str, Any], los
 
 
 def _new_receipt() -> bytes:
-    """Uses nothing in this process's memory, which a fork or a snapshot copies.
+    """A unique name. It depends on nothing in this process's memory, because a fork or a snapshot copies that.
 
     The clock tells apart restored virtual machines whose kernels have not reseeded yet.
     """
@@ -188,6 +188,6 @@ def add_to_error(error: Exception, sentence: str) -> None:
 
 
 def report_stop(error: Exception, how_far: str) -> None:
-    """For writes in batches, of which the last may have been applied although its reply was lost."""
+    """Tells the caller how far a write in batches got. The last may have been applied although its reply was lost."""
     unsure = ", and perhaps the batch that was on its way" if isinstance(error, OutcomeUnknown) else ""
     add_to_error(error, f"Stopped {how_far}{unsure}.")

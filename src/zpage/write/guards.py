@@ -1,4 +1,4 @@
-"""What a write to one record demands of it, and the retries that meeting those demands can take."""
+"""The conditions that a write puts on its record, and the retries that it takes to meet them."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def ttl_ms(ttl: object) -> int | None:
 
 
 def _planned(view: View, condition: Q, allows_unindexed: bool) -> tuple[Node, list[StoredIndex]]:
-    """The plan, and the indexes that it pretends to have. Programs repeat their plain conditions, so those are kept."""
+    """The plan, and a stand-in index for each field that has none. Plain conditions often repeat, and are cached."""
     key = (allows_unindexed, condition.children) if _is_plain(condition) else None
     if not (planned := view.plans.get(key)):
         planner = Planner(view, allows_unindexed)
@@ -84,7 +84,7 @@ class Together:
     def __init__(self, reads_by_script: Callable[[View, bytes], bool]) -> None:
         #: Whether a record is read by an operation (see actions/read.lua), and not straight from its key.
         self.reads_by_script = reads_by_script
-        #: They take their turns as one client, or they would wait for each other.
+        #: The name under which they all take their turns (see guards.lua), or they would wait for each other.
         self.client = b""
 
 
@@ -154,7 +154,7 @@ class Guard:
         return found
 
     def _texts_now(self, view: View, id_keys: list[bytes], names: list[str]) -> Op[Texts]:
-        """Those that this attempt has read already, or else the stored ones."""
+        """The texts that this attempt has read already, or else the stored ones."""
         expect = self.request.get("expect")
         known = dict(zip(expect["names"], expect["values"], strict=True)) if expect else {}
         if known.keys() >= set(names):
@@ -174,7 +174,7 @@ class Guard:
         return batch
 
     def _keep_spellings(self, view: View, batch: Batch) -> Op[Batch]:
-        """No guard is needed: a text is only kept if it stands for the value that is being written."""
+        """Keeps another program's text for each value that is written unchanged. That is safe even if it is stale."""
         fields, is_whole = view.encoder.spelled_by_others, batch.names[:1] == [view.schema.id_name]
         names = [name for name in batch.names if name in fields and (is_whole or fields[name].type is types.BOOL)]
         rows = [row for row, id_key in enumerate(batch.ids) if id_key]
@@ -241,7 +241,7 @@ class Guard:
         return [outcome.shown]
 
     def _is_in_scope(self, view: View, id_key: bytes) -> Op[bool]:
-        """The script checks this too, but an error from validating the record would quote it first."""
+        """The script checks the scope too, but before then a validation error could quote a record outside it."""
         if self._scope is None or self._reads_by_script(view, id_key):
             return True
         evaluation = Evaluation(view, all_of([with_ids((id_key,)), self.request["scope"]]))
@@ -269,7 +269,7 @@ class Retries:
         if failure.name == "drifted":
             repair = Repair()
             yield from repair_entries(view, view.layout.place(failure.details[0]), failure.details, repair)
-            if id_key and (reason := repair.rowless.get(key := failures.printable(view.record_key(id_key)))):
+            if id_key and (reason := repair.rowless.get(key := view.printable_key(id_key))):
                 if self._is_scoped:  # it matches no filter, and may be somebody else's
                     raise failures.explain(failures.Failure([b"missing"]), view.schema, id_key)
                 raise InvalidValue(f"Cannot change {key} as it is. {reason} Replace it with put.")
@@ -277,7 +277,7 @@ class Retries:
             yield from self._wait()
 
     def _wait(self) -> Op[None]:
-        """A slow attempt means a crowd, which has to thin out, or it would hold up the client that has the turn."""
+        """Backs off, for longer if attempts are slow, so that many waiting clients do not delay the one in its turn."""
         attempt_seconds = max(0, time.monotonic() - self._woke_at)
         self._longest_pause = min(max(self._longest_pause, 8 * attempt_seconds), _LONGEST_PAUSE_SECONDS)
         yield Sleep(random.uniform(0, self._pause))

@@ -51,7 +51,7 @@ class _Run:
     def __init__(self, link: Link, calls: Sequence[QueuedCall]) -> None:
         self._link, self._calls = link, calls
         self._writes: list[Paused] = []
-        #: The error of the last write so far. It stands once those before it are known to pass.
+        #: The error of the last write so far. It is raised once the writes before it are known to pass.
         self._error: Error | None = None
         self._together = Together(self._is_changed_earlier)
         self._current = 0

@@ -66,7 +66,7 @@ function undo.records()
   end
 end
 
--- Each gets the row that it had, unless the partition was emptied, so that a read in steps does not miss it.
+-- Each record gets its old row back, so that a read in steps does not miss it, unless the partition was emptied.
 local function add_again(removed)
   local state, homeless = partition.state, {}
   for _, original in ipairs(removed) do

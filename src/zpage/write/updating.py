@@ -15,7 +15,6 @@ from zpage.query.filter.conditions import Q
 from zpage.records.batches import Batch
 from zpage.records.dicts import Current
 from zpage.storage import failures
-from zpage.storage.forms import form_of
 from zpage.storage.handle import Handle
 from zpage.storage.view import View
 from zpage.values import types
@@ -86,8 +85,8 @@ def _encode_changes(
             return (yield from _encode_changes(view, id_key, changes, row, guard, found[id_key]))
         yield from _blame_condition(view, id_key, guard)
         raise
-    if view.schema.adopted and None in valid.values() and form_of(view.schema).needs_a_field:
-        batch.write_ids(view.schema.id_name)
+    if view.schema.adopted and None in valid.values() and view.schema.storage == "hash":
+        batch.write_ids(view.schema.id_name)  # or the hash would be deleted if it lost its last field
     return batch
 
 
@@ -97,7 +96,7 @@ def update(handle: Handle, guard: Guard, id: object, changes: dict[str, Any]) ->
             _changeable(view, name)
         yield from guard.begin(view, id_key)
         row = None
-        if view.encoder.shape.needs_whole_record(list(changes)):
+        if view.encoder.shape.needs_whole_record():
             row = yield from guard.read(view, id_key, view.whole)
         batch = yield from _encode_changes(view, id_key, changes, row, guard, {})
         return (yield from _store_and_read(view, batch, guard))
@@ -156,7 +155,7 @@ def increment(handle: Handle, guard: Guard, id: object, name: str, by: object) -
                 if failure.name != "inexact":
                     raise
 
-        is_whole = view.encoder.shape.needs_whole_record([name])
+        is_whole = view.encoder.shape.needs_whole_record()
         row = yield from guard.read(view, id_key, view.whole if is_whole else view.projection((name,)))
         old = row.get(name) or 0
         total = Context(prec=MAX_PREC).add(old, step) if field.type is types.DECIMAL else old + step

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
@@ -18,68 +17,39 @@ from zpage.wire.link import Call, Link, as_mapping
 _LEADING_BYTES = 64
 
 
-class Form(ABC):
-    """A field of the schema has the same *text* in every form. Any other field is *raw*: as its form stores it."""
+class Form:
+    """Records as hashes. A schema's field has the same *text* in every form. Any other is *raw*, as it is stored."""
 
-    #: As ``storage=`` takes it.
-    name: str
-    #: What TYPE says of a record's key.
-    key_type: bytes
-    #: The records, in a message.
-    plural: str
-    #: Whether a record is deleted when it loses its last field.
-    needs_a_field = False
+    #: As ``storage=`` takes it, what TYPE says of a record's key, and what a message calls the records.
+    name, key_type, plural = "hash", b"hash", "hashes"
 
     def layout(self, fields: Iterable[Field]) -> dict[str, Any]:
         """What the scripts have to be told."""
         return {}
 
-    @abstractmethod
     def read_whole(self, link: Link, keys: Sequence[bytes]) -> Op[list[dict[bytes, bytes]]]:
         """The text of every field at each key, with no schema."""
-
-    @abstractmethod
-    def read_ids(self, link: Link, keys: Sequence[bytes], name: str) -> Op[list[bytes | None]]:
-        """The text of the id's field at each key, with no schema."""
-
-    @abstractmethod
-    def records_among(self, link: Link, keys: list[bytes]) -> Op[list[bytes]]:
-        """Of keys that have the right type, those that may be records."""
-
-    @abstractmethod
-    def text_of(self, raw: bytes, field: Field | None = None) -> bytes | None:
-        """What a raw value would be as the text of this field, or of one of any simple type."""
-
-    @abstractmethod
-    def raw_of(self, text: bytes) -> bytes:
-        """How to store a text whose type is not known. Raises ValueError if it cannot be."""
-
-    @abstractmethod
-    def value_of(self, raw: bytes) -> Any:
-        """A raw value for an export."""
-
-
-class HashForm(Form):
-    name, key_type, plural = "hash", b"hash", "hashes"
-    needs_a_field = True
-
-    def read_whole(self, link: Link, keys: Sequence[bytes]) -> Op[list[dict[bytes, bytes]]]:
         return list(map(as_mapping, (yield from link.call_all([Call((b"HGETALL", key), key) for key in keys]))))
 
     def read_ids(self, link: Link, keys: Sequence[bytes], name: str) -> Op[list[bytes | None]]:
+        """The text of the id's field at each key, with no schema."""
         return link.call_all([Call((b"HGET", key, name), key) for key in keys])
 
     def records_among(self, link: Link, keys: list[bytes]) -> Op[list[bytes]]:
+        """Of keys that have the right type, those that may be records."""
         yield from ()
         return keys
 
     def text_of(self, raw: bytes, field: Field | None = None) -> bytes | None:
+        """What a raw value would be as the text of this field, or of one of any simple type."""
         return raw
 
     def raw_of(self, text: bytes) -> bytes:
+        """How to store a text whose type is not known. Raises ValueError if it cannot be."""
         return text
 
     def value_of(self, raw: bytes) -> Any:
+        """A raw value for an export."""
         try:
             return raw.decode()
         except UnicodeDecodeError:
@@ -99,13 +69,11 @@ class JsonForm(Form):
         return {"tokens": {field.stored_name: token for field in fields if (token := _token(field))}}
 
     def read_whole(self, link: Link, keys: Sequence[bytes]) -> Op[list[dict[bytes, bytes]]]:
-        return [
-            {_encoded(name): _text(value) for name, value in record.items() if value is not None}
-            for record in (yield from read_objects(link, keys))
-        ]
+        texts = yield from link.call_all([Call((b"GET", key), key) for key in keys], None, (ResponseError,))
+        return list(map(_fields, texts))
 
     def read_ids(self, link: Link, keys: Sequence[bytes], name: str) -> Op[list[bytes | None]]:
-        return [_text(record[name]) if name in record else None for record in (yield from read_objects(link, keys))]
+        return [record.get(name.encode()) for record in (yield from self.read_whole(link, keys))]
 
     def records_among(self, link: Link, keys: list[bytes]) -> Op[list[bytes]]:
         """Leaves out the counters, locks and tokens that often share a prefix with records."""
@@ -129,7 +97,7 @@ class JsonForm(Form):
 
 
 def _may_open(start: bytes) -> bool:
-    """Whether a string that starts so may be an object. One behind a BOM counts, so that it gets reported."""
+    """Whether a string that starts so may be an object. A BOM is skipped, so that such a record is reported."""
     start = start.removeprefix(codecs.BOM_UTF8)
     return start.lstrip()[:1] == b"{" or start.isspace()
 
@@ -144,18 +112,13 @@ def _token(field: Field) -> str | None:
     return "scalar" if field.type in (*types.NUMBERS, types.BOOL) else None
 
 
-def read_objects(link: Link, keys: Sequence[bytes]) -> Op[list[dict[str, Any]]]:
-    """The object at each key, or an empty one if the key holds anything else."""
-    texts = yield from link.call_all([Call((b"GET", key), key) for key in keys], None, (ResponseError,))
-    return list(map(_object, texts))
-
-
-def _object(text: Any) -> dict[str, Any]:
+def _fields(text: Any) -> dict[bytes, bytes]:
+    """The text of each member that is not null. Anything but a JSON object has none."""
     try:
-        found = json.loads(types.without_half_pairs(text), parse_float=_exact)
-    except (TypeError, ValueError, RecursionError):
+        members = json.loads(types.without_half_pairs(text), parse_float=_exact).items()
+    except (AttributeError, TypeError, ValueError, RecursionError):
         return {}
-    return found if isinstance(found, dict) else {}
+    return {_encoded(name): _text(value) for name, value in members if value is not None}
 
 
 def _exact(digits: str) -> float | Decimal:
@@ -176,7 +139,7 @@ def _encoded(text: str) -> bytes:
 
 
 #: By the name that ``storage=`` takes.
-FORMS: dict[str, Form] = {form.name: form for form in (HashForm(), JsonForm())}
+FORMS: dict[str, Form] = {form.name: form for form in (Form(), JsonForm())}
 
 
 def form_of(schema: Schema) -> Form:

@@ -1,4 +1,5 @@
--- Changes a form (see storage/records.lua) while a field is renamed or dropped, so that all records look done already.
+-- Changes a form (see storage/records.lua) while a field is renamed or dropped, so that every record reads as if
+-- it were changed already.
 --
 -- The layout's `move` is {the field's old name, its new one, whether it is dropped}. A dropped field's new name is only
 -- for the digest, which covers its value until lifecycle/move.lua has taken that out.
