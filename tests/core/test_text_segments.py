@@ -18,7 +18,7 @@ from tests.servers import Server, wait_until
 from zpage.indexes.segments import upkeep
 from zpage.indexes.segments.buckets import pack_gaps, unpack_gaps
 from zpage.indexes.text import inversion, terms
-from zpage.storage.view import View
+from zpage.storage.handle import View
 
 FIELDS = {"name": Annotated[str | None, zpage.Text]}
 WORDS = ["red", "green", "blue", "分页", "查询", "a", *(f"w{number}" for number in range(60))]

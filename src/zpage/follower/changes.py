@@ -10,8 +10,8 @@ import time
 from itertools import islice
 from typing import Any, NamedTuple
 
+from zpage.storage.handle import View
 from zpage.storage.layout import unpack
-from zpage.storage.view import View
 from zpage.wire.effects import Destination
 
 #: Past these, a sweep takes the place of the keys.

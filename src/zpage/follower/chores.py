@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from zpage.storage.handle import View
 from zpage.storage.layout import Partition
-from zpage.storage.view import View
 from zpage.wire.effects import Op
 
 _LONGEST_PAUSE_SECONDS = 60

@@ -21,8 +21,7 @@ from zpage.lifecycle import building
 from zpage.repair.cleanup import reclaim_some, tidy_some
 from zpage.repair.entries import Repair
 from zpage.repair.sweeps import Sweep, in_id_order, repair_keys
-from zpage.storage.handle import Handle
-from zpage.storage.view import View
+from zpage.storage.handle import Handle, View
 from zpage.wire.effects import Destination, Op
 
 log = logging.getLogger("zpage")

@@ -25,10 +25,9 @@ from zpage.schema import compound
 from zpage.schema.ordering import split_direction
 from zpage.schema.schema import Schema
 from zpage.storage import catalog
-from zpage.storage.handle import Handle
+from zpage.storage.handle import Handle, View
 from zpage.storage.layout import Layout
 from zpage.storage.reading import PrefixScan
-from zpage.storage.view import View
 from zpage.wire.effects import Op, Sleep
 from zpage.wire.link import Call
 from zpage.wire.refusals import refuses_writes

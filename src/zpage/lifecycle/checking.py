@@ -15,9 +15,8 @@ from zpage.repair.sweeps import Sweep
 from zpage.schema.renaming import unfinished
 from zpage.storage import catalog
 from zpage.storage.forms import form_of
-from zpage.storage.handle import Handle
+from zpage.storage.handle import Handle, View
 from zpage.storage.reading import PrefixScan, id_keys_of, memory_usage
-from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.link import Call, Link
 from zpage.wire.refusals import refuses_writes

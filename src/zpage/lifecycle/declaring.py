@@ -31,9 +31,8 @@ from zpage.schema.schema import Schema
 from zpage.storage import catalog
 from zpage.storage.failures import printable
 from zpage.storage.forms import form_of
-from zpage.storage.handle import Handle
+from zpage.storage.handle import Handle, View
 from zpage.storage.layout import CATALOG
-from zpage.storage.view import View
 from zpage.values import constraints
 from zpage.wire import shards
 from zpage.wire.effects import Op

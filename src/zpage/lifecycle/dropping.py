@@ -10,10 +10,9 @@ from zpage.schema.schema import Schema
 from zpage.storage import catalog
 from zpage.storage.failures import Failure
 from zpage.storage.forms import form_of
-from zpage.storage.handle import Handle
+from zpage.storage.handle import Handle, View
 from zpage.storage.layout import Partition
 from zpage.storage.reading import PrefixScan, id_keys_of
-from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
 from zpage.wire.scripts import Script

@@ -29,10 +29,9 @@ from zpage.schema.renaming import relabel
 from zpage.schema.schema import DROPPED, Move, Schema
 from zpage.storage import catalog, failures
 from zpage.storage.forms import form_of
-from zpage.storage.handle import Handle
+from zpage.storage.handle import Handle, View
 from zpage.storage.layout import Partition
 from zpage.storage.reading import read_texts, scan_ids
-from zpage.storage.view import View
 from zpage.values import limits
 from zpage.values.fields import Field
 from zpage.values.spellings import UNREADABLE

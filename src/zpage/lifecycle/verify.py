@@ -16,10 +16,9 @@ from zpage.repair.entries import INSPECT, Repair, objection_to
 from zpage.repair.sweeps import Sweep
 from zpage.schema.schema import Schema
 from zpage.storage import failures
-from zpage.storage.handle import Handle
+from zpage.storage.handle import Handle, View
 from zpage.storage.layout import Partition, unpack
 from zpage.storage.reading import scan_ids
-from zpage.storage.view import View
 from zpage.values.fields import Field, ZonesUndecided
 from zpage.values.types import FLOAT, INT
 from zpage.wire.effects import Op

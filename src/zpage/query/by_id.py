@@ -8,10 +8,9 @@ from zpage.errors import InvalidValue
 from zpage.query.filter.evaluation import MOST_ROWS
 from zpage.records.dicts import Row
 from zpage.storage import failures
-from zpage.storage.handle import Handle
+from zpage.storage.handle import Handle, Projection, View
 from zpage.storage.layout import CATALOG
 from zpage.storage.reading import read_some, read_texts
-from zpage.storage.view import Projection, View
 from zpage.values.fields import Field
 from zpage.wire.effects import Op
 from zpage.wire.link import Call

@@ -20,8 +20,7 @@ from zpage.query.spec import Spec
 from zpage.schema import compound
 from zpage.schema.compound import suggest
 from zpage.schema.options import Index
-from zpage.storage.handle import Handle
-from zpage.storage.view import View
+from zpage.storage.handle import Handle, View
 from zpage.wire.effects import Op
 
 _RUNS = 3

@@ -26,8 +26,7 @@ from zpage.query.scan.numbers import Numbers
 from zpage.query.scan.scanning import scan
 from zpage.query.scan.table import Table, sorted_fields
 from zpage.query.spec import Spec, count
-from zpage.storage.handle import Handle
-from zpage.storage.view import View
+from zpage.storage.handle import Handle, View
 from zpage.values import types
 from zpage.values.fields import Field
 from zpage.wire.effects import Blocking, Op

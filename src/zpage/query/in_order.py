@@ -27,8 +27,8 @@ from zpage.query.scan.scanning import scan
 from zpage.query.scan.table import Table, sorted_fields
 from zpage.records.batches import digests_of
 from zpage.schema.ordering import Anchor, Order
+from zpage.storage.handle import Projection
 from zpage.storage.layout import joined, unpack
-from zpage.storage.view import Projection
 from zpage.values.limits import BATCH_BYTES
 from zpage.wire.effects import Blocking, EachKey, Op
 

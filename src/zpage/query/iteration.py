@@ -26,8 +26,7 @@ from zpage.query.scan.holdings import is_kept
 from zpage.query.spec import Spec
 from zpage.schema.ordering import Anchor
 from zpage.storage import failures
-from zpage.storage.handle import Handle
-from zpage.storage.view import Projection, View
+from zpage.storage.handle import Handle, Projection, View
 from zpage.values import types
 from zpage.values.limits import BATCH_BYTES
 from zpage.wire.effects import Emit, Op, Stream, meanwhile

@@ -14,8 +14,8 @@ from zpage.query.filter.evaluation import MOST_ROWS, Evaluation
 from zpage.query.paging.windows import read_window
 from zpage.repair.entries import Hash, objections
 from zpage.storage import failures
+from zpage.storage.handle import View
 from zpage.storage.reading import read_texts
-from zpage.storage.view import View
 from zpage.wire.effects import Op
 
 log = logging.getLogger("zpage")

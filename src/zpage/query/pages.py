@@ -17,8 +17,7 @@ from zpage.query.paging.page import Page, check_window
 from zpage.query.paging.windows import read_window
 from zpage.query.search import Match
 from zpage.query.spec import Spec, count
-from zpage.storage.handle import Handle
-from zpage.storage.view import View
+from zpage.storage.handle import Handle, View
 from zpage.values import limits
 from zpage.values.limits import BATCH_BYTES
 from zpage.wire.effects import Op

@@ -15,8 +15,7 @@ from zpage.query.paging.selection import RankedEvaluation
 from zpage.query.paging.windows import Matches, Window
 from zpage.query.search import Match, SearchRequest
 from zpage.schema.ordering import Anchor, Order
-from zpage.storage.handle import Handle
-from zpage.storage.view import Projection, View
+from zpage.storage.handle import Handle, Projection, View
 from zpage.wire.effects import Op
 
 

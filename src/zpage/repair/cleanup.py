@@ -9,8 +9,8 @@ from zpage.errors import Error
 from zpage.repair.entries import Repair, maintain, repair_entries
 from zpage.repair.sweeps import sweep_partition
 from zpage.storage.failures import Failure
+from zpage.storage.handle import View
 from zpage.storage.layout import Partition
-from zpage.storage.view import View
 from zpage.values.fields import ZonesUndecided
 from zpage.wire.effects import Op
 from zpage.wire.refusals import refuses_writes

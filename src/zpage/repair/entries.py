@@ -15,8 +15,8 @@ from zpage.indexes.kind import DIGEST, ID, StoredIndex
 from zpage.records.batches import Batch
 from zpage.schema.schema import Schema
 from zpage.storage import failures
+from zpage.storage.handle import View
 from zpage.storage.layout import Partition, unpack
-from zpage.storage.view import View
 from zpage.values.spellings import UNREADABLE
 from zpage.wire.effects import Op
 from zpage.wire.link import Call

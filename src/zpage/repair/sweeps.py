@@ -7,10 +7,9 @@ from typing import Any, Literal, TypeAlias
 
 from zpage.repair.entries import Repair, repair_entries, send_build_step
 from zpage.storage.forms import form_of
-from zpage.storage.handle import Handle
+from zpage.storage.handle import Handle, View
 from zpage.storage.layout import Partition
 from zpage.storage.reading import PrefixScan, id_keys_of
-from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 

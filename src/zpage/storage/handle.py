@@ -1,31 +1,109 @@
-"""An open collection. It keeps its schema current as operations run, and gives queries to the replicas in turn."""
+"""An open collection: its view of the schema, which it keeps current, and the replica that a query reads from."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, lru_cache, partial
 from itertools import count
 from typing import Any, Self, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 from zpage.errors import Error, IndexDamaged, InvalidQuery, NotReady
-from zpage.records.dicts import DictShape
+from zpage.records.dicts import Decoder, DictShape
+from zpage.records.encoding import Encoder
+from zpage.schema import compound
+from zpage.schema.compound import Routes
+from zpage.schema.ordering import Order
 from zpage.schema.renaming import as_declared, change_as_declared
 from zpage.schema.schema import Schema
 from zpage.storage import catalog, failures
-from zpage.storage.view import View
-from zpage.values.fields import ZonesUndecided
+from zpage.storage.layout import Layout, Partition
+from zpage.values.fields import Field, ZonesUndecided
 from zpage.wire.effects import Op
 from zpage.wire.link import Link
 from zpage.wire.replicas import ReplicaLink
+from zpage.wire.scripts import Script
+
+_REMEMBERED = 1000
 
 T = TypeVar("T")
 
 _turns: WeakKeyDictionary[Link, "count[int]"] = WeakKeyDictionary()
 
 
+class Projection(Decoder):
+    """A choice of fields to read. ``request`` is the ``projection`` that query/paging/fetch.lua takes."""
+
+    def __init__(self, view: "View", fields: Sequence[Field]) -> None:
+        super().__init__(view.encoder.id_field, fields)
+        #: As the records spell them.
+        self.names = [field.stored_name for field in fields]
+        self.request: tuple[Any, ...] = (view.names_to_read(fields), len(fields))
+
+    def for_loop(self, defers: bool, checks_rest: bool) -> "Projection":
+        """With the options of query/paging/fetch.lua."""
+        other = copy(self)
+        other.request = (*self.request, {"defers": defers, "checks_rest": checks_rest})
+        return other
+
+
+class View:
+    """Everything that is derived from one version of a schema: how to encode, read, order and find its records."""
+
+    def __init__(self, link: Link, schema: Schema, shape: DictShape, unfit: tuple[int, ...] = ()) -> None:
+        self.link, self.schema = link, schema
+        #: The positions of the indexes that have had rows with a value that does not fit: see rows/unfit.lua.
+        self.unfit = unfit
+        self.encoder, self.layout = Encoder(schema, shape), Layout(schema, unfit)
+        #: None without compound indexes.
+        self.routes = Routes(schema) if compound.kept(schema) else None
+        self.order: Callable[[tuple[str, ...]], Order] = lru_cache(_REMEMBERED)(partial(Order.of, schema))
+        #: The projection for some field names. The id is left out, since it comes from the key.
+        self.projection: Callable[[tuple[str, ...]], Projection] = lru_cache(_REMEMBERED)(self._projection)
+        #: The eviction mark of each partition's last sweep from here, which a reader may be unable to store.
+        self.swept: dict[Partition, bytes] = {}
+        #: Until when reads do not clean up, because a write was refused.
+        self.refused_until = 0.0
+        #: The plans of writes' recent conditions: see write/guards.py.
+        self.plans: dict[Hashable, Any] = {}
+        self._on_replicas: dict[Link, View] = {}
+
+    def on(self, replica: Link) -> "View":
+        if replica not in self._on_replicas:
+            view = copy(self)
+            view.link = replica
+            self._on_replicas[replica] = view
+        return self._on_replicas[replica]
+
+    @cached_property
+    def whole(self) -> Projection:
+        """Every field but the id, which comes from the key, so an adopted hash need not hold it."""
+        return Projection(self, self.encoder.shape.fields[1:])
+
+    def _projection(self, names: tuple[str, ...]) -> Projection:
+        return Projection(self, [self.schema.field(name).called(name) for name in dict.fromkeys(names) if name != "id"])
+
+    def record_key(self, id_key: bytes) -> bytes:
+        return self.layout.place(id_key).prefix + self.encoder.id_text(id_key)
+
+    def printable_key(self, id_key: bytes) -> str:
+        return failures.printable(self.record_key(id_key))
+
+    def names_to_read(self, fields: Sequence[Field]) -> list[str]:
+        """Each field's stored name, then those of the other fields that a digest needs."""
+        names = [field.stored_name for field in fields]
+        return names + [name for name in self.layout.digested if name not in names]
+
+    def ask(self, partition: Partition, script: Script, request: dict[str, Any]) -> Op[Any]:
+        """The result of a script that is harmless to repeat."""
+        return failures.result((yield from self.link.call(partition.call(script, request))))
+
+
 class Handle:
+    """Holds the view of the schema as this process last saw it, and replaces it when an operation meets a newer one."""
+
     def __init__(self, link: Link, schema: Schema, shape: DictShape | None = None) -> None:
         self.link, self.name = link, schema.name
         self.view = View(link, schema, shape or DictShape(schema))

@@ -13,8 +13,8 @@ from zpage.schema.options import Storage, check_storage
 from zpage.storage import failures
 from zpage.storage.failures import printable
 from zpage.storage.forms import FORMS, Form, form_of
+from zpage.storage.handle import View
 from zpage.storage.layout import Partition
-from zpage.storage.view import View
 from zpage.values.limits import BATCH_BYTES, batched
 from zpage.wire.effects import Command, Destination, Emit, Op, Stream
 from zpage.wire.link import Call, Link, evaluate

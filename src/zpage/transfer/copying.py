@@ -14,8 +14,7 @@ from zpage.records.dicts import Current
 from zpage.repair.entries import Progress
 from zpage.storage import failures
 from zpage.storage.forms import form_of
-from zpage.storage.handle import Handle
-from zpage.storage.view import View
+from zpage.storage.handle import Handle, View
 from zpage.transfer.extraction import Extraction, Found
 from zpage.values import types
 from zpage.values.fields import Field, brief

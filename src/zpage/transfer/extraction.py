@@ -19,10 +19,9 @@ from zpage.query.spec import Spec, count
 from zpage.repair.entries import Repair
 from zpage.repair.sweeps import Sweep
 from zpage.storage import catalog, failures
-from zpage.storage.handle import Handle
+from zpage.storage.handle import Handle, View
 from zpage.storage.layout import Partition, unpack
 from zpage.storage.reading import scan_ids
-from zpage.storage.view import View
 from zpage.values.types import BYTES, STR
 from zpage.wire.effects import Op
 from zpage.wire.refusals import refuses_writes

@@ -21,9 +21,8 @@ from zpage.query.spec import Spec
 from zpage.records.batches import SCRIPT_US
 from zpage.schema.ordering import Anchor
 from zpage.storage import failures
-from zpage.storage.handle import Handle
+from zpage.storage.handle import Handle, View
 from zpage.storage.layout import Partition, unpack
-from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.write import commit, updating
 from zpage.write.commit import Commit, Outcome, Paused, report_stop

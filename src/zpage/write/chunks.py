@@ -14,8 +14,7 @@ from pydantic import BaseModel
 from zpage.errors import InvalidQuery, InvalidValue
 from zpage.records.batches import Batch
 from zpage.records.dicts import Current
-from zpage.storage.handle import Handle
-from zpage.storage.view import View
+from zpage.storage.handle import Handle, View
 from zpage.values.fields import brief
 from zpage.values.limits import BATCH_BYTES, take, weigh
 from zpage.wire.effects import Op, Take

@@ -16,8 +16,8 @@ from zpage.indexes.nodes import Node
 from zpage.records.batches import SCRIPT_US
 from zpage.repair.cleanup import finish_write
 from zpage.storage import failures
+from zpage.storage.handle import View
 from zpage.storage.layout import Partition
-from zpage.storage.view import View
 from zpage.wire.effects import Op, Share
 from zpage.wire.link import Link
 from zpage.wire.scripts import Script

@@ -26,9 +26,8 @@ from zpage.records.dicts import Current
 from zpage.records.encoding import respelled
 from zpage.repair.entries import Repair, repair_entries
 from zpage.storage import failures
-from zpage.storage.handle import Handle
+from zpage.storage.handle import Handle, Projection, View
 from zpage.storage.reading import Texts, read_by_script, read_texts
-from zpage.storage.view import Projection, View
 from zpage.values import limits, types
 from zpage.values.fields import brief
 from zpage.values.numpy_values import from_numpy

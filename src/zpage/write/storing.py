@@ -11,9 +11,8 @@ from zpage.query import by_id
 from zpage.query.filter.conditions import Q
 from zpage.records.batches import Batch
 from zpage.storage import failures
-from zpage.storage.handle import Handle
+from zpage.storage.handle import Handle, View
 from zpage.storage.layout import Partition
-from zpage.storage.view import View
 from zpage.values import types
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script

@@ -17,8 +17,8 @@ from zpage.errors import Error, InvalidQuery, NotFound, OutcomeUnknown, ServerEr
 from zpage.indexes.kind import ID
 from zpage.repair.cleanup import finish_write
 from zpage.schema.compound import sources_of
+from zpage.storage.handle import View
 from zpage.storage.layout import CATALOG, pack
-from zpage.storage.view import View
 from zpage.values import limits
 from zpage.wire import shards
 from zpage.wire.effects import Op

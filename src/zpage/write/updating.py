@@ -15,8 +15,7 @@ from zpage.query.filter.conditions import Q
 from zpage.records.batches import Batch
 from zpage.records.dicts import Current
 from zpage.storage import failures
-from zpage.storage.handle import Handle
-from zpage.storage.view import View
+from zpage.storage.handle import Handle, View
 from zpage.values import types
 from zpage.values.fields import Field, ZonesUndecided, brief
 from zpage.wire.effects import Op

@@ -18,7 +18,7 @@ from zpage.query.aggregates.tally import field_of, position_of
 from zpage.query.aggregates.terms import Aggregate, Avg, Bucket, Count, Max, Min, Percentile, Sum
 from zpage.query.scan.columns import Stretch
 from zpage.query.scan.reader import Reader
-from zpage.storage.view import View
+from zpage.storage.handle import View
 
 #: Lists make several rows of a match. A stretch that would make more than this is taken in halves.
 _MOST_ROWS = 2**20

@@ -30,8 +30,7 @@ from zpage.query.scan.reader import Reader
 from zpage.query.scan.scanning import PageAndScan, Scan, scan
 from zpage.query.spec import Spec
 from zpage.schema.ordering import Order
-from zpage.storage.handle import Handle
-from zpage.storage.view import View
+from zpage.storage.handle import Handle, View
 from zpage.values.fields import brief
 from zpage.wire.effects import Blocking, Op
 

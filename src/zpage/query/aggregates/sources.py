@@ -15,7 +15,7 @@ import numpy as np
 from zpage.indexes.segments.arrays import Array, starts
 from zpage.query.scan.columns import Keys, Stretch, holds_numbers
 from zpage.query.scan.numbers import Numbers, from_keys
-from zpage.storage.view import View
+from zpage.storage.handle import View
 from zpage.values import types
 from zpage.values.fields import Field
 from zpage.values.types import to_decimal

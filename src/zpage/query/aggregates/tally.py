@@ -21,7 +21,7 @@ from zpage.errors import InvalidQuery
 from zpage.indexes.registry import COUNTED_BY, SORTED_BY
 from zpage.query.aggregates.terms import Aggregate, Avg, Bucket, Count, Max
 from zpage.query.scan.reader import Reader
-from zpage.storage.view import View
+from zpage.storage.handle import View
 from zpage.values import types
 from zpage.values.fields import Field
 from zpage.values.types import EXACT, quotient, to_decimal

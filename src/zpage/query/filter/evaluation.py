@@ -13,8 +13,8 @@ from zpage.repair.cleanup import forget_evicted
 from zpage.repair.entries import Repair, repair_entries
 from zpage.repair.sweeps import sweep_partition
 from zpage.storage import failures
+from zpage.storage.handle import View
 from zpage.storage.layout import Partition, unpack
-from zpage.storage.view import View
 from zpage.wire.effects import Op, Sleep
 from zpage.wire.refusals import refuses_writes
 from zpage.wire.scripts import Script

@@ -11,7 +11,7 @@ from zpage.indexes.nodes import Branch, Node, Unfit, all_of, any_of, negate
 from zpage.indexes.registry import ANSWERED_BY, MADE_BY
 from zpage.query.filter.conditions import Lookup, Q
 from zpage.schema.schema import Schema
-from zpage.storage.view import View
+from zpage.storage.handle import View
 from zpage.values import limits, types
 from zpage.values.fields import Field, brief
 

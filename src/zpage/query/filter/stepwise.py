@@ -12,8 +12,8 @@ from typing import Any
 from zpage.indexes.measure import MeasuredLeaf
 from zpage.indexes.nodes import BYTES_PER_VALUE, EVERYTHING, And, AnyKey, Branch, Leaf, Node, Not, Or
 from zpage.storage.failures import Failure
+from zpage.storage.handle import View
 from zpage.storage.layout import Partition
-from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 

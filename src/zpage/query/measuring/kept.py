@@ -15,7 +15,7 @@ import numpy as np
 from zpage.indexes.measure import Box
 from zpage.indexes.segments.arrays import Array
 from zpage.query.scan.reader import Answer
-from zpage.storage.view import View
+from zpage.storage.handle import View
 
 #: A row and its part, as read.lua sends them.
 RECORD = np.dtype([("row", "<u4"), ("part", "<f8", 2)])

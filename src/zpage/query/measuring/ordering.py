@@ -20,8 +20,8 @@ from zpage.query.paging.windows import Fetched, Matches, Window, id_of
 from zpage.query.scan.reader import Answer
 from zpage.repair.cleanup import clean_up
 from zpage.schema.ordering import Anchor, Order
+from zpage.storage.handle import Projection
 from zpage.storage.layout import joined, unpack
-from zpage.storage.view import Projection
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 

@@ -15,8 +15,8 @@ from zpage.query.measuring.kept import RECORD, ROW_BYTES, KeptParts, has_rows
 from zpage.query.paging.scored import to_bitmap
 from zpage.query.scan.holdings import SCAN
 from zpage.query.scan.reader import Answer
+from zpage.storage.handle import View
 from zpage.storage.layout import Partition
-from zpage.storage.view import View
 from zpage.wire.effects import Blocking, Op
 from zpage.wire.scripts import Script
 

@@ -18,8 +18,8 @@ from zpage.query.filter.evaluation import MOST_ROWS, Evaluation
 from zpage.query.paging.selection import SELECT, Selection, window_request
 from zpage.repair.cleanup import clean_up
 from zpage.schema.ordering import Anchor, Order
+from zpage.storage.handle import Projection
 from zpage.storage.layout import Partition, joined
-from zpage.storage.view import Projection
 from zpage.wire.effects import Op
 
 #: Farther than this, another jump costs less than the keys that the margins add.

@@ -16,8 +16,8 @@ from zpage.query.filter.stepwise import Known
 from zpage.query.paging.windows import Fetched, Matches, Window, id_of, read_window
 from zpage.repair.cleanup import clean_up
 from zpage.schema.ordering import Anchor
+from zpage.storage.handle import Projection, View
 from zpage.storage.layout import Partition, joined, unpack
-from zpage.storage.view import Projection, View
 from zpage.values.types import PAST
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script

@@ -7,8 +7,8 @@ from zpage.indexes.nodes import EVERYTHING, Node
 from zpage.query.filter.evaluation import Evaluation
 from zpage.schema.ordering import Anchor, Order
 from zpage.storage.failures import Failure
+from zpage.storage.handle import View
 from zpage.storage.layout import Partition
-from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 

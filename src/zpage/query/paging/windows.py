@@ -18,8 +18,8 @@ from zpage.records.batches import digests_of
 from zpage.repair.cleanup import clean_up
 from zpage.repair.entries import Repair, repair_entries
 from zpage.schema.ordering import Anchor, Order
+from zpage.storage.handle import Projection
 from zpage.storage.layout import Partition, joined, unpack
-from zpage.storage.view import Projection
 from zpage.wire.effects import Op
 
 

@@ -20,7 +20,7 @@ from zpage.indexes.kind import DIGEST
 from zpage.indexes.segments.arrays import Array, starts
 from zpage.indexes.tag import CODES
 from zpage.query.scan.numbers import Numbers, from_cells, from_keys, multiplied
-from zpage.storage.view import View
+from zpage.storage.handle import View
 from zpage.values import types
 from zpage.values.fields import Field
 

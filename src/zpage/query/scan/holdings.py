@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from zpage.query.scan.reader import Answer
+from zpage.storage.handle import View
 from zpage.storage.layout import Partition
-from zpage.storage.view import View
 from zpage.values.fields import Field
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script

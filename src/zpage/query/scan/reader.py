@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import msgpack
 
 from zpage.indexes.kind import EXPIRY
+from zpage.storage.handle import View
 from zpage.storage.layout import Partition
-from zpage.storage.view import View
 from zpage.values.fields import Field
 
 if TYPE_CHECKING:

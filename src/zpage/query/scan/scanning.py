@@ -11,8 +11,8 @@ from zpage.query.filter.evaluation import Evaluation
 from zpage.query.paging.selection import SELECT
 from zpage.query.scan.holdings import ENTRY_US, SCAN, Holdings
 from zpage.query.scan.reader import Answer, Reader
+from zpage.storage.handle import View
 from zpage.storage.layout import Partition, unpack
-from zpage.storage.view import View
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 

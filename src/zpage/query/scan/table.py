@@ -12,8 +12,8 @@ from zpage.indexes.segments.arrays import Array
 from zpage.query.scan.columns import Keys, Stretch
 from zpage.query.scan.numbers import Numbers, multiplied
 from zpage.query.scan.reader import Reader
+from zpage.storage.handle import View
 from zpage.storage.layout import Partition
-from zpage.storage.view import View
 from zpage.values.fields import Field
 
 

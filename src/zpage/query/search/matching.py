@@ -27,7 +27,7 @@ from zpage.query.search.parsing import Phrase, SearchWord, parse
 from zpage.query.search.scoring import Scorer
 from zpage.query.search.snapshot import Snapshot
 from zpage.schema.ordering import Anchor, Order
-from zpage.storage.view import View
+from zpage.storage.handle import View
 from zpage.wire.effects import Blocking, Op
 
 _NOT_A_CURSOR = "That is not a cursor of this search. Pass the next_cursor of one of its pages."

@@ -24,8 +24,8 @@ from zpage.query.filter.evaluation import Evaluation
 from zpage.query.search.parsing import SearchWord
 from zpage.query.search.rowlists import as_bitmap
 from zpage.query.search.segments import LENGTH_IDS, KeptSegment, Live, Pending, Tiers, Typed
+from zpage.storage.handle import View
 from zpage.storage.layout import Partition
-from zpage.storage.view import View
 from zpage.wire.effects import Blocking, Op
 from zpage.wire.scripts import Script
 
