@@ -33,7 +33,7 @@ def zpage_url(_zpage_server: EmbeddedServer, monkeypatch: pytest.MonkeyPatch) ->
 
     from zpage.api.database import opened_from_environment
 
-    _zpage_server.start()  # again, if it has been idle for long
+    _zpage_server.start()  # it may have stopped after a long idle time
     url = f"unix://{quote(str(_zpage_server.socket))}"
     with redis.Redis.from_url(url) as client:
         client.config_set("appendonly", "no")
@@ -47,7 +47,7 @@ def zpage_url(_zpage_server: EmbeddedServer, monkeypatch: pytest.MonkeyPatch) ->
 
 
 def _refuse(exchange: object) -> None:
-    """A failure is no ``Exception``, so the program under test cannot swallow it and carry on."""
+    """``pytest.fail`` does not raise an ``Exception``, so the program under test cannot catch it and carry on."""
     pytest.fail(
         "This connection was opened from ZPAGE_URL before the test, so it leads to the real database and not to the "
         "test's own. Connect in a function or a dependency that the test calls, or pass connect the URL that you mean."

@@ -20,10 +20,10 @@ def main() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     # openpyxl warns of every style and extension that it does not know.
     warnings.filterwarnings("ignore", module="openpyxl")
-    # glibc keeps freed memory up to twice the largest block that it has seen freed. After this one, which is never
-    # touched, an aggregate does not have to fault its pages in again for each stretch of rows.
+    # glibc keeps freed memory up to twice the largest block that it has seen freed. Freeing a large block now means
+    # that an aggregate does not have to fault its pages in again for each batch of rows.
     bytes(2**24)
-    gc.disable()  # imports make many objects and free next to none
+    gc.disable()  # imports make many objects and almost no garbage
     from zpage.cli.app import run
 
     gc.enable()

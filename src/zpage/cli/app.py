@@ -47,7 +47,7 @@ def build(names: Iterable[str] = COMMANDS) -> typer.Typer:
 
 
 def run(arguments: list[str]) -> None:
-    gc.freeze()  # what has been imported stays, and walking it would slow every collection and the exit
+    gc.freeze()  # imported objects are never freed, and scanning them would slow each collection and the exit
     # Data is UTF-8 whatever the locale, and a CSV's line ends must pass through as they are.
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="")  # type: ignore[union-attr]
     try:

@@ -29,7 +29,6 @@ TypeOption = Annotated[str | None, option("TYPE", "string, hash, list, set, zset
 AllDatabasesOption = Annotated[bool, flag("--all-databases", "Scan every database, not only the URL's.")]
 PauseOption = Annotated[float, option("SECONDS", "Wait between steps, to spare a busy server.", "--pause")]
 
-
 #: Distinct from 1 and 2, so that a CI job can tell a leak from an audit that did not run.
 TOO_MANY_LEAKS = 3
 

@@ -1,7 +1,7 @@
 """Import and export, and the indexing of existing hashes. All take a sync connection.
 
 ``readers`` put a file's cells into a ``table``. ``inference`` gives each column a type, by trying the spellings in
-``cells``. ``importing`` then checks the rows and stores them.
+``cells``, and ``annotations`` makes fields of the columns. ``importing`` stores the rows that ``checks`` has passed.
 """
 
 from zpage.files.dialect import Dialect

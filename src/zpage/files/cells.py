@@ -49,7 +49,7 @@ MISSING = MARKERS | {" ", "-", "None"}
 
 
 def escape(text: str, typed_too: bool = True) -> str:
-    """``typed_too`` may be False in a column that other cells already show to be text."""
+    """Adds an apostrophe if needed. With ``typed_too=False``, text that looks like a number or a date gets none."""
     if not text or _FORMULA.match(text) or _is_escaped(text) or (typed_too and looks_typed(text)):
         return "'" + text
     return text
@@ -110,7 +110,7 @@ _AMBIGUOUS_DATES = {
 #: Dates with a two-digit year, whose century is a guess.
 SHORT_YEAR = re.compile(rf"[0-9]{{1,2}}(?:/[0-9]{{1,2}}/|-[A-Z][a-z]{{2}}-)[0-9]{{2}}(?:{_LOOSE_CLOCK})?")
 
-#: strptime is slow to refuse a cell, and remembers only five formats, so a pattern goes first.
+#: strptime is slow to refuse a cell, and remembers only five formats, so a pattern tests the cell first.
 _SHAPES = {"%Y": r"\d{4}", "%y": r"\d\d", "%m": r"\d\d?", "%d": r" ?\d\d?", " ": r"\s+"}
 _SHAPES |= dict.fromkeys(("%a", "%A", "%b", "%B"), r"[^\W\d]+")
 
@@ -235,7 +235,7 @@ def number_spellings(point: str, declared: bool) -> Iterator[Spelling]:
     def signed(number: str) -> str:
         if declared:
             number = f"(?:[$€£¥￥] ?-?)?{number}(?:\\s?[$€£¥￥])?"
-        plus = r"\+" if declared else r"\+(?![0-9]{7})"  # a plus before seven digits is a telephone number
+        plus = r"\+" if declared else r"\+(?![0-9]{7})"  # +4712345678 is a telephone number
         return rf"\s*(?:(?:[-−－]|{plus})?{number}|{number}-|\({number}\))\s*"
 
     def spelling(type_name: str, pattern: str, convert: Callable[..., Any], must_occur: str) -> Spelling:
@@ -300,7 +300,7 @@ _DECLARED_JSON = (
 _BOOL = Spelling("bool", r"\s*(?i:true|false)\s*", lambda cell: cell.strip()[0] in "tT")
 _DECLARED_BOOL = Spelling("bool", r"\s*(?i:true|false|yes|no|[tfyn10])\s*", lambda cell: cell.strip()[0] in "tTyY1")
 
-#: JSON's own numbers are never codes, and it carries a Decimal or an infinity as a string.
+#: Further spellings for JSON, where a number is never a code, and a Decimal or an infinity comes as a string.
 OF_JSON = (
     ANY_INT,
     Spelling("float", f"'-?Infinity|{PLAIN_NUMBER}", lambda cell: float(cell.strip("'")), must_occur="[^']+"),
@@ -316,10 +316,10 @@ def _to_value_of_json(cell: str) -> Any:
     return as_json_or_text(cell) if re.fullmatch(r"(?s)true|false|-?Infinity|\[.*\]|\{.*\}", cell) else cell
 
 
-#: For a field of any JSON value. A string stays one, even if its text is JSON too.
+#: The spelling of a field that holds any JSON value. A string stays a string, even if its text is JSON too.
 ANY_OF_JSON = Spelling("json", "(?s:.*)", _to_value_of_json)
 
-#: For existing hashes. They are not rewritten, so only spellings that a collection can read as stored will do.
+#: Existing hashes are not rewritten, so they may use only these spellings, which a collection can read as stored.
 OF_HASHES = (
     Spelling("bool", "(?i:true|false)", str),
     SMALL_INT,

@@ -141,7 +141,7 @@ def _encode(binding: Binding, values: Sequence[Any]) -> None:
 
 
 def _check_constraints(binding: Binding, field: Field, ids: Binding | None, replaced: Collection[Any] | None) -> None:
-    """``field`` has the stored constraints. A row that replaces a record may keep a value which breaks them."""
+    """Tests the stored constraints of ``field``. A row that replaces a record may keep a value which breaks them."""
     checker, start = Checker(field), 0
     for values, owners in zip(binding.values(), (ids or binding).values(), strict=True):
         column = field.load(field.dump(values)) if field.type is types.JSON else values
@@ -189,7 +189,7 @@ def _check_distinct(bindings: Sequence[Binding], ids: Binding | None = None) -> 
 
 
 def _is_rising(binding: Binding) -> bool:
-    """Values that always rise are distinct, which saves sorting them."""
+    """Whether the values always rise. If so they are distinct, and need not be sorted."""
     last: list[Any] = []
     for values in binding.values():
         run = [*last, *values]

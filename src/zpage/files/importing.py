@@ -108,7 +108,7 @@ def import_file(
 
 
 def _why_empty(table: FileTable, stored: Description | None) -> str | None:
-    """Why there is nothing to store, or None. A lone object counts as a record if its empty lists are known fields."""
+    """Why there is nothing to store, or None. A file of one object is a record only if its empty lists are fields."""
     fields = {field.name.casefold() for field in stored.fields} if stored else set()
     for path in table.empty_lists:
         if fields.isdisjoint({path.casefold(), path.casefold().partition(".")[0]}):
@@ -143,7 +143,7 @@ def _store(
 
 
 def _add_points(table: FileTable, places: Places, dialect: Dialect) -> None:
-    """A row that lacks either number has no point. The two columns stay."""
+    """Adds a column of points for each pair of columns. It is empty in a row that lacks either number."""
     missing = {"", *(MISSING if dialect.null is None else dialect.null)}
 
     def join(*cells: str) -> str:

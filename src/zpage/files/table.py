@@ -47,7 +47,7 @@ class FileTable:
         self.from_json = False
         #: The columns' types, where the file states them.
         self.types: dict[str, str] = {}
-        #: When the one row is a whole JSON file, the paths of the empty lists that may have been meant for the rows.
+        #: If a whole JSON file was read as one row, the paths of its empty lists, which may be meant as the rows.
         self.empty_lists: list[str] = []
         self.rows = 0
         #: No row has more bytes than this.

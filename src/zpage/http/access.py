@@ -94,7 +94,7 @@ class AccessMiddleware:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         path = scope["path"].removeprefix(scope.get("root_path", ""))
-        # The page's own files hold no data, and a browser cannot ask for them with a token. Nor can a probe.
+        # These paths hold no data, and neither a browser nor a health check sends a token for them.
         is_page = path in ("/", "/health") or path.startswith("/static/")
 
         async def send_guarded(message: Message) -> None:

@@ -94,7 +94,7 @@ def _as_stored(record: BaseModel, field: FieldDescription) -> Iterable[Any]:
 
 
 def _with_sorted_sets(value: Any, shown: Any) -> Any:
-    """``shown`` is the value's JSON. A set's order differs from process to process, and would change the ETag."""
+    """Sorts the sets in ``shown``, the value's JSON. Their order varies by process, which would change the ETag."""
     if isinstance(value, RootModel):
         return _with_sorted_sets(value.root, shown)
     if isinstance(shown, list) and isinstance(value, Sequence | Set) and len(value) == len(shown):
@@ -165,7 +165,7 @@ class Resource:
         raise self._unknown(name, self.fields)
 
     def queried(self, name: str) -> str:
-        """The own name of a field or a path. Only that goes into a query, where another spelling might be hidden."""
+        """The declared name of a field or a path. Queries get only this, since another spelling may be hidden."""
         if found := self._find(name):
             return found.name
         raise self._unknown(name, self.visible)

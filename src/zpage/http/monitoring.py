@@ -60,7 +60,7 @@ class Monitor:
         return timed
 
     async def health(self, request: Request) -> Response:
-        """It needs no token, so it says nothing but whether the data can be reached."""
+        """Says only whether the data can be reached, because this route needs no token."""
         try:
             await asyncio.wait_for(self._db.collections(), _PATIENCE_SECONDS)
         except (Error, TimeoutError):
@@ -75,7 +75,7 @@ class Monitor:
             async with asyncio.timeout(2 * _PATIENCE_SECONDS):
                 for resource in await self._cache.get_all():
                     name, opened = resource.description.name, resource.collection._handle
-                    handle = Handle(opened.link, opened.view.schema)  # a new handle does not wait for a catch-up
+                    handle = Handle(opened.link, opened.view.schema)  # a new handle need not wait for a long catch-up
                     counts.add_metric([name], await self._db._driver.run(rows(handle)))
                     ready.add_metric([name], resource.description.is_ready)
             up.add_metric([], 1)

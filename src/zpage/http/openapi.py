@@ -89,7 +89,7 @@ def _value_schema(field: FieldDescription) -> dict[str, Any]:
 def _field_schema(field: FieldDescription) -> dict[str, Any]:
     schema = {"type": "array", "items": _value_schema(field)} if field.many else _value_schema(field)
     schema = {"anyOf": [schema, {"type": "null"}]} if field.nullable and schema else schema
-    # Not as keywords such as enum, because a record that is read may hold values from before the constraints.
+    # Constraints are not given as keywords such as enum, because a stored value may be older than they are.
     return (
         schema | {"description": f"A new value must fit `{json.dumps(field.constraints)}`."}
         if field.constraints

@@ -86,7 +86,7 @@ async def facets(resource: Resource, given: FacetParameters, request: Request) -
     with _naming("facet"):
         for name in dict.fromkeys(given.facet):
             counts = await query.facets(_queried_key(resource, name), given.limit)
-            counts = dict(islice(counts.items(), given.limit))  # buckets are not cut otherwise
+            counts = dict(islice(counts.items(), given.limit))  # the query does not limit buckets
             summary["facets"][name] = [{"value": value, "count": count} for value, count in counts.items()]
     for measure in ("sum", "avg", "min", "max"):
         with _naming(measure):
@@ -215,7 +215,7 @@ async def export(resource: Resource, given: ExportParameters, request: Request) 
         return rows
 
     def rest() -> Iterator[dict[str, Any]]:
-        """The response writes its lines in a thread, from which this reaches back into the event loop."""
+        """Runs in the thread that writes the response's lines, and fetches the rows on the event loop."""
         while rows := from_thread.run(take):
             yield from rows
 
@@ -254,7 +254,7 @@ async def _unranked_search(resource: Resource, q: str) -> Q:
 
     words = q.split()
     each_word = Q(*(anywhere(fields, word) for word in dict.fromkeys(words)))
-    # A value that has to be given whole, such as New York, equals none of its words.
+    # A field that is compared exactly also gets the whole text, since New York equals neither of its words.
     whole = [field for field in fields if "contains" not in field.lookups and field.name not in values]
     return each_word | anywhere(whole if len(words) > 1 else [], " ".join(words))
 
@@ -270,7 +270,7 @@ async def _tag_values(resource: Resource, fields: list[FieldDescription]) -> dic
 
 
 def _begins_a_word(word: str, text: str) -> bool:
-    """Whether a word of the text begins so, as none of ``female`` does with ``male``. Chinese may begin anywhere."""
+    """Whether a word of the text starts with ``word``. In a script with no spaces, a word may start anywhere."""
     at = text.find(word)
     while at > 0 and text[at - 1].isalnum() and folding.words(text[at - 1]) and folding.words(word[0]):
         at = text.find(word, at + 1)

@@ -135,7 +135,7 @@ async def update(resource: Resource, given: Parameters, request: Request) -> Any
 async def _update(resource: Resource, id: str, values: dict[str, Any], preconditions: _Preconditions) -> Any:
     try:
         return resource.show(await resource.collection.update(id, only_if=preconditions.only_if, **values))
-    except UnfitRecords:  # the change was made, so an error would mislead, but the record cannot be shown
+    except UnfitRecords:  # the record cannot be shown, but the change was made, so this is no error
         return Response(status_code=204)
 
 
@@ -150,7 +150,7 @@ async def _changes(resource: Resource, request: Request) -> tuple[str, dict[str,
     id, values = read_id(request), await _read_record(resource, request)
     if (sent := values.pop("id", None)) is not None and str(sent) != id:
         raise HTTPException(422, "The id in the body is not the one in the path, and an id cannot change.")
-    if "only_if" in values:  # a field that an earlier zpage allowed, and that update would take for its condition
+    if "only_if" in values:  # an earlier zpage allowed this name, but update would take it for its condition
         raise HTTPException(422, "A field called only_if cannot be changed. Rename it with `zpage rename-field`.")
     return id, await _restore_integers(resource, id, _permitted(resource, values))
 
@@ -176,7 +176,7 @@ def _scope_values(resource: Resource) -> dict[str, Any]:
 
 
 async def _read_record(resource: Resource, request: Request) -> dict[str, Any]:
-    """The values that were sent, all of visible fields."""
+    """The values in the body. Raises if any is not for a visible field."""
     if _BODY not in request.scope:  # a body can be read once, and the request is retried if the schema has changed
         request.scope[_BODY] = await _read_body(request)
     body = request.scope[_BODY]
@@ -198,7 +198,7 @@ async def _read_record(resource: Resource, request: Request) -> dict[str, Any]:
 
 
 async def _restore_integers(resource: Resource, id: str, values: dict[str, Any]) -> dict[str, Any]:
-    """Replies quote the integers that JavaScript would round. In nested JSON, only the stored record can undo that."""
+    """Unquotes the large integers that a reply had quoted. In nested JSON, only the stored record identifies them."""
     nested = {name: value for name, value in values.items() if resource.field(name).kind == "json"}
     if not any(isinstance(leaf, str) and _LONG_NUMBER.fullmatch(leaf) for leaf in _leaves(nested)):
         return values

@@ -29,7 +29,7 @@ _STATUSES = {
 
 
 def reply(content: Any, status: int = 200, started: float | None = None, has_etag: bool = False) -> Response:
-    """``started`` is the ``perf_counter`` at which the work began."""
+    """A JSON response. ``started`` is the ``perf_counter`` at which the work began."""
     if status == 204:
         return Response(status_code=status)
     body = encode(content)
@@ -53,7 +53,7 @@ def encode(content: Any) -> bytes:
 
 
 def refuse(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
-    """In the shape of FastAPI's own errors."""
+    """An error response, in the shape of FastAPI's own."""
     return Response(encode({"detail": message}), status, headers, "application/json")
 
 

@@ -48,7 +48,7 @@ async def view(resource: Resource, given: ViewParameters, request: Request) -> d
     counted = page.facets or {}
 
     async def count(key: str | Bucket, wider: ViewParameters | None) -> dict[Any, int]:
-        """A search matches as it did for the page, even if a write has come in between."""
+        """Counts with the page's own ``match``, so that a write in between cannot change what a search means."""
         return await (await queries.matches(resource, wider or given, page.match)).facets(key, MOST_VALUES)
 
     facets = {}
@@ -105,7 +105,7 @@ def _edges(least: Any, greatest: Any) -> list[Any]:
         return [edge.date() for edge in _times(start, end, tuple(days * _DAY for days in _DAYS))]
     with localcontext(Context(prec=4 * limits.DIGITS)):
         exact = _numbers(Decimal(str(least)), Decimal(str(greatest)), is_whole=isinstance(least, int))
-    # Rounding to floats can make two edges one, and the first infinite.
+    # Rounding to floats can make two edges equal, or make the first one infinite.
     return [edge for edge in dict.fromkeys(map(type(least), exact)) if edge != -math.inf]
 
 

@@ -41,7 +41,7 @@ def read_table(
 
 
 def _code_fence(source: SourceFile) -> int | None:
-    """The line of a fence around text that was copied from a chat or a README. One inside a quoted cell is text."""
+    """The line of a Markdown code fence, as in text copied from a README. A fence inside a quoted cell is text."""
     for number, line in enumerate(islice(source.lines(4096), 10), 1):
         if line.startswith("```") and number not in source.dialect.skip and number >= (source.dialect.header or 0):
             return number

@@ -21,6 +21,12 @@ Row: TypeAlias = tuple[int, list[str]]
 
 ROWS_TO_SAMPLE = 60
 _TOTAL = re.compile(r"(?i)\s*(?:(?:grand )?totals?|sum|summe|gesamt|合计|总计|合計|總計)\s*[:：]?\s*")
+#: In the order of preference. A comma comes last, because it is the likeliest to be part of a column's name.
+_DELIMITERS = "\t;|,"
+#: Spreadsheets save a .csv with tabs and semicolons too, but never with bars.
+_DELIMITERS_OF_CSV = "\t;,|"
+#: The sniffer's time grows with the square of a line's length.
+_LONGEST_SNIFFED = 2000
 
 
 def is_blank(cells: Sequence[str]) -> bool:
@@ -118,12 +124,12 @@ def _unused(name: str, names: Sequence[str]) -> str:
 
 
 def _header_above(sample: Sequence[Row], index: int) -> int | None:
-    """The place of the row above, if the chosen header is all numbers: that row may be the header, not a title."""
+    """If the chosen header is all numbers, the row above may be the real one. Returns the place of that row."""
     return sample[index - 1][0] if index and all(map(looks_typed, sample[index][1])) else None
 
 
 def _narrower_header(sample: Sequence[Row], index: int) -> int | None:
-    """The place of a row above that spans most rows below. The chosen header may then be data with stray cells."""
+    """The place of an earlier row that is as wide as most rows. The chosen header may be data with stray cells."""
     widths = [_width(cells) for _, cells in sample]
     usual = median_high(widths[index + 1 :] or [2])
     spanning = (place for place, cells in sample[:index] if _filled(cells) >= usual)
@@ -131,7 +137,7 @@ def _narrower_header(sample: Sequence[Row], index: int) -> int | None:
 
 
 def _second_header(sample: Sequence[Row]) -> int | None:
-    """The place of a full row of words between a gap and numbers. If there is one, the rows above may be notes."""
+    """The place of a row of words after a blank line and before numbers. The rows above it may be only notes."""
     for (before, first), (place, cells), (_, after) in zip(sample[:10], sample[1:], sample[2:], strict=False):
         if place > before + 1 + "".join(first).count("\n"):
             is_words = _filled(cells) >= _filled(sample[0][1]) and not any(map(looks_typed, cells))
@@ -156,7 +162,7 @@ def _fit_to_width(rows: list[Row], header: int, names: list[str], table: FileTab
 
 
 def _width(cells: Sequence[str]) -> int:
-    """Up to the last cell that is filled."""
+    """The number of cells up to the last one that is filled."""
     return max((at for at, cell in enumerate(cells, 1) if cell.strip()), default=0)
 
 
@@ -167,14 +173,6 @@ def _filled(cells: Sequence[str]) -> int:
 def _is_total(cells: Sequence[str]) -> bool:
     label, *rest = (cell for cell in cells if cell.strip())
     return bool(_TOTAL.fullmatch(label) and rest and all(map(looks_typed, rest)))
-
-
-#: In the order of preference: a comma is the likeliest of them to be part of a column's name.
-_DELIMITERS = "\t;|,"
-#: Spreadsheets save a .csv with tabs and semicolons too, but never with bars.
-_DELIMITERS_OF_CSV = "\t;,|"
-#: The sniffer's time grows with the square of a line's length.
-_LONGEST_SNIFFED = 2000
 
 
 def _own_parser() -> Any:
@@ -222,7 +220,7 @@ def _quoted_marker(delimiter: str, is_spaced: bool) -> re.Pattern[str]:
 
 
 def _sniff(head: list[str], source: SourceFile) -> str | None:
-    """Sniffs single lines, down to the header: given rows too, a sniffer is misled by the lists in cells."""
+    """Finds the delimiter from single lines, down to the header. Lists in the rows' cells would mislead the sniffer."""
     sniffer, from_header = csv.Sniffer(), cache(partial(_from_header, head))
     delimiters = _DELIMITERS_OF_CSV if source.format == "csv" else _DELIMITERS
     for number, line in enumerate(head, 1):

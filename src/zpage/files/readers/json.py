@@ -44,7 +44,7 @@ def load(source: SourceFile, table: FileTable) -> None:
 
 
 def is_json(source: SourceFile) -> bool:
-    """Whether a file that has no telling name starts as JSON records do."""
+    """Whether a file whose name gives no format starts as JSON records do."""
     start = islice(chain.from_iterable(source.lines(_CHUNK)), 1000)
     events = ijson.basic_parse(ijson.from_iter(map(str.encode, start)))
     try:
@@ -72,7 +72,7 @@ def _rows(source: SourceFile, objects: Iterable[tuple[int, Any]], unit: str) -> 
 
 
 def _grid_rows(source: SourceFile, lists: Iterable[tuple[int, Any]], unit: str) -> Iterator[Row]:
-    """Lists of values, of which the first has the names."""
+    """Reads rows that are lists of values. The first list has the columns' names."""
     point, trim = source.dialect.decimal or ".", source.dialect.trim
     for place, values in lists:
         if not isinstance(values, list):

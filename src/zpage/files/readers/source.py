@@ -35,7 +35,7 @@ _UNSUPPORTED = {"7z", "arrow", "db", "numbers", "ods", "pdf", "rar", "sqlite", "
 _UNMISTAKABLE = {"gz", "xz", "zip", "xlsx", "parquet"}
 _MOST_LAYERS = 4
 
-#: In characters. It leaves room for a record of the largest size, with its escapes.
+#: The most characters in a line. It leaves room for a record of the largest size, with its escapes.
 LONGEST_LINE = 1 << 26
 
 
@@ -93,7 +93,7 @@ def open_source(file: Readable, dialect: Dialect) -> Iterator[SourceFile]:
             yield SourceFile(name, stream, dialect, dialect.format or format, lambda: (raw.tell(), size))
         except _DAMAGE as error:
             if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
-                raise  # the disk's fault, such as no room for the temporary file
+                raise  # the disk has failed, or has no room for the temporary file
             raise InvalidValue(f"{name} is damaged or incomplete ({error}). Get a new copy of it.") from error
 
 

@@ -22,7 +22,7 @@ from zpage.present import as_text
 
 
 class _Reader(ExcelReader):
-    """Leaves escapes such as _x000D_ as they are stored. openpyxl undoes half of them, which cannot be finished.
+    """Leaves escapes such as _x000D_ as they are stored, since openpyxl decodes only some and so makes them ambiguous.
 
     It has no option for that, so this overrides the step that reads the strings.
     """
@@ -77,7 +77,7 @@ def _choose_sheet(source: SourceFile, book: Any) -> str:
 
 def _rows(source: SourceFile, sheet: Any) -> Iterator[Row]:
     # openpyxl gives either the formulas or their results. Reading only the results would turn a formula that
-    # was never calculated into an empty cell, so they come from a second reader, started at the first one.
+    # was never calculated into an empty cell, so a second reader gets them, once a formula has been met.
     results = None
     for number, cells in enumerate(sheet.iter_rows(), 1):
         if any(cell.data_type == "f" for cell in cells):
