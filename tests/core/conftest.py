@@ -1,6 +1,6 @@
 import pytest
 
-from zpage.indexes.segments import buckets, manifest, upkeep
+from zpage.indexes.segments import buckets, upkeep
 from zpage.storage import layout
 
 
@@ -13,5 +13,5 @@ def small_leaves(monkeypatch):
     monkeypatch.setattr(buckets, "SHORT_LIST_BYTES", 2)
     monkeypatch.setattr(buckets, "LONG_LIST", 5)
     monkeypatch.setattr(buckets, "SHORT_LIST", 3)
-    monkeypatch.setattr(manifest, "BATCH_ROWS", 40)
+    monkeypatch.setattr(upkeep, "BATCH_ROWS", 40)
     monkeypatch.setattr(upkeep, "PART_BYTES", 2000)

@@ -2,7 +2,7 @@
 
 import random
 
-from zpage.indexes.segments.postings import number_symbols
+from zpage.indexes.search.inversion import number_symbols
 
 
 def test_symbols_of_every_length_keep_apart():

@@ -93,7 +93,7 @@ def test_a_batch_with_too_many_characters_for_one_integer():
 
 
 def test_a_load_ends_with_few_segments_and_little_pending(db, server, monkeypatch):
-    monkeypatch.setattr("zpage.indexes.segments.manifest.BATCH_ROWS", 100)
+    monkeypatch.setattr("zpage.indexes.segments.upkeep.BATCH_ROWS", 100)
     db.collection("thing", FIELDS).add_many({"name": f"name {number}"} for number in range(4000))
     state = manifest(server)
     assert len(state["segments"]) <= 2

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from zpage.errors import Error
 from zpage.indexes.kind import Ask, IndexKind, StoredIndex
-from zpage.indexes.segments.manifest import UPKEEP, batches
 from zpage.wire.effects import Op
+from zpage.wire.scripts import Script
 
 if TYPE_CHECKING:
     from zpage.indexes.segments.buckets import SegmentFormat
 
+_UPKEEP = Script("indexes.segments.upkeep")
 #: How long a segment keeps the words of a row that has left it: any segment, more for each of its rows, and at most.
 _WAIT_MS = 30_000, 3, 3_600_000
 #: A step of tidying merges as much as a write of this many rows would.
@@ -28,6 +29,8 @@ class SegmentedIndex(IndexKind):
         """Raises if this process cannot invert texts as the index needs."""
 
     def maintain(self, index: StoredIndex, ask: Ask, due: Any, more_follows: bool) -> Op[None]:
+        from zpage.indexes.segments.upkeep import Upkeep, batches
+
         pending, pending_bytes, changed = due
         if more_follows and not batches(pending, pending_bytes):
             return
@@ -35,12 +38,10 @@ class SegmentedIndex(IndexKind):
             format = self.format()
         except Error:  # it can still delete records, and leave the rest to a process that can
             return
-        from zpage.indexes.segments.upkeep import Upkeep
-
         yield from Upkeep(ask, index.position, format).run(changed, is_loading=more_follows)
 
     def tidy(self, index: StoredIndex, ask: Ask) -> Op[bool]:
-        if not (yield from ask(UPKEEP, {"step": "review", "position": index.position, "wait_ms": _WAIT_MS})):
+        if not (yield from ask(_UPKEEP, {"step": "review", "position": index.position, "wait_ms": _WAIT_MS})):
             return False
         from zpage.indexes.segments.upkeep import Upkeep
 

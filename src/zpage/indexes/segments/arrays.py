@@ -1,4 +1,4 @@
-"""Small NumPy steps that postings are built from."""
+"""Small NumPy steps on bitmaps of rows, and on pieces that are laid end to end."""
 
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -8,9 +8,7 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
-
-def bucket_of(ids: Array, buckets: int) -> Array:
-    return ((ids >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)).astype(np.int64)
+_BITS = np.uint8(128) >> np.arange(8, dtype=np.uint8)
 
 
 def unpack_bits(bits: Array) -> Array:
@@ -37,3 +35,23 @@ def edges_of(sizes: Array) -> Array:
 
 def cut(data: bytes, edges: Array) -> list[bytes]:
     return [data[start:end] for start, end in pairwise(edges.tolist())]
+
+
+def as_bitmap(extent: int, bitmap: bytes) -> Array:
+    """Pads or cuts a bitmap from the server to ``extent`` rows."""
+    size = -(-extent // 8)
+    return np.frombuffer(bitmap.ljust(size, b"\0"), np.uint8, size)
+
+
+def is_set(bitmap: Array, rows: Array) -> Array:
+    if 8 * len(rows) > len(bitmap):
+        return unpack_bits(bitmap).take(rows)
+    flags: Array = (bitmap.take(rows >> 3) & _BITS.take(rows & 7)).astype(bool)
+    return flags
+
+
+def rows_of(bitmap: Array) -> Array:
+    [used] = (bitmap != 0).nonzero()
+    [places] = unpack_bits(bitmap[used]).nonzero()
+    rows: Array = used[places >> 3] << 3 | places & 7
+    return rows

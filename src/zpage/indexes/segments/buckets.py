@@ -27,30 +27,27 @@ term in turn with a space after it, and leaves empty those that are no words.
 
 import struct
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from io import BytesIO
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
 import msgpack
 import numpy as np
 
-from zpage.indexes.segments.arrays import Array, begins_run, bucket_of, cut, edges_of, starts
-from zpage.indexes.segments.manifest import Segment
-from zpage.indexes.segments.postings import Bitmap, MergedPostings, Postings
+from zpage.indexes.segments.arrays import Array, begins_run, cut, edges_of, starts
+from zpage.indexes.segments.postings import MergedPostings, Postings
 
 POSTING = np.dtype("<u4")
 #: A long list of fixed width begins with one of these, and a bucket never does.
 WIDTHS = 2, 4
 _HEAD = struct.Struct("<II")
 
-
 #: The longest list that stands in its bucket: in bytes if it has no counts, and else in postings. One byte holds it.
 SHORT_LIST_BYTES, SHORT_LIST = 160, 32
 #: A term with no counts gets a bitmap when it has more rows than this, and more than one in so many of the segment's.
 LONG_LIST, BITMAP_SHARE = 128, 192
 
-_STUB = np.dtype([("size", "<u4"), ("bitmap", "<u4")])
+STUB = np.dtype([("size", "<u4"), ("bitmap", "<u4")])
 
 
 def pack_gaps(numbers: Array, counts: Array) -> tuple[Array, Array]:
@@ -108,6 +105,45 @@ def unpack_fixed(packed: bytes) -> bytes:
     return numbers.cumsum(out=numbers).tobytes()
 
 
+@dataclass(slots=True)
+class Segment:
+    """A segment or a draft, as the manifest describes it (see manifest.lua)."""
+
+    name: str
+    initial: int = 0
+    live: int = 0
+    first: int = 0
+    span: int = 0
+    buckets: int = 0
+    bitmaps: int = 0
+    size: int = 0
+    is_sparse: bool = False
+    rewrite_ms: int = 0
+    made_by: str = ""
+    #: Only format 2 stored it, and nothing reads it.
+    live_stamp: int = 0
+    sources: list[str] = field(default_factory=list)
+    parts: int = 1
+    done: int = 0
+
+    @property
+    def identity(self) -> str:
+        """Stands for its postings. The name does not, since a merge may be finished again after a restore."""
+        return self.name + self.made_by
+
+    @property
+    def live_size(self) -> float:
+        return self.size * self.live / self.initial
+
+    def next_buckets(self, wanted: int) -> tuple[int, range]:
+        """How many buckets a draft has, and those of its next part.
+
+        Ids are spread evenly, so what the first part ``wanted`` holds for all.
+        """
+        each = self.buckets // self.parts or wanted
+        return each * self.parts, range(each * self.done, each * (self.done + 1))
+
+
 @dataclass(frozen=True)
 class SegmentFormat:
     """What a kind of index provides so that its segments can be flushed, merged and verified."""
@@ -126,6 +162,10 @@ class Encoded(NamedTuple):
     fields: list[tuple[bytes, bytes]]
     #: They are numbered on from the segment's last.
     bitmaps: list[bytes]
+
+
+def bucket_of(ids: Array, buckets: int) -> Array:
+    return ((ids >> np.uint64(32)) * np.uint64(buckets) >> np.uint64(32)).astype(np.int64)
 
 
 def bucket_field(id: int, buckets: int) -> bytes:
@@ -164,10 +204,10 @@ def encode(format: SegmentFormat, sources: Sequence[Postings], draft: Segment) -
         fields += zip(map(words_field, numbers), _joined(aligned.tolist(), edges), strict=True)
     else:
         word_ids, words = _spellings(format.word_ids, postings.words, merged.ids)
-        stubs = np.zeros(len(merged.ids), _STUB)
+        stubs = np.zeros(len(merged.ids), STUB)
         stubs["size"] = merged.sizes
         stubs["bitmap"][merged.is_common] = np.arange(len(merged.bitmaps)) + draft.bitmaps + 1
-        columns.append(cut(stubs[sizes == 0].tobytes(), _STUB.itemsize * edges_of(sizes == 0)[edges]))
+        columns.append(cut(stubs[sizes == 0].tobytes(), STUB.itemsize * edges_of(sizes == 0)[edges]))
         columns.append([b" " + each[:-1] for each in _joined(words, edges_in(word_ids))])
     packed = map(msgpack.Packer(use_bin_type=False).pack, zip(*columns, strict=True))
     fields += zip((b"%d" % number for number in numbers), packed, strict=True)
@@ -220,41 +260,3 @@ def list_in(stored: bytes, id: int) -> bytes | None:
         return b""
     start = POSTING.itemsize * sum(sizes[: at // 8])
     return short_lists[start : start + POSTING.itemsize * sizes[at // 8]] or None
-
-
-class FetchedBuckets:
-    """Some buckets that were read, and what else must be read to have their postings."""
-
-    def __init__(self, format: SegmentFormat, segment: Segment, numbers: range, stored: Sequence[bytes]) -> None:
-        unpacker = msgpack.Unpacker(BytesIO(b"".join(stored)), raw=True)
-        ids, sizes, self._short_lists, *more = map(b"".join, zip(*unpacker, strict=True))
-        self._first, self._count_bits = segment.first, format.count_bits
-        all_ids, all_sizes = np.frombuffer(ids, ">u8").astype(np.uint64), np.frombuffer(sizes, np.uint8)
-        self._sizes, apart = all_sizes[all_sizes > 0], all_ids[all_sizes == 0]
-        packed_stubs, self._words = more or (bytes(_STUB.itemsize * len(apart)), b"")
-        stubs = np.frombuffer(packed_stubs, _STUB)
-        has_bitmap = stubs["bitmap"] > 0
-        #: The places of the terms that have a short list, and then of those that have a long one.
-        self._places = np.append(np.flatnonzero(all_sizes), np.flatnonzero(all_sizes == 0)[~has_bitmap])
-        self._ids = all_ids[self._places]
-        self._common = list(zip(apart[has_bitmap].tolist(), stubs["size"][has_bitmap].tolist(), strict=True))
-        #: The fields of the long lists. Then the fields of the words, or the numbers of the bitmaps.
-        self.wanted: list[bytes | int] = list(map(list_field, apart[~has_bitmap].tolist()))
-        self.wanted += map(words_field, numbers) if format.count_bits else stubs["bitmap"][has_bitmap].tolist()
-
-    def decode(self, fetched: Sequence[bytes]) -> Postings:
-        """The postings, given the values of ``wanted``."""
-        long_count, first = len(self._ids) - len(self._sizes), self._first
-        long_lists, rest = fetched[:long_count], fetched[long_count:]
-        if self._count_bits:
-            long_lists = list(map(unpack_fixed, long_lists))
-        packed, long_sizes = b"".join([self._short_lists, *long_lists]), np.fromiter(map(len, long_lists), np.int64)
-        if self._count_bits:
-            sizes = np.append(self._sizes, long_sizes // POSTING.itemsize)
-            words = np.array(b"".join(rest).decode().split(" "), object)[self._places]
-            return Postings(self._ids, sizes, np.frombuffer(packed, POSTING), self._count_bits, words)
-        listed, sizes = unpack_gaps(packed, np.append(self._sizes, long_sizes))
-        common = zip(self._common, rest, strict=True)
-        bitmaps = [Bitmap(id, first, np.frombuffer(bits, np.uint8), size) for (id, size), bits in common]
-        words = np.array(self._words.replace(b"?", b"").decode().split(), object)
-        return Postings(self._ids, sizes, listed + first, 0, words, bitmaps)

@@ -177,7 +177,7 @@ function manifest:discard(list, place)
   table.insert(self.state.garbage, { name = segment.name, bitmaps = segment.bitmaps })
 end
 
--- The manifest as manifest.py reads it.
+-- The manifest as reading.py reads it.
 function manifest:packed()
   self.state.is_flush_due = self:is_flush_due()
   local packed = cmsgpack.pack(self.state)

@@ -1,18 +1,20 @@
-"""Reads a segment back from the server, a part at a time, to merge, verify or search it."""
+"""Reads a manifest and its segments back from the server, to merge, verify or search them. See buckets.py."""
 
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass, fields
+from io import BytesIO
 from typing import Any, cast
 
+import msgpack
 import numpy as np
 
 from zpage.errors import IndexDamaged
 from zpage.indexes.kind import Ask
 from zpage.indexes.segments import buckets
-from zpage.indexes.segments.arrays import Array
-from zpage.indexes.segments.manifest import Segment
+from zpage.indexes.segments.arrays import Array, unpack_bits
+from zpage.indexes.segments.buckets import Segment, SegmentFormat
 from zpage.indexes.segments.postings import Postings
 from zpage.values import types
 from zpage.wire.effects import Blocking, Op
@@ -23,6 +25,26 @@ READ = Script("indexes.segments.read")
 
 class Superseded(Exception):
     """Another client has changed the manifest in a way that makes this client's work needless."""
+
+
+@dataclass(slots=True)
+class Manifest:
+    """The fields that a client needs of those in manifest.lua."""
+
+    segments: list[Segment]
+    drafts: list[Segment]
+    garbage: list[object]
+    pending: int
+    pending_bytes: int
+    is_flush_due: bool
+    loaded: int
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Manifest":
+        stored: dict[str, Any] = msgpack.unpackb(packed)
+        for name in ("segments", "drafts"):
+            stored[name] = [Segment(**segment) for segment in stored[name]]
+        return cls(*(stored[each.name] for each in fields(cls)))
 
 
 class SegmentReader:
@@ -54,15 +76,61 @@ class SegmentReader:
         """Some live rows from a row on, their texts, and where to go on."""
         return unpack_texts((yield from self._read("texts", start=start)))
 
-    def part(self, format: buckets.SegmentFormat, number: int, parts: int) -> Op[Postings]:
+    def part(self, format: SegmentFormat, number: int, parts: int) -> Op[Postings]:
         """The postings of the terms that would be in bucket ``number`` if there were ``parts`` buckets."""
         count = self.segment.buckets
         numbers = range(number * count // parts, -(-(number + 1) * count // parts))
         with self._decoding():
-            stored = yield from self._values([b"%d" % each for each in numbers])
-            fetched = buckets.FetchedBuckets(format, self.segment, numbers, stored)
-            postings: Postings = yield Blocking(partial(fetched.decode, (yield from self._values(fetched.wanted))))
-        return postings.of_part(number, parts)
+            stored = b"".join((yield from self._values([b"%d" % each for each in numbers])))
+            unpacked = msgpack.Unpacker(BytesIO(stored), raw=True)
+            packed_ids, packed_sizes, short_lists, *more = map(b"".join, zip(*unpacked, strict=True))
+            ids, sizes = np.frombuffer(packed_ids, ">u8").astype(np.uint64), np.frombuffer(packed_sizes, np.uint8)
+            if format.count_bits:
+                postings = yield from self._counted(ids, sizes, short_lists, numbers, format.count_bits)
+            else:
+                postings = yield from self._plain(ids, sizes, short_lists, *more)
+            is_wanted = buckets.bucket_of(postings.ids, parts) == number
+            return postings.pick(is_wanted & (postings.sizes > 0))  # only a damaged bitmap is empty
+
+    def _plain(self, ids: Array, sizes: Array, short_lists: bytes, stubs: bytes, words: bytes) -> Op[Postings]:
+        """Completes some buckets of a text index with their long lists and their bitmaps."""
+        apart, numbers = ids[sizes == 0], np.frombuffer(stubs, buckets.STUB)["bitmap"]
+        long, common = apart[numbers == 0], apart[numbers > 0]
+        fetched = yield from self._values([*map(buckets.list_field, long.tolist()), *numbers[numbers > 0].tolist()])
+
+        def decode() -> Postings:
+            long_lists, bitmaps = fetched[: len(long)], fetched[len(long) :]
+            list_sizes = np.append(sizes[sizes > 0], _lengths(long_lists))
+            listed, counts = buckets.unpack_gaps(b"".join([short_lists, *long_lists]), list_sizes)
+            more = [unpack_bits(np.frombuffer(bits, np.uint8)).nonzero()[0].astype(np.uint32) for bits in bitmaps]
+            return Postings(
+                ids=np.concatenate([ids[sizes > 0], long, common]),
+                sizes=np.append(counts, _lengths(more)),
+                listed=np.concatenate([listed, *more]) + np.uint32(self.segment.first),
+                words=np.array(words.replace(b"?", b"").decode().split(), object),
+            )
+
+        postings: Postings = yield Blocking(decode)
+        return postings
+
+    def _counted(self, ids: Array, sizes: Array, short_lists: bytes, numbers: range, count_bits: int) -> Op[Postings]:
+        """Completes some buckets of a search index with their long lists and their words."""
+        long = ids[sizes == 0]
+        fetched = yield from self._values([*map(buckets.list_field, long.tolist()), *map(buckets.words_field, numbers)])
+
+        def decode() -> Postings:
+            long_lists = list(map(buckets.unpack_fixed, fetched[: len(long)]))
+            places = np.argsort(sizes == 0, kind="stable")  # the terms with a short list come first
+            return Postings(
+                ids=ids[places],
+                sizes=np.append(sizes[sizes > 0], _lengths(long_lists) // buckets.POSTING.itemsize),
+                listed=np.frombuffer(b"".join([short_lists, *long_lists]), buckets.POSTING),
+                count_bits=count_bits,
+                words=np.array(b"".join(fetched[len(long) :]).decode().split(" "), object)[places],
+            )
+
+        postings: Postings = yield Blocking(decode)
+        return postings
 
     def words(self) -> Op[bytes]:
         """The vocabulary of a search index's segment, with spaces between the words."""
@@ -79,16 +147,20 @@ class SegmentReader:
             lists |= {term: buckets.unpack_fixed(value) for term, value in (yield from self._by_term(long)).items()}
         return cast(dict[str, bytes], lists)
 
-    def _by_term(self, fields: dict[str, bytes]) -> Op[dict[str, bytes]]:
-        distinct = list(set(fields.values()))
+    def _by_term(self, wanted: dict[str, bytes]) -> Op[dict[str, bytes]]:
+        distinct = list(set(wanted.values()))
         values = dict(zip(distinct, (yield from self._values(distinct)), strict=True))
-        return {term: values[field] for term, field in fields.items()}
+        return {term: values[field] for term, field in wanted.items()}
 
     def _values(self, wanted: Sequence[bytes | int]) -> Op[list[bytes]]:
         values: list[bytes] = []
         while len(values) < len(wanted):
             values += yield from self._read("values", wanted=wanted[len(values) : len(values) + 2000])
         return values
+
+
+def _lengths(items: Sequence[Sized]) -> Array:
+    return np.fromiter(map(len, items), np.int64)
 
 
 def unpack_texts(result: list[Any]) -> tuple[list[int], list[str], int | None]:

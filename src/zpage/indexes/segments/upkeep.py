@@ -15,15 +15,21 @@ import numpy as np
 from zpage.errors import IndexDamaged
 from zpage.indexes.kind import Ask
 from zpage.indexes.segments.arrays import Array
-from zpage.indexes.segments.buckets import Encoded, SegmentFormat, encode
-from zpage.indexes.segments.manifest import UPKEEP, Manifest, Segment, batches
+from zpage.indexes.segments.buckets import Encoded, Segment, SegmentFormat, encode
 from zpage.indexes.segments.postings import Postings
-from zpage.indexes.segments.reading import READ, SegmentReader, Superseded, unpack_texts
+from zpage.indexes.segments.reading import READ, Manifest, SegmentReader, Superseded, unpack_texts
 from zpage.wire.effects import Blocking, Op
 from zpage.wire.scripts import Script
 
-_UPLOAD = Script("indexes.segments.upload")
+_UPKEEP, _UPLOAD = Script("indexes.segments.upkeep"), Script("indexes.segments.upload")
 
+#: The most that is inverted at a time. A load that goes on waits until this much is pending.
+BATCH_ROWS, BATCH_BYTES = 24_000, 4_000_000
+#: A segment is merged with all the smaller ones once it is at most this many times their size together. A
+#: higher figure leaves queries fewer segments to ask, and rewrites each posting more often.
+_RATIO = 2
+#: A load that goes on merges only many segments at a time, and leaves the large ones until it ends.
+_LOADING_RATIO, _LOADING_SEGMENTS = 0.25, 32
 #: How long others wait for the next step of a client that may have died.
 LOCK_MS = 5000
 #: How much of each source a merge takes on at a time.
@@ -33,6 +39,24 @@ _UPLOAD_BYTES = 500_000
 _VALUE_BYTES = 200
 #: How many rows a client merges for each that has changed, so that one small write never pays for a large merge.
 _MERGED_PER_CHANGED = 32
+
+
+def batches(rows: int, text_bytes: int) -> int:
+    """How many whole batches this much text makes."""
+    return max(rows // BATCH_ROWS, text_bytes // BATCH_BYTES)
+
+
+def _to_merge(manifest: Manifest, is_loading: bool) -> list[Segment]:
+    """The segments that should become one, among those that no merge has taken yet."""
+    taken = {name for draft in manifest.drafts for name in draft.sources}
+    free = sorted((each for each in manifest.segments if each.name not in taken), key=lambda each: each.live_size)
+    ratio, least = (_LOADING_RATIO, _LOADING_SEGMENTS) if is_loading else (_RATIO, 2)
+    count, smaller = 0, 0.0
+    for place, segment in enumerate(free, 1):
+        if place >= least and segment.live_size <= ratio * smaller:
+            count = place
+        smaller += segment.live_size
+    return free[:count] or [segment for segment in free if segment.is_sparse and not is_loading][:1]
 
 
 class Upkeep:
@@ -51,10 +75,10 @@ class Upkeep:
         with suppress(Superseded):
             yield from self._step("begin")
             yield from self._work(changed + self._manifest.loaded, is_loading)
-            has_work = not returns and bool(self._manifest.drafts or self._manifest.to_merge(is_loading=False))
+            has_work = not returns and bool(self._manifest.drafts or _to_merge(self._manifest, is_loading=False))
         request = {"step": "release", "position": self._position, "lock": {"holder": self._holder}}
         loaded = self._manifest.loaded + self._flushed if is_loading else 0
-        yield from self._ask(UPKEEP, request | {"has_work": has_work, "loaded": loaded})
+        yield from self._ask(_UPKEEP, request | {"has_work": has_work, "loaded": loaded})
 
     def _work(self, changed: int, is_loading: bool) -> Op[None]:
         # Both are settled now, so that rows which others add meanwhile cannot keep this client here for ever.
@@ -69,7 +93,7 @@ class Upkeep:
             elif flushes and is_due:
                 flushes -= 1
                 yield from self._flush()
-            elif allowance > 0 and (sources := manifest.to_merge(is_loading)):
+            elif allowance > 0 and (sources := _to_merge(manifest, is_loading)):
                 parts = -(-sum(source.size for source in sources) // (PART_BYTES * len(sources)))
                 yield from self._step("open", name=_new_name(), sources=[each.name for each in sources], parts=parts)
             elif allowance > 0 and manifest.drafts:
@@ -94,7 +118,7 @@ class Upkeep:
 
     def _merge_part(self, draft: Segment) -> Op[None]:
         found = []
-        for source in self._manifest.named(draft.sources):
+        for source in [each for each in self._manifest.segments if each.name in draft.sources]:
             reader = SegmentReader(self._ask, self._position, source)
             postings = yield from reader.part(self._format, draft.done, draft.parts)
             # A row that changes later leaves the draft too, so an early copy of the live rows will do.
@@ -123,7 +147,7 @@ class Upkeep:
             )
             start = stop
 
-    def _step(self, step: str, script: Script = UPKEEP, **request: Any) -> Op[Any]:
+    def _step(self, step: str, script: Script = _UPKEEP, **request: Any) -> Op[Any]:
         self._steps += 1
         lock = {"holder": self._holder, "step": self._steps, "ms": LOCK_MS}
         result = yield from self._ask(script, {"step": step, "position": self._position, "lock": lock, **request})

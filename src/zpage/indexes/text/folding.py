@@ -74,8 +74,9 @@ def is_spaced(character: str) -> bool:
 
 
 _FOLDED = Translation(_fold_character)
-_SPACED = Translation(lambda character: character if is_spaced(character) or character in "+#" else " ")
-_SPACED_ASCII = bytes(range(256)).decode("latin-1").translate(_SPACED).encode("latin-1")
+#: Keeps the characters of words and the signs + and #, and gives a space for any other.
+SPACED = Translation(lambda character: character if is_spaced(character) or character in "+#" else " ")
+_SPACED_ASCII = bytes(range(256)).decode("latin-1").translate(SPACED).encode("latin-1")
 _UNSPACED_RUNS = Translation(lambda character: character if is_unspaced(character) else " ")
 
 
@@ -97,7 +98,7 @@ def fold(text: str) -> str:
 
 def words(folded: str) -> list[str]:
     """The distinct words in scripts that put spaces between them."""
-    spaced = folded.encode().translate(_SPACED_ASCII).decode() if folded.isascii() else folded.translate(_SPACED)
+    spaced = folded.encode().translate(_SPACED_ASCII).decode() if folded.isascii() else folded.translate(SPACED)
     return list(dict.fromkeys(split_words(spaced)))
 
 

@@ -1,12 +1,14 @@
 """Turns folded texts into postings, with no Python work for each gram."""
 
 import zlib
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain, count
 
 import numpy as np
 
-from zpage.indexes.segments.arrays import Array, begins_run
-from zpage.indexes.segments.postings import Postings, group, narrowest, number_symbols
+from zpage.indexes.segments.arrays import Array
+from zpage.indexes.segments.postings import Postings, group, narrowest
 from zpage.indexes.text import folding, terms
 
 
@@ -26,12 +28,11 @@ class _Batch:
     """
 
     def __init__(self, texts: Sequence[str], rows: Sequence[int]) -> None:
-        self._joined = " ".join([*texts, ""])
-        self._points = np.frombuffer(self._joined.encode("utf-32-le"), "<u4")
-        is_used = np.zeros(int(self._points.max()) + 1, bool)
-        is_used[self._points] = True
+        points = np.frombuffer(" ".join([*texts, ""]).encode("utf-32-le"), "<u4")
+        is_used = np.zeros(int(points.max()) + 1, bool)
+        is_used[points] = True
         self._alphabet = np.flatnonzero(is_used)
-        self._characters = np.cumsum(is_used, dtype=np.uint32)[self._points]
+        self._characters = np.cumsum(is_used, dtype=np.uint32)[points]
         lengths = np.fromiter(map(len, texts), np.int64, len(texts)) + 1
         self._characters[np.cumsum(lengths) - 1] = 0
         #: The number of the text that each character is in.
@@ -61,22 +62,16 @@ class _Batch:
         return Postings(ids[is_whole] * np.uint64(terms.SPREAD), counts[is_whole], rows[np.repeat(is_whole, counts)])
 
     def words(self) -> Postings:
-        """Those of ``folding.words``, which has one for each run of letters."""
-        letters = np.array([False, *map(terms.is_letter, map(chr, self._alphabet.tolist()))])[self._characters]
-        is_kept = letters | np.roll(letters, 1)  # and one space after each word
-        spaced = np.where(letters, self._points, ord(" ")).astype("<u4", copy=False)[is_kept]
-        found, codes, _ = number_symbols(f" {str(spaced.data, 'utf-32-le')}".encode())
-        codes, firsts = codes[1:], np.flatnonzero(letters & begins_run(letters))
-        for number in np.flatnonzero(np.isin(self._points[firsts + 1], list(map(ord, terms.SIGNS)))).tolist():
-            codes[number] = len(found)
-            found.append(folding.words(self._joined[firsts[number] : firsts[number] + 3])[0])
-
-        used = np.flatnonzero(np.bincount(codes))
-        words = [found[code][: terms.WORD_CHARACTERS] for code in used.tolist()]
-        ids, places = np.unique(word_ids(words), return_inverse=True)
-        ranks = np.zeros(len(found), np.uint32)
-        ranks[used] = places
-        _, counts, rows = group(ranks.take(codes), len(ids), self._texts[firsts], self._rows)
+        """Finds the same words as ``folding.words``, but translates all the texts at once."""
+        table = ["\n", *(folding.SPACED[point] for point in self._alphabet.tolist())]
+        spaced = np.array(list(map(ord, table)), "<u4").take(self._characters)
+        found = list(map(folding.split_words, str(spaced.data, "utf-32-le").split("\n")))
+        numbers: defaultdict[str, int] = defaultdict(count().__next__)
+        codes = np.fromiter(map(numbers.__getitem__, chain.from_iterable(found)), np.intp)
+        words = [word[: terms.WORD_CHARACTERS] for word in numbers]
+        ids, ranks = np.unique(word_ids(words), return_inverse=True)  # two words may share an id
+        texts = np.repeat(np.arange(len(found), dtype=np.uint32), list(map(len, found)))
+        _, counts, rows = group(ranks.take(codes), len(ids), texts, self._rows)
         return Postings(ids, counts, rows, words=np.array(words, object))
 
 

@@ -6,7 +6,6 @@ can, so a segment also keeps the words themselves (see segments/buckets.py).
 
 import re
 import zlib
-from functools import cache
 
 from zpage.indexes.text import folding
 
@@ -21,9 +20,9 @@ SPREAD = 0x9E3779B97F4A7C15
 WORD_CHARACTERS = 48
 #: No gram has this bit before it is spread.
 IS_WORD = 1 << 63
-#: A word of one letter may end in these, as c++ does.
-SIGNS = "+#"
 
+#: Gives "w" for a character of a word, "b" for any other beyond ASCII, and else a space.
+_CLASSES = folding.Translation(lambda it: "w" if folding.is_spaced(it) else " " if it.isascii() else "b")
 _BORDER = re.compile("b(?:(?=w)|(?<=wb))")
 
 
@@ -49,25 +48,16 @@ def word_id(word: bytes) -> int:
     return (IS_WORD | zlib.crc32(word)) * SPREAD % 2**64
 
 
-@cache
-def is_letter(character: str) -> bool:
-    """Whether words are made of it. Digits and marks count."""
-    return bool(folding.words(character))
-
-
-#: Gives "w" for a letter, "b" for any other character beyond ASCII, and else a space.
-_CLASSES = folding.Translation(lambda it: "w" if is_letter(it) else " " if it.isascii() else "b")
-
-
 def hints(folded: str) -> bytes:
     """Tells test.lua, which has no Unicode tables, where the words of a folded text begin and end.
 
-    The hints are the characters beyond ASCII that border a word. If the text has a sign, its one-letter words follow.
+    The hints are the characters beyond ASCII that border a word. If the text has a + or a #, they are followed by
+    its words of one letter, such as c and c++.
     """
     found = ""
     if not folded.isascii():
         found = "".join(sorted({folded[match.start()] for match in _BORDER.finditer(folded.translate(_CLASSES))}))
     if "+" in folded or "#" in folded:
-        short = (word for word in folding.words(folded) if word.isascii() and len(word.rstrip(SIGNS)) == 1)
+        short = (word for word in folding.words(folded) if word.isascii() and len(word.rstrip("+#")) == 1)
         found += f" {' '.join(short)} "
     return found.encode()

@@ -5,7 +5,7 @@ This module has a search as its user wrote it. The others follow its steps:
 parsing.py      finds its words, phrases and exclusions
 snapshot.py     reads a partition's segments and the filter's rows, at one instant
 segments.py     finds the terms that may stand for a word, in what the client keeps of a segment
-scoring.py      finds and scores the rows that have those terms, with the help of rowlists.py
+scoring.py      finds and scores the rows that have those terms
 matching.py     runs those steps, and settles which rows match
 highlights.py   shows where the matches are in a record
 """

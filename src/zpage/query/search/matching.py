@@ -15,16 +15,16 @@ from zpage.indexes.kind import StoredIndex
 from zpage.indexes.nodes import EVERYTHING, NOTHING, And, Node, all_of
 from zpage.indexes.search import Matching, Needles, SearchIndex
 from zpage.indexes.search.analysis import needle
-from zpage.indexes.segments.arrays import Array
+from zpage.indexes.segments.arrays import Array, as_bitmap, is_set, rows_of
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.filter.stepwise import Known, work_out
 from zpage.query.paging.page import Page
 from zpage.query.paging.scored import ByScore, Scored, Scores, among, to_bitmap
 from zpage.query.paging.windows import Window
-from zpage.query.search import Match, SearchRequest, rowlists, snapshot
+from zpage.query.search import Match, SearchRequest, snapshot
 from zpage.query.search.highlights import Sought, highlight
 from zpage.query.search.parsing import Phrase, SearchWord, parse
-from zpage.query.search.scoring import Scorer
+from zpage.query.search.scoring import NO_ROWS, Scorer, difference, intersection, union
 from zpage.query.search.snapshot import Snapshot
 from zpage.schema.ordering import Anchor, Order
 from zpage.storage.handle import View
@@ -67,7 +67,7 @@ class SortedHits(Scored):
         self._view, self._searches, self._revisions, self.order = view, searches, revisions, order
         self.modes = tuple(search.match for search in searches)
         #: Each partition's matches, and the plan that tests one again if it has changed since it was found.
-        self._rows = list(map(rowlists.intersection, zip(*(search.rows for search in searches), strict=True)))
+        self._rows = list(map(intersection, zip(*(search.rows for search in searches), strict=True)))
         self._plan = all_of([plan, *(search.plan() for search in searches)])
         #: Those of each search in turn.
         self._statistics = settled
@@ -185,27 +185,27 @@ class _Search:
             return rows
         doubtful = rows
         if not needed:
-            doubtful = rowlists.intersection([rows, rowlists.union(scorer.having_all(it.words) for it in unwanted)])
+            doubtful = intersection([rows, union(scorer.having_all(it.words) for it in unwanted)])
         if not len(doubtful):
             return rows
         node = self._node(list(map(self._phrase, needed)), list(map(self._phrase, unwanted)))
         plan = And((Known(EVERYTHING, to_bitmap(doubtful)), node))
         passed = (yield from work_out(self._view, scorer.snapshot.partition, plan)).matches
         assert isinstance(passed, bytes)
-        has_passed = rowlists.is_set(rowlists.as_bitmap(scorer.snapshot.extent, passed), doubtful)
-        return rowlists.difference(rows, doubtful[~has_passed])
+        has_passed = is_set(as_bitmap(scorer.snapshot.extent, passed), doubtful)
+        return difference(rows, doubtful[~has_passed])
 
     def _candidates(self, scorer: Scorer, allowed: Array | None, excluded: list[Phrase]) -> Array:
         needed = [*map(scorer.having, self._clauses), *(scorer.having_all(it.words) for it in self._parsed.phrases)]
         if needed:
             rows, *others = sorted(needed, key=len)
-            rows = rowlists.intersection([rows if allowed is None else rows[rowlists.is_set(allowed, rows)], *others])
+            rows = intersection([rows if allowed is None else rows[is_set(allowed, rows)], *others])
         elif self._is_noise:
-            rows = rowlists.NO_ROWS
+            rows = NO_ROWS
         else:
-            rows = np.arange(scorer.snapshot.extent) if allowed is None else rowlists.rows_of(allowed)
+            rows = np.arange(scorer.snapshot.extent) if allowed is None else rows_of(allowed)
         unwanted = [phrase.words[0] for phrase in excluded if len(phrase.words) == 1]
-        return rowlists.difference(rows, scorer.having(unwanted)) if unwanted else rows
+        return difference(rows, scorer.having(unwanted)) if unwanted else rows
 
     @property
     def _is_noise(self) -> bool:

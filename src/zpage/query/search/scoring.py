@@ -4,18 +4,21 @@ A word is scored three times: as typed, with its other forms, and with the guess
 has its own rarity and count, and its share of the word's score, so a closer match collects more of them.
 
 Everything that partitions add up is a whole number, so the scores are the same however the rows are spread.
+
+A set of rows is a rising array, so that the work depends on the postings and not on the size of the collection.
+Sorting and bisecting cost more a row than a table with a place for every row, so dense sets go through such a table.
 """
 
 from collections.abc import Iterable, Sequence
+from functools import reduce
 from math import log1p
 from typing import NamedTuple
 
 import numpy as np
 
 from zpage.indexes.search.inversion import COUNT_BITS, MOST_COUNT
-from zpage.indexes.segments.arrays import Array, begins_run, unpack_bits
+from zpage.indexes.segments.arrays import Array, begins_run, is_set, unpack_bits
 from zpage.indexes.segments.buckets import POSTING
-from zpage.query.search import rowlists
 from zpage.query.search.parsing import SearchWord
 from zpage.query.search.segments import totals
 from zpage.query.search.snapshot import SegmentShare, Snapshot
@@ -25,6 +28,10 @@ _TIER_WEIGHTS = 0.3, 0.3, 0.4
 
 #: Up to this many terms, merging their lists is quicker than sorting afresh.
 _MOST_MERGED = 6
+#: Bisecting for one row takes as long as storing this many in an array, or as clearing this many of its places.
+_STORES, _CLEARS = 12, 500
+
+NO_ROWS = np.empty(0, np.intp)
 
 
 class _Hits(NamedTuple):
@@ -51,7 +58,7 @@ class Scorer:
         self._tiers = {word: self._find(word) for word in words}
 
     def _find(self, word: SearchWord) -> list[_Tier]:
-        tiers, rows = [], rowlists.NO_ROWS
+        tiers, rows = [], NO_ROWS
         for tier in range(len(_TIER_WEIGHTS)):
             hits = [
                 found
@@ -60,16 +67,16 @@ class Scorer:
                 and (found := _hits(field, shares, terms))
             ]
             if hits:
-                rows = rowlists.union([rows, *(each.rows for each in hits)])
+                rows = union([rows, *(each.rows for each in hits)])
             tiers.append(_Tier(hits, rows))
         return tiers
 
     def having(self, words: Iterable[SearchWord]) -> Array:
         """The rows that have any of the words."""
-        return rowlists.union([self._tiers[word][-1].rows for word in words])
+        return union([self._tiers[word][-1].rows for word in words])
 
     def having_all(self, words: Iterable[SearchWord]) -> Array:
-        return rowlists.intersection([self._tiers[word][-1].rows for word in words])
+        return intersection([self._tiers[word][-1].rows for word in words])
 
     def statistics(self, words: Sequence[SearchWord]) -> list[int]:
         """Counts the rows in scope, whatever the filter. Another tenant's words then have no effect on the scores.
@@ -101,7 +108,7 @@ class Scorer:
             times = saturated = None
             for tier, weight in zip(self._tiers[word], _TIER_WEIGHTS, strict=True):
                 for hits in tier.hits:
-                    more = rowlists.look_up(rows, hits.rows, hits.counts) * worth[hits.field]
+                    more = _look_up(rows, hits.rows, hits.counts) * worth[hits.field]
                     times = more if times is None else times + more
                     saturated = times / (times + K1)
                 most = (K1 + 1) * weight * next(rarities)
@@ -126,7 +133,7 @@ def _live_postings(share: SegmentShare, terms: set[str]) -> bytes:
         return packed
     postings = np.frombuffer(packed, POSTING)
     places = (postings >> COUNT_BITS) - np.uint32(share.known.first)
-    return postings[rowlists.is_set(share.live.bitmap, places)].tobytes()
+    return postings[is_set(share.live.bitmap, places)].tobytes()
 
 
 def _added_up(rows: Array, counts: Array) -> tuple[Array, Array]:
@@ -158,5 +165,58 @@ def _lengths(shares: list[SegmentShare], rows: Array) -> Array:
         if start < stop:
             places = rows[start:stop] - known.first
             found = known.lengths[places]
-            lengths[start:stop] += found if share.live is None else found * rowlists.is_set(share.live.bitmap, places)
+            lengths[start:stop] += found if share.live is None else found * is_set(share.live.bitmap, places)
     return lengths
+
+
+def union(lists: Iterable[Array]) -> Array:
+    some = [rows for rows in lists if len(rows)]
+    if len(some) < 2:
+        return some[0] if some else NO_ROWS
+    rows, extent = np.concatenate(some), max([each[-1] for each in some]) + 1
+    if 8 * len(rows) > extent:
+        flags = np.zeros(extent, bool)
+        flags[rows] = True
+        return flags.nonzero()[0]
+    rows.sort(kind="stable")  # which merges the runs that it finds
+    distinct: Array = rows[begins_run(rows)]
+    return distinct
+
+
+def intersection(lists: Iterable[Array]) -> Array:
+    return reduce(lambda few, many: few[_is_among(few, many)], sorted(lists, key=len))
+
+
+def difference(rows: Array, unwanted: Array) -> Array:
+    kept: Array = rows[~_is_among(rows, unwanted)]
+    return kept
+
+
+def _is_among(wanted: Array, rows: Array) -> Array:
+    if not (len(wanted) and len(rows)):
+        return np.zeros(len(wanted), bool)
+    if _is_dense(wanted, rows):
+        return _through_table(wanted, rows, np.array(True))
+    found: Array = rows.take(rows.searchsorted(wanted), mode="clip") == wanted
+    return found
+
+
+def _look_up(wanted: Array, rows: Array, values: Array) -> Array:
+    """For each wanted row, its value or else 0. Neither list is empty."""
+    if wanted is rows:
+        return values
+    if _is_dense(wanted, rows):
+        return _through_table(wanted, rows, values)
+    places = rows.searchsorted(wanted)
+    found: Array = values.take(places, mode="clip") * (rows.take(places, mode="clip") == wanted)
+    return found
+
+
+def _is_dense(wanted: Array, rows: Array) -> bool:
+    return len(wanted) > len(rows) // _STORES + int(rows[-1]) // _CLEARS
+
+
+def _through_table(wanted: Array, rows: Array, values: Array) -> Array:
+    table = np.zeros(max(wanted[-1], rows[-1]) + 1, values.dtype)
+    table[rows] = values
+    return table.take(wanted)

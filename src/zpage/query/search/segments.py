@@ -12,9 +12,8 @@ from rapidfuzz.distance import OSA
 
 from zpage.indexes.search.analysis import WHOLE, Analyser, is_run, is_wordlike
 from zpage.indexes.search.inversion import COUNT_BITS, LENGTH_TERMS, MOST_COUNT, invert, term_id
-from zpage.indexes.segments.arrays import Array, cut, edges_of, starts
+from zpage.indexes.segments.arrays import Array, as_bitmap, cut, edges_of, rows_of, starts
 from zpage.indexes.segments.buckets import POSTING
-from zpage.query.search import rowlists
 from zpage.query.search.parsing import SearchWord
 
 #: The terms that may stand for a word, closest first: itself, its other forms, and guesses. None is there twice.
@@ -67,8 +66,8 @@ class KeptSegment:
         return self._own_bytes + self.vocabulary.size_bytes
 
     def with_only(self, rows: int, bitmap: bytes) -> Live:
-        bits = rowlists.as_bitmap(len(self.lengths), bitmap)
-        texts, length = totals(self.lengths[rowlists.rows_of(self._bitmap & ~bits)])
+        bits = as_bitmap(len(self.lengths), bitmap)
+        texts, length = totals(self.lengths[rows_of(self._bitmap & ~bits)])
         return Live(rows, bits, (self.totals[0] - texts, self.totals[1] - length))
 
 

@@ -17,12 +17,10 @@ from zpage.indexes.nodes import Node
 from zpage.indexes.search import SearchIndex
 from zpage.indexes.search.inversion import term_id
 from zpage.indexes.segments import buckets
-from zpage.indexes.segments.arrays import Array
-from zpage.indexes.segments.manifest import Manifest
-from zpage.indexes.segments.reading import READ, SegmentReader, Superseded, unpack_texts
+from zpage.indexes.segments.arrays import Array, as_bitmap
+from zpage.indexes.segments.reading import READ, Manifest, SegmentReader, Superseded, unpack_texts
 from zpage.query.filter.evaluation import Evaluation
 from zpage.query.search.parsing import SearchWord
-from zpage.query.search.rowlists import as_bitmap
 from zpage.query.search.segments import LENGTH_IDS, KeptSegment, Live, Pending, Tiers, Typed
 from zpage.storage.handle import View
 from zpage.storage.layout import Partition
