@@ -57,7 +57,7 @@ class Marker:
 
 @dataclass(frozen=True, slots=True)
 class StoredIndex:
-    """A position is never used again, so an entry written under any version of the schema still reads."""
+    """One index of a schema. Its position is never reused, so an entry written under any version can be read."""
 
     position: int
     #: The fields that it covers.
@@ -73,7 +73,7 @@ class StoredIndex:
 
     @property
     def is_kept(self) -> bool:
-        """Whether writes keep it true."""
+        """Whether writes update it."""
         return self.state in ("building", "ready")
 
 
@@ -87,7 +87,7 @@ class ColumnLayout(NamedTuple):
 
 
 class IndexKind(ABC):
-    #: As the catalog stores it.
+    #: The name under which the catalog stores the kind.
     name: ClassVar[str]
     marker: Marker
     #: Where its write.lua and verify.lua are, which several kinds may share. Each plan node names its own folder.
@@ -127,10 +127,10 @@ class IndexKind(ABC):
 
     @abstractmethod
     def parts(self, fields: Sequence[Field], columns: Sequence[Sequence[Any]]) -> list[Any]:
-        """What each record puts into its entry, from a column of coerced values for each field. False is none."""
+        """Makes each record's part from a column of coerced values for each field. False stands for no value."""
 
     def plan(self, index: StoredIndex, field: Field, lookup: str, value: Any, operands: Operands) -> Node:
-        """For one of its ``lookups``. Raises ValueError for a value that does not suit.
+        """Compiles one of its ``lookups``. Raises ValueError for a value that does not suit.
 
         Equality arrives as ``in`` with a list of values, and ``isnull`` always asks for the rows with no value.
         """
@@ -145,7 +145,7 @@ class IndexKind(ABC):
         return None
 
     def growing_us(self, fields: Sequence[Field]) -> Callable[[Any], float] | None:
-        """If a part costs more to write the longer it is: how much, beyond ``row_us``."""
+        """If longer parts cost more to write, a function that gives a part's microseconds beyond ``row_us``."""
         return None
 
     def maintain(self, index: StoredIndex, ask: Ask, due: Any, more_follows: bool) -> Op[None]:
@@ -156,7 +156,7 @@ class IndexKind(ABC):
         yield from ()
 
     def tidy(self, index: StoredIndex, ask: Ask) -> Op[bool]:
-        """One short step towards dropping what it still holds of records that are gone. Says whether to go on."""
+        """Removes some of what it still holds of deleted records, in one short step. Returns whether more is left."""
         yield from ()
         return False
 
@@ -174,7 +174,7 @@ class Operands:
         self._values = self._bytes = 0
 
     def exact_keys(self, field: Field, values: list[Any]) -> list[bytes]:
-        """The keys of those values that the field can hold."""
+        """Returns the values' keys, and leaves out any value that the field cannot hold."""
         self.count(len(values), 0)
         value_type, values = field.type, self.spellings(field, values)
         if value_type is not types.DATETIME and all(type(value) is value_type.python_type for value in values):
@@ -191,7 +191,7 @@ class Operands:
         return values
 
     def locate(self, field: Field, value: Any) -> tuple[bytes, int]:
-        """The key of the nearest value that the field can hold, and on which side of it (-1, 0, 1) this lies."""
+        """Returns the key of the nearest value that the field can hold, and -1, 0 or 1 for where ``value`` lies."""
         value_type = field.type
         if value_type is types.INT and type(value) is not int:
             wanted = types.number(value)
@@ -227,7 +227,7 @@ def is_comparable(field: Field) -> bool:
 
 
 def key_function(field: Field) -> Callable[[Any], bytes]:
-    """Makes the key of a value that is to be stored, and refuses one that is too long."""
+    """Returns the function that makes the key of a value to be stored. It refuses a value that is too long."""
     return _short_key if field.type is types.STR else field.type.key
 
 

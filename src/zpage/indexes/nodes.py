@@ -61,7 +61,7 @@ class AnyKey(Leaf):
 
     effort = 0
     merges_under = "or"
-    #: The most that one script is given.
+    #: The greatest ``weight`` that is sent to one script.
     weight_per_step: ClassVar[int]
 
     @classmethod

@@ -36,5 +36,5 @@ SEARCH = KINDS["search"]
 
 
 def made_by(marker: Marker) -> Kinds:
-    """With the marker's settings, which the kinds in ``MADE_BY`` lack."""
+    """The kinds that a marker makes. Unlike those in ``MADE_BY``, they have the marker's settings."""
     return tuple(kind.declared_by(marker) for kind in _ALL if kind.marker.name == marker.name)

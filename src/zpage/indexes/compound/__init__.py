@@ -1,7 +1,7 @@
 """The compound index: one sorted set that holds every row in the order of several fields. It has no bitmaps.
 
 It has no part of its own in an entry. The server joins its key from the parts of its *sources*, which are its
-fields' own indexes, so a write that brings only some of the fields keeps it true without reading the others.
+fields' own indexes, so a write that brings only some of the fields updates it without reading the others.
 
 A key has, for each field, ``HAS_VALUE`` and the value's key, or one byte for None. The last field is never
 inverted, so that ties by id follow its direction: if it descends, the whole set is meant to be read backwards.
@@ -15,7 +15,7 @@ from typing import Any, Self
 from zpage.indexes.kind import IndexKind, Marker, is_comparable
 from zpage.values.fields import Field
 
-#: None is on whichever side of the values is read last.
+#: None is put below or above the values, so that it comes last in the direction in which the set is read.
 NONE_BELOW, HAS_VALUE, NONE_ABOVE = b"\x01", b"\x02", b"\x03"
 
 

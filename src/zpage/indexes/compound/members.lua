@@ -11,7 +11,7 @@ local script = require("rows.script")
 
 local compound = {}
 
--- Each key's inverse, made when first asked for. The inverted fields are mostly leading ones, with few values.
+-- Each key's inverse is made when it is first needed. The inverted fields are mostly leading ones, with few values.
 local inverses = setmetatable({}, {
   __index = function(inverses, key)
     script.spend(#key / 20)
@@ -39,7 +39,7 @@ function compound.key(position, entry, row)
   return key, is_whole
 end
 
--- For a unique index: the key that a row is about to take, unless it has that already or a field has no value.
+-- Returns the key that a row is about to take in a unique index, or false if it has it already or lacks a value.
 function compound.new_key(position, entry, row)
   local key, is_whole = compound.key(position, entry, row)
   return is_whole and not (row and key == compound.key(position, entries.get(row), row)) and key

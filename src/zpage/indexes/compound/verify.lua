@@ -11,7 +11,7 @@ local walk = require("rows.walk")
 
 local MOST_HOLDERS = "64"
 
--- Any number of rows may share a key, so each is only paired with one: that which is least likely to have expired.
+-- Any number of rows may share a key. Each is reported with just one of them, the one that expires last.
 local function chosen_holder(position, key)
   local chosen, latest
   for _, row in ipairs(compound.holders(position, key, MOST_HOLDERS)) do

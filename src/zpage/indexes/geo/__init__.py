@@ -23,7 +23,7 @@ _PART = struct.Struct("<dd")
 #: The centre's latitude and longitude, and the haversine of the radius.
 Circle: TypeAlias = tuple[float, float, float]
 
-#: Of each coordinate in a place's code (see leaves.lua).
+#: The bits of each coordinate in a place's code (see leaves.lua).
 _BITS = 24
 _MOST_CELLS = 36
 #: A point on a circle is inside it, whichever way the last digits of its distance were rounded.
@@ -47,7 +47,7 @@ class Distance(str):
 
 
 def _normal(point: Point) -> tuple[float, float]:
-    """One spelling for each place: a pole has longitude 0, and the date line -180."""
+    """Gives each place a single form: a pole has longitude 0, and the date line has -180."""
     return point.lat, 0.0 if abs(point.lat) == 90 else -180.0 if point.lon == 180 else point.lon
 
 
@@ -127,7 +127,7 @@ class Within(MeasuredLeaf):
 
     @cached_property
     def ranges(self) -> list[tuple[str, str]]:
-        """Worked out late, since a client that keeps the places does not need them."""
+        """The ranges of codes that cover it. They are lazy, since a client that caches the places needs none."""
         return Region(self.boxes).ranges()
 
     def as_request(self) -> dict[str, Any]:

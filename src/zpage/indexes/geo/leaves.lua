@@ -1,7 +1,7 @@
 -- The keys of an index of places.
 --
 -- A place's code has the bits of its longitude and latitude in turn, so the codes of any square cell are one range.
--- Rows are ordered by code and then by number, and cut into leaves of about a hundred, however they crowd.
+-- Rows are ordered by code and then by number, and cut into leaves of about a hundred, however dense they are.
 --
 --   fences   a sorted set, all scores 0, of where each leaf starts: the code and the row in hexadecimal
 --   at:FENCE a leaf, with a record for each of its rows in no order: the row, then its part, which is two doubles
@@ -40,13 +40,13 @@ function leaves.code(lat, lon)
   return code
 end
 
--- Where a record stands in the order.
+-- Returns a record's sort key, which has the same form as a fence.
 function leaves.place(record)
   local row, lat, lon = struct.unpack(leaves.RECORD, record)
   return string.format("%012x%08x", leaves.code(lat, lon), row)
 end
 
--- The last fence up to a bound of ZRANGE's, or nil.
+-- Returns the last fence within an upper bound, which is in ZRANGE's syntax, or nil.
 function leaves.fence(index, bound)
   return call("ZRANGE", index.fences, bound, "-", "BYLEX", "REV", "LIMIT", "0", "1")[1]
 end

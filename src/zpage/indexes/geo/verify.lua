@@ -1,4 +1,4 @@
--- Compares an index of places with the entries: each record must be true, and there must be one for each place.
+-- Compares an index of places with the entries: each record must match its entry, and each place must have one.
 --
 -- The cursor is {from} while it goes through the leaves, and then {row}.
 

@@ -39,7 +39,7 @@ local function append(index, fence, records)
   if not fence then
     call("ZADD", index.fences, "0", "")
   elseif length == #records then
-    return call("DEL", index.at .. fence) -- it was lost, and readers must go on seeing that
+    return call("DEL", index.at .. fence) -- it was lost, and must stay missing so that readers notice
   end
   if length > CAPACITY * BYTES then
     split(index, fence or "")
@@ -54,7 +54,7 @@ local function without(leaf, record)
   return at and sub(leaf, 1, at - 1) .. sub(leaf, at + BYTES) or leaf
 end
 
--- A leaf that runs low joins the one before it.
+-- A nearly empty leaf joins the one before it.
 local function remove(index, record)
   local fence = leaves.fence(index, "[" .. leaves.place(record))
   local leaf = fence and call("GET", index.at .. fence)

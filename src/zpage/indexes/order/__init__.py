@@ -12,7 +12,7 @@ from zpage.values.types import PAST
 #: Equality, ``in``, ranges, ``isnull`` and ``order_by``.
 Sort = Marker("Sort")
 
-#: By type: see cells.lua. Strings have no fixed width.
+#: The bytes in a cell of each type (see cells.lua). Strings have no fixed width, and so no column.
 _WIDTHS = {"int": 8, "decimal": 8, "float": 8, "datetime": 8, "date": 4, "bool": 1}
 _COLUMNS = {name: ColumnLayout(name, width) for name, width in _WIDTHS.items()}
 

@@ -13,8 +13,8 @@ local call = redis.call
 
 local ZEROS = { string.byte(string.rep("\0", 32), 1, 32) }
 
--- The leaf for a member that goes on the very end. A full one is followed by a new one, with nothing to move,
--- as long as the slices that exist can number it.
+-- Returns the leaf for a member that sorts after all others. When the last leaf is full, it starts a new one, which
+-- saves a split, as long as that needs no new slice.
 local function last_leaf(changes, member)
   local index = changes.index
   changes.room = (changes.room or 0.75 * slices.capacity() - slices.size(index, index.leaves - 1)) - 1

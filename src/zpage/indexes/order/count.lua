@@ -23,9 +23,9 @@ local function key_at(index, rank)
   return entries.part(entries.get(row), row, index.position)
 end
 
--- The lengths of a few runs of equal values show about how many values there are.
+-- Estimates the number of distinct values from the lengths of a few runs of equal ones.
 function count.estimate_us(matches, position, most_us)
-  if most_us < partition.leaf_size then -- the estimate alone would take too much of that
+  if most_us < partition.leaf_size then -- the estimate alone would use too much of that time
     return math.huge
   end
   local index, us = order.open(position), 0

@@ -73,8 +73,8 @@ local function split(index, leaf, size)
   split(index, leaf, size - moved_size)
 end
 
--- Joins a leaf that has run low to its smaller neighbour, for as long as they fit in one.
--- The first `index.merges_due` merges happen even over budget. Otherwise a feed could pile up empty leaves.
+-- Joins a nearly empty leaf to its smaller neighbour, for as long as they fit in one.
+-- The first `index.merges_due` merges happen even over budget. Otherwise steady deletes could pile up empty leaves.
 local function merge(index, leaf)
   while index.leaves > 1 and leaf < index.leaves do
     local size = slices.size(index, leaf)

@@ -34,7 +34,7 @@ function order.open(position)
   return index
 end
 
--- What follows the sort key in each of a row's members, and is the whole of its member in the id's index.
+-- Returns what follows the sort key in a row's members. In the id's index, that is the whole member.
 function order.ending(id, row)
   local digits = format("%d", row)
   return id .. digits .. string.char(#digits)

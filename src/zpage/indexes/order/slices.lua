@@ -11,7 +11,7 @@ local partition = require("rows.partition")
 
 local slices = { LONG = 512 }
 
--- Leaves grow with the partition (see `capacity`), so there are never as many as these can number.
+-- Leaves grow with the partition (see `capacity`), so there are never more slices than letters.
 local LETTERS = { "a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m", "n", "o", "p", "q", "r", "s", "t",
   "u", "v", "w", "x", "y", "z" }
 

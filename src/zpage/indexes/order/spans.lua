@@ -38,7 +38,7 @@ function spans.clip(set, index, low, high)
     return set
   end
   local span = spans.of(index, from, to)
-  if bounds and span.to_bitmap then -- an end that the set does not reach beyond need not be cut
+  if bounds and span.to_bitmap then -- an end need not be cut if the set has no rows beyond it
     from, to = from > bounds.from and from or 0, to < bounds.to and to or index.count
   end
   local clipped = require("rows.algebra").intersect({ set, spans.of(index, from, to) })

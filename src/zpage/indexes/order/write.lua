@@ -10,7 +10,7 @@ local call = redis.call
 
 local write = {}
 
-local FEW_ROWS = 4 -- more are worth gathering into batch.lua's commands
+local FEW_ROWS = 4 -- more rows than this are quicker to write with batch.lua
 
 -- Moves a row's bits from one leaf's number to another's. False is for a row that has no value.
 local function move_bits(index, row, from, to)
@@ -53,7 +53,7 @@ local function change_each(index, changed, sizes)
   return added, removed
 end
 
--- Records the leaves' new sizes, and evens out those that are too full or have run low.
+-- Records the leaves' new sizes, and splits or merges those that are too full or nearly empty.
 local function resize(index, size_changes, removed)
   local sizes, at, uneven = add_to_words(index.base .. "sizes", size_changes), 0, nil
   local full = sizes and slices.capacity()

@@ -48,7 +48,7 @@ class SearchMarker(Marker):
 
 Search = SearchMarker("Search")
 
-#: By a search index's position, what to look for in its analysed text. Any one of them will do.
+#: By a search index's position, what to look for in its analysed text. Any one of them is a match.
 Needles = dict[int, list[str]]
 
 
@@ -65,7 +65,7 @@ class Matching(Leaf):
 @dataclass(frozen=True)
 class SearchIndex(SegmentedIndex):
     marker: SearchMarker = Search
-    #: Of the analyser that the index was made with.
+    #: The version of the analyser that the index was made with.
     version: str = Analyser(None).version
 
     name, folder, row_us, byte_weight = "search", "segments", 2, limits.TEXT_WEIGHT
@@ -75,7 +75,7 @@ class SearchIndex(SegmentedIndex):
         return replace(self, marker=marker, version=Analyser(marker.language).version)
 
     def following(self, declared: Self) -> Self | None:
-        """Weights and stemmers only matter to queries."""
+        """Only a change to or from Chinese needs a new index. Weights and stemmers matter only to queries."""
         is_alike = (self.marker.language == "chinese") == (declared.marker.language == "chinese")
         return replace(self, marker=declared.marker) if is_alike else None
 

@@ -24,7 +24,7 @@ from zpage.indexes.text import folding
 VERSION = "1"
 #: Stands between tokens that are no neighbours, so that no phrase spans it.
 BREAK = "|"
-#: Goes before a Chinese word, to tell it from the same characters met by chance.
+#: Marks a whole Chinese word, as opposed to the same characters standing together by chance.
 WHOLE = "="
 #: Two neighbours of up to this many characters each are also indexed as a pair: 数据, and the "wi fi" of wifi.
 PAIRED = 2
@@ -104,7 +104,7 @@ class Analyser:
 
     @cached_property
     def version(self) -> str:
-        """Equal for the analysers that index alike. Raises if this process lacks an extra that it needs."""
+        """It is equal if two analysers index alike. Raises if this process lacks an extra that it needs."""
         return f"{VERSION} {_chinese_version()}" if self.is_chinese else VERSION
 
     def normal(self, folded: str) -> str:

@@ -5,7 +5,7 @@ local script = require("rows.script")
 
 local test = {}
 
-local MOST_SCANS = 64 -- of one text, before it is quicker to list its words
+local MOST_SCANS = 64 -- after this many searches of one text, it is quicker to make a set of its words
 
 local scans, words = {}, {}
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from zpage.indexes.segments.buckets import SegmentFormat
 
 _UPKEEP = Script("indexes.segments.upkeep")
-#: How long a segment keeps the words of a row that has left it: any segment, more for each of its rows, and at most.
+#: How long a segment keeps the words of a row that has left it: a base time, more for each row, and a limit.
 _WAIT_MS = 30_000, 3, 3_600_000
 #: A step of tidying merges as much as a write of this many rows would.
 _TIDY_ROWS = 200
@@ -36,7 +36,7 @@ class SegmentedIndex(IndexKind):
             return
         try:
             format = self.format()
-        except Error:  # it can still delete records, and leave the rest to a process that can
+        except Error:  # this process lacks the analyser. It can still delete records, and others do the upkeep.
             return
         yield from Upkeep(ask, index.position, format).run(changed, is_loading=more_follows)
 

@@ -51,7 +51,7 @@ STUB = np.dtype([("size", "<u4"), ("bitmap", "<u4")])
 
 
 def pack_gaps(numbers: Array, counts: Array) -> tuple[Array, Array]:
-    """The lists of ``counts`` numbers each, end to end, and how many bytes each takes. None may be empty."""
+    """Packs lists of ``counts`` numbers each, end to end, and returns their sizes too. No list may be empty."""
     firsts = starts(counts)
     gaps = np.diff(numbers, prepend=np.uint32(0))
     gaps[firsts] = numbers[firsts] + 1
@@ -85,7 +85,7 @@ def unpack_gaps(packed: bytes, sizes: Array) -> tuple[Array, Array]:
 
 
 def pack_fixed(numbers: Array, counts: Array) -> list[bytes]:
-    """Long lists of ``counts`` numbers each."""
+    """Packs long lists of ``counts`` numbers each, with gaps of a fixed width."""
     firsts = starts(counts)
     gaps = np.diff(numbers, prepend=np.uint32(0))
     gaps[firsts] = 0
@@ -128,7 +128,7 @@ class Segment:
 
     @property
     def identity(self) -> str:
-        """Stands for its postings. The name does not, since a merge may be finished again after a restore."""
+        """Identifies its postings. The name alone does not, since a merge may be finished again after a restore."""
         return self.name + self.made_by
 
     @property
@@ -138,7 +138,7 @@ class Segment:
     def next_buckets(self, wanted: int) -> tuple[int, range]:
         """How many buckets a draft has, and those of its next part.
 
-        Ids are spread evenly, so what the first part ``wanted`` holds for all.
+        Ids are spread evenly, so every part gets as many buckets as the first one ``wanted``.
         """
         each = self.buckets // self.parts or wanted
         return each * self.parts, range(each * self.done, each * (self.done + 1))
@@ -152,7 +152,7 @@ class SegmentFormat:
     invert: Callable[[Sequence[str], Sequence[int]], Postings]
     terms_per_bucket: int
     count_bits: int = 0
-    #: Postings with no counts need it, because their words are in no order.
+    #: Gives the ids of words. Only postings with no counts need it, because their words are in no order.
     word_ids: Callable[[Sequence[str]], Array] | None = None
 
 
@@ -181,7 +181,7 @@ def words_field(number: int) -> bytes:
 
 
 def encode(format: SegmentFormat, sources: Sequence[Postings], draft: Segment) -> Encoded:
-    """The draft's next part, from the postings of its terms."""
+    """Encodes the draft's next part, from the postings of that part's terms."""
     postings = Postings.join(sources)
     longest_list = draft.span if format.count_bits else max(LONG_LIST, draft.span // BITMAP_SHARE)
     merged = MergedPostings(postings, draft.first, draft.span, longest_list)
@@ -224,7 +224,7 @@ def _plain_lists(merged: MergedPostings, first: int) -> tuple[Array, Array, list
 
 
 def _counted_lists(merged: MergedPostings) -> tuple[Array, Array, list[bytes]]:
-    """The same for postings with counts."""
+    """Returns the same as ``_plain_lists``, for postings with counts."""
     is_long = merged.sizes > SHORT_LIST
     in_long_list = np.repeat(is_long, merged.sizes)
     long_lists = pack_fixed(merged.listed[in_long_list], merged.sizes[is_long])
@@ -249,7 +249,7 @@ def _spellings(word_ids: Callable[[Sequence[str]], Array], found: Array, present
 
 
 def list_in(stored: bytes, id: int) -> bytes | None:
-    """A term's postings with counts, from its long list or its bucket. None if the bucket leaves them out."""
+    """A term's postings with counts, from its long list or its bucket. None if they are in a long list."""
     if stored[0] in WIDTHS:
         return unpack_fixed(stored)
     ids, sizes, short_lists = msgpack.unpackb(stored, raw=True)

@@ -14,7 +14,7 @@ from zpage.indexes.segments.arrays import Array, begins_run, starts, unpack_bits
 
 @dataclass(slots=True)
 class Postings:
-    """Lists in no order. A term may have several, as long as they share no row. None is empty."""
+    """Lists in no order. A term may have several, as long as they share no row. No list is empty."""
 
     #: Each list's term, and its length.
     ids: Array
@@ -49,7 +49,7 @@ class Postings:
         return Postings(self.ids[is_kept], sizes[is_kept], listed, self.count_bits, words)
 
     def checksums(self, first: int, span: int) -> Array:
-        """For each of ``span`` rows, a sum over its terms. It takes so few bits of each id that floats hold it."""
+        """Sums a hash of each row's terms, for ``span`` rows. The hashes are short, so that the floats stay exact."""
         weights = np.repeat((self.ids >> np.uint64(36 + self.count_bits)) + 1.0, self.sizes)
         weights *= (self.listed & 2**self.count_bits - 1) + 1
         return np.bincount((self.listed >> self.count_bits) - np.uint32(first), weights, span)

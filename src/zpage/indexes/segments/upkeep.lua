@@ -39,7 +39,7 @@ end
 
 function steps.begin(index)
   local state = index.state
-  -- A merge goes on where its client stopped. A flush cannot, since that client had the texts.
+  -- An interrupted merge is resumed. An interrupted flush is discarded, since only its client had the texts.
   for place = #state.drafts, 1, -1 do
     if not state.drafts[place].sources[1] then
       index:discard(state.drafts, place)
@@ -134,7 +134,7 @@ local function review(index)
   if has_changed then
     index:save()
   end
-  -- A lock that has lapsed is that of a client that died, and may have left words in a draft.
+  -- A lapsed lock means that a client died, and it may have left words in a draft.
   return not lock.is_held(index) and (is_overdue or state.garbage[1] ~= nil or state.lock ~= nil)
 end
 

@@ -35,7 +35,7 @@ LOCK_MS = 5000
 #: How much of each source a merge takes on at a time.
 PART_BYTES = 96_000
 _UPLOAD_BYTES = 500_000
-#: What storing one value costs a script, in bytes that take as long.
+#: Storing one more value takes a script as long as storing this many more bytes.
 _VALUE_BYTES = 200
 #: How many rows a client merges for each that has changed, so that one small write never pays for a large merge.
 _MERGED_PER_CHANGED = 32
@@ -67,9 +67,9 @@ class Upkeep:
         self._manifest, self._flushed = Manifest([], [], [], 0, 0, False, 0), 0
 
     def run(self, changed: int, is_loading: bool, returns: bool = False) -> Op[None]:
-        """``changed`` counts the rows of the caller's last write, and ``is_loading`` says that it has more.
+        """``changed`` counts the rows of the caller's last write, and ``is_loading`` says that more writes follow.
 
-        A caller that ``returns`` for what is left does not pass it on to the next write.
+        Work that is left over passes to the next writer, unless the caller ``returns`` for it.
         """
         has_work = True
         with suppress(Superseded):
@@ -81,7 +81,7 @@ class Upkeep:
         yield from self._ask(_UPKEEP, request | {"has_work": has_work, "loaded": loaded})
 
     def _work(self, changed: int, is_loading: bool) -> Op[None]:
-        # Both are settled now, so that rows which others add meanwhile cannot keep this client here for ever.
+        # The amount of work is fixed now, so that rows which others add meanwhile cannot keep this client busy.
         pending, pending_bytes = self._manifest.pending, self._manifest.pending_bytes
         allowance = float(_MERGED_PER_CHANGED * (changed + pending * self._manifest.is_flush_due))
         flushes = batches(pending, pending_bytes) + 1
@@ -162,7 +162,7 @@ def _new_name() -> str:
 
 
 def damaged_keys(ask: Ask, position: int, format: SegmentFormat) -> Op[list[str]]:
-    """The hash of each segment whose postings differ from what its rows' texts give when they are inverted again.
+    """Inverts each segment's texts again, and returns the names of the hashes whose postings differ.
 
     A segment that is merged away meanwhile is passed over.
     """

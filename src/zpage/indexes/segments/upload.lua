@@ -18,7 +18,7 @@ local script = require("rows.script")
 
 local request = partition.request
 
--- Writers have taken each row that changed meanwhile out of the draft, so those that are left are still as they were.
+-- Writers take each row that they change out of the draft, so its postings are right for the rows that are left.
 local function publish(index, draft, place)
   local state = index.state
   for _, name in ipairs(draft.sources) do

@@ -10,7 +10,7 @@ local walk = require("rows.walk")
 
 local assert = partition.assert
 
--- A row is in one of the bitmaps if it has a text. The counts then show any other bit that is set.
+-- Each row with a text must be in one of the bitmaps. Comparing the counts then finds any bit that should not be set.
 return function(position, from)
   local index = manifest.open(position)
   local keys, counts = { index.pending_key }, { index.state.pending }

@@ -20,7 +20,7 @@ function write.widen(position)
   end
 end
 
--- Takes the rows out of a bitmap, and returns how many were in it. Most are not, and those cost the AOF nothing.
+-- Takes the rows out of a bitmap, and returns how many were in it. It reads first, to keep the others out of the AOF.
 local function remove(key, rows)
   local found = require("rows.algebra").pick(rows, { key = key }, 1)
   bitmap.write(key, found, "0")
@@ -33,7 +33,7 @@ local function leave_segments(index, list, rows)
     segment.live = segment.live - remove(index:rows_key(segment), rows)
     if segment.live == 0 then
       index:discard(list, place)
-      index.state.lock = list ~= index.state.drafts and index.state.lock or nil -- so that this client cleans up
+      index.state.lock = list ~= index.state.drafts and index.state.lock or nil -- frees the lock for the clean-up
     elseif segment.live <= SPARSE * segment.initial then
       segment.is_sparse, index.state.has_work = true, true
     end

@@ -21,7 +21,7 @@ Unique = Marker("Unique")
 #: See codes.lua.
 CODES = ColumnLayout("code", 2)
 
-#: A list past either of these takes more bytes than rows/entries.lua keeps in an entry.
+#: A list that exceeds either of these is stored apart from its entry (see rows/entries.lua).
 _SHORT_LIST_TAGS, _SHORT_LIST_BYTES = 64, 1024
 _TAGS_PER_RUN = 200
 #: The term of the rows with no value.

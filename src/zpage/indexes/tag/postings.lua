@@ -1,6 +1,6 @@
 -- Reading postings: for each term, which is a value's key, the rows that have it.
 --
---   heads      a hash from term to its head. The length, modulo 4, tells its three forms apart:
+--   heads      a hash from term to its head. A head's length, modulo 4, tells its three forms apart:
 --                0   up to 63 rows, 4 bytes each
 --                3   the number of chunks (3 bytes), then the last 1 to 63 rows
 --                1   the count (5 bytes) of a term that has a bitmap
@@ -67,7 +67,7 @@ function postings.pieces(index, term, head)
   return pieces
 end
 
--- The same in one string.
+-- Returns those pieces as one string.
 function postings.packed(index, term, head)
   if #head % 4 == 0 then
     return head

@@ -7,7 +7,7 @@ local postings = require("indexes.tag.postings")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
 
--- Returns the lists of many terms as they are stored: Python sets their bits in a tenth of Lua's time.
+-- The terms' lists are returned as they are stored, because Python sets their bits in a tenth of Lua's time.
 return function(node, from)
   local position, terms = node.position, node.keys
   local index, bitmaps, lists = postings.open(position), {}, {}

@@ -20,16 +20,13 @@ from zpage.values.fields import Field
 if TYPE_CHECKING:
     from zpage.indexes.segments.buckets import SegmentFormat
 
-
-#: Of a long needle's grams, only so many are looked up.
-_MOST_GRAMS = 16
-
-
 #: Equality, ``startswith``, ``contains``, ``words``, ``isnull`` and ``order_by`` on a string.
 Text = Marker("Text")
 
 _BYTES_PER_US = 40
-#: Folding is slow, so the first index leaves its last column, and that column folded, for the second to take.
+#: At most this many of a needle's grams are looked up.
+_MOST_GRAMS = 16
+#: Folding is slow, so ``FoldedIndex`` leaves its latest column here with the folded texts, for ``GramIndex``.
 _last_folded: list[tuple[object, list[Any]]] = []
 
 
@@ -166,5 +163,5 @@ def _fold(text: str) -> str:
 
 
 def _checksum(text: str) -> bytes:
-    """Tells apart texts that fold alike, which equality must."""
+    """Lets an equality filter tell apart texts that fold alike."""
     return blake2b(text.encode(), digest_size=8).digest()

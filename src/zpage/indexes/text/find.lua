@@ -13,7 +13,7 @@ local find = {}
 
 local TEST_US = 2 -- for one row
 local MOST_TERMS, FEW_CANDIDATES = 8, 8
-local SLOTS_PER_CHECK = 24 -- how many of a list can be read in the time that checking one row's text takes
+local ROWS_PER_CHECK = 24 -- checking one row's text takes as long as reading this many rows of a list
 local BYTES_AT_ONCE = 4000 -- a call returns fewer than 8,000 values
 
 -- A term's posting, or nil: {count, and one of list, field and bitmap}. A short list's size stands in for its count.
@@ -41,7 +41,7 @@ local function look_up(bucket, id)
   return { count = count, bitmap = number > 0 and number, field = ":" .. id, words = words }
 end
 
--- The terms' postings, up to the first that is so rare that the rest cannot help. Nil if the segment lacks one.
+-- Returns the terms' postings, or just one if it is rare enough by itself, or nil if the segment lacks a term.
 -- It moves the rarest id to the front, since that is likely to end the next segment's search.
 local function postings_of(index, stored, ids)
   local key, found, least = index:terms_key(stored), {}, math.huge
@@ -114,8 +114,8 @@ local function by_count(left, right)
   return left.count < right.count
 end
 
--- The live rows that have all the postings, and perhaps more if there are several: it goes from the rarest on, for
--- as long as narrowing costs less than checking the rows that it would spare.
+-- Returns the live rows that are in all the postings, and perhaps some more. It intersects them from the rarest on,
+-- and skips a posting if reading it would cost more than checking the candidates' texts.
 local function rows_with(index, stored, postings)
   table.sort(postings, by_count)
   local rows, dense = nil, {}
@@ -125,7 +125,7 @@ local function rows_with(index, stored, postings)
       break
     elseif posting.bitmap then
       dense[#dense + 1] = posting
-    elseif not rows or posting.count < SLOTS_PER_CHECK * #rows then
+    elseif not rows or posting.count < ROWS_PER_CHECK * #rows then
       rows = rows_of(index, stored, posting, rows)
     end
   end

@@ -44,7 +44,7 @@ class Translation(dict[int, str]):
 
 
 def _fold_character(character: str) -> str:
-    """The folded form, decomposed and still with its accents, since the letter before an accent decides its fate."""
+    """The folded form, decomposed and still with its accents, since the letter before decides if one stays."""
     if characters.is_newer(character):
         return _FENCE + character + _FENCE
     if character in characters.FOLDED:
@@ -103,7 +103,7 @@ def words(folded: str) -> list[str]:
 
 
 def split_words(spaced: str) -> list[str]:
-    """Of a text that has only letters, spaces and signs."""
+    """Splits a text that has only letters, spaces and the signs + and #."""
     return _SIGNED_WORD.findall(spaced) if "+" in spaced or "#" in spaced else spaced.split()
 
 

@@ -17,7 +17,7 @@ function test.contains(node, entry, row)
   return folded and find(folded, node.needle, 1, true)
 end
 
--- Whether the character that the byte at `at` belongs to is part of no word. It must stand next to one.
+-- Whether the character that the byte at `at` belongs to is part of no word. It must be next to a word.
 local function is_border(folded, at, part)
   local code = byte(folded, at)
   if at == 0 or code >= 254 then -- the start of the text, or an escaped control character

@@ -51,7 +51,7 @@ class SearchRequest:
         return cls(text, match, typos, prefix, names)
 
     def label(self, schema: Schema) -> str:
-        """Differs between searches whose scores cannot be compared, such as before and after a new weight."""
+        """It differs between searches whose scores cannot be compared, such as before and after a new weight."""
         return ascii([self.text, *((index.label, index.kind.settings()) for index in self.indexes(schema))])
 
     def indexes(self, schema: Schema) -> list[StoredIndex]:

@@ -114,7 +114,7 @@ class SortedHits(Scored):
 
 
 class Ranked(ByScore, SortedHits):
-    """Best first."""
+    """The matches with the best first."""
 
     def _key(self, score: float) -> bytes:
         return msgpack.packb([score, self._statistics])
@@ -209,7 +209,7 @@ class _Search:
 
     @property
     def _is_noise(self) -> bool:
-        """An empty box leaves the filter as it is, while text with no word in it finds nothing."""
+        """Whether there is text but no word in it, which matches nothing. An empty text matches everything."""
         return bool(self._request.text.strip()) and not (self.scored or self._parsed.excluded)
 
     def statistics(self) -> list[int]:

@@ -16,7 +16,7 @@ from zpage.indexes.segments.arrays import Array, as_bitmap, cut, edges_of, rows_
 from zpage.indexes.segments.buckets import POSTING
 from zpage.query.search.parsing import SearchWord
 
-#: The terms that may stand for a word, closest first: itself, its other forms, and guesses. None is there twice.
+#: The terms that may stand for a word, closest first: itself, its other forms, and guesses. No term is there twice.
 Tiers = tuple[list[str], list[str], list[str]]
 
 LENGTH_IDS = {term: term_id(term) for term in LENGTH_TERMS}
@@ -26,7 +26,7 @@ _LAST_CHARACTER = "\U0010ffff"
 
 
 class Typed(NamedTuple):
-    """A word as one field spells it, worked out once for all its segments."""
+    """A typed word as one field spells and stems it, which is worked out once for all the field's segments."""
 
     word: SearchWord
     term: str
@@ -137,7 +137,7 @@ class _Vocabulary:
         return [term], list({*forms} - {term}), list({*guesses} - {term, *forms})
 
     def _near(self, word: str, typos: int) -> list[str]:
-        """The words within so many edits. An edit loses one letter and gains one at most, which rules out most."""
+        """The words within ``typos`` edits. An edit loses or gains at most one letter, which rules out most words."""
         start, stop = self._lengths.searchsorted((len(word) - typos, len(word) + typos + 1))
         ours, theirs = np.uint32(sum({1 << (ord(letter) & 31) for letter in word})), self._letters[start:stop]
         lost, gained = ours & ~theirs, theirs & ~ours

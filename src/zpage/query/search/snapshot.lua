@@ -38,8 +38,8 @@ local function values_of(key, fields)
   return values
 end
 
--- What the client keeps counts only if the log has its revision. A segment can then only have lost rows since, so the
--- same count means the same rows.
+-- The client's cache is trusted only if the log has its revision. A segment can only have lost rows since then, so an
+-- equal count of live rows means that they are the same rows.
 local function read_index(position, revision, pending_version, kept)
   local index, segments = manifest.open(position), {}
   local state, is_logged = index.state, revision and require("rows.log").has(revision)

@@ -29,7 +29,7 @@ from zpage.wire.scripts import Script
 
 _SNAPSHOT = Script("query.search.snapshot")
 
-#: The most terms of a segment that are asked for before it is known to be there.
+#: At most this many of a cached segment's terms are asked for along with the manifest.
 _MOST_EXPECTED = 500
 
 
@@ -105,7 +105,7 @@ def take(
 
 
 def _in_all(extent: int, *bitmaps: bytes | None) -> Array | None:
-    """None stands for every row."""
+    """Intersects bitmaps, in which None stands for every row."""
     some = [as_bitmap(extent, bitmap) for bitmap in bitmaps if bitmap is not None]
     return reduce(and_, some) if some else None
 
