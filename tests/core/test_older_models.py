@@ -2,6 +2,7 @@
 
 import threading
 from enum import Enum, IntEnum, StrEnum
+from itertools import takewhile
 from typing import Annotated, Literal
 
 import pytest
@@ -65,13 +66,16 @@ def test_a_new_nested_field_stays_with_its_item(db):
     assert old.update(1, main=None, lines=[]).main is None
 
 
-def test_a_write_that_erases_nothing_reads_nothing_first(db, monkeypatch):
+def test_a_write_that_erases_nothing_reads_nothing_first(db, server):
     _, new = orders(db)
     order = new.get(1)
     order.main.count = 2
     order.lines.append(NewLine(sku="d"))
-    monkeypatch.setattr("zpage.write.guards.read_texts", None)
-    new.put(order)
+    with server.client.monitor() as monitor:
+        new.put(order)
+        server.client.echo("done")
+        sent = takewhile(lambda it: it["command"] != "ECHO done", monitor.listen())
+        assert not [it for it in sent if it["client_type"] != "lua" and it["command"].startswith("HMGET")]
     assert new.where().first() == order
 
 

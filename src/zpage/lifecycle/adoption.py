@@ -125,7 +125,7 @@ def _expect_known_orders(declaration: Declaration, records: _Records) -> None:
 
 
 def _has_aliases(name: str, info: FieldInfo) -> bool:
-    return name != "id" and bool(aliases(name, info) or any(nesting.aliases_in(info.annotation, set())))
+    return name != "id" and bool(aliases(name, info) or nesting.aliases_in(info.annotation))
 
 
 def _spelled(declaration: Declaration, names: list[str], records: _Records) -> Declaration:
@@ -160,7 +160,7 @@ def _spelled(declaration: Declaration, names: list[str], records: _Records) -> D
 
 
 def _is_by_alias(name: str, info: FieldInfo, texts: list[bytes], by_name: bool) -> bool:
-    inner = list(nesting.aliases_in(info.annotation, set()))
+    inner = nesting.aliases_in(info.annotation)
     own = _count_keys([each for each, _ in inner], texts)
     aliased = _count_keys([it[0] for each in inner for it in aliases(*each)], texts)
     # A model that reads one key and writes another would leave both in the record.

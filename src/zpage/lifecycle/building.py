@@ -32,13 +32,12 @@ from zpage.wire.effects import Op, Sleep
 from zpage.wire.link import Call
 from zpage.wire.refusals import refuses_writes
 
-_ALL_ROWS = 2**32
-_GENERATION = re.compile(rb"\d+(?=:)")
-
 T = TypeVar("T")
 
 log = logging.getLogger("zpage")
 
+_ALL_ROWS = 2**32
+_GENERATION = re.compile(rb"\d+(?=:)")
 _POLL_SECONDS = 0.05
 #: A thread or task that has reported no progress for this long may have been cancelled.
 _SILENCE_SECONDS = 5
@@ -48,7 +47,7 @@ def finish(handle: Handle, progress: Progress | None, is_new: bool = False) -> O
     """Completes whatever the schema has under way. Returns the records that do not fit.
 
     A new index that cannot hold every valid record is withdrawn, with ``UnfitRecords``.
-    ``is_new`` promises that no earlier index has left keys, and that there are no hashes unless they are adopted.
+    ``is_new`` promises that no earlier index has left keys, and that there are no records unless they are adopted.
     """
     if not handle.view.schema.version:
         yield from handle.change_schema(lambda schema: schema)  # which turns clients of the earlier format away

@@ -18,13 +18,11 @@ from zpage.values.numpy_values import from_numpy
 
 #: The values that a record has now in its constrained fields. They are only read once a write has been refused.
 Current: TypeAlias = Mapping[str, Any]
+#: The texts of some fields, None or False where one is absent, and then the record's id key.
+Row: TypeAlias = Sequence[Any]
 
 #: The server adds in doubles, which are exact this far.
 EXACT = 10**15 - 1
-
-
-#: The texts of some fields, None or False where one is absent, and then the record's id key.
-Row: TypeAlias = Sequence[Any]
 
 
 class Checker:

@@ -19,7 +19,7 @@ from typing_extensions import is_typeddict
 from zpage.errors import InvalidValue, SchemaError
 from zpage.records.dicts import Current
 from zpage.records.unknown_values import Misfits, ValueSettings, adapter_for, misfit, rebuild
-from zpage.schema.annotations import aliased_type
+from zpage.schema.annotations import classes_in
 from zpage.values import types
 from zpage.values.fields import Field, brief
 from zpage.values.numpy_values import from_numpy
@@ -46,7 +46,7 @@ class ModelField:
         stored_type = list[field.type.python_type] if field.many else field.type.python_type  # type: ignore[name-defined]
         #: Whether the stored type is not the model's type yet, as for an enum, a set or a nested model.
         self.converts = field.type is types.JSON or self._type not in (stored_type, stored_type | None)
-        self.is_nested = field.type is types.JSON and _nests(self._type, set())
+        self.is_nested = field.type is types.JSON and any(map(_has_named_fields, classes_in(self._type)))
 
     def convert(self, value: Any) -> Any:
         """The model's value for a stored one."""
@@ -180,15 +180,8 @@ def _are_equal(read: Any, given: Any) -> bool:
         return bool(read == from_numpy(given))
 
 
-def _nests(annotation: Any, seen: set[int]) -> bool:
-    """Whether the type has a part with named fields."""
-    origin = get_origin(annotation) or annotation
-    if isinstance(origin, type) and (issubclass(origin, BaseModel) or is_dataclass(origin) or is_typeddict(origin)):
-        return True
-    parts = list(get_args(annotation))
-    if id(origin) not in seen and (alias := aliased_type(origin)):
-        parts.append(alias)
-    return any(_nests(part, seen | {id(origin)}) for part in parts)
+def _has_named_fields(cls: type) -> bool:
+    return issubclass(cls, BaseModel) or is_dataclass(cls) or is_typeddict(cls)
 
 
 def _bare(annotation: Any, keeps_constraints: bool = False) -> Any:

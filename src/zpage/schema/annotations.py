@@ -184,7 +184,7 @@ def check_field(info: FieldInfo, honoured: Collection[object], label: str) -> No
             f"{label} has {info.default!r} as its default, where it indexes nothing. "
             f"Put it in the type: Annotated[..., {info.default!r}]."
         )
-    for marker, within in _markers([info.annotation, *info.metadata], None, set()):
+    for marker, within in _markers([info.annotation, *info.metadata]):
         if not within and marker not in honoured:
             if isinstance(marker, Stored):
                 raise SchemaError(f"{label} has {marker!r} where it spells nothing. Put it on the whole field.")
@@ -208,34 +208,44 @@ def unstored(model: type) -> Iterator[tuple[Marker | Stored, str]]:
     others |= {name: [others.get(name), it.default] for name, it in model.__private_attributes__.items()}
     for name, annotation in others.items():
         if name not in model.model_fields:
-            yield from ((marker, name) for marker, within in _markers(annotation, None, set()) if not within)
+            yield from ((marker, name) for marker, within in _markers(annotation) if not within)
 
 
 def nested_in(annotation: Any) -> Iterator[tuple[Marker | Stored, str]]:
     """Each marker in the models that an annotation holds, at any depth, with the field that it is on."""
-    return ((marker, within) for marker, within in _markers(annotation, None, set()) if within)
+    return ((marker, within) for marker, within in _markers(annotation) if within)
 
 
 def anywhere_in(infos: list[FieldInfo]) -> Iterator[Marker | Stored]:
     """The markers on these fields, and in the models that they hold."""
-    return (marker for marker, _ in _markers([[it.annotation, it.metadata] for it in infos], None, set()))
+    return (marker for marker, _ in _markers([[it.annotation, it.metadata] for it in infos]))
 
 
-def _markers(part: Any, within: str | None, seen: set[int]) -> Iterator[tuple[Marker | Stored, str | None]]:
+def _markers(annotation: Any) -> Iterator[tuple[Marker | Stored, str | None]]:
     """Each marker in an annotation, with the field of a nested model that it is on, if any."""
+    return ((part, within) for part, within in _parts(annotation, None, set()) if isinstance(part, Marker | Stored))
+
+
+def classes_in(annotation: Any) -> Iterator[type]:
+    """Each class that an annotation names, in its nested models too."""
+    return (part for part, _ in _parts(annotation, None, set()) if isinstance(part, type))
+
+
+def _parts(part: Any, within: str | None, seen: set[int]) -> Iterator[tuple[Any, str | None]]:
     if isinstance(part, Marker | Stored):
         yield part, within
     elif isinstance(part, list | tuple | set | frozenset):
         for each in part:
-            yield from _markers(each, within, seen)
+            yield from _parts(each, within, seen)
     elif origin := get_origin(part):
-        yield from _markers([origin, *get_args(part)], within, seen)
+        yield from _parts([origin, *get_args(part)], within, seen)
     elif id(part) not in seen:
         seen.add(id(part))
+        yield part, within
         for name, inner in _fields(part).items():
-            yield from _markers(inner, f"{part.__name__}.{name}", seen)
+            yield from _parts(inner, f"{part.__name__}.{name}", seen)
         if alias := aliased_type(part):
-            yield from _markers(alias, within, seen)
+            yield from _parts(alias, within, seen)
 
 
 def _fields(part: Any) -> Mapping[str, Any]:

@@ -11,9 +11,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 from zpage.errors import InvalidQuery, SchemaError
-from zpage.indexes import kind
 from zpage.indexes.compound import HAS_VALUE, NONE_ABOVE, NONE_BELOW, CompoundIndex, UniqueCompoundIndex
-from zpage.indexes.kind import ID
+from zpage.indexes.kind import ID, StoredIndex
 from zpage.indexes.nodes import And, AnyKey, Node, Not
 from zpage.indexes.order import Span
 from zpage.indexes.registry import KINDS, SORT
@@ -34,17 +33,17 @@ Equal: TypeAlias = dict[int, bytes]
 _REMEMBERED = 1000
 
 
-def declared_as(index: kind.StoredIndex) -> Index:
+def declared_as(index: StoredIndex) -> Index:
     assert isinstance(index.kind, CompoundIndex)
     fields = ("-" * (source < 0) + path for path, source in zip(index.paths, index.kind.sources, strict=True))
     return Index(*fields, unique=index.kind.is_unique)
 
 
-def kept(schema: Schema) -> list[kind.StoredIndex]:
+def kept(schema: Schema) -> list[StoredIndex]:
     return [index for index in schema.kept_indexes if isinstance(index.kind, CompoundIndex)]
 
 
-def find(schema: Schema, declared: Index) -> kind.StoredIndex | None:
+def find(schema: Schema, declared: Index) -> StoredIndex | None:
     spelled = _as_stored(schema, declared)
     return next((index for index in kept(schema) if declared_as(index) == spelled), None)
 
@@ -89,7 +88,7 @@ def columns_of(schema: Schema, declared: Index) -> list[tuple[Field, bool]]:
     return columns
 
 
-def sources_of(index: kind.StoredIndex) -> tuple[int, ...]:
+def sources_of(index: StoredIndex) -> tuple[int, ...]:
     return index.kind.sources if isinstance(index.kind, CompoundIndex) else ()
 
 

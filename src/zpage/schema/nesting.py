@@ -28,6 +28,7 @@ from zpage.schema.annotations import (
     anywhere_in,
     check_field,
     choices_of,
+    classes_in,
     expect_one_of_each,
     is_list,
     nested_in,
@@ -82,17 +83,9 @@ def inside(parent: Field, info: FieldInfo, notes: list[Any], label: str) -> list
     return walk.found
 
 
-def aliases_in(annotation: Any, seen: set[Any]) -> Iterator[tuple[str, FieldInfo]]:
+def aliases_in(annotation: Any) -> list[tuple[str, FieldInfo]]:
     """The fields that have an alias in the models that an annotation holds, at any depth."""
-    for choice in choices_of(annotation, []):
-        fields = (
-            choice.model_fields if isinstance(choice, type) and issubclass(choice, BaseModel) else fields_of(choice)
-        )
-        if id(choice) not in seen:
-            seen.add(id(choice))
-            yield from ((name, info) for name, info in fields.items() if aliases(name, info))
-            for inner in [*get_args(choice), *(info.annotation for info in fields.values())]:
-                yield from aliases_in(inner, seen)
+    return [field for model in classes_in(annotation) for field in fields_of(model).items() if aliases(*field)]
 
 
 @dataclass(frozen=True)

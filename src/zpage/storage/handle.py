@@ -26,10 +26,10 @@ from zpage.wire.link import Link
 from zpage.wire.replicas import ReplicaLink
 from zpage.wire.scripts import Script
 
-_REMEMBERED = 1000
-
 T = TypeVar("T")
 
+_REMEMBERED = 1000
+#: Counts each link's queries, so that its replicas take turns.
 _turns: WeakKeyDictionary[Link, "count[int]"] = WeakKeyDictionary()
 
 

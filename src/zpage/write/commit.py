@@ -125,29 +125,22 @@ def _write(
 
 
 def draw_receipt(link: Link, partition: Partition) -> dict[str, Any]:
-    """The request fields for one write."""
-    return {"receipt": _new_receipt(), "spent": _pop(_spent[link.target.label, partition.home])}
+    """The request fields for one write.
+
+    Its name depends on nothing in this process's memory, because a fork or a snapshot copies that. The clock tells
+    apart restored virtual machines whose kernels have not reseeded yet.
+    """
+    try:
+        spent = _spent[link.target.label, partition.home].pop()
+    except IndexError:  # testing first would race with other threads
+        spent = None
+    return {"receipt": os.urandom(10) + time.time_ns().to_bytes(8), "spent": spent}
 
 
 def spend_receipt(link: Link, partition: Partition, request: dict[str, Any], losses: int) -> None:
     """Call it when the reply has come. ``losses`` is the link's count from before the write was sent."""
     if link.losses == losses:  # otherwise a copy of the write may still be on its way
         _spent[link.target.label, partition.home].append(request["receipt"])
-
-
-def _new_receipt() -> bytes:
-    """A unique name. It depends on nothing in this process's memory, because a fork or a snapshot copies that.
-
-    The clock tells apart restored virtual machines whose kernels have not reseeded yet.
-    """
-    return os.urandom(10) + time.time_ns().to_bytes(8)
-
-
-def _pop(spent: list[bytes]) -> bytes | None:
-    try:
-        return spent.pop()
-    except IndexError:  # testing first would race with other threads
-        return None
 
 
 class Paused:
