@@ -172,7 +172,7 @@ def test_each_class_name_has_one_meaning():
     homes = defaultdict(list)
     for module, (_, source) in modules_under(SOURCE, "*.py").items():
         names = [node.name for node in ast.walk(ast.parse(source)) if isinstance(node, ast.ClassDef)]
-        if module == "zpage.http.models":
+        if module == "zpage.http.openapi":
             names = [name for name in names if name not in [*zpage.__all__, *keyspace.__all__]]
         for name in [] if module.endswith("_async") else names:
             homes[name].append(module)

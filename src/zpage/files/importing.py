@@ -26,8 +26,7 @@ from zpage.files.annotations import (
 from zpage.files.cells import MISSING, WHOLE_ID, unescape
 from zpage.files.checks import Binding, check_rows
 from zpage.files.dialect import Dialect
-from zpage.files.inference import infer_columns
-from zpage.files.notes import column_notes
+from zpage.files.inference import column_notes, infer_columns
 from zpage.files.table import FileTable, TableColumn, or_escaped
 from zpage.indexes.kind import Marker
 from zpage.schema.declaration import declare

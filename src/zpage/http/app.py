@@ -1,34 +1,46 @@
-"""The whole app: every collection, the raw keys, the OpenAPI description and the web page."""
+"""The whole app: every collection, the raw keys, the OpenAPI description, health, metrics and the web page."""
 
 import asyncio
+import os
+import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, HTTPException, Request, Response
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse
 from fastapi.routing import APIRoute
-from starlette.types import ASGIApp, Receive, Scope, Send
+from prometheus_client import CollectorRegistry, Histogram, generate_latest
+from prometheus_client.metrics_core import GaugeMetricFamily
+from prometheus_client.multiprocess import MultiProcessCollector
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from zpage import AccessDenied, parse_lookups
+from zpage import AccessDenied, Error, parse_lookups
 from zpage.asyncio import Database
-from zpage.http import models, routes
+from zpage.http import openapi, routes
 from zpage.http.access import Access, AccessMiddleware
-from zpage.http.monitoring import Monitor
-from zpage.http.openapi import specialise
 from zpage.http.parameters import AuditParameters, KeyFilter, KeyPageParameters, KeysParameters, Parameters, split_pair
-from zpage.http.responses import refuse
+from zpage.http.responses import refuse, reply
 from zpage.http.routes import HttpRoute, ResourceCache
 from zpage.keyspace import unescape, unescape_pattern
 from zpage.keyspace.api import Filters
+from zpage.lifecycle.checking import rows
 from zpage.present import page_object
+from zpage.storage.handle import Handle
 
 _FILES = {file.name: file for file in Path(__file__).with_name("static").iterdir()}
 #: ``mimetypes`` reads Windows' registry, which can call a script plain text, and a browser will not run that.
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+#: Names the folder in which several workers share their counts. prometheus_client reads it when it is imported.
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+
+_PATIENCE_SECONDS = 2
+_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
 
 def create_app(db: Database, access: Access | None = None, collections: Iterable[str] = ()) -> ASGIApp:
@@ -36,7 +48,7 @@ def create_app(db: Database, access: Access | None = None, collections: Iterable
     routes.check_is_async(db)
     access, only = access or Access(), frozenset(collections)
     cache = ResourceCache(db, only=only)
-    monitor = Monitor(db, cache)
+    monitor = _Monitor(db, cache)
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -55,14 +67,14 @@ def create_app(db: Database, access: Access | None = None, collections: Iterable
         return listed if names else listed | {"hasKeys": await _has_keys(db)}
 
     async def describe(given: Parameters, request: Request) -> dict[str, Any]:
-        return specialise(app.openapi(), await cache.get_all(), needs_token=access.token is not None)
+        return openapi.specialise(app.openapi(), await cache.get_all(), needs_token=access.token is not None)
 
     # With no openapi_url there is no /docs either, which would load its scripts from another site.
     app = FastAPI(title="zpage", version=version("zpage"), openapi_url=None, lifespan=lifespan, redirect_slashes=False)
     writes = [*routes.WRITES, routes.DELETE] if access.write else []
     wanted = [*routes.READS, *routes.SERVED_READS, *writes]
     routes.add_collection_routes(app.router, "/api/{collection}", cache, wanted)
-    listing = HttpRoute("GET", "/api/collections", list_collections, Parameters, models.Collections)
+    listing = HttpRoute("GET", "/api/collections", list_collections, Parameters, openapi.Collections)
     listing.add_to(app.router, "collections")
     if not only:
         _add_key_routes(app.router, db)
@@ -161,9 +173,9 @@ class _KeyHandlers:
 def _add_key_routes(routes: APIRouter, db: Database) -> None:
     handlers = _KeyHandlers(db)
     for route in (
-        HttpRoute("GET", "/api/keys", handlers.keys, KeysParameters, models.KeyBatch),
-        HttpRoute("GET", "/api/ttl", handlers.audit, AuditParameters, models.Audit),
-        HttpRoute("GET", "/api/page", handlers.key_page, KeyPageParameters, models.KeyPage),
+        HttpRoute("GET", "/api/keys", handlers.keys, KeysParameters, openapi.KeyBatch),
+        HttpRoute("GET", "/api/ttl", handlers.audit, AuditParameters, openapi.Audit),
+        HttpRoute("GET", "/api/page", handlers.key_page, KeyPageParameters, openapi.KeyPage),
     ):
         route.add_to(routes, "keys")
 
@@ -178,3 +190,64 @@ def _pattern(given: KeyFilter) -> bytes | None:
 
 def _filters(given: KeyFilter) -> Filters:
     return {"prefix": _name(given.prefix or None), "type": given.type or None, "no_ttl": given.no_ttl}
+
+
+class _Monitor:
+    """``/health`` for a load balancer, and ``/metrics`` for Prometheus."""
+
+    def __init__(self, db: Database, cache: ResourceCache) -> None:
+        self._db, self._cache = db, cache
+        self._registry = CollectorRegistry()
+        self._seconds = Histogram(
+            "zpage_http_request_duration_seconds",
+            "How long requests took.",
+            ["method", "route", "status"],
+            buckets=_BUCKETS,
+            registry=self._registry,
+        )
+
+    def timing(self, app: ASGIApp) -> ASGIApp:
+        """A request is labelled by its route's pattern, so that no id is shown and no client can add labels."""
+
+        async def timed(scope: Scope, receive: Receive, send: Send) -> None:
+            started, status = time.perf_counter(), 500
+
+            def send_noting(message: Message) -> Any:
+                nonlocal status
+                status = message.get("status", status)
+                return send(message)
+
+            try:
+                await app(scope, receive, send_noting)
+            finally:
+                if isinstance(route := scope.get("route"), APIRoute):
+                    method = scope["method"] if scope["method"] in (route.methods or ()) else "other"
+                    self._seconds.labels(method, route.path_format, status).observe(time.perf_counter() - started)
+
+        return timed
+
+    async def health(self, request: Request) -> Response:
+        """Says only whether the data can be reached, because this route needs no token."""
+        try:
+            await asyncio.wait_for(self._db.collections(), _PATIENCE_SECONDS)
+        except (Error, TimeoutError):
+            return reply({"status": "unavailable"}, 503)
+        return reply({"status": "ok"})
+
+    async def metrics(self, request: Request) -> Response:
+        up = GaugeMetricFamily("zpage_up", "Whether the server answered.")
+        counts = GaugeMetricFamily("zpage_collection_rows", "How many records there are.", labels=["collection"])
+        ready = GaugeMetricFamily("zpage_collection_ready", "Whether every index is built.", labels=["collection"])
+        try:
+            async with asyncio.timeout(2 * _PATIENCE_SECONDS):
+                for resource in await self._cache.get_all():
+                    name, opened = resource.description.name, resource.collection._handle
+                    handle = Handle(opened.link, opened.view.schema)  # a new handle need not wait for a long catch-up
+                    counts.add_metric([name], await self._db._driver.run(rows(handle)))
+                    ready.add_metric([name], resource.description.is_ready)
+            up.add_metric([], 1)
+        except (Error, TimeoutError):
+            up.add_metric([], 0)
+        requests = MultiProcessCollector(None) if SHARED_FOLDER in os.environ else self._registry  # type: ignore[no-untyped-call]
+        body = generate_latest(SimpleNamespace(collect=lambda: [up, counts, ready, *requests.collect()]))
+        return Response(body, media_type="text/plain; version=0.0.4; charset=utf-8")

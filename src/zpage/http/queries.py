@@ -20,7 +20,7 @@ from zpage import Bucket, FieldDescription, InvalidQuery, Page, Percentile, Q, p
 from zpage.asyncio import Query
 from zpage.files.exporting import csv_lines, jsonl_lines
 from zpage.http.exposure import Resource
-from zpage.http.models import FieldSchema
+from zpage.http.openapi import FieldSchema
 from zpage.http.parameters import (
     AggregateParameters,
     ExportParameters,

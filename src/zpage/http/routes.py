@@ -12,7 +12,7 @@ from starlette.convertors import PathConvertor, register_url_convertor
 
 from zpage import Error, Forbidden, InvalidQuery, InvalidSetting, NotFound, Q, SchemaError
 from zpage.asyncio import Database
-from zpage.http import models, parameters, queries, records, view
+from zpage.http import openapi, parameters, queries, records, view
 from zpage.http.exposure import Exposed, Resource, redact
 from zpage.http.parameters import Parameters
 from zpage.http.responses import failure, reply
@@ -43,7 +43,7 @@ class HttpRoute(NamedTuple):
 
     @property
     def has_etag(self) -> bool:
-        return self.response_model is models.Record
+        return self.response_model is openapi.Record
 
     async def respond(self, request: Request, *resource: object) -> Response:
         started = time.perf_counter()
@@ -67,7 +67,7 @@ class HttpRoute(NamedTuple):
         if self.method in ("POST", "PUT", "PATCH"):
             extra["requestBody"] = {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}
         responses: dict[int | str, dict[str, Any]] = {
-            status: {"model": models.Refusal, "description": text} for status, text in _REFUSALS.items()
+            status: {"model": openapi.Refusal, "description": text} for status, text in _REFUSALS.items()
         }
         if self.handler is queries.export:
             extra["responses"] = {"200": {"content": {media_type: {} for media_type in queries.MEDIA_TYPES.values()}}}
@@ -78,7 +78,7 @@ class HttpRoute(NamedTuple):
                 {"name": name, "in": "header", "description": text, "schema": {"type": "string"}}
                 for name, text in _PRECONDITIONS.items()
             ]
-            responses[412] = {"model": models.Refusal, "description": "A precondition is false. Nothing was changed."}
+            responses[412] = {"model": openapi.Refusal, "description": "A precondition is false. Nothing was changed."}
             if self.method in ("PUT", "PATCH"):
                 responses[204] = {"description": "The change was made, but another stored value does not fit."}
             if self.method == "GET":
@@ -147,26 +147,26 @@ register_url_convertor("zpage_id", _AnyText())
 _RECORD = "/records/{id:zpage_id}"
 
 READS = [
-    HttpRoute("GET", "/page", queries.page, parameters.PageParameters, models.RecordPage),
-    HttpRoute("GET", "/facets", queries.facets, parameters.FacetParameters, models.Facets),
-    HttpRoute("GET", "/aggregate", queries.aggregate, parameters.AggregateParameters, models.Groups),
+    HttpRoute("GET", "/page", queries.page, parameters.PageParameters, openapi.RecordPage),
+    HttpRoute("GET", "/facets", queries.facets, parameters.FacetParameters, openapi.Facets),
+    HttpRoute("GET", "/aggregate", queries.aggregate, parameters.AggregateParameters, openapi.Groups),
     HttpRoute("GET", "/export", queries.export, parameters.ExportParameters, None, needs_fresh_schema=True),
-    HttpRoute("GET", "/schema", queries.schema, Parameters, models.CollectionSchema, needs_fresh_schema=True),
-    HttpRoute("GET", "/records", queries.page, parameters.PageParameters, models.RecordPage),
-    HttpRoute("GET", _RECORD, records.get, Parameters, models.Record),
+    HttpRoute("GET", "/schema", queries.schema, Parameters, openapi.CollectionSchema, needs_fresh_schema=True),
+    HttpRoute("GET", "/records", queries.page, parameters.PageParameters, openapi.RecordPage),
+    HttpRoute("GET", _RECORD, records.get, Parameters, openapi.Record),
 ]
 WRITES = [
-    HttpRoute("POST", "/records", records.add, Parameters, models.Record, 201),
-    HttpRoute("PUT", _RECORD, records.put, Parameters, models.Record, needs_fresh_schema=True),
-    HttpRoute("PATCH", _RECORD, records.update, Parameters, models.Record),
+    HttpRoute("POST", "/records", records.add, Parameters, openapi.Record, 201),
+    HttpRoute("PUT", _RECORD, records.put, Parameters, openapi.Record, needs_fresh_schema=True),
+    HttpRoute("PATCH", _RECORD, records.update, Parameters, openapi.Record),
 ]
 DELETE = HttpRoute("DELETE", _RECORD, records.delete, Parameters, None, 204)
 #: Only for ``zpage serve``. /explain would reveal the filter of ``within``. /stats covers hidden fields and other
 #: tenants, and anybody could keep it scanning. /view is for the web page.
 SERVED_READS = [
-    HttpRoute("GET", "/explain", queries.explain, parameters.PageParameters, models.QuerySteps),
-    HttpRoute("GET", "/stats", queries.stats, Parameters, models.Stats),
-    HttpRoute("GET", "/view", view.view, parameters.ViewParameters, models.CollectionView, needs_fresh_schema=True),
+    HttpRoute("GET", "/explain", queries.explain, parameters.PageParameters, openapi.QuerySteps),
+    HttpRoute("GET", "/stats", queries.stats, Parameters, openapi.Stats),
+    HttpRoute("GET", "/view", view.view, parameters.ViewParameters, openapi.CollectionView, needs_fresh_schema=True),
 ]
 
 

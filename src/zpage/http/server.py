@@ -17,8 +17,7 @@ from starlette.types import ASGIApp
 
 import zpage
 from zpage.http.access import Access, is_loopback
-from zpage.http.app import create_app
-from zpage.http.monitoring import SHARED_FOLDER
+from zpage.http.app import SHARED_FOLDER, create_app
 
 #: How the workers learn what to serve. Unlike arguments, a process's environment is hidden from other users.
 _SETTINGS = "ZPAGE_SERVE_SETTINGS"

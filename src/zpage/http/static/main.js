@@ -1,10 +1,9 @@
 // Chooses the view that the URL asks for.
 
 import { ask, loader, showProblem, token } from "./api.js";
-import { loadAudit, onScan } from "./audit.js";
+import { loadAudit, loadMemory, onScan } from "./audit.js";
 import { $, h, redraw } from "./dom.js";
 import * as drawer from "./drawer.js";
-import { loadMemory } from "./memory.js";
 import { drawControls, loadRecords } from "./records.js";
 import * as state from "./state.js";
 
