@@ -25,8 +25,8 @@ from tests.core.test_connecting import BASIC_RULE, FOLLOW_RULE
 from tests.proxy import Proxy
 from tests.servers import Server, wait_until
 from zpage.cli.app import build
-from zpage.follower import watch
-from zpage.follower.chores import Pace
+from zpage.follower import watch, work
+from zpage.follower.work import Pace
 from zpage.repair.sweeps import Sweep
 from zpage.wire.embedded import EmbeddedServer
 
@@ -221,7 +221,7 @@ def test_a_sweep_is_paced_and_goes_on_where_it_stopped(server, monkeypatch):
         things = db.collection("thing", FIELDS)
         fill(server.client, 400)
         monkeypatch.setattr("zpage.storage.reading._KEYS_PER_STEP", 100)
-        monkeypatch.setattr(watch, "Pace", lambda *_: Pace(1e-6, 0))  # one step, and then a long rest
+        monkeypatch.setattr(work, "Pace", lambda *_: Pace(1e-6, 0))  # one step, and then a long rest
         counts = [0]
         while counts[-1] < 400:
             with zpage.connect(server.url) as brief:

@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 from tests.oncedb.clients import Wire, fill, frames
 from tests.servers import wait_until
 from zpage.oncedb.commands import parse
-from zpage.oncedb.front import framing, session, stepping
+from zpage.oncedb.front import framing, session, translation
 from zpage.oncedb.front.framing import Command, Framer
-from zpage.oncedb.front.stepping import SteppedRead
-from zpage.oncedb.front.translation import WATCHED
+from zpage.oncedb.front.translation import WATCHED, SteppedRead
 
 MB = 1024 * 1024
 
@@ -112,7 +111,7 @@ def test_commands_that_pile_up_behind_a_scan_are_left_unread(wire, server, monke
 
 
 def test_a_reply_past_the_limit_is_an_error(wire, server, monkeypatch):
-    monkeypatch.setattr(stepping, "MOST_REPLY_BYTES", 10_000)
+    monkeypatch.setattr(translation, "MOST_REPLY_BYTES", 10_000)
     fill(server.client, 3000)
     assert "Narrow the search" in wire("hsearch * v = *")
     assert wire.is_in_step()

@@ -2,7 +2,7 @@
 
 Each database has one thread (worker.py) with a watch (watch.py) for each open collection. Of all processes' watches of
 a collection, one holds its lease (leases.py) and is its **follower**; election.py decides which. The follower repairs
-the keys that the server reports (listener.py, changes.py). The server replays nothing, so after a time with no follower
+the keys that the server reports (listener.py, work.py). The server replays nothing, so after a time with no follower
 it also sweeps every record (repair/sweeps.py). The rest of the package sees only ``Following``.
 """
 
@@ -29,7 +29,7 @@ _MOST_REPORTS = 10_000
 
 
 class Following:
-    """The database and its collections hold it, and its thread ends with the last of them.
+    """One database's following. The database and its collections hold it, and its thread ends with the last of them.
 
     It takes no lock and relies on no hook of ``fork``. A child has no thread to keep its watches fresh, so within a
     second a call finds them stale, and starts one.
@@ -89,7 +89,7 @@ class Following:
             yield Blocking(worker.join)
 
     def reports(self, handle: Handle) -> Stream[Report]:
-        """Whoever asks for these is meant to stay, so it takes the lease from any other kind of follower."""
+        """Streams the follower's repairs. This process is meant to stay, so it outranks other kinds of follower."""
         ready = [(yield from sync(handle, None))]
         following = self if self.is_on else Following(self._target, is_on=True)
         repairs, watch = deque[Repair](maxlen=_MOST_REPORTS), None

@@ -14,10 +14,10 @@ from collections.abc import Sequence
 
 from redis.exceptions import ConnectionError, ResponseError
 
-from zpage.follower import changes
 from zpage.follower.leases import ChangeCount, Lease, LeaseReply, Leases, Quiet, Rank
 from zpage.follower.listener import Listener
 from zpage.follower.watch import Role, Watch
+from zpage.follower.work import prefixes
 from zpage.wire.effects import Op, Sleep
 from zpage.wire.link import Link
 
@@ -59,7 +59,7 @@ class Election:
             watch.hear(heard_at)
 
     def reset(self, watches: Sequence[Watch]) -> None:
-        """Gives up every lease, since the token dies with the connections."""
+        """Closes the trackers and draws a new token, which gives up every lease."""
         for watch in watches:
             watch.lose_track(self._listener.heard_count)
         self._listener.close()
@@ -68,7 +68,7 @@ class Election:
         self._token = secrets.token_hex(8)
 
     def turn(self, watches: Sequence[Watch]) -> Op[None]:
-        """``watches`` leaves out those that are paused."""
+        """Takes one turn, with the watches that are not paused."""
         began = time.monotonic()
         self.turn_at = began + TURN_SECONDS
         answer = yield from self._exchange({}, watches)
@@ -132,9 +132,8 @@ class Election:
         yield from self._listener.settle(even_if_silent=True)
         self.listen(watches)
         count, sealed = self._quiet.count, {}
-        seal = count and ChangeCount(
-            count.name, count.value + len(followers)
-        )  # as it will be once the leases are stored
+        # Storing the leases will add one change to the count for each.
+        seal = count and ChangeCount(count.name, count.value + len(followers))
         for watch in followers:
             lease = self._leases[watch.name]
             if lease.token != self._token:
@@ -173,7 +172,7 @@ class Election:
 
     def _track(self, watches: Sequence[Watch], answer: LeaseReply) -> Op[None]:
         tracked = [watch for watch in watches if watch.role in (Role.FOLLOWER, Role.HEIR) and self._can_track(answer)]
-        owners = {prefix: watch.name for watch in tracked for prefix in changes.prefixes(watch.handle.view)}
+        owners = {prefix: watch.name for watch in tracked for prefix in prefixes(watch.handle.view)}
         added = {name for prefix, name in owners.items() if prefix not in self._listener.owners}
         try:
             yield from self._listener.track(owners, self._token, answer.may_subscribe)
@@ -191,7 +190,7 @@ class Election:
             watch.is_tracked = watch.name in names
 
     def _owe_sweeps(self, watches: Sequence[Watch], claims: set[Watch]) -> Op[None]:
-        """The count is read after tracking has begun, so that whatever it misses is reported."""
+        """Decides which watches must sweep. Tracking has begun by now, so any change after the count is reported."""
         polling = [it for it in watches if it.role is Role.FOLLOWER and not (it.is_tracked or it.is_sweeping)]
         if claims or polling:
             yield from self._quiet.read()
@@ -235,7 +234,7 @@ class Election:
         return answer._replace(alive=[token for token in answer.alive if token != self._former_token])
 
     def _expect_same_server(self, answer: LeaseReply) -> Op[None]:
-        """After a failover, the server's name may lead elsewhere than the tracker's connection does."""
+        """Raises if the link may reach another server than the trackers do, as after a failover."""
         listener, losses, self._losses = self._listener, self._losses, self._link.losses
         may_be_elsewhere = listener.is_tracking and not listener.is_subscribed and losses != self._losses
         if may_be_elsewhere or (self._leases.naming(self._token) and self._token not in answer.alive):

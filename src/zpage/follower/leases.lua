@@ -13,7 +13,7 @@
 --   tokens    the tokens to look for
 --   names     the collections whose schemas to give a digest of, which is how an idle follower learns of a change
 --
--- Reply: the fields of Answer in leases.py, in MessagePack.
+-- Reply: the fields of LeaseReply in leases.py, in MessagePack.
 
 local LEASES, CATALOG, request = KEYS[1], KEYS[2], cmsgpack.unpack(ARGV[1])
 local LIFETIME_MS, RENEWAL_MS = 2000, 1600

@@ -17,13 +17,11 @@ from zpage.wire.refusals import explain
 from zpage.wire.scripts import Script
 
 COUNT = evaluate(Script("follower.count"), [LEASES], [])
-
-
 _LEASES = Script("follower.leases")
 
 
 class ChangeCount(NamedTuple):
-    """Two values can be compared only if they have the same ``name``: see count.lua."""
+    """A server's count of changes. Two can be compared only if they have the same ``name``: see count.lua."""
 
     name: str
     value: int
@@ -34,7 +32,7 @@ def count_in(reply: Any) -> ChangeCount | None:
 
 
 class Quiet:
-    """The latest stretch of the count in which only this process's followers wrote, and they wrote no record."""
+    """Tells whether anything was written to the server, apart from this process's leases and marks."""
 
     def __init__(self, link: Link) -> None:
         self._link, self._first = link, 0
@@ -42,7 +40,7 @@ class Quiet:
         self.count: ChangeCount | None = None
 
     def read(self) -> Op[None]:
-        """On a cluster it learns nothing, since each shard has its own count."""
+        """Reads the server's count, unless this is a cluster, where each shard has its own."""
         if not self._link.is_cluster:
             [reply] = yield from self._link.call_all([COUNT], tolerate=(ResponseError,))
             count = count_in(reply)
@@ -70,7 +68,7 @@ class Rank(IntEnum):
     LEAVES = 0
     SWEEPS = 1
     TRACKS = 2
-    #: It tracks, and was asked to stay and to report.
+    #: The process tracks, and its program is reading ``Collection.follow``, so it is meant to stay.
     REPORTS = 3
 
 
@@ -110,7 +108,7 @@ class LeaseReply(NamedTuple):
 
 
 class Leases:
-    """This process's copy of them."""
+    """This process's copy of the leases."""
 
     def __init__(self, link: Link) -> None:
         self._link, self._digest = link, ""

@@ -20,7 +20,7 @@ _WRITES_OF_A_MARK = 2
 
 
 class Listener:
-    """Its methods raise RedisError or OSError once reports may have been lost."""
+    """The methods raise RedisError or OSError once reports may have been lost."""
 
     def __init__(self, link: Link, quiet: Quiet) -> None:
         self._link, self._quiet, self._marks = link, quiet, count()
@@ -46,7 +46,7 @@ class Listener:
         return next((count_in(it.probed) for it in self._trackers.values() if not it.reports), None)
 
     def track(self, owners: dict[bytes, str], token: str, subscribes: bool) -> Op[None]:
-        """A tracker's connection is always blocked, so it takes a new one to change the prefixes.
+        """Tracks these prefixes. A tracker's connection is always blocked, so a change of prefixes takes a new one.
 
         The old one is read to its end after the new one has begun, so no report is lost. Some come twice.
         """
@@ -125,5 +125,5 @@ class Listener:
 
 
 def _name(token: str) -> bytes:
-    """Of the connection, and of the channel that leases.lua looks at."""
+    """The name of a follower's connection, and of the channel that leases.lua looks at."""
     return b"zpage:follower:" + token.encode()

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 from weakref import WeakSet
@@ -13,9 +12,8 @@ from weakref import WeakSet
 from redis.exceptions import RedisError
 
 from zpage.errors import NotFound, ServerFull, Unavailable
-from zpage.follower.changes import ReportedKeys, take
-from zpage.follower.chores import Chore, Pace
 from zpage.follower.leases import ChangeCount, Lease
+from zpage.follower.work import Chore, Paces, ReportedKeys, take
 from zpage.indexes.segments import SegmentedIndex
 from zpage.lifecycle import building
 from zpage.repair.cleanup import reclaim_some, tidy_some
@@ -40,32 +38,22 @@ _new_sweep = partial(Sweep, "keys", "gone", is_gentle=True)
 
 class Role(Enum):
     STANDBY = auto()
-    #: It tracks the collection, but does not have the lease yet.
+    #: The process tracks the collection, but does not have the lease yet.
     HEIR = auto()
     FOLLOWER = auto()
     #: The collection is gone, but this process still has it open, and it may be declared again.
     ABSENT = auto()
 
 
-@dataclass
-class Paces:
-    """The watches of one thread share them."""
-
-    catching_up: Pace = field(default_factory=lambda: Pace(0.1, 0.5))
-    chores: Pace = field(default_factory=lambda: Pace(0.1, 0.2))
-    #: For keys in doubt and for sweeps in place of tracking, which may never end.
-    slow: Pace = field(default_factory=lambda: Pace(0.02, 0.02))
-
-
 class Watch:
-    """``is_covered`` promises that a build is about to read every record."""
+    """``is_covered`` says that a build is about to read every record, so that the first follower need not sweep."""
 
     def __init__(self, handle: Handle, paces: Paces, is_covered: bool) -> None:
         self.handle, self._paces, self.is_covered = handle, paces, is_covered
         self.name, self.role = handle.name, Role.STANDBY
         #: The program's own handles of the collection.
         self.users = WeakSet[Handle]()
-        #: A call that began before this need not wait: what was written a second earlier is in the index.
+        #: A call that began before this time need not wait, because what was written a second earlier is in the index.
         self.fresh_until = 0.0
         self.used_at = time.monotonic()
         #: After an error, when to try again.
@@ -73,7 +61,7 @@ class Watch:
         self.has_answered = self.has_ended = self.is_leaving = self.is_tracked = False
         #: While queries wait for a sweep, about how many records it has looked at.
         self.swept: int | None = None
-        #: Each is given the repairs that changed or found something.
+        #: Functions that are called with each repair that changed or found something.
         self.listeners: list[Callable[[Repair], None]] = []
         #: A count of the server's changes up to which all are repaired, queued or owed a sweep.
         self.known_count: ChangeCount | None = None
@@ -112,17 +100,17 @@ class Watch:
         self.wake()
 
     def claim(self, last: Lease, has_gap: bool) -> None:
-        """The same after a time with no follower. If that is a gap, anything may have changed in it."""
+        """Like ``inherit``, after a time with no follower. ``has_gap`` says that records may have changed in it."""
         self.inherit(last._replace(blocks=last.laps > 0 and self.handle.view.schema.adopted))
         if has_gap:
             self._miss()
 
     def resign(self, role: Role = Role.STANDBY) -> None:
-        """It no longer follows, so what it has queued is left to the next follower's sweep."""
+        """Stops following. The keys that are still queued are left to the next follower's sweep."""
         self.role, self.is_tracked, self.known_count, self._changes = role, False, None, ReportedKeys()
 
     def lose_track(self, heard_count: ChangeCount | None) -> None:
-        """It keeps its queue, so that it needs no sweep if it follows again and nothing was written meanwhile."""
+        """Stops following but keeps the queue, so that following again needs no sweep if nothing was written since."""
         if self.role is Role.FOLLOWER and not self.is_sweeping:
             self._changes.settle(0)
             self.known_count = heard_count if self.is_tracked else self.known_count
@@ -131,7 +119,7 @@ class Watch:
             self.resign()
 
     def pause(self, seconds: float) -> None:
-        """Queries do not wait for a follower that is in trouble: they meet the same trouble, or can do without it."""
+        """Rests after an error. Queries do not wait meanwhile: they either meet the same error or can do without."""
         self.paused_until = time.monotonic() + seconds
         self.fresh_until, self.has_answered = self.paused_until + FRESH_SECONDS, True
 
@@ -166,7 +154,7 @@ class Watch:
         self.wake()
 
     def hear(self, heard_at: float) -> None:
-        """Every change before that moment has been added."""
+        """Notes that every change before that moment has been given to ``add_reports``."""
         self._heard_at = heard_at
 
     def lease(self, last: Lease) -> Lease:
@@ -181,7 +169,7 @@ class Watch:
         self.fresh_until = 0 if self.blocks else self._true_at() + FRESH_SECONDS
 
     def stand_by(self, lease: Lease, read_at: float) -> None:
-        """Tells them how far another process's follower has got."""
+        """Tells this process's queries how far another process's follower has got."""
         if read_at >= self.paused_until:
             self.swept = lease.done if lease.blocks else None
             self.fresh_until = 0 if lease.blocks else read_at - lease.lag + FRESH_SECONDS
@@ -221,17 +209,18 @@ class Watch:
             yield from self._repair(list(keys))
 
     def _true_at(self) -> float:
-        """Every change before this moment is in the index. A build reads the queued keys itself."""
+        """The moment before which every change is in the index. A build reads the queued keys itself."""
         return next(iter(self._changes.urgent.values()), self._heard_at) if self.is_built else self._heard_at
 
     def _miss(self) -> None:
+        """Owes a sweep for changes that may have been missed. Queries on an adopted collection wait for it."""
         if self.handle.view.schema.adopted:
             self._catch_up, self._blocks = _new_sweep(), True
         else:
             self._catch_up.owe()
 
     def _repair(self, keys: list[bytes]) -> Op[None]:
-        """Goes on at ``maxmemory``, where a cache always is: it adds only in step with the writes that got through."""
+        """Works at ``maxmemory`` too, as a cache needs. It adds entries only for writes that the server accepted."""
         repair = Repair(records=len(keys), leaves_expired=True)
 
         def attempt(view: View) -> Op[None]:

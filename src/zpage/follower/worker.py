@@ -16,7 +16,8 @@ from redis.exceptions import RedisError
 from zpage.errors import Unavailable
 from zpage.follower.election import TURN_SECONDS, Election
 from zpage.follower.leases import Refused
-from zpage.follower.watch import Paces, Role, Watch
+from zpage.follower.watch import Role, Watch
+from zpage.follower.work import Paces
 from zpage.repair.entries import Repair
 from zpage.storage.handle import Handle
 from zpage.wire.effects import Effect
@@ -151,7 +152,7 @@ class Worker:
         return False
 
     def _pause(self, error: Exception) -> None:
-        """After trouble with the server, which is every watch's."""
+        """Gives up the leases after an error from the server, and makes every watch wait before it tries again."""
         watches = self._active()
         self._election.reset(watches)
         is_expected = isinstance(error, Refused | Unavailable | RedisError | OSError)
@@ -169,7 +170,7 @@ class Worker:
                 watch.pause(self._pause_seconds)
 
     def _end_unused(self, watches: list[Watch]) -> None:
-        """A watch that ends is begun again by the collection's next call."""
+        """Ends the watches that nobody needs. The collection's next call begins a new one."""
         unused = [
             watch
             for watch in watches
@@ -189,7 +190,7 @@ class Worker:
 
 
 def _is_unused(watch: Watch) -> bool:
-    """The embedded server ends when it is idle, which it never is while it has a follower."""
+    """Whether to stop following, so that the embedded server can become idle and end."""
     from zpage.wire.embedded import IDLE_SECONDS  # needs fcntl, which Windows lacks
 
     return not watch.listeners and watch.used_at + IDLE_SECONDS / 10 < time.monotonic()
@@ -204,7 +205,7 @@ def stop_all() -> None:
 
 
 def _before_fork() -> None:
-    """A child that began while the thread was importing a module, say, would wait for its lock for ever."""
+    """Waits for the threads to rest. A child that inherited a held lock, as of an import, would wait for ever."""
     _forking.append(None)
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while any(worker.is_busy for worker in list(_workers)) and time.monotonic() < deadline:

@@ -12,9 +12,9 @@ DEFAULT_BYTES = 256 * 2**20
 
 
 class Cache:
-    """The item that was used longest ago goes first. Safe to share between threads.
+    """Evicts the item that was used longest ago. Safe to share between threads.
 
-    An item must be of no harm when it is out of date: whoever takes one checks it against the server.
+    An item may be out of date, so whoever takes one checks it against the server.
     """
 
     def __init__(self, most_bytes: int = DEFAULT_BYTES) -> None:
@@ -41,7 +41,7 @@ class Cache:
             return self._items[key][0]
 
     def put(self, key: Hashable, item: Any, size_bytes: int) -> None:
-        """Also for an item whose size has changed. One that is larger than the limit is not kept."""
+        """Adds an item, or records its new size. An item that is larger than the limit is not kept."""
         if self._pid != os.getpid():
             self._start_afresh()
         with self._lock:

@@ -9,7 +9,6 @@ import fcntl
 import hashlib
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -20,6 +19,7 @@ from pathlib import Path
 from typing import IO
 
 from zpage.errors import Unavailable
+from zpage.wire.watchdog import ask
 
 IDLE_SECONDS = 600.0
 _PATIENCE_SECONDS = 600.0
@@ -36,7 +36,6 @@ _SETTINGS = {
     "aof-use-rdb-preamble": "no",
     "save": "",
 }
-
 
 _open_privately = partial(os.open, mode=0o600)
 
@@ -132,12 +131,7 @@ class EmbeddedServer:
             self._make_private(self.socket.parent)
             with suppress(FileExistsError):
                 self.socket.symlink_to(self._real_socket)
-        with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(5)
-            connection.connect(str(self.socket))
-            connection.sendall(command + b"\r\n")
-            return connection.recv(64)
-        return b""
+        return ask(str(self.socket), command, 5)
 
     def _waiting(self, action: str) -> Iterator[None]:
         deadline = time.monotonic() + _PATIENCE_SECONDS

@@ -1,6 +1,7 @@
 """Forms the groups of ``Share`` effects that run together. The drivers do the waiting and the waking.
 
-A caller runs at once, alone, unless enough groups with its key are under way. Those who come meanwhile form the next.
+A caller runs at once, alone, unless enough groups with its key are under way. In that case it waits, and the callers
+that are waiting when a group ends form the next one.
 """
 
 import time

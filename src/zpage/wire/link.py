@@ -68,6 +68,13 @@ def evaluate(
     return Call(command, keys[0] if keys else None, node, writes, script)
 
 
+def evaluate_read_only(
+    script: Script, keys: Sequence[bytes], args: Sequence[bytes | str | int], *, node: Destination = HOME
+) -> Call:
+    command = (b"EVALSHA_RO", script.sha, len(keys), *keys, *args)
+    return Call(command, keys[0] if keys else None, node, script=script)
+
+
 class Link:
     """What is known of one server or cluster, and the operations that talk to it."""
 
@@ -98,7 +105,8 @@ class Link:
         """Learns, once, what the server is."""
         if self._is_greeted:
             return
-        [hello] = yield from self._deliver([Call((b"HELLO",))], None, (exceptions.ResponseError,))
+        calls = [Call((b"HELLO",))]
+        [hello] = yield from self._recover(calls, (yield from self._send(calls)), (exceptions.ResponseError,), 0)
         facts = {} if isinstance(hello, Exception) else as_mapping(hello)
         version = facts.get(b"version", b"older than 6.2").decode()
         if not version[0].isdigit() or int(version.partition(".")[0]) < 7:
@@ -143,7 +151,9 @@ class Link:
         """Pipelines the calls, to all nodes at once. Error replies of a tolerated type are returned."""
         if not self._is_greeted:
             yield from self.greet()
-        return (yield from self._deliver(calls, meanwhile, tolerate))
+        sent_at = time.time()
+        replies = yield from self._send(calls, meanwhile)
+        return (yield from self._recover(calls, replies, tolerate, sent_at))
 
     def try_each(self, reads: Iterable[EachKey]) -> Op[list[list[Any]]]:
         """Sends each once, to the owner of its first key. A reply may be an error, or ``Lost``."""
@@ -155,13 +165,6 @@ class Link:
 
     def _command(self, call: Call) -> Command:
         return call.as_read_only() if call.key in self._read_only_keys else call.command
-
-    def _deliver(
-        self, calls: Sequence[Call], meanwhile: Callable[[], None] | None, tolerate: tuple[type[Exception], ...]
-    ) -> Op[list[Any]]:
-        sent_at = time.time()
-        replies = yield from self._send(calls, meanwhile)
-        return (yield from self._recover(calls, replies, tolerate, sent_at))
 
     def _send(self, calls: Sequence[Call], meanwhile: Callable[[], None] | None = None) -> Op[list[Any]]:
         nodes = [self.route(call) for call in calls]
@@ -274,10 +277,3 @@ def _needs_recovery(reply: object, tolerate: tuple[type[Exception], ...]) -> boo
 
 def _may_have_run(reply: object) -> bool:
     return isinstance(reply, Lost) and reply.sent and not isinstance(reply.cause, _PASSING)
-
-
-def evaluate_read_only(
-    script: Script, keys: Sequence[bytes], args: Sequence[bytes | str | int], *, node: Destination = HOME
-) -> Call:
-    command = (b"EVALSHA_RO", script.sha, len(keys), *keys, *args)
-    return Call(command, keys[0] if keys else None, node, script=script)

@@ -15,7 +15,7 @@ from zpage.wire.target import Target
 
 log = logging.getLogger("zpage")
 
-#: How long a look at a replica's health holds, and how long one that has failed is left alone.
+#: How long a replica counts as healthy after a check, and how long it is avoided after a failure.
 CHECK_SECONDS, REST_SECONDS = 1.0, 5.0
 
 

@@ -20,7 +20,7 @@ _PROBES = 32
 
 
 def is_sharded(link: Link, key: bytes, node: Destination = HOME) -> Op[bool]:
-    """Only reads, and learns nothing unless ``key`` exists and the user may run scripts."""
+    """The test only reads, and finds out nothing unless ``key`` exists and the user may run scripts."""
     if link.is_sharded is None:
         stem = key.partition(b"{")[0]  # a hash tag would send every probe to the same shard
         # The first and last probes go to the key's own shard, and show that it existed throughout.
@@ -53,7 +53,7 @@ def probe_with_any_key(link: Link, node: Destination = HOME) -> Op[bool]:
 
 
 def is_sharded_for_writing(link: Link, prefix: bytes) -> Op[bool]:
-    """Works on an empty database too, with a key of its own under a prefix that the caller may write."""
+    """Like ``is_sharded``, but works on an empty database too: it briefly writes a key under ``prefix``."""
     if link.is_sharded is None:
         key = prefix + secrets.token_hex().encode()
         yield from link.call_all([Call((b"SET", key, 1, b"EX", 60), key)], tolerate=(ResponseError,))

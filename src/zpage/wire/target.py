@@ -23,7 +23,6 @@ _TIMEOUTS = {"socket_connect_timeout": 5, "socket_timeout": 30}
 #: How long a query waits for a replica before it goes to the primary.
 _REPLICA_SECONDS = 1.0
 
-
 #: The settings that say where to connect, and as whom. The two libraries name them alike.
 _SHARED = ("host", "port", "path", "db", "username", "password", "credential_provider", "client_name", "ssl_")
 
@@ -51,11 +50,11 @@ class Target:
     def fails_over(self) -> bool:
         return self.sentinel_pool is not None
 
-    def open(self, node: Destination) -> Any:
+    def open(self, node: Destination, **overrides: Any) -> Any:
         """A new redis-py connection to ``node``, not yet connected."""
         if node.replica:
-            return self.replicas[node.replica - 1].open(node._replace(replica=0))
-        settings = dict(self.settings)
+            return self.replicas[node.replica - 1].open(node._replace(replica=0), **overrides)
+        settings = self.settings | overrides
         if node.address:
             settings["host"], settings["port"] = node.address
         if node.db is not None:
@@ -174,13 +173,11 @@ def _sentinel_pool(url: str, library: ModuleType) -> Any:
 
 
 def _from_pool(pool: Any, library: ModuleType) -> Target:
-    settings = pool.connection_kwargs
+    settings = _without_retries(pool.connection_kwargs)
     if isinstance(pool, library.SentinelConnectionPool):
-        label = f"the Sentinel service {pool.service_name}"
-        settings = _without_retries(settings)
-        return Target(label, pool.connection_class, settings, sentinel_pool=pool)
+        return Target(f"the Sentinel service {pool.service_name}", pool.connection_class, settings, sentinel_pool=pool)
     label = settings.get("path") or f"{settings.get('host', 'localhost')}:{settings.get('port', 6379)}"
-    return Target(label, pool.connection_class, _without_retries(settings))
+    return Target(label, pool.connection_class, settings)
 
 
 def _from_cluster(client: Any) -> Target:
@@ -217,7 +214,7 @@ def _without_retries(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def blocking(target: Target) -> Target:
-    """A thread's own way to the server of an async database, whose connections belong to an event loop."""
+    """The same server with sync connections, for a thread. Those of an async database belong to an event loop."""
     if not inspect.iscoroutinefunction(getattr(target.connection_class, "connect", None)):
         return target
     pool: Any = target.sentinel_pool

@@ -9,21 +9,18 @@ runs the end of one beat and the start of the next in one go, so nothing is miss
 When it stops, the reports end within three seconds, and so does the subscription that shows it to be alive.
 """
 
-import socket
-import ssl
 import time
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any, Literal, TypeAlias
 
 import hiredis
+from redis.connection import DefaultParser
 from redis.exceptions import ConnectionError, RedisError, ResponseError
 
 from zpage.wire.effects import Command, Destination, pack
 from zpage.wire.target import Target
 
-_READ_BYTES = 1 << 16
 _PATIENCE_SECONDS = 10
 _BEAT_MS, _BEATS = 500, 6
 #: After a longer pause in reading, new beats may not arrive before the last old one ends.
@@ -35,8 +32,14 @@ _MOST_BETWEEN_BEATS_US = 100_000
 _Reply: TypeAlias = Literal["began", "probe", "ended"] | None
 
 
+class _ReportParser(DefaultParser):  # type: ignore[misc, valid-type]
+    def handle_push_response(self, response: Any, **options: Any) -> Any:
+        """Returns a report to whoever reads. redis-py would hand it to its own cache, and to nobody else."""
+        return response
+
+
 class Tracker:
-    """It blocks, and raises RedisError or OSError. A ResponseError from making one says that the server will not track.
+    """The methods block, and raise RedisError or OSError. A server that will not track raises ResponseError at once.
 
     ``name`` names the connection, and is its channel if it ``subscribes``. ``own_prefix`` begins keys that belong to
     the node and that nobody else uses. ``probe`` is a command to run at the start of each beat.
@@ -58,10 +61,9 @@ class Tracker:
         #: The probe's reply at a moment up to which every report has been read.
         self.probed: Any = None
         self._name, self._subscribes, self._probe = name, subscribes, probe
-        self._connection = target.open(node)
-        self._connection.connect()
-        self._socket = _socket_of(self._connection)
-        self._reader = hiredis.Reader(replyError=ResponseError)
+        self._connection = target.open(
+            node, protocol=3, parser_class=_ReportParser, decode_responses=False, socket_timeout=_PATIENCE_SECONDS
+        )
         self._expected = deque[_Reply]()
         self._beats, self._ended_us, self._probe_reply, self._mark = 0, 0, None, b""
         self._error: Exception | None = None
@@ -74,9 +76,10 @@ class Tracker:
         opening = [command for command, reply in self._beat(blocks=False) if reply != "probe"]
         opening += (b"HELLO", 3, b"SETNAME", name), (b"CLIENT", b"TRACKING", b"ON", b"BCAST", *words)
         try:
+            self._connection.connect()
             self._send([*((command, None) for command in opening), *self._beat() * _BEATS])
             while self._expected.count("began") == _BEATS:
-                self._receive(_PATIENCE_SECONDS)
+                self._receive()
         except BaseException:
             self.close()
             raise
@@ -114,13 +117,13 @@ class Tracker:
             if time.monotonic() > marked_at + _PATIENCE_SECONDS:
                 raise ConnectionError("The server has stopped reporting.")
             self.check()
-            self._receive(_PATIENCE_SECONDS)
+            self._receive()
             self.poll()
         self._heard_at = max(self._heard_at, marked_at)
 
     def close(self) -> None:
         """In a forked child, this leaves the parent's connection as it is."""
-        self._socket.close()
+        self._connection.disconnect()
 
     def _beat(self, blocks: bool = True) -> list[tuple[Command, _Reply]]:
         wait = (b"BLOCK", _BEAT_MS) if blocks else ()
@@ -139,29 +142,25 @@ class Tracker:
     def _send(self, commands: list[tuple[Command, _Reply]]) -> None:
         self._expected += (reply for _, reply in commands)
         self._beats += sum(reply == "ended" for _, reply in commands)
-        self._socket.settimeout(_PATIENCE_SECONDS)
-        self._socket.sendall(pack([command for command, _ in commands]))
+        self._connection.send_packed_command([pack([command for command, _ in commands])], False)
 
     def _drain(self) -> None:
         """Stops after a beat's length, since a flood of reports may never leave the socket empty."""
         deadline = time.monotonic() + _BEAT_MS / 1000
-        with suppress(BlockingIOError, ssl.SSLWantReadError):
-            while time.monotonic() < deadline:
-                self._receive(0)
+        while time.monotonic() < deadline and self._connection.can_read(0):
+            self._receive()
 
-    def _receive(self, seconds: float) -> None:
-        self._socket.settimeout(seconds)
-        data = self._socket.recv(_READ_BYTES)
-        if not data:
-            raise ConnectionError("The server closed the connection.")
-        self._reader.feed(data)
-        while (message := self._reader.gets()) is not False:
-            if isinstance(message, hiredis.PushNotification) and message[0] == b"invalidate":
-                self._take_report(message[1])
-            elif self._expected:
-                self._take_reply(self._expected.popleft(), message)
-            else:
-                raise ConnectionError(f"The server sent {message!r:.80} unasked.")
+    def _receive(self) -> None:
+        try:
+            message = self._connection.read_response(push_request=True)
+        except ResponseError as error:
+            message = error
+        if isinstance(message, hiredis.PushNotification) and message[0] == b"invalidate":
+            self._take_report(message[1])
+        elif self._expected:
+            self._take_reply(self._expected.popleft(), message)
+        else:
+            raise ConnectionError(f"The server sent {message!r:.80} unasked.")
 
     def _take_report(self, keys: list[bytes] | None) -> None:
         if keys and keys[0].startswith(self.own_prefix):
@@ -184,12 +183,3 @@ class Tracker:
 
 def _microseconds(time_reply: list[bytes]) -> int:
     return int(time_reply[0]) * 10**6 + int(time_reply[1])
-
-
-def _socket_of(connection: Any) -> socket.socket:
-    """The one use of redis-py's internals, for want of another way.
-
-    Its parsers hand these reports only to its own cache, through a private handler, and it has no accessor for the
-    socket. Opening one here instead would repeat its TLS, credential providers and Sentinel lookup.
-    """
-    return connection._sock  # type: ignore[no-any-return]

@@ -16,15 +16,18 @@ _POLL_SECONDS = 0.1
 _START_SECONDS = 30
 
 
+def ask(path: str, command: bytes, seconds: float) -> bytes:
+    """The start of the server's reply, or nothing if it cannot be reached."""
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+        connection.settimeout(seconds)
+        connection.connect(path)
+        connection.sendall(command + b"\r\n")
+        return connection.recv(4096)
+    return b""
+
+
 def count_commands(path: str) -> int | None:
-    try:
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(1)
-            connection.connect(path)
-            connection.sendall(b"INFO stats\r\n")
-            found = re.search(rb"total_commands_processed:(\d+)", connection.recv(4096))
-    except OSError:
-        return None
+    found = re.search(rb"total_commands_processed:(\d+)", ask(path, b"INFO stats", 1))
     return int(found[1]) if found else None
 
 

@@ -12,7 +12,7 @@
 --
 -- A large write tells the follower which records it need not read again. The news travels as the name of a key that is
 -- set and deleted, so the server reports it together with the records' keys. It holds the server's count of changes
--- before and after the script, and the id keys, in MessagePack. follower/changes.py reads it. Without it, a bulk write
+-- before and after the script, and the id keys, in MessagePack. follower/work.py reads it. Without it, a bulk write
 -- takes 20% longer and costs the server 28% more CPU time. The log of rows cannot stand in for it, since that does not
 -- show another program's write to the same key.
 

@@ -8,8 +8,7 @@ from typing import cast
 from zpage.errors import AccessDenied, Error
 from zpage.oncedb.commands import Request
 from zpage.oncedb.front import framing
-from zpage.oncedb.front.stepping import SteppedRead
-from zpage.oncedb.front.translation import WATCHED, Translator
+from zpage.oncedb.front.translation import WATCHED, SteppedRead, Translator
 from zpage.oncedb.front.upstream import Upstream
 
 #: A client that reads nothing for this long, while replies wait for it, is dropped.

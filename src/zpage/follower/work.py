@@ -1,22 +1,28 @@
-"""Sorts the keys that a server reports into those to repair at once, those in doubt, and zpage's own.
+"""What a follower has yet to do, which is to repair the reported keys and to do its chores, and the pace of that work.
 
+The keys that a server reports are sorted into those to repair at once, those in doubt, and zpage's own.
 A large write announces its records (write/write.lua), and they need not be read again. But the server reports a
 key once for each pass of its event loop, so another program's write can hide behind one of ours. Its count of changes
 rules that out if it stood still between that script and its neighbours. Otherwise the keys are in doubt, and are read
 at leisure.
 """
 
+import math
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any, NamedTuple
 
 from zpage.storage.handle import View
-from zpage.storage.layout import unpack
-from zpage.wire.effects import Destination
+from zpage.storage.layout import Partition, unpack
+from zpage.wire.effects import Destination, Op
 
-#: Past these, a sweep takes the place of the keys.
+#: With more keys than these, the follower forgets them and sweeps instead.
 _MOST_URGENT, _MOST_DOUBTFUL = 1_000_000, 200_000
+#: How long an announced write waits for the next one, whose count can show that nothing came in between.
 _NEIGHBOUR_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 60
 
 
 class _Write(NamedTuple):
@@ -28,7 +34,7 @@ class _Write(NamedTuple):
 
 
 def prefixes(view: View) -> tuple[bytes, bytes]:
-    """Those of the records and of the announcements."""
+    """The prefixes to track: that of the records, and that of the announcements."""
     return view.schema.prefix.encode(), f"zpage:{view.schema.name}::".encode()
 
 
@@ -41,7 +47,7 @@ def take(keys: dict[bytes, Any], most: int) -> list[bytes]:
 
 class ReportedKeys:
     def __init__(self) -> None:
-        #: Oldest first, each with a moment before its change.
+        #: The keys to repair at once, oldest first, each with a moment before its change.
         self.urgent: dict[bytes, float] = {}
         self.doubtful: dict[bytes, None] = {}
         self._latest: dict[Destination, _Write] = {}
@@ -68,7 +74,7 @@ class ReportedKeys:
         return is_complete
 
     def settle(self, patience_seconds: float = _NEIGHBOUR_SECONDS) -> None:
-        """Gives up on the writes that no other has followed."""
+        """Puts in doubt the keys of each announced write that no other has followed in time."""
         for node, write in list(self._latest.items()):
             if write.seen_at + patience_seconds <= time.monotonic():
                 self.doubtful.update(dict.fromkeys(self._latest.pop(node).keys))
@@ -96,3 +102,68 @@ def _record_keys(view: View, tag: str, ids: list[bytes]) -> list[bytes]:
         return [prefix + view.encoder.id_text(id) for id in ids]
     except (LookupError, ValueError):  # tracking also reports a namesake in another database
         return []
+
+
+class Pace:
+    """Keeps some work to a ``share`` of the time. The client's time counts too, so the server's own share is smaller.
+
+    After a rest it allows ``burst_seconds`` of work at once, so a small job is not slowed.
+    """
+
+    def __init__(self, share: float, burst_seconds: float) -> None:
+        self._share, self._burst = share, burst_seconds / share
+        self._paid_until = 0.0
+
+    def allows(self) -> bool:
+        return self._paid_until < time.monotonic() + self._burst
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self._paid_until = max(self._paid_until, began) + (time.monotonic() - began) / self._share
+
+
+class Paces:
+    """The paces that the watches of one thread share."""
+
+    def __init__(self) -> None:
+        self.catching_up, self.chores = Pace(0.1, 0.5), Pace(0.1, 0.2)
+        #: For keys in doubt and for sweeps in place of tracking, which may never end.
+        self.slow = Pace(0.02, 0.02)
+
+
+class Chore:
+    """Work on each partition that begins ``after_seconds`` after a change, so a short-lived process never begins it.
+
+    ``work`` does one step, and says whether that partition has more.
+    Work that can fall due with no change, as when records grow too old, is repeated at ever longer pauses.
+    """
+
+    def __init__(self, work: Callable[[View, Partition], Op[bool]], after_seconds: float) -> None:
+        self._work, self._after_seconds, self._pause = work, after_seconds, after_seconds
+        self._due_at = math.inf
+        self._waiting: list[int] = []
+
+    def wake(self) -> None:
+        self._pause = self._after_seconds
+        self._due_at = min(self._due_at, time.monotonic() + self._pause)
+
+    def is_due(self, now: float) -> bool:
+        return bool(self._waiting) or now >= self._due_at
+
+    def step(self, view: View, pace: Pace, repeats: bool) -> Op[bool]:
+        """Says whether more can be done at once. The partitions take turns, so a busy one holds up no other."""
+        if time.monotonic() >= self._due_at:
+            self._due_at = time.monotonic() + self._pause if repeats else math.inf
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+            self._waiting += set(range(len(view.layout.partitions))).difference(self._waiting)
+        if not (self._waiting and pace.allows()):
+            return False
+        number = self._waiting.pop(0)
+        with pace.working():
+            if (yield from self._work(view, view.layout.partitions[number])):
+                self._waiting.append(number)
+        return bool(self._waiting)
