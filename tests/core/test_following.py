@@ -68,6 +68,18 @@ def test_writes_deletes_and_expiries_count(either_db, server):
         things.add({"n": 1, "email": "ada@example.com"})
 
 
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_a_client_that_decodes_replies_follows_past_a_key_that_is_not_text(server, protocol):
+    with zpage.connect(redis.Redis.from_url(server.url, protocol=protocol, decode_responses=True)) as db:
+        things = db.collection("thing", FIELDS)
+        wait_until(lambda: trackers(server.client))
+        [tracker] = trackers(server.client)
+        server.client.set(b"thing:\xff", "no record")
+        fill(server.client, 3)
+        within_a_second(lambda: things.where().count() == 3)
+        assert [each["id"] for each in trackers(server.client)] == [tracker["id"]]
+
+
 def test_a_storm_of_writes_kills_and_cuts(server):
     with zpage.connect(server.url, follow=False) as db:  # so that only the other processes can repair
         collections = [db.collection(name, FIELDS, adopt=True, storage=name) for name in ("hash", "json")]

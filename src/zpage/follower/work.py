@@ -1,6 +1,7 @@
 """What a follower has yet to do, which is to repair the reported keys and to do its chores, and the pace of that work.
 
 The keys that a server reports are sorted into those to repair at once, those in doubt, and zpage's own.
+
 A large write announces its records (write/write.lua), and they need not be read again. But the server reports a
 key once for each pass of its event loop, so another program's write can hide behind one of ours. Its count of changes
 rules that out if it stood still between that script and its neighbours. Otherwise the keys are in doubt, and are read

@@ -28,6 +28,7 @@ end
 
 local LENGTH = { zset = "ZCARD", list = "LLEN", set = "SCARD", hash = "HLEN", stream = "XLEN" }
 local COUNTING = { score = { "ZCOUNT", "+inf" }, prefix = { "ZLEXCOUNT", "+" } }
+
 local SORTED_UP_TO = 1000
 local BATCH_MEMBERS = 250
 local BATCH_BYTES = 128 * 1024

@@ -170,10 +170,12 @@ def _by_index(
 
 
 def _index_keys(schema: KeyNames, field: bytes, operator: bytes, operand: bytes) -> list[bytes]:
-    if operator.startswith(b"*") and not operand.strip(b","):
+    if operator in _LOOKUPS:
+        return []
+    if operator.startswith(_GROUPING):
+        if keys := schema.groups(field, operator, operand):
+            return keys
         raise InvalidQuery(f"No keyword is given for {quoted(field)}. Name one, or several between commas.")
-    if not operator.startswith(b"/"):
-        return schema.groups(field, operator, operand) if operator.startswith(_GROUPING) else []
     if operand != b"*":
         raise InvalidQuery("A sort index takes the operand *. For a range, write: 0@20 -1@30 visit /+ *")
     return [schema.index(field)]
