@@ -52,6 +52,7 @@ def is_set(bitmap: Array, rows: Array) -> Array:
 
 def rows_of(bitmap: Array) -> Array:
     [used] = (bitmap != 0).nonzero()
-    [places] = unpack_bits(bitmap[used]).nonzero()
-    rows: Array = used[places >> 3] << 3 | places & 7
+    [places] = unpack_bits(bitmap.take(used)).nonzero()
+    rows: Array = used.take(places >> 3) << 3
+    rows |= places & 7
     return rows

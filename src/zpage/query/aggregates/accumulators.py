@@ -117,6 +117,8 @@ class Ranks(Accumulator):
 
 
 _FLOAT_BITS, _LEAST_EXPONENT = 53, -1074
+#: Below this, a piece can be rounded and added up without overflowing.
+_HUGE_EXPONENT = 900
 #: A float is cut into pieces of at most this many bits, which leaves room to add up a stretch of them.
 _PIECE_BITS = 35
 
@@ -170,11 +172,18 @@ class Sums(Accumulator):
             exponent = math.frexp(top)[1] - bits
             exponent += (next(iter(self._wholes), exponent + 1) - exponent) % bits  # to share earlier stretches' cuts
             exponent = min(max(exponent, _LEAST_EXPONENT), 1023)
-            unit = math.ldexp(1, exponent)
-            piece = array / unit
-            np.trunc(piece, out=piece)
-            self._add_wholes(groups, groups.sum(piece).astype(np.int64), exponent, rows << bits)
-            piece *= unit
+            if exponent < _HUGE_EXPONENT:
+                # Adding a number whose last bit is worth one unit rounds each value to whole units.
+                rounder = math.ldexp(1.5, exponent + _FLOAT_BITS - 1)
+                piece = array + rounder
+                piece -= rounder
+                wholes = np.ldexp(groups.sum(piece), -exponent)
+            else:
+                piece = np.trunc(np.ldexp(array, -exponent))
+                wholes, piece = groups.sum(piece), np.ldexp(piece, exponent)
+            self._add_wholes(groups, wholes.astype(np.int64), exponent, rows << bits)
+            if (array == piece).all():
+                break
             array = np.subtract(array, piece, out=piece)
             top = magnitude(array)
 
@@ -190,7 +199,9 @@ class Sums(Accumulator):
 
     def _floats(self, size: int) -> Array:
         pieces = [(grown(wholes, size), exponent) for exponent, wholes in self._wholes.items()]
-        if len(pieces) <= 2 and all(exponent < 900 and magnitude(it) < 2**_FLOAT_BITS for it, exponent in pieces):
+        if len(pieces) <= 2 and all(
+            exponent < _HUGE_EXPONENT and magnitude(it) < 2**_FLOAT_BITS for it, exponent in pieces
+        ):
             # Each is a float as it stands, and one addition rounds once.
             totals: Array = sum((it.astype(float) * math.ldexp(1, exponent) for it, exponent in pieces), np.zeros(size))
         else:

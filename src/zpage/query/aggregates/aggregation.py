@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from itertools import repeat
+from itertools import filterfalse, repeat
+from operator import ne
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,11 @@ class Aggregation(Reader):
         self._dimensions = {key if isinstance(key, str) else key.field: self._dimension(key) for key in keys}
         self._shared: dict[tuple[type[Aggregate], int], Accumulator] = {}
         self._accumulators = {name: self._accumulator(it) for name, it in aggregates.items() if it.field is not None}
-        #: By label, each group's place in the arrays.
-        self._slots: dict[Any, int] = {} if keys else {(): 0}
-        self._counts = np.zeros(len(self._slots), np.int64)
+        #: Each group's label. Its place here is its slot in every array.
+        self._labels: list[Any] = [] if keys else [()]
+        #: The slots by label. They are filled in only when labels come from a second table, and so may be known.
+        self._slots: dict[Any, int] = {}
+        self._counts = np.zeros(len(self._labels), np.int64)
         #: The last stretch's table of classes, and the slot of each of those that is known.
         self._table: list[Any] | None = None
         self._table_slots: Array = _ONLY_GROUP
@@ -76,7 +79,7 @@ class Aggregation(Reader):
     def is_large(self) -> bool:
         """Whether making the result would hold up an event loop."""
         has_ranks = any(isinstance(it, Ranks) for it in self._shared.values())
-        return len(self._slots) > 20_000 or (has_ranks and int(self._counts.sum()) > 200_000)
+        return len(self._labels) > 20_000 or (has_ranks and int(self._counts.sum()) > 200_000)
 
     def take(self, stretch: Stretch) -> None:
         found = [dimension.classes(stretch) for dimension in self._dimensions.values()]
@@ -89,10 +92,10 @@ class Aggregation(Reader):
                     self.take(half)
                 return
         groups = self._groups(stretch, *_cross(found, stretch.size))
-        self._counts = grown(self._counts, len(self._slots))
+        self._counts = grown(self._counts, len(self._labels))
         self._counts[groups.slots] += groups.counts
         for accumulator in self._shared.values():
-            accumulator.add(stretch, groups, len(self._slots))
+            accumulator.add(stretch, groups, len(self._labels))
 
     def _groups(self, stretch: Stretch, all_classes: list[Classes], origins: Array | None) -> GroupedRows:
         weights = stretch.weights
@@ -104,18 +107,19 @@ class Aggregation(Reader):
         self._expect_few(len(used))
         if classes.table is None or classes.table is not self._table:
             self._table, self._table_slots = classes.table, np.full(classes.size, -1)
-        if len(unseen := used[self._table_slots[used] < 0]):
-            self._table_slots[unseen] = self._slots_of(classes.labels(unseen))
-        return GroupedRows(classes.ids, classes.size, used, self._table_slots[used], counts[used], weights, origins)
+            self._slots = self._slots or dict(zip(self._labels, range(len(self._labels)), strict=True))
+        slots = self._table_slots.take(used)
+        if len(unseen := (slots < 0).nonzero()[0]):
+            slots[unseen] = self._table_slots[used[unseen]] = self._slots_of(classes.labels(used[unseen]))
+        return GroupedRows(classes.ids, classes.size, used, slots, counts.take(used), weights, origins)
 
     def _slots_of(self, labels: list[Any]) -> Array:
-        known = self._slots
+        known, before = self._slots, len(self._labels)
+        self._labels += filterfalse(known.__contains__, labels) if known else labels
+        self._expect_few(len(self._labels))
         if not known:
-            known.update(zip(labels, range(len(labels)), strict=True))
-            return np.arange(len(labels))
-        slots = np.array([known.setdefault(label, len(known)) for label in labels])
-        self._expect_few(len(known))
-        return slots
+            return np.arange(before, len(self._labels))
+        return np.array([known.setdefault(label, len(known)) for label in labels])
 
     def _expect_few(self, groups: float) -> None:
         if groups > self._max_groups:
@@ -128,7 +132,7 @@ class Aggregation(Reader):
         self, order: list[tuple[str, bool]], limit: int | None, skips_none: bool = False
     ) -> dict[str, list[Any]]:
         """By name. The groups are in the given order, and then in that of their keys."""
-        size, labels = len(self._slots), list(self._slots)
+        size, labels = len(self._labels), self._labels
         by_dimension = (
             [labels] if len(self._keys) == 1 else [[it[at] for it in labels] for at in range(len(self._keys))]
         )
@@ -155,8 +159,9 @@ class Aggregation(Reader):
 
 def _sorted(slots: list[int], column: list[Any], descends: bool) -> list[int]:
     """Stable, and None and NaN come last."""
-    last = [slot for slot in slots if (value := column[slot]) is None or value != value]
-    if last:
+    last = []
+    if None in column or any(map(ne, column, column)):
+        last = [slot for slot in slots if (value := column[slot]) is None or value != value]
         is_last = set(last)
         slots = [slot for slot in slots if slot not in is_last]
     return sorted(slots, key=column.__getitem__, reverse=descends) + last

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zpage.indexes.segments.arrays import Array, begins_run, unpack_bits
+from zpage.indexes.segments.arrays import Array, begins_run, rows_of, unpack_bits
 from zpage.indexes.tag import CODES
 from zpage.query.scan.columns import UNKNOWN, Column, KeyColumn, NumberColumn, Stretch, new_column
 from zpage.query.scan.holdings import ENTRY_US, Holdings
@@ -91,19 +91,10 @@ def _stretches(columns: Mapping[int, Column], answer: Answer) -> Iterator[Stretc
     else:
         bits, step = np.frombuffer(answer.bitmap, np.uint8), STRETCH_ROWS * extent // total // 8 + 1
         for at in range(0, len(bits), step):
-            places = _set_bits(bits[at : at + step], is_sparse=9 * total < extent)
+            some = bits[at : at + step]
+            # NumPy's nonzero is up to three times as slow when few are set, and rows_of passes over empty bytes first.
+            places = rows_of(some) if 9 * total < extent else np.flatnonzero(unpack_bits(some))
             yield Stretch(columns, 8 * at, len(places), places)
-
-
-def _set_bits(bits: Array, is_sparse: bool) -> Array:
-    """NumPy's ``nonzero`` is up to three times as slow when a tenth or fewer are set, so empty bytes go first."""
-    if not is_sparse:
-        return np.flatnonzero(unpack_bits(bits))
-    [used] = (bits != 0).nonzero()
-    [places] = unpack_bits(bits.take(used)).nonzero()
-    found: Array = used.take(places >> 3) << 3
-    found |= places & 7
-    return found
 
 
 def _update(
