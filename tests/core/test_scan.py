@@ -2,10 +2,13 @@
 
 import os
 import random
+import sys
 import threading
+import tracemalloc
 from collections import Counter
 from contextlib import closing
 from decimal import Decimal
+from itertools import count
 from typing import Annotated
 
 import pytest
@@ -15,7 +18,7 @@ from hypothesis import strategies as st
 import zpage
 from tests.proxy import Proxy
 from tests.servers import Server, wait_until
-from zpage import Count, Max, Sort, Sum, Tag
+from zpage import Count, Distance, Geo, Max, Point, Sort, Sum, Tag
 
 FIELDS = {
     "id": int,
@@ -129,6 +132,24 @@ def test_a_restore_that_lost_writes_is_noticed(program):
         assert sums(things) == [{"shop": "a", "n": 106}]
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_an_index_can_take_the_place_of_one_that_a_restore_lost(program, step):
+    def check_nearest():
+        things = db.collection("thing", {"at": Annotated[Point, Geo]})
+        assert things.where().order_by(Distance("at", Point(0, 0))).first()["n"] == 0
+
+    def check_sum():
+        assert db.collection("thing", {"n": Annotated[int, Sort]}).where().sum("n") == sum(range(1500))
+
+    with Server(program) as server, zpage.connect(server.url) as db:
+        db.collection("thing", {"at": Point, "n": int}).add_many({"at": Point(n / 20, 0), "n": n} for n in range(1500))
+        server.client.save()
+        for check in [check_nearest, check_sum][::step]:
+            server.kill(), server.start()
+            for _ in range(4):
+                check()
+
+
 @pytest.mark.parametrize("event", ["flush", "rebuild", "lost log", "emptied"])
 def test_a_collection_that_starts_again_is_read_again(db, server, event):
     things = db.collection("thing", FIELDS)
@@ -144,6 +165,28 @@ def test_a_collection_that_starts_again_is_read_again(db, server, event):
             server.client.delete(*server.client.keys("*:state" if event == "rebuild" else "*:log"))
             theirs.check(repair=True)
     assert sums(things) == [{"shop": "b", "n": 10}]
+
+
+@pytest.mark.parametrize("left", [0, 3])
+def test_a_collection_can_be_emptied_at_any_step_of_a_scan(db, server, small_leaves, left):
+    def empty_in_time():
+        if next(requests) == step:
+            theirs.where().delete(all=True)
+            theirs.add_many(records[:left])
+
+    theirs, records = db.collection("thing", FIELDS), [{"shop": "a", "n": 1, "price": None, "labels": ["x"]}] * 600
+    with closing(Proxy(server.port)) as proxy:
+        for step in count():
+            theirs.where().delete(all=True)
+            theirs.add_many(records)
+            with zpage.connect(proxy.url) as reader:
+                ours, requests = reader.collection("thing"), count()
+                proxy.before_request = empty_in_time
+                found = by_shop(ours.where())
+                proxy.before_request = lambda: None
+            assert found in [by_shop_of(dict(enumerate(some)), 0) for some in (records, records[:left])]
+            if next(requests) <= step:
+                break
 
 
 def test_a_replica_that_lags_has_columns_of_its_own(program):
@@ -191,6 +234,53 @@ def test_a_forked_child_and_its_parent_go_their_own_ways(db):
         things.update(1, n=11)
         os._exit(warm(things) != [{"shop": "a", "n": 110}])
     assert (os.waitpid(child, 0)[1], sums(things)) == (0, [{"shop": "a", "n": 110}])
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_long_numbers_count_against_the_limit(server, is_warm):
+    """One small Decimal gives every number of its column as many digits."""
+    with zpage.connect(server.url, cache_bytes=2**19) as db:
+        things = db.collection("thing", FIELDS)
+        things.add_many({"n": 0, "price": 1, "labels": []} for _ in range(2000))
+        warm(things)
+        for _ in range(3 * is_warm):
+            things.where().sum("price")
+        things.update(1, price=Decimal("1E-3000"))
+        tracemalloc.start()
+        try:
+            assert all(int(things.where().sum("price")) == 1999 for _ in range(3))
+            assert tracemalloc.get_traced_memory()[0] < 2**20
+        finally:
+            tracemalloc.stop()
+
+
+def interrupted(call, returns):
+    """The KeyboardInterrupt that comes when so many built-in functions have returned to a column, if that many do."""
+    left = count(returns, -1)
+
+    def profile(frame, event, _):
+        if event == "c_return" and frame.f_globals["__name__"] == "zpage.query.scan.columns" and not next(left):
+            raise KeyboardInterrupt
+
+    sys.setprofile(profile)
+    try:
+        call()
+    except KeyboardInterrupt as error:
+        return error
+    finally:
+        sys.setprofile(None)
+
+
+def test_an_interrupt_leaves_the_columns_sound(db):
+    things = db.collection("thing", FIELDS)
+    for turn in count():
+        warm(things)
+        earlier = interrupted(lambda: sums(things), 1)  # as a prompt does, this keeps the traceback and so the scan
+        things.put_many({"id": id, "shop": f"s{turn}", "n": 1, "labels": []} for id in range(1, 251))
+        latest = interrupted(lambda: sums(things), turn)
+        assert sums(things) == [{"shop": f"s{turn}", "n": 250}]
+        if earlier and not latest:
+            break
 
 
 def test_the_log_stays_short(db, server, small_leaves):

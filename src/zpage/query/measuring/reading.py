@@ -46,7 +46,8 @@ class PartReader:
 
     def __init__(self, view: View, partition: Partition, measure: Measure) -> None:
         self._view, self._partition, self._measure = view, partition, measure
-        self._key = view.link, partition.base, measure.position
+        # After a restore, an index of another kind may have the position, so the key differs from a column's.
+        self._key = "parts", view.link, partition.base, measure.position
         held = view.link.cache.get(self._key)
         self.kept = held if isinstance(held, KeptParts) else None
         #: Of the scan that the kept parts are as of. Reading further out then needs no other.

@@ -6,6 +6,7 @@ code that stands for its key. A column is filled from the server's own blocks, i
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
@@ -19,7 +20,7 @@ import numpy as np
 from zpage.indexes.kind import DIGEST
 from zpage.indexes.segments.arrays import Array, starts
 from zpage.indexes.tag import CODES
-from zpage.query.scan.numbers import Numbers, from_cells, from_keys, multiplied
+from zpage.query.scan.numbers import Numbers, from_cells, from_keys, magnitude, multiplied
 from zpage.storage.handle import View
 from zpage.values import types
 from zpage.values.fields import Field
@@ -31,8 +32,8 @@ UNKNOWN, NO_VALUE, HAS_VALUE = 0, 1, 2
 DIGEST_FIELD = Field("digest", types.INT)
 
 _NUMBER_TYPES = (*types.NUMBERS, types.BOOL, types.DATE, types.DATETIME)
-#: About what Python takes for a key in a list and a dict, and for a long whole number, besides their bytes.
-_KEY_BYTES, _OBJECT_BYTES = 130, 60
+#: About what Python takes for a key in a list and a dict, besides its bytes.
+_KEY_BYTES = 130
 
 
 class Keys(NamedTuple):
@@ -59,6 +60,8 @@ class Keys(NamedTuple):
 class Column(ABC):
     #: A Decimal is held as a whole number, which stands for itself times ten to this power.
     exponent = 0
+    #: The greatest magnitude that it has held as one of Python's whole numbers, which can have thousands of digits.
+    _greatest = 0
 
     def __init__(self, field: Field, revision: bytes) -> None:
         self.field, self.revision = field, revision
@@ -73,9 +76,8 @@ class Column(ABC):
 
     @property
     def size_bytes(self) -> int:
-        return (
-            self.values.nbytes + self.states.nbytes + _OBJECT_BYTES * self.values.size * (self.values.dtype == object)
-        )
+        object_bytes = sys.getsizeof(max(self._greatest, 2**63)) if self.values.dtype == object else 0
+        return self.values.nbytes + self.states.nbytes + object_bytes * self.values.size
 
     def copy(self) -> Self:
         other = copy(self)
@@ -118,6 +120,8 @@ class Column(ABC):
             if values.dtype != self.values.dtype and not np.can_cast(wanted := _narrowest(values), self.values.dtype):
                 self.values = self.values.astype(np.promote_types(wanted, self.values.dtype))
             self.values[rows], self.states[rows] = values, HAS_VALUE
+            if values.dtype == object:
+                self._greatest = max(self._greatest, magnitude(values))
 
     @abstractmethod
     def _encode(self, parts: list[Any]) -> tuple[Array, Array | None]: ...
@@ -144,6 +148,7 @@ class NumberColumn(Column):
         if numbers.exponent < self.exponent:
             wide = self.values if self.values.dtype == object else self.values.astype(np.int64)
             self.values, self.exponent = multiplied(wide, 10 ** (self.exponent - numbers.exponent)), numbers.exponent
+            self._greatest = magnitude(self.values)
         return multiplied(numbers.array, 10 ** (numbers.exponent - self.exponent))
 
     def read(self, values: Array, present: Array | None) -> Numbers:
@@ -171,8 +176,8 @@ class _Table:
         known = self._codes
         if new := set(keys).difference(known):
             added = sorted(new)  # so that groups, which come in the order of their codes, are nearly sorted
-            known.update(zip(added, range(len(self.keys), len(self.keys) + len(added)), strict=True))
-            self.keys += added
+            self.keys += added  # first, so that an interrupt leaves no code without its key
+            known.update(zip(added, range(len(self.keys) - len(added), len(self.keys)), strict=True))
             self.size_bytes += _KEY_BYTES * len(added) + sum(map(len, added))
         return np.fromiter(map(known.__getitem__, keys), np.intp, len(keys))
 

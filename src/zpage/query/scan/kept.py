@@ -104,6 +104,8 @@ def _update(
     view, fields = holdings.view, {position: holdings.fields[position] for position in positions}
     parts = answer.parts(view, fields) if answer.entries else None
     rows = np.frombuffer(answer.rows, "<u4", len(answer.entries)).astype(np.intp)
+    # The rows that were asked for are past the extent if the partition has been emptied or restored since.
+    extent = max(answer.extent, int(rows.max()) + 1) if len(rows) else answer.extent
     for position, field in fields.items():
         column, fetched = holdings.columns.get(position), blocks.get(position)
         change = holdings.change(position, answer)
@@ -112,7 +114,7 @@ def _update(
         elif column.revision != holdings.revisions[position]:
             continue  # another scan has moved it on
         changed, reached = np.frombuffer(change[0], "<u4"), change[1]
-        column.make_room(answer.extent)
+        column.make_room(extent)
         if reached != column.revision and len(column.users) > 1:
             if len(changed) > _MOST_UNDONE or reached != answer.revision:
                 column = column.copy()

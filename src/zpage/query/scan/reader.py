@@ -22,7 +22,7 @@ class Answer(NamedTuple):
     """One partition's: see answer.lua. Lists of rows are packed, with 4 bytes for each."""
 
     revision: bytes
-    #: Every row that the answer names is below this.
+    #: Every row that the answer names is below this, unless the request asked for it.
     extent: int
     total: int
     #: The matches, in one of two forms. With neither, they are all the rows, or there was no filter.
