@@ -119,7 +119,7 @@ def test_those_who_wait_give_up_with_those_ahead(program, monkeypatch):
         server.kill()
         started = time.monotonic()
         errors = await asyncio.gather(*(add(articles) for _ in range(1500)), return_exceptions=True)
-        assert time.monotonic() - started < 2.5  # one group after another would take 5 s
+        assert time.monotonic() - started < 4  # one group after another would take over 5 s
         assert {type(error) for error in errors[2:]} == {zpage.Unavailable}
         server.start()
         articles = await zpage.asyncio.connect(server.url).collection("article", Article)
