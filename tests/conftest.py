@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import os
-import re
 import signal
 import zlib
 from collections import Counter
@@ -32,21 +31,16 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 IS_THOROUGH = os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
 
 
-#: The tests that take long, or whose layer sends no command of its own. test_completeness.py needs TTLs on fields.
-SHARED_OUT = re.compile(
-    r"tests/(cli|http|files(?!/test_completeness))/|oracle\.py"
-    r"|core/test_(cluster|compound|connecting|disturbed_writes|drift|embedded|faults|follow\w+|geo|groups|search)\.py"
-)
-
-
 @pytest.hookimpl(tryfirst=True)  # while each program's cases are still in the same order
 def pytest_collection_modifyitems(config, items):
-    """Unless the run is thorough, the server programs take turns at those tests. All others run on each."""
+    """Unless the run is thorough, the server programs take turns at a test's cases, and the longest tests are left out."""
     servers, seen = programs(), Counter()
 
     def is_its_turn(item):
         program = item.callspec.params.get("program") if hasattr(item, "callspec") else None
-        if IS_THOROUGH or not program or not SHARED_OUT.search(item.path.as_posix()):
+        if IS_THOROUGH or item.get_closest_marker("thorough"):
+            return IS_THOROUGH
+        if not program or item.get_closest_marker("each_server"):
             return True
         test = f"{item.path.parent.name}/{item.path.name}::{item.originalname}"
         seen[test, program] += 1

@@ -53,6 +53,7 @@ def test_every_way_is_checked_and_not_only_the_fastest():
         fastest("one and one", 2, {"first": lambda: 2, "second": lambda: 3})
 
 
+@pytest.mark.thorough
 def test_every_interface_gives_the_right_answers(run_suite):
     status, report = run_suite("interfaces", 1000)
     assert (status, report["failure"]) == (0, None)
@@ -62,6 +63,7 @@ def test_every_interface_gives_the_right_answers(run_suite):
     assert [time is None for time in lines["rank"]] == [False, False, True, True, True, False]
 
 
+@pytest.mark.thorough
 def test_every_interface_gives_the_right_searches_groups_and_places(run_suite):
     status, report = run_suite("features", 1000)
     assert (status, report["failure"]) == (0, None)
@@ -104,6 +106,7 @@ def test_answers_from_before_the_writes_fail_the_run(run_suite, monkeypatch, sui
     assert report["failure"].startswith("Disagreement: zpage")
 
 
+@pytest.mark.thorough
 def test_all_contenders_give_the_right_groups(run_suite, monkeypatch):
     monkeypatch.setattr("bench.groups.GROUPINGS", [None, "model"])
     monkeypatch.setattr("bench.groups.FILTERS", {"10%": "site", "all": None})
@@ -115,6 +118,7 @@ def test_all_contenders_give_the_right_groups(run_suite, monkeypatch):
     assert len(lines) == 8 and all(line[name] for line in lines for name in names)
 
 
+@pytest.mark.thorough
 def test_the_scoreboard_times_every_job_beside_a_commit(run_suite):
     status, report = run_suite("quick", 1000, "--against", "HEAD")
     assert (status, report["failure"]) == (0, None)

@@ -197,6 +197,7 @@ def test_texts_that_expire_are_reclaimed_as_fast_as_others_arrive(db, server, sm
     assert (server.client.hlen(entries) <= 20, posts.where().count(), posts.check().problems) == (True, 0, [])
 
 
+@pytest.mark.each_server
 def test_fields_that_expire_while_nobody_follows_are_not_counted(server):
     server.client.hset("thing:1", mapping={"n": 1, "tag": "a"})
     with zpage.connect(server.url) as db:

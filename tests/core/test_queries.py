@@ -13,6 +13,8 @@ import zpage
 from tests.core.models import Article, ids, lettered, letters
 from zpage import Q, Sort, Tag
 
+pytestmark = pytest.mark.each_server
+
 
 def test_a_page_past_ten_thousand(db):
     things = db.collection("thing", {"n": Annotated[int, Sort]})

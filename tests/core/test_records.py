@@ -14,6 +14,8 @@ import zpage
 from tests.core.models import Article, contents, ids
 from zpage import Q, Sort, Tag, Unique
 
+pytestmark = pytest.mark.each_server
+
 
 @pytest.fixture
 def articles(either_db):

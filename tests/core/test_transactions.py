@@ -15,6 +15,8 @@ from tests.proxy import Proxy
 from tests.servers import Server
 from zpage import Q, Search, Sort, Tag, Text, Unique
 
+pytestmark = pytest.mark.each_server
+
 
 class Product(BaseModel):
     id: int | None = None

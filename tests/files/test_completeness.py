@@ -112,6 +112,7 @@ def test_the_commands_exit_with_an_error_after_giving_what_fits(users, db, serve
     assert db.collection("copy").where().count() == 2 and "user:3" in shell.errors
 
 
+@pytest.mark.each_server
 def test_a_copy_keeps_the_ttls_of_fields(users, db, server, field_ttls):
     expire_fields(server, "user:1", "age", "nick")
     server.client.hset("user:3", "age", 50)
@@ -125,6 +126,7 @@ def test_a_copy_keeps_the_ttls_of_fields(users, db, server, field_ttls):
     assert field_ttls("copy:3", "age", "id") == pytest.approx([1000, 1000], abs=30)
 
 
+@pytest.mark.each_server
 def test_a_server_without_them_refuses_such_a_copy(users, server, field_ttls):
     expire_fields(server, "user:1", "nick")
     with Server(programs()[0]) as old, zpage.connect(old.url) as there:
@@ -143,6 +145,7 @@ def test_a_server_without_them_refuses_such_a_copy(users, server, field_ttls):
         lambda users: users.put({"id": 1, "age": 31}),
     ],
 )
+@pytest.mark.each_server
 def test_a_write_keeps_the_ttl_of_a_field(users, server, field_ttls, write):
     expire_fields(server, "user:1", "age")
     write(users)
@@ -151,6 +154,7 @@ def test_a_write_keeps_the_ttl_of_a_field(users, server, field_ttls, write):
 
 
 @pytest.mark.parametrize("may_script", [True, False])
+@pytest.mark.each_server
 def test_a_hash_whose_fields_all_expire_is_no_leak(server, field_ttls, may_script):
     for key in ("all", "some", "none"):
         server.client.hset(key, mapping={"a": 1, "b": 2})

@@ -183,6 +183,7 @@ def test_a_bad_request_names_its_fault(db, options, message):
         db.keyspace.scan(**options)
 
 
+@pytest.mark.each_server
 def test_an_array_is_a_type_where_the_server_has_them(server, keyspace):
     if not server.client.execute_command("COMMAND LIST", "FILTERBY", "PATTERN", "arset"):
         pytest.skip("this server has no arrays")

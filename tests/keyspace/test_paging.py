@@ -164,6 +164,7 @@ def test_a_name_must_be_text_or_bytes(db, name):
         db.keyspace.page(name)
 
 
+@pytest.mark.each_server
 def test_a_page_of_fields_that_have_just_expired_is_empty(program):
     with Server(program, enable_debug_command="yes") as server, zpage.connect(server.url) as db:
         client = server.client
