@@ -33,7 +33,7 @@ IS_THOROUGH = os.environ.get("HYPOTHESIS_PROFILE") == "thorough"
 
 @pytest.hookimpl(tryfirst=True)  # while each program's cases are still in the same order
 def pytest_collection_modifyitems(config, items):
-    """Unless the run is thorough, the server programs take turns at a test's cases, and the longest tests are left out."""
+    """Unless the run is thorough, the server programs take turns, and the longest tests are left out."""
     servers, seen = programs(), Counter()
 
     def is_its_turn(item):
