@@ -18,8 +18,8 @@ from zpage.query.paging.selection import SELECT, RankedEvaluation, Selection, wi
 from zpage.query.paging.windows import read_window
 from zpage.query.spec import Spec
 from zpage.schema import compound
-from zpage.schema.compound import suggest
 from zpage.schema.options import Index
+from zpage.schema.routes import suggest
 from zpage.storage.handle import Handle, View
 from zpage.wire.effects import Op
 
@@ -70,8 +70,8 @@ def _explain(view: View, spec: Spec, skip: int, size: int) -> Op[Explanation]:
 
     trial = RankedEvaluation(view, plan)
     yield from read_window(trial, order, None, skip, size)
-    index = next((it for it in compound.kept(view.schema) if it.position == trial.served_by), None)
-    whole = RankedEvaluation if index else Evaluation
+    index = next((it for it in compound.kept(view.schema) if trial.route and it.position == trial.route.position), None)
+    whole = RankedEvaluation if trial.route else Evaluation
 
     def select(plan: Node, size: int, evaluate: type[Evaluation] = Evaluation) -> Op[tuple[float, int, Counter[str]]]:
         times = []

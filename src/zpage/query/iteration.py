@@ -149,7 +149,7 @@ class Loop:
         """The server reads some orders by rank, which is as quick. Ids that are text would take too much memory."""
         assert self._matches
         evaluation, sorts = self._matches.evaluation, self._matches.order.sorts
-        is_by_rank = getattr(evaluation, "served_by", None) or (evaluation.plan == EVERYTHING and len(sorts) == 2)
+        is_by_rank = getattr(evaluation, "route", None) or (evaluation.plan == EVERYTHING and len(sorts) == 2)
         if self._scanned or len(sorts) == 1 or is_by_rank or window.total - window.offset < FEWEST_SCANNED:
             return False
         if view.encoder.id_field.type is not types.INT or any(at not in view.layout.columns for at, _ in sorts[:-1]):

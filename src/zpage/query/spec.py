@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from zpage.indexes.nodes import Node, Unfit, all_of, negate
 from zpage.query import by_id, left_out
 from zpage.query.filter.conditions import Q
-from zpage.query.filter.evaluation import Evaluation
 from zpage.query.filter.planner import Planner
 from zpage.query.paging.selection import RankedEvaluation
 from zpage.query.paging.windows import Matches, Window
@@ -84,7 +83,7 @@ class Spec(NamedTuple):
         """``anchor`` is where they will be read from."""
         spec = self.needing(view, order)
         if not (self.search or order.measure):
-            return Matches((RankedEvaluation if view.routes else Evaluation)(view, spec.plan(view)), order)
+            return Matches(RankedEvaluation(view, spec.plan(view)), order)
         if order.measure:
             from zpage.query.measuring.ordering import Measured  # only now, since NumPy is slow to import
 

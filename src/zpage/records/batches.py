@@ -79,11 +79,10 @@ def digests_of(columns: Sequence[Sequence[Any]]) -> list[int]:
 
     The first column is the id's, of which only the presence counts.
     """
-    has_ids = [b"\xfe" if it is None or it is False else b"" for it in columns[0]]
+    has_ids = [b""] * len(columns[0]) if all(columns[0]) else [b"" if it or it == b"" else b"\xfe" for it in columns[0]]
     filled = [its if all(its) else [it or (it if it == b"" else b"\xfe") for it in its] for its in columns[1:]]
-    texts = map(b"\xff".join, zip(has_ids, *filled, strict=True))
-    hashes = b"".join([sha1(text, usedforsecurity=False).digest() for text in texts])
-    return list(chain.from_iterable(struct.iter_unpack(">I16x", hashes)))
+    hashes = b"".join([sha1(text).digest()[:4] for text in map(b"\xff".join, zip(has_ids, *filled, strict=True))])
+    return list(struct.unpack(f">{len(has_ids)}I", hashes))
 
 
 class Costs:

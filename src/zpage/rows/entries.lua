@@ -27,11 +27,6 @@ local function long_key(position)
   return partition.index_base(position) .. "long"
 end
 
--- Whether any row can be over (see storage/lifetimes.lua).
-function entries.can_end()
-  return partition.state.sizes[entries.EXPIRY] > 0 or partition.keep_age
-end
-
 -- The entries of these rows still packed, which is quicker when only a part or two is needed.
 function entries.packed(rows)
   local fields = { unpack(rows) } -- sized at once, not by doubling

@@ -29,4 +29,14 @@ function large.pack(value, pieces)
   return pieces
 end
 
+-- The MessagePack of a list, as a piece for each item. With `is_last_large`, the last is not copied.
+function large.pack_each(items, is_last_large)
+  local header, last = struct.pack(">BH", 0xdc, #items), is_last_large and table.remove(items)
+  for i = #items, 1, -1 do
+    items[i + 1] = cmsgpack.pack(items[i])
+  end
+  items[1] = header
+  return last and large.pack(last, items) or items
+end
+
 return large

@@ -32,6 +32,8 @@ end
 partition.due = {}
 script.budget_us = partition.budget_us
 
+local EXPIRY = 3 -- as in entries.lua
+
 local scratch_keys, is_reading = {}, false
 
 function partition.key(name)
@@ -41,6 +43,11 @@ end
 -- What the keys of the index at a position begin with.
 function partition.index_base(position)
   return partition.base .. string.format("%d:", position)
+end
+
+-- Whether any row can be over (see storage/lifetimes.lua).
+function partition.can_end()
+  return partition.state.sizes[EXPIRY] > 0 or partition.keep_age
 end
 
 -- The estimated cost of reading one bitmap once.

@@ -13,10 +13,9 @@ from weakref import WeakKeyDictionary
 from zpage.errors import Error, IndexDamaged, InvalidQuery, NotReady
 from zpage.records.dicts import Decoder, DictShape
 from zpage.records.encoding import Encoder
-from zpage.schema import compound
-from zpage.schema.compound import Routes
 from zpage.schema.ordering import Order
 from zpage.schema.renaming import as_declared, change_as_declared
+from zpage.schema.routes import Routes
 from zpage.schema.schema import Schema
 from zpage.storage import catalog, failures
 from zpage.storage.layout import Layout, Partition
@@ -41,6 +40,11 @@ class Projection(Decoder):
         #: As the records spell them.
         self.names = [field.stored_name for field in fields]
         self.request: tuple[Any, ...] = (view.names_to_read(fields), len(fields))
+        schema = view.schema
+        # The entries that a build has yet to reach have digests of fewer fields, which only the server can tell.
+        is_plain = schema.storage == "hash" and not schema.move and all(it.state != "building" for it in schema.indexes)
+        #: The same with the check left to the client, unless that would send it indexed fields that it has no use for.
+        self.unchecked = self.for_loop(True, False) if is_plain and len(self.request[0]) <= len(fields) + 1 else None
 
     def for_loop(self, defers: bool, checks_rest: bool) -> "Projection":
         """With the options of query/paging/fetch.lua."""
@@ -57,8 +61,7 @@ class View:
         #: The positions of the indexes that have had rows with a value that does not fit: see rows/unfit.lua.
         self.unfit = unfit
         self.encoder, self.layout = Encoder(schema, shape), Layout(schema, unfit)
-        #: None without compound indexes.
-        self.routes = Routes(schema) if compound.kept(schema) else None
+        self.routes = Routes(schema)
         self.order: Callable[[tuple[str, ...]], Order] = lru_cache(_REMEMBERED)(partial(Order.of, schema))
         #: The projection for some field names. The id is left out, since it comes from the key.
         self.projection: Callable[[tuple[str, ...]], Projection] = lru_cache(_REMEMBERED)(self._projection)

@@ -153,8 +153,10 @@ class Layout:
         }
         if is_keeping and (default := _keep_default(schema)):
             shared["keep_default"] = default
-        if compounds := compound.kept(schema):
-            shared["compounds"] = {index.position: compound.sources_of(index) for index in compounds}
+        #: By position, the sources of each compound index.
+        self.compounds = {index.position: compound.sources_of(index) for index in compound.kept(schema)}
+        if self.compounds:
+            shared["compounds"] = self.compounds
         shared |= _storage(schema)
         self.keeps_by_default = "keep_default" in shared
         self.is_keeping = bool(is_keeping)

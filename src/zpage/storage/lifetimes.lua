@@ -97,7 +97,7 @@ end
 -- The set without the rows that are over, and whether there are any to reclaim.
 -- If there are, `instead(set, their spans)` is asked for that set first.
 function lifetimes.living(set, instead)
-  if not entries.can_end() then
+  if not partition.can_end() then
     return set, false
   end
   lifetimes.expect_no_evictions()

@@ -28,7 +28,6 @@ end
 
 -- One script reads this much of a page at one instant, however long that takes: see docs/promises.md.
 records.MOST_BYTES = 2 * 1024 * 1024
-records.BYTES_PER_FIELD = 100 -- reading a short field costs about as much as 100 bytes
 
 local prefix = partition.prefix
 

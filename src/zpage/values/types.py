@@ -30,6 +30,7 @@ from zpage.values.numpy_values import from_numpy
 #: No key continues with this byte, so ``key + PAST`` is just above everything that begins with ``key``.
 PAST = b"\xff"
 
+_BYTES = [bytes([byte]) for byte in range(256)]
 _MIRRORED_DIGITS = bytes.maketrans(b"0123456789", b"9876543210")
 #: Reverses the order of keys.
 INVERTED = bytes(range(255, -1, -1))
@@ -126,8 +127,8 @@ def _int_key(value: int) -> bytes:
     if len(digits) > limits.DIGITS:
         _to_int(value)
     if value < 0:
-        return b"%c%b" % (129 - len(digits), digits[1:].translate(_MIRRORED_DIGITS))
-    return b"%c%b" % (128 + len(digits), digits)
+        return _BYTES[129 - len(digits)] + digits[1:].translate(_MIRRORED_DIGITS)
+    return _BYTES[128 + len(digits)] + digits
 
 
 def _int_unkey(key: bytes) -> int:

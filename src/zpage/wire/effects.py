@@ -34,8 +34,7 @@ def pack(commands: Commands) -> bytes:
     if isinstance(commands, EachKey):
         head, _, tail = pack([(commands.name, b"", *commands.arguments)]).partition(b"$0\r\n")
         return b"".join([b"%b$%d\r\n%b%b" % (head, len(key), key, tail) for key in commands.keys])
-    words = [_without_numbers(command) for command in commands]
-    return b"".join(map(hiredis.pack_command, words))  # type: ignore[arg-type]
+    return b"".join(map(hiredis.pack_command, map(_without_numbers, commands)))  # type: ignore[arg-type]
 
 
 def _without_numbers(command: Command) -> tuple[bytes | str, ...]:

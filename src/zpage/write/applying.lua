@@ -5,7 +5,6 @@
 -- reports a refusal.
 
 local changes = require("indexes.changes")
-local entries = require("rows.entries")
 local partition = require("rows.partition")
 local script = require("rows.script")
 
@@ -40,7 +39,7 @@ end
 function applying.finish()
   local owed = false
   changes.flush()
-  if entries.can_end() or partition.keep_count or partition.state.backlog then
+  if partition.can_end() or partition.keep_count or partition.state.backlog then
     owed = select(2, script.attempt(reclaim)) or false
   end
   return (owed or next(partition.due)) and { owed, changes.due() } or false

@@ -12,7 +12,7 @@ local script = require("rows.script")
 local lookup = {}
 
 function lookup.is_reclaimed(row)
-  return entries.can_end() and require("repair.reclaim").if_over(row)
+  return partition.can_end() and require("repair.reclaim").if_over(row)
 end
 
 -- Returns {id, key, is_newest, exists, row, entry}. Somebody else may have deleted a row's record.

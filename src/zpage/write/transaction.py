@@ -16,7 +16,6 @@ from redis.crc import key_slot
 from zpage.errors import Error, InvalidQuery, NotFound, OutcomeUnknown, ServerError, UnfitRecords
 from zpage.indexes.kind import ID
 from zpage.repair.cleanup import finish_write
-from zpage.schema.compound import sources_of
 from zpage.storage.handle import View
 from zpage.storage.layout import CATALOG, pack
 from zpage.values import limits
@@ -182,8 +181,7 @@ def _id_key(commit: Commit) -> Any:
 def _index_changes(commit: Commit) -> int:
     schema, operation = commit.view.schema, commit.item
     changed = {ID, *operation.get("positions", ())}
-    joined = schema.kept_indexes if commit.view.routes else ()
-    compounds = sum(not changed.isdisjoint(map(abs, sources_of(index))) for index in joined)
+    compounds = sum(not changed.isdisjoint(map(abs, sources)) for sources in commit.view.layout.compounds.values())
     indexes = len(schema.kept_indexes) if operation["action"] == "delete" else len(changed) + compounds
     return indexes + len(schema.fields) // limits.FIELDS_PER_INDEX_CHANGE
 

@@ -53,6 +53,10 @@ def _unrepaired(view: View, refusal: ServerError) -> ServerError:
     )
 
 
+def _is_heavy(plan: Node | None) -> bool:
+    return plan is not None and plan.weight() > MOST_WEIGHT
+
+
 def _names_few_ids(plan: Node) -> bool:
     return isinstance(plan, AnyKey) and plan.position == ID and len(plan.keys) <= MOST_ROWS
 
@@ -66,7 +70,7 @@ class Evaluation:
         self._long: dict[Partition, _LongFilter] = {}
         for partition, matches in known.items() if known else ():
             self._shorten(partition, {}).known = matches
-        self._is_heavy = plan.weight() > MOST_WEIGHT
+        self._is_heavy = _is_heavy(plan)
         #: The records that were repaired on the way, as they were read then.
         self.snapshots: dict[bytes, tuple[int, dict[str, Any]]] = {}
 
@@ -94,7 +98,7 @@ class Evaluation:
         longs, results = {}, {}
         for part, request in requests.items():
             long = None if "filter" in request else self._long.get(part)
-            if not long and (request["filter"].weight() > MOST_WEIGHT if "filter" in request else self._is_heavy):
+            if not long and (_is_heavy(request["filter"]) if "filter" in request else self._is_heavy):
                 long = self._shorten(part, request)
                 long.known = None if long.ids else (yield from work_out(self.view, part, long.plan))
             if long:

@@ -48,7 +48,7 @@ end
 
 return partition.read(function()
   local matches, needs_cleanup = require("query.filter.find").rows(request.filter), false
-  if entries.can_end() then
+  if partition.can_end() then
     matches, needs_cleanup = require("storage.lifetimes").living(matches)
   end
   local answer = require("query.scan.answer")()
@@ -71,7 +71,7 @@ return partition.read(function()
   end
   local records, taken
   if #parts <= MOST_MOVED then
-    records, taken = require("query.paging.fetch").records(wanted)
+    records, taken = require("query.paging.fetch")(entries.packed(wanted))
   end
   return { answer, packing.pack(places), table.concat(parts), taken == #wanted and records, needs_cleanup }
 end)

@@ -1,101 +1,93 @@
--- Does the work of select.lua for a query that a compound index serves: the matches are runs of its members, so their
--- count and any window of them follow from a few ranks. It is a script of its own, so that it runs few pieces.
+-- Does the work of select.lua for a query whose matches are runs of one index's members, so that their count and any
+-- window of them follow from a few ranks.
 --
--- Keys, arguments, result and failures: see select.lua. In place of the filter, schema/compound.py gives:
---   position   the index's
+-- Keys, arguments, result and failures: see select.lua. In place of the filter, schema/routes.py gives:
+--   position   the index's, which is an ordered or a compound one
 --   backward   whether it is read from its end
 --   runs       in order, each one's bounds {start, stop, cut}. The members before `cut` sort no later than the anchor.
+--              A bound of false is above every member.
+--   by_members optional: the client checks each record against its member, so no entry has to be read
 --
 -- It fails with {"crowded"} when too many rows are over to leave them out one by one.
 
-local entries = require("rows.entries")
 local partition = require("rows.partition")
-local script = require("rows.script")
 
-local call, format, max, min = redis.call, string.format, math.max, math.min
+local call, byte, format, sub, max, min = redis.call, string.byte, string.format, string.sub, math.max, math.min
 
 local request = partition.request
-local members, is_backward = partition.index_base(request.position) .. "members", request.backward
+local position, is_backward = request.position, request.backward
+local members, size = partition.index_base(position) .. "members", nil
 
 -- How many members are read before this bound.
 local function rank(bound)
-  return call("ZLEXCOUNT", members, is_backward and "[" .. bound or "-", is_backward and "+" or "(" .. bound)
+  local below = not bound and size or bound == "" and 0 or call("ZLEXCOUNT", members, "-", "(" .. bound)
+  return is_backward and size - below or below
 end
 
--- The ranks of the rows that are over, in order.
-local function ranks_over()
-  local lifetimes = require("storage.lifetimes")
-  local order, rowset = require("indexes.order.members"), require("rows.rowset")
-  lifetimes.expect_no_evictions()
-  local ranks, count = {}, 0
-  for _, span in ipairs(lifetimes.over()) do
-    count = count + span.count
-    if count > 2 * rowset.few() and not require("query.paging.skipping").applies(count) then
-      script.fail("crowded")
-    end
-    for _, row in ipairs(order.rows(span.index, span.from, span.to)) do
-      local entry = entries.get(row)
-      local key = require("indexes.compound.members").key(request.position, entry, row)
-      ranks[#ranks + 1] = rank(key .. order.ending(entry[entries.ID], row)) - (is_backward and 1 or 0)
-      script.spend(3 + #key / 100)
-      if script.is_far_over() then
-        script.fail("crowded")
-      end
-    end
+-- Returns a member, and the key of its whole id: the last byte that is no digit, and the digits up to the row's.
+local function member_and_id(member)
+  local stop = -2 - byte(member, -1)
+  local start = stop - 1
+  while (byte(member, start) or 58) < 58 do
+    start = start - 1
   end
-  table.sort(ranks)
-  return ranks
+  return member, sub(member, start, stop)
 end
 
--- The matches, as {from, to} ranks in turn; their count; and how many sort no later than the anchor.
-local function find_stretches(over)
-  local stretches, total, before = {}, 0, 0
-  local function add(from, to, cut)
-    if from < to then
-      stretches[#stretches + 1], stretches[#stretches + 2] = from, to
-      total, before = total + to - from, before + max(0, min(cut, to) - from)
+-- The result for members whose records the client checks.
+local function answer(found, total, before, needs_cleanup)
+  local records, taken = require("query.paging.fetch")({ unpack(found) }, nil, member_and_id)
+  local last, id = member_and_id(found[taken])
+  local anchor = { id }
+  if partition.kinds[position] == "compound" then
+    local entries, row = require("rows.entries"), sub(last, -1 - byte(last, -1), -2) + 0
+    for level, sort in ipairs(request.sorts) do
+      anchor[level] = entries.part(entries.get(row), row, sort[1])
     end
+  elseif request.sorts[2] then
+    anchor = { sub(last, 1, -2 - byte(last, -1) - #id), id }
   end
-  for _, run in ipairs(request.runs) do
-    local from, to, cut = rank(run[1]), rank(run[2]), run[3] and rank(run[3]) or 0
-    for _, gone in ipairs(over) do
-      if from <= gone and gone < to then
-        add(from, gone, cut)
-        from = gone + 1
-      end
-    end
-    add(from, to, cut)
-  end
-  return stretches, total, before
-end
-
-local function take(stretches, skip, wanted)
-  local rows, byte, sub = {}, string.byte, string.sub
-  for at = 1, #stretches, 2 do
-    local from = stretches[at] + max(skip, 0)
-    local count = min(stretches[at + 1] - from, wanted - #rows)
-    if count > 0 then
-      local first, last, size = format("%d", from), format("%d", from + count - 1), #rows
-      local found = call(is_backward and "ZREVRANGE" or "ZRANGE", members, first, last)
-      rows = size == 0 and found or rows
-      for i = 1, count do
-        rows[size + i] = sub(found[i], -1 - byte(found[i], -1), -2) + 0
-      end
-    end
-    skip = from - stretches[at + 1]
-  end
-  return rows
+  return { total, before, taken, needs_cleanup, { anchor }, records, {} }
 end
 
 return partition.read(function()
-  partition.assert(call("ZCARD", members) == partition.state.sizes[request.position], members)
-  if partition.state.unfit then
+  local state = partition.state
+  size = call("ZCARD", members)
+  partition.assert(size == state.sizes[position], members)
+  if state.unfit then
     require("rows.unfit").expect_known(request.unfit)
   end
-  local over = entries.can_end() and ranks_over() or {}
-  local stretches, total, before = find_stretches(over)
-  local start = before + request.skip
-  local rows = take(stretches, start, request.size + min(start, 0))
-  script.notes = request.explain and { rows[1] and "read by rank" or nil }
-  return require("query.paging.answer")(rows, total, before, over[1] ~= nil)
+  local runs, total, before, needs_cleanup = request.runs, 0, 0, false
+  for _, run in ipairs(runs) do
+    run[1], run[2], run[3] = rank(run[1]), rank(run[2]), run[3] ~= nil and rank(run[3]) or 0
+  end
+  if partition.can_end() then
+    runs, needs_cleanup = require("query.paging.living_runs")(runs, rank)
+  end
+  for _, run in ipairs(runs) do
+    total, before = total + max(0, run[2] - run[1]), before + max(0, min(run[3], run[2]) - run[1])
+  end
+
+  local skip, found = before + request.skip, {}
+  local wanted = request.size + min(skip, 0)
+  for _, run in ipairs(runs) do
+    local from = run[1] + max(skip, 0)
+    local to = min(run[2], from + wanted - #found)
+    if from < to then
+      local more = call(is_backward and "ZREVRANGE" or "ZRANGE", members, format("%d", from), format("%d", to - 1))
+      found = found[1] and require("rows.script").extend(found, more) or more
+    end
+    skip = from - max(run[1], run[2])
+  end
+
+  if not found[1] then
+    return { total, before, 0, needs_cleanup, found, false, found }
+  elseif request.by_members then
+    return answer(found, total, before, needs_cleanup)
+  end
+  for i = 1, #found do
+    found[i] = sub(found[i], -1 - byte(found[i], -1), -2) + 0
+  end
+  require("rows.script").notes = request.explain and { "read by rank" }
+  return require("query.paging.answer")(found, total, before, needs_cleanup)
 end)

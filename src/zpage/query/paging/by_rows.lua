@@ -20,14 +20,14 @@ local MOST_ROWS = 300
 
 local function read(rows, projection)
   if projection and rows[1] then
-    return require("query.paging.fetch").records(rows)
+    return require("query.paging.fetch")(entries.packed(rows))
   end
   return false, #rows
 end
 
 return partition.read(function(request)
   local matches, needs_cleanup = filter.rows(request.filter), false
-  if entries.can_end() then
+  if partition.can_end() then
     matches, needs_cleanup = require("storage.lifetimes").living(matches)
   end
   local rows, from

@@ -16,10 +16,7 @@
 -- and large records end the window early.
 -- Failures: {"too_long"}, {"evicted", mark}, and {"drifted", id...} when records differ from their entries.
 
-local answer = require("query.paging.answer")
 local filter = require("query.filter.find")
-local lifetimes = require("storage.lifetimes")
-local paging = require("query.paging.window")
 local partition = require("rows.partition")
 local rowset = require("rows.rowset")
 local script = require("rows.script")
@@ -30,11 +27,19 @@ end
 
 return partition.read(function(request)
   script.notes = request.explain and {}
-  local matches, needs_cleanup = lifetimes.living(filter.rows(request.filter), not request.scan and without_scratch)
+  local matches, needs_cleanup = filter.rows(request.filter), false
+  if partition.can_end() then
+    matches, needs_cleanup = require("storage.lifetimes").living(matches, not request.scan and without_scratch)
+  end
   local total = rowset.count(matches)
-  local window = matches.over and require("query.paging.skipping").window or paging.window
-  local rows, before = window(matches, request.sorts, request.anchor, request.skip, request.size)
-  local result = answer(rows, total, before, needs_cleanup)
+  local result
+  if request.size == 0 and not request.anchor then
+    result = { total, 0, 0, needs_cleanup, {}, false, script.notes or {} }
+  else
+    local window = (matches.over and require("query.paging.skipping") or require("query.paging.window")).window
+    local rows, before = window(matches, request.sorts, request.anchor, request.skip, request.size)
+    result = require("query.paging.answer")(rows, total, before, needs_cleanup)
+  end
   if request.scan then -- the piece is named in the request, so that it is sent only with the scripts that need it
     result[#result + 1] = require(request.scan.piece)(matches)
   end

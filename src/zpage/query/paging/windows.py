@@ -2,18 +2,17 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from math import inf
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, cast
 
-from zpage.errors import ServerError
+from zpage.errors import InvalidValue, ServerError
 from zpage.indexes.nodes import all_of
 from zpage.indexes.order import with_ids
 from zpage.query import by_id
 from zpage.query.filter.evaluation import MOST_ROWS, Evaluation
 from zpage.query.paging.merging import Merge
 from zpage.query.paging.page import Page
-from zpage.query.paging.selection import SELECT, Selection, window_request
+from zpage.query.paging.selection import SELECT, RankedEvaluation, Selection, window_request
 from zpage.records.batches import digests_of
 from zpage.repair.cleanup import clean_up
 from zpage.repair.entries import Repair, repair_entries
@@ -63,13 +62,22 @@ class Fetched(NamedTuple):
     records: list[Any]
 
     def is_true(self) -> bool:
-        """Whether each record is what its entry says, for a projection that defers that check to the client."""
+        """Whether each record is what its entry or its member says, for a projection that leaves that to the client."""
         if not self.records or self.evaluation.snapshots:
             return not self.records
         names = self.projection.request[0]
-        *texts, digests = islice(zip(*self.records, strict=False), len(names) + 1)
-        columns = dict(zip(names, texts, strict=True))
-        return digests_of([columns[name] for name in self.evaluation.view.layout.digested]) == list(digests)
+        columns = list(zip(*self.records, strict=False))
+        texts, expected = dict(zip(names, columns, strict=False)), columns[len(names)]
+        digested = self.evaluation.view.layout.digested
+        if not all(texts[digested[0]]) and not all(any(record[: len(names)]) for record in self.records):
+            return False  # only the server can tell a record with none of these fields from a missing one
+        if type(expected[0]) is int:
+            return digests_of([texts[name] for name in digested]) == list(expected)
+        route = cast(RankedEvaluation, self.evaluation).route
+        try:
+            return route is not None and route.are_members(expected, texts, columns[-1])
+        except (InvalidValue, TypeError):  # a value does not fit, or only some of the scripts could read by rank
+            return False
 
     def whole_records(self) -> list[Any]:
         """With the texts of the snapshots in place of their id keys."""
@@ -123,7 +131,14 @@ class Matches:
         return _fetch(self.evaluation, self.order, anchor, 0, size, projection, most_bytes, at_once=False)
 
     def count(self) -> Op[int]:
-        return (yield from self.window(None, 0, 0)).total
+        partitions = self.evaluation.view.layout.partitions
+        if len(partitions) > 1:
+            return (yield from self.window(None, 0, 0)).total
+        found = yield from self.evaluation.ask(partitions[0], SELECT, {"size": 0, "skip": 0, "anchor": None})
+        total, _, _, needs_cleanup, *_ = found
+        if needs_cleanup:
+            yield from clean_up(self.evaluation.view, partitions[0])
+        return int(total)
 
     def anchor_of(self, id_key: bytes) -> Op[Anchor | None]:
         """A record's place in the order, if it is a match."""
@@ -152,9 +167,12 @@ def read_window(
     1,000 rows or 2 MB are read by one script, however long that takes.
     """
     projection = projection or evaluation.view.projection(())
-    return (
-        yield from (yield from _fetch(evaluation, order, anchor, skip, size, projection, most_bytes, at_once)).finish()
-    )
+    fetched = None
+    if projection.unchecked and len(evaluation.view.layout.partitions) == 1:
+        fetched = yield from _read_one(evaluation, order, anchor, skip, size, projection.unchecked, most_bytes, at_once)
+    if not (fetched and fetched.is_true()):
+        fetched = yield from _fetch(evaluation, order, anchor, skip, size, projection, most_bytes, at_once)
+    return (yield from fetched.finish())
 
 
 def _fetch(

@@ -11,7 +11,7 @@ local partition = require("rows.partition")
 
 return partition.read(function(request)
   local matches = request.filter and require("query.filter.find").rows(request.filter)
-  if matches and require("rows.entries").can_end() then
+  if matches and partition.can_end() then
     matches = require("storage.lifetimes").living(matches)
   end
   return require("query.scan.answer")(matches)
