@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from zpage.indexes.nodes import Node, Unfit, all_of, negate
+from zpage.indexes.nodes import EVERYTHING, Node, Unfit, all_of, negate
 from zpage.query import by_id, left_out
 from zpage.query.filter.conditions import Q
 from zpage.query.filter.planner import Planner
@@ -36,7 +36,8 @@ class Spec(NamedTuple):
 
     def plan(self, view: View) -> Node:
         """Of the filter alone, without the search."""
-        plan = Planner(view).plan(self.condition if self.scope is None else Q(self.scope, self.condition))
+        condition = self.condition if self.scope is None else Q(self.scope, self.condition)
+        plan = Planner(view).plan(condition) if condition.children else EVERYTHING
         if view.unfit and (needs := tuple(set(self.needs).intersection(view.unfit))):
             return all_of([plan, negate(Unfit(needs))])
         return plan

@@ -18,9 +18,21 @@ local partition = require("rows.partition")
 local records = require("storage.records")
 local script = require("rows.script")
 
+-- Where each digested field stands among `names`.
+local function digest_places(names)
+  local place_of, places = {}, {}
+  for place, name in ipairs(names) do
+    place_of[name] = place
+  end
+  for i, name in ipairs(partition.digested) do
+    places[i] = place_of[name]
+  end
+  return places
+end
+
 return partition.run(function(request)
   local names, length, wanted = request.names, #partition.kinds, request.ids
-  local places, found, strangers, done = records.digest_places(names), {}, {}, 0
+  local places, found, strangers, done = digest_places(names), {}, {}, 0
   repeat
     done = done + 1
     local id = wanted[done]

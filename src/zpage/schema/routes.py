@@ -4,10 +4,11 @@ That can be a compound index, or an ordered one, which is like a compound index 
 Here a *column* is one field's keys, whichever of the field's indexes a plan names.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import lru_cache
 from itertools import repeat
+from operator import itemgetter
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from zpage.errors import SchemaError
@@ -18,6 +19,7 @@ from zpage.indexes.order import Span
 from zpage.indexes.registry import SORT
 from zpage.schema.compound import EXACT, FOLDED, kept, sources_of, with_index
 from zpage.schema.options import Index
+from zpage.schema.ordering import Anchor
 from zpage.schema.schema import Schema
 from zpage.values.fields import Field, Path
 from zpage.values.types import INT, INVERTED
@@ -25,6 +27,7 @@ from zpage.values.types import INT, INVERTED
 Sorts: TypeAlias = tuple[tuple[int, bool], ...]
 #: By column, the key that it must equal. An empty one stands for None.
 Equal: TypeAlias = dict[int, bytes]
+Conditions: TypeAlias = tuple[Equal, Span | None]
 #: False is above every member.
 Bound: TypeAlias = bytes | Literal[False]
 
@@ -74,19 +77,27 @@ class Route(NamedTuple):
             ]
         return [self._run(stem, _past(stem), stem, equal, anchor)]
 
-    def are_members(self, members: Sequence[bytes], texts: Mapping[str, Sequence[Any]], ids: Sequence[bytes]) -> bool:
-        """Whether records with these id keys, and these texts by stored name, have those members."""
+    def can_check(self, shown: Set[str]) -> bool:
+        """Whether records that have just these fields can be checked against their members."""
+        return bool(shown) and self.checked is not None and all(it.name in shown for it in self.checked.values())
+
+    def check(self, members: Sequence[bytes], rows: Sequence[Mapping[str, Any]], ids: Sequence[bytes]) -> Anchor | None:
+        """The last row's anchor, if these decoded records with these id keys have those members."""
         assert self.checked is not None
+        last: dict[int, bytes | None] = {ID: ids[-1]}
         pieces: list[Iterable[bytes]] = []
         for column, field in self.checked.items():
-            its = texts[field.stored_name]
-            is_constant = its.count(its[0]) == len(its)  # as a column is that the filter has an equality for
-            keys = field.keys(field.load(its[:1] if is_constant else its))
+            values = list(map(itemgetter(field.name), rows))
+            is_constant = column in self.leading and values.count(values[0]) == len(values)
+            keys = field.keys(values[:1] if is_constant else values)
+            last[column] = keys[-1] or None
             keys = [self._piece(column, key) for key in keys] if self.some else keys
             if not all(keys):
-                return False
+                return None
             pieces.append(repeat(keys[0]) if is_constant else keys)
-        return all(map(bytes.startswith, members, map(b"".join, zip(*pieces, ids, strict=False))))
+        if not all(map(bytes.startswith, members, map(b"".join, zip(*pieces, ids, strict=False)))):
+            return None
+        return [last[column] for column, _ in self.sorts]
 
     def _piece(self, column: int, key: bytes) -> bytes:
         if not key:
@@ -139,31 +150,33 @@ class Routes:
             if index.kind in (*EXACT, FOLDED) and not (field := schema.field(index.paths[0])).many:
                 first = firsts.setdefault((field.name, index.kind is FOLDED), index.position)
                 self.columns[index.position] = RouteColumn(first, field, index.kind is FOLDED)
+        sources = [abs(it) for index in self._indexes for it in sources_of(index) or [index.position]]
+        held = {self.columns[source].position for source in sources}
+        #: The positions of the columns that some index has in its members.
+        self.indexed = {position for position, column in self.columns.items() if column.position in held}
         self._route: Callable[[tuple[int, ...], int | None, Sorts], Route | None] = lru_cache(_REMEMBERED)(self._find)
 
-    def find(self, plan: Node, sorts: Sorts, anchor: Any) -> tuple[Route, list[tuple[Bound, ...]]] | None:
+    def find(self, conditions: Conditions, sorts: Sorts, anchor: Any) -> tuple[Route, list[tuple[Bound, ...]]] | None:
         """The route and its runs, if an index serves. With no ``sorts``, the rows are only to be counted."""
-        if not (found := self.conditions(plan)):
-            return None
-        equal, span = found
+        equal, span = conditions
         route = self._route(tuple(equal), span.position if span else None, sorts)
         return (route, route.runs(equal, span, anchor)) if route and (route.none or all(equal.values())) else None
 
-    def conditions(self, plan: Node) -> tuple[Equal, Span | None] | None:
-        """The plan as equalities and at most one range, if that is all there is to it."""
+    def conditions(self, plan: Node, among: Container[int]) -> Conditions | None:
+        """The plan as equalities and at most one range, if that is all there is to it. They are on these positions."""
         equal: Equal = {}
         span = None
         for node in plan.children if type(plan) is And else (plan,):
             if isinstance(node, AnyKey) and len(node.keys) == 1:
                 position, key = node.position, node.keys[0]
-            elif type(node) is Span and not span and node.position in self.columns:
+            elif type(node) is Span and not span and node.position in among:
                 span = node
                 continue
             elif type(node) is Not and type(had := node.children[0]) is Span and had == Span(had.position):
                 position, key = had.position, b""
             else:
                 return None
-            if position not in self.columns or equal.setdefault(self.columns[position].position, key) != key:
+            if position not in among or equal.setdefault(self.columns[position].position, key) != key:
                 return None
         return equal, span
 
@@ -210,7 +223,7 @@ class Routes:
 def suggest(schema: Schema, plan: Node, sorts: Sorts) -> Index | None:
     """The index that would serve a query, if one can."""
     routes = Routes(schema)
-    found = routes.conditions(plan)
+    found = routes.conditions(plan, routes.columns)
     if not found or not all(position in routes.columns for position, _ in sorts):
         return None
     equal = [routes.columns[column].field.name for column in found[0]]
@@ -219,6 +232,6 @@ def suggest(schema: Schema, plan: Node, sorts: Sorts) -> Index | None:
     for fields in (equal + ordered[:-1], equal + ordered):  # the id is only needed where it changes direction
         with suppress(SchemaError):
             index = Index(*fields)
-            if Routes(with_index(schema, index).as_if_built()).find(plan, sorts, None):
+            if Routes(with_index(schema, index).as_if_built()).find(found, sorts, None):
                 return index
     return None

@@ -37,14 +37,11 @@ class Projection(Decoder):
 
     def __init__(self, view: "View", fields: Sequence[Field]) -> None:
         super().__init__(view.encoder.id_field, fields)
+        self.shown = frozenset(field.name for field in fields)
         #: As the records spell them.
         self.names = [field.stored_name for field in fields]
-        self.request: tuple[Any, ...] = (view.names_to_read(fields), len(fields))
-        schema = view.schema
-        # The entries that a build has yet to reach have digests of fewer fields, which only the server can tell.
-        is_plain = schema.storage == "hash" and not schema.move and all(it.state != "building" for it in schema.indexes)
-        #: The same with the check left to the client, unless that would send it indexed fields that it has no use for.
-        self.unchecked = self.for_loop(True, False) if is_plain and len(self.request[0]) <= len(fields) + 1 else None
+        names = view.names_to_read(fields)
+        self.request: tuple[Any, ...] = (names, len(fields), [names.index(it) + 1 for it in view.layout.digested])
 
     def for_loop(self, defers: bool, checks_rest: bool) -> "Projection":
         """With the options of query/paging/fetch.lua."""

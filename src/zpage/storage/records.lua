@@ -35,30 +35,9 @@ function records.key(id)
   return prefix .. keys.id_text(id)
 end
 
--- Where each digested field stands among `names`.
-function records.digest_places(names)
-  local place_of, places = {}, {}
-  for place, name in ipairs(names) do
-    place_of[name] = place
-  end
-  for i, name in ipairs(partition.digested) do
-    places[i] = place_of[name] or false
-  end
-  return places
-end
-
-local pieces, concat, sha1, sub, tonumber = {}, table.concat, redis.sha1hex, string.sub, tonumber
-
--- 32 bits of a hash over the indexed fields that an entry of this length covers. Of the id, only its presence
--- counts, so that a client can work a digest out before the id is chosen (records/batches.py).
--- `values` are in the order of partition.digested, unless `places` says where they are.
+-- The digest (see digest.lua) of the fields that an entry of this length covers.
 function records.digest(values, length, places)
-  local count = partition.covers[length]
-  pieces[1] = values[places and places[1] or 1] and "" or "\254"
-  for i = 2, count do
-    pieces[i] = values[places and places[i] or i] or "\254"
-  end
-  return tonumber(sub(sha1(concat(pieces, "\255", 1, count)), 1, 8), 16)
+  return require("storage.digest")(values, partition.covers[length], places)
 end
 
 -- Whether the entry was made from what its record holds now. Pass `values` if the digested fields are already read.

@@ -6,7 +6,8 @@
 --   backward   whether it is read from its end
 --   runs       in order, each one's bounds {start, stop, cut}. The members before `cut` sort no later than the anchor.
 --              A bound of false is above every member.
---   by_members optional: the client checks each record against its member, so no entry has to be read
+--   by_members optional: the client checks each record against its member, so no entry has to be read. The result
+--              then has the members in place of the anchors, in MessagePack, and no notes.
 --
 -- It fails with {"crowded"} when too many rows are over to leave them out one by one.
 
@@ -24,30 +25,22 @@ local function rank(bound)
   return is_backward and size - below or below
 end
 
--- Returns a member, and the key of its whole id: the last byte that is no digit, and the digits up to the row's.
-local function member_and_id(member)
-  local stop = -2 - byte(member, -1)
-  local start = stop - 1
-  while (byte(member, start) or 58) < 58 do
-    start = start - 1
-  end
-  return member, sub(member, start, stop)
-end
-
--- The result for members whose records the client checks.
-local function answer(found, total, before, needs_cleanup)
-  local records, taken = require("query.paging.fetch")({ unpack(found) }, nil, member_and_id)
-  local last, id = member_and_id(found[taken])
-  local anchor = { id }
-  if partition.kinds[position] == "compound" then
-    local entries, row = require("rows.entries"), sub(last, -1 - byte(last, -1), -2) + 0
-    for level, sort in ipairs(request.sorts) do
-      anchor[level] = entries.part(entries.get(row), row, sort[1])
+-- Replaces each member by the key of its whole id, which is a byte for the length and the digits up to the row's.
+-- Most ids are as long as the one before. If some other byte passes for the length, the client's check fails.
+local function to_ids(found)
+  local length = 0
+  for i = 1, #found do
+    local member = found[i]
+    local stop = -2 - byte(member, -1)
+    if byte(member, stop - length) ~= 128 + length then
+      length = 1
+      while (byte(member, stop - length) or 58) < 58 do
+        length = length + 1
+      end
     end
-  elseif request.sorts[2] then
-    anchor = { sub(last, 1, -2 - byte(last, -1) - #id), id }
+    found[i] = sub(member, stop - length, stop)
   end
-  return { total, before, taken, needs_cleanup, { anchor }, records, {} }
+  return found
 end
 
 return partition.read(function()
@@ -83,7 +76,8 @@ return partition.read(function()
   if not found[1] then
     return { total, before, 0, needs_cleanup, found, false, found }
   elseif request.by_members then
-    return answer(found, total, before, needs_cleanup)
+    local packed, records, taken = cmsgpack.pack(found), require("query.paging.fetch")(to_ids(found))
+    return { total, before, taken, needs_cleanup, packed, records }
   end
   for i = 1, #found do
     found[i] = sub(found[i], -1 - byte(found[i], -1), -2) + 0

@@ -3,19 +3,20 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from zpage.indexes.nodes import Node
 from zpage.query.filter.evaluation import Evaluation
 from zpage.schema.ordering import Anchor, Order
 from zpage.schema.routes import Route
 from zpage.storage.failures import Failure
+from zpage.storage.handle import View
 from zpage.storage.layout import Partition
 from zpage.wire.effects import Op
 from zpage.wire.scripts import Script
 
-SELECT, _BY_RANK = Script("query.paging.select"), Script("query.paging.by_rank")
+SELECT, BY_RANK = Script("query.paging.select"), Script("query.paging.by_rank")
 
 #: Lua's numbers are exact this far, which is beyond the end of any collection.
 _FARTHEST = 2**52
-_UNCHECKED = ({"defers": True, "checks_rest": False},)
 
 
 class Selection(NamedTuple):
@@ -38,45 +39,45 @@ def window_request(order: Order, anchor: Anchor | None, skip: int, size: int) ->
 class RankedEvaluation(Evaluation):
     """Uses by_rank.lua where it can. Both scripts give the same answers, so any round may use either."""
 
-    #: The route that served the last window, if one did.
-    route: Route | None = None
+    def __init__(self, view: View, plan: Node) -> None:
+        super().__init__(view, plan)
+        #: None if the plan is of a kind that no index holds side by side.
+        self.conditions = view.routes.conditions(plan, view.routes.indexed)
+        #: The route that served the last window, if one did.
+        self.route: Route | None = None
 
     def ask(self, partition: Partition, script: Script, request: dict[str, Any]) -> Op[Any]:
-        routed = self._routed(script, request)
+        routed = self.routed(script, request)
         return self._ask_by_rank(partition, routed, request) if routed else super().ask(partition, script, request)
 
-    def _ask_by_rank(self, partition: Partition, routed: dict[str, Any], request: dict[str, Any]) -> Op[Any]:
+    def _ask_by_rank(self, partition: Partition, routed: dict[str, Any], otherwise: dict[str, Any]) -> Op[Any]:
         try:
-            return (yield from super().ask(partition, _BY_RANK, routed))
+            return (yield from super().ask(partition, BY_RANK, routed))
         except Failure as failure:
             self._fall_back(failure)
-        return (yield from super().ask(partition, SELECT, request))
+        return (yield from super().ask(partition, SELECT, otherwise))
 
     def ask_all(self, script: Script, requests: Mapping[Partition, dict[str, Any]]) -> Op[dict[Partition, Any]]:
         distinct = list({id(request): request for request in requests.values()}.values())
-        if len(distinct) == 1 and (routed := self._routed(script, distinct[0])):
+        if len(distinct) == 1 and (routed := self.routed(script, distinct[0])):
             try:
-                return (yield from super().ask_all(_BY_RANK, dict.fromkeys(requests, routed)))
+                return (yield from super().ask_all(BY_RANK, dict.fromkeys(requests, routed)))
             except Failure as failure:
                 self._fall_back(failure)
         return (yield from super().ask_all(script, requests))
 
-    def _routed(self, script: Script, request: dict[str, Any]) -> dict[str, Any] | None:
+    def routed(self, script: Script, request: dict[str, Any]) -> dict[str, Any] | None:
         """A request for select.lua as by_rank.lua takes it, if an index serves. A count needs no order."""
-        if script is not SELECT or "filter" in request:
+        if not self.conditions or script is not SELECT or "filter" in request:
             return None
         anchor = request["anchor"]
         sorts = request["sorts"] if anchor or request["size"] else ()
-        if not (found := self.view.routes.find(self.plan, sorts, anchor)):
+        if not (found := self.view.routes.find(self.conditions, sorts, anchor)):
             return None
         route, runs = found
         self.route = route
-        routed = {**request, "position": route.position, "backward": route.is_backward, "runs": runs}
-        routed["filter"] = routed["anchor"] = None
-        is_unchecked = request.get("projection", ())[2:] == _UNCHECKED and "spare_bytes" not in request
-        if is_unchecked and route.checked is not None:
-            routed["by_members"] = True
-        return routed
+        where = {"position": route.position, "backward": route.is_backward, "runs": runs}
+        return {**request, **where, "filter": None, "anchor": None}
 
     def _fall_back(self, failure: Failure) -> None:
         if failure.name != "crowded":

@@ -2,8 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from math import inf
-from typing import Any, Literal, NamedTuple, cast
+from operator import itemgetter
+from typing import Any, Literal, NamedTuple
 
 from zpage.errors import InvalidValue, ServerError
 from zpage.indexes.nodes import all_of
@@ -12,7 +14,7 @@ from zpage.query import by_id
 from zpage.query.filter.evaluation import MOST_ROWS, Evaluation
 from zpage.query.paging.merging import Merge
 from zpage.query.paging.page import Page
-from zpage.query.paging.selection import SELECT, RankedEvaluation, Selection, window_request
+from zpage.query.paging.selection import BY_RANK, SELECT, RankedEvaluation, Selection, window_request
 from zpage.records.batches import digests_of
 from zpage.repair.cleanup import clean_up
 from zpage.repair.entries import Repair, repair_entries
@@ -62,22 +64,13 @@ class Fetched(NamedTuple):
     records: list[Any]
 
     def is_true(self) -> bool:
-        """Whether each record is what its entry or its member says, for a projection that leaves that to the client."""
+        """Whether each record is what its entry says, for a projection that defers that check to the client."""
         if not self.records or self.evaluation.snapshots:
             return not self.records
         names = self.projection.request[0]
-        columns = list(zip(*self.records, strict=False))
-        texts, expected = dict(zip(names, columns, strict=False)), columns[len(names)]
-        digested = self.evaluation.view.layout.digested
-        if not all(texts[digested[0]]) and not all(any(record[: len(names)]) for record in self.records):
-            return False  # only the server can tell a record with none of these fields from a missing one
-        if type(expected[0]) is int:
-            return digests_of([texts[name] for name in digested]) == list(expected)
-        route = cast(RankedEvaluation, self.evaluation).route
-        try:
-            return route is not None and route.are_members(expected, texts, columns[-1])
-        except (InvalidValue, TypeError):  # a value does not fit, or only some of the scripts could read by rank
-            return False
+        *texts, digests = islice(zip(*self.records, strict=False), len(names) + 1)
+        columns = dict(zip(names, texts, strict=True))
+        return digests_of([columns[name] for name in self.evaluation.view.layout.digested]) == list(digests)
 
     def whole_records(self) -> list[Any]:
         """With the texts of the snapshots in place of their id keys."""
@@ -167,12 +160,53 @@ def read_window(
     1,000 rows or 2 MB are read by one script, however long that takes.
     """
     projection = projection or evaluation.view.projection(())
-    fetched = None
-    if projection.unchecked and len(evaluation.view.layout.partitions) == 1:
-        fetched = yield from _read_one(evaluation, order, anchor, skip, size, projection.unchecked, most_bytes, at_once)
-    if not (fetched and fetched.is_true()):
-        fetched = yield from _fetch(evaluation, order, anchor, skip, size, projection, most_bytes, at_once)
-    return (yield from fetched.finish())
+    window = None
+    if at_once and isinstance(evaluation, RankedEvaluation) and evaluation.conditions:
+        window = yield from _read_by_members(evaluation, order, anchor, skip, size, projection)
+    if window:
+        anchor, skip, size = window.last, 0, min(size, window.total - window.offset) - window.taken
+        if size <= 0:
+            return window
+    fetched = yield from _fetch(evaluation, order, anchor, skip, size, projection, most_bytes, at_once)
+    rest = yield from fetched.finish()
+    if window:
+        window.extend(rest)
+    return window or rest
+
+
+def _read_by_members(
+    evaluation: RankedEvaluation, order: Order, anchor: Anchor | None, skip: int, size: int, projection: Projection
+) -> Op[Window | None]:
+    """As much of a window as one script reads with no entries. None if it cannot, or a record may have changed.
+
+    A member holds all the values by which its record matches and is sorted. So it can take the place of the digest,
+    which saves the server a third of its time.
+    """
+    view = evaluation.view
+    if len(view.layout.partitions) > 1:
+        return None
+    request = evaluation.routed(SELECT, window_request(order, anchor, skip, size))
+    if not (request and (route := evaluation.route) and route.can_check(projection.shown)):
+        return None
+    request |= {"projection": (projection.names, len(projection.names)), "at_once": True, "by_members": True}
+    [partition] = view.layout.partitions
+    reply = yield from view.link.call(partition.call(BY_RANK, request))
+    if reply[0] != b"ok":
+        return None
+    total, before, taken, needs_cleanup, members, packed, *_ = reply[1]
+    window = Window(total, before + skip, [], None, taken)
+    if taken:
+        records = unpack(packed)
+        try:
+            window.rows = projection.decode(records)
+            window.last = route.check(unpack(members), window.rows, list(map(itemgetter(-1), records)))
+        except InvalidValue:
+            return None
+        if not window.last:
+            return None
+    if needs_cleanup:
+        yield from clean_up(view, partition)
+    return window
 
 
 def _fetch(
