@@ -1,12 +1,5 @@
--- Moves rows into, within and out of all the indexes. Changes are staged, then flushed together, so a batch
--- costs a few commands for each index. A row may change only once between flushes.
---
--- An index is given the rows whose part it must change, as a table of columns:
---   rows, ids       their numbers and id keys
---   before, after   their parts: false for no value, and nil where the row is new or goes
---   old, new        their whole entries, or nil
---   newest          true where the id is above every id that has ever been stored
--- A compound index has no part, so it is given every row, with no `before` or `after`.
+-- Moves rows into, within and out of all the indexes. Changes are staged, and then flushed: a few rows one by one, and
+-- more by batch.lua. A row may change only once between flushes.
 
 local entries = require("rows.entries")
 local partition = require("rows.partition")
@@ -19,26 +12,25 @@ local changes = {}
 local LIVE = partition.key("live")
 local FULL = 0.995 -- the bitmaps widen a little early, so that the postings can follow a few in each script
 local ROWS_WHILE_GROWING = 48
+local FEW_ROWS = 4 -- more rows than this are quicker to write as a batch
 
-local rows, ids, olds, news, newest, count, has_old = {}, {}, {}, {}, {}, 0, false
--- `expected` has the writer of each index that is checked. The others have nothing to change.
-local staged_ids, expected, are_all_expected, replaced = {}, {}, false, 0
-
-local function writer(position)
-  return require("indexes." .. kinds[position] .. ".write")
+local rows, ids, olds, news, newest, count = { nil }, { nil }, {}, { nil }, {}, 0
+-- `writers` has the writer of each index that is checked. The others have nothing to change.
+local writers, staged_ids, are_all_expected, replaced = { unpack(kinds) }, nil, false, 0
+for position = 1, #kinds do
+  writers[position] = false
 end
 
 local function expect(position)
-  if not expected[position] then
-    expected[position] = writer(position)
-    expected[position].expect(position)
-  end
+  local writer = require("indexes." .. kinds[position] .. ".write")
+  writer.expect(position)
+  writers[position] = writer
 end
 
 -- Makes sure that no index has lost a key. A batch must know before it writes its first record.
 function changes.expect_all()
   for position = ID, are_all_expected and 0 or #kinds do
-    if kinds[position] then
+    if kinds[position] and not writers[position] then
       expect(position)
     end
   end
@@ -46,7 +38,6 @@ function changes.expect_all()
 end
 
 local function widen()
-  changes.expect_all()
   local state = partition.state
   state.width = state.width + 64 * math.ceil((state.width + 1) / 1024)
   require("rows.bitmap").widen(LIVE)
@@ -54,8 +45,8 @@ local function widen()
     require("rows.unfit").widen()
   end
   for position = ID, #kinds do
-    if kinds[position] and writer(position).widen then
-      writer(position).widen(position)
+    if writers[position] and writers[position].widen then
+      writers[position].widen(position)
     end
   end
 end
@@ -69,6 +60,7 @@ end
 
 -- Whether the record with this id has a change that is not flushed yet.
 function changes.is_staged(id)
+  staged_ids = staged_ids or {}
   for i = #staged_ids + 1, count do -- a load never asks, and so never pays for this table
     staged_ids[i], staged_ids[ids[i]] = true, true
   end
@@ -80,11 +72,13 @@ local function expect_changed(row, old, new)
   script.spend(10)
   for position = ID, #kinds do
     local before = old[position]
+    local is_changed = kinds[position] == "compound" or kinds[position] and before ~= (new and new[position])
+    if is_changed and not writers[position] then
+      expect(position)
+    end
     if kinds[position] == "compound" then
-      expect(position)
-      expected[position].count_removal(position, old, row)
-    elseif before ~= (new and new[position]) and kinds[position] then
-      expect(position)
+      writers[position].count_removal(position, old, row)
+    elseif is_changed then
       before = entries.part(old, row, position)
       script.spend(type(before) == "table" and 6 * #before or before and 2 + #before / 5 or 0)
     end
@@ -101,7 +95,7 @@ function changes.replace(row, new, is_newest)
   if row then
     local old = entries.get(row)
     expect_changed(row, old, new)
-    has_old, olds[at], ids[at], state.rows = true, old, old[ID], state.rows - (new and 0 or 1)
+    olds[at], ids[at], state.rows = old, old[ID], state.rows - (new and 0 or 1)
   else
     if not are_all_expected then
       changes.expect_all()
@@ -121,65 +115,36 @@ function changes.replace(row, new, is_newest)
   rows[at], news[at], newest[at], count, replaced = row, new, is_newest, at, replaced + 1
 end
 
--- Leaves out the rows whose part stays as it is.
-local function without_same(all)
-  local some, size = { rows = {}, ids = {}, before = {}, after = {}, old = {}, new = {}, newest = {} }, 0
-  for i = 1, count do
-    local was, now = all.before[i], all.after[i]
-    if was ~= now then
-      size = size + 1
-      some.rows[size], some.ids[size], some.newest[size] = rows[i], ids[i], newest[i]
-      some.before[size], some.after[size], some.old[size], some.new[size] = was, now, olds[i], news[i]
-    end
-  end
-  return some
-end
-
--- What the index at a position has to change, or false. It fills `all` with the parts, and most often returns that.
-local function changes_of(position, all)
-  local before, after, same = all.before, all.after, 0
-  if kinds[position] == "compound" then
-    return { rows = rows, ids = ids, old = olds, new = news }
-  elseif not has_old then
-    for i = 1, count do
-      after[i] = news[i][position]
-    end
-    return all
-  end
-  for i = 1, count do
-    local old, new = olds[i], news[i]
-    local was, now = old and old[position], new and new[position]
-    was = was == true and now ~= true and entries.part(old, rows[i], position) or was
-    before[i], after[i], same = was, now, was == now and same + 1 or same
-  end
-  return same < count and (same == 0 and all or without_same(all))
-end
-
-local function write_indexes()
-  local all = { rows = rows, ids = ids, before = {}, after = {}, old = olds, new = news, newest = newest }
-  local finish = partition.state.backlog and require("indexes.tag.write").finish -- even if its index was dropped
+-- An index that cannot change a row by itself is given a batch of one.
+local function write_row(row, id, old, new)
+  local declined
   for position = ID, #kinds do
-    local changed = expected[position] and count > 0 and changes_of(position, all)
-    if changed then
-      expected[position].write(position, changed)
-      finish = finish or expected[position].finish
+    local writer, before, after = writers[position], old and old[position], new and new[position]
+    if writer and (before ~= after or kinds[position] == "compound") then
+      before = before == true and entries.part(old, row, position) or before
+      if not writer.row or before ~= after and not writer.row(position, row, id, before, after) then
+        declined = declined or {}
+        declined[position] = writer
+      end
     end
   end
-  if finish then
-    finish()
+  if declined then
+    require("indexes.batch")(declined, { rows = { row }, ids = { id }, old = { old }, new = { new }, newest = {} })
   end
 end
 
 local function write_entries()
-  local state, words, freed, lowest_freed = partition.state, {}, 0, math.huge
+  local state, words, freed, lowest_freed = partition.state, count > FEW_ROWS and {}, 0, math.huge
   local has_marks = state.unfit
   for i = 1, count do
     local row, old, new = rows[i], olds[i], news[i]
     has_marks = has_marks or new and new.unfit
-    if not (old and new) then
+    if not (old and new) and words then
       local place = row % 32
       local word, amount = (row - place) / 32, 2 ^ (31 - place)
       words[word] = (words[word] or 0) + (new and amount or -amount)
+    elseif not (old and new) then
+      redis.call("SETBIT", LIVE, string.format("%d", row), new and "1" or "0")
     end
     if not new then
       freed, lowest_freed = freed + 1, math.min(lowest_freed, row)
@@ -189,7 +154,7 @@ local function write_entries()
     require("rows.unfit").write(rows, news)
   end
   entries.write(rows, olds, news)
-  if next(words) then
+  if words then
     require("rows.add_to_words")(LIVE, words)
   end
   state.first_hole = math.min(state.holes > 0 and state.first_hole or state.extent, lowest_freed)
@@ -202,7 +167,13 @@ function changes.flush(even_if_idle)
     return
   end
   local state = partition.state
-  write_indexes()
+  if count > FEW_ROWS or state.backlog then
+    require("indexes.batch")(writers, { rows = rows, ids = ids, old = olds, new = news, newest = newest })
+  else
+    for i = 1, count do
+      write_row(rows[i], ids[i], olds[i], news[i])
+    end
+  end
   write_entries()
   if changes.log then -- see write/write.lua
     script.extend(changes.log, ids)
@@ -215,7 +186,7 @@ function changes.flush(even_if_idle)
     require("rows.log").append(rows)
   end
   partition.save()
-  rows, ids, olds, news, newest, count, has_old, staged_ids = {}, {}, {}, {}, {}, 0, false, {}
+  rows, ids, olds, news, newest, count, staged_ids = {}, {}, {}, {}, {}, 0, nil
 end
 
 -- The {position, detail} of each index that has work for the client.

@@ -14,28 +14,34 @@ local columns = {}
 
 local BLOCK = partition.block_rows
 
-local function key_of(index_base, block)
-  return index_base .. "column:" .. format("%d", block)
-end
-
--- Stores a cell for each row. A free row's is zeros, so that nothing of a deleted record stays behind.
-function columns.write(index_base, rows, cells)
+-- Stores the cells of `count` rows, or of one, from this row on. They must be in one block.
+-- A free row's cell is zeros, so that nothing of a deleted record stays behind.
+function columns.write(index_base, row, cells, count)
   if partition.state.rows == 0 then
     for block = 0, partition.state.extent / BLOCK do
-      call("DEL", key_of(index_base, block))
+      call("DEL", index_base .. format("column:%d", block))
     end
     return
   end
-  local width, first = #cells[1], 1
+  local place, width = row % BLOCK, #cells / (count or 1)
+  local key = index_base .. format("column:%d", (row - place) / BLOCK)
+  if place == 0 and row > 0 then -- made at its full size, since a string that grows reserves double
+    call("BITFIELD", key, "INCRBY", "u1", 8 * width * BLOCK - 1, "0")
+  end
+  call("SETRANGE", key, format("%d", place * width), cells)
+end
+
+-- Stores a cell for each row. Neighbours share a command.
+function columns.write_all(index_base, rows, cells)
+  if partition.state.rows == 0 then
+    return columns.write(index_base)
+  end
+  local first = 1
   for i = 1, #rows do
     local following = rows[i] + 1
-    if rows[i + 1] ~= following or following % BLOCK == 0 then -- neighbours share a command
-      local place = rows[first] % BLOCK
-      local key = key_of(index_base, (rows[first] - place) / BLOCK)
-      if place == 0 and rows[first] > 0 then -- made at its full size, since a string that grows reserves double
-        call("BITFIELD", key, "INCRBY", "u1", 8 * width * BLOCK - 1, "0")
-      end
-      call("SETRANGE", key, format("%d", place * width), first == i and cells[i] or table.concat(cells, "", first, i))
+    if rows[i + 1] ~= following or following % BLOCK == 0 then
+      local joined = first == i and cells[i] or table.concat(cells, "", first, i)
+      columns.write(index_base, rows[first], joined, i - first + 1)
       first = i + 1
     end
   end
@@ -44,7 +50,7 @@ end
 -- One row's cell, or "" if its block is lost. Also returns the block's key.
 function columns.read(position, width, row)
   local place = row % BLOCK
-  local key = key_of(partition.index_base(position), (row - place) / BLOCK)
+  local key = partition.index_base(position) .. format("column:%d", (row - place) / BLOCK)
   script.spend(2)
   return call("GETRANGE", key, format("%d", place * width), format("%d", place * width + width - 1)), key
 end

@@ -30,6 +30,15 @@ function parts.keys(part)
   return keys
 end
 
+-- The set of the keys that only the first part has, and the list of those that only the second has. Either may be nil.
+function parts.difference(before, after)
+  local leaving, arriving = before ~= nil and script.as_set(parts.keys(before)) or {}, {}
+  for _, key in ipairs(after ~= nil and parts.keys(after) or {}) do
+    arriving[#arriving + 1], leaving[key] = not leaving[key] and key or nil, nil
+  end
+  return leaving, arriving
+end
+
 -- A row's part, for a condition to test. A long one is charged to the budget each time, since each test scans it.
 function parts.read(entry, row, position)
   local part = entry[position]

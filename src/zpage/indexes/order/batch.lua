@@ -1,12 +1,11 @@
--- Changes many rows of an ordered index, with one command for each of its keys (see write.lua).
---
--- Returns a function of the index, its changes, and the table of what each leaf gains. That returns how many
--- members it added, and how many it removed.
+-- Returns a function that changes many rows of an ordered index, with one command for each of its keys.
 
 local add_to_words = require("rows.add_to_words")
 local entries = require("rows.entries")
 local order = require("indexes.order.members")
+local partition = require("rows.partition")
 local script = require("rows.script")
+local shape = require("indexes.order.index")
 local slices = require("indexes.order.slices")
 
 local call = redis.call
@@ -17,10 +16,10 @@ local ZEROS = { string.byte(string.rep("\0", 32), 1, 32) }
 -- saves a split, as long as that needs no new slice.
 local function last_leaf(changes, member)
   local index = changes.index
-  changes.room = (changes.room or 0.75 * slices.capacity() - slices.size(index, index.leaves - 1)) - 1
+  changes.room = (changes.room or 0.75 * shape.capacity() - slices.size(index, index.leaves - 1)) - 1
   if changes.room < 0 and index.leaves < 2 ^ changes.depth then
     call("ZADD", index.fences, "0", member)
-    changes.room, index.leaves = 0.75 * slices.capacity() - 1, index.leaves + 1
+    changes.room, index.leaves = 0.75 * shape.capacity() - 1, index.leaves + 1
   end
   return index.leaves - 1
 end
@@ -46,7 +45,7 @@ end
 -- Returns them as the arguments of ZADD, or of ZREM.
 local function stage(changes, changed, keys, sign)
   local index, sizes, rows, arguments, size = changes.index, changes.sizes, changed.rows, {}, 0
-  local is_id, endings, fences, long = index.position == entries.ID, order.endings(changed), index.fences, slices.LONG
+  local is_id, endings, fences, long = index.position == entries.ID, order.endings(changed), index.fences, shape.LONG
   local newest = is_id and sign == 1 and changed.newest
   local last_word, last_leaf_seen, bits -- neighbouring rows often share a leaf
   for i = 1, #rows do
@@ -55,7 +54,7 @@ local function stage(changes, changed, keys, sign)
       local leaf = newest and newest[i] and last_leaf(changes, member)
         or index.leaves > 1 and call("ZLEXCOUNT", fences, "-", "[" .. member)
         or 0
-      sizes[leaf] = (sizes[leaf] or 0) + (#member < long and sign or sign * slices.weight(member))
+      sizes[leaf] = (sizes[leaf] or 0) + (#member < long and sign or sign * shape.weight(member))
       local place = rows[i] % 32
       local word = (rows[i] - place) / 32
       if word ~= last_word or leaf ~= last_leaf_seen then
@@ -79,16 +78,40 @@ local function stage(changes, changed, keys, sign)
   return arguments
 end
 
-return function(index, changed, sizes)
-  local depth = #index.slices
+-- Records the leaves' new sizes, and returns the leaves that are uneven.
+local function resize(index, size_changes)
+  local sizes, at, uneven = add_to_words(index.base .. "sizes", size_changes), 0, {}
+  for leaf, change in next, size_changes do
+    if change ~= 0 then
+      at = at + 1
+      uneven[#uneven + 1] = shape.is_uneven(sizes[at], change) and leaf or nil
+    end
+  end
+  return uneven
+end
+
+return function(index, changed)
+  local depth, was_empty, rows = #shape.slices(index), index.count == 0, changed.rows
   -- `words` has, for each word of the bitmaps, what it gains in each slice and then in `present`.
-  local changes = { index = index, depth = depth, highest_power = 2 ^ (depth - 1), sizes = sizes, words = {} }
+  local changes = { index = index, depth = depth, highest_power = 2 ^ (depth - 1), sizes = {}, words = {} }
   local removed = next(changed.before) and stage(changes, changed, changed.before, -1) or {}
   local added = stage(changes, changed, changed.after, 1)
-  script.call("ZREM", index.members, removed)
-  script.call("ZADD", index.members, added)
-  for column = 1, depth + 1 do
-    add_to_words(index.slices[column] or index.present, changes.words, column)
+  if added[1] or removed[1] then
+    script.call("ZREM", index.members, removed)
+    script.call("ZADD", index.members, added)
+    for column = 1, depth + 1 do
+      add_to_words(index.slices[column] or index.present, changes.words, column)
+    end
+    index.count = index.count + #added / 2 - #removed
+    partition.state.sizes[index.position] = index.count
+    require("indexes.order.leaves")(index, was_empty, resize(index, changes.sizes), #removed)
   end
-  return #added / 2, #removed
+  local form = partition.columns[index.position]
+  if form then
+    local cells, to_cell, parts = { unpack(rows) }, require("indexes.order.cells"), changed.after
+    for i = 1, #rows do
+      cells[i] = to_cell(form, parts[i])
+    end
+    require("rows.columns").write_all(index.base, rows, cells)
+  end
 end

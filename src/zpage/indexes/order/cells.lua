@@ -5,28 +5,13 @@
 --   int, decimal            a signed 64-bit number, lowest byte first. That byte is 128 plus an exponent of ten, and
 --                           the rest is a whole number of up to 15 digits, which Lua holds exactly.
 --
--- Returns a function of a form, the rows' parts and how many there are. It returns their cells.
+-- Returns a function of a form and a row's part, which gives its cell.
 
-local byte, pack, rep, sub = string.byte, struct.pack, string.rep, string.sub
+local byte, pack, sub = string.byte, struct.pack, string.sub
 
 local MOST_DIGITS, UNFIT = 15, "\0\0\0\0\0\0\0\0"
-local WIDTHS = { float = 8, datetime = 8, bool = 1, date = 4, int = 8, decimal = 8 }
 
-local convert = {}
-
-function convert.date(key)
-  return "\0" .. key
-end
-
-function convert.int(key)
-  if #key > MOST_DIGITS + 1 then
-    return UNFIT
-  end
-  local digits = sub(key, 2) + 0
-  return pack("<Bi7", 128, byte(key) > 128 and digits or digits + 1 - 10 ^ (#key - 1))
-end
-
-function convert.decimal(key)
+local function of_decimal(key)
   local sign, high, low = byte(key, 1, 3)
   if sign == 128 then
     return pack("<Bi7", 128, 0)
@@ -46,11 +31,12 @@ function convert.decimal(key)
   return math.abs(exponent) <= 100 and pack("<Bi7", 128 + exponent, whole) or UNFIT
 end
 
-return function(form, parts, count)
-  local cells, to_cell = { false }, convert[form]
-  for i = 1, count do
-    local part = parts[i]
-    cells[i] = part and (to_cell and to_cell(part) or part) or rep(part == false and "\255" or "\0", WIDTHS[form])
+return function(form, key)
+  if not key then
+    return string.rep(key == false and "\255" or "\0", form == "bool" and 1 or form == "date" and 4 or 8)
+  elseif form == "int" and #key <= MOST_DIGITS + 1 then
+    local digits = sub(key, 2) + 0
+    return pack("<Bi7", 128, byte(key) > 128 and digits or digits + 1 - 10 ^ (#key - 1))
   end
-  return cells
+  return form == "int" and UNFIT or form == "decimal" and of_decimal(key) or form == "date" and "\0" .. key or key
 end

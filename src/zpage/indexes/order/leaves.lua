@@ -8,11 +8,10 @@ local keys = require("rows.keys")
 local order = require("indexes.order.members")
 local partition = require("rows.partition")
 local script = require("rows.script")
+local shape = require("indexes.order.index")
 local slices = require("indexes.order.slices")
 
 local floor = math.floor
-
-local leaf_changes = {}
 
 -- Adds 1 to (`step` is 1) or takes 1 from (-1) the leaf number of every row in the scratch bitmap `carry`.
 local function renumber(index, carry, step)
@@ -20,7 +19,7 @@ local function renumber(index, carry, step)
   index.leaves = index.leaves + step
   local depth = slices.bit_length(index.leaves - 1)
   if depth > #slice_keys then
-    slice_keys[depth] = bitmap.widen(slices.key(index, depth))
+    slice_keys[depth] = bitmap.widen(index.base .. shape.LETTERS[depth])
   end
   for _, slice in ipairs(slice_keys) do
     if redis.call("BITPOS", carry, "1") < 0 then
@@ -49,7 +48,7 @@ local function splice_sizes(index, leaf, count, ...)
 end
 
 local function split(index, leaf, size)
-  if size <= slices.capacity() or (size <= 2 * slices.capacity() and not script.has_time()) then
+  if size <= shape.capacity() or (size <= 2 * shape.capacity() and not script.has_time()) then
     return
   end
   local start, stop = slices.start(index, leaf), slices.start(index, leaf + 1)
@@ -61,7 +60,7 @@ local function split(index, leaf, size)
   local fence = string.sub(moved[1], 1, keys.shared_length(before, moved[1]) + 1)
   local moved_size = 0
   for i = 1, #moved do
-    moved_size = moved_size + slices.weight(moved[i])
+    moved_size = moved_size + shape.weight(moved[i])
   end
   local later = slices.from_leaf(index, leaf + 1)
   bitmap.write(later, order.to_digits(moved), "1")
@@ -81,7 +80,7 @@ local function merge(index, leaf)
     local below = leaf > 0 and slices.size(index, leaf - 1) or math.huge
     local above = leaf + 1 < index.leaves and slices.size(index, leaf + 1) or math.huge
     local joined = size + math.min(below, above)
-    local is_worthwhile = size == 0 or (size <= slices.capacity() / 4 and joined <= 0.75 * slices.capacity())
+    local is_worthwhile = size == 0 or (size <= shape.capacity() / 4 and joined <= 0.75 * shape.capacity())
     if not (is_worthwhile and (index.merges_due > 0 or script.has_time())) then
       return
     end
@@ -94,14 +93,14 @@ local function merge(index, leaf)
   end
 end
 
--- Splits or merges these leaves, as far as time allows. `removed` is how many members have just gone.
-function leaf_changes.even_out(index, leaves, removed)
-  index.merges_due = 4 * removed / slices.capacity()
+-- Splits or merges these leaves, as far as time allows.
+local function even_out(index, leaves, removed)
+  index.merges_due = 4 * removed / shape.capacity()
   table.sort(leaves)
   script.allot(0.2)
   for i = #leaves, 1, -1 do -- from the top, so that the lower numbers stay valid
     local size = slices.size(index, leaves[i])
-    if size > slices.capacity() then
+    if size > shape.capacity() then
       split(index, leaves[i], size)
     else
       merge(index, leaves[i])
@@ -109,4 +108,18 @@ function leaf_changes.even_out(index, leaves, removed)
   end
 end
 
-return leaf_changes
+-- Follows up a change that took `removed` members out, and left the `uneven` leaves too full or nearly empty.
+return function(index, was_empty, uneven, removed)
+  if index.count == 0 then
+    redis.call("DEL", index.present, index.fences, index.base .. "sizes", unpack(index.slices))
+    index.leaves, index.slices = 1, {}
+  else
+    if was_empty then
+      bitmap.widen(index.present)
+    end
+    if uneven[1] then
+      even_out(index, uneven, removed)
+    end
+  end
+  partition.state.leaves[index.position] = index.leaves
+end

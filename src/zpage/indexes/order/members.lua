@@ -2,43 +2,14 @@
 --
 --   members   a sorted set, all scores 0, of: sort key, id key, row in decimal, a byte that counts those digits
 
-local keys = require("rows.keys")
-local partition = require("rows.partition")
 local script = require("rows.script")
+local shape = require("indexes.order.index")
 
 local byte, format, sub = string.byte, string.format, string.sub
 
-local order = {}
+local PAST = "\255" -- as in rows/keys.lua
 
-local opened = {}
-
-function order.open(position)
-  local index = opened[position]
-  if not index then
-    local base, state = partition.index_base(position), partition.state
-    index = {
-      position = position,
-      base = base,
-      members = base .. "members",
-      fences = base .. "fences",
-      present = base .. "present",
-      count = state.sizes[position],
-      leaves = state.leaves[position],
-      slices = false,
-    }
-    if redis.call("ZCARD", index.members) ~= index.count then
-      partition.damaged(index.members)
-    end
-    opened[position] = index
-  end
-  return index
-end
-
--- Returns what follows the sort key in a row's members. In the id's index, that is the whole member.
-function order.ending(id, row)
-  local digits = format("%d", row)
-  return id .. digits .. string.char(#digits)
-end
+local order = { open = shape.open, ending = shape.ending }
 
 -- The endings for a batch of changes. They are cached, since several indexes are often given the same rows.
 function order.endings(changed)
@@ -90,7 +61,7 @@ end
 -- The first `most` members that have this key.
 function order.find(index, key, most)
   script.spend(3)
-  return redis.call("ZRANGE", index.members, "[" .. key, "(" .. key .. keys.PAST, "BYLEX", "LIMIT", "0", most)
+  return redis.call("ZRANGE", index.members, "[" .. key, "(" .. key .. PAST, "BYLEX", "LIMIT", "0", most)
 end
 
 -- How many members are below `bound`.

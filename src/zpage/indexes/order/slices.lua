@@ -8,46 +8,14 @@
 
 local order = require("indexes.order.members")
 local partition = require("rows.partition")
+local shape = require("indexes.order.index")
 
-local slices = { LONG = 512 }
-
--- Leaves grow with the partition (see `capacity`), so there are never more slices than letters.
-local LETTERS = { "a", "b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m", "n", "o", "p", "q", "r", "s", "t",
-  "u", "v", "w", "x", "y", "z" }
+local slices = { keys = shape.slices }
 
 -- How many bits it takes to write the number.
 function slices.bit_length(number)
   local _, exponent = math.frexp(number)
   return exponent
-end
-
-function slices.key(index, bit)
-  return index.base .. LETTERS[bit]
-end
-
--- The slices' keys, lowest bit first. Call it before relying on any key but `members`.
-function slices.keys(index)
-  if not index.slices then
-    local base, keys = index.base, { unpack(LETTERS, 1, slices.bit_length(index.leaves - 1)) }
-    for bit = 1, #keys do
-      keys[bit] = base .. keys[bit]
-    end
-    if index.count > 0 then
-      partition.expect(index.present, index.base .. "sizes", keys[1] and index.fences or index.present, unpack(keys))
-    end
-    index.slices = keys
-  end
-  return index.slices
-end
-
--- A split costs more as the bitmaps grow, so leaves grow with them and the cost per insert stays level.
-function slices.capacity()
-  return math.max(partition.leaf_size, partition.state.extent / 2500)
-end
-
--- What a member adds to its leaf's size. Long ones count for more, which keeps the bytes in a leaf bounded too.
-function slices.weight(member)
-  return 1 + math.floor(#member / slices.LONG)
 end
 
 function slices.size(index, leaf)

@@ -29,7 +29,7 @@ local function verify_row(index, row, entry)
   assert(redis.call("GETBIT", index.present, row) == (key and 1 or 0), index.present)
   local form = partition.columns[index.position]
   if form and key ~= nil then
-    require("rows.columns").assert(index.position, row, require("indexes.order.cells")(form, { key }, 1)[1])
+    require("rows.columns").assert(index.position, row, require("indexes.order.cells")(form, key))
   end
   if key then
     local member = (index.position == entries.ID and "" or key) .. order.ending(entry[entries.ID], row)

@@ -1,112 +1,81 @@
 -- Writing an ordered index (see members.lua, slices.lua and cells.lua).
 
-local add_to_words = require("rows.add_to_words")
-local entries = require("rows.entries")
-local order = require("indexes.order.members")
 local partition = require("rows.partition")
-local slices = require("indexes.order.slices")
+local shape = require("indexes.order.index")
 
-local call = redis.call
+local call, format, weight = redis.call, string.format, shape.weight
+
+local ID = 2 -- as in rows/entries.lua
 
 local write = {}
 
-local FEW_ROWS = 4 -- more rows than this are quicker to write with batch.lua
-
--- Moves a row's bits from one leaf's number to another's. False is for a row that has no value.
-local function move_bits(index, row, from, to)
-  if not (from and to) then
-    call("SETBIT", index.present, row, to and "1" or "0")
-  end
-  local keys, bit = index.slices, 1
-  from, to = from or 0, to or 0
-  while from ~= to do
-    local was, now = from % 2, to % 2
-    if was ~= now then
-      call("SETBIT", keys[bit], row, now == 1 and "1" or "0")
-    end
-    from, to, bit = (from - was) / 2, (to - now) / 2, bit + 1
-  end
+function write.expect(position)
+  shape.slices(shape.open(position))
 end
 
--- Does what batch.lua does, a row at a time.
-local function change_each(index, changed, sizes)
-  local is_id, added, removed = index.position == entries.ID, 0, 0
-  for i = 1, #changed.rows do
-    local before, after, from, to = changed.before[i], changed.after[i], false, false
-    local ending = (before or after) and order.endings(changed)[i]
+-- Adds a member (`sign` is 1) or removes one (-1). Returns its leaf, and whether that is now uneven.
+local function change_member(index, member, sign)
+  local leaf = index.leaves > 1 and call("ZLEXCOUNT", index.fences, "-", "[" .. member) or 0
+  if sign == 1 then
+    call("ZADD", index.members, "0", member)
+  else
+    call("ZREM", index.members, member)
+  end
+  local change = sign * weight(member)
+  local amount = change == 1 and "1" or format("%d", change)
+  local size = call("BITFIELD", index.base .. "sizes", "INCRBY", "u32", format("#%d", leaf), amount)[1]
+  index.count = index.count + sign
+  return leaf, shape.is_uneven(size, change)
+end
+
+local last_row, last_id, ending, digits
+
+function write.row(position, row, id, before, after)
+  if before or after then
+    if row ~= last_row or id ~= last_id then
+      last_row, last_id, ending, digits = row, id, shape.ending(id, row)
+    end
+    local index, from, to, is_thin, is_full = shape.open(position), 0, 0, false, false
+    local slices, was_empty = shape.slices(index), index.count == 0
     if before then
-      local member = is_id and ending or before .. ending
-      from, removed = slices.leaf(index, member), removed + 1
-      sizes[from] = (sizes[from] or 0) - slices.weight(member)
-      call("ZREM", index.members, member)
+      from, is_thin = change_member(index, position == ID and ending or before .. ending, -1)
     end
     if after then
-      local member = is_id and ending or after .. ending
-      to, added = slices.leaf(index, member), added + 1
-      sizes[to] = (sizes[to] or 0) + slices.weight(member)
-      call("ZADD", index.members, "0", member)
+      to, is_full = change_member(index, position == ID and ending or after .. ending, 1)
     end
-    if from ~= to then
-      move_bits(index, order.row_of(ending), from, to)
+    local uneven = (is_thin or is_full) and { is_thin and from or to, is_thin and is_full and from ~= to and to or nil }
+    if not (before and after) then
+      call("SETBIT", index.present, digits, after and "1" or "0")
     end
-  end
-  return added, removed
-end
-
--- Records the leaves' new sizes, and splits or merges those that are too full or nearly empty.
-local function resize(index, size_changes, removed)
-  local sizes, at, uneven = add_to_words(index.base .. "sizes", size_changes), 0, nil
-  local full = sizes and slices.capacity()
-  for leaf, change in next, size_changes do
-    if change ~= 0 then
-      at = at + 1
-      if sizes[at] > full or (sizes[at] <= full / 4 and change < 0) then
-        uneven = uneven or {}
-        uneven[#uneven + 1] = leaf
+    local bit = 1
+    while from ~= to do
+      local was, now = from % 2, to % 2
+      if was ~= now then
+        call("SETBIT", slices[bit], digits, now == 1 and "1" or "0")
       end
+      from, to, bit = (from - was) / 2, (to - now) / 2, bit + 1
     end
-  end
-  if uneven then
-    require("indexes.order.leaves").even_out(index, uneven, removed)
-  end
-end
-
-local function recount(index, sizes, added, removed)
-  if index.count == 0 then
-    require("rows.bitmap").widen(index.present)
-  end
-  index.count = index.count + added - removed
-  if index.count == 0 then
-    call("DEL", index.present, index.fences, index.base .. "sizes", unpack(index.slices))
-    index.leaves, index.slices = 1, {}
-  else
-    resize(index, sizes, removed)
-  end
-  partition.state.sizes[index.position], partition.state.leaves[index.position] = index.count, index.leaves
-end
-
-function write.expect(position)
-  slices.keys(order.open(position))
-end
-
-function write.write(position, changed)
-  local index, rows, sizes = order.open(position), changed.rows, {}
-  slices.keys(index)
-  local added, removed = (#rows > FEW_ROWS and require("indexes.order.batch") or change_each)(index, changed, sizes)
-  if added + removed > 0 then
-    recount(index, sizes, added, removed)
+    if uneven or was_empty or index.count == 0 then
+      require("indexes.order.leaves")(index, was_empty, uneven or {}, before and 1 or 0)
+    end
+    partition.state.sizes[position] = index.count
   end
   local form = partition.columns[position]
   if form then
-    require("rows.columns").write(index.base, rows, require("indexes.order.cells")(form, changed.after, #rows))
+    require("rows.columns").write(shape.open(position).base, row, require("indexes.order.cells")(form, after))
   end
+  return true
+end
+
+function write.write(position, changed)
+  require("indexes.order.batch")(shape.open(position), changed)
 end
 
 -- Pads an index's bitmaps to the partition's width.
 function write.widen(position)
-  local index, widen = order.open(position), require("rows.bitmap").widen
+  local index, widen = shape.open(position), require("rows.bitmap").widen
   if index.count > 0 then
-    for _, slice in ipairs(slices.keys(index)) do
+    for _, slice in ipairs(shape.slices(index)) do
       widen(slice)
     end
     widen(index.present)

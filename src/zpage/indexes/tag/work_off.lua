@@ -8,7 +8,7 @@
 local partition = require("rows.partition")
 
 return partition.run(function()
-  require("indexes.tag.write").finish()
+  require("indexes.tag.batch").finish()
   partition.save()
   return partition.state.backlog or false
 end)
