@@ -17,6 +17,7 @@
 --   revision            see log.lua
 --   codes               see indexes/tag/codes.lua
 --   evicted             the eviction mark at the last sweep (see storage/lifetimes.lua)
+--   alone_at            when the server was last seen to be a primary with no replicas (see write/applying.lua)
 --   backlog             how many changes to postings are waiting
 --   sizes, leaves       by an index's position: how many members or terms it has, and how many leaves
 

@@ -8,6 +8,7 @@ from importlib.resources.abc import Traversable
 
 #: One part of a name may be chosen at run time: ``require("indexes." .. kind .. ".find")``.
 _REQUIRE = re.compile(r'require\("([\w.]+)"(?: \.\. [^")]+(?:"([\w.]+)")?)?\)')
+_ROLE = "wire.primary_only"
 _PACKAGE = files("zpage")
 
 
@@ -48,8 +49,10 @@ class Script:
             if (name := wanted.pop()) not in pieces:
                 pieces[name] = _read(name)
                 wanted += _required(pieces[name])
-        guard = "" if self.only_reads else _read("wire.primary_only")
-        return f"{shebang}\n{guard}{_linked(pieces)}{body}"
+        if not (self.only_reads or _ROLE in pieces):  # a script that requires it by itself decides when
+            pieces[_ROLE] = _read(_ROLE)
+            body = f'if require("{_ROLE}").err then return require("{_ROLE}") end\n{body}'
+        return f"{shebang}\n{_linked(pieces)}{body}"
 
     @cached_property
     def sha(self) -> bytes:

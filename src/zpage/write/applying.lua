@@ -14,6 +14,7 @@ local SPARE_RECLAIMS = 16
 local CURRENT, RETIRED = partition.home .. "receipts", partition.home .. "receipts:retired"
 local OPENED = "opened_ms"
 local LIFETIME_MS = 300000
+local ALONE_MS = 1000
 
 local added, is_refused = 0, false
 
@@ -29,6 +30,18 @@ function applying.perform(operation)
   local failure, result = script.attempt(act, operation)
   failure = partition.uncovered and script.attempt(partition.expect_covered) or failure
   return failure or { "ok", result }, failure or is_refused
+end
+
+-- Call it before the first operation. A server that had no replicas a moment ago is not asked for its role again.
+function applying.expect_primary()
+  local state, now_ms = partition.state, script.now_ms()
+  if math.abs(now_ms - (state.alone_at or 0)) > ALONE_MS then
+    local role = require("wire.primary_only")
+    if role.err then
+      error({ failure = role }, 0)
+    end
+    state.alone_at = role.alone and now_ms
+  end
 end
 
 local function reclaim()
@@ -70,8 +83,8 @@ function applying.once(write)
     return cmsgpack.unpack(receipt)
   end
   local reply = partition.run(write)
-  if reply[1] == "stale" then
-    return reply -- the collection may be gone, and then no key must be left behind
+  if reply[1] == "stale" or reply.err then
+    return reply -- the collection may be gone, or this is a replica, and then no key must be left behind
   end
   if spent then
     redis.call("HDEL", CURRENT, spent)

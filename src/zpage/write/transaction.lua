@@ -67,6 +67,7 @@ local function apply()
 end
 
 local function transact()
+  first.applying.expect_primary()
   local finished, failure, is_applied = pcall(script.attempt, apply)
   is_applied = finished and is_applied
   local is_kept, follow_ups = is_applied and not request.rehearses, {}

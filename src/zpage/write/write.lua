@@ -37,6 +37,7 @@ if is_large and count_of("tracking_clients", "clients") ~= 0 then
 end
 
 local reply = applying.once(function()
+  applying.expect_primary()
   local outcomes = {}
   for i, operation in ipairs(operations) do
     operation.only_if = only_if or operation.only_if
