@@ -84,6 +84,7 @@ def place(request, pair):
             finally:
                 shutil.rmtree(dump)
                 primary.client.config_set("save", "")
+                wait_until(lambda: not primary.client.info("persistence")["rdb_bgsave_in_progress"])
                 primary.client.save()
         else:
             rule = f"~* {READER}" if request.param == "user" else "%R~* +@all"

@@ -7,7 +7,7 @@
 --   newest          true where the id is above every id that has ever been stored
 -- A compound index has no part, so it is given every row, with no `before` or `after`.
 --
--- Returns a function of the writers by position, and of such a table with no `before` or `after`.
+-- Returns a function of the set of positions to write, and of such a table with no `before` or `after`.
 
 local entries = require("rows.entries")
 local partition = require("rows.partition")
@@ -46,12 +46,14 @@ local function changes_of(position, all)
   return same < #rows and (same == 0 and all or without_same(all))
 end
 
-return function(writers, all)
-  all.before, all.after = {}, {}
-  local finish = partition.state.backlog and require("indexes.tag.batch").finish -- even if its index was dropped
+return function(positions, all)
+  all.before, all.after, all.newest = {}, {}, all.newest or {}
+  local finish = partition.state.backlog and require("indexes.tag.write").finish -- even if its index was dropped
   for position = entries.ID, #partition.kinds do
-    local changed = writers[position] and all.rows[1] and changes_of(position, all)
-    finish = changed and writers[position].write(position, changed) or finish
+    local changed = positions[position] and all.rows[1] and changes_of(position, all)
+    if changed then
+      finish = require("indexes." .. partition.kinds[position] .. ".write").write(position, changed) or finish
+    end
   end
   if finish then
     finish()

@@ -1,40 +1,51 @@
--- Moves rows into, within and out of all the indexes. Changes are staged, and then flushed: a few rows one by one, and
+-- Moves rows into, within and out of all the indexes. Changes are staged, and then flushed: a few rows by row.lua, and
 -- more by batch.lua. A row may change only once between flushes.
 
 local entries = require("rows.entries")
 local partition = require("rows.partition")
 local script = require("rows.script")
+local single = require("indexes.row")
 
 local ID, kinds = entries.ID, partition.kinds
 
 local changes = {}
 
-local LIVE = partition.key("live")
+local LIVE = partition.base .. "live"
 local FULL = 0.995 -- the bitmaps widen a little early, so that the postings can follow a few in each script
 local ROWS_WHILE_GROWING = 48
 local FEW_ROWS = 4 -- more rows than this are quicker to write as a batch
 
 local rows, ids, olds, news, newest, count = { nil }, { nil }, {}, { nil }, {}, 0
--- `writers` has the writer of each index that is checked. The others have nothing to change.
-local writers, staged_ids, are_all_expected, replaced = { unpack(kinds) }, nil, false, 0
-for position = 1, #kinds do
-  writers[position] = false
-end
+-- `expected` has the positions of the indexes that are checked. The others have nothing to change.
+local expected, staged_ids, are_all_expected, replaced = {}, nil, false, 0
 
-local function expect(position)
-  local writer = require("indexes." .. kinds[position] .. ".write")
-  writer.expect(position)
-  writers[position] = writer
-end
-
--- Makes sure that no index has lost a key. A batch must know before it writes its first record.
-function changes.expect_all()
-  for position = ID, are_all_expected and 0 or #kinds do
-    if kinds[position] and not writers[position] then
-      expect(position)
+-- Makes sure that no index has lost a key, of those in which the entries differ or, with no entries, of all.
+local function expect(old, new)
+  local keys, size, checked = { LIVE, entries.key }, partition.state.rows > 0 and replaced == 0 and 2 or 0, nil
+  for position = ID, #kinds do
+    local kind = kinds[position]
+    local is_changed = not (old and new) or old[position] ~= new[position] or kind == "compound"
+    if kind and is_changed and not expected[position] then
+      checked = checked or { unpack(expected, 1, #kinds) }
+      checked[position] = true
+      if kind == "order" or kind == "tag" then
+        size = single.expect(position, keys, size)
+      else
+        require("indexes." .. kind .. ".write").expect(position)
+      end
     end
   end
-  are_all_expected = true
+  if size > 0 then
+    partition.expect(unpack(keys, 1, size))
+  end
+  expected, are_all_expected = checked or expected, are_all_expected or not (old and new)
+end
+
+-- A batch must know that before it writes its first record.
+function changes.expect_all()
+  if not are_all_expected then
+    expect()
+  end
 end
 
 local function widen()
@@ -45,8 +56,9 @@ local function widen()
     require("rows.unfit").widen()
   end
   for position = ID, #kinds do
-    if writers[position] and writers[position].widen then
-      writers[position].widen(position)
+    local widen_index = kinds[position] and require("indexes." .. kinds[position] .. ".write").widen
+    if widen_index then
+      widen_index(position)
     end
   end
 end
@@ -67,39 +79,32 @@ function changes.is_staged(id)
   return staged_ids[id]
 end
 
--- Checks the indexes that a change to a row touches, and counts the work of taking its parts out of them.
-local function expect_changed(row, old, new)
-  script.spend(10)
+-- Counts the work of taking a row's parts out of the indexes.
+local function count_removal(row, old, new)
+  local us = 10
   for position = ID, #kinds do
     local before = old[position]
-    local is_changed = kinds[position] == "compound" or kinds[position] and before ~= (new and new[position])
-    if is_changed and not writers[position] then
-      expect(position)
-    end
     if kinds[position] == "compound" then
-      writers[position].count_removal(position, old, row)
-    elseif is_changed then
-      before = entries.part(old, row, position)
-      script.spend(type(before) == "table" and 6 * #before or before and 2 + #before / 5 or 0)
+      require("indexes.compound.write").count_removal(position, old, row)
+    elseif before and before ~= (new and new[position]) and kinds[position] then
+      before = before == true and entries.part(old, row, position) or before
+      us = us + (type(before) == "table" and 6 * #before or 2 + #before / 5)
     end
   end
+  script.spend(us)
 end
 
 -- Gives a row (nil for a new one) the entry `new` (nil to remove it).
 -- `is_newest` promises that its id is above every id that has ever been stored.
 function changes.replace(row, new, is_newest)
-  if replaced == 0 and partition.state.rows > 0 then
-    partition.expect(LIVE, entries.key)
+  local state, at, old = partition.state, count + 1, row and entries.get(row)
+  if not are_all_expected then
+    expect(old, new)
   end
-  local state, at = partition.state, count + 1
-  if row then
-    local old = entries.get(row)
-    expect_changed(row, old, new)
+  if old then
+    count_removal(row, old, new)
     olds[at], ids[at], state.rows = old, old[ID], state.rows - (new and 0 or 1)
   else
-    if not are_all_expected then
-      changes.expect_all()
-    end
     if state.holes > 0 then -- the lowest free row keeps the bitmaps dense
       row = redis.call("BITPOS", LIVE, "0", state.first_hole, "-1", "BIT")
       state.holes, state.first_hole = state.holes - 1, row + 1
@@ -113,24 +118,6 @@ function changes.replace(row, new, is_newest)
     ids[at], state.rows = new[ID], state.rows + 1
   end
   rows[at], news[at], newest[at], count, replaced = row, new, is_newest, at, replaced + 1
-end
-
--- An index that cannot change a row by itself is given a batch of one.
-local function write_row(row, id, old, new)
-  local declined
-  for position = ID, #kinds do
-    local writer, before, after = writers[position], old and old[position], new and new[position]
-    if writer and (before ~= after or kinds[position] == "compound") then
-      before = before == true and entries.part(old, row, position) or before
-      if not writer.row or before ~= after and not writer.row(position, row, id, before, after) then
-        declined = declined or {}
-        declined[position] = writer
-      end
-    end
-  end
-  if declined then
-    require("indexes.batch")(declined, { rows = { row }, ids = { id }, old = { old }, new = { new }, newest = {} })
-  end
 end
 
 local function write_entries()
@@ -168,10 +155,13 @@ function changes.flush(even_if_idle)
   end
   local state = partition.state
   if count > FEW_ROWS or state.backlog then
-    require("indexes.batch")(writers, { rows = rows, ids = ids, old = olds, new = news, newest = newest })
+    require("indexes.batch")(expected, { rows = rows, ids = ids, old = olds, new = news, newest = newest })
   else
     for i = 1, count do
-      write_row(rows[i], ids[i], olds[i], news[i])
+      local left = single.write(rows[i], ids[i], olds[i], news[i])
+      if left then
+        require("indexes.batch")(left, { rows = { rows[i] }, ids = { ids[i] }, old = { olds[i] }, new = { news[i] } })
+      end
     end
   end
   write_entries()

@@ -7,8 +7,8 @@ find.lua    For each of its plan nodes, ``op(node)``. It returns a set of rows (
 test.lua    For each of its plan nodes, ``op(node, entry, row)``: whether one row passes.
 write.lua   ``expect(position)`` fails if a key is lost, before anything is written. ``write(position, changes)``
             applies a batch of changes (see indexes/batch.lua), and may return a function to call after all indexes.
-            Optional: ``row(position, row, id, before, after)``, which changes one row's part more quickly and returns
-            whether it has; and ``widen(position)``, which is called when bitmaps have grown.
+            Optional: ``widen(position)``, which is called when bitmaps have grown. For ordered and tag indexes,
+            indexes/row.lua does the first, and writes single rows.
 verify.lua  A function of ``(position, cursor)`` that compares a stretch of the index with the entries (see
             lifecycle/verify.lua).
 steps.lua   Optional: its own way to find many rows over several scripts (see query/filter/step.lua).

@@ -8,7 +8,7 @@ local keys = require("rows.keys")
 local order = require("indexes.order.members")
 local partition = require("rows.partition")
 local script = require("rows.script")
-local shape = require("indexes.order.index")
+local shape = require("indexes.order.shape")
 local slices = require("indexes.order.slices")
 
 local floor = math.floor
@@ -109,9 +109,10 @@ local function even_out(index, leaves, removed)
 end
 
 -- Follows up a change that took `removed` members out, and left the `uneven` leaves too full or nearly empty.
-return function(index, was_empty, uneven, removed)
+return function(position, was_empty, uneven, removed)
+  local index = order.open(position)
   if index.count == 0 then
-    redis.call("DEL", index.present, index.fences, index.base .. "sizes", unpack(index.slices))
+    redis.call("DEL", index.present, index.fences, index.base .. "sizes", unpack(slices.keys(index)))
     index.leaves, index.slices = 1, {}
   else
     if was_empty then
@@ -121,5 +122,5 @@ return function(index, was_empty, uneven, removed)
       even_out(index, uneven, removed)
     end
   end
-  partition.state.leaves[index.position] = index.leaves
+  partition.state.leaves[position] = index.leaves
 end

@@ -2,14 +2,39 @@
 --
 --   members   a sorted set, all scores 0, of: sort key, id key, row in decimal, a byte that counts those digits
 
+local partition = require("rows.partition")
 local script = require("rows.script")
-local shape = require("indexes.order.index")
+local shape = require("indexes.order.shape")
 
 local byte, format, sub = string.byte, string.format, string.sub
 
 local PAST = "\255" -- as in rows/keys.lua
 
-local order = { open = shape.open, ending = shape.ending }
+local order = { ending = shape.ending }
+
+local opened = shape.opened
+
+function order.open(position)
+  local index = opened[position]
+  if not index then
+    local base, state = partition.index_base(position), partition.state
+    index = {
+      position = position,
+      base = base,
+      members = base .. "members",
+      fences = base .. "fences",
+      present = base .. "present",
+      count = state.sizes[position],
+      leaves = state.leaves[position],
+      slices = false,
+    }
+    if redis.call("ZCARD", index.members) ~= index.count then
+      partition.damaged(index.members)
+    end
+    opened[position] = index
+  end
+  return index
+end
 
 -- The endings for a batch of changes. They are cached, since several indexes are often given the same rows.
 function order.endings(changed)

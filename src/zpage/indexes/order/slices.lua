@@ -8,14 +8,29 @@
 
 local order = require("indexes.order.members")
 local partition = require("rows.partition")
-local shape = require("indexes.order.index")
+local shape = require("indexes.order.shape")
 
-local slices = { keys = shape.slices }
+local slices = {}
 
 -- How many bits it takes to write the number.
 function slices.bit_length(number)
   local _, exponent = math.frexp(number)
   return exponent
+end
+
+-- The slices' keys, lowest bit first. Call it before relying on any key but `members`.
+function slices.keys(index)
+  if not index.slices then
+    local base, keys = index.base, { unpack(shape.LETTERS, 1, slices.bit_length(index.leaves - 1)) }
+    for bit = 1, #keys do
+      keys[bit] = base .. keys[bit]
+    end
+    if index.count > 0 then
+      partition.expect(index.present, base .. "sizes", keys[1] and index.fences or index.present, unpack(keys))
+    end
+    index.slices = keys
+  end
+  return index.slices
 end
 
 function slices.size(index, leaf)

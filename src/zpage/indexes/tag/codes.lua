@@ -17,17 +17,17 @@ local MOST = math.min(256 * partition.leaf_size, 65536) - 2
 local codes = { UNCODED = UNCODED, NO_VALUE = NO_VALUE }
 
 -- The cell for a row's part, which is false for no value and nil for a free row. A new term gets a code.
-function codes.of(index, term)
+function codes.of(position, base, term)
   if not term then
     return term == false and NO_VALUE or UNCODED
   end
-  local key = index.base .. "codes"
+  local key = base .. "codes"
   local code = call("HGET", key, term)
   if code then
     return code
   end
-  local given, position = partition.state.codes, index.position
-  code = call("LPOP", index.base .. "spare")
+  local given = partition.state.codes
+  code = call("LPOP", base .. "spare")
   if not code and given[position] >= MOST then
     return UNCODED
   elseif not code then
@@ -39,8 +39,8 @@ function codes.of(index, term)
 end
 
 -- Takes back the codes of terms that no row has any more.
-function codes.release(index, terms)
-  local position, base, state, spare = index.position, index.base, partition.state, {}
+function codes.release(position, terms)
+  local base, state, spare = partition.index_base(position), partition.state, {}
   if state.sizes[position] == 0 then
     call("UNLINK", base .. "codes", base .. "spare")
     state.codes[position] = 0

@@ -25,11 +25,11 @@ local function write_bits(key, rows, value)
   return count
 end
 
-return function(index, term, head, removed, added)
+return function(position, base, term, head, removed, added)
   local state = partition.state
   local longest = math.max(partition.leaf_size / 4, state.extent / 512) -- a longer list becomes a bitmap
   if #head % 4 == 1 then
-    local key, count = index.bits .. term, struct.unpack("<I5", head)
+    local key, count = base .. "bits:" .. term, struct.unpack("<I5", head)
     local width = call("STRLEN", key)
     if width == 0 then
       return head -- left as it is, so that readers go on noticing the loss
@@ -43,10 +43,11 @@ return function(index, term, head, removed, added)
     end
     head = pack("<I5", count)
     local has_thinned = not added and count < longest / 4 and script.has_time()
-    return has_thinned and require("indexes.tag.lists").from_bitmap(index, term, head) or head
+    return has_thinned and require("indexes.tag.lists").from_bitmap(position, term, head) or head
   end
   if removed and head ~= "" then
-    head = require("indexes.tag.lists").remove(index, term, head, type(removed) == "number" and { removed } or removed)
+    removed = type(removed) == "number" and { removed } or removed
+    head = require("indexes.tag.lists").remove(position, term, head, removed)
   end
   if added then
     local more = type(added) == "number" and pack("<I4", added) or require("rows.packing").pack(added)
@@ -54,7 +55,7 @@ return function(index, term, head, removed, added)
     if #head + #more < math.min(CHUNK_BYTES, 4 * longest) + 4 then
       return head .. more
     end
-    return require("indexes.tag.lists").grow(index, term, head, more, longest)
+    return require("indexes.tag.lists").grow(position, term, head, more, longest)
   end
   return head
 end

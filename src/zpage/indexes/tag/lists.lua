@@ -41,7 +41,8 @@ local function list_head(chunks, tail)
   return chunks > 0 and pack("<I3", chunks) .. tail or tail
 end
 
-function lists.remove(index, term, head, removed)
+function lists.remove(position, term, head, removed)
+  local index = postings.open(position)
   local pieces = postings.pieces(index, term, head)
   if not pieces then
     return head -- left as it is, so that readers go on noticing the loss
@@ -77,12 +78,14 @@ local function to_bitmap(index, term, head)
 end
 
 -- Adds packed rows to a list, and makes it a bitmap if it is then longer than `longest`.
-function lists.grow(index, term, head, more, longest)
+function lists.grow(position, term, head, more, longest)
+  local index = postings.open(position)
   head = append(index, term, head, more)
   return postings.count(head) > longest and script.has_time() and to_bitmap(index, term, head) or head
 end
 
-function lists.from_bitmap(index, term, head)
+function lists.from_bitmap(position, term, head)
+  local index = postings.open(position)
   local key = index.bits .. term
   local rows = require("rows.bitmap").rows(key, 0, postings.count(head))
   if #rows ~= postings.count(head) then
@@ -93,12 +96,12 @@ function lists.from_bitmap(index, term, head)
 end
 
 -- Removes the heads of terms that no row has any more.
-function lists.forget(index, terms)
+function lists.forget(position, terms)
   local sizes = partition.state.sizes
-  script.call("HDEL", index.heads, terms)
-  sizes[index.position] = sizes[index.position] - #terms
-  if partition.columns[index.position] then
-    require("indexes.tag.codes").release(index, terms)
+  script.call("HDEL", partition.index_base(position) .. "heads", terms)
+  sizes[position] = sizes[position] - #terms
+  if partition.columns[position] then
+    require("indexes.tag.codes").release(position, terms)
   end
 end
 

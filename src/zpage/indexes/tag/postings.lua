@@ -10,7 +10,22 @@
 local partition = require("rows.partition")
 local script = require("rows.script")
 
-local postings = { CHUNK = 63, open = require("indexes.tag.index") }
+local postings = { CHUNK = 63 }
+
+local opened = {}
+
+function postings.open(position)
+  local index = opened[position]
+  if not index then
+    local base = partition.index_base(position)
+    index = { base = base, heads = base .. "heads", chunks = base .. "chunks", bits = base .. "bits:" }
+    if redis.call("HLEN", index.heads) ~= partition.state.sizes[position] then
+      partition.damaged(index.heads)
+    end
+    opened[position] = index
+  end
+  return index
+end
 
 function postings.is_bitmap(head)
   return #head % 4 == 1

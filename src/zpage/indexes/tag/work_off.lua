@@ -8,7 +8,7 @@
 local partition = require("rows.partition")
 
 return partition.run(function()
-  require("indexes.tag.batch").finish()
+  require("indexes.tag.write").finish()
   partition.save()
   return partition.state.backlog or false
 end)
