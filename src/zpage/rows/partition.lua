@@ -3,7 +3,7 @@
 --   KEYS[1]  the partition's state: MessagePack with the schema's version and the counters below
 --   KEYS[2]  a key that never exists. While the hash slot migrates, a cluster refuses a script whose keys
 --            are not all in one place, so none can be cut off half way.
---   ARGV[1]  the layout, in MessagePack, with the fields that storage/layout.py lists
+--   ARGV[1]  the layout, in MessagePack: see storage/layout.py
 --   ARGV[2]  the request, in MessagePack; each script lists its fields
 --   ARGV[3]  and those after it, for a large request: see large.lua
 --
@@ -23,15 +23,34 @@
 
 local script = require("rows.script")
 
-local partition = cmsgpack.unpack(ARGV[1])
+-- A run of values is several times as quick to unpack as a list or a map, which grows its table by steps.
+local decode = cmsgpack.unpack
+local home, base, prefix, version, whole_ids, leaf_size, budget_us, kinds, columns, digested, covers, rest =
+  decode(ARGV[1])
 
-partition.request = cmsgpack.unpack(ARGV[2])
+local partition = {
+  home = home,
+  base = base,
+  prefix = prefix,
+  version = version,
+  whole_ids = whole_ids,
+  leaf_size = leaf_size,
+  budget_us = budget_us,
+  kinds = { decode(kinds) },
+  columns = { decode(columns) },
+  digested = { decode(digested) },
+  covers = { decode(covers) },
+  request = decode(ARGV[2]),
+  -- By position, what an index asks of the client after this write (see `maintain` in indexes/kind.py).
+  due = {},
+}
+for name, value in next, rest do
+  partition[name] = value
+end
 if ARGV[3] then
   require("rows.large").restore(partition.request, cmsgpack.unpack(ARGV[3]))
 end
--- By position, what an index asks of the client after this write (see `maintain` in indexes/kind.py).
-partition.due = {}
-script.budget_us = partition.budget_us
+script.budget_us = budget_us
 
 local EXPIRY = 3 -- as in entries.lua
 

@@ -1,12 +1,10 @@
 -- Whole-number ids. `state.last_id` is the highest ever stored or reserved, in decimal so that it stays exact.
 
-local entries = require("rows.entries")
-local keys = require("rows.keys")
-local order = require("indexes.order.members")
 local partition = require("rows.partition")
 
 local ids = {}
 
+local ID = 2 -- as in rows/entries.lua
 local MOST_DIGITS = 100 -- as in values/limits.py
 
 function ids.successor(digits, step)
@@ -29,11 +27,16 @@ function ids.is_newest(id)
 end
 
 function ids.record(id)
-  partition.state.last_id = keys.id_text(id)
+  partition.state.last_id = require("rows.keys").id_text(id)
 end
 
+-- A lost index must not pass for one that lacks the id, so it is checked if nothing is found.
 function ids.row(id)
-  return order.to_rows(order.find(order.open(entries.ID), id, "1"))[1]
+  local members = partition.index_base(ID) .. "members"
+  local member = redis.call("ZRANGE", members, "[" .. id, "(" .. id .. "\255", "BYLEX", "LIMIT", "0", "1")[1]
+  partition.assert(member or redis.call("ZCARD", members) == partition.state.sizes[ID], members)
+  require("rows.script").spend(3)
+  return member and string.sub(member, #id + 1, -2) + 0
 end
 
 return ids

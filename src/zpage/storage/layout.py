@@ -14,7 +14,7 @@ from zpage.schema.schema import DROPPED, Schema
 from zpage.storage.forms import form_of
 from zpage.values.fields import Path
 from zpage.values.spellings import BLANKS, Stored
-from zpage.values.types import BYTES, NUMBERS, STR
+from zpage.values.types import BYTES, INT, NUMBERS, STR
 from zpage.wire.link import Call, evaluate
 from zpage.wire.scripts import Script
 
@@ -32,6 +32,10 @@ _LARGE_REQUEST_BYTES, _LONG_STRING_BYTES = 2**20, 8192
 def pack(value: object) -> bytes:
     """Redis's MessagePack has one string type, and knows nothing of the newer binary one."""
     return msgpack.packb(value, use_bin_type=False, default=methodcaller("as_request"))
+
+
+def _run(*values: object) -> bytes:
+    return b"".join(map(pack, values))
 
 
 def joined(packed: bytes | list[bytes]) -> bytes:
@@ -59,7 +63,7 @@ def _set_aside(value: Any, path: tuple[object, ...], aside: dict[tuple[object, .
 class Partition:
     """A share of the records with an index of its own, all in one hash slot."""
 
-    def __init__(self, schema: Schema, tag: str, shared: dict[str, Any], unfit: tuple[int, ...]) -> None:
+    def __init__(self, schema: Schema, tag: str, shared: bytes, unfit: tuple[int, ...]) -> None:
         self.tag, self._unfit = tag, unfit
         #: What every key of the partition but the records begins with.
         self.home = f"zpage:{schema.name}:{{{tag}}}:".encode()
@@ -72,7 +76,7 @@ class Partition:
         self.state_key = self.home + b"state"
         self.keys = (self.state_key, self.home + b"absent")
         #: Equal for the handles that have the same version of the schema.
-        self.identity = pack(shared | {"home": self.home, "base": self.base, "prefix": self.prefix})
+        self.identity = _run(self.home, self.base, self.prefix) + shared
 
     def column_key(self, position: int, block: int) -> bytes:
         """See rows/columns.lua."""
@@ -135,34 +139,28 @@ class Layout:
 
         kept_by = schema.keep and schema.find_index(schema.keep.field, (SORT,))
         is_keeping = schema.keep and kept_by and kept_by.state == schema.indexes[0].state == "ready"
-        shared = {
-            "version": schema.version,
-            "whole_ids": schema.fields["id"].type.name == "int",
-            "leaf_size": LEAF_SIZE,
-            "budget_us": BUDGET_US,
-            "kinds": kinds,
-            "unique": {index.position: index.state for index in schema.kept_indexes if index.kind.is_unique},
-            "sources": {index.position: index.source for index in schema.kept_indexes if index.source},
-            "columns": {position: column.form for position, column in self.columns.items()},
-            "block_rows": self.block_rows,
-            "digested": self.digested,
-            "covers": covers,
-            "keep_position": kept_by.position if kept_by else ID,
-            "keep_count": schema.keep.count if schema.keep and is_keeping else None,
-            "keep_age": _age_limit(schema) if is_keeping else None,
-        }
-        if is_keeping and (default := _keep_default(schema)):
-            shared["keep_default"] = default
         #: By position, the sources of each compound index.
         self.compounds = {index.position: compound.sources_of(index) for index in compound.kept(schema)}
-        if self.compounds:
-            shared["compounds"] = self.compounds
-        shared |= _storage(schema)
-        self.keeps_by_default = "keep_default" in shared
         self.is_keeping = bool(is_keeping)
+        settings = {
+            "unique": {index.position: index.state for index in schema.kept_indexes if index.kind.is_unique},
+            "sources": {index.position: index.source for index in schema.kept_indexes if index.source},
+            "compounds": self.compounds,
+            "block_rows": self.block_rows,
+            "keep_position": kept_by and kept_by.position,
+            "keep_count": schema.keep and is_keeping and schema.keep.count,
+            "keep_age": is_keeping and _age_limit(schema),
+            "keep_default": is_keeping and _keep_default(schema),
+        }
+        forms = [self.columns[at].form if at in self.columns else False for at in range(1, len(kinds) + 1)]
+        # These follow a partition's own names, in the order that rows/partition.lua reads them.
+        shared = _run(schema.version, schema.fields["id"].type is INT, LEAF_SIZE, BUDGET_US)
+        shared += _run(_run(*kinds), _run(*forms), _run(*self.digested), _run(*covers))
+        shared += pack({name: value for name, value in settings.items() if value} | _storage(schema))
+        self.keeps_by_default = bool(settings["keep_default"])
         #: The age limit that ``get`` goes by while a migration keeps the index from applying it.
         self.interim_age = _age_limit(schema) if schema.is_migrating else None
-        self.has_age_limit = bool(shared["keep_age"] or self.interim_age)
+        self.has_age_limit = bool(settings["keep_age"] or self.interim_age)
         self.partitions = [Partition(schema, tag, shared, unfit) for tag in schema.partitions]
 
     def place(self, id_key: bytes) -> Partition:

@@ -9,6 +9,7 @@ from importlib.resources.abc import Traversable
 #: One part of a name may be chosen at run time: ``require("indexes." .. kind .. ".find")``.
 _REQUIRE = re.compile(r'require\("([\w.]+)"(?: \.\. [^")]+(?:"([\w.]+)")?)?\)')
 _ROLE = "wire.primary_only"
+_NAME = re.compile(r'"(\w+\.[\w.]+)"')
 _PACKAGE = files("zpage")
 
 
@@ -52,26 +53,42 @@ class Script:
         if not (self.only_reads or _ROLE in pieces):  # a script that requires it by itself decides when
             pieces[_ROLE] = _read(_ROLE)
             body = f'if require("{_ROLE}").err then return require("{_ROLE}") end\n{body}'
-        return f"{shebang}\n{_linked(pieces)}{body}"
+        return f"{shebang}\n{_linked(body, pieces, self._also)}"
 
     @cached_property
     def sha(self) -> bytes:
         return hashlib.sha1(self.source.encode(), usedforsecurity=False).hexdigest().encode()
 
 
-def _linked(pieces: dict[str, str]) -> str:
+def _linked(body: str, pieces: dict[str, str], also: str | None) -> str:
     """Each piece is a branch and not an entry in a table, so a call makes functions only for those that it requires."""
-    branches = (f'if name == "{name}" then piece = (function()\n{text}end)() end\n' for name, text in pieces.items())
-    return _read("wire.require").replace("local PIECES", "".join(branches))
+    if not pieces:
+        return body
+    numbers = {name: number for number, name in enumerate(pieces, 1)}
+    chosen = {also, *(name for text in [body, *pieces.values()] for name in _required(text, only_chosen=True))}
+    by_name = "".join(f"name == '{name}' and {number} or " for name, number in numbers.items() if name in chosen)
+    start = _read("wire.require").replace("ROOM", "nil, " * len(pieces)).replace("NUMBER_OF_NAME", by_name + "nil")
+    source = start.replace("local PIECES", _branches(list(pieces.values()), 1)) + body
+    return _NAME.sub(lambda name: str(numbers.get(name[1], name[0])), source)
 
 
-def _required(source: str) -> list[str]:
+def _branches(texts: list[str], first: int) -> str:
+    """Finds a piece by bisection."""
+    if len(texts) == 1:
+        return f"piece = (function()\n{texts[0]}end)()\n"
+    half = len(texts) // 2
+    below, above = _branches(texts[:half], first), _branches(texts[half:], first + half)
+    return f"if name < {first + half} then {below}else {above}end\n"
+
+
+def _required(source: str, only_chosen: bool = False) -> list[str]:
+    """With ``only_chosen``, just the pieces that may be chosen at run time."""
     names = []
     for name, ending in _REQUIRE.findall(source):
         if name.endswith("."):
             choices = sorted(name + each.name.removesuffix(".lua") + ending for each in _path(name[:-1]).iterdir())
             names += [choice for choice in choices if _path(choice, ".lua").is_file()]
-        else:
+        elif not only_chosen:
             names.append(name)
     return names
 

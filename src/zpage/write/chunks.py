@@ -100,8 +100,7 @@ class Chunk:
             ]
             self.batch = view.encoder.with_texts(self.batch, values)
         self.costs = view.encoder.costs.of(self.batch)
-        if len(records) > 1:  # for one, the server is as quick
-            self.batch.add_digests(view.layout.digested, view.layout.vacant)
+        self.batch.add_digests(view.layout.digested, view.layout.vacant)
         if self.extras:
             self.batch.extras = extras = self.extras[: len(records)]
             self.costs = [cost + weigh(extra) / _BYTES_PER_US for cost, extra in zip(self.costs, extras, strict=True)]

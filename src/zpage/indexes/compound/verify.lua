@@ -35,7 +35,7 @@ return function(position, from)
       partition.assert(redis.call("ZSCORE", index.members, member) == "0", index.members)
       script.spend(5 + #member / 100)
       surplus = surplus - 1
-      local other = is_whole and partition.unique[position] and chosen_holder(position, key) or row
+      local other = is_whole and (partition.unique or {})[position] and chosen_holder(position, key) or row
       sharing[#sharing + 1] = other ~= row and { other, row } or nil
     end
   end)

@@ -44,6 +44,7 @@ function manifest.open(position)
   if not opened[position] then
     local base = partition.index_base(position)
     local index = { position = position, base = base, key = base .. "manifest", pending_key = base .. "pending" }
+    index.source = partition.sources and partition.sources[position] or position -- whose part holds the text
     if partition.state.sizes[position] > 0 then
       index.state = cmsgpack.unpack(redis.call("GET", index.key) or partition.damaged(index.key))
     else
@@ -105,7 +106,7 @@ end
 -- Returns {some rows of a bitmap from `start` on, their texts' sort keys, where to go on or false}.
 -- A row with no text is damage, unless the caller `skips_blanks`.
 function manifest:texts(key, start, skips_blanks)
-  local entries, source = require("rows.entries"), partition.sources[self.position] or self.position
+  local entries, source = require("rows.entries"), self.source
   local rows, following = require("rows.bitmap").rows(key, start, MOST_TEXTS)
   local taken, texts, bytes, packed = {}, {}, 0, nil
   for i, row in ipairs(rows) do

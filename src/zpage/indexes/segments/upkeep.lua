@@ -102,7 +102,7 @@ end
 
 local function rewrite_recent(index)
   local rows = bitmap.rows(index.pending_key, 0, index.state.pending)
-  local source, texts = partition.sources[index.position] or index.position, {}
+  local source, texts = index.source, {}
   for i, packed in ipairs(entries.packed(rows)) do
     texts[i] = manifest.recent_item(entries.packed_part(packed, rows[i], source), rows[i])
   end

@@ -29,7 +29,7 @@ return function(position, from)
   local following = walk(rowset.everything(), from, function(row, entry)
     assert(redis.call("GETBIT", indexed, row) == (entry[position] and 1 or 0), index.key)
     if recent and redis.call("GETBIT", index.pending_key, row) == 1 then
-      local item = manifest.recent_item(entries.part(entry, row, partition.sources[position] or position), row)
+      local item = manifest.recent_item(entries.part(entry, row, index.source), row)
       assert(string.find(recent, item, 1, true), index.pending_key)
     end
     texts = texts + (entry[position] and 1 or 0)

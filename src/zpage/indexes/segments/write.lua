@@ -66,11 +66,11 @@ end
 
 function write.write(position, changes)
   local index, leaving, arriving, keys = manifest.open(position), {}, {}, {}
-  local state, source = index.state, partition.sources[position] or position
+  local state = index.state
   for i, row in ipairs(changes.rows) do
     leaving[#leaving + 1] = changes.before[i] and row or nil
     if changes.after[i] then
-      arriving[#arriving + 1], keys[#keys + 1] = row, entries.part(changes.new[i], row, source)
+      arriving[#arriving + 1], keys[#keys + 1] = row, entries.part(changes.new[i], row, index.source)
     end
   end
   if not (leaving[1] or arriving[1]) then

@@ -27,7 +27,7 @@ local function verify_postings(position, scan)
       else
         assert(#(postings.packed(index, term, head) or "") == 4 * set.count, index.chunks)
       end
-      if set.count > 1 and term ~= entries.NO_TERM and partition.unique[position] then
+      if set.count > 1 and term ~= entries.NO_TERM and (partition.unique or {})[position] then
         local holders = require("indexes.tag.find").holders(position, term)
         sharing[#sharing + 1] = bitmap.rows(rowset.key(holders), 0, 1000)
       end

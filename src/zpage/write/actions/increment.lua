@@ -14,7 +14,7 @@ local keys = require("rows.keys")
 local lookup = require("write.lookup")
 local partition = require("rows.partition")
 local records = require("storage.records")
-local saver = require("write.saver")
+local save = require("write.saver")
 local script = require("rows.script")
 
 local function text_of(record, name)
@@ -42,6 +42,6 @@ return function(operation)
     parts[i] = { keys.of_whole(digits) }
   end
   operation.names, operation.values, operation.parts = { operation.name }, { { digits } }, parts
-  saver(operation)(1, record.key, { unpack(record.entry) }, record)
+  save(operation, 1, record.key, { unpack(record.entry) }, record)
   return digits
 end

@@ -21,7 +21,7 @@ local ids = require("storage.ids")
 local keys = require("rows.keys")
 local partition = require("rows.partition")
 local records = require("storage.records")
-local saver = require("write.saver")
+local save = require("write.saver")
 local script = require("rows.script")
 
 local ID, EXPIRY, prefix, unpack = entries.ID, entries.EXPIRY, partition.prefix, unpack
@@ -92,7 +92,7 @@ local function look_up(batch, id)
 end
 
 return function(batch)
-  local save, state, blank, count = saver(batch), partition.state, batch.blank or no_parts, #batch.ids
+  local state, blank, count = partition.state, batch.blank or no_parts, #batch.ids
   local id_column, ttls_ms, extras = batch.names[1] == ID_FIELD[1] and batch.values[1], batch.ttls_ms, batch.extras
   local new_ids, new_texts, new_keys = all_new(batch)
   local at, stored, id = 0, 0, false
@@ -122,7 +122,7 @@ return function(batch)
       end
       local is_newest = not record or record.is_newest
       entry[ID] = id
-      save(at, key, entry, record, is_newest)
+      save(batch, at, key, entry, record, is_newest)
       if is_newest then
         state.last_id = text
       end
