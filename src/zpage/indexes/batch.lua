@@ -7,7 +7,8 @@
 --   newest          true where the id is above every id that has ever been stored
 -- A compound index has no part, so it is given every row, with no `before` or `after`.
 --
--- Returns a function of the set of positions to write, and of such a table with no `before` or `after`.
+-- Returns a function of the set of positions to write, and of such a table with no `before` or `after`. If all
+-- the rows are new, it may have `columns`: their parts by position.
 
 local entries = require("rows.entries")
 local partition = require("rows.partition")
@@ -31,6 +32,9 @@ local function changes_of(position, all)
   local rows, olds, news, before, after, same = all.rows, all.old, all.new, all.before, all.after, 0
   if partition.kinds[position] == "compound" then
     return { rows = rows, ids = all.ids, old = olds, new = news }
+  elseif all.columns then
+    all.after = all.columns[position]
+    return all
   elseif not next(olds) then
     for i = 1, #rows do
       after[i] = news[i][position]

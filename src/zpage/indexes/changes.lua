@@ -63,11 +63,26 @@ local function widen()
   end
 end
 
--- Whether a batch should end here. At a power of two, Redis doubles the hash table of every index at once, and
--- for a while each new row touches fresh pages of memory in all of them.
-function changes.should_pause()
+-- At a power of two, Redis doubles the hash table of every index at once, and for a while each new row touches fresh
+-- pages of memory in all of them. This says whether that is so now, or will be within some `more` rows.
+function changes.is_growing(more)
   local fraction, exponent = math.frexp(partition.state.rows)
-  return replaced >= ROWS_WHILE_GROWING and exponent > 16 and fraction < 0.505
+  return exponent > 16 and fraction < 0.505 or exponent >= 16 and partition.state.rows + more >= 2 ^ exponent
+end
+
+-- Whether a batch should end here.
+function changes.should_pause()
+  return replaced >= ROWS_WHILE_GROWING and changes.is_growing(0)
+end
+
+-- Takes this many rows at the end, for a caller that writes their entries and indexes itself, and then calls `record`.
+function changes.extend(more)
+  changes.expect_all()
+  local state = partition.state
+  while state.extent + more - 1 >= state.width * 8 * FULL do
+    widen()
+  end
+  state.extent, state.rows = state.extent + more, state.rows + more
 end
 
 -- Whether the record with this id has a change that is not flushed yet.
@@ -105,17 +120,13 @@ function changes.replace(row, new, is_newest)
     count_removal(row, old, new)
     olds[at], ids[at], state.rows = old, old[ID], state.rows - (new and 0 or 1)
   else
+    ids[at], row = new[ID], state.extent
     if state.holes > 0 then -- the lowest free row keeps the bitmaps dense
       row = redis.call("BITPOS", LIVE, "0", state.first_hole, "-1", "BIT")
-      state.holes, state.first_hole = state.holes - 1, row + 1
+      state.rows, state.holes, state.first_hole = state.rows + 1, state.holes - 1, row + 1
     else
-      row = state.extent
-      if row >= state.width * 8 * FULL then
-        widen()
-      end
-      state.extent = row + 1
+      changes.extend(1)
     end
-    ids[at], state.rows = new[ID], state.rows + 1
   end
   rows[at], news[at], newest[at], count, replaced = row, new, is_newest, at, replaced + 1
 end
@@ -148,6 +159,17 @@ local function write_entries()
   state.holes = state.holes + freed
 end
 
+-- Logs the rows that have changed, and saves the state.
+function changes.record(changed, their_ids)
+  if changes.log then -- see write/write.lua
+    script.extend(changes.log, their_ids)
+  end
+  if changed[1] or partition.state.extent == 0 then
+    require("rows.log").append(changed)
+  end
+  partition.save()
+end
+
 -- `even_if_idle` works off some of the backlog although nothing is staged.
 function changes.flush(even_if_idle)
   if count == 0 and not even_if_idle then
@@ -165,17 +187,11 @@ function changes.flush(even_if_idle)
     end
   end
   write_entries()
-  if changes.log then -- see write/write.lua
-    script.extend(changes.log, ids)
-  end
   if state.rows == 0 and not state.backlog then
     redis.call("DEL", LIVE)
     state.extent, state.holes, state.width = 0, 0, 0
   end
-  if count > 0 or state.extent == 0 then
-    require("rows.log").append(rows)
-  end
-  partition.save()
+  changes.record(rows, ids)
   rows, ids, olds, news, newest, count, staged_ids = {}, {}, {}, {}, {}, 0, nil
 end
 

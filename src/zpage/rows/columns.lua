@@ -31,6 +31,16 @@ function columns.write(index_base, row, cells, count)
   call("SETRANGE", key, format("%d", place * width), cells)
 end
 
+-- The same for rows that may reach into further blocks.
+function columns.write_run(index_base, row, cells, count)
+  local width, done = #cells / count, 0
+  while done < count do
+    local size = math.min(count - done, BLOCK - (row + done) % BLOCK)
+    columns.write(index_base, row + done, string.sub(cells, done * width + 1, (done + size) * width), size)
+    done = done + size
+  end
+end
+
 -- Stores a cell for each row. Neighbours share a command.
 function columns.write_all(index_base, rows, cells)
   if partition.state.rows == 0 then

@@ -126,7 +126,8 @@ class Feed:
         else:  # a generator may yield one object again and again, changing it in between
             self._source = map(snapshot, records) if isinstance(records, Iterable) else aiter(records)
         self._handle, self._ttl_ms = handle, ttl_ms
-        self._size = handle.view.encoder.costs.rows_per_script * min(
+        #: How many records a chunk has at most.
+        self.size = handle.view.encoder.costs.rows_per_script * min(
             len(handle.view.layout.partitions), _MOST_PARTITIONS_AT_ONCE
         )
         self._ahead: Chunk | None = None
@@ -137,7 +138,7 @@ class Feed:
     def next(self) -> Op[Chunk | None]:
         if not self._ahead and not self.error:
             records: list[Any] = []
-            source, size = self._source, self._size
+            source, size = self._source, self.size
             some = take(source, size) if isinstance(source, Iterator) else _take_async(source, size)
             try:
                 yield Take(some, size + 1, records)  # one more, so that the generator runs to its end
@@ -149,17 +150,19 @@ class Feed:
             raise self.error
         return chunk
 
-    def read_ahead(self) -> None:
+    def read_ahead(self) -> Chunk | None:
+        """Returns the chunk, if it has read one now."""
         if self._ahead or self.error or not isinstance(self._source, Iterator):
-            return
+            return None
         records: list[Any] = []
         try:
-            records.extend(take(self._source, self._size))
+            records.extend(take(self._source, self.size))
         except Exception as error:
             self.error = error
         if chunk := self._receive(records):
             with suppress(Exception):  # it comes up again when the chunk's turn comes
                 chunk.encode(self._handle.view)
+        return chunk
 
     def _receive(self, records: list[Any]) -> Chunk | None:
         if records:

@@ -98,6 +98,10 @@ class Guard:
         self.request: dict[str, Any] = {}
         self.handle: Handle | None = None
 
+    @property
+    def is_set(self) -> bool:
+        return self._scope is not None or self._only_if is not None
+
     def retries(self) -> Retries:
         self._retries = Retries(is_scoped=self._scope is not None)
         return self._retries

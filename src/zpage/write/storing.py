@@ -1,15 +1,18 @@
 """Adds and replaces records, in batches. One record is a batch of one."""
 
+from __future__ import annotations
+
 from collections.abc import AsyncIterable, Callable, Iterable, Sequence
+from contextlib import suppress
 from operator import lt
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from pydantic import BaseModel
 
 from zpage.errors import Error
 from zpage.query import by_id
 from zpage.query.filter.conditions import Q
-from zpage.records.batches import Batch
+from zpage.records.batches import SCRIPT_US, Batch
 from zpage.storage import failures
 from zpage.storage.handle import Handle, View
 from zpage.storage.layout import Partition
@@ -20,7 +23,14 @@ from zpage.write.chunks import Chunk, Feed
 from zpage.write.commit import Bulk, commit, report_stop
 from zpage.write.guards import Guard, OnlyIf, Together
 
+if TYPE_CHECKING:
+    from zpage.write.appending import Appender
+
 RESERVE = Script("write.reserve")
+#: A shorter load would not win back the time that preparing batches takes to begin.
+FEWEST_APPENDED = 5000
+#: How many times as much a script can store, if the batch is prepared.
+_APPENDING_GAIN = 1.6
 
 
 class Storing:
@@ -42,6 +52,9 @@ class Storing:
         self._last_id = b""
         self._position = 0
         self.stored = 0
+        self._appender: Appender | None = None
+        #: How many records to store in the plain way before a batch is prepared, and how long the next such wait is.
+        self._appends_from = self._patience = FEWEST_APPENDED
 
     def one(self, record: Any, ttl_ms: int | None) -> Op[Any]:
         chunk = Chunk([record], [1], [ttl_ms] if ttl_ms else None)
@@ -60,9 +73,18 @@ class Storing:
 
     def many(self, records: Iterable[Any] | AsyncIterable[Any], ttl_ms: int | None) -> Op[int]:
         feed, self.bulk = Feed(self._handle, records, ttl_ms), Bulk()
+        plain_size = feed.size
+
+        def work_ahead() -> None:
+            feed.size = int(plain_size * _APPENDING_GAIN) if self._appender else plain_size
+            ahead = feed.read_ahead()
+            if ahead and self._appender and ahead.view is self._appender.view and self._suits_appending(ahead):
+                with suppress(Exception):  # it comes up again when the chunk's turn comes
+                    self._appender.prepare(ahead.batch)
+
         try:
             while chunk := (yield from feed.next()):
-                yield from self.store(chunk, feed.read_ahead)
+                yield from self.store(chunk, work_ahead)
         except Exception as error:
             position = feed.count + 1 if error is feed.error else self._position
             if isinstance(error, Error):
@@ -83,6 +105,8 @@ class Storing:
             chunk.encode(view)
         if chunk.refusal:
             yield from self._reconsider(view, chunk, chunk.refusal)
+        if self.stored >= self._appends_from and (yield from self._append(view, chunk, meanwhile)):
+            return
         queues = yield from _queue_by_partition(view, chunk.batch)
         retries = self._guard.retries()
         try:
@@ -100,6 +124,35 @@ class Storing:
         except Exception:
             chunk.keep(sorted(row for rows in queues.values() for row in rows))  # in case of another attempt
             raise
+
+    def _suits_appending(self, chunk: Chunk) -> bool:
+        """Whether it is one script's worth of whole records, which need no check but that they are new."""
+        view, batch = cast(View, chunk.view), chunk.batch
+        if chunk.refusal or chunk.ttls_ms or chunk.extras or self._guard.is_set or view.layout.is_keeping:
+            return False
+        is_plain = len(view.layout.partitions) == 1 and view.schema.storage == "hash" and not view.schema.move
+        is_whole = view.encoder.is_whole(batch) and len(batch.names) == len(view.schema.fields)
+        return is_plain and is_whole and sum(chunk.costs) <= _APPENDING_GAIN * SCRIPT_US and _ascends(view, batch.ids)
+
+    def _append(self, view: View, chunk: Chunk, meanwhile: Callable[[], None] | None) -> Op[bool]:
+        """Stores the chunk as a prepared batch (see appending.py), or returns False."""
+        appender, self._appender, partition = self._appender, None, view.layout.partitions[0]
+        if not (self.bulk and self._suits_appending(chunk)):
+            return False
+        if not (appender and appender.view is view):
+            from zpage.write.appending import Appender  # only now, since NumPy is slow to import
+
+            appender = yield from Appender.begin(view, partition)
+        if appender and (operation := appender.operation(chunk.batch)):
+            self._appender = appender
+            [outcome] = yield from self.bulk.commit(view, {partition: operation}, meanwhile)
+            if outcome.reply[0] == b"ok" and outcome.reply[1]:
+                appender.follow(*outcome.reply[1])
+                self.stored, self._patience = self.stored + len(chunk.batch.ids), len(chunk.batch.ids)
+                return True
+        # Others may be writing too, and each try costs about as much as a batch.
+        self._appender, self._appends_from, self._patience = None, self.stored + self._patience, 2 * self._patience
+        return False
 
     def _reconsider(self, view: View, chunk: Chunk, refusal: Exception) -> Op[None]:
         """Encodes the chunk again if the records that it replaces may hold the refused value already."""

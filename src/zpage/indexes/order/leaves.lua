@@ -67,6 +67,9 @@ local function split(index, leaf, size)
   renumber(index, later, 1)
   redis.call("ZADD", index.fences, "0", fence)
   splice_sizes(index, leaf, 1, size - moved_size, moved_size)
+  if index.splits then -- see append.lua
+    index.splits[#index.splits + 1] = { index.position, leaf, fence, size - moved_size, moved_size }
+  end
   script.spend(20 + moved_size / 2)
   split(index, leaf + 1, moved_size)
   split(index, leaf, size - moved_size)
