@@ -10,6 +10,7 @@ def small_leaves(monkeypatch):
     monkeypatch.setattr(layout, "LEAF_SIZE", 8)
     monkeypatch.setattr(layout, "BLOCK_ROWS", 64)
     monkeypatch.setattr(layout, "BUDGET_US", 700)
+    monkeypatch.setattr("zpage.write.storing.FEWEST_APPENDED", 1)
     monkeypatch.setattr(buckets, "SHORT_LIST_BYTES", 2)
     monkeypatch.setattr(buckets, "LONG_LIST", 5)
     monkeypatch.setattr(buckets, "SHORT_LIST", 3)

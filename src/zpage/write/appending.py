@@ -9,6 +9,7 @@ from bisect import bisect_right
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, compress, repeat
+from operator import methodcaller
 from typing import Any
 
 import msgpack
@@ -128,7 +129,7 @@ class Appender:
         layout, count, first_row = self.view.layout, len(batch.ids), self._extent
         parts = dict(zip(batch.positions, batch.parts, strict=True))
         unique = [parts[it.position] for it in self.view.schema.kept_indexes if it.kind.is_unique]
-        if not batch.digests or any(map(_has_long, batch.parts)) or any(map(_has_repeats, unique)):
+        if not batch.digests or any(map(_has_repeats, unique)):
             return None
         ids = batch.ids if batch.ids[0] else list(map(INT.key, range(self._last_id + 1, self._last_id + 1 + count)))
         rows = list(map(b"%d".__mod__, range(first_row, first_row + count)))
@@ -138,6 +139,8 @@ class Appender:
         pack, header = msgpack.Packer(use_bin_type=False).pack, len(msgpack.packb([0] * length)) - length
         fields = [row.to_bytes(4, "little") for row in range(first_row, first_row + count)]
         entries = [pack(entry)[header:] for entry in zip(*columns, strict=False)]
+        if max(map(len, entries)) > _LONG_BYTES and any(map(_has_long, batch.parts)):
+            return None
 
         placed, ordered = {}, {}
         for position, index in self._indexes.items():
@@ -179,10 +182,10 @@ def _cells(column: ColumnLayout | None, keys: list[Any]) -> bytes | None:
     """As indexes/order/cells.lua makes them."""
     if not column:
         return None
-    if column.form == "int":
-        keys = [key and _whole_cell(key) for key in keys]
-    return b"".join([key.rjust(column.width, b"\0") if key else b"\xff" * column.width for key in keys])
+    to_cell = _whole_cell if column.form == "int" else methodcaller("rjust", column.width, b"\0")
+    cells = {key: to_cell(key) if key else b"\xff" * column.width for key in set(keys)}
+    return b"".join(map(cells.__getitem__, keys))
 
 
 def _whole_cell(key: bytes) -> bytes:
-    return (INT.unkey(key) << 8 | 128).to_bytes(8, "little", signed=True) if len(key) <= _CELL_KEY_BYTES else b"\0"
+    return (INT.unkey(key) << 8 | 128).to_bytes(8, "little", signed=True) if len(key) <= _CELL_KEY_BYTES else bytes(8)
