@@ -9,7 +9,7 @@ _MODULES = {
     "chinese": ("opencc", "pypinyin", "rjieba"),
     "cli": ("filetype", "ijson", "openpyxl", "platformdirs", "rich", "typer"),
     "files": ("filetype", "ijson", "openpyxl"),
-    "http": ("fastapi", "prometheus_client", "uvicorn"),
+    "http": ("fastapi", "httptools", "prometheus_client", "uvicorn"),
 }
 
 

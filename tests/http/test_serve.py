@@ -21,7 +21,7 @@ SERVE = [sys.executable, "-m", "zpage", "serve"]
 
 
 @contextmanager
-def serving(url, *options, logs="", **environment):
+def serving(url, *options, **environment):
     command = [*SERVE, "--url", url, "--port", "0", *options]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | environment) as process:
         try:
@@ -32,8 +32,7 @@ def serving(url, *options, logs="", **environment):
                 yield client
         finally:
             process.send_signal(signal.SIGINT)
-        log = process.stderr.read()
-        assert "Traceback" not in log and logs in log
+        assert "Traceback" not in process.stderr.read()
 
 
 def test_by_default_it_is_read_only_on_loopback(tmp_path):
@@ -78,13 +77,30 @@ def test_cache_bytes_bounds_what_it_keeps(program):
 
 
 def test_requests_as_other_clients_send_them(server, products):
-    with serving(server.url, "--write", logs="percent-encoded") as api:
+    with serving(server.url, "--write") as api:
         for price, name in enumerate(["Upgrade", "upgrade", "UPGRADE"], 7):
             offer = {"Connection": "Upgrade, HTTP2-Settings", name: "h2c", "HTTP2-Settings": "AAEAAEAA"}
             assert api.patch("/api/product/records/1", json={"price": price}, headers=offer).json()["price"] == price
         with socket.create_connection(("127.0.0.1", api.base_url.port)) as typed:
             typed.sendall("GET /api/product/page?q=分页 HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
-            assert typed.makefile("rb").read().startswith(b"HTTP/1.1 400 ")
+            answer = typed.makefile("rb").read()
+            assert answer.startswith(b"HTTP/1.1 400 ") and b"percent-encoded" in answer
+
+
+@pytest.mark.parametrize("step", [1, 7, 10_000])
+def test_offers_to_upgrade_keep_their_bodies_however_the_bytes_arrive(server, products, step):
+    head = "PATCH /api/product/records/1 HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    offer = head + "Connection: Upgrade\r\nUpgrade: h2c\r\n"
+    requests = (
+        f'{offer}Content-Length: 12\r\n\r\n{{"price": 7}}'
+        f'{offer}Transfer-Encoding: chunked\r\n\r\nc\r\n{{"price": 8}}\r\n0\r\n\r\n'
+        f'{head}Connection: close\r\nContent-Length: 12\r\n\r\n{{"price": 9}}'
+    ).encode()
+    with serving(server.url, "--write") as api, socket.create_connection(("127.0.0.1", api.base_url.port)) as typed:
+        typed.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for start in range(0, len(requests), step):
+            typed.sendall(requests[start : start + step])
+        assert re.findall(rb'"price":"?(\d+)', typed.makefile("rb").read()) == [b"7", b"8", b"9"]
 
 
 def test_ctrl_c_during_a_long_request_prints_no_traceback(program):
@@ -97,6 +113,10 @@ def test_ctrl_c_during_a_long_request_prints_no_traceback(program):
 def test_an_oversized_request_is_refused_early(server, products):
     with serving(server.url, "--write") as api:
         assert "query string" in refusal(api.get(f"/api/product/page?colour={'x' * 61_000}"), 414)
+        connection = http.client.HTTPConnection("127.0.0.1", api.base_url.port, timeout=30)
+        connection.request("GET", f"/api/product/page?colour={'x' * 200_000}")
+        assert connection.getresponse().status == 414
+        connection.close()
         json = {"content-type": "application/json"}
 
         connection = http.client.HTTPConnection("127.0.0.1", api.base_url.port, timeout=30)

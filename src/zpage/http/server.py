@@ -18,11 +18,11 @@ from starlette.types import ASGIApp
 import zpage
 from zpage.http.access import Access, is_loopback
 from zpage.http.app import SHARED_FOLDER, create_app
+from zpage.http.protocol import SafeProtocol
 
 #: How the workers learn what to serve. Unlike arguments, a process's environment is hidden from other users.
 _SETTINGS = "ZPAGE_SERVE_SETTINGS"
 _EVERY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-_MOST_HEAD_BYTES = 2**20
 
 
 def serve(
@@ -61,10 +61,7 @@ def _run(host: str, port: int, workers: int) -> None:
         host=host,
         port=port,
         workers=workers,
-        # httptools is quicker, but reads headers without limit, and drops the body after an offer to upgrade,
-        # which Java's client and `curl --http2` make.
-        http="h11",
-        h11_max_incomplete_event_size=_MOST_HEAD_BYTES,
+        http=SafeProtocol,
         ws="none",
         log_level="warning",
         access_log=False,
@@ -80,12 +77,7 @@ def _app_of_worker() -> ASGIApp:
 
 
 def _filter_log(record: logging.LogRecord) -> bool:
-    """A declined upgrade needs no warning, and a long request that Ctrl-C cancels needs no traceback."""
-    if record.getMessage().startswith("Invalid HTTP request"):
-        # uvicorn answers these itself, with a fixed text, so only the log can give the usual cause.
-        record.msg += " In a URL, spaces and all that is not ASCII must be percent-encoded."
-    if record.getMessage().startswith(("Unsupported upgrade", "No supported WebSocket")):
-        return False
+    """A long request that Ctrl-C cancels needs no traceback."""
     return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
 

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections import defaultdict
 from collections.abc import AsyncIterator, Hashable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -35,6 +35,9 @@ T = TypeVar("T")
 
 #: Tasks are cheap and sockets are not, so further exchanges wait their turn.
 MOST_EXCHANGES = 32
+#: This much fits in the buffer of an idle connection, so sending it never waits, and needs no timer.
+_BUFFERED_BYTES = 2**14
+_AT_ONCE = nullcontext()
 
 
 class _Pool:
@@ -187,8 +190,9 @@ class AsyncDriver:
         try:
             connection = await self._borrow(pool, node, writes)
             connected = True
-            async with asyncio.timeout(self._seconds[node.replica]):
-                await connection.send_packed_command(pack(commands), False)
+            packed = pack(commands)
+            async with asyncio.timeout(self._seconds[node.replica]) if len(packed) > _BUFFERED_BYTES else _AT_ONCE:
+                await connection.send_packed_command(packed, False)
         except (RedisError, OSError) as error:
             return Lost(error, sent=connected)
         return connection
