@@ -40,16 +40,19 @@ class Batch:
 
     def as_operation(self) -> dict[str, Any]:
         """See write/actions/store.lua."""
-        return {
+        operation = {
             "action": "store",
             "ids": self.ids,
             "names": self.names,
             "values": self.values,
             "positions": self.positions,
             "parts": self.parts,
-            "extras": self.extras,
-            "digests": self.digests,
         }
+        if self.extras:
+            operation["extras"] = self.extras
+        if self.digests:
+            operation["digests"] = self.digests
+        return operation
 
     def add_digests(self, digested: Sequence[str], vacant: Sequence[str] = ()) -> None:
         """Adds the digests if the batch has every ``digested`` field, the id first. No record has a ``vacant`` one."""

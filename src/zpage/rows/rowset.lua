@@ -35,6 +35,13 @@ function rowset.is_listed(set)
   return set.rows ~= nil or set.list ~= nil
 end
 
+-- Whether it is a list so short that sorting it all is quicker than making a bitmap of it to cut.
+-- `wanted` is how many of its rows have to be read in any case.
+function rowset.is_sortable(set, wanted)
+  local most = math.min(partition.leaf_size / 2 + partition.state.width / 300, 3000)
+  return rowset.is_listed(set) and set.count <= most + wanted
+end
+
 function rowset.key(set)
   set.key = set.key or set.to_bitmap and set:to_bitmap() or require("rows.bitmap").of(rowset.rows(set))
   return set.key

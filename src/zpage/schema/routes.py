@@ -91,7 +91,10 @@ class Route(NamedTuple):
             is_constant = column in self.leading and values.count(values[0]) == len(values)
             keys = field.keys(values[:1] if is_constant else values)
             last[column] = keys[-1] or None
-            keys = [self._piece(column, key) for key in keys] if self.some else keys
+            if self.some:
+                keys = [key and key.translate(INVERTED) for key in keys] if self.inverts[column] else keys
+                some, none = self.some, self.none
+                keys = [some + key if key else none for key in keys]
             if not all(keys):
                 return None
             pieces.append(repeat(keys[0]) if is_constant else keys)

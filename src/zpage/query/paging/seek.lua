@@ -18,8 +18,11 @@ local ceil, floor, max, min = math.ceil, math.floor, math.max, math.min
 
 local seek = {}
 
+local SPARSE = 10 -- ranks for each match
+
 -- A "stretch" is {key, count, from, to}: a bitmap of `count` rows, all between two ranks of the index. Once it
--- has to be cut, it also has the first_leaf and last_leaf that they can be in.
+-- has to be cut, it also has the first_leaf and last_leaf that they can be in. If it `is_rough`, its ranks are
+-- only estimates. Sparse matches lose little by that, and each exact rank is two searches of a sorted set.
 
 -- How many matches lie between the wanted rows and the nearer end.
 local function distance(stretch, skip, wanted)
@@ -56,13 +59,23 @@ local function roundest(low, high)
   return floor(high / unit) * unit
 end
 
+local function is_sparse(stretch)
+  return stretch.to - stretch.from > SPARSE * stretch.count
+end
+
+local function per_leaf(stretch)
+  return (stretch.to - stretch.from) / (stretch.last_leaf + 1 - stretch.first_leaf)
+end
+
 -- Guesses the leaf just past the wanted rows, counting from the nearer end and assuming evenly spread matches.
 local function guess(index, stretch, skip, wanted)
   local is_from_start, reach = skip == distance(stretch, skip, wanted), distance(stretch, skip, wanted) + wanted
   local per_match, spread = (stretch.to - stretch.from) / stretch.count, reach ^ 0.5
   local ranks = ceil((reach + 0.75 * spread + 1) * per_match)
   local rank = is_from_start and stretch.from + ranks or stretch.to - ranks
-  local leaf = slices.leaf_at(index, max(stretch.from, min(rank, stretch.to - 1)))
+  rank = max(stretch.from, min(rank, stretch.to - 1))
+  local leaf = stretch.is_rough and stretch.first_leaf + floor((rank - stretch.from) / per_leaf(stretch))
+    or slices.leaf_at(index, rank)
   local slack = floor(spread * per_match * index.leaves / index.count)
   leaf = is_from_start and roundest(leaf, leaf + 1 + slack) or leaf > slack and roundest(leaf - 1 - slack, leaf) or leaf
   return max(stretch.first_leaf + 1, min(leaf, stretch.last_leaf))
@@ -73,10 +86,11 @@ local search
 -- Cuts the stretch at the start of a leaf, and goes on with the side or sides that hold wanted rows.
 local function cut(index, stretch, leaf, skip, wanted, trusts_guesses, found)
   local depth = slices.bit_length(bit.bxor(stretch.first_leaf, stretch.last_leaf))
-  local upper, fence = { key = slices.from_leaf(index, leaf, stretch.key, depth) }, slices.start(index, leaf)
-  upper.count, upper.from, upper.to = bitmap.count(upper.key), fence, stretch.to
+  local key, is_rough = slices.from_leaf(index, leaf, stretch.key, depth), is_sparse(stretch)
+  local fence = is_rough and stretch.from + (leaf - stretch.first_leaf) * per_leaf(stretch) or slices.start(index, leaf)
+  local upper = { key = key, count = bitmap.count(key), from = fence, to = stretch.to, is_rough = is_rough }
   upper.first_leaf, upper.last_leaf = leaf, stretch.last_leaf
-  local lower = { count = stretch.count - upper.count, from = stretch.from, to = fence }
+  local lower = { count = stretch.count - upper.count, from = stretch.from, to = fence, is_rough = is_rough }
   lower.first_leaf, lower.last_leaf = stretch.first_leaf, leaf - 1
 
   local function descend(side, side_skip, side_wanted)
@@ -95,21 +109,26 @@ local function cut(index, stretch, leaf, skip, wanted, trusts_guesses, found)
 end
 
 function search(index, stretch, skip, wanted, trusts_guesses, found)
+  local cut_us = partition.leaf_size / 6 + 12 * (partition.pass_us() - 1)
+  local is_few, affordable = stretch.count <= wanted + cut_us / 2.5, 1.5 * cut_us + 4 * wanted
+  local share = (distance(stretch, skip, wanted) + wanted) / stretch.count -- of its ranks, that a walk would read
+  local may_walk = stretch.first_leaf == stretch.last_leaf or share * (stretch.to - stretch.from) <= affordable
+  if stretch.is_rough and not is_few and (may_walk or not is_sparse(stretch)) then
+    stretch.from, stretch.to = slices.start(index, stretch.first_leaf), slices.start(index, stretch.last_leaf + 1)
+    stretch.is_rough = false
+  end
   local from, to = stretch.from, stretch.to
-  if stretch.count == to - from then
+  if stretch.count == to - from and not stretch.is_rough then
     script.note("read by rank")
     return script.extend(found, order.rows(index, from + skip, from + skip + wanted))
-  end
-  local cut_us = partition.leaf_size / 6 + 12 * (partition.pass_us() - 1)
-  if stretch.count <= wanted + cut_us / 2.5 then
+  elseif is_few then
     script.note("sorted the last few")
     local rows = bitmap.rows(stretch.key, 0, stretch.count)
     local sorts = { { index.position, false }, { entries.ID, false } }
     return require("query.paging.sorting").window(rows, sorts, 1, skip, wanted, found)
   end
 
-  local expected = (distance(stretch, skip, wanted) + wanted) * (to - from) / stretch.count
-  local affordable = 1.5 * cut_us + 4 * wanted
+  local expected = share * (to - from)
   local rows = trusts_guesses and expected <= affordable and walk(index, stretch, skip, wanted, ceil(2 * affordable))
   if not rows then
     stretch.first_leaf = stretch.first_leaf or (from > 0 and slices.leaf_at(index, from) or 0)

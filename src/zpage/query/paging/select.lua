@@ -35,6 +35,13 @@ return partition.read(function(request)
   local result
   if request.size == 0 and not request.anchor then
     result = { total, 0, 0, needs_cleanup, {}, false, script.notes or {} }
+  elseif not (request.anchor or matches.index) and request.skip >= 0 and rowset.is_sortable(matches, request.size) then
+    local rows = {} -- window.lua would do the same, and loading it takes a tenth of such a page's time
+    if request.skip < total then
+      script.note("sorted a short list")
+      require("query.paging.sorting").window(rowset.rows(matches), request.sorts, 1, request.skip, request.size, rows)
+    end
+    result = require("query.paging.answer")(rows, total, 0, needs_cleanup)
   else
     local window = (matches.over and require("query.paging.skipping") or require("query.paging.window")).window
     local rows, before = window(matches, request.sorts, request.anchor, request.skip, request.size)

@@ -18,11 +18,6 @@ local function settles_ties(sorts, level)
   return level == #sorts or (level + 1 == #sorts and sorts[level][2] == sorts[level + 1][2])
 end
 
--- Up to this many listed rows, sorting them all is quicker than making a bitmap of them to cut.
-local function sortable()
-  return math.min(partition.leaf_size / 2 + partition.state.width / 300, 3000)
-end
-
 local function with_value(set, index)
   return spans.clip(set, index, "", false)
 end
@@ -81,7 +76,7 @@ function take(set, sorts, level, skip, wanted, found)
   end
   local position, descending = unpack(sorts[level])
   local is_span = set.is_everything or (set.index and set.index.position == position)
-  if not (is_span and settles_ties(sorts, level)) and rowset.is_listed(set) and set.count <= sortable() + wanted then
+  if not (is_span and settles_ties(sorts, level)) and rowset.is_sortable(set, wanted) then
     script.note("sorted a short list")
     return require("query.paging.sorting").window(rowset.rows(set), sorts, level, skip, wanted, found)
   end
@@ -146,7 +141,7 @@ end
 -- Also returns how many rows sort no later than the anchor.
 function paging.window(set, sorts, anchor, skip, wanted)
   local found, before = {}, 0
-  if anchor and rowset.is_listed(set) and set.count <= sortable() and not pcall(partition.scratch) then
+  if anchor and rowset.is_sortable(set, 0) and not pcall(partition.scratch) then
     before = count_listed_through(rowset.rows(set), sorts, anchor)
   elseif anchor and anchor[1] and settles_ties(sorts, 1) and rowset.count(set) > 0 then
     -- A cursor's page is the first of the rows ahead, and so is found with no deep search.
