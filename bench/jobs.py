@@ -19,7 +19,20 @@ from pydantic import BaseModel
 import zpage
 from bench import clients, corners, features, groups, interfaces, keyspace, oncedb
 from bench.files import FIELDS, write_csv
-from bench.harness.data import BRANDS, CATEGORIES, EPOCH, NUMBERS, PRICES, SEED, SPAN, STATUSES, TAGS, held, products
+from bench.harness.data import (
+    BRANDS,
+    CATEGORIES,
+    EPOCH,
+    NUMBERS,
+    PRICES,
+    RARE_BRAND,
+    SEED,
+    SPAN,
+    STATUSES,
+    TAGS,
+    held,
+    products,
+)
 from bench.harness.oracle import CHANGED
 from bench.harness.shapes import SIZE
 from bench.peers.pipelines import hset, send
@@ -156,6 +169,26 @@ class Clustered(Small):
         cluster = self.bench.enter_context(Cluster(self.bench.program, replicas=0, cluster_node_timeout=60_000))
         self.clients = [server.client for server in cluster.servers]
         return cluster
+
+
+class Quiet(Products):
+    """Without names, and nothing changes it between the calls."""
+
+    model = interfaces.Product
+
+    def make(self, rows):
+        return products(rows)
+
+    def change(self, draw):
+        pass
+
+
+class Tailored(Quiet):
+    indexes = (zpage.Index("status", "-created"),)
+
+
+class QuietCluster(Clustered):
+    change = Quiet.change
 
 
 class Keys:
@@ -461,4 +494,36 @@ JOBS = {
     "oncedb: find": Job(Keys, find, data_and_draw),
     "oncedb: hsearch": Job(Keys, hsearch, data_and_draw),
     "oncedb: pass-through": Job(Keys, piped, data_and_draw),
+}
+
+
+def awaiting(arguments):
+    """The arguments of a sync job, with the async collection and the function that waits for a call."""
+    return lambda data, draw: (*data.awaited, *arguments(data, draw)[1:])
+
+
+def with_changes(data, draw):
+    return data.collection, data.id(draw), {"status": status(draw), "price": draw.randrange(PRICES)}
+
+
+def with_number(data, draw):
+    return data.collection, draw.randint(1, len(data.rows) // SIZE)
+
+
+#: The jobs of the suite ``calls``.
+CALLS = {
+    "unfiltered page": Job(Quiet, lambda it, number: it.where().order_by("-created").page(number), with_number),
+    "page by a compound index": paged(Tailored, lambda draw: Q(status=status(draw))),
+    "count": Job(Quiet, lambda it, draw: it.where().count()),
+    "page of two tags": paged(Quiet, of_two_tags),
+    "page of a rare tag": paged(Quiet, lambda draw: Q(brand=RARE_BRAND)),
+    "add": Job(Quiet, lambda it, new: it.add(*new), with_new(1)),
+    "update": Job(Quiet, lambda it, id, changes: it.update(id, **changes), with_changes),
+    "delete": Job(Quiet, lambda it, id: it.delete(id), with_added),
+    "async: unfiltered page": Job(
+        Quiet, lambda wait, it, number: wait(it.where().order_by("-created").page(number)), awaiting(with_number)
+    ),
+    "async: add": Job(Quiet, lambda wait, it, new: wait(it.add(*new)), awaiting(with_new(1))),
+    "cluster: unfiltered page": paged(QuietCluster, lambda draw: Q()),
+    "cluster: add": Job(QuietCluster, lambda it, new: it.add(*new), with_new(1)),
 }

@@ -2,6 +2,7 @@
 
 Seven query shapes, sorted newest first, at their first, middle and last page. Times are medians in ms, seen
 from Python. zpage returns model instances; the peers return raw rows, each in the best of its ways.
+Only redis-om and SQLAlchemy return models too, from RediSearch and from PostgreSQL before it is tailored.
 PostgreSQL and SQLite are timed twice: with an index on every column, which serves any filter and sort as zpage's
 indexes do, and then *tailored* to these very queries, with composite and covering indexes and rewritten SQL.
 So is zpage: with its markers alone, and then with a compound index for each shape that one can serve.
@@ -18,6 +19,7 @@ from bench.harness.contest import answer_of, fastest, leads, time_pages, time_pe
 from bench.harness.data import Product, held, products
 from bench.harness.shapes import SHAPES, cases
 from bench.harness.subject import declare, load, tailor
+from bench.peers.models import RedisOm, SqlAlchemy
 from bench.peers.recipes import Recipes
 from bench.peers.redisearch import RediSearch
 from bench.peers.sql import Postgres, Sqlite
@@ -55,10 +57,13 @@ def run(bench):
     times = {case: {} for case in pages}
     for kind in Postgres, Sqlite:
         with bench.peer(kind.name):
-            peer = peers[f"{kind.name}, tailored"] = SqlCatalogue(kind(bench), rows)
+            peer = peers[f"{kind.name}, tailored"] = SqlCatalogue(sql := kind(bench), rows)
             for case in pages:
                 times[case][peer.name] = time_peer(peer, case)
+            if kind is Postgres:
+                time_models(bench, times, SqlAlchemy, sql)
             peer.tailor()
+    time_models(bench, times, RedisOm, peers.get("RediSearch"))
 
     bench.say("pages")
     runner = bench.enter_context(asyncio.Runner())
@@ -111,6 +116,13 @@ def measure_loads(bench, server, collection, rows):
     return peers
 
 
+def time_models(bench, times, kind, store):
+    with bench.peer(kind.name):
+        peer = kind(bench, store)
+        for case, ms in times.items():
+            ms[peer.name] = time_peer(peer, case)
+
+
 def time_async(runner, collection, case):
     async def pages():
         return [await case.page(collection) for _ in range(AWAITS_PER_TIMING)]
@@ -121,7 +133,7 @@ def time_async(runner, collection, case):
 
 
 def report_pages(bench, times):
-    columns = ["zpage", "zpage async", "zpage, tailored", *PEERS, *TAILORED, "recipes"]
+    columns = ["zpage", "zpage async", "zpage, tailored", *PEERS, *TAILORED, "recipes", RedisOm.name, SqlAlchemy.name]
     table = bench.table("Pages", "Query", "Matches", "Page", *columns)
     for case, ms in times.items():
         table.add(*case.cells(), *map(ms.get, columns))

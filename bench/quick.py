@@ -23,13 +23,14 @@ import redis
 import zpage
 from bench.harness import Bench, agree, cpu_ms, geomean, once, timing
 from bench.harness.worker import ROOT, Worker, cleanup
-from bench.jobs import JOBS, plain
+from bench.jobs import CALLS, JOBS, plain
 
 SIZES = (100_000,)
 AGAINST = "7bfdf0e"
 WARM_SECONDS, TIMED_SECONDS = 0.25, 0.6  # for each job, both sides together
 BURST_MS = 15
 FEWEST_CALLS = 3
+KNOWN = JOBS | CALLS
 
 
 class Call(NamedTuple):
@@ -43,22 +44,27 @@ def run(bench, against=AGAINST, jobs=()):
     names = [name for name in JOBS if not jobs or any(word.lower() in name.lower() for word in jobs)]
     if not names:
         raise ValueError(f"no job has {' or '.join(jobs)} in its name; the jobs are: {'; '.join(JOBS)}")
+    compare(bench, against, names)
+
+
+def compare(bench, against, names):
     sources = {"now": ROOT / "src", against: source_of(against, bench.folder)}
     for source in sources.values():  # or a first call would compile what it imports
         compileall.compile_dir(source, quiet=1)
     workers = {side: bench.enter_context(Worker(source)) for side, source in sources.items()}
     columns = "Job", "Now", against, "Ratio", "CPU now", f"CPU, {against}", "CPU ratio"
-    warm, cold = bench.table("Warm calls", *columns), bench.table("A new process's first call", *columns)
+    warm = bench.table("Warm calls", *columns)
+    cold = any(KNOWN[name].cold for name in names) and bench.table("A new process's first call", *columns)
     for name in names:
         for worker in workers.values():
             worker.start(load, name, bench.rows, bench.program)
         urls = {side: worker.result() for side, worker in workers.items()}
         warm.add(name, *cells(warm_calls(name, workers), statistics.median))
-        if JOBS[name].cold:
+        if KNOWN[name].cold:
             cold.add(name, *cells(first_calls(name, sources, urls), min))
         bench.say(f"{name}: {warm.rows[-1][3]:.2f}x")
     for title, table in {"warm calls": warm, "first calls": cold}.items():
-        if table.rows:
+        if table:
             name, _, _, worst, *_ = max(table.rows, key=lambda row: row[3])
             bench.measure(f"Time of {title} (geometric mean)", geomean(row[3] for row in table.rows))
             bench.measure(f"The same, at worst ({name})", worst)
@@ -122,14 +128,14 @@ _loaded = {}
 
 def load(name, rows, program):
     """Stores the job's data, unless an earlier job did, and returns its server's URL."""
-    kind = JOBS[name].data
+    kind = KNOWN[name].data
     if kind not in _loaded:
         _loaded[kind] = kind(cleanup.enter_context(Bench(sys.modules[__name__], rows, program)))
     return _loaded[kind].server.url
 
 
 def burst(name, numbers):
-    job, calls = JOBS[name], []
+    job, calls = KNOWN[name], []
     data = _loaded[job.data]
     for number in numbers:
         draw = random.Random(f"{name} {number}")
@@ -140,12 +146,12 @@ def burst(name, numbers):
 
 
 def opened(name, url):
-    _loaded[url] = JOBS[name].data.open(cleanup.enter_context(zpage.connect(url)))
+    _loaded[url] = KNOWN[name].data.open(cleanup.enter_context(zpage.connect(url)))
 
 
 def first_call(name, url, number):
     with redis.Redis.from_url(url) as client:
-        return measure(JOBS[name], (_loaded[url], random.Random(number)), [client])
+        return measure(KNOWN[name], (_loaded[url], random.Random(number)), [client])
 
 
 def measure(job, arguments, clients):

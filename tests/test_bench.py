@@ -10,7 +10,7 @@ from bench.corners import corners
 from bench.harness import Disagreement
 from bench.harness.contest import fastest
 from bench.harness.worker import ROOT
-from bench.jobs import JOBS
+from bench.jobs import CALLS, JOBS
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def run_suite(tmp_path, monkeypatch):
 def test_all_contenders_give_the_right_pages_and_missing_ones_are_named(run_suite):
     status, report = run_suite("paging", 2000)
     assert (status, report["failure"]) == (0, None)
-    assert set(report["missing"]) == {"PostgreSQL", "RediSearch"}
+    assert set(report["missing"]) == {"PostgreSQL", "RediSearch", "redis-om"}
     pages = next(table for table in report["tables"] if table["title"] == "Pages")
     lines = [dict(zip(pages["columns"], row, strict=True)) for row in pages["rows"]]
     assert len(lines) == 21
@@ -126,6 +126,13 @@ def test_the_scoreboard_times_every_job_beside_a_commit(run_suite):
     assert [name for name, *_ in warm] == list(JOBS)
     assert {name.split(":")[0] for name, *_ in cold} == {"groups", "facets", "places", "frames", "search", "iteration"}
     assert all(figure > 0 for _, *figures in warm + cold for figure in figures)
+
+
+@pytest.mark.thorough
+def test_small_calls_give_the_answers_of_the_last_release(run_suite):
+    status, report = run_suite("calls", 1000)
+    assert (status, report["failure"]) == (0, None)
+    assert [name for name, *_ in report["tables"][0]["rows"]] == list(CALLS)
 
 
 def test_the_scoreboard_fails_if_the_commits_answer_differently(run_suite, monkeypatch, tmp_path):
