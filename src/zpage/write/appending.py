@@ -20,6 +20,7 @@ from zpage.indexes.segments.arrays import Array
 from zpage.records.batches import Batch
 from zpage.storage.handle import View
 from zpage.storage.layout import Partition
+from zpage.values import limits
 from zpage.values.types import INT
 from zpage.wire.effects import Op
 from zpage.wire.link import Call
@@ -129,7 +130,7 @@ class Appender:
         layout, count, first_row = self.view.layout, len(batch.ids), self._extent
         parts = dict(zip(batch.positions, batch.parts, strict=True))
         unique = [parts[it.position] for it in self.view.schema.kept_indexes if it.kind.is_unique]
-        if not batch.digests or any(map(_has_repeats, unique)):
+        if not batch.digests or any(map(_has_repeats, unique)) or self._last_id + count >= 10**limits.DIGITS:
             return None
         ids = batch.ids if batch.ids[0] else list(map(INT.key, range(self._last_id + 1, self._last_id + 1 + count)))
         rows = list(map(b"%d".__mod__, range(first_row, first_row + count)))
