@@ -169,3 +169,18 @@ def test_json_nested_too_deeply_is_an_unfit_value(db, server, annotation, depth)
     with pytest.raises(zpage.InvalidValue, match="nested too deeply"):
         things.get(2)
     assert things.where().page().items == [{"id": 1, "x": ["[" * 900]}]
+
+
+@pytest.mark.parametrize(("lost", "group"), [("bits:*", "common"), ("chunks", "rare")])
+@pytest.mark.usefixtures("unfollowed")
+def test_a_count_is_not_left_behind_by_a_write_to_a_lost_posting(db, server, monkeypatch, lost, group):
+    monkeypatch.setattr("zpage.storage.layout.LEAF_SIZE", 1024)
+    things = db.collection("thing", {"group": Annotated[str, zpage.Tag]})
+    things.add_many([{"group": "rare"}] * 100 + [{"group": "common"}] * 500)
+    server.client.delete(*server.client.keys(f"zpage:thing:*:{lost}"))
+    assert things.delete(1) and things.delete(600) and things.add_many([{"group": group}] * 10)
+    for read in things.where(group=group).count, lambda: things.where().facets("group"):
+        with pytest.raises(zpage.IndexDamaged):
+            read()
+    things.check(repair=True)
+    assert things.where(group=group).count() == {"rare": 109, "common": 509}[group]

@@ -103,6 +103,20 @@ def test_offers_to_upgrade_keep_their_bodies_however_the_bytes_arrive(server, pr
         assert re.findall(rb'"price":"?(\d+)', typed.makefile("rb").read()) == [b"7", b"8", b"9"]
 
 
+@pytest.mark.parametrize(
+    ("headers", "following", "statuses"),
+    [
+        ("", "GET /a b HTTP/1.1", [b"204", b"400"]),
+        ("Connection: Upgrade, close\r\nUpgrade: h2c\r\n", "GET / HTTP/1.1", [b"204"]),
+    ],
+)
+def test_a_write_gets_its_own_answer_whatever_follows_it(server, products, headers, following, statuses):
+    requests = f"DELETE /api/product/records/1 HTTP/1.1\r\nHost: localhost\r\n{headers}\r\n{following}\r\n\r\n"
+    with serving(server.url, "--write") as api, socket.create_connection(("127.0.0.1", api.base_url.port)) as typed:
+        typed.sendall(requests.encode())
+        assert re.findall(rb"HTTP/1.1 (\d+)", typed.makefile("rb").read()) == statuses
+
+
 def test_ctrl_c_during_a_long_request_prints_no_traceback(program):
     with Server(program) as server, serving(server.url) as api:
         server.client.client_pause(60_000)

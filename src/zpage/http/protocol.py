@@ -13,17 +13,30 @@ class SafeProtocol(HttpToolsProtocol):
 
     #: What has come since the parser last gave a whole head, or some of a body.
     _held_bytes = 0
+    #: How many whole requests wait for a response. A refusal has to follow those, or it would pass for one of them.
+    _unanswered = 0
+    _refusal = ""
 
     def data_received(self, data: bytes | memoryview) -> None:
+        if self._refusal:
+            return
         super().data_received(b"")  # which stops the timer of an idle connection
         self._held_bytes += len(data)
         try:
             while data:
                 data = self._feed(data)
             if self._held_bytes > _MOST_HEAD_BYTES:
-                self.send_400_response(f"The headers are over {_MOST_HEAD_BYTES:,} bytes.")
+                self._refusal = f"The headers are over {_MOST_HEAD_BYTES:,} bytes."
         except httptools.HttpParserError:
-            self.send_400_response("Invalid HTTP request. In a URL, spaces and all but ASCII must be percent-encoded.")
+            self._refusal = "Invalid HTTP request. One cause is a URL that is not percent-encoded."
+        if self._refusal and self._unanswered <= 0:
+            self.send_400_response(self._refusal)
+
+    def on_response_complete(self) -> None:
+        self._unanswered -= 1
+        if self._refusal and self._unanswered <= 0 and not self.transport.is_closing():
+            self.send_400_response(self._refusal)
+        super().on_response_complete()
 
     def _feed(self, data: bytes | memoryview) -> bytes:
         """Returns what is left to parse. The parser stops at an offer, so a new one gets the request without it."""
@@ -52,4 +65,5 @@ class SafeProtocol(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
+            self._unanswered += 1
             super().on_message_complete()

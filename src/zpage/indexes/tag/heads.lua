@@ -28,11 +28,13 @@ end
 return function(position, base, term, head, removed, added)
   local state = partition.state
   local longest = math.max(partition.leaf_size / 4, state.extent / 512) -- a longer list becomes a bitmap
-  if #head % 4 == 1 then
+  if #head % 4 == 2 then
+    return head
+  elseif #head % 4 == 1 then
     local key, count = base .. "bits:" .. term, struct.unpack("<I5", head)
     local width = call("STRLEN", key)
     if width == 0 then
-      return head -- left as it is, so that readers go on noticing the loss
+      return require("indexes.tag.lists").lost(key)
     elseif width < state.width and script.has_time() then
       require("rows.bitmap").pad(key)
     end
@@ -49,7 +51,7 @@ return function(position, base, term, head, removed, added)
     removed = type(removed) == "number" and { removed } or removed
     head = require("indexes.tag.lists").remove(position, term, head, removed)
   end
-  if added then
+  if added and #head % 4 ~= 2 then
     local more = type(added) == "number" and pack("<I4", added) or require("rows.packing").pack(added)
     more = head ~= "" and string.find(more, sub(head, -4), 1, true) == 1 and sub(more, 5) or more
     if #head + #more < math.min(CHUNK_BYTES, 4 * longest) + 4 then

@@ -12,6 +12,11 @@ local lists = {}
 
 local CHUNK_BYTES = 4 * postings.CHUNK
 
+-- For a posting that has lost a key. Its count is about to be wrong too, so every reader has to fail.
+function lists.lost(key)
+  return key .. string.rep(" ", (2 - #key) % 4)
+end
+
 -- Takes rows out of the pieces, filling each gap from the end. Returns which pieces changed.
 local function remove_rows(pieces, removed)
   local changed = {}
@@ -45,7 +50,7 @@ function lists.remove(position, term, head, removed)
   local index = postings.open(position)
   local pieces = postings.pieces(index, term, head)
   if not pieces then
-    return head -- left as it is, so that readers go on noticing the loss
+    return lists.lost(index.chunks)
   end
   for number in pairs(remove_rows(pieces, removed)) do
     if number < #pieces then

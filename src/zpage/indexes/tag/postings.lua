@@ -1,9 +1,10 @@
 -- Reading postings: for each term, which is a value's key, the rows that have it.
 --
---   heads      a hash from term to its head. A head's length, modulo 4, tells its three forms apart:
+--   heads      a hash from term to its head. A head's length, modulo 4, tells its forms apart:
 --                0   up to 63 rows, 4 bytes each
 --                3   the number of chunks (3 bytes), then the last 1 to 63 rows
 --                1   the count (5 bytes) of a term that has a bitmap
+--                2   the name of a lost key, and spaces. A write has had to leave the posting as it was.
 --   chunks     a hash from "n:term" to 63 earlier rows, so that an append never rewrites a long list
 --   bits:term  a bitmap in place of the list, once the term is common
 
@@ -42,6 +43,8 @@ end
 function postings.count(head)
   if #head % 4 == 1 then
     return (struct.unpack("<I5", head))
+  elseif #head % 4 == 2 then
+    partition.damaged(string.match(head, "^(.-) *$"))
   end
   return postings.chunk_count(head) * postings.CHUNK + (#head - #head % 4) / 4
 end
@@ -72,7 +75,7 @@ function postings.packed(index, term, head)
   if #head % 4 == 0 then
     return head
   end
-  local pieces = postings.pieces(index, term, head)
+  local pieces = #head % 4 == 3 and postings.pieces(index, term, head)
   return pieces and table.concat(pieces)
 end
 
