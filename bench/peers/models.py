@@ -43,7 +43,8 @@ class RedisOm(Models):
         if not (index and index.is_current):
             raise Missing("it needs RediSearch 2 or later")
         bench.version(self.name, importlib.metadata.version(self.name))
-        client = bench.enter_context(redis.Redis.from_url(index.server.url, decode_responses=True, protocol=2))
+        options = {"decode_responses": True, "protocol": 2, "socket_timeout": None}
+        client = bench.enter_context(redis.Redis.from_url(index.server.url, **options))
         # redis-om asks about a JSON command, and redis-py cannot parse the reply of a server that lacks it.
         client.set_response_callback("COMMAND", lambda reply, **options: reply)
 
