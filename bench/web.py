@@ -27,6 +27,7 @@ SIZES = (1_000_000,)
 WORKERS = max(1, os.cpu_count() // 2)
 CONNECTIONS = 16
 PAGE_SIZE = 10
+ONLY_OURS = {"nextCursor": None, "leftOut": 0}
 GUNICORNS = {"sync": [], "threads": ["--threads", "4"]}
 
 OTHER_REQUESTS = {
@@ -83,7 +84,7 @@ def _against_flask(bench, wrk, api, rows):
     for page, index in {"first": 0, "middle": bench.rows // PAGE_SIZE // 2}.items():
         bench.say(f"the {page} page")
         pages = {name: f"{url}pageIndex={index}&pageSize={PAGE_SIZE}" for name, url in urls.items()}
-        agree(f"the {page} page", {name: _fetch(url) | {"nextCursor": None} for name, url in pages.items()})
+        agree(f"the {page} page", {name: _fetch(url) | ONLY_OURS for name, url in pages.items()})
         runs = [[_requests_a_second(wrk, url, seconds) for url in pages.values()] for _ in range(rounds)]
         ours, *theirs = map(statistics.median, zip(*runs, strict=True))
         ratios[page] = ours / max(theirs)
