@@ -66,6 +66,7 @@ def url():
         yield server.url
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("case", CASES)
 def test_a_stream_takes_less_memory_than_its_records(url, tmp_path, case):
     room = 64 * 2**20 + (ROWS * RECORD_BYTES if case == "get_many" else 0)  # which returns them all
