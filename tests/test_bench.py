@@ -84,6 +84,7 @@ def test_a_write_that_does_nothing_fails_the_run(run_suite, monkeypatch):
     assert report["failure"].startswith("Disagreement: update")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("suite", ["places", "frames"])
 def test_places_and_frames_are_those_of_the_oracle(run_suite, suite):
     status, report = run_suite(suite, 1000)
@@ -91,6 +92,7 @@ def test_places_and_frames_are_those_of_the_oracle(run_suite, suite):
     assert all(first_call > 0 for *_, first_call, _ in report["tables"][-1]["rows"])
 
 
+@pytest.mark.thorough
 def test_iteration_and_facets_of_odd_data_are_those_of_the_oracle(run_suite, monkeypatch):
     monkeypatch.setattr("bench.corners.corners", lambda rows: corners(rows)[:1])
     status, report = run_suite("corners", 1000)

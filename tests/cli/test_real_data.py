@@ -63,6 +63,7 @@ def in_sqlite(path):
     return oracle
 
 
+@pytest.mark.thorough
 @pytest.mark.timeout(400)
 @needs_flights
 def test_pages_of_flights_equal_sqlites(shell):

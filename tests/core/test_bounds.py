@@ -75,6 +75,7 @@ def test_tags_are_exact_while_the_backlog_waits(db, server, small_leaves, monkey
         assert not server.client.keys("*backlog")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("marker", [Tag, Sort])
 @pytest.mark.parametrize("job", ["delete", "iterate", "change", "facets", "within"])
 def test_a_long_filter_is_sent_about_once(db, server, marker, job):

@@ -51,6 +51,7 @@ def test_pages_are_right_when_the_partitions_are_no_fair_samples(db, order):
                 assert query.page(number, size).items == expected[(number - 1) * size : number * size]
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("doomed", [Q(), Q(n__lt=1490), Q(n__lt=2500), Q(n__gt=1400)])
 @pytest.mark.parametrize("round", [1, 2])
 @pytest.mark.parametrize("number", [72, 80, 145])

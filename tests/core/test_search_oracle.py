@@ -230,6 +230,7 @@ def test_one_server(db, small_leaves, seed):
     run([db], seed)
 
 
+@pytest.mark.thorough
 @settings(max_examples=settings().max_examples // 6)
 @given(SEEDS)
 def test_a_cluster_gives_the_scores_and_order_of_one_server(db, cluster, small_leaves, seed):

@@ -152,6 +152,7 @@ print(len(added), notes.check().problems)
 """
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("way", ["timeout", "own error", "kill"])
 def test_stopping_a_greenlet_leaves_the_others_alone(server, way):
     ended = subprocess.run([sys.executable, "-c", GREENLETS, server.url, way], capture_output=True, text=True)

@@ -175,6 +175,7 @@ async def main():
     """
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("start", "typed", "offered"),
     [

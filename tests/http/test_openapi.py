@@ -7,6 +7,8 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any
 
+import pytest
+
 import zpage
 from tests.http.apps import listening, whole_app
 from tests.http.shop import stock
@@ -29,6 +31,7 @@ def test_the_description_has_each_collections_own_lookups(api, products):
     assert len(operations) == len(set(operations))
 
 
+@pytest.mark.thorough
 def test_made_up_requests(tmp_path):
     with Server() as server, zpage.connect(server.url) as db:
         stock(db)

@@ -7,6 +7,7 @@ from datetime import date
 from statistics import mean
 from typing import Annotated
 
+import pytest
 from playwright.sync_api import expect
 
 import zpage
@@ -136,6 +137,7 @@ def test_memory_by_index(page, scratch):
     expect(page.locator("#parts tbody tr").nth(1)).to_contain_text(f"{indexes[0].bytes / 1000:.1f} kB")
 
 
+@pytest.mark.thorough
 def test_the_main_flows_over_a_cluster(page):
     with Cluster(replicas=0) as cluster, zpage.connect(cluster.url) as db, listening(whole_app(cluster.url)) as address:
         products = db.collection("product", FIELDS | {"sku": str}, partitions=4)
